@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(reprise VERSION 0.1.0 LANGUAGES C CXX)
+
+set(REPRISE_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO where nvcc is found")
+option(REPRISE_TESTS "Build the tests and benchmarks" ON)
+option(REPRISE_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(kernels)
+add_subdirectory(worker)
+add_subdirectory(scheduler)
+add_subdirectory(cli)
+
+if(REPRISE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,51 @@
+# Languages, compiler flags, and the optional tools that make a build faster.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Contraction would let the compiler fuse a multiply and an add in one inlined copy of a formula
+# and not in another. Every FMA in Reprise is written out.
+set(REPRISE_CXX_FLAGS -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
+set(REPRISE_CUDA_FLAGS --fmad=false --expt-relaxed-constexpr -Xcompiler=-ffp-contract=off,-Wall)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 raises these inside its own std::string, std::optional and intrinsics headers.
+  list(APPEND REPRISE_CXX_FLAGS -Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(REPRISE_WERROR)
+  list(APPEND REPRISE_CXX_FLAGS -Werror)
+  list(APPEND REPRISE_CUDA_FLAGS --Werror=all-warnings)
+endif()
+
+set(REPRISE_HAS_CUDA OFF)
+if(REPRISE_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(REPRISE_CUDA AND (CMAKE_CUDA_COMPILER OR NOT REPRISE_CUDA STREQUAL "AUTO"))
+  # Machine code for Ampere and Hopper, and PTX that later GPUs compile when they load it.
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+  set(REPRISE_CUDA_HOPPER -gencode=arch=compute_90a,code=sm_90a)
+  set(REPRISE_CUDA_AMPERE -gencode=arch=compute_80,code=[sm_80,compute_80])
+  enable_language(CUDA)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(REPRISE_HAS_CUDA ON)
+endif()
+message(STATUS "Reprise CUDA backend: ${REPRISE_HAS_CUDA}")
+
+find_program(REPRISE_CCACHE ccache)
+if(REPRISE_CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${REPRISE_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${REPRISE_CCACHE})
+endif()
+find_program(REPRISE_MOLD mold)
+if(REPRISE_MOLD)
+  add_link_options($<HOST_LINK:-fuse-ld=mold>)
+endif()
+add_link_options($<HOST_LINK:LINKER:--as-needed>)

@@ -1,0 +1,8 @@
+add_subdirectory(base)
+add_subdirectory(cache)
+add_subdirectory(flags)
+add_subdirectory(model)
+add_subdirectory(text)
+add_subdirectory(jinja)
+add_subdirectory(chat)
+add_subdirectory(rpc)

@@ -1,0 +1,25 @@
+// The one way that JSON enters and leaves Reprise. This header only declares the type; include
+// <nlohmann/json.hpp> in the source files that look inside a value.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+#include "common/base/status.h"
+
+namespace reprise {
+
+// Keeps keys in the order given, which chat templates can see. Finding a key takes linear time.
+using Json = nlohmann::ordered_json;
+
+inline constexpr int kDefaultJsonDepth = 64;
+
+// Parses `text`, with or without a byte-order mark, in time linear in its size. Of two equal keys
+// the later value wins. Bad syntax or UTF-8, or nesting past `max_depth`, is INVALID_ARGUMENT.
+StatusOr<Json> ParseJson(std::string_view text, int max_depth = kDefaultJsonDepth);
+
+// Compact text. Bytes that are not UTF-8 become U+FFFD.
+std::string DumpJson(const Json& value);
+
+}  // namespace reprise

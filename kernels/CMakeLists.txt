@@ -1,0 +1,6 @@
+add_subdirectory(contract)
+add_subdirectory(reference)
+add_subdirectory(cpu)
+if(REPRISE_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,1 @@
+reprise_library(reprise_kernel_contract SOURCES step_plan.cc DEPS reprise_base)

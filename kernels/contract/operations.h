@@ -1,0 +1,95 @@
+// The operations that a model is written in.
+//
+// Every operation is row-invariant: the bits of a result row depend on that row's inputs, its
+// absolute position and the model's shape, never on the other rows, their number, the page size or
+// the thread count. Each backend fixes its own order of sums; the rounding points below are common
+// to all. "bf16(x)" rounds to nearest even, and all else is fp32.
+#pragma once
+
+#include "kernels/contract/step_plan.h"
+#include "kernels/contract/tensor.h"
+#include "kernels/contract/weight.h"
+
+namespace reprise {
+
+// `count` matrices shaped like `first`, one after another in memory.
+struct Parts {
+  Matrix<Bf16> first;
+  int count = 1;
+
+  Matrix<Bf16> operator[](int part) const {
+    return {first.data + part * first.size(), first.rows, first.columns};
+  }
+};
+
+// Root-mean-square normalisation: y = bf16(x / sqrt(mean(x^2) + epsilon) * gain).
+struct RmsNorm {
+  const Bf16* gain = nullptr;
+  float epsilon = 0;
+};
+
+// What happens to a row of the fused projection on its way to attention, in this order, with no
+// rounding until the end.
+struct HeadTransform {
+  const Bf16* bias = nullptr;  // [qkv_columns], or null.
+  RmsNorm query_norm;          // Over each head. Skipped if the gain is null.
+  RmsNorm key_norm;
+  // [max_context][head_dim]: a position's cosines, then its sines. Queries and keys turn element i
+  // with element i + head_dim / 2: (u, v) becomes (u cos - v sin, v cos + u sin).
+  const float* rotary_table = nullptr;
+};
+
+// One step of one program. Calls take effect in order, perhaps later; a failure is reported by
+// Program::Launch or Program::Await. Inputs and outputs do not overlap unless a comment says so.
+class Operations {
+ public:
+  virtual ~Operations() = default;
+
+  // The step's rows and outputs, perhaps rounded up. Rows past the real ones hold anything, and
+  // reach neither the cache nor a real row.
+  virtual int rows() const = 0;
+  virtual int outputs() const = 0;
+
+  // Looks each row's token up in `table`, whose first row is token `first_token`; a token outside
+  // the table gives zeros. Also records the token in `token_log`, [pages][page_tokens], at its
+  // position's slot: a page carries its own tokens, so penalties need no other state.
+  virtual void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
+                     Matrix<Bf16> out) = 0;
+
+  virtual void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) = 0;
+
+  // residual = bf16(residual + bf16(the parts added in order)), then out = norm(residual).
+  virtual void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
+                               Matrix<Bf16> out) = 0;
+
+  // out = bf16(W x).
+  virtual void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) = 0;
+
+  // out = bf16(silu(bf16(gate x)) * bf16(up x)). `scratch` holds twice as much as `out`.
+  virtual void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
+                             Matrix<Bf16> out) = 0;
+
+  // One part for each slice: bf16(the slice's columns of W times the same columns of x). `out`
+  // has room for them all. With `may_add`, which says that no other rank holds a slice, the backend
+  // may instead return the single part that AddAndNormalize would have made of them.
+  virtual Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) = 0;
+
+  // out = W x, not rounded.
+  virtual void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) = 0;
+
+  // Transforms the queries of `qkv` in place, and its keys and values into `layer_cache`.
+  virtual void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
+                              Bf16* layer_cache) = 0;
+
+  // Causal attention, scaled by 1 / sqrt(head_dim), of the queries in `qkv` over `layer_cache`,
+  // which already holds this step's rows. `out` is [rows][heads * head_dim].
+  virtual void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) = 0;
+
+  // Copies the row of each of the step's outputs. `out` has outputs() rows.
+  virtual void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) = 0;
+
+  // Makes the step's picks, as kernels/numerics/sampling.h defines. Leaves `logits` as it is.
+  virtual void Sample(Matrix<float> logits, const TokenId* token_log) = 0;
+};
+
+}  // namespace reprise

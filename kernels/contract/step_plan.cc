@@ -1,0 +1,96 @@
+#include "kernels/contract/step_plan.h"
+
+#include <algorithm>
+
+namespace reprise {
+namespace {
+
+// Whether [first, first + count) lies in [0, limit).
+bool Within(int64_t first, int64_t count, int64_t limit) {
+  return first >= 0 && count >= 0 && first + count <= limit;
+}
+
+Status CheckSequences(const StepPlan& plan, const ProgramSpec& spec) {
+  const int page_tokens = spec.kv.page_tokens;
+  int64_t rows = 0;
+  for (const StepSequence& sequence : plan.sequences) {
+    if (sequence.rows < 1 || !Within(sequence.first_position, sequence.rows, spec.max_context)) {
+      return Internal("a step has {} rows from position {}, and the context holds {}",
+                      sequence.rows, sequence.first_position, spec.max_context);
+    }
+    const int pages = (sequence.first_position + sequence.rows - 1) / page_tokens + 1;
+    if (!Within(sequence.first_page, pages, std::ssize(plan.pages))) {
+      return Internal("a page table from entry {} lacks its {} pages", sequence.first_page, pages);
+    }
+    rows += sequence.rows;
+  }
+  if (rows != std::ssize(plan.tokens)) {
+    return Internal("a step has {} rows and {} tokens", rows, plan.tokens.size());
+  }
+  for (const int32_t page : plan.pages) {
+    if (!Within(page, 1, spec.kv.pages)) return Internal("page {} of {}", page, spec.kv.pages);
+  }
+  return OkStatus();
+}
+
+Status CheckOutputs(const StepPlan& plan, const ProgramSpec& spec) {
+  for (const StepOutput& output : plan.outputs) {
+    if (!Within(output.sequence, 1, std::ssize(plan.sequences))) {
+      return Internal("an output of sequence {} of {}", output.sequence, plan.sequences.size());
+    }
+    const StepSequence& sequence = plan.sequences[output.sequence];
+    if (!Within(output.position - sequence.first_position, 1, sequence.rows)) {
+      return Internal("an output at position {}, which the step does not run", output.position);
+    }
+    if (!Within(output.first_bias, output.bias_count, std::ssize(plan.biases)) ||
+        output.top_logprobs > kMaxTopLogprobs) {
+      return Internal("an output with {} biases from entry {} and {} top log-probabilities",
+                      output.bias_count, output.first_bias, output.top_logprobs);
+    }
+  }
+  for (const LogitBias& bias : plan.biases) {
+    if (!Within(bias.id, 1, spec.vocabulary)) return Internal("a bias on token {}", bias.id);
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_outputs) {
+  const int64_t table_entries = (spec.max_context - 1) / spec.kv.page_tokens + 1;
+  if (plan.sequences.empty() || std::ssize(plan.sequences) > spec.max_sequences ||
+      std::ssize(plan.tokens) > spec.max_rows || std::ssize(plan.outputs) > spec.max_outputs ||
+      std::ssize(plan.pages) > spec.max_sequences * table_entries ||
+      std::ssize(plan.biases) > int64_t{spec.max_outputs} * kMaxLogitBiases) {
+    return Internal(
+        "a step of {} sequences, {} rows, {} outputs, {} pages and {} biases is outside its "
+        "program's limits",
+        plan.sequences.size(), plan.tokens.size(), plan.outputs.size(), plan.pages.size(),
+        plan.biases.size());
+  }
+  for (const TokenId token : plan.tokens) {
+    if (token < -previous_outputs || token >= spec.vocabulary) {
+      return Internal("token {} is neither in the vocabulary nor a previous pick", token);
+    }
+  }
+  RETURN_IF_ERROR(CheckSequences(plan, spec));
+  return CheckOutputs(plan, spec);
+}
+
+std::vector<int32_t> OutputRows(const StepPlan& plan) {
+  std::vector<int32_t> first_rows;
+  first_rows.reserve(plan.sequences.size());
+  int32_t row = 0;
+  for (const StepSequence& sequence : plan.sequences) {
+    first_rows.push_back(row);
+    row += sequence.rows;
+  }
+  std::vector<int32_t> rows(plan.outputs.size());
+  std::ranges::transform(plan.outputs, rows.begin(), [&](const StepOutput& output) {
+    return first_rows[output.sequence] + output.position -
+           plan.sequences[output.sequence].first_position;
+  });
+  return rows;
+}
+
+}  // namespace reprise

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/numerics/bf16.h"
+
+namespace reprise {
+
+// A window into a tensor of seeded, roughly normal values. An element depends only on the key and
+// its index in the whole tensor, so every backend and every shard makes the same weights.
+struct RandomTensor {
+  uint64_t key = 0;
+  float deviation = 0.02F;
+  int64_t first_index = 0;  // Of the window's first element, in the whole tensor.
+  int64_t row_stride = 0;   // The whole tensor's width.
+
+  REPRISE_HOST_DEVICE Bf16 At(int64_t row, int64_t column) const {
+    const uint64_t bits = RandomBits(key, first_index + row * row_stride + column);
+    // The sum of four uniform 16-bit numbers, centred, has this deviation.
+    constexpr float kDeviationOfSum = 37837.2F;
+    int sum = -2 * 0xFFFF;
+    for (int shift = 0; shift < 64; shift += 16) sum += static_cast<int>((bits >> shift) & 0xFFFF);
+    return ToBf16(static_cast<float>(sum) * (deviation / kDeviationOfSum));
+  }
+};
+
+}  // namespace reprise

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Lints the files given, or the whole tree. Run it as `./run lint`, after a build with tests:
+# clang-tidy needs the compile commands and the generated headers.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if (($#)); then
+  files=("$@")
+else
+  mapfile -t files < <(git ls-files --cached --others --exclude-standard)
+fi
+
+# each PATTERN COMMAND...: runs the command on the files that match, if any do.
+each() {
+  local pattern=$1
+  shift
+  printf '%s\n' "${files[@]}" | { grep -P "$pattern" || true; } | xargs --no-run-if-empty "$@"
+}
+
+# Sources that this build leaves out, such as CUDA's without a toolkit, have no compile command.
+tidy() {
+  grep -qF "/$1\"" build/compile_commands.json || return 0
+  clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error "$1"
+}
+export -f tidy
+
+failed=0
+each '\.(h|cc|cu|cuh)$' clang-format --dry-run --Werror || failed=1
+each '\.py$' ruff check --quiet || failed=1
+each '\.py$' ruff format --check --quiet || failed=1
+each '^(?!tests/(?!bench/)).*\.py$' mypy || failed=1
+each '\.proto$' sh -c 'buf lint proto && buf format --diff --exit-code proto' || failed=1
+each '\.cc$' --max-procs="$(nproc)" --max-args=1 bash -c 'tidy "$0"' || failed=1
+exit "$failed"

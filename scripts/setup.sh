@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# Installs what a build and the tests need, on Debian 12 or Ubuntu 24.04. Sourced by ./run.
+
+BUILD_PACKAGES=(
+  ca-certificates cmake g++ ninja-build pkg-config
+  libabsl-dev libcurl4-openssl-dev libgrpc++-dev libonig-dev libprotobuf-dev libspdlog-dev
+  libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+)
+TEST_PACKAGES=(ccache git libbenchmark-dev libgmock-dev libgtest-dev mold python3-venv)
+# From conda-forge, so that every distribution formats and lints alike.
+CONDA_TOOLS=(buf=1.66 clang-22=22.1 clang-tools=22.1 grpcurl=1.9)
+
+# Shared by every checkout, because PyTorch alone takes gigabytes.
+TOOLS_HOME="${REPRISE_TOOLS_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/reprise}"
+
+install_packages() {
+  local package missing=() as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu. Assuming that the equivalents of these are installed: $*"
+    return
+  fi
+  for package in "$@"; do
+    [[ "$(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null)" == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing with apt-get: ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+install_build_packages() { install_packages "${BUILD_PACKAGES[@]}"; }
+
+install_python_judges() {
+  local home="$TOOLS_HOME/venv"
+  cmp -s requirements-test.txt "$home/installed.txt" && return
+  echo "Installing requirements-test.txt into $home"
+  python3 -m venv "$home"
+  "$home/bin/pip" install --quiet --no-compile -r requirements-test.txt
+  cp requirements-test.txt "$home/installed.txt"
+}
+
+install_conda_tools() {
+  local home="$TOOLS_HOME/tools" conda action=create
+  [[ "$(cat "$home/installed.txt" 2>/dev/null)" == "${CONDA_TOOLS[*]}" ]] && return
+  if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    echo "The tests need ${CONDA_TOOLS[*]} from conda-forge. Install micromamba, mamba or conda," \
+      "and run this again." >&2
+    return 1
+  fi
+  echo "Installing from conda-forge into $home: ${CONDA_TOOLS[*]}"
+  [[ -d "$home/conda-meta" ]] && action=install
+  "$conda" "$action" --yes --quiet --prefix "$home" --override-channels --channel conda-forge \
+    "${CONDA_TOOLS[@]}"
+  echo "${CONDA_TOOLS[*]}" >"$home/installed.txt"
+}
+
+# Also puts the tools on PATH.
+install_test_tools() {
+  install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+  install_python_judges
+  install_conda_tools
+  export PATH="$TOOLS_HOME/venv/bin:$TOOLS_HOME/tools/bin:$PATH"
+}

@@ -1,0 +1,7 @@
+add_subdirectory(support)
+add_subdirectory(common)
+add_subdirectory(kernels)
+add_subdirectory(worker)
+add_subdirectory(scheduler)
+add_subdirectory(cli)
+add_subdirectory(bench)

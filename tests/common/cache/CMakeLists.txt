@@ -1,0 +1,1 @@
+reprise_test(cache_test SOURCES chunk_key_test.cc DEPS reprise_cache)

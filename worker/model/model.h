@@ -1,0 +1,55 @@
+// The seam between the engine, which plans steps, and a model, which runs them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "kernels/contract/backend.h"
+
+namespace reprise {
+
+struct RunnerLimits {
+  int page_tokens = 64;
+  int pages = 0;
+  int max_context = 0;
+  int max_rows = 0;
+  int max_sequences = 0;
+  int max_outputs = 0;
+  bool profile = false;
+};
+
+// A model's program with a KV cache of its own. Beyond that cache and the last step's picks it
+// keeps no state, and it knows nothing of requests. It must not outlive its model.
+class Runner : public Program {
+ public:
+  // One layer's rows of one page, as [page_tokens][ModelTraits::kv_row_elements]. The order is the
+  // same on every backend: a token's keys head by head, then its values. No step may be in flight.
+  virtual StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) = 0;
+
+  // The raw logits, one for each id, of an output of the last step. No step may be in flight.
+  virtual StatusOr<std::vector<float>> ReadLogits(int output) = 0;
+};
+
+struct ModelTraits {
+  int layers = 0;
+  int kv_row_elements = 0;  // What one token adds to one layer's cache.
+  int vocabulary = 0;       // The ids that may be read and picked; the tokenizer knows each.
+  int max_context = 0;      // The longest sequence that the model was made for.
+};
+
+// Weights on a backend, which outlives them.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual ModelTraits traits() const = 0;
+
+  // A runner takes FixedBytes + limits.pages * PageBytes of the backend's memory, at most.
+  virtual int64_t FixedBytes(const RunnerLimits& limits) const = 0;
+  virtual int64_t PageBytes(int page_tokens) const = 0;
+
+  virtual StatusOr<std::unique_ptr<Runner>> MakeRunner(const RunnerLimits& limits) = 0;
+};
+
+}  // namespace reprise
