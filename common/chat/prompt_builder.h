@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/time/civil_time.h"
+#include "common/base/status.h"
+#include "common/base/token.h"
+#include "common/chat/chat_request.h"
+
+namespace reprise {
+
+class ChatTemplate;
+class Tokenizer;
+struct ModelFiles;
+
+struct Prompt {
+  std::string text;
+  std::vector<TokenId> tokens;
+};
+
+// Turns requests into one model's prompts. A prompt is a pure function of the request and the
+// date. Thread-safe.
+class PromptBuilder {
+ public:
+  // Fails, naming the file, if the tokenizer or the chat template is broken. A model with no
+  // template is accepted, and refuses chats.
+  static StatusOr<std::unique_ptr<PromptBuilder>> Create(const ModelFiles& files);
+  ~PromptBuilder();
+
+  // Only the template's own text can become a token flagged `special`, and the template alone
+  // places BOS. A bad message, or a chat that the template rejects, is INVALID_ARGUMENT.
+  StatusOr<Prompt> FromChat(const ChatRequest& chat, absl::CivilDay date) const;
+
+  // Special tokens in `text` are parsed. BOS is added if the tokenizer adds one and the text does
+  // not begin with it.
+  StatusOr<Prompt> FromText(std::string text) const;
+
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+
+  // Every id that any of the model's files names as ending a reply, ascending.
+  std::span<const TokenId> eos_tokens() const { return eos_tokens_; }
+
+ private:
+  PromptBuilder();
+
+  std::unique_ptr<const Tokenizer> tokenizer_;
+  std::unique_ptr<const ChatTemplate> template_;  // Null if the model has none.
+  std::vector<TokenId> eos_tokens_;
+};
+
+}  // namespace reprise
