@@ -1,0 +1,43 @@
+// Models by name, from the Hugging Face hub, in the cache that its own tools share.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "common/base/status.h"
+
+namespace reprise {
+
+struct HubOptions {
+  // Reads HF_ENDPOINT, HF_HUB_CACHE, HF_HOME, HF_TOKEN, HF_HUB_OFFLINE and their kin.
+  static HubOptions FromEnvironment();
+
+  std::string endpoint;
+  std::filesystem::path cache;
+  std::string token;  // Sent to the endpoint's own host and no other. May be empty.
+  bool offline = false;
+  int stall_seconds = 10;     // A transfer that is silent for this long is tried again.
+  bool show_progress = true;  // On standard error: a bar on a terminal, else a line for each file.
+};
+
+enum class ModelParts {
+  kTextFiles,  // What ModelFiles reads.
+  kEverything,
+};
+
+// Brings the hub's `name` (OWNER/NAME or OWNER/NAME@REVISION) up to date in the cache, and returns
+// its folder. Files are checked against the hub's hashes, an interrupted download resumes, and any
+// number of processes may do this at once.
+StatusOr<std::filesystem::path> PullModel(
+    std::string_view name, ModelParts parts,
+    const HubOptions& options = HubOptions::FromEnvironment());
+
+// The folder that --model names: `model` itself if it is one, else the cache's copy of that hub
+// name, which is pulled only if some of `parts` is missing. So a restart needs no network, and
+// never changes the weights.
+StatusOr<std::filesystem::path> ResolveModel(
+    std::string_view model, ModelParts parts,
+    const HubOptions& options = HubOptions::FromEnvironment());
+
+}  // namespace reprise

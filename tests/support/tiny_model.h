@@ -1,0 +1,36 @@
+// Tiny models with random weights, made in memory. Link reprise_tiny_model.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string_view>
+
+#include "worker/model/load_model.h"
+
+namespace reprise {
+
+// Llama scales its RoPE, Qwen2 has biases, and Qwen3 normalises queries and keys.
+inline constexpr std::array<std::string_view, 3> kModelFamilies = {"llama", "qwen2", "qwen3"};
+
+// The defaults suit every backend. At four slices, attention has an empty one and the FFN's are
+// uneven.
+struct TinyModelSpec {
+  std::string_view family = "llama";
+  int layers = 2;
+  int hidden_size = 64;
+  int ffn_size = 320;
+  int heads = 6;
+  int kv_heads = 3;
+  int head_dim = 64;
+  int vocabulary = 500;
+  int max_context = 4096;
+  bool tied_head = false;
+};
+
+// Holds config.json alone, which names no end-of-sequence id.
+ModelFiles TinyModelFiles(const TinyModelSpec& spec = {});
+
+StatusOr<std::unique_ptr<Model>> MakeTinyModel(Backend& backend, const TinyModelSpec& spec = {},
+                                               int slices = kDefaultSlices);
+
+}  // namespace reprise

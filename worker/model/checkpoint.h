@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <utility>
+
+#include "common/base/sha256.h"
+#include "common/base/status.h"
+#include "common/model/model_config.h"
+#include "common/model/model_files.h"
+
+namespace reprise {
+
+class TensorSource;
+
+// A model as it is stored, checked and ready to load. Immutable, and cheap to move.
+class Checkpoint {
+ public:
+  // Reads the text files and the weights' headers, and hashes the weights unless their hashes are
+  // known. Anything missing, truncated or unsupported is an error that names it.
+  static StatusOr<Checkpoint> Open(const std::filesystem::path& folder);
+
+  // Seeded weights in place of stored ones. Of `files`, only config.json is needed.
+  static StatusOr<Checkpoint> WithRandomWeights(ModelFiles files);
+
+  const ModelFiles& files() const { return files_; }
+  const ModelConfig& config() const { return config_; }
+  const TensorSource& tensors() const { return *tensors_; }
+
+  // How many ids the tokenizer has; without one, the embedding's rows.
+  int vocabulary() const { return vocabulary_; }
+
+  // The checkpoint's part of the fingerprint: weights, config, tokenizer, template and generation
+  // defaults. It does not depend on the folder, or on how the JSON files are laid out.
+  const Sha256Digest& content_hash() const { return content_hash_; }
+
+ private:
+  Checkpoint() = default;
+
+  ModelFiles files_;
+  ModelConfig config_;
+  std::shared_ptr<const TensorSource> tensors_;
+  int vocabulary_ = 0;
+  Sha256Digest content_hash_{};
+};
+
+}  // namespace reprise
