@@ -1,1 +1,1 @@
-reprise_library(reprise_cache SOURCES chunk_key.cc DEPS reprise_base)
+reprise_library(reprise_cache SOURCES chunk_key.cc eviction_order.cc DEPS reprise_base)

@@ -1,0 +1,48 @@
+// Which cached chunk to give up next. Workers and the simulator share this policy.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace reprise {
+
+// What is known of a request when it lets go of its chunks.
+struct ChunkUse {
+  int earlier_turns = 0;  // Of its conversation.
+};
+
+// Orders the pages of one pool, numbered from 0, that hold chunks which no request references.
+// A chunk is never given up before a chunk that follows it. Not thread-safe.
+class EvictionOrder {
+ public:
+  explicit EvictionOrder(int pages);
+
+  // A request is done with (or preempted from) `chain`: the pages of all its cached chunks, from
+  // the first on, whether or not others still reference them. Call it before Offer.
+  void NoteUse(std::span<const int32_t> chain, const ChunkUse& use);
+
+  // The chunk in `page` has lost its last reference.
+  void Offer(int32_t page);
+  // The chunk in `page` is referenced again. Does nothing if it is not on offer.
+  void Withdraw(int32_t page);
+  // The chunk in `page` is gone, though not as a victim: it was purged, for example.
+  void Forget(int32_t page);
+
+  // Chooses a page on offer and forgets it. Empty if there is none.
+  std::optional<int32_t> TakeVictim();
+
+  int offered() const { return static_cast<int>(offered_.size()); }
+
+ private:
+  // The lowest rank goes first. A use raises ranks along its whole chain, and by more towards the
+  // root, so a chunk always outranks those that follow it.
+  std::vector<int64_t> ranks_;
+  std::set<std::pair<int64_t, int32_t>> offered_;  // (rank, page)
+  int64_t clock_ = 0;                              // Counts the chunks used.
+};
+
+}  // namespace reprise
