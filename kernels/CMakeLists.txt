@@ -1,4 +1,5 @@
 add_subdirectory(contract)
+add_subdirectory(host)
 add_subdirectory(reference)
 add_subdirectory(cpu)
 if(REPRISE_HAS_CUDA)

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "kernels/contract/backend.h"
+
+namespace reprise {
+
+// A backend whose device is this process's memory, and whose steps run inside Launch. Several
+// threads may share one, each with programs of its own.
+class HostBackend : public Backend {
+ public:
+  bool asynchronous() const final { return false; }
+  StatusOr<int64_t> FreeBytes() const final;
+  StatusOr<Buffer> Allocate(int64_t bytes) final;
+  Status CopyToDevice(std::span<const std::byte> host, void* device) final;
+  Status CopyToHost(const void* device, std::span<std::byte> host) final;
+};
+
+// A weight in this process's memory. A subclass decides where each element lies.
+class HostWeight : public Weight {
+ public:
+  using Weight::Weight;
+
+  // INTERNAL unless `spec` is consistent.
+  static Status Check(const WeightSpec& spec);
+
+  Status Write(int first_row, std::span<const Bf16> rows) final;
+  Status Randomize(int first_row, int rows, const RandomTensor& source) final;
+
+  // A row is spec().inputs elements.
+  virtual void ReadRow(int row, Bf16* out) const = 0;
+
+ private:
+  virtual void WriteRow(int row, const Bf16* values) = 0;
+
+  Status CheckRows(int first_row, int64_t rows) const;
+};
+
+}  // namespace reprise

@@ -1,0 +1,58 @@
+#include "kernels/host/host_operations.h"
+
+#include <algorithm>
+
+#include "kernels/host/host_backend.h"
+
+namespace reprise {
+
+void HostOperations::Begin(const StepPlan& plan) {
+  plan_ = &plan;
+  rows_.clear();
+  for (const StepSequence& sequence : plan.sequences) {
+    for (int i = 0; i < sequence.rows; ++i) {
+      TokenId token = plan.tokens[rows_.size()];
+      if (token < 0) token = picks_[PreviousPick(token)].token;  // PreviousPick undoes itself.
+      rows_.push_back({token, sequence.first_position + i, &plan.pages[sequence.first_page]});
+    }
+  }
+  output_rows_ = OutputRows(plan);
+  picks_.assign(plan.outputs.size(), Pick{});
+}
+
+void HostOperations::Embed(const Weight& table, TokenId first_token, TokenId* token_log,
+                           Matrix<Bf16> out) {
+  for (int i = 0; i < rows(); ++i) {
+    const StepRow& row = rows_[i];
+    token_log[LogIndex(row, row.position)] = row.token;
+    const int index = row.token - first_token;
+    if (index >= 0 && index < table.spec().outputs) {
+      static_cast<const HostWeight&>(table).ReadRow(index, out.Row(i));
+    } else {
+      std::fill_n(out.Row(i), out.columns, Bf16{});
+    }
+  }
+}
+
+void HostOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
+  for (int i = 0; i < outputs(); ++i) std::copy_n(x.Row(output_rows_[i]), x.columns, out.Row(i));
+}
+
+std::vector<TokenId> HostOperations::History(int output, const TokenId* token_log) const {
+  const StepRow& row = rows_[output_rows_[output]];
+  std::vector<TokenId> tokens(row.position + 1);
+  for (int i = 0; i <= row.position; ++i) tokens[i] = token_log[LogIndex(row, i)];
+  return tokens;
+}
+
+std::span<const LogitBias> HostOperations::Biases(int output) const {
+  const StepOutput& request = plan_->outputs[output];
+  return std::span(plan_->biases).subspan(request.first_bias, request.bias_count);
+}
+
+int64_t HostOperations::LogIndex(const StepRow& row, int position) const {
+  const PageSlot at = Locate(row, position);
+  return int64_t{at.page} * spec_.kv.page_tokens + at.slot;
+}
+
+}  // namespace reprise

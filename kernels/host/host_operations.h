@@ -1,0 +1,65 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/contract/operations.h"
+
+namespace reprise {
+
+// Where a position of a sequence lies in the paged cache and the token log.
+struct PageSlot {
+  int page = 0;
+  int slot = 0;
+};
+
+// A row of the running step.
+struct StepRow {
+  TokenId token = 0;
+  int position = 0;
+  const int32_t* pages = nullptr;  // Its sequence's page table.
+};
+
+// The part of a host backend's operations that does no sums: it knows the running step's rows and
+// outputs, and keeps its picks. Row counts are never rounded up.
+class HostOperations : public Operations {
+ public:
+  explicit HostOperations(const ProgramSpec& spec) : spec_(spec) {}
+
+  const ProgramSpec& spec() const { return spec_; }
+
+  // Makes `plan` the running step. It has passed CheckPlan, and outlives the step's operations.
+  void Begin(const StepPlan& plan);
+  // Of the step last begun.
+  const std::vector<Pick>& picks() const { return picks_; }
+
+  int rows() const final { return static_cast<int>(rows_.size()); }
+  int outputs() const final { return static_cast<int>(picks_.size()); }
+  void Embed(const Weight& table, TokenId first_token, TokenId* token_log, Matrix<Bf16> out) final;
+  void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) final;
+
+ protected:
+  const StepPlan& plan() const { return *plan_; }
+  const StepRow& step_row(int row) const { return rows_[row]; }
+  Pick& pick(int output) { return picks_[output]; }
+
+  // `position` is one of the sequence of `row`.
+  PageSlot Locate(const StepRow& row, int position) const {
+    return {row.pages[position / spec_.kv.page_tokens], position % spec_.kv.page_tokens};
+  }
+
+  // The tokens of an output's sequence, up to and including the output's own row.
+  std::vector<TokenId> History(int output, const TokenId* token_log) const;
+  std::span<const LogitBias> Biases(int output) const;
+
+ private:
+  int64_t LogIndex(const StepRow& row, int position) const;
+
+  const ProgramSpec spec_;
+  const StepPlan* plan_ = nullptr;
+  std::vector<StepRow> rows_;
+  std::vector<int32_t> output_rows_;
+  std::vector<Pick> picks_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,209 @@
+#include "kernels/reference/reference_operations.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/host/host_backend.h"
+#include "kernels/reference/reference_sampler.h"
+
+namespace reprise {
+namespace {
+
+float Exp(float x) { return Exp2(x * kLog2OfE); }
+float Silu(float x) { return x / (1.0F + Exp(-x)); }
+float Rounded(float x) { return ToFloat(ToBf16(x)); }
+
+std::vector<float> Widened(const Bf16* values, int count) {
+  std::vector<float> wide(count);
+  std::transform(values, values + count, wide.begin(), ToFloat);
+  return wide;
+}
+
+float Dot(const Bf16* a, const Bf16* b, int count) {
+  float sum = 0;
+  for (int i = 0; i < count; ++i) sum += ToFloat(a[i]) * ToFloat(b[i]);
+  return sum;
+}
+
+std::vector<Bf16> RowOf(const Weight& weight, int row) {
+  std::vector<Bf16> values(weight.spec().inputs);
+  static_cast<const HostWeight&>(weight).ReadRow(row, values.data());
+  return values;
+}
+
+void NormalizeInPlace(std::span<float> x, const RmsNorm& norm) {
+  float squares = 0;
+  for (const float value : x) squares += value * value;
+  const float root = std::sqrt(squares / static_cast<float>(x.size()) + norm.epsilon);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = x[i] / root * ToFloat(norm.gain[i]);
+}
+
+void RotateInPlace(std::span<float> head, const float* cosines_then_sines) {
+  const size_t half = head.size() / 2;
+  for (size_t i = 0; i < half; ++i) {
+    const float cos = cosines_then_sines[i];
+    const float sin = cosines_then_sines[half + i];
+    const float u = head[i];
+    const float v = head[half + i];
+    head[i] = u * cos - v * sin;
+    head[half + i] = v * cos + u * sin;
+  }
+}
+
+class ReferenceOperations final : public HostOperations {
+ public:
+  using HostOperations::HostOperations;
+
+  void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
+    for (int row = 0; row < x.rows; ++row) {
+      std::vector<float> values = Widened(x.Row(row), x.columns);
+      NormalizeInPlace(values, norm);
+      std::ranges::transform(values, out.Row(row), ToBf16);
+    }
+  }
+
+  void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
+                       Matrix<Bf16> out) override {
+    for (int64_t i = 0; i < residual.size(); ++i) {
+      float sum = ToFloat(parts[0].data[i]);
+      for (int part = 1; part < parts.count; ++part) sum += ToFloat(parts[part].data[i]);
+      residual.data[i] = ToBf16(ToFloat(residual.data[i]) + Rounded(sum));
+    }
+    Normalize(residual, norm, out);
+  }
+
+  void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
+    for (int n = 0; n < weight.spec().outputs; ++n) {
+      const std::vector<Bf16> w = RowOf(weight, n);
+      for (int row = 0; row < x.rows; ++row) {
+        out.Row(row)[n] = ToBf16(Dot(w.data(), x.Row(row), x.columns));
+      }
+    }
+  }
+
+  void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
+                     Matrix<Bf16> out) override {
+    const Matrix<Bf16> both{scratch, x.rows, 2 * out.columns};
+    Multiply(x, weight, both);
+    for (int row = 0; row < x.rows; ++row) {
+      const Bf16* gate = both.Row(row);
+      const Bf16* up = gate + out.columns;
+      for (int n = 0; n < out.columns; ++n) {
+        out.Row(row)[n] = ToBf16(Silu(ToFloat(gate[n])) * ToFloat(up[n]));
+      }
+    }
+  }
+
+  Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool /*may_add*/, Bf16* out) override {
+    const std::vector<int>& ends = weight.spec().slice_ends;
+    const Parts parts{{out, x.rows, weight.spec().outputs}, static_cast<int>(ends.size())};
+    for (int n = 0; n < weight.spec().outputs; ++n) {
+      const std::vector<Bf16> w = RowOf(weight, n);
+      for (int slice = 0; slice < parts.count; ++slice) {
+        const int begin = slice == 0 ? 0 : ends[slice - 1];
+        for (int row = 0; row < x.rows; ++row) {
+          parts[slice].Row(row)[n] =
+              ToBf16(Dot(w.data() + begin, x.Row(row) + begin, ends[slice] - begin));
+        }
+      }
+    }
+    return parts;
+  }
+
+  void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override {
+    for (int n = 0; n < weight.spec().outputs; ++n) {
+      const std::vector<Bf16> w = RowOf(weight, n);
+      for (int row = 0; row < x.rows; ++row) out.Row(row)[n] = Dot(w.data(), x.Row(row), x.columns);
+    }
+  }
+
+  void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
+                      Bf16* layer_cache) override {
+    const auto [heads, kv_heads, head_dim] = spec().kv.attention;
+    for (int row = 0; row < qkv.rows; ++row) {
+      const StepRow& at = step_row(row);
+      const std::vector<Bf16> values = Transformed(qkv.Row(row), transform, at.position);
+      std::copy_n(values.begin(), heads * head_dim, qkv.Row(row));
+      for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
+        const Bf16* key = &values[(heads + kv_head) * head_dim];
+        const Bf16* value = key + kv_heads * head_dim;
+        std::transform(key, key + head_dim,
+                       layer_cache + KvOffset(at, at.position, kv_head, KvPart::kKey),
+                       FiniteOrClamped);
+        std::transform(value, value + head_dim,
+                       layer_cache + KvOffset(at, at.position, kv_head, KvPart::kValue),
+                       FiniteOrClamped);
+      }
+    }
+  }
+
+  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override {
+    const AttentionShape& shape = spec().kv.attention;
+    for (int row = 0; row < qkv.rows; ++row) {
+      for (int head = 0; head < shape.heads; ++head) {
+        AttendOne(qkv.Row(row) + head * shape.head_dim, step_row(row), head / shape.group(),
+                  layer_cache, out.Row(row) + head * shape.head_dim);
+      }
+    }
+  }
+
+  void Sample(Matrix<float> logits, const TokenId* token_log) override {
+    for (int i = 0; i < outputs(); ++i) {
+      pick(i) = ReferenceSample(std::span(logits.Row(i), spec().vocabulary), plan().outputs[i],
+                                History(i, token_log), Biases(i));
+    }
+  }
+
+ private:
+  // Where one head's key or value for a position of `row`'s sequence starts in a layer's cache.
+  int64_t KvOffset(const StepRow& row, int position, int kv_head, KvPart part) const {
+    const PageSlot at = Locate(row, position);
+    return spec().kv.BlockOffset(at.page, kv_head) + ReferenceKvIndex(spec().kv, part, at.slot, 0);
+  }
+
+  std::vector<Bf16> Transformed(const Bf16* qkv, const HeadTransform& transform,
+                                int position) const {
+    const AttentionShape& shape = spec().kv.attention;
+    std::vector<float> values = Widened(qkv, shape.qkv_columns());
+    if (transform.bias != nullptr) {
+      for (size_t i = 0; i < values.size(); ++i) values[i] += ToFloat(transform.bias[i]);
+    }
+    for (int index = 0; index < shape.heads + shape.kv_heads; ++index) {
+      const std::span head = std::span(values).subspan(index * shape.head_dim, shape.head_dim);
+      const RmsNorm& norm = index < shape.heads ? transform.query_norm : transform.key_norm;
+      if (norm.gain != nullptr) NormalizeInPlace(head, norm);
+      RotateInPlace(head, transform.rotary_table + int64_t{position} * shape.head_dim);
+    }
+    std::vector<Bf16> rounded(values.size());
+    std::ranges::transform(values, rounded.begin(), ToBf16);
+    return rounded;
+  }
+
+  void AttendOne(const Bf16* query, const StepRow& row, int kv_head, const Bf16* layer_cache,
+                 Bf16* out) const {
+    const int head_dim = spec().kv.attention.head_dim;
+    std::vector<float> scores(row.position + 1);
+    for (int i = 0; i <= row.position; ++i) {
+      const Bf16* key = layer_cache + KvOffset(row, i, kv_head, KvPart::kKey);
+      scores[i] = Dot(query, key, head_dim) / std::sqrt(static_cast<float>(head_dim));
+    }
+    const float highest = std::ranges::max(scores);
+    float total = 0;
+    std::vector<float> sums(head_dim);
+    for (int i = 0; i <= row.position; ++i) {
+      const Bf16* value = layer_cache + KvOffset(row, i, kv_head, KvPart::kValue);
+      const float odds = Exp(scores[i] - highest);
+      total += odds;
+      for (int dim = 0; dim < head_dim; ++dim) sums[dim] += odds * ToFloat(value[dim]);
+    }
+    for (int dim = 0; dim < head_dim; ++dim) out[dim] = ToBf16(sums[dim] / total);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<HostOperations> MakeReferenceOperations(const ProgramSpec& spec) {
+  return std::make_unique<ReferenceOperations>(spec);
+}
+
+}  // namespace reprise
