@@ -1,0 +1,1 @@
+reprise_test(flags_test SOURCES flag_set_test.cc DEPS reprise_flags)
