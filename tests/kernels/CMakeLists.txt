@@ -1,0 +1,9 @@
+# A library, so that making inputs and float64 answers is optimised.
+reprise_library(kernels_test_support
+  SOURCES device.cc exact.cc inputs.cc
+  DEPS reprise_kernel_contract GTest::gtest)
+
+reprise_test(kernels_test
+  SOURCES attention_test.cc backends.cc kernel_test.cc numerics_test.cc product_test.cc
+          row_test.cc sampling_test.cc step_test.cc
+  DEPS kernels_test_support reprise_reference_backend)

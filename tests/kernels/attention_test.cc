@@ -1,0 +1,254 @@
+#include <algorithm>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace reprise {
+namespace {
+
+// Where some backend's page, tile or span ends.
+constexpr std::array kBoundaries = {16, 64, 128, 256, 512, 768, 1024, 1536, 4096, 5120};
+
+struct Sequence {
+  int length = 0;
+  std::vector<Bf16> qkv;
+  std::vector<Bf16> attended;  // By a prefill alone: what every other way must equal.
+  std::vector<int32_t> pages;
+};
+
+struct Piece {
+  const Sequence* sequence = nullptr;
+  int first = 0;
+  int rows = 0;
+};
+
+// Stores and attends. The rotation is the identity, so the cache holds the keys as given.
+class AttentionRig {
+ public:
+  static constexpr int kMaxSequences = 40;
+
+  AttentionRig(Backend& backend, const AttentionShape& shape, int page_tokens, int context,
+               int max_rows)
+      : spec_{.kv = {shape, page_tokens, 2 * context / page_tokens + kMaxSequences},
+              .vocabulary = 8,
+              .max_context = context,
+              .max_rows = max_rows,
+              .max_sequences = kMaxSequences,
+              .max_outputs = 1},
+        garbage_(random_.Huge(spec_.kv.layer_elements())),
+        table_(backend, IdentityRotations(context, shape.head_dim)),
+        cache_(backend, garbage_),
+        qkv_(backend, max_rows, shape.qkv_columns()),
+        out_(backend, max_rows, out_columns()) {
+    program_ = Must(backend.Compile(spec_, [this](Operations& ops) {
+      ops.RotateAndStore(qkv_.Top(ops.rows()), {.rotary_table = table_.data()}, cache_.data());
+      ops.Attend(qkv_.Top(ops.rows()), cache_.data(), out_.Top(ops.rows()));
+    }));
+  }
+
+  const AttentionShape& shape() const { return spec_.kv.attention; }
+  int out_columns() const { return shape().heads * shape().head_dim; }
+  int max_rows() const { return spec_.max_rows; }
+
+  // Fills the cache with garbage, and deals its pages out anew.
+  void Reset(std::span<Sequence> sequences) {
+    cache_.Upload(garbage_);
+    const std::vector<int> order = random_.Shuffled(spec_.kv.pages);
+    auto next = order.begin();
+    for (Sequence& sequence : sequences) {
+      const int pages = (sequence.length - 1) / spec_.kv.page_tokens + 1;
+      REPRISE_CHECK(pages <= order.end() - next);
+      sequence.pages.assign(next, next + pages);
+      next += pages;
+    }
+  }
+
+  std::vector<Bf16> Run(const std::vector<Piece>& pieces) {
+    StepPlan plan;
+    std::vector<Bf16> rows;
+    for (const auto& [sequence, first, count] : pieces) {
+      const int pages = (first + count - 1) / spec_.kv.page_tokens + 1;
+      AddSequence(plan, first, std::vector<TokenId>(count),
+                  std::span(sequence->pages).first(pages));
+      const std::span part = RowsOf(sequence->qkv, shape().qkv_columns(), first, count);
+      rows.insert(rows.end(), part.begin(), part.end());
+    }
+    qkv_.Upload(rows);
+    out_.Poison(std::ssize(plan.tokens));
+    RunStep(*program_, plan);
+    return out_.Download(std::ssize(plan.tokens));
+  }
+
+  Sequence Prefilled(int length) {
+    // This deviation makes a few keys count for much, so that a lost one shows.
+    Sequence sequence{length, Random(length).Normal(int64_t{length} * shape().qkv_columns(), 1.6F)};
+    Reset({&sequence, 1});
+    for (int first = 0; first < length; first += max_rows()) {
+      const std::vector<Bf16> out = Run({{&sequence, first, std::min(max_rows(), length - first)}});
+      sequence.attended.insert(sequence.attended.end(), out.begin(), out.end());
+    }
+    return sequence;
+  }
+
+  testing::AssertionResult EqualsPrefill(const std::vector<Piece>& pieces) {
+    const std::vector<Bf16> out = Run(pieces);
+    int row = 0;
+    for (const auto& [sequence, first, count] : pieces) {
+      testing::AssertionResult same =
+          SameBits(RowsOf(out, out_columns(), row, count),
+                   RowsOf(sequence->attended, out_columns(), first, count), out_columns());
+      if (!same) {
+        return same << fmt::format(", in {} rows from position {}, in a step of {} sequences",
+                                   count, first, pieces.size());
+      }
+      row += count;
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  static std::vector<float> IdentityRotations(int context, int head_dim) {
+    std::vector<float> table(int64_t{context} * head_dim);
+    for (int64_t i = 0; i < context; ++i) std::fill_n(&table[i * head_dim], head_dim / 2, 1.0F);
+    return table;
+  }
+
+  Random random_{6};
+  ProgramSpec spec_;
+  std::vector<Bf16> garbage_;
+  DeviceMatrix<float> table_;
+  DeviceMatrix<Bf16> cache_;
+  DeviceMatrix<Bf16> qkv_;
+  DeviceMatrix<Bf16> out_;
+  std::unique_ptr<Program> program_;
+};
+
+void CheckAccuracy(const AttentionRig& rig, const Sequence& sequence) {
+  std::vector<int> positions = {0, 1, 2, sequence.length - 1};
+  for (const int boundary : kBoundaries) {
+    if (boundary < sequence.length) positions.insert(positions.end(), {boundary - 1, boundary});
+  }
+  for (const int position : positions) {
+    ASSERT_TRUE(Near(RowsOf(sequence.attended, rig.out_columns(), position),
+                     ExactAttention(rig.shape(), sequence.qkv, position)))
+        << "position " << position;
+  }
+}
+
+// Runs a sequence into a fresh cache: near each boundary in steps of the `sizes` in turn, and
+// between them in long steps, which thus resume at odd offsets.
+void CheckSteps(AttentionRig& rig, Sequence& sequence, const std::vector<int>& sizes) {
+  rig.Reset({&sequence, 1});
+  const int reach = std::ranges::max(sizes) + 2;
+  size_t turn = 0;
+  for (int first = 0; first < sequence.length;) {
+    const auto* next = std::ranges::upper_bound(kBoundaries, first - reach);
+    const int end = next == kBoundaries.end() ? sequence.length : std::min(*next, sequence.length);
+    const int wanted =
+        first > 0 && first < end - reach ? end - reach - first : sizes[turn++ % sizes.size()];
+    const int rows = std::min({wanted, rig.max_rows(), sequence.length - first});
+    ASSERT_TRUE(rig.EqualsPrefill({{&sequence, first, rows}}));
+    first += rows;
+  }
+}
+
+// Runs all the sequences together, each in pieces of random sizes.
+void CheckMixedBatches(AttentionRig& rig, std::vector<Sequence>& sequences) {
+  rig.Reset(sequences);
+  Random random(7);
+  std::vector<int> done(sequences.size());
+  while (true) {
+    std::vector<Piece> pieces;
+    int room = rig.max_rows();
+    for (const int i : random.Shuffled(std::ssize(sequences))) {
+      const int length = sequences[i].length;
+      const int wanted = random.OneOf({1, 1, 1, 2, 3, 5, 16, 64, length / 7 + 1, length / 3 + 1});
+      const int rows = std::min({wanted, room, length - done[i]});
+      if (rows == 0) continue;
+      pieces.push_back({&sequences[i], done[i], rows});
+      done[i] += rows;
+      room -= rows;
+    }
+    if (pieces.empty()) break;
+    ASSERT_TRUE(rig.EqualsPrefill(pieces));
+  }
+  // Now that the cache is full, any rows can be run again: batches of decodes, then of drafts.
+  for (const int most_rows : {1, 5}) {
+    for (const int batch : {2, 9, static_cast<int>(sequences.size())}) {
+      std::vector<Piece> pieces;
+      for (const Sequence& sequence : std::span(sequences).first(batch)) {
+        const int rows = std::min(1 + random.Below(most_rows), sequence.length);
+        pieces.push_back({&sequence, sequence.length - rows, rows});
+      }
+      ASSERT_TRUE(rig.EqualsPrefill(pieces));
+    }
+  }
+}
+
+// A step's later rows are in the cache while its earlier ones attend.
+void CheckLaterRowsCannotReachEarlierOnes(AttentionRig& rig, const Sequence& sound) {
+  const int columns = rig.shape().qkv_columns();
+  for (const auto& [first, good, bad] : {std::array{0, 37, 60}, {250, 3, 2}, {130, 127, 9}}) {
+    Sequence spoilt = sound;
+    for (int i = (first + good) * columns; i < (first + good + bad) * columns; ++i) {
+      spoilt.qkv[i] = i % 3 == 0 ? kBf16Infinity : kBf16NaN;
+    }
+    rig.Reset({&spoilt, 1});
+    if (first > 0) rig.Run({{&spoilt, 0, first}});
+    const int width = rig.out_columns();
+    EXPECT_TRUE(SameBits(RowsOf(rig.Run({{&spoilt, first, good + bad}}), width, 0, good),
+                         RowsOf(sound.attended, width, first, good), width))
+        << "from position " << first;
+  }
+}
+
+TEST_P(KernelTest, AttentionIsAccurateAndEqualHoweverItIsRun) {
+  using Shapes = std::vector<AttentionShape>;
+  const Shapes shapes =
+      gpu() ? Shapes{{2, 2, 64}, {9, 3, 64}, {8, 2, 128}, {7, 1, 128}, {8, 1, 64}, {16, 1, 128}}
+            : Shapes{{2, 2, 38}, {3, 1, 64}, {8, 2, 6}, {7, 1, 16}, {8, 1, 2}};
+  const int context = gpu() ? 5300 : 530;
+  const int max_rows = RowCounts().back();
+  int other_page_tokens = 16;
+  for (const AttentionShape& shape : shapes) {
+    SCOPED_TRACE(
+        fmt::format("{} heads over {} of {}", shape.heads, shape.kv_heads, shape.head_dim));
+    AttentionRig rig(backend(), shape, 64, context, max_rows);
+    std::vector<Sequence> sequences = {rig.Prefilled(context), rig.Prefilled(context / 4)};
+    for (int i = 0; i < 31; ++i) sequences.push_back(rig.Prefilled(1 + i * (gpu() ? 5 : 1)));
+    Sequence& longest = sequences.front();
+    Witness(longest.attended);
+    CheckAccuracy(rig, longest);
+    CheckSteps(rig, longest, {1});
+    CheckSteps(rig, longest, {2, 3, 4, 5});
+    CheckLaterRowsCannotReachEarlierOnes(rig, longest);
+
+    SCOPED_TRACE(fmt::format("and pages of {}", other_page_tokens));
+    AttentionRig other(backend(), shape, other_page_tokens, context, max_rows);
+    CheckSteps(other, longest, {1, 17, 8, 33, 1, 64});
+    CheckMixedBatches(other, sequences);
+    other_page_tokens = other_page_tokens == 16 ? 256 : 16;
+  }
+}
+
+// A rank that holds some of the heads must get what one that holds them all does, also where it
+// has only part of a KV head's group.
+TEST_P(KernelTest, AHeadDoesNotDependOnTheOtherHeads) {
+  constexpr int kLength = 300;
+  constexpr int kHeadDim = 64;
+  AttentionRig whole(backend(), {4, 2, kHeadDim}, 64, kLength, kLength);
+  const Sequence all = whole.Prefilled(kLength);
+  Sequence last{kLength};
+  for (int row = 0; row < kLength; ++row) {
+    for (const int head : {3, 5, 7}) {  // The last query, key and value.
+      const std::span part = RowsOf(all.qkv, kHeadDim, 8 * row + head);
+      last.qkv.insert(last.qkv.end(), part.begin(), part.end());
+    }
+    const std::span part = RowsOf(all.attended, kHeadDim, 4 * row + 3);
+    last.attended.insert(last.attended.end(), part.begin(), part.end());
+  }
+  AttentionRig shard(backend(), {1, 1, kHeadDim}, 64, kLength, kLength);
+  CheckSteps(shard, last, {1, 3});
+}
+
+}  // namespace
+}  // namespace reprise

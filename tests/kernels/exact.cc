@@ -1,0 +1,193 @@
+#include "tests/kernels/exact.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace reprise {
+namespace {
+
+constexpr double kBf16Rounding = 0x1p-8;
+// Twice the error of rounding to nearest, because tensor cores truncate.
+constexpr double kFloatRounding = 0x1p-23;
+// For a short formula in fp32 with an exponential or a root in it.
+constexpr double kFormulaError = 1e-5;
+
+float ValueOf(Bf16 value) { return ToFloat(value); }
+float ValueOf(float value) { return value; }
+
+Exact Dot(const Bf16* a, const Bf16* b, int count) {
+  double sum = 0;
+  double magnitude = 0;
+  for (int i = 0; i < count; ++i) {
+    const double term = static_cast<double>(ToFloat(a[i])) * ToFloat(b[i]);
+    sum += term;
+    magnitude += std::abs(term);
+  }
+  return {sum, count * kFloatRounding * magnitude};
+}
+
+template <typename T>
+testing::AssertionResult AllNear(std::span<const T> actual, const ExactRow& expected) {
+  if (actual.size() != expected.size()) return testing::AssertionFailure() << "the sizes differ";
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (!(std::abs(ValueOf(actual[i]) - expected[i].value) <= expected[i].error)) {
+      return testing::AssertionFailure()
+             << fmt::format("element {} is {}, not within {:.3} of {}", i, ValueOf(actual[i]),
+                            expected[i].error, expected[i].value);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+template <typename T>
+testing::AssertionResult AllSame(std::span<const T> a, std::span<const T> b, int columns) {
+  if (a.size() != b.size()) return testing::AssertionFailure() << "the sizes differ";
+  size_t first = 0;
+  size_t different = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (BitsOf(ValueOf(a[i])) != BitsOf(ValueOf(b[i])) && different++ == 0) first = i;
+  }
+  if (different == 0) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << fmt::format(
+             "{} of {} elements differ, first in row {}, column {}: {} against {}", different,
+             a.size(), first / columns, first % columns, ValueOf(a[first]), ValueOf(b[first]));
+}
+
+template <typename T>
+double ShareNotZero(std::span<const T> values) {
+  const auto count = std::ranges::count_if(values, [](T value) { return ValueOf(value) != 0; });
+  return static_cast<double>(count) / static_cast<double>(values.size());
+}
+
+}  // namespace
+
+ExactRow Exactly(std::span<const Bf16> values) {
+  ExactRow row;
+  for (const Bf16 value : values) row.push_back({ToFloat(value), 0});
+  return row;
+}
+
+ExactRow Rounded(ExactRow row) {
+  for (Exact& each : row) each.error += kBf16Rounding * (std::abs(each.value) + each.error);
+  return row;
+}
+
+ExactRow ExactProduct(std::span<const Bf16> weight, int outputs, std::span<const Bf16> x, int begin,
+                      int end) {
+  ExactRow row(outputs);
+  for (int n = 0; n < outputs; ++n) {
+    row[n] = Dot(weight.data() + n * x.size() + begin, x.data() + begin, end - begin);
+  }
+  return row;
+}
+
+ExactRow ExactGate(const ExactRow& both) {
+  constexpr double kSteepestSilu = 1.1;
+  ExactRow row(both.size() / 2);
+  for (size_t i = 0; i < row.size(); ++i) {
+    const Exact gate = both[i];
+    const Exact up = both[row.size() + i];
+    const double silu = gate.value / (1 + std::exp(-gate.value));
+    row[i] = {silu * up.value,
+              kSteepestSilu * gate.error * (std::abs(up.value) + up.error) +
+                  std::abs(silu) * (up.error + kFormulaError * std::abs(up.value))};
+  }
+  return row;
+}
+
+ExactRow ExactSum(ExactRow a, const ExactRow& b) {
+  for (size_t i = 0; i < a.size(); ++i) {
+    a[i].value += b[i].value;
+    a[i].error += b[i].error + kFloatRounding * std::abs(a[i].value);
+  }
+  return a;
+}
+
+ExactRow ExactNorm(ExactRow x, std::span<const Bf16> gain, float epsilon) {
+  const auto count = static_cast<double>(x.size());
+  double squares = 0;
+  for (const Exact& each : x) squares += each.value * each.value;
+  const double root = std::sqrt(squares / count + epsilon);
+  for (size_t i = 0; i < x.size(); ++i) {
+    const double scale = ToFloat(gain[i]) / root;
+    const double relative = kFormulaError + count * kFloatRounding;
+    x[i] = {x[i].value * scale, (x[i].error + relative * std::abs(x[i].value)) * std::abs(scale)};
+  }
+  return x;
+}
+
+ExactRow ExactRotation(const ExactRow& head, std::span<const float> cosines_then_sines) {
+  const size_t half = head.size() / 2;
+  ExactRow row(head.size());
+  for (size_t i = 0; i < half; ++i) {
+    const double cos = cosines_then_sines[i];
+    const double sin = cosines_then_sines[half + i];
+    const Exact u = head[i];
+    const Exact v = head[half + i];
+    const double error =
+        u.error + v.error + 2 * kFloatRounding * (std::abs(u.value) + std::abs(v.value));
+    row[i] = {u.value * cos - v.value * sin, error};
+    row[half + i] = {v.value * cos + u.value * sin, error};
+  }
+  return row;
+}
+
+ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, int position) {
+  const int head_dim = shape.head_dim;
+  const auto head_at = [&](int64_t row, int index) {
+    return &qkv[row * shape.qkv_columns() + index * head_dim];
+  };
+  ExactRow row;
+  for (int head = 0; head < shape.heads; ++head) {
+    const int key = shape.heads + head / shape.group();
+    double total = 0;
+    double worst_score_error = 0;
+    ExactRow sums(head_dim);  // Here `error` holds the sum of the terms' magnitudes.
+    for (int i = 0; i <= position; ++i) {
+      const Exact score = Dot(head_at(position, head), head_at(i, key), head_dim);
+      worst_score_error = std::max(worst_score_error, score.error / std::sqrt(head_dim));
+      const double odds = std::exp(score.value / std::sqrt(head_dim));
+      total += odds;
+      const Bf16* value = head_at(i, key + shape.kv_heads);
+      for (int dim = 0; dim < head_dim; ++dim) {
+        sums[dim].value += odds * ToFloat(value[dim]);
+        sums[dim].error += odds * std::abs(ToFloat(value[dim]));
+      }
+    }
+    // A backend may round the odds to bf16, in the sums and in their total.
+    const double relative =
+        kBf16Rounding + worst_score_error + kFormulaError + position * kFloatRounding;
+    for (const Exact& sum : sums) {
+      row.push_back({sum.value / total, relative * (sum.error + std::abs(sum.value)) / total});
+    }
+  }
+  return row;
+}
+
+testing::AssertionResult Near(std::span<const Bf16> actual, const ExactRow& expected) {
+  return AllNear(actual, Rounded(expected));
+}
+testing::AssertionResult Near(std::span<const float> actual, const ExactRow& expected) {
+  return AllNear(actual, expected);
+}
+
+testing::AssertionResult SameBits(std::span<const Bf16> a, std::span<const Bf16> b, int columns) {
+  return AllSame(a, b, columns);
+}
+testing::AssertionResult SameBits(std::span<const float> a, std::span<const float> b, int columns) {
+  return AllSame(a, b, columns);
+}
+
+double NonzeroShare(std::span<const Bf16> values) { return ShareNotZero(values); }
+double NonzeroShare(std::span<const float> values) { return ShareNotZero(values); }
+
+uint64_t Digest(std::span<const std::byte> bytes, uint64_t digest_so_far) {
+  for (const std::byte byte : bytes) {
+    digest_so_far = RandomBits(digest_so_far, std::to_integer<uint64_t>(byte));
+  }
+  return digest_so_far;
+}
+
+}  // namespace reprise

@@ -1,0 +1,49 @@
+// The operations in float64, each result with a bound on the error that its inputs allow a correct
+// backend, and the comparisons that tests make.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <span>
+#include <vector>
+
+#include "kernels/contract/kv_layout.h"
+
+namespace reprise {
+
+struct Exact {
+  double value = 0;
+  double error = 0;
+};
+using ExactRow = std::vector<Exact>;
+
+ExactRow Exactly(std::span<const Bf16> values);
+// Allows each value to be rounded to bf16.
+ExactRow Rounded(ExactRow row);
+
+// Columns [begin, end) of `weight`, which is [outputs][x.size()], times the same columns of `x`.
+ExactRow ExactProduct(std::span<const Bf16> weight, int outputs, std::span<const Bf16> x, int begin,
+                      int end);
+// silu(first half) * second half.
+ExactRow ExactGate(const ExactRow& both);
+ExactRow ExactSum(ExactRow a, const ExactRow& b);
+ExactRow ExactNorm(ExactRow x, std::span<const Bf16> gain, float epsilon);
+ExactRow ExactRotation(const ExactRow& head, std::span<const float> cosines_then_sines);
+// All heads of one position, where `qkv` holds a sequence's transformed rows from position 0.
+ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, int position);
+
+// A bf16 result is allowed its final rounding.
+testing::AssertionResult Near(std::span<const Bf16> actual, const ExactRow& expected);
+testing::AssertionResult Near(std::span<const float> actual, const ExactRow& expected);
+
+// `columns` is only for naming the first difference.
+testing::AssertionResult SameBits(std::span<const Bf16> a, std::span<const Bf16> b, int columns);
+testing::AssertionResult SameBits(std::span<const float> a, std::span<const float> b, int columns);
+
+// The share of values that are not zero.
+double NonzeroShare(std::span<const Bf16> values);
+double NonzeroShare(std::span<const float> values);
+
+uint64_t Digest(std::span<const std::byte> bytes, uint64_t digest_so_far = 0);
+
+}  // namespace reprise

@@ -1,0 +1,44 @@
+#include "tests/kernels/kernel_test.h"
+
+#include <unistd.h>
+
+#include <map>
+
+namespace reprise {
+
+void PrintTo(const BackendCase& backend, std::ostream* out) { *out << backend.name; }
+
+void KernelTest::SetUp() {
+  if (gpu() && access("/dev/nvidiactl", F_OK) != 0 && access("/dev/nvidia0", F_OK) != 0) {
+    GTEST_SKIP() << "this machine has no GPU";
+  }
+  StatusOr<std::unique_ptr<Backend>> made = GetParam().make();
+  if (!gpu() && absl::IsFailedPrecondition(made.status())) GTEST_SKIP() << made.status();
+  backend_ = Must(std::move(made));
+}
+
+void KernelTest::TearDown() {
+  if (backend_ == nullptr || HasFailure()) return;
+  struct Testimony {
+    std::string backend;
+    uint64_t digest;
+  };
+  static std::map<std::string, Testimony> first_by_case;
+  const std::string name = testing::UnitTest::GetInstance()->current_test_info()->name();
+  const std::string key = name.substr(0, name.find('/')) + " " + backend_->arithmetic();
+  const Testimony& first =
+      first_by_case.try_emplace(key, Testimony{GetParam().name, witnessed_}).first->second;
+  EXPECT_EQ(witnessed_, first.digest) << first.backend << " also names its arithmetic "
+                                      << backend_->arithmetic() << ", and gave other bits";
+}
+
+std::vector<int> KernelTest::RowCounts() {
+  std::vector<int> counts = {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, 33, 64, 65, 128, 129, 300};
+  if (gpu()) counts.insert(counts.end(), {513, 1024, 1100});
+  return counts;
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, KernelTest, testing::ValuesIn(BackendCases()),
+                         [](const auto& each) { return each.param.name; });
+
+}  // namespace reprise

@@ -1,0 +1,239 @@
+// The operations that take one row at a time: norms, and the way into the KV cache.
+#include <algorithm>
+#include <cmath>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace reprise {
+namespace {
+
+constexpr float kEpsilon = 1e-5F;
+
+std::vector<int> NormWidths(bool gpu) {
+  return gpu ? std::vector{8, 576, 4104, 8192} : std::vector{1, 37, 576};
+}
+
+TEST_P(KernelTest, NormalizeIsAccurateAndRowInvariant) {
+  const int max_rows = RowCounts().back();
+  for (const int width : NormWidths(gpu())) {
+    SCOPED_TRACE(fmt::format("width {}", width));
+    Random random(width);
+    const std::vector<Bf16> gain = random.Normal(width);
+    const DeviceMatrix<Bf16> device_gain(backend(), gain);
+    DeviceMatrix<Bf16> in(backend(), max_rows, width);
+    DeviceMatrix<Bf16> out(backend(), max_rows, width);
+    const auto program = Must(backend().Compile(SpecForRows(max_rows), [&](Operations& ops) {
+      ops.Normalize(in.Top(ops.rows()), {device_gain.data(), kEpsilon}, out.Top(ops.rows()));
+    }));
+    std::vector<Bf16> x = random.Normal(int64_t{max_rows} * width, 30);
+    std::fill_n(x.begin(), width, Bf16{});
+    std::ranges::copy(random.Normal(width, 1e-3F), x.begin() + width);  // Here epsilon counts.
+    const auto run = [&](int first, int rows) {
+      in.Upload(RowsOf(x, width, first, rows));
+      out.Poison(rows);
+      RunStep(*program, PlanOfRows(rows));
+      return out.Download(rows);
+    };
+
+    const std::vector<Bf16> all = run(0, max_rows);
+    Witness(all);
+    for (const int row : {0, 1, 2, 100, max_rows - 1}) {
+      EXPECT_TRUE(
+          Near(RowsOf(all, width, row), ExactNorm(Exactly(RowsOf(x, width, row)), gain, kEpsilon)))
+          << "row " << row;
+    }
+    for (const int rows : RowCounts()) {
+      const int first = random.Below(max_rows - rows + 1);
+      EXPECT_TRUE(SameBits(run(first, rows), RowsOf(all, width, first, rows), width)) << rows;
+    }
+  }
+}
+
+// The contract fixes every bit of the new residual. The norm is Normalize's, fused or not.
+TEST_P(KernelTest, AddAndNormalizeAddsInOrderThenNormalizes) {
+  constexpr int kRows = 64;
+  for (const int width : NormWidths(gpu())) {
+    for (const int count : {1, 4, 7}) {
+      SCOPED_TRACE(fmt::format("width {}, {} parts", width, count));
+      Random random(width + count);
+      const DeviceMatrix<Bf16> gain(backend(), random.Normal(width));
+      DeviceMatrix<Bf16> parts(backend(), count * kRows, width);
+      DeviceMatrix<Bf16> residual(backend(), kRows, width);
+      DeviceMatrix<Bf16> fused(backend(), kRows, width);
+      const DeviceMatrix<Bf16> apart(backend(), kRows, width);
+      const auto program = Must(backend().Compile(SpecForRows(kRows), [&](Operations& ops) {
+        const int rows = ops.rows();
+        const RmsNorm norm{gain.data(), kEpsilon};
+        ops.AddAndNormalize({parts.Top(rows), count}, residual.Top(rows), norm, fused.Top(rows));
+        ops.Normalize(residual.Top(rows), norm, apart.Top(rows));
+      }));
+      const int size = kRows * width;
+      std::vector<Bf16> terms = random.Normal(int64_t{count} * size);
+      for (int i = 0; count > 2 && i < size; i += 2) {  // These cancel, so that order shows.
+        terms[i] = ToBf16(ToFloat(terms[i]) * 0x1p20F);
+        terms[2 * size + i] = ToBf16(-ToFloat(terms[i]));
+      }
+      std::vector<Bf16> expected = random.Normal(size);
+      parts.Upload(terms);
+      residual.Upload(expected);
+      fused.Poison();
+      RunStep(*program, PlanOfRows(kRows));
+
+      for (int i = 0; i < size; ++i) {
+        float sum = 0;
+        for (int part = 0; part < count; ++part) sum += ToFloat(terms[part * size + i]);
+        expected[i] = ToBf16(ToFloat(expected[i]) + ToFloat(ToBf16(sum)));
+      }
+      EXPECT_TRUE(SameBits(residual.Download(kRows), expected, width));
+      EXPECT_TRUE(SameBits(fused.Download(kRows), apart.Download(kRows), width));
+    }
+  }
+}
+
+// RotateAndStore for one sequence, whose pages are shuffled in a cache full of garbage.
+class RotationRig {
+ public:
+  static constexpr int kContext = 300;
+
+  RotationRig(Backend& backend, const AttentionShape& shape, int page_tokens, bool bias, bool norms)
+      : layout_{shape, page_tokens, kContext / page_tokens + 3},
+        indices_(KvIndices(backend, layout_)),
+        bias_(bias ? random_.Normal(shape.qkv_columns()) : std::vector<Bf16>()),
+        gains_(norms ? random_.Normal(2 * shape.head_dim) : std::vector<Bf16>()),
+        table_(RandomRotations(shape.head_dim)),
+        pages_(random_.Shuffled(layout_.pages)),
+        garbage_(random_.Huge(layout_.layer_elements())),
+        device_bias_(backend, bias_),
+        device_gains_(backend, gains_),
+        device_table_(backend, table_),
+        cache_(backend, garbage_),
+        qkv_(backend, kContext, shape.qkv_columns()) {
+    HeadTransform transform{.bias = bias ? device_bias_.data() : nullptr,
+                            .rotary_table = device_table_.data()};
+    if (norms) {
+      transform.query_norm = {device_gains_.data(), kEpsilon};
+      transform.key_norm = {device_gains_.data() + shape.head_dim, kEpsilon};
+    }
+    ProgramSpec spec = SpecForRows(kContext);
+    spec.kv = layout_;
+    program_ = Must(backend.Compile(spec, [=, this](Operations& ops) {
+      ops.RotateAndStore(qkv_.Top(ops.rows()), transform, cache_.data());
+    }));
+    pages_.resize((kContext - 1) / page_tokens + 1);
+  }
+
+  // Returns the rows transformed: queries from the matrix, keys and values from the cache. Checks
+  // that nothing else in the cache changed.
+  std::vector<Bf16> Run(std::span<const Bf16> rows, int first_position) {
+    const auto [heads, kv_heads, head_dim] = layout_.attention;
+    const int columns = layout_.attention.qkv_columns();
+    const int count = std::ssize(rows) / columns;
+    cache_.Upload(garbage_);
+    qkv_.Upload(rows);
+    StepPlan plan;
+    AddSequence(plan, first_position, std::vector<TokenId>(count), pages_);
+    RunStep(*program_, plan);
+
+    std::vector<Bf16> out = qkv_.Download(count);
+    std::vector<Bf16> cache = cache_.Download(1);
+    for (int row = 0; row < count; ++row) {
+      const int page = pages_[(first_position + row) / layout_.page_tokens];
+      const int slot = (first_position + row) % layout_.page_tokens;
+      for (int index = 0; index < 2 * kv_heads; ++index) {
+        const int64_t block = layout_.BlockOffset(page, index % kv_heads);
+        const int* places = &indices_[(2 * slot + index / kv_heads) * head_dim];
+        for (int dim = 0; dim < head_dim; ++dim) {
+          const int64_t at = block + places[dim];
+          out[row * columns + (heads + index) * head_dim + dim] =
+              std::exchange(cache[at], garbage_[at]);
+        }
+      }
+    }
+    EXPECT_TRUE(SameBits(cache, garbage_, layout_.block_elements())) << "in other slots";
+    return out;
+  }
+
+  ExactRow Expected(std::span<const Bf16> row, int position) const {
+    const auto [heads, kv_heads, head_dim] = layout_.attention;
+    ExactRow all = bias_.empty() ? Exactly(row) : ExactSum(Exactly(row), Exactly(bias_));
+    for (int index = 0; index < heads + kv_heads; ++index) {
+      const auto begin = all.begin() + index * head_dim;
+      ExactRow head(begin, begin + head_dim);
+      if (!gains_.empty()) {
+        head = ExactNorm(head, RowsOf(gains_, head_dim, index < heads ? 0 : 1), kEpsilon);
+      }
+      std::ranges::copy(ExactRotation(head, RowsOf(table_, head_dim, position)), begin);
+    }
+    return all;
+  }
+
+ private:
+  std::vector<float> RandomRotations(int head_dim) {
+    std::vector<float> table(kContext * head_dim);
+    for (float& value : table) value = static_cast<float>(random_.Below(20001) - 10000) / 10000;
+    return table;
+  }
+
+  Random random_{4};
+  KvLayout layout_;
+  std::vector<int> indices_;
+  std::vector<Bf16> bias_;
+  std::vector<Bf16> gains_;
+  std::vector<float> table_;
+  std::vector<int32_t> pages_;
+  std::vector<Bf16> garbage_;
+  DeviceMatrix<Bf16> device_bias_;
+  DeviceMatrix<Bf16> device_gains_;
+  DeviceMatrix<float> device_table_;
+  DeviceMatrix<Bf16> cache_;
+  DeviceMatrix<Bf16> qkv_;
+  std::unique_ptr<Program> program_;
+};
+
+TEST_P(KernelTest, RotateAndStoreIsAccurateAndRowInvariant) {
+  struct Variant {
+    AttentionShape shape;
+    int page_tokens;
+    bool bias;
+    bool norms;
+  };
+  std::vector<Variant> variants = {{{6, 2, 64}, 16, false, false},
+                                   {{7, 1, 64}, 256, true, false},
+                                   {{2, 2, 128}, 64, false, true},
+                                   {{4, 1, 128}, 16, true, true}};
+  if (!gpu()) variants.push_back({{3, 3, 38}, 32, true, true});
+  for (const auto& [shape, page_tokens, bias, norms] : variants) {
+    SCOPED_TRACE(fmt::format("{} heads of {}", shape.heads, shape.head_dim));
+    RotationRig rig(backend(), shape, page_tokens, bias, norms);
+    Random random(5);
+    const int columns = shape.qkv_columns();
+    const std::vector<Bf16> qkv = random.Normal(RotationRig::kContext * columns);
+    const std::vector<Bf16> all = rig.Run(qkv, 0);
+    Witness(all);
+    for (const int row : {0, 1, 15, 16, 77, 256, 299}) {
+      EXPECT_TRUE(Near(RowsOf(all, columns, row), rig.Expected(RowsOf(qkv, columns, row), row)))
+          << "position " << row;
+    }
+    for (const int rows : {1, 2, 7, 9, 33, 65, 129}) {
+      const int first = random.Below(RotationRig::kContext - rows);
+      EXPECT_TRUE(SameBits(rig.Run(RowsOf(qkv, columns, first, rows), first),
+                           RowsOf(all, columns, first, rows), columns))
+          << rows << " rows from " << first;
+    }
+  }
+}
+
+TEST_P(KernelTest, TheCacheTakesOnlyFiniteNumbers) {
+  constexpr AttentionShape kShape{1, 1, 64};
+  RotationRig rig(backend(), kShape, 16, false, false);
+  std::vector<Bf16> row(kShape.qkv_columns(), kBf16NaN);
+  row[128] = kBf16Infinity;
+  row[129] = ToBf16(-INFINITY);
+  std::vector<Bf16> expected(2 * 64);
+  expected[64] = {0x7F7F};
+  expected[65] = {0xFF7F};
+  EXPECT_TRUE(SameBits(RowsOf(rig.Run(row, 5), 64, 1, 2), expected, 64));
+}
+
+}  // namespace
+}  // namespace reprise
