@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace reprise {
+
+// One entry of the tenants file. Without that file, everyone is the admin "default".
+struct Tenant {
+  std::string name;
+  double weight = 1;  // Its share of a busy fleet, against other tenants' weights.
+  bool admin = false;
+  std::optional<int> max_concurrent;  // Requests open at once.
+  std::optional<int> max_queued;      // Overrides --max-queued.
+  std::optional<int64_t> tokens_per_minute;
+};
+
+// Who makes a request.
+struct Caller {
+  std::shared_ptr<const Tenant> tenant;
+  std::string trace_id;  // 32 hex digits, or empty.
+  // Requests of a tenant with equal hints prefer one worker. It never changes an answer.
+  std::string routing_hint;
+};
+
+}  // namespace reprise
