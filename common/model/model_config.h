@@ -1,6 +1,7 @@
 // What config.json says about a decoder of the Llama 3, SmolLM2, Qwen2.5 or Qwen3 family.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -25,8 +26,8 @@ struct YarnScaling {
   int original_context = 0;
   double beta_fast = 32;
   double beta_slow = 1;
-  bool truncate = true;         // Round the ends of the blended range to whole dimensions.
-  double attention_factor = 1;  // Multiplies every cosine and sine.
+  bool truncate = true;  // Round the ends of the blended range to whole dimensions.
+  std::optional<double> attention_factor;  // Multiplies cosines and sines. Else from `factor`.
 
   friend bool operator==(const YarnScaling&, const YarnScaling&) = default;
 };

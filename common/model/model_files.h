@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "common/base/json.h"
+#include "common/base/sha256.h"
 #include "common/base/status.h"
 
 namespace reprise {
@@ -34,7 +35,7 @@ class ModelFiles {
   static StatusOr<ModelFiles> Read(const std::filesystem::path& folder);
 
   ModelFiles() = default;
-  // Drops byte-order marks and turns CRLF into LF.
+  // Drops byte-order marks and ends every line with LF.
   explicit ModelFiles(Contents contents);
 
   // What a worker sends to a scheduler, which builds an equal object from it.
@@ -46,8 +47,17 @@ class ModelFiles {
   // The object that a JSON file holds, or an empty one if it is absent. Errors name the file.
   StatusOr<Json> ParseObject(std::string_view name) const;
 
+  // Of what the files say: the spacing of JSON and the order of its keys make no difference.
+  StatusOr<Sha256Digest> Hash() const;
+
  private:
   Contents contents_;
 };
+
+// The most ids whose probabilities the sampler's fixed-point sums can hold.
+inline constexpr int kMaxVocabulary = 1 << 23;
+
+// One more than the highest id in tokenizer.json.
+StatusOr<int> CountTokenIds(const ModelFiles& files);
 
 }  // namespace reprise

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <memory>
-#include <utility>
 
 #include "common/base/sha256.h"
 #include "common/base/status.h"
@@ -36,6 +35,8 @@ class Checkpoint {
 
  private:
   Checkpoint() = default;
+
+  static StatusOr<Checkpoint> WithoutWeights(ModelFiles files);
 
   ModelFiles files_;
   ModelConfig config_;

@@ -6,11 +6,9 @@
 #include "kernels/contract/backend.h"
 #include "worker/model/checkpoint.h"
 #include "worker/model/model.h"
+#include "worker/model/shard.h"
 
 namespace reprise {
-
-inline constexpr int kDefaultSlices = 4;
-inline constexpr int kMaxSlices = 16;
 
 // Puts a checkpoint's weights on `backend`, which must outlive the model. The checkpoint need not.
 // `slices` is a power of two up to kMaxSlices. It is part of the arithmetic, so of the fingerprint.

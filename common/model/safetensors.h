@@ -1,0 +1,61 @@
+// A checkpoint's weight files. Tensors are read in pieces on demand and nothing is mapped, so a
+// model of any size loads in little host memory, and a file that shrinks is an error, not a signal.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/base/status.h"
+#include "common/base/unique_fd.h"
+
+namespace reprise {
+
+inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
+inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
+
+struct StoredTensor {
+  std::string dtype;  // As the format spells it: "BF16", "F16", "F32".
+  std::vector<int64_t> shape;
+  int file = 0;        // Index into Safetensors::paths().
+  int64_t offset = 0;  // In that file. Elements are row-major and little-endian.
+  int64_t bytes = 0;   // Agrees with the shape, for the three types above.
+};
+
+// Which file of the folder holds each tensor, by the tensor's name.
+using WeightsIndex = std::map<std::string, std::string>;
+StatusOr<WeightsIndex> ReadWeightsIndex(const std::filesystem::path& path);
+
+// Immutable, and safe to read from many threads.
+class Safetensors {
+ public:
+  using Tensors = std::map<std::string, StoredTensor, std::less<>>;
+
+  // Opens the files that the index names, or without an index the single file, and ignores any
+  // others. NOT_FOUND names a missing file, and DATA_LOSS a truncated or malformed one.
+  static StatusOr<Safetensors> Open(const std::filesystem::path& folder);
+
+  const std::vector<std::filesystem::path>& paths() const { return paths_; }  // Sorted.
+  const Tensors& tensors() const { return tensors_; }
+
+  // Fills `out` with the tensor's bytes from `offset` on, all of which it must have.
+  Status Read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const;
+
+ private:
+  Safetensors() = default;
+
+  // Keeps the file open and returns what its header lists.
+  StatusOr<Tensors> AddFile(const std::filesystem::path& path);
+
+  std::vector<std::filesystem::path> paths_;
+  std::vector<UniqueFd> files_;
+  Tensors tensors_;
+};
+
+}  // namespace reprise

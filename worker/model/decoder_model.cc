@@ -1,0 +1,165 @@
+#include "worker/model/decoder_model.h"
+
+#include <bit>
+
+#include "worker/model/rotary_table.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+
+Status CheckLimits(const RunnerLimits& limits) {
+  if (limits.page_tokens < 16 || limits.page_tokens > 1024 ||
+      !std::has_single_bit(static_cast<unsigned>(limits.page_tokens))) {
+    return InvalidArgument("a page of {} tokens is not a power of two from 16 to 1024",
+                           limits.page_tokens);
+  }
+  if (limits.pages < 1 || limits.max_context < 1 || limits.max_sequences < 1 ||
+      limits.max_outputs < 1 || limits.max_outputs > limits.max_rows) {
+    return InvalidArgument(
+        "no runner has {} pages, {} positions, {} sequences, {} rows and {} outputs", limits.pages,
+        limits.max_context, limits.max_sequences, limits.max_rows, limits.max_outputs);
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+class DecoderModel::DecoderRunner final : public Runner {
+ public:
+  explicit DecoderRunner(const DecoderModel& model) : model_(model), backend_(model.backend_) {}
+
+  Status Start(const RunnerLimits& limits) {
+    const ModelConfig& config = model_.weights_.config;
+    ASSIGN_OR_RETURN(buffer_, backend_.Allocate(model_.LayOut(limits, nullptr, memory_)));
+    model_.LayOut(limits, buffer_.get(), memory_);
+    const std::vector<float> table =
+        MakeRotaryTable(config.rope, config.head_dim, limits.max_context);
+    RETURN_IF_ERROR(backend_.CopyToDevice(std::as_bytes(std::span(table)), memory_.rotary_table));
+    ASSIGN_OR_RETURN(program_, backend_.Compile(model_.SpecFor(limits), [this](Operations& ops) {
+      RunDecoder(model_.weights_, memory_, ops);
+    }));
+    return OkStatus();
+  }
+
+  Status Launch(const StepPlan& plan) override {
+    RETURN_IF_ERROR(program_->Launch(plan));
+    last_outputs_ = static_cast<int>(plan.outputs.size());
+    return OkStatus();
+  }
+
+  StatusOr<std::vector<Pick>> Await() override { return program_->Await(); }
+  std::vector<OperationTime> Profile() const override { return program_->Profile(); }
+
+  StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override {
+    const KvLayout& kv = memory_.kv;
+    if (layer < 0 || layer >= model_.weights_.config.layers || page < 0 || page >= kv.pages) {
+      return InvalidArgument("there is no page {} of layer {}", page, layer);
+    }
+    std::vector<Bf16> blocks(kv.BlockOffset(1, 0));
+    RETURN_IF_ERROR(backend_.CopyToHost(memory_.LayerCache(layer) + kv.BlockOffset(page, 0),
+                                        std::as_writable_bytes(std::span(blocks))));
+    std::vector<Bf16> rows;
+    rows.reserve(blocks.size());
+    for (int slot = 0; slot < kv.page_tokens; ++slot) {
+      for (const KvPart part : {KvPart::kKey, KvPart::kValue}) {
+        for (int head = 0; head < kv.attention.kv_heads; ++head) {
+          for (int dim = 0; dim < kv.attention.head_dim; ++dim) {
+            rows.push_back(blocks[kv.BlockOffset(0, head) + backend_.KvIndex(kv, part, slot, dim)]);
+          }
+        }
+      }
+    }
+    return rows;
+  }
+
+  StatusOr<std::vector<float>> ReadLogits(int output) override {
+    if (output < 0 || output >= last_outputs_) {
+      return InvalidArgument("the last step has {} outputs, so no output {}", last_outputs_,
+                             output);
+    }
+    const Matrix<float> all = {memory_.logits, last_outputs_,
+                               model_.weights_.shard.vocabulary.size()};
+    std::vector<float> logits(model_.vocabulary_);
+    RETURN_IF_ERROR(
+        backend_.CopyToHost(all.Row(output), std::as_writable_bytes(std::span(logits))));
+    return logits;
+  }
+
+ private:
+  const DecoderModel& model_;
+  Backend& backend_;
+  Buffer buffer_;
+  DecoderMemory memory_;
+  std::unique_ptr<Program> program_;  // Goes first, for its steps use the buffer.
+  int last_outputs_ = 0;
+};
+
+ModelTraits DecoderModel::traits() const {
+  const AttentionShape shape = weights_.attention();
+  return {.layers = weights_.config.layers,
+          .kv_row_elements = 2 * shape.kv_heads * shape.head_dim,
+          .vocabulary = vocabulary_,
+          .max_context = weights_.config.max_context};
+}
+
+int64_t DecoderModel::FixedBytes(const RunnerLimits& limits) const {
+  RunnerLimits without_pages = limits;
+  without_pages.pages = 0;
+  DecoderMemory unused;
+  // The KV cache and the token log may each be padded.
+  return LayOut(without_pages, nullptr, unused) + 2 * kAlignment +
+         backend_.ProgramBytes(SpecFor(limits));
+}
+
+int64_t DecoderModel::PageBytes(int page_tokens) const {
+  const ModelTraits model = traits();
+  const int64_t kv_bytes = int64_t{model.layers} * model.kv_row_elements * sizeof(Bf16);
+  return page_tokens * (kv_bytes + int64_t{sizeof(TokenId)});
+}
+
+StatusOr<std::unique_ptr<Runner>> DecoderModel::MakeRunner(const RunnerLimits& limits) {
+  RETURN_IF_ERROR(CheckLimits(limits));
+  auto runner = std::make_unique<DecoderRunner>(*this);
+  RETURN_IF_ERROR(runner->Start(limits));
+  return runner;
+}
+
+ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
+  return {.kv = {weights_.attention(), limits.page_tokens, limits.pages},
+          .vocabulary = vocabulary_,
+          .max_context = limits.max_context,
+          .max_rows = limits.max_rows,
+          .max_sequences = limits.max_sequences,
+          .max_outputs = limits.max_outputs,
+          .profile = limits.profile};
+}
+
+int64_t DecoderModel::LayOut(const RunnerLimits& limits, std::byte* base,
+                             DecoderMemory& memory) const {
+  int64_t size = 0;
+  const auto place = [&]<typename T>(T*& pointer, int64_t elements) {
+    if (base != nullptr) pointer = reinterpret_cast<T*>(base + size);
+    size += (elements * int64_t{sizeof(T)} + kAlignment - 1) / kAlignment * kAlignment;
+  };
+  const ModelConfig& config = weights_.config;
+  const Shard& shard = weights_.shard;
+  const AttentionShape shape = weights_.attention();
+  const int64_t rows = limits.max_rows;
+  memory.kv = {shape, limits.page_tokens, limits.pages};
+  place(memory.residual, rows * config.hidden_size);
+  place(memory.normed, rows * config.hidden_size);
+  place(memory.qkv, rows * shape.qkv_columns());
+  place(memory.attended, rows * shape.heads * shape.head_dim);
+  place(memory.gated, rows * shard.ffn.size());
+  place(memory.scratch, rows * shard.ffn.size() * 2);
+  place(memory.parts, rows * config.hidden_size * shard.slices());
+  place(memory.logits, int64_t{limits.max_outputs} * shard.vocabulary.size());
+  place(memory.rotary_table, int64_t{limits.max_context} * config.head_dim);
+  place(memory.token_log, int64_t{limits.pages} * limits.page_tokens);
+  place(memory.kv_cache, config.layers * memory.kv.layer_elements());
+  return size;
+}
+
+}  // namespace reprise
