@@ -1,0 +1,49 @@
+"""Where the built programs are, and how to wait for them."""
+
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("REPRISE_BUILD_DIR", ROOT / "build")).resolve()
+
+# Generous, because tests share a busy machine. Only a failing test waits this long.
+DEADLINE = 240
+
+
+def program(name):
+    """The path of a program for users or for tests."""
+    for folder in ("bin", "test-bin"):
+        if (BUILD / folder / name).exists():
+            return BUILD / folder / name
+    raise FileNotFoundError(f"{name} is not built under {BUILD}")
+
+
+def run(name, *arguments, stdin="", env=None):
+    """Runs a program to its end and captures its output. `env` adds to the environment."""
+    return subprocess.run(
+        [program(name), *map(str, arguments)],
+        input=stdin,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=DEADLINE,
+    )
+
+
+def wait_until(condition, what, deadline=DEADLINE):
+    """Polls `condition` and returns its first true value."""
+    end = time.monotonic() + deadline
+    while not (value := condition()):
+        assert time.monotonic() < end, f"gave up waiting until {what}"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    """For an address that must be known before its server starts. Otherwise prefer port 0."""
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]

@@ -1,0 +1,115 @@
+"""Real server processes on free loopback ports."""
+
+import contextlib
+import os
+import re
+import select
+import signal
+import subprocess
+from pathlib import Path
+
+from support.client import Client
+from support.programs import DEADLINE, program
+
+
+class Server:
+    """A program that takes --ready-fd. It leads a process group, which `kill` ends."""
+
+    def __init__(self, command, log_path, env=None):
+        self.log_path = log_path
+        self.grpc_port = self.http_port = None
+        self._ready, writer = os.pipe()
+        with open(log_path, "w") as log:
+            self.process = subprocess.Popen(
+                [*map(str, command), f"--ready-fd={writer}"],
+                env=os.environ | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[writer],
+                process_group=0,
+            )
+        os.close(writer)
+
+    def wait_ready(self):
+        readable, _, _ = select.select([self._ready], [], [], DEADLINE)
+        line = os.read(self._ready, 200).decode() if readable else ""
+        ports = re.fullmatch(r"ready grpc-port=(\d+) http-port=(\d+)\n", line)
+        assert ports, f"{self.process.args} did not become ready:\n{self.log}"
+        self.grpc_port, self.http_port = map(int, ports.groups())
+        return self
+
+    @property
+    def address(self):
+        return f"127.0.0.1:{self.grpc_port}"
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.http_port}"
+
+    @property
+    def log(self):
+        """Its standard output and error so far."""
+        return self.log_path.read_text(errors="replace")
+
+    def client(self, key=None):
+        return Client(self.address, key)
+
+    def stop(self, how=signal.SIGTERM):
+        """Signals the process alone, and returns its exit status."""
+        self.process.send_signal(how)
+        return self.process.wait(DEADLINE)
+
+    def kill(self):
+        if self.process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def close(self):
+        self.kill()
+        os.close(self._ready)
+
+
+class Launcher:
+    """Starts servers, and kills those that remain when it is closed.
+
+    Flags come after the defaults here, so they override them. With `wait=False` a server is
+    returned before it is ready.
+    """
+
+    def __init__(self, log_folder: Path):
+        self._log_folder = log_folder
+        self._servers = []
+
+    def start(self, *command, wait=True, env=None):
+        server = Server(command, self._log_folder / f"server-{len(self._servers)}.log", env)
+        self._servers.append(server)
+        return server.wait_ready() if wait else server
+
+    def worker(self, model, *flags, **options):
+        command = [program("reprise-worker"), "--grpc-port=0", *_small_worker(model)]
+        return self.start(*command, *flags, **options)
+
+    def scheduler(self, workers, *flags, **options):
+        """`workers` are Servers or addresses. It is ready when all of them can serve."""
+        addresses = [getattr(worker, "address", worker) for worker in workers]
+        command = [program("reprise-scheduler"), *_FREE_PORTS]
+        command += [f"--worker-addresses={','.join(addresses)}", f"--await-workers={len(workers)}"]
+        return self.start(*command, *flags, **options)
+
+    def serve(self, model, *flags, **options):
+        command = [program("reprise"), "serve", *_FREE_PORTS, *_small_worker(model)]
+        return self.start(*command, *flags, **options)
+
+    def close(self):
+        for server in self._servers:
+            server.close()
+            print(f"--- {server.process.args}\n{server.log[-4000:]}")  # Shown if a test failed.
+
+
+_FREE_PORTS = ["--grpc-port=0", "--http-port=0"]
+
+
+def _small_worker(model):
+    return [f"--model={model}", "--device=cpu", "--threads=2", "--kv-cache-tokens=16384"]
