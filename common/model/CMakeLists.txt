@@ -2,3 +2,7 @@ reprise_library(reprise_model_files
   SOURCES file_hash.cc generation_defaults.cc json_fields.cc model_config.cc model_files.cc
           safetensors.cc
   DEPS reprise_base)
+
+reprise_library(reprise_hub
+  SOURCES http_client.cc hub.cc hub_cache.cc hub_client.cc progress_bar.cc
+  DEPS reprise_model_files CURL::libcurl)

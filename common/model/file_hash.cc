@@ -17,8 +17,8 @@ namespace {
 // Smaller files hash in milliseconds, and would only litter the folder with notes.
 constexpr int64_t kSmallestNotedFile = 16 << 20;
 
-bool IsSha256(std::string_view text) {
-  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+bool IsHex(std::string_view text) {
+  return text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 // Changes whenever the file does. The time of the last status change is there because tools that
@@ -29,6 +29,9 @@ std::string StampOf(const struct stat& file) {
 }
 
 }  // namespace
+
+bool IsSha256(std::string_view text) { return text.size() == 64 && IsHex(text); }
+bool IsGitId(std::string_view text) { return text.size() == 40 && IsHex(text); }
 
 StatusOr<std::string> HashFile(const std::filesystem::path& path) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));

@@ -3,10 +3,15 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "common/base/status.h"
 
 namespace reprise {
+
+// Whether `text` has the form of such a hash, in lower-case hexadecimal.
+bool IsSha256(std::string_view text);
+bool IsGitId(std::string_view text);
 
 // The SHA-256 of a file, in hexadecimal. Reads all of it.
 StatusOr<std::string> HashFile(const std::filesystem::path& path);

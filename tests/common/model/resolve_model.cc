@@ -1,0 +1,20 @@
+// Prints the folder of a model, for test_hub.py: resolve_model resolve|pull text|all MODEL
+#include <cstdio>
+#include <string_view>
+
+#include "common/model/hub.h"
+
+int main(int argc, char** argv) {
+  using reprise::ModelParts;
+  REPRISE_CHECK(argc == 4);
+  const ModelParts parts =
+      std::string_view(argv[2]) == "text" ? ModelParts::kTextFiles : ModelParts::kEverything;
+  const auto folder = std::string_view(argv[1]) == "pull" ? reprise::PullModel(argv[3], parts)
+                                                          : reprise::ResolveModel(argv[3], parts);
+  if (!folder.ok()) {
+    std::fprintf(stderr, "%s\n", folder.status().ToString().c_str());
+    return 1;
+  }
+  std::puts(folder->c_str());
+  return 0;
+}

@@ -1,0 +1,275 @@
+"""Downloads from a mock of the Hugging Face hub, on the loopback interface."""
+
+import contextlib
+import hashlib
+import json
+import os
+import pty
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+PROGRAM = Path(os.environ.get("REPRISE_BUILD_DIR", "build")).resolve() / "test-bin/resolve_model"
+NAME = "someone/tiny"
+SHARDS = ("model-1.safetensors", "model-2.safetensors")
+
+
+def tag_of(name, content):
+    if name.endswith(".safetensors"):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Like the real hub, sends large files to a storage server and small ones to another path."""
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body=b"", headers=None, cut=None):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | (headers or {})).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[:cut])
+
+    def do_GET(self):
+        hub = self.server.hub
+        name = self.path.rsplit("/", 1)[1]
+        hub.requests.append(self.path)
+        if self.server is hub.storage:
+            return self.send_stored(hub, name)
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            return self.reply(401)
+        if hub.outages > 0:
+            hub.outages -= 1
+            return self.reply(503)
+        if NAME not in self.path:
+            return self.reply(404)
+        commit = next((known for known in hub.commits if known in self.path), hub.main)
+        files = hub.commits[commit]
+        if self.path.startswith("/api/models/"):
+            listing = {"sha": commit, "siblings": [{"rfilename": file} for file in files]}
+            return self.reply(200, json.dumps(listing).encode())
+        tag = f'"{hub.false_tag or tag_of(name, files[name])}"'
+        if name.endswith(".safetensors"):
+            location = f"http://127.0.0.1:{hub.storage.server_port}/{commit}/{name}"
+            linked = {"X-Linked-Etag": tag, "X-Linked-Size": len(files[name])}
+            return self.reply(302, b"moved", linked | {"Location": location})
+        if not self.path.startswith("/small/"):
+            return self.reply(307, b"moved", {"Location": "/small" + self.path})
+        return self.reply(200, files[name], {"ETag": "W/" + tag})
+
+    do_HEAD = do_GET
+
+    def send_stored(self, hub, name):
+        content = hub.tamper(hub.commits[self.path.split("/")[1]][name])
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        hub.downloads.append((name, start))
+        hub.tokens_at_storage.add(self.headers["Authorization"])
+        cut = hub.cuts.pop(0) if hub.cuts else None
+        if start == 0 or not hub.honours_ranges:
+            return self.reply(200, content, {"ETag": '"opaque"'}, cut)
+        extent = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
+        return self.reply(206, content[start:], extent, cut)
+
+
+class Hub:
+    def __init__(self, home):
+        self.home, self.commits = home, {}
+        self.requests, self.downloads, self.tokens_at_storage = [], [], set()
+        self.token, self.false_tag, self.outages = None, None, 0
+        self.cuts, self.honours_ranges, self.tamper = [], True, lambda content: content
+        self.front, self.storage = self.start_server(), self.start_server()
+        self.publish()
+
+    def start_server(self):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server.hub = self
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return server
+
+    def publish(self):
+        index = {"weight_map": dict(zip("ab", SHARDS, strict=True))}
+        self.main = os.urandom(20).hex()
+        self.files = self.commits[self.main] = {
+            "config.json": b"{}",
+            "tokenizer.json": b'{"model": 1}',
+            "model.safetensors.index.json": json.dumps(index).encode(),
+            "README.md": b"not needed",
+            "consolidated.safetensors": b"not in the index",
+        } | {shard: os.urandom(300_000) for shard in SHARDS}
+
+    def run(self, verb="resolve", parts="all", name=NAME, stderr=subprocess.PIPE, **variables):
+        endpoint = f"http://127.0.0.1:{self.front.server_port}/"
+        environment = {"HF_ENDPOINT": endpoint, "HF_HOME": str(self.home)} | variables
+        command = [PROGRAM, verb, parts, name]
+        return subprocess.run(
+            command, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
+        )
+
+    def folder(self, *arguments, **options):
+        result = self.run(*arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return Path(result.stdout.strip())
+
+    def error(self, *arguments, **options):
+        result = self.run(*arguments, **options)
+        assert result.returncode == 1
+        return result.stderr
+
+    def holds_weights(self, folder):
+        return all((folder / shard).read_bytes() == self.files[shard] for shard in SHARDS)
+
+    def draft_of(self, shard):
+        blobs = self.home / "hub/models--someone--tiny/blobs"
+        blobs.mkdir(parents=True, exist_ok=True)
+        return blobs / f"{tag_of(shard, self.files[shard])}.incomplete"
+
+
+@pytest.fixture
+def hub(tmp_path):
+    hub = Hub(tmp_path)
+    yield hub
+    for server in (hub.front, hub.storage):
+        server.shutdown()
+        server.server_close()
+
+
+def test_fetches_what_is_needed_into_the_cache_that_huggingface_hub_reads(hub):
+    folder = hub.folder()
+    assert hub.holds_weights(folder)
+    assert set(hub.files) - set(os.listdir(folder)) == {"README.md", "consolidated.safetensors"}
+    cache = hub.home / "hub"
+    found = huggingface_hub.try_to_load_from_cache(NAME, "config.json", cache_dir=cache)
+    assert found == str(folder / "config.json")
+    scan = huggingface_hub.scan_cache_dir(cache)
+    assert not scan.warnings
+    assert [set(repository.refs) for repository in scan.repos] == [{"main"}]
+
+
+def test_a_cached_model_needs_no_network_and_only_a_pull_updates_it(hub):
+    first = hub.folder()
+    hub.publish()
+    hub.requests.clear()
+    assert hub.folder() == first
+    assert not hub.requests
+    second = hub.folder("pull")
+    assert second != first and hub.holds_weights(second)
+    assert hub.folder() == second
+    assert hub.folder(name=f"{NAME}@{first.name}") == first
+
+
+def test_weights_join_the_commit_whose_text_files_are_cached(hub):
+    folder = hub.folder(parts="text")
+    assert not hub.downloads
+    weights = hub.files[SHARDS[0]]
+    hub.publish()
+    assert hub.folder() == folder
+    assert (folder / SHARDS[0]).read_bytes() == weights
+
+
+def test_a_text_file_that_another_tool_left_out_is_fetched_if_the_hub_answers(hub):
+    folder = hub.folder()
+    (folder / "tokenizer.json").unlink()
+    hub.token = "secret"
+    assert "may lack some text files" in hub.run().stderr
+    hub.token = None
+    assert (hub.folder() / "tokenizer.json").exists()
+
+
+def test_offline(hub):
+    assert "HF_HUB_OFFLINE" in hub.error(HF_HUB_OFFLINE="1")
+    assert not hub.requests
+    assert hub.folder() == hub.folder(HF_HUB_OFFLINE="true")
+
+
+def test_the_token_goes_to_the_hub_and_not_to_its_storage(hub):
+    hub.token = "secret"
+    assert "Set HF_TOKEN" in hub.error()
+    refusal = hub.error(HF_TOKEN="mistaken")
+    assert "may not read it" in refusal and "mistaken" not in refusal
+    assert hub.holds_weights(hub.folder(HF_TOKEN="secret"))
+    assert hub.tokens_at_storage == {None}
+    (hub.home / "token").write_text("secret\n")
+    assert hub.holds_weights(hub.folder("pull"))
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_broken_connection_resumes(hub, honours_ranges):
+    hub.outages, hub.cuts, hub.honours_ranges = 1, [100_000, 150_000], honours_ranges
+    assert hub.holds_weights(hub.folder())
+    offsets = [start for name, start in hub.downloads if name == SHARDS[0]]
+    assert offsets == [0, 100_000, 250_000 if honours_ranges else 150_000]
+
+
+def test_an_earlier_download_resumes_or_starts_again_if_it_is_damaged(hub):
+    hub.draft_of(SHARDS[0]).write_bytes(hub.files[SHARDS[0]][:1000])
+    hub.draft_of(SHARDS[1]).write_bytes(b"x" * 2000)
+    assert hub.holds_weights(hub.folder())
+    assert hub.downloads == [(SHARDS[0], 1000), (SHARDS[1], 2000), (SHARDS[1], 0)]
+
+
+@pytest.mark.parametrize("tamper", [lambda data: data[::-1], lambda data: data + b"more"])
+def test_wrong_content_is_refused_and_the_earlier_commit_stays(hub, tamper):
+    first = hub.folder()
+    hub.publish()
+    hub.tamper = tamper
+    message = hub.error("pull")
+    assert "DATA_LOSS" in message and SHARDS[0] in message
+    assert hub.folder() == first
+
+
+def test_a_pull_repairs_a_damaged_file_and_fetches_no_other(hub):
+    folder = hub.folder()
+    (folder / SHARDS[1]).write_bytes(bytes(300_000))
+    hub.downloads.clear()
+    assert hub.holds_weights(hub.folder("pull"))
+    assert hub.downloads == [(SHARDS[1], 0)]
+
+
+def test_processes_that_fetch_at_once_download_each_file_once(hub):
+    hub.cuts = [1000]  # The first holds its lock through a pause.
+    with ThreadPoolExecutor(4) as pool:
+        folders = set(pool.map(lambda _: hub.folder(), range(4)))
+    assert len(folders) == 1 and hub.holds_weights(folders.pop())
+    assert hub.downloads == [(SHARDS[0], 0), (SHARDS[0], 1000), (SHARDS[1], 0)]
+
+
+def test_names_from_the_hub_cannot_leave_the_cache(hub):
+    hub.files["model.safetensors.index.json"] = b'{"weight_map": {"a": "../../out.safetensors"}}'
+    assert "not a file of its folder" in hub.error()
+    hub.false_tag = "../../../out"
+    assert "size and hash" in hub.error("pull")
+
+
+def test_errors_name_their_cause(hub):
+    assert "status 404" in hub.error(name="someone/else")
+    for name in ("/no/such/folder", "./a", "a", "a/b/c", "a/..", "a/b@../c", ""):
+        assert "neither a folder nor a hub name" in hub.error(name=name)
+    del hub.files["model.safetensors.index.json"]
+    assert "has no model.safetensors" in hub.error()
+    hub.outages = 100
+    assert "UNAVAILABLE" in hub.error("pull")
+
+
+def test_a_folder_is_itself(hub):
+    assert hub.folder(name=str(hub.home)) == hub.home
+    assert not hub.requests
+
+
+def test_a_terminal_shows_a_progress_bar(hub):
+    screen, terminal = pty.openpty()
+    hub.folder(stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:
+        while piece := reader.read(4096):
+            shown += piece
+    assert any(SHARDS[1].encode() in line and b"#] 100%" in line for line in shown.split(b"\r"))
