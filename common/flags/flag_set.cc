@@ -47,10 +47,10 @@ std::string HelpEntry(std::string_view term, const std::string& description) {
 
 FlagSet::FlagSet(std::string_view program, std::string_view summary)
     : program_(program), summary_(summary) {
-  Add("log-level", &log_level_, "debug, info, warning or error.");
-  Add("log-format", &log_format_, "text, json, or auto: text on a terminal and JSON elsewhere.");
-  Add("version", &wants_version_, "Print the version.");
-  Add("help", &wants_help_, "Print this help.");
+  Add("log-level", &log_level_, "debug, info, warning or error");
+  Add("log-format", &log_format_, "text, json, or auto: text on a terminal and JSON elsewhere");
+  Add("version", &wants_version_, "Print the version");
+  Add("help", &wants_help_, "Print this help");
   StartSection("Flags");
 }
 
@@ -178,9 +178,10 @@ std::string FlagSet::Help() const {
     for (const Flag& flag : flags_) {
       if (flag.section != section) continue;
       const bool shows_default = !flag.default_text.empty() && flag.default_text != "false";
-      help += HelpEntry(
-          fmt::format("--{} {}", flag.name, flag.placeholder),
-          shows_default ? fmt::format("{} Default: {}.", flag.help, flag.default_text) : flag.help);
+      help +=
+          HelpEntry(fmt::format("--{} {}", flag.name, flag.placeholder),
+                    shows_default ? fmt::format("{} (default: {})", flag.help, flag.default_text)
+                                  : flag.help);
     }
   }
   return help;

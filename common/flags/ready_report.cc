@@ -12,7 +12,7 @@
 namespace reprise {
 
 void AddReadyFdFlag(FlagSet& flags, int* fd) {
-  flags.Add("ready-fd", fd, "A file descriptor that is told the bound ports, once serving.");
+  flags.Add("ready-fd", fd, "A file descriptor that is told the bound ports, once serving");
 }
 
 void ReportReady(int fd, const ReadyReport& report) {

@@ -24,11 +24,11 @@ auto IsMistake(const char* fragment) {
 class FlagSetTest : public ::testing::Test {
  protected:
   FlagSetTest() {
-    flags.Add("grpc-port", &port, "Where to listen.");
-    flags.Add("prefix-cache", &cache, "Reuse prefixes.");
-    flags.Add("seed", &seed, "The seed.");
-    flags.Add("kv-dir", &folder, "A folder.");
-    flags.Add("timeout", &timeout, "How long.");
+    flags.Add("grpc-port", &port, "Where to listen");
+    flags.Add("prefix-cache", &cache, "Reuse prefixes");
+    flags.Add("seed", &seed, "The seed");
+    flags.Add("kv-dir", &folder, "A folder");
+    flags.Add("timeout", &timeout, "How long");
   }
 
   FlagSet flags{"tool", "Does things."};
@@ -62,7 +62,7 @@ TEST_F(FlagSetTest, ReadsEverySpellingOfABoolean) {
 
 TEST_F(FlagSetTest, BindsPositionals) {
   std::string model;
-  flags.AddPositional("MODEL", &model, "Which.");
+  flags.AddPositional("MODEL", &model, "Which");
   EXPECT_THAT(flags.Parse({}), IsMistake("MODEL is missing"));
   ASSERT_OK(flags.Parse(Arguments{"--prefix-cache", "a/b"}));
   EXPECT_EQ(model, "a/b");
@@ -89,9 +89,9 @@ TEST_F(FlagSetTest, NamesEachMistake) {
 }
 
 TEST_F(FlagSetTest, HandsIncludedFlagsToTheirOwners) {
-  FlagSet launcher("launcher", "Launches.");
+  FlagSet launcher("launcher", "Launches");
   int own_seed = 0;
-  launcher.Add("seed", &own_seed, "Also here.");
+  launcher.Add("seed", &own_seed, "Also here");
   launcher.Include(flags, {"grpc-port"});
   ASSERT_OK(launcher.Parse(Arguments{"--seed", "4", "--no-prefix-cache", "--log-level=debug"}));
   EXPECT_EQ(own_seed, 4);
@@ -103,8 +103,8 @@ TEST_F(FlagSetTest, HandsIncludedFlagsToTheirOwners) {
 
 TEST_F(FlagSetTest, HelpShowsDefaults) {
   EXPECT_THAT(flags.Help(), AllOf(HasSubstr("Usage: tool"), HasSubstr("--grpc-port N"),
-                                  HasSubstr("Where to listen. Default: 50051."),
-                                  HasSubstr("The seed.\n"), HasSubstr("--log-level")));
+                                  HasSubstr("Where to listen (default: 50051)"),
+                                  HasSubstr("The seed\n"), HasSubstr("--log-level")));
 }
 
 TEST_F(FlagSetTest, ExitsAsAShellExpects) {

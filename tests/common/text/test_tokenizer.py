@@ -295,7 +295,7 @@ def test_a_bom_crlf_sorted_keys_and_stated_ids_change_nothing(probes, qwen_text)
         ("pre_tokenizer.pretokenizers.0.behavior", "Contiguous", "Contiguous"),
         ("pre_tokenizer.pretokenizers.0.pattern", {"Regex": "("}, "does not compile"),
         ("pre_tokenizer.pretokenizers.1.add_prefix_space", True, "add_prefix_space"),
-        ("added_tokens.0.normalized", True, "<|im_start|>"),
+        ("added_tokens.0.normalized", True, 'normalized token "<|im'),
         ("added_tokens.0.content", 5, "added_tokens is malformed"),
         ("post_processor", {"type": "BertProcessing"}, "BertProcessing"),
         ("decoder.type", "WordPiece", "WordPiece"),
