@@ -6,4 +6,4 @@ reprise_library(kernels_test_support
 reprise_test(kernels_test
   SOURCES attention_test.cc backends.cc kernel_test.cc numerics_test.cc product_test.cc
           row_test.cc sampling_test.cc step_test.cc
-  DEPS kernels_test_support reprise_reference_backend)
+  DEPS kernels_test_support reprise_cpu_backend reprise_reference_backend)

@@ -1,5 +1,6 @@
 #include "tests/kernels/backends.h"
 
+#include "kernels/cpu/cpu_backend.h"
 #include "kernels/reference/reference_backend.h"
 
 namespace reprise {
@@ -7,6 +8,10 @@ namespace reprise {
 std::vector<BackendCase> BackendCases() {
   return {
       {"reference", false, MakeReferenceBackend},
+      {"cpu_one_thread", false, [] { return MakeCpuBackend({.threads = 1}); }},
+      {"cpu_avx512", false, [] { return MakeCpuBackend({.threads = 5, .isa = "avx512-bf16"}); }},
+      {"cpu_avx2", false, [] { return MakeCpuBackend({.threads = 3, .isa = "avx2"}); }},
+      {"cpu_portable", false, [] { return MakeCpuBackend({.threads = 2, .isa = "portable"}); }},
   };
 }
 

@@ -1,0 +1,117 @@
+#include "kernels/cpu/attention.h"
+
+#include "kernels/cpu/instruction_sets.h"
+
+namespace reprise::cpu {
+
+void Attention::Run(const StepPlan& plan, Matrix<Bf16> qkv, const Bf16* layer_cache,
+                    Matrix<Bf16> out) {
+  const int64_t entries = MakeBundles(plan, layer_cache);
+  const auto bundles = static_cast<int>(bundles_.size());
+  // Too few bundles to keep the threads evenly busy: share out their spans instead.
+  const bool stored = bundles < 8 * (pool_.threads() - 1) && entries <= kMaxStoredSpans &&
+                      std::ranges::any_of(bundles_, [](const Bundle& b) { return b.spans > 1; });
+  if (stored) {
+    if (std::ssize(stored_) < entries) stored_.resize(entries);
+    StoreSpans(qkv);
+  }
+  pool_.ForRanges(bundles, [&](int begin, int end) {
+    const SubnormalsAsZero mode;
+    for (int i = begin; i < end; ++i) Finish(bundles_[i], stored, qkv, out);
+  });
+}
+
+int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* layer_cache) {
+  const int group = layout_.attention.group();
+  bundles_.clear();
+  int64_t entries = 0;
+  for (int first_row = 0; const StepSequence& sequence : plan.sequences) {
+    const int queries = sequence.rows * group;
+    for (int kv_head = 0; kv_head < layout_.attention.kv_heads; ++kv_head) {
+      const HeadCache cache{.first_block = layer_cache + layout_.BlockOffset(0, kv_head),
+                            .page_stride = layout_.BlockOffset(1, 0),
+                            .pages = &plan.pages[sequence.first_page],
+                            .page_tokens = layout_.page_tokens,
+                            .head_dim = layout_.attention.head_dim};
+      for (int begin = 0; begin < queries; begin += kBundleQueries) {
+        const int end = std::min(queries, begin + kBundleQueries);
+        const int spans = (sequence.first_position + (end - 1) / group) / kSpanKeys + 1;
+        bundles_.push_back(
+            {cache, kv_head, first_row, sequence.first_position, {begin, end}, spans, entries});
+        entries += spans * (end - begin);
+      }
+    }
+    first_row += sequence.rows;
+  }
+  return entries;
+}
+
+Bf16* Attention::HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) const {
+  const int group = layout_.attention.group();
+  const int number = bundle.queries.begin + query;
+  return matrix.Row(bundle.first_row + number / group) +
+         (bundle.kv_head * group + number % group) * layout_.attention.head_dim;
+}
+
+int Attention::FirstToReach(const Bundle& bundle, int span) const {
+  const int number = (span * kSpanKeys - bundle.first_position) * layout_.attention.group();
+  return std::max(0, number - bundle.queries.begin);
+}
+
+void Attention::Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& gathered) const {
+  const AttentionShape& shape = layout_.attention;
+  for (int i = 0; i < bundle.size(); ++i) {
+    std::copy_n(HeadOf(bundle, i, qkv), shape.head_dim, &gathered.values[i * shape.head_dim]);
+    gathered.positions[i] = bundle.first_position + (bundle.queries.begin + i) / shape.group();
+  }
+}
+
+void Attention::AttendSpan(const Bundle& bundle, const GatheredQueries& gathered, int span,
+                           Softmax* out) const {
+  const int first = FirstToReach(bundle, span);
+  routines_.attend_span(&gathered.values[first * layout_.attention.head_dim],
+                        std::span(gathered.positions).subspan(first, bundle.size() - first),
+                        bundle.cache, span, out + first);
+}
+
+void Attention::StoreSpans(Matrix<Bf16> qkv) {
+  std::vector<std::pair<const Bundle*, int>> tasks;
+  for (const Bundle& bundle : bundles_) {
+    for (int span = 0; span < bundle.spans; ++span) tasks.emplace_back(&bundle, span);
+  }
+  pool_.ForRanges(static_cast<int>(tasks.size()), [&](int begin, int end) {
+    const SubnormalsAsZero mode;
+    GatheredQueries gathered;
+    for (const auto& [bundle, span] : std::span(tasks).subspan(begin, end - begin)) {
+      Gather(*bundle, qkv, gathered);
+      AttendSpan(*bundle, gathered, span, &stored_[bundle->first_stored + span * bundle->size()]);
+    }
+  });
+}
+
+void Attention::Finish(const Bundle& bundle, bool stored, Matrix<Bf16> qkv,
+                       Matrix<Bf16> out) const {
+  const int head_dim = layout_.attention.head_dim;
+  GatheredQueries gathered;
+  std::array<Softmax, kBundleQueries> merged;
+  std::array<Softmax, kBundleQueries> computed;
+  if (stored) {
+    std::copy_n(&stored_[bundle.first_stored], bundle.size(), merged.begin());
+  } else {
+    Gather(bundle, qkv, gathered);
+    AttendSpan(bundle, gathered, 0, merged.data());
+  }
+  for (int span = 1; span < bundle.spans; ++span) {
+    if (!stored) AttendSpan(bundle, gathered, span, computed.data());
+    const Softmax* next =
+        stored ? &stored_[bundle.first_stored + span * bundle.size()] : computed.data();
+    for (int i = FirstToReach(bundle, span); i < bundle.size(); ++i) {
+      routines_.merge_span(next[i], head_dim, merged[i]);
+    }
+  }
+  for (int i = 0; i < bundle.size(); ++i) {
+    routines_.finish_softmax(merged[i], head_dim, HeadOf(bundle, i, out));
+  }
+}
+
+}  // namespace reprise::cpu

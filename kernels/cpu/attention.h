@@ -1,0 +1,63 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/cpu/routines.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace reprise::cpu {
+
+// Divides Operations::Attend between threads. The division never shows in the result: each query
+// takes each span alone, and merges them in ascending order.
+class Attention {
+ public:
+  // The most spans of single queries that wait to be merged.
+  static constexpr int kMaxStoredSpans = 8192;
+
+  // `routines` and `pool` outlive this.
+  Attention(const KvLayout& layout, const Routines& routines, ThreadPool& pool)
+      : layout_(layout), routines_(routines), pool_(pool) {}
+
+  void Run(const StepPlan& plan, Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out);
+
+ private:
+  static constexpr int kBundleQueries = 32;
+
+  // Queries of one sequence and KV head, which read a span's keys and values while they are in
+  // cache. The sequence's queries for that head are numbered row by row.
+  struct Bundle {
+    HeadCache cache;
+    int kv_head = 0;
+    int first_row = 0;       // Of the sequence, in the step.
+    int first_position = 0;  // Of that row.
+    Range queries;
+    int spans = 0;
+    int64_t first_stored = 0;  // In `stored_`, where it has [spans][queries].
+
+    int size() const { return queries.end - queries.begin; }
+  };
+
+  struct GatheredQueries {
+    std::array<Bf16, kBundleQueries * kMaxHeadDim> values;
+    std::array<int, kBundleQueries> positions;
+  };
+
+  // Returns how many entries of `stored_` the bundles would need.
+  int64_t MakeBundles(const StepPlan& plan, const Bf16* layer_cache);
+  Bf16* HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) const;
+  void Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& gathered) const;
+  void AttendSpan(const Bundle& bundle, const GatheredQueries& gathered, int span,
+                  Softmax* out) const;
+  void StoreSpans(Matrix<Bf16> qkv);
+  void Finish(const Bundle& bundle, bool stored, Matrix<Bf16> qkv, Matrix<Bf16> out) const;
+  // The first of a bundle's queries whose position is in or after `span`.
+  int FirstToReach(const Bundle& bundle, int span) const;
+
+  const KvLayout layout_;
+  const Routines& routines_;
+  ThreadPool& pool_;
+  std::vector<Bundle> bundles_;
+  std::vector<Softmax> stored_;
+};
+
+}  // namespace reprise::cpu

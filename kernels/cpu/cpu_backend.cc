@@ -1,0 +1,81 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <cstdlib>
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/cpu_operations.h"
+#include "kernels/cpu/instruction_sets.h"
+#include "kernels/cpu/packed_weight.h"
+#include "kernels/host/host_program.h"
+#include "kernels/host/machine.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+class CpuBackend final : public HostBackend {
+ public:
+  CpuBackend(cpu::InstructionSet instructions, int threads)
+      : instructions_(instructions), threads_(threads) {}
+
+  std::string arithmetic() const override { return std::string(cpu::kArithmetic); }
+  std::string description() const override {
+    return fmt::format("CPU ({}, {} thread{})", instructions_.name, threads_,
+                       threads_ == 1 ? "" : "s");
+  }
+
+  int64_t ProgramBytes(const ProgramSpec& spec) const override {
+    constexpr int64_t kStackBytes = 256 << 10;
+    // A sampling thread has a history and two numbers for each id.
+    const int64_t sampler = 4 * (spec.max_context + 2 * int64_t{spec.vocabulary});
+    // Vectors of bundles, rows and picks, which may have grown to twice their need.
+    const int64_t lists = 512 * int64_t{spec.max_rows} * (spec.kv.attention.heads + 2);
+    return threads_ * (kStackBytes + sampler) + lists +
+           2 * sizeof(cpu::Softmax) * cpu::Attention::kMaxStoredSpans;
+  }
+
+  StatusOr<std::unique_ptr<Weight>> MakeWeight(WeightSpec spec) override {
+    return cpu::PackedWeight::Make(std::move(spec));
+  }
+
+  int KvIndex(const KvLayout& layout, KvPart part, int slot, int dim) const override {
+    const int head_dim = layout.attention.head_dim;
+    return part == KvPart::kKey ? cpu::KeyIndex(head_dim, layout.page_tokens, slot, dim)
+                                : cpu::ValueIndex(head_dim, slot, dim);
+  }
+
+  StatusOr<std::unique_ptr<Program>> Compile(const ProgramSpec& spec,
+                                             ForwardPass forward) override {
+    const int head_dim = spec.kv.attention.head_dim;
+    if (head_dim % 2 != 0 || head_dim > cpu::kMaxHeadDim) {
+      return Unimplemented("head_dim is {}, and on a CPU it must be even and at most {}", head_dim,
+                           cpu::kMaxHeadDim);
+    }
+    return MakeHostProgram(cpu::MakeCpuOperations(spec, *instructions_.routines, threads_),
+                           std::move(forward));
+  }
+
+ private:
+  cpu::InstructionSet instructions_;
+  int threads_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    return InvalidArgument("{} threads are not between 0 and {}", options.threads, kMaxThreads);
+  }
+  const char* from_environment = std::getenv("REPRISE_CPU_ISA");
+  const bool forced = options.isa.empty() && from_environment != nullptr;
+  const StatusOr<cpu::InstructionSet> instructions =
+      cpu::ChooseInstructionSet(forced ? from_environment : options.isa);
+  if (!instructions.ok()) {
+    return forced ? WithContext(instructions.status(), "REPRISE_CPU_ISA") : instructions.status();
+  }
+  return std::make_unique<CpuBackend>(*instructions,
+                                      options.threads > 0 ? options.threads : UsableCores());
+}
+
+}  // namespace reprise

@@ -1,0 +1,153 @@
+#include "kernels/cpu/cpu_operations.h"
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/instruction_sets.h"
+#include "kernels/cpu/packed_weight.h"
+#include "kernels/cpu/sampler.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace reprise::cpu {
+namespace {
+
+// The rows of x that a thread keeps in its cache while the weight goes by.
+constexpr int kProductRows = 256;
+// Fewer rows than this are not worth handing to another thread.
+constexpr int kRowsPerTask = 16;
+
+PackedMatrix Packed(const Weight& weight) {
+  return static_cast<const PackedWeight&>(weight).matrix();
+}
+
+class CpuOperations final : public HostOperations {
+ public:
+  CpuOperations(const ProgramSpec& spec, const Routines& routines, int threads)
+      : HostOperations(spec),
+        routines_(routines),
+        pool_(threads),
+        attention_(spec.kv, routines, pool_) {}
+
+  void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
+    ForRows(x.rows,
+            [&](int row) { routines_.normalize(x.Row(row), x.columns, norm, out.Row(row)); });
+  }
+
+  void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
+                       Matrix<Bf16> out) override {
+    ForRows(residual.rows, [&](int row) {
+      routines_.add_to_residual(parts, row, residual.Row(row));
+      routines_.normalize(residual.Row(row), residual.columns, norm, out.Row(row));
+    });
+  }
+
+  void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
+    Run({x, Packed(weight), ProductResult::kRounded, out});
+  }
+
+  void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* /*scratch*/,
+                     Matrix<Bf16> out) override {
+    Run({x, Packed(weight), ProductResult::kGated, out});
+  }
+
+  Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override {
+    const Parts parts{{out, x.rows, weight.spec().outputs},
+                      may_add ? 1 : static_cast<int>(weight.spec().slice_ends.size())};
+    Run({x, Packed(weight), may_add ? ProductResult::kPartsAdded : ProductResult::kParts,
+         parts.first});
+    return parts;
+  }
+
+  void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override {
+    Run({.x = x, .weight = Packed(weight), .result = ProductResult::kUnrounded, .unrounded = out});
+  }
+
+  void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
+                      Bf16* layer_cache) override {
+    ForRows(qkv.rows, [&](int row) {
+      TransformHeads(qkv.Row(row), transform, step_row(row).position);
+      StoreKv(qkv.Row(row), step_row(row), layer_cache);
+    });
+  }
+
+  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override {
+    attention_.Run(plan(), qkv, layer_cache, out);
+  }
+
+  void Sample(Matrix<float> logits, const TokenId* token_log) override {
+    pool_.ForRanges(outputs(), [&](int begin, int end) {
+      for (int i = begin; i < end; ++i) {
+        const StepOutput& output = plan().outputs[i];
+        const std::vector<TokenId> history =
+            output.sampling.HasPenalties() ? History(i, token_log) : std::vector<TokenId>();
+        pick(i) = SampleRow(routines_, std::span(logits.Row(i), spec().vocabulary), output, history,
+                            Biases(i));
+      }
+    });
+  }
+
+ private:
+  void ForRows(int rows, absl::FunctionRef<void(int row)> body) {
+    pool_.ForRanges(DivideUp(rows, kRowsPerTask), [&](int begin, int end) {
+      const SubnormalsAsZero mode;
+      for (int row = begin * kRowsPerTask; row < std::min(rows, end * kRowsPerTask); ++row)
+        body(row);
+    });
+  }
+
+  // A task is one panel of the weight and one block of rows.
+  void Run(const Product& product) {
+    const int rows = product.x.rows;
+    const int panels = product.weight.panels;
+    pool_.ForRanges(DivideUp(rows, kProductRows) * panels, [&](int begin, int end) {
+      const SubnormalsAsZero mode;
+      for (int block = begin / panels; block * panels < end; ++block) {
+        const int first_task = block * panels;
+        routines_.multiply(product,
+                           {block * kProductRows, std::min(rows, (block + 1) * kProductRows)},
+                           {std::max(0, begin - first_task), std::min(panels, end - first_task)});
+      }
+    });
+  }
+
+  void TransformHeads(Bf16* row, const HeadTransform& transform, int position) const {
+    const auto [heads, kv_heads, head_dim] = spec().kv.attention;
+    const float* rotation = transform.rotary_table + int64_t{position} * head_dim;
+    for (int index = 0; index < heads + 2 * kv_heads; ++index) {
+      const Bf16* bias = transform.bias != nullptr ? transform.bias + index * head_dim : nullptr;
+      Bf16* head = row + index * head_dim;
+      if (index < heads + kv_heads) {
+        const RmsNorm& norm = index < heads ? transform.query_norm : transform.key_norm;
+        routines_.transform_head(head, head_dim, bias, norm, rotation);
+      } else if (bias != nullptr) {
+        routines_.transform_head(head, head_dim, bias, {}, nullptr);
+      }
+    }
+  }
+
+  void StoreKv(const Bf16* transformed, const StepRow& row, Bf16* layer_cache) const {
+    const KvLayout& layout = spec().kv;
+    const auto [heads, kv_heads, head_dim] = layout.attention;
+    const auto [page, slot] = Locate(row, row.position);
+    for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
+      Bf16* block = layer_cache + layout.BlockOffset(page, kv_head);
+      const Bf16* key = transformed + (heads + kv_head) * head_dim;
+      const Bf16* value = key + kv_heads * head_dim;
+      for (int dim = 0; dim < head_dim; ++dim) {
+        block[KeyIndex(head_dim, layout.page_tokens, slot, dim)] = FiniteOrClamped(key[dim]);
+        block[ValueIndex(head_dim, slot, dim)] = FiniteOrClamped(value[dim]);
+      }
+    }
+  }
+
+  const Routines& routines_;
+  ThreadPool pool_;
+  Attention attention_;
+};
+
+}  // namespace
+
+std::unique_ptr<HostOperations> MakeCpuOperations(const ProgramSpec& spec, const Routines& routines,
+                                                  int threads) {
+  return std::make_unique<CpuOperations>(spec, routines, threads);
+}
+
+}  // namespace reprise::cpu

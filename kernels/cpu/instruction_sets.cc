@@ -1,0 +1,45 @@
+#include "kernels/cpu/instruction_sets.h"
+
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
+namespace reprise::cpu {
+
+// clang-format off
+namespace avx512 { extern const Routines kRoutines; }
+namespace avx2 { extern const Routines kRoutines; }
+namespace portable { extern const Routines kRoutines; }
+// clang-format on
+
+StatusOr<InstructionSet> ChooseInstructionSet(std::string_view name) {
+  // Best first. The routines of a set that cannot run here stay null.
+  std::array<InstructionSet, 3> sets = {
+      {{"avx512-bf16"}, {"avx2"}, {"portable", &portable::kRoutines}}};
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    sets[0].routines = &avx512::kRoutines;
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    sets[1].routines = &avx2::kRoutines;
+  }
+#endif
+  for (const InstructionSet& set : sets) {
+    if (set.routines != nullptr && (name.empty() || name == set.name)) return set;
+    if (name == set.name) return FailedPrecondition("this processor lacks {}", name);
+  }
+  return InvalidArgument("the instruction set \"{}\" is not avx512-bf16, avx2 or portable", name);
+}
+
+#ifdef __x86_64__
+SubnormalsAsZero::SubnormalsAsZero() : saved_mode_(_mm_getcsr()) {
+  _mm_setcsr(saved_mode_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+}
+SubnormalsAsZero::~SubnormalsAsZero() { _mm_setcsr(saved_mode_); }
+#else
+SubnormalsAsZero::SubnormalsAsZero() = default;
+SubnormalsAsZero::~SubnormalsAsZero() = default;
+#endif
+
+}  // namespace reprise::cpu

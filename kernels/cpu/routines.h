@@ -1,0 +1,121 @@
+// The arithmetic of the CPU backend: single-threaded routines, compiled from simd/ once for each
+// instruction set. All versions give the same bits, because lanes only ever hold separate sums.
+#pragma once
+
+// simd/ takes its headers from here, so that their inline functions are compiled for any processor.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <span>
+#include <utility>
+
+#include "kernels/contract/operations.h"
+
+namespace reprise::cpu {
+
+constexpr int DivideUp(int value, int divisor) { return (value + divisor - 1) / divisor; }
+constexpr int RoundUp(int value, int multiple) { return DivideUp(value, multiple) * multiple; }
+
+// Weights, keys and values all reach the one product kernel as strips. A strip is 16 sums' worth
+// of operands, as [term / 2][16][term % 2]: one cache line for each pair of terms.
+inline constexpr int kStripWidth = 16;
+inline constexpr int kStripLine = 2 * kStripWidth;
+// The kernel works on two strips at once.
+inline constexpr int kPanelWidth = 2 * kStripWidth;
+inline constexpr int kPanelLine = 2 * kStripLine;
+
+// A weight as [panel][term / 2][32][term % 2], each slice's terms padded to an even count. A panel
+// holds 32 rows of the weight, or 16 of the gate and the same 16 of "up".
+struct PackedMatrix {
+  const Bf16* data = nullptr;
+  int panels = 0;
+  int64_t panel_elements = 0;
+  std::span<const int> slice_ends;  // One slice, unless the weight is sliced.
+};
+
+enum class ProductResult { kRounded, kGated, kParts, kPartsAdded, kUnrounded };
+
+struct Product {
+  Matrix<Bf16> x;
+  PackedMatrix weight;
+  ProductResult result = ProductResult::kRounded;
+  Matrix<Bf16> out;         // For kParts, the first part.
+  Matrix<float> unrounded;  // For kUnrounded, in place of `out`.
+};
+
+struct Range {
+  int begin = 0;
+  int end = 0;
+};
+
+// One head's cache for one sequence. A block is its values, as [slot / 2][dim][slot % 2], and then
+// its keys, as a strip for every 16 slots. Reading a whole strip's width of a short last value
+// thus stays inside the block.
+struct HeadCache {
+  const Bf16* first_block = nullptr;  // The head's block in page 0.
+  int64_t page_stride = 0;
+  const int32_t* pages = nullptr;
+  int page_tokens = 0;
+  int head_dim = 0;
+};
+
+constexpr int ValueIndex(int head_dim, int slot, int dim) {
+  return (slot / 2 * head_dim + dim) * 2 + slot % 2;
+}
+constexpr int KeyIndex(int head_dim, int page_tokens, int slot, int dim) {
+  const int in_strip = slot % kStripWidth;
+  return (page_tokens + slot - in_strip) * head_dim + dim / 2 * kStripLine + 2 * in_strip + dim % 2;
+}
+
+inline constexpr int kMaxHeadDim = 256;
+// The softmax restarts at each multiple of this position.
+inline constexpr int kSpanKeys = 256;
+
+// One query's attention over some spans, not yet divided by `total`.
+struct alignas(64) Softmax {
+  float highest;  // Of the unscaled scores.
+  float total;    // Of the odds against `highest`.
+  alignas(64) std::array<float, kMaxHeadDim> sums;
+};
+
+struct Extremes {
+  float highest = 0;
+  bool finite = true;
+};
+
+struct Routines {
+  void (*multiply)(const Product& product, Range rows, Range panels);
+
+  void (*normalize)(const Bf16* x, int width, const RmsNorm& norm, Bf16* out);
+  void (*add_to_residual)(const Parts& parts, int row, Bf16* residual);
+  // In place, as HeadTransform says. `bias`, `norm.gain` and `rotation` may each be null.
+  void (*transform_head)(Bf16* head, int head_dim, const Bf16* bias, const RmsNorm& norm,
+                         const float* rotation);
+
+  // `queries` has a row for each of `positions`, which ascend and are all in or after the span.
+  void (*attend_span)(const Bf16* queries, std::span<const int> positions, const HeadCache& cache,
+                      int span, Softmax* out);
+  void (*merge_span)(const Softmax& next, int head_dim, Softmax& so_far);
+  void (*finish_softmax)(const Softmax& all, int head_dim, Bf16* out);
+
+  Extremes (*scan)(std::span<const float> values);
+  // out = Tempered(value, best, temperature). `out` may be `values`.
+  void (*temper)(std::span<const float> values, float best, float temperature, float* out);
+  // out = Mass(z), before it is cut to an integer. `out` may be `z`.
+  void (*weigh)(std::span<const float> z, float* out);
+};
+
+// Code between these two may use the instructions that `features` names.
+#define REPRISE_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define REPRISE_BEGIN_TARGET(features) \
+  REPRISE_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define REPRISE_END_TARGET REPRISE_PRAGMA(clang attribute pop)
+#else
+#define REPRISE_BEGIN_TARGET(features) \
+  REPRISE_PRAGMA(GCC push_options) REPRISE_PRAGMA(GCC target(features))
+#define REPRISE_END_TARGET REPRISE_PRAGMA(GCC pop_options)
+#endif
+
+}  // namespace reprise::cpu

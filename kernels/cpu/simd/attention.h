@@ -1,0 +1,127 @@
+// Attention over one span of keys, and the merging of spans.
+#pragma once
+
+#include "kernels/cpu/simd/tile.h"
+
+namespace reprise::cpu::REPRISE_CPU_TARGET {
+
+// Turns a difference of scores into the base-2 logarithm of their odds.
+inline float ScoreScale(int head_dim) { return kLog2OfE / std::sqrt(static_cast<float>(head_dim)); }
+
+// The start of the values of `position`, which is even, or of its keys, if it starts a strip.
+inline const Bf16* CachedAt(const HeadCache& cache, KvPart part, int position) {
+  const int slot = position & (cache.page_tokens - 1);
+  return cache.first_block + cache.pages[position / cache.page_tokens] * cache.page_stride +
+         (part == KvPart::kKey ? KeyIndex(cache.head_dim, cache.page_tokens, slot, 0)
+                               : ValueIndex(cache.head_dim, slot, 0));
+}
+
+// A tile of queries and the keys of one span that the last of them sees.
+struct SpanTile {
+  int rows = 0;
+  int first_key = 0;
+  int keys = 0;
+};
+
+inline void ScoreKeys(const Bf16* queries, const HeadCache& cache, const SpanTile& tile,
+                      float* scores) {
+  for (int key = 0; key < tile.keys; key += kPanelWidth) {
+    const int position = tile.first_key + key;
+    const Bf16* left = CachedAt(cache, KvPart::kKey, position);
+    // The next strip's page may not exist.
+    const Bf16* right = key + kStripWidth < tile.keys
+                            ? CachedAt(cache, KvPart::kKey, position + kStripWidth)
+                            : left;
+    AddTile({.x = queries,
+             .x_stride = cache.head_dim,
+             .terms = cache.head_dim,
+             .strips = {left, right},
+             .line_stride = kStripLine,
+             .sums = scores + key,
+             .sums_stride = kSpanKeys,
+             .prefetch = CachedAt(cache, KvPart::kValue, position),
+             .prefetch_step = kPanelLine * sizeof(Bf16)},
+            tile.rows);
+  }
+}
+
+// Sets the odds of the first `seen` keys, rounded to bf16, and zeros up to `keys`.
+inline void WeighKeys(float* scores, int seen, int keys, float scale, Bf16* odds, Softmax& out) {
+  const int padded = RoundUp(keys, WideSum::kWidth);
+  std::fill(scores + seen, scores + padded, -INFINITY);
+  Floats highest = Splat(-INFINITY);
+  for (int i = 0; i < padded; i += kLanes) highest = Higher(Load(scores + i), highest);
+  highest = Splat(HighestLane(highest));
+  WideSum total{};
+  for (int i = 0; i < padded; i += kLanes) {
+    const Floats rounded = RoundedNumbers(Exp2((Load(scores + i) - highest) * scale));
+    total.vectors[i / kLanes % WideSum::kVectors] += rounded;
+    StoreHalves(Words(rounded) >> 16, odds + i);
+  }
+  out.highest = highest[0];
+  out.total = Total(total);
+}
+
+inline void SumValues(const Bf16* odds, const HeadCache& cache, const SpanTile& tile,
+                      Softmax* out) {
+  const int head_dim = cache.head_dim;
+  for (int key = 0; key < tile.keys; key += cache.page_tokens) {
+    const Bf16* values = CachedAt(cache, KvPart::kValue, tile.first_key + key);
+    for (int dim = 0; dim < head_dim; dim += kPanelWidth) {
+      const Bf16* left = values + 2 * dim;
+      AddTile({.x = odds + key,
+               .x_stride = kSpanKeys,
+               .terms = std::min(cache.page_tokens, tile.keys - key),
+               .strips = {left, dim + kStripWidth < head_dim ? left + kStripLine : left},
+               .line_stride = 2 * head_dim,
+               .sums = &out->sums[dim],
+               .sums_stride = sizeof(Softmax) / sizeof(float),
+               .from_zero = key == 0,
+               .prefetch = left},
+              tile.rows);
+    }
+  }
+}
+
+inline void AttendSpan(const Bf16* queries, std::span<const int> positions, const HeadCache& cache,
+                       int span, Softmax* out) {
+  alignas(64) float scores[kTileRows][kSpanKeys];
+  alignas(64) Bf16 odds[kTileRows][kSpanKeys];
+  const int first_key = span * kSpanKeys;
+  const float scale = ScoreScale(cache.head_dim);
+  const auto count = static_cast<int>(positions.size());
+  for (int first = 0; first < count; first += kTileRows) {
+    const int rows = std::min(kTileRows, count - first);
+    const SpanTile tile{rows, first_key,
+                        std::min(kSpanKeys, positions[first + rows - 1] + 1 - first_key)};
+    ScoreKeys(queries + first * cache.head_dim, cache, tile, scores[0]);
+    for (int row = 0; row < rows; ++row) {
+      const int seen = std::min(kSpanKeys, positions[first + row] + 1 - first_key);
+      WeighKeys(scores[row], seen, tile.keys, scale, odds[row], out[first + row]);
+    }
+    SumValues(odds[0], cache, tile, out + first);
+  }
+}
+
+inline void MergeSpan(const Softmax& next, int head_dim, Softmax& so_far) {
+  const float highest = std::max(so_far.highest, next.highest);
+  const float scale = ScoreScale(head_dim);
+  const Floats old_share = Exp2(Splat((so_far.highest - highest) * scale));
+  const Floats new_share = Exp2(Splat((next.highest - highest) * scale));
+  so_far.highest = highest;
+  so_far.total = Fma(Splat(next.total), new_share, so_far.total * old_share)[0];
+  for (int i = 0; i < head_dim; i += kLanes) {
+    Store(Fma(Load(&next.sums[i]), new_share, Load(&so_far.sums[i]) * old_share), &so_far.sums[i]);
+  }
+}
+
+inline void FinishSoftmax(const Softmax& all, int head_dim, Bf16* out) {
+  const float scale = 1.0F / all.total;
+  // A key past the position adds a zero of either sign to a sum, which can turn -0 into +0. Adding
+  // +0 here does so always.
+  for (int i = 0; i < head_dim; i += kLanes) {
+    Store(Load(&all.sums[i]) * scale + 0.0F, out + i, head_dim - i);
+  }
+}
+
+}  // namespace reprise::cpu::REPRISE_CPU_TARGET

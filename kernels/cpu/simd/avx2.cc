@@ -1,0 +1,41 @@
+#ifdef __x86_64__
+
+#include <immintrin.h>
+
+#include "kernels/cpu/routines.h"
+
+#define REPRISE_CPU_TARGET avx2
+REPRISE_BEGIN_TARGET("avx2,fma")
+
+namespace reprise::cpu::avx2 {
+
+constexpr int kLanes = 8;
+constexpr int kTileRows = 4;
+constexpr int kTileSums = 8;
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+inline Floats Fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+inline Words LoadHalves(const void* from) {
+  return Words(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+inline void StoreHalves(Words words, void* to) {
+  const auto both = __m256i(words);
+  _mm_storeu_si128(static_cast<__m128i*>(to), _mm_packus_epi32(_mm256_castsi256_si128(both),
+                                                               _mm256_extracti128_si256(both, 1)));
+}
+
+inline Floats AddPairProducts(Floats sums, Words a, Words b) {
+  sums = Fma(Floats(a & 0xFFFF0000), Floats(b & 0xFFFF0000), sums);
+  return Fma(Floats(a << 16), Floats(b << 16), sums);
+}
+
+}  // namespace reprise::cpu::avx2
+
+#include "kernels/cpu/simd/all_routines.h"
+
+REPRISE_END_TARGET
+
+#endif

@@ -1,0 +1,38 @@
+#ifdef __x86_64__
+
+#include <immintrin.h>
+
+#include "kernels/cpu/routines.h"
+
+#define REPRISE_CPU_TARGET avx512
+REPRISE_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,fma")
+
+namespace reprise::cpu::avx512 {
+
+constexpr int kLanes = 16;
+constexpr int kTileRows = 8;
+constexpr int kTileSums = 16;
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+inline Floats Fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+inline Words LoadHalves(const void* from) {
+  return Words(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from))));
+}
+inline void StoreHalves(Words words, void* to) {
+  _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_cvtepi32_epi16(__m512i(words)));
+}
+
+inline Floats AddPairProducts(Floats sums, Words a, Words b) {
+  return _mm512_dpbf16_ps(sums, __m512bh(a), __m512bh(b));
+}
+
+}  // namespace reprise::cpu::avx512
+
+#include "kernels/cpu/simd/all_routines.h"
+
+REPRISE_END_TARGET
+
+#endif

@@ -1,0 +1,44 @@
+// What the routines need of an instruction set, in plain C++ with the vectors of GCC and Clang.
+// avx2.cc and avx512.cc define the same names to mean the same.
+#include "kernels/cpu/routines.h"
+
+#define REPRISE_CPU_TARGET portable
+
+namespace reprise::cpu::portable {
+
+constexpr int kLanes = 4;
+// The product kernel takes this many rows at once, and keeps this many vectors of sums.
+constexpr int kTileRows = 4;
+constexpr int kTileSums = 8;
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+
+// a * b + c, rounded once.
+inline Floats Fma(Floats a, Floats b, Floats c) {
+  return Floats{fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]),
+                fmaf(a[3], b[3], c[3])};
+}
+
+// Between 16-bit numbers in memory and lanes that hold the same numbers.
+inline Words LoadHalves(const void* from) {
+  Halves halves;
+  std::memcpy(&halves, from, sizeof halves);
+  return __builtin_convertvector(halves, Words);
+}
+inline void StoreHalves(Words words, void* to) {
+  const Halves halves = __builtin_convertvector(words, Halves);
+  std::memcpy(to, &halves, sizeof halves);
+}
+
+// Each lane of `a` and `b` is a pair of bf16 numbers. Adds the product of the second numbers and
+// then that of the first: the order of AVX-512's instruction.
+inline Floats AddPairProducts(Floats sums, Words a, Words b) {
+  sums = Fma(Floats(a & 0xFFFF0000), Floats(b & 0xFFFF0000), sums);
+  return Fma(Floats(a << 16), Floats(b << 16), sums);
+}
+
+}  // namespace reprise::cpu::portable
+
+#include "kernels/cpu/simd/all_routines.h"
