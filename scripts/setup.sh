@@ -6,15 +6,20 @@ BUILD_PACKAGES=(
   libabsl-dev libcurl4-openssl-dev libgrpc++-dev libonig-dev libprotobuf-dev libspdlog-dev
   libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
 )
-TEST_PACKAGES=(ccache git libbenchmark-dev libgmock-dev libgtest-dev mold python3-venv)
+TEST_PACKAGES=(ccache dpkg-dev file git libbenchmark-dev libgmock-dev libgtest-dev mold python3-venv)
 # From conda-forge, so that every distribution formats and lints alike.
-CONDA_TOOLS=(buf=1.66 clang-22=22.1 clang-tools=22.1 grpcurl=1.9)
+CONDA_TOOLS=(
+  buf=1.66 clang-22=22.1 clang-tools=22.1 grpcurl=1.9
+  etcd=3.4 kubernetes-helm=4.2 kubernetes-server=1.34
+)
 
 # Shared by every checkout, because PyTorch alone takes gigabytes.
 TOOLS_HOME="${REPRISE_TOOLS_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/reprise}"
 
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
 install_packages() {
-  local package missing=() as_root=()
+  local package missing=()
   if ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian or Ubuntu. Assuming that the equivalents of these are installed: $*"
     return
@@ -25,9 +30,8 @@ install_packages() {
   done
   ((${#missing[@]})) || return 0
   echo "Installing with apt-get: ${missing[*]}"
-  ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
 
@@ -57,10 +61,25 @@ install_conda_tools() {
   echo "${CONDA_TOOLS[*]}" >"$home/installed.txt"
 }
 
+# conda-forge has no promtool, and installing Debian 12's package would start a Prometheus server.
+# So the one program is unpacked from it.
+install_promtool() {
+  local target="$TOOLS_HOME/tools/bin/promtool" package=prometheus folder
+  if [[ -x "$target" ]] || command -v promtool >/dev/null; then return; fi
+  apt-cache show prometheus >/dev/null 2>&1 || as_root apt-get update -qq
+  [[ -z "$(apt-cache show promtool 2>/dev/null)" ]] || package=promtool
+  echo "Unpacking promtool from the package $package into $target"
+  folder=$(mktemp -d)
+  (cd "$folder" && apt-get download -qq "$package" && dpkg-deb --extract ./*.deb .)
+  install "$folder/usr/bin/promtool" "$target"
+  rm -r "$folder"
+}
+
 # Also puts the tools on PATH.
 install_test_tools() {
   install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
   install_python_judges
   install_conda_tools
+  install_promtool
   export PATH="$TOOLS_HOME/venv/bin:$TOOLS_HOME/tools/bin:$PATH"
 }
