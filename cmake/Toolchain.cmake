@@ -13,7 +13,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # Contraction would let the compiler fuse a multiply and an add in one inlined copy of a formula
 # and not in another. Every FMA in Reprise is written out.
 set(REPRISE_CXX_FLAGS -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
-set(REPRISE_CUDA_FLAGS --fmad=false --expt-relaxed-constexpr -Xcompiler=-ffp-contract=off,-Wall)
+# CMake before 3.25.2 does not know that nvcc has C++20.
+set(REPRISE_CUDA_FLAGS -std=c++20 --fmad=false --expt-relaxed-constexpr -Xcompiler=-ffp-contract=off,-Wall)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these inside its own std::string, std::optional and intrinsics headers.
   list(APPEND REPRISE_CXX_FLAGS -Wno-restrict -Wno-maybe-uninitialized)
@@ -34,7 +35,8 @@ if(REPRISE_CUDA AND (CMAKE_CUDA_COMPILER OR NOT REPRISE_CUDA STREQUAL "AUTO"))
   set(REPRISE_CUDA_HOPPER -gencode=arch=compute_90a,code=sm_90a)
   set(REPRISE_CUDA_AMPERE -gencode=arch=compute_80,code=[sm_80,compute_80])
   enable_language(CUDA)
-  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_STANDARD_DEFAULT "")
+  set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
   set(REPRISE_HAS_CUDA ON)
 endif()
 message(STATUS "Reprise CUDA backend: ${REPRISE_HAS_CUDA}")

@@ -7,3 +7,6 @@ reprise_test(kernels_test
   SOURCES attention_test.cc backends.cc kernel_test.cc numerics_test.cc product_test.cc
           row_test.cc sampling_test.cc step_test.cc
   DEPS kernels_test_support reprise_cpu_backend reprise_reference_backend)
+if(REPRISE_HAS_CUDA)
+  target_link_libraries(kernels_test PRIVATE reprise_cuda)
+endif()

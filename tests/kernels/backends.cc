@@ -2,6 +2,9 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/reference/reference_backend.h"
+#ifdef REPRISE_HAS_CUDA
+#include "kernels/cuda/cuda_backend.h"
+#endif
 
 namespace reprise {
 
@@ -12,6 +15,12 @@ std::vector<BackendCase> BackendCases() {
       {"cpu_avx512", false, [] { return MakeCpuBackend({.threads = 5, .isa = "avx512-bf16"}); }},
       {"cpu_avx2", false, [] { return MakeCpuBackend({.threads = 3, .isa = "avx2"}); }},
       {"cpu_portable", false, [] { return MakeCpuBackend({.threads = 2, .isa = "portable"}); }},
+#ifdef REPRISE_HAS_CUDA
+      {"cuda", true, [] { return MakeCudaBackend(); }},
+      {"cuda_own", true, [] { return MakeCudaBackend({.cublaslt = false}); }},
+      {"cuda_sm80", true,
+       [] { return MakeCudaBackend({.hopper_kernels = false, .cublaslt = false}); }},
+#endif
   };
 }
 

@@ -1,0 +1,85 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <algorithm>
+
+#include "absl/synchronization/mutex.h"
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/cuda_program.h"
+#include "kernels/cuda/cuda_weight.h"
+
+namespace reprise {
+namespace cuda {
+namespace {
+
+// For graphs, for kernels' code, which loads on first use, and for the allocator's rounding.
+constexpr int64_t kDriverBytes = int64_t{512} << 20;
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::unique_ptr<Gpu> gpu, std::unique_ptr<CublasLt> library)
+      : gpu_(std::move(gpu)), products_(*gpu_, std::move(library)) {}
+
+  std::string arithmetic() const override {
+    return fmt::format("cuda/sm_{}", gpu_->architecture());
+  }
+  std::string description() const override { return gpu_->name(); }
+  bool asynchronous() const override { return true; }
+
+  StatusOr<int64_t> FreeBytes() const override { return gpu_->FreeBytes(); }
+
+  int64_t ProgramBytes(const ProgramSpec& spec) const override {
+    const absl::MutexLock lock(&mutex_);
+    return CudaProgramBytes(*gpu_, spec) + tuning_bytes_ + kDriverBytes;
+  }
+
+  StatusOr<Buffer> Allocate(int64_t bytes) override { return gpu_->Allocate(bytes); }
+
+  StatusOr<std::unique_ptr<Weight>> MakeWeight(WeightSpec spec) override {
+    if (spec.use != WeightUse::kVocabulary) {
+      const absl::MutexLock lock(&mutex_);
+      tuning_bytes_ = std::max(tuning_bytes_, int64_t{sizeof(Bf16)} * spec.outputs * spec.inputs);
+    }
+    return CudaWeight::Make(*gpu_, std::move(spec));
+  }
+
+  Status CopyToDevice(std::span<const std::byte> host, void* device) override {
+    return gpu_->Copy(host.data(), device, std::ssize(host));
+  }
+  Status CopyToHost(const void* device, std::span<std::byte> host) override {
+    return gpu_->Copy(device, host.data(), std::ssize(host));
+  }
+
+  int KvIndex(const KvLayout& layout, KvPart part, int slot, int dim) const override {
+    return KvElementIndex(layout, part, slot, dim);
+  }
+
+  StatusOr<std::unique_ptr<Program>> Compile(const ProgramSpec& spec,
+                                             ForwardPass forward) override {
+    return CompileCudaProgram(*gpu_, products_, spec, std::move(forward));
+  }
+
+ private:
+  const std::unique_ptr<Gpu> gpu_;
+  ProductTuner products_;
+  mutable absl::Mutex mutex_;
+  int64_t tuning_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // What ProductTuner::Tune borrows.
+};
+
+}  // namespace
+}  // namespace cuda
+
+int CudaDeviceCount() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaBackendOptions& options) {
+  ASSIGN_OR_RETURN(auto gpu, cuda::Gpu::Open(options.device, options.hopper_kernels));
+  std::unique_ptr<cuda::CublasLt> library;
+  if (options.cublaslt) {
+    ASSIGN_OR_RETURN(library, cuda::CublasLt::Open(*gpu));
+  }
+  return std::make_unique<cuda::CudaBackend>(std::move(gpu), std::move(library));
+}
+
+}  // namespace reprise

@@ -1,0 +1,220 @@
+#include "kernels/cuda/cuda_program.h"
+
+#include <algorithm>
+#include <map>
+
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/cuda_operations.h"
+#include "kernels/cuda/step_packer.h"
+
+namespace reprise::cuda {
+namespace {
+
+// Steps are padded to these row counts, since each is tuned and checked at start-up. They follow
+// the products' row tiles, so the padding costs next to nothing.
+int Bucket(int rows, int limit) {
+  for (const int bucket : {0, 8, 16, 32, 64, 96, 128, 192}) {
+    if (rows <= bucket) return std::min(bucket, limit);
+  }
+  const int multiple = rows <= 4096 ? 128 : 512;
+  return std::min(CeilDiv(rows, multiple) * multiple, limit);
+}
+
+Status CheckAttentionShape(const AttentionShape& shape) {
+  if (shape.head_dim != 64 && shape.head_dim != 128) {
+    return Unimplemented("the CUDA backend has heads of 64 and 128 dimensions, not of {}",
+                         shape.head_dim);
+  }
+  if (shape.heads > 0 && shape.group() > kDecodeRows) {
+    return Unimplemented("the CUDA backend takes up to {} query heads for a KV head, not {}",
+                         kDecodeRows, shape.group());
+  }
+  return OkStatus();
+}
+
+struct MemorySizes {
+  MemorySizes(const ProgramSpec& spec, const AttentionPlanner& planner)
+      : step(PackedStepBytes(spec, planner)),
+        partials(int64_t{sizeof(float)} * planner.slots() * spec.kv.attention.heads *
+                 PartialFloats(spec.kv.attention.head_dim)),
+        scores(int64_t{sizeof(float)} * spec.max_outputs * spec.vocabulary),
+        picks(int64_t{sizeof(Pick)} * spec.max_outputs) {}
+
+  int64_t step;
+  int64_t partials;
+  int64_t scores;
+  int64_t picks;
+};
+
+// The host's side of one step in flight.
+struct Flight {
+  Buffer step;
+  Buffer picks;
+  Event finished;
+  StepTimer timer;
+  int outputs = 0;
+};
+
+class CudaProgram final : public Program {
+ public:
+  CudaProgram(const Gpu& gpu, const ProgramSpec& spec, ForwardPass forward)
+      : gpu_(gpu),
+        spec_(spec),
+        forward_(std::move(forward)),
+        planner_(spec, gpu.queue().multiprocessors) {}
+
+  // Steps in flight use memory that is about to go.
+  ~CudaProgram() override { gpu_.Synchronize().IgnoreError(); }
+
+  Status Compile(ProductTuner& products) {
+    RETURN_IF_ERROR(Allocate());
+    context_ = {gpu_.queue(),
+                spec_,
+                &products,
+                DataOf<StepView>(step_),
+                DataOf<float>(partials_),
+                DataOf<float>(scores_),
+                DataOf<Pick>(picks_)};
+    std::vector<Product> survey;
+    for (const int rows : Buckets(spec_.max_rows)) {
+      RETURN_IF_ERROR(Run(WidestShape(rows), nullptr, &survey));
+    }
+    RETURN_IF_ERROR(products.Tune(survey));
+    // The zeroed StepView is a step of no rows. Running it loads every kernel now.
+    RETURN_IF_ERROR(Run(WidestShape(Bucket(1, spec_.max_rows))));
+    if (!spec_.profile) RETURN_IF_ERROR(RecordGraphs());
+    return gpu_.Synchronize();
+  }
+
+  Status Launch(const StepPlan& plan) override {
+    RETURN_IF_ERROR(failure_);
+    if (launched_ - awaited_ == kMaxStepsInFlight) return Internal("too many steps are in flight");
+    RETURN_IF_ERROR(CheckPlan(plan, spec_, previous_outputs_));
+    previous_outputs_ = static_cast<int>(plan.outputs.size());
+    failure_ = Enqueue(plan, flights_[launched_++ % kMaxStepsInFlight]);
+    return failure_;
+  }
+
+  StatusOr<std::vector<Pick>> Await() override {
+    RETURN_IF_ERROR(failure_);
+    if (awaited_ == launched_) return Internal("no step is in flight");
+    Flight& flight = flights_[awaited_++ % kMaxStepsInFlight];
+    failure_ = ToStatus(cudaEventSynchronize(flight.finished.get()), "run a step");
+    RETURN_IF_ERROR(failure_);
+    RETURN_IF_ERROR(flight.timer.Collect(times_));
+    return std::vector(DataOf<Pick>(flight.picks), DataOf<Pick>(flight.picks) + flight.outputs);
+  }
+
+  std::vector<OperationTime> Profile() const override {
+    std::vector<OperationTime> times;
+    times.reserve(times_.size());
+    for (const auto& [name, time] : times_) times.push_back(time);
+    return times;
+  }
+
+ private:
+  Status Allocate() {
+    const MemorySizes sizes(spec_, planner_);
+    ASSIGN_OR_RETURN(step_, gpu_.Allocate(sizes.step));
+    ASSIGN_OR_RETURN(partials_, gpu_.Allocate(sizes.partials));
+    ASSIGN_OR_RETURN(scores_, gpu_.Allocate(sizes.scores));
+    ASSIGN_OR_RETURN(picks_, gpu_.Allocate(sizes.picks));
+    while (flights_.size() < kMaxStepsInFlight) {
+      Flight& flight = flights_.emplace_back(Flight{.timer = StepTimer(gpu_)});
+      ASSIGN_OR_RETURN(flight.step, gpu_.AllocatePinned(sizes.step));
+      ASSIGN_OR_RETURN(flight.picks, gpu_.AllocatePinned(sizes.picks));
+      ASSIGN_OR_RETURN(flight.finished, gpu_.MakeEvent(/*timed=*/false));
+    }
+    return OkStatus();
+  }
+
+  // Every bucket up to the one that holds `most` rows.
+  std::vector<int> Buckets(int most) const {
+    std::vector<int> buckets;
+    for (int rows = 0; rows < most;) buckets.push_back(rows = Bucket(rows + 1, spec_.max_rows));
+    return buckets;
+  }
+
+  StepShape WidestShape(int rows) const { return {rows, std::min(rows, spec_.max_outputs)}; }
+
+  Status RecordGraphs() {
+    for (const int rows : Buckets(spec_.max_outputs)) {
+      StepShape shape = WidestShape(rows);
+      shape.has_prefill_tasks = false;
+      ASSIGN_OR_RETURN(graphs_[rows], gpu_.Record([&] { return Run(shape); }));
+    }
+    return OkStatus();
+  }
+
+  Status Run(const StepShape& shape, StepTimer* timer = nullptr,
+             std::vector<Product>* survey = nullptr) {
+    CudaOperations operations(context_, shape, timer, survey);
+    forward_(operations);
+    return operations.status();
+  }
+
+  Status Enqueue(const StepPlan& plan, Flight& flight) {
+    RETURN_IF_ERROR(gpu_.Select());
+    cudaStream_t stream = gpu_.queue().stream;
+    const AttentionPlan& attention = planner_.Plan(plan.sequences);
+    const int64_t bytes =
+        PackStep(plan, attention, spec_.kv.page_tokens, flight.step.get(), step_.get());
+    RETURN_IF_ERROR(ToStatus(
+        cudaMemcpyAsync(step_.get(), flight.step.get(), bytes, cudaMemcpyHostToDevice, stream),
+        "send a step"));
+
+    flight.outputs = static_cast<int>(plan.outputs.size());
+    const StepShape shape = {.rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
+                             .outputs = Bucket(flight.outputs, spec_.max_outputs),
+                             .has_decode_tasks = !attention.decode_tasks.empty(),
+                             .has_prefill_tasks = !attention.prefill_tasks.empty(),
+                             .has_merges = !attention.merges.empty()};
+    const auto graph = graphs_.find(shape.rows);
+    if (graph != graphs_.end() && !shape.has_prefill_tasks && shape.outputs > 0) {
+      RETURN_IF_ERROR(ToStatus(cudaGraphLaunch(graph->second.get(), stream), "launch a graph"));
+    } else {
+      RETURN_IF_ERROR(Run(shape, spec_.profile ? &flight.timer : nullptr));
+    }
+
+    RETURN_IF_ERROR(
+        ToStatus(cudaMemcpyAsync(flight.picks.get(), picks_.get(), flight.outputs * sizeof(Pick),
+                                 cudaMemcpyDeviceToHost, stream),
+                 "fetch a step's picks"));
+    return ToStatus(cudaEventRecord(flight.finished.get(), stream), "record an event");
+  }
+
+  const Gpu& gpu_;
+  const ProgramSpec spec_;
+  const ForwardPass forward_;
+  AttentionPlanner planner_;
+  Buffer step_;
+  Buffer partials_;
+  Buffer scores_;
+  Buffer picks_;
+  ProgramContext context_;
+  std::map<int, Graph> graphs_;  // By rows.
+  std::vector<Flight> flights_;
+  int64_t launched_ = 0;
+  int64_t awaited_ = 0;
+  int previous_outputs_ = 0;
+  OperationTimes times_;
+  Status failure_;
+};
+
+}  // namespace
+
+int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec) {
+  const MemorySizes sizes(spec, AttentionPlanner(spec, gpu.queue().multiprocessors));
+  return sizes.step + sizes.partials + sizes.scores + sizes.picks;
+}
+
+StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
+                                                      const ProgramSpec& spec,
+                                                      ForwardPass forward) {
+  RETURN_IF_ERROR(CheckAttentionShape(spec.kv.attention));
+  auto program = std::make_unique<CudaProgram>(gpu, spec, std::move(forward));
+  RETURN_IF_ERROR(program->Compile(products));
+  return program;
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/contract/weight.h"
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/product/product.h"
+
+namespace reprise::cuda {
+
+// Row-major bf16, which our kernels and cuBLASLt both read. A gated weight's rows are interleaved.
+class CudaWeight final : public Weight {
+ public:
+  static StatusOr<std::unique_ptr<Weight>> Make(const Gpu& gpu, WeightSpec spec);
+  static const CudaWeight& Of(const Weight& weight) {
+    return static_cast<const CudaWeight&>(weight);
+  }
+
+  Status Write(int first_row, std::span<const Bf16> rows) override;
+  Status Randomize(int first_row, int rows, const RandomTensor& source) override;
+
+  const Bf16* data() const { return DataOf<Bf16>(memory_); }
+  ProductShape ShapeOf(ProductResult result, int rows) const;
+
+ private:
+  CudaWeight(const Gpu& gpu, WeightSpec spec, Buffer memory)
+      : Weight(std::move(spec)), gpu_(gpu), memory_(std::move(memory)) {}
+
+  Status WriteInterleaved(int first_row, int rows, const Bf16* source);
+
+  const Gpu& gpu_;
+  Buffer memory_;
+};
+
+}  // namespace reprise::cuda

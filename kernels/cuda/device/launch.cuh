@@ -1,0 +1,86 @@
+// Launching kernels so that neighbours overlap (programmatic dependent launch).
+//
+// On Hopper a kernel may start before the one before it has finished. Until it has called
+// AwaitEarlierKernels it may read only what no kernel of this step writes (weights, the step's
+// inputs, older KV rows) and may write nothing. At least one block of every kernel must make that
+// call, so that a kernel's end implies the end of all before it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "kernels/cuda/queue.h"
+
+namespace reprise::cuda {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+__device__ inline int LaneIndex() { return threadIdx.x % kWarpSize; }
+// Through a shuffle, from which the compiler learns that branches on it do not diverge.
+__device__ inline int WarpIndex() { return __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0); }
+
+__device__ inline void AwaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel may start once every block has called this or ended.
+__device__ inline void AllowNextKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+struct LaunchShape {
+  dim3 grid;
+  int threads = 0;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+// Lets `kernel` have all the shared memory. Every kernel asks for the same division between shared
+// memory and L1, because two that differ cannot be on one multiprocessor at once.
+inline cudaError_t AllowAllSharedMemory(const void* kernel, const Queue& queue) {
+  cudaFuncAttributes attributes;
+  if (const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel)) return error;
+  const int dynamic_bytes = queue.max_shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
+  if (const cudaError_t error = cudaFuncSetAttribute(
+          kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes)) {
+    return error;
+  }
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                              cudaSharedmemCarveoutMaxShared);
+}
+
+template <auto kKernel, typename... Args>
+cudaError_t Launch(const Queue& queue, const LaunchShape& shape, const Args&... args) {
+  static std::atomic<uint64_t> prepared_devices = 0;
+  const uint64_t device_bit = uint64_t{1} << queue.device;
+  if ((prepared_devices & device_bit) == 0) {
+    const auto* kernel = reinterpret_cast<const void*>(kKernel);
+    if (const cudaError_t error = AllowAllSharedMemory(kernel, queue)) return error;
+    prepared_devices |= device_bit;
+  }
+
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  if (queue.hopper) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  }
+  const cudaLaunchConfig_t config = {.gridDim = shape.grid,
+                                     .blockDim = dim3(shape.threads),
+                                     .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                     .stream = queue.stream,
+                                     .attrs = attributes,
+                                     .numAttrs = count};
+  return cudaLaunchKernelEx(&config, kKernel, args...);
+}
+
+}  // namespace reprise::cuda

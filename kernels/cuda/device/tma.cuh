@@ -1,0 +1,188 @@
+// Hopper's copy engine (TMA), and the ring of shared-memory stages that it feeds.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/device/sm80.cuh"
+#include "kernels/cuda/tensor_map.h"
+
+namespace reprise::cuda {
+
+// What a box of a tensor map becomes in shared memory.
+using BoxTile = SwizzledTile<kBoxColumns>;
+
+// The swizzle repeats every eight rows and is a function of the address, so tiles start on
+// multiples of this. A kernel asks for this much extra and aligns its own memory.
+inline constexpr int kTileAlignment = 8 * BoxTile::kRowBytes;
+
+__device__ inline SharedAddress AlignedDynamicShared() {
+  extern __shared__ uint4 dynamic_shared[];
+  return (AddressOf(dynamic_shared) + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
+}
+
+// The barriers of a ring, in shared memory. A stage is filled by the copy engine and then released
+// by each of its readers.
+template <int kMaxStages>
+struct RingBarriers {
+  struct {
+    uint64_t filled;
+    uint64_t released;
+  } stage[kMaxStages];
+
+  // For one thread, before the block (or cluster) synchronises.
+  __device__ void Initialize(int readers) {
+    for (auto& barriers : stage) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(AddressOf(&barriers.filled)));
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(AddressOf(&barriers.released)),
+                   "r"(readers));
+    }
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+};
+
+// One thread's place in a ring.
+class RingCursor {
+ public:
+  template <int kMaxStages>
+  __device__ RingCursor(RingBarriers<kMaxStages>& barriers, int stages, SharedAddress memory,
+                        int stage_bytes)
+      : barriers_(AddressOf(&barriers)),
+        memory_(memory),
+        stage_bytes_(stage_bytes),
+        stages_(stages) {}
+
+  __device__ SharedAddress memory() const { return memory_ + stage_ * stage_bytes_; }
+  __device__ SharedAddress filled_barrier() const { return barriers_ + stage_ * 16; }
+
+  __device__ void Advance() {
+    if (++stage_ == stages_) {
+      stage_ = 0;
+      lap_parity_ ^= 1;
+    }
+  }
+
+  // For the writer: waits for the readers of the last lap, then expects `bytes` of copies.
+  __device__ void Claim(int bytes) const {
+    AwaitPhase(released_barrier(), lap_parity_ ^ 1);
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled_barrier()),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  __device__ void AwaitFilled() const { AwaitPhase(filled_barrier(), lap_parity_); }
+
+  // For a whole warp, which counts as one reader in each block of its cluster.
+  template <int kClusterBlocks = 1>
+  __device__ void Release() const {
+    if (LaneIndex() >= kClusterBlocks) return;
+    if constexpr (kClusterBlocks == 1) {
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(released_barrier()) : "memory");
+    } else {
+      asm volatile(
+          "{ .reg .b32 remote;\n"
+          "mapa.shared::cluster.u32 remote, %0, %1;\n"
+          "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(released_barrier()),
+          "r"(LaneIndex())
+          : "memory");
+    }
+  }
+
+ private:
+  __device__ SharedAddress released_barrier() const { return filled_barrier() + 8; }
+
+  __device__ static void AwaitPhase(SharedAddress barrier, uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra retry; }" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
+  }
+
+  SharedAddress barriers_;
+  SharedAddress memory_;
+  int stage_bytes_;
+  int stages_;
+  int stage_ = 0;
+  uint32_t lap_parity_ = 0;
+};
+
+// A box's first element in its tensor.
+struct BoxCorner {
+  int column = 0;
+  int row = 0;
+  int plane = 0;
+};
+
+// How L2 should treat what a load brings in.
+__device__ inline uint64_t CachePolicy(bool read_once) {
+  uint64_t policy;
+  if (read_once) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  }
+  return policy;
+}
+
+// Copies a box to `offset` in the cursor's stage. Elements outside the tensor arrive as zeros.
+__device__ inline void LoadBox(const CUtensorMap& map, BoxCorner corner, const RingCursor& ring,
+                               int offset, uint64_t policy = CachePolicy(false)) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(ring.memory() + offset),
+      "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.plane), "r"(ring.filled_barrier()),
+      "l"(policy)
+      : "memory");
+}
+
+// The same, into both blocks of a cluster of two.
+__device__ inline void LoadBoxIntoPair(const CUtensorMap& map, BoxCorner corner,
+                                       const RingCursor& ring, int offset) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(ring.memory() + offset),
+      "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.plane), "r"(ring.filled_barrier()),
+      "h"(uint16_t{0b11})
+      : "memory");
+}
+
+__device__ inline void PrefetchBoxToL2(const CUtensorMap& map, BoxCorner corner) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map),
+               "r"(corner.column), "r"(corner.row), "r"(corner.plane));
+}
+
+__device__ inline void PrefetchMap(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+// Makes this thread's writes to shared memory visible to the copy engine.
+__device__ inline void PublishToCopyEngine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Starts copying a box out of shared memory. Elements outside the tensor are dropped.
+__device__ inline void StoreBox(SharedAddress source, const CUtensorMap& map, BoxCorner corner) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1,%2,%3}], [%4];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(corner.column), "r"(corner.row), "r"(corner.plane), "r"(source)
+      : "memory");
+}
+
+// Waits until this thread's StoreBox calls have read their sources.
+__device__ inline void AwaitStoreSources() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+__device__ inline void StoreMatrices(const Fragments& f, SharedAddress row) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),
+               "r"(f.matrix[0]), "r"(f.matrix[1]), "r"(f.matrix[2]), "r"(f.matrix[3])
+               : "memory");
+}
+
+__device__ inline void SynchronizeCluster() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+}  // namespace reprise::cuda

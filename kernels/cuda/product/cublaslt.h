@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include <memory>
+#include <vector>
+
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/product/kernel_choice.h"
+
+namespace reprise::cuda {
+
+// cuBLASLt as a source of product kernels.
+class CublasLt {
+ public:
+  static StatusOr<std::unique_ptr<CublasLt>> Open(const Gpu& gpu);
+
+  // Its best guesses for `shape` among algorithms that do not split a sum. NVIDIA promises nothing
+  // of their bits, so none may be used unchecked. They must not outlive this object.
+  std::vector<ProductKernel> Kernels(const ProductShape& shape, int most) const;
+
+ private:
+  explicit CublasLt(const Queue& queue) : queue_(queue) {}
+
+  Queue queue_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
+  Buffer workspace_;
+};
+
+}  // namespace reprise::cuda

@@ -1,0 +1,30 @@
+// Making the operands of products on the device, and comparing their results there.
+#pragma once
+
+#include "kernels/cuda/product/product.h"
+#include "kernels/numerics/random_tensor.h"
+
+namespace reprise::cuda {
+
+struct RandomRows {
+  Bf16* matrix = nullptr;
+  int columns = 0;
+  int first_row = 0;
+  int rows = 0;
+  RandomTensor source;
+  int gated_outputs = 0;  // If not 0, the rows of a gated weight, which go to InterleavedGateRow.
+};
+cudaError_t LaunchRandomize(const Queue& queue, const RandomRows& target);
+
+// Overwrites the second half of every slice of each row with the first half, reversed, and negated
+// if `negate`. The product of a matrix of each kind is zero in exact arithmetic. What a kernel
+// returns instead is its rounding errors alone, which any change in the order of a sum alters.
+cudaError_t LaunchMirrorSlices(const Queue& queue, const ProductShape& shape, Bf16* matrix,
+                               int rows, bool negate);
+
+// Adds a hash of every bit of the product's result to `hash`. With `add_parts`, a kParts result is
+// first added up as kSum would be.
+cudaError_t LaunchHashResult(const Queue& queue, const Product& product, bool add_parts,
+                             uint64_t* hash);
+
+}  // namespace reprise::cuda

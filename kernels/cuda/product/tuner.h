@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/product/cublaslt.h"
+#include "kernels/cuda/product/kernel_choice.h"
+
+namespace reprise::cuda {
+
+// Keeps, for each shape of product, the fastest kernel that gives the defining kernel's bits in
+// every row. Since only such kernels compete, timing cannot change a result. For one thread.
+class ProductTuner {
+ public:
+  // `library` may be null.
+  ProductTuner(const Gpu& gpu, std::unique_ptr<CublasLt> library)
+      : gpu_(gpu), library_(std::move(library)) {}
+
+  // Chooses for each shape in `products` that has no choice yet. Overwrites their inputs and
+  // results, and borrows as much memory as the largest weight with a bf16 result. INTERNAL if a
+  // kernel of our own differs from the definition; one of cuBLASLt's is just passed over.
+  Status Tune(std::span<const Product> products);
+
+  // Returns what was written: a kSum product may come back as kParts.
+  StatusOr<ProductResult> Launch(const Product& product) const;
+
+ private:
+  const Gpu& gpu_;
+  std::unique_ptr<CublasLt> library_;
+  std::map<ProductShape, ProductKernel> chosen_;
+};
+
+}  // namespace reprise::cuda

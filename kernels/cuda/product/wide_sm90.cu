@@ -1,0 +1,259 @@
+// A product of many rows is bound by the tensor cores. Each block has one warp that issues copies
+// and two warpgroups that each own 64 rows by 256 outputs. The activation and the sum of slices
+// happen in registers, so neither their inputs nor the parts ever reach memory.
+#include <algorithm>
+
+#include "kernels/cuda/product/ring_product.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kReaders = 2 * kGroupWarps;
+constexpr int kThreads = 3 * kGroupThreads;
+constexpr int kTileRows = 2 * kGroupRows;
+constexpr int kTileOutputs = 256;
+constexpr int kSums = kTileOutputs / 2;
+constexpr int kXBytes = kTileRows * BoxTile::kRowBytes;
+constexpr int kStageBytes = kXBytes + kTileOutputs * BoxTile::kRowBytes;
+constexpr int kWarpRows = 16;
+// Tiles go down a band of this many rows before the next outputs, so the band's rows stay in L2.
+constexpr int kBandRows = 2048;
+
+// Each warp's results leave through a staging area of its own. Gated results are half as wide,
+// which leaves room for a fourth stage.
+constexpr int ResultColumns(ProductResult result) {
+  return result == ProductResult::kGated ? kTileOutputs / 2 : kTileOutputs;
+}
+constexpr int StagingBytes(ProductResult result) {
+  return kWarpRows * ResultColumns(result) * sizeof(Bf16);
+}
+constexpr int Stages(ProductResult result) { return result == ProductResult::kGated ? 4 : 3; }
+
+struct WideMaps {
+  CUtensorMap x;
+  CUtensorMap weight;
+  CUtensorMap out;
+};
+
+// Calls `visit(first_row, first_output)` for each tile of this block.
+template <int kCluster, typename Visit>
+__device__ void ForEachTile(const ProductShape& shape, const Visit& visit) {
+  constexpr int kClusterRows = kCluster * kTileRows;
+  constexpr int kBand = kBandRows / kClusterRows;
+  const int down = CeilDiv(shape.rows, kClusterRows);
+  const int across = CeilDiv(shape.outputs, kTileOutputs);
+  for (int tile = blockIdx.x / kCluster; tile < down * across; tile += gridDim.x / kCluster) {
+    const int band_top = tile / (kBand * across) * kBand;
+    const int band_height = min(kBand, down - band_top);
+    const int in_band = tile - band_top * across;
+    visit((band_top + in_band % band_height) * kClusterRows + blockIdx.x % kCluster * kTileRows,
+          in_band / band_height * kTileOutputs);
+  }
+}
+
+template <int kCluster>
+__device__ void LoadTiles(const WideMaps& maps, const ProductShape& shape, RingCursor ring) {
+  ForEachTile<kCluster>(shape, [&](int first_row, int first_output) {
+    for (int column = 0; column < shape.inputs; column += kProductBlock, ring.Advance()) {
+      ring.Claim(kStageBytes);
+      LoadBox(maps.x, {column, first_row}, ring, 0);
+      if constexpr (kCluster == 1) {
+        LoadBox(maps.weight, {column, first_output}, ring, kXBytes);
+      } else {
+        const int share = blockIdx.x % kCluster * (kTileOutputs / kCluster);
+        LoadBoxIntoPair(maps.weight, {column, first_output + share}, ring,
+                        kXBytes + share * BoxTile::kRowBytes);
+      }
+    }
+  });
+}
+
+__device__ void AwaitStagingFree() {
+  if (LaneIndex() == 0) AwaitStoreSources();
+  __syncwarp();
+}
+
+// Stores a warp's 16 rows; `fragments(i)` gives their columns 16i to 16i + 15.
+template <int kColumns, typename MakeFragments>
+__device__ void StoreRows(const MakeFragments& fragments, SharedAddress staging,
+                          const CUtensorMap& out, BoxCorner corner) {
+  constexpr int kStepsInBox = kBoxColumns / 16;
+  AwaitStagingFree();
+#pragma unroll
+  for (int box = 0; box < kColumns / kBoxColumns; ++box) {
+    const BoxTile tile{staging + box * kWarpRows * BoxTile::kRowBytes};
+#pragma unroll
+    for (int step = 0; step < kStepsInBox; ++step) {
+      StoreMatrices(fragments(box * kStepsInBox + step),
+                    tile.At(LaneIndex() % 16, 2 * step + LaneIndex() / 16));
+    }
+  }
+  PublishToCopyEngine();
+  __syncwarp();
+  if (LaneIndex() != 0) return;
+  for (int box = 0; box < kColumns / kBoxColumns; ++box) {
+    StoreBox(staging + box * kWarpRows * BoxTile::kRowBytes, out,
+             {corner.column + box * kBoxColumns, corner.row, corner.plane});
+  }
+}
+
+// The running fp32 sum of a thread's rounded slices. Registers cannot hold it beside the
+// accumulators, so they keep its upper halves and the idle staging area keeps the lower ones.
+class SliceTotal {
+ public:
+  __device__ explicit SliceTotal(SharedAddress staging)
+      : lower_(static_cast<uint4*>(__cvta_shared_to_generic(staging)) + LaneIndex()) {}
+
+  __device__ void Start(const float (&sums)[kSums]) {
+#pragma unroll
+    for (int i = 0; i < kSums / 8; ++i) upper_[i] = RoundToFragments(sums + 8 * i);
+  }
+
+  // After the last slice, the upper halves are the rounded total.
+  __device__ void Add(const float (&sums)[kSums], bool after_first, bool last) {
+    if (after_first) AwaitStagingFree();
+#pragma unroll
+    for (int i = 0; i < kSums / 8; ++i) {
+      const Fragments part = RoundToFragments(sums + 8 * i);
+      const uint4 stored = after_first ? uint4{} : lower_[i * kWarpSize];
+      uint32_t lower[4] = {stored.x, stored.y, stored.z, stored.w};
+#pragma unroll
+      for (int m = 0; m < 4; ++m) {
+        uint32_t& upper = upper_[i].matrix[m];
+        const float a = __uint_as_float(Lows(lower[m], upper)) + LowOf(part.matrix[m]);
+        const float b = __uint_as_float(Highs(lower[m], upper)) + HighOf(part.matrix[m]);
+        upper = last ? RoundToPair(a, b) : Highs(__float_as_uint(a), __float_as_uint(b));
+        lower[m] = Lows(__float_as_uint(a), __float_as_uint(b));
+      }
+      if (!last) lower_[i * kWarpSize] = {lower[0], lower[1], lower[2], lower[3]};
+    }
+  }
+
+  __device__ const Fragments& Rounded(int i) const { return upper_[i]; }
+
+ private:
+  __device__ static uint32_t Lows(uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x5410); }
+  __device__ static uint32_t Highs(uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x7632); }
+
+  Fragments upper_[kSums / 8];
+  uint4* lower_;
+};
+
+template <ProductResult kResult, int kCluster>
+__device__ void MultiplyTiles(const CUtensorMap& out, const ProductShape& shape, RingCursor ring,
+                              int warp, SharedAddress staging) {
+  constexpr int kColumns = ResultColumns(kResult);
+  ForEachTile<kCluster>(shape, [&](int first_row, int first_output) {
+    const int row = first_row + warp * kWarpRows;
+    float sums[kSums];
+    const auto multiply = [&](int slice) {
+      MultiplyStages<kCluster>(ring, shape.SliceBlocks(slice),
+                               warp / kGroupWarps * kGroupRows * BoxTile::kRowBytes, kXBytes, sums);
+    };
+    if constexpr (kResult == ProductResult::kGated) {
+      multiply(0);
+      const auto gated = [&](int i) {
+        const Fragments a = RoundToFragments(sums + 16 * i);
+        const Fragments b = RoundToFragments(sums + 16 * i + 8);
+        return Fragments{{Gated(a.matrix[0], a.matrix[2]), Gated(a.matrix[1], a.matrix[3]),
+                          Gated(b.matrix[0], b.matrix[2]), Gated(b.matrix[1], b.matrix[3])}};
+      };
+      StoreRows<kColumns>(gated, staging, out, {first_output / 2, row});
+    } else if constexpr (kResult == ProductResult::kSum) {
+      SliceTotal total(staging);
+      multiply(0);
+      total.Start(sums);
+      for (int slice = 1; slice < shape.slices; ++slice) {
+        multiply(slice);
+        total.Add(sums, slice == 1, slice == shape.slices - 1);
+      }
+      StoreRows<kColumns>([&](int i) { return total.Rounded(i); }, staging, out,
+                          {first_output, row});
+    } else {
+      for (int slice = 0; slice < shape.slices; ++slice) {
+        multiply(slice);
+        StoreRows<kColumns>([&](int i) { return RoundToFragments(sums + 8 * i); }, staging, out,
+                            {first_output, row, slice});
+      }
+    }
+  });
+  AwaitStagingFree();
+}
+
+template <ProductResult kResult, int kCluster>
+__global__ void __launch_bounds__(kThreads, 1)
+    WideProduct(const __grid_constant__ WideMaps maps, const __grid_constant__ ProductShape shape) {
+  __shared__ RingBarriers<Stages(kResult)> barriers;
+  if (threadIdx.x == 0) {
+    barriers.Initialize(kReaders * kCluster);
+    PrefetchMap(maps.x);
+    PrefetchMap(maps.weight);
+  }
+  kCluster == 1 ? __syncthreads() : SynchronizeCluster();
+  const SharedAddress memory = AlignedDynamicShared();
+  const RingCursor ring(barriers, Stages(kResult), memory, kStageBytes);
+  const int warp = WarpIndex();
+  AwaitEarlierKernels();
+
+  if (warp >= kReaders) {
+    ShrinkRegisters<40>();
+    if (warp == kReaders && LaneIndex() == 0) {
+      LoadTiles<kCluster>(maps, shape, ring);
+      AllowNextKernel();
+    }
+    __syncwarp();
+  } else {
+    GrowRegisters<232>();
+    MultiplyTiles<kResult, kCluster>(
+        maps.out, shape, ring, warp,
+        memory + Stages(kResult) * kStageBytes + warp * StagingBytes(kResult));
+  }
+  // A block's barriers must outlast its partner's last release.
+  if constexpr (kCluster > 1) SynchronizeCluster();
+}
+
+template <ProductResult kResult, int kCluster>
+cudaError_t LaunchClusters(const Queue& queue, const Product& product) {
+  const ProductShape& shape = product.shape;
+  WideMaps maps;
+  for (const cudaError_t error :
+       {MakeTensorMap({product.x, shape.inputs, shape.rows, kTileRows}, maps.x),
+        MakeTensorMap({product.weight, shape.inputs, shape.outputs, kTileOutputs / kCluster},
+                      maps.weight),
+        MakeTensorMap(
+            {product.out, shape.result_columns(), shape.rows, kWarpRows, shape.result_parts()},
+            maps.out)}) {
+    if (error != cudaSuccess) return error;
+  }
+  const int tiles =
+      CeilDiv(shape.rows, kCluster * kTileRows) * CeilDiv(shape.outputs, kTileOutputs);
+  const dim3 grid(std::min(tiles, queue.multiprocessors / kCluster) * kCluster);
+  constexpr int kSharedBytes =
+      Stages(kResult) * kStageBytes + kReaders * StagingBytes(kResult) + kTileAlignment;
+  return Launch<WideProduct<kResult, kCluster>>(queue, {grid, kThreads, kSharedBytes, kCluster},
+                                                maps, shape);
+}
+
+template <ProductResult kResult>
+cudaError_t LaunchForResult(const Queue& queue, const Product& product, bool paired) {
+  return paired ? LaunchClusters<kResult, 2>(queue, product)
+                : LaunchClusters<kResult, 1>(queue, product);
+}
+
+}  // namespace
+
+cudaError_t LaunchWideProduct(const Queue& queue, const Product& product, bool paired) {
+  switch (product.shape.result) {
+    case ProductResult::kParts:
+      return LaunchForResult<ProductResult::kParts>(queue, product, paired);
+    case ProductResult::kSum:
+      return LaunchForResult<ProductResult::kSum>(queue, product, paired);
+    case ProductResult::kGated:
+      return LaunchForResult<ProductResult::kGated>(queue, product, paired);
+    case ProductResult::kFloat:
+      break;
+  }
+  return cudaErrorNotSupported;
+}
+
+}  // namespace reprise::cuda

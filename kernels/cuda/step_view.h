@@ -1,0 +1,61 @@
+// A step as kernels read it. Counts live in device memory, so a recorded graph serves any step.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/contract/step_plan.h"
+
+namespace reprise::cuda {
+
+template <typename T>
+struct DeviceSpan {
+  const T* data = nullptr;
+  int size = 0;
+};
+
+struct RowView {
+  TokenId token = 0;  // Or a PreviousPick.
+  int32_t position = 0;
+  int32_t page = 0;
+};
+
+struct OutputView {
+  StepOutput request;
+  int32_t row = 0;
+  int32_t first_page = 0;
+};
+
+// Consecutive tokens of one sequence against whole spans of its keys. Each KV head is a job of its
+// own, whose query rows are the tokens' heads of that group: row = token * group + head.
+struct AttentionTask {
+  int32_t first_row = 0;
+  int32_t tokens = 0;
+  int32_t first_position = 0;
+  int32_t first_page = 0;
+  int32_t key_begin = 0;
+  int32_t key_end = 0;
+  int32_t old_keys = 0;  // Keys below this were written by earlier steps.
+  // -1 if the task has all the tokens' keys. Otherwise it has one span, and the result for its
+  // token i goes to partial slot first_slot + i * slots_per_token.
+  int32_t first_slot = -1;
+  int32_t slots_per_token = 0;
+};
+
+// A row whose spans ran apart, into consecutive partial slots.
+struct SpanMerge {
+  int32_t row = 0;
+  int32_t first_slot = 0;
+  int32_t spans = 0;
+};
+
+struct StepView {
+  DeviceSpan<RowView> rows;
+  DeviceSpan<OutputView> outputs;
+  DeviceSpan<int32_t> pages;
+  DeviceSpan<LogitBias> biases;
+  DeviceSpan<AttentionTask> decode_tasks;  // Both lists have the longest task first.
+  DeviceSpan<AttentionTask> prefill_tasks;
+  DeviceSpan<SpanMerge> merges;
+};
+
+}  // namespace reprise::cuda

@@ -1,0 +1,159 @@
+// Times a model's steps on the GPU with no engine, scheduler or network around them. It is for
+// work on kernels; gpu_bench.py times what a client sees.
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "common/flags/flag_set.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "worker/model/load_model.h"
+
+namespace reprise {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr int kPageTokens = 64;
+
+struct Options {
+  std::filesystem::path model;
+  std::vector<std::string> cases = {"1x1@1023",  "1x1@32767",  "16x1@1023",
+                                    "64x1@1023", "128x1@1023", "1x2048@0",
+                                    "1x8192@0",  "1x32768@0",  "1x128@32768"};
+  int step_tokens = 4096;
+  float temperature = 0;
+  float top_p = 1;
+  bool profile = false;
+  CudaBackendOptions backend;
+};
+
+// `sequences` each run `tokens` more tokens after `cached` of them.
+struct Case {
+  int sequences = 0;
+  int tokens = 0;
+  int cached = 0;
+
+  int pages_each() const { return (cached + tokens + kPageTokens - 1) / kPageTokens; }
+};
+
+StatusOr<Case> ParseCase(const std::string& text) {
+  const std::vector<std::string> parts = absl::StrSplit(text, absl::ByAnyChar("x@"));
+  Case parsed;
+  if (parts.size() != 3 || !absl::SimpleAtoi(parts[0], &parsed.sequences) ||
+      !absl::SimpleAtoi(parts[1], &parsed.tokens) || !absl::SimpleAtoi(parts[2], &parsed.cached)) {
+    return InvalidArgument("case '{}' is not SEQUENCESxTOKENS@CACHED", text);
+  }
+  return parsed;
+}
+
+// The steps that take every sequence from position `begin` to `end`, and pick a token there.
+std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Options& options) {
+  std::vector<StepPlan> steps;
+  for (int sequence = 0; sequence < test.sequences; ++sequence) {
+    for (int position = begin; position < end; position += options.step_tokens) {
+      const int rows = std::min(options.step_tokens, end - position);
+      if (steps.empty() || std::ssize(steps.back().tokens) + rows > options.step_tokens) {
+        steps.emplace_back();
+      }
+      StepPlan& step = steps.back();
+      if (position + rows == end) {
+        step.outputs.push_back({.sequence = static_cast<int>(step.sequences.size()),
+                                .position = end - 1,
+                                .sampling = {.temperature = options.temperature,
+                                             .top_p = options.top_p,
+                                             .seed = static_cast<uint64_t>(sequence)}});
+      }
+      step.sequences.push_back({position, rows, static_cast<int>(step.pages.size())});
+      for (int i = 0; i < rows; ++i)
+        step.tokens.push_back(RandomBits(sequence, position + i) % 999);
+      step.pages.resize(step.pages.size() + test.pages_each());
+      std::iota(step.pages.end() - test.pages_each(), step.pages.end(),
+                sequence * test.pages_each());
+    }
+  }
+  return steps;
+}
+
+// Runs the steps `repeats` times over, one queued behind another as the engine does it. Returns the
+// milliseconds for one time.
+StatusOr<double> TimeSteps(Runner& runner, const std::vector<StepPlan>& steps, int repeats) {
+  const Clock::time_point start = Clock::now();
+  const size_t count = steps.size() * repeats;
+  for (size_t i = 0; i <= count && count > 0; ++i) {
+    if (i < count) RETURN_IF_ERROR(runner.Launch(steps[i % steps.size()]));
+    if (i > 0) RETURN_IF_ERROR(runner.Await().status());
+  }
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count() / repeats;
+}
+
+void PrintProfileSince(const std::vector<OperationTime>& before, const Runner& runner) {
+  for (OperationTime time : runner.Profile()) {
+    const auto earlier = std::ranges::find(before, time.name, &OperationTime::name);
+    if (earlier != before.end()) time.calls -= earlier->calls, time.seconds -= earlier->seconds;
+    if (time.calls == 0) continue;
+    fmt::print("    {:<30}{:>10.1f} us a call\n", time.name, time.seconds / time.calls * 1e6);
+  }
+}
+
+Status RunCase(Runner& runner, const Case& test, const Options& options) {
+  // Real rows, for the GPU draws less power and runs faster on zeros.
+  RETURN_IF_ERROR(TimeSteps(runner, PlanSteps(test, 0, test.cached, options), 1).status());
+  const std::vector<StepPlan> steps =
+      PlanSteps(test, test.cached, test.cached + test.tokens, options);
+  const std::vector<OperationTime> before = runner.Profile();
+  std::vector<double> times;
+  for (int round = 0; round < (test.tokens > 8192 ? 3 : 7); ++round) {
+    ASSIGN_OR_RETURN(times.emplace_back(), TimeSteps(runner, steps, test.tokens <= 8 ? 10 : 1));
+  }
+  std::ranges::sort(times);
+  fmt::print("{:>4} x {:>5} tokens after {:>5}: {:>9.3f} ms (least {:.3f})\n", test.sequences,
+             test.tokens, test.cached, times[times.size() / 2], times[0]);
+  PrintProfileSince(before, runner);
+  return OkStatus();
+}
+
+Status RunCases(const Options& options) {
+  RunnerLimits limits = {.page_tokens = kPageTokens,
+                         .max_rows = options.step_tokens,
+                         .max_sequences = 256,
+                         .max_outputs = std::min(256, options.step_tokens),
+                         .profile = options.profile};
+  std::vector<Case> cases;
+  for (const std::string& text : options.cases) {
+    ASSIGN_OR_RETURN(const Case test, ParseCase(text));
+    limits.pages = std::max(limits.pages, test.sequences * test.pages_each());
+    limits.max_context = std::max(limits.max_context, test.cached + test.tokens);
+    cases.push_back(test);
+  }
+  ASSIGN_OR_RETURN(const auto backend, MakeCudaBackend(options.backend));
+  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(options.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::WithRandomWeights(std::move(files)));
+  ASSIGN_OR_RETURN(const auto model, LoadModel(*backend, checkpoint));
+  const Clock::time_point start = Clock::now();
+  ASSIGN_OR_RETURN(const auto runner, model->MakeRunner(limits));
+  fmt::print("{}: compiled in {:.1f} s\n", backend->description(),
+             std::chrono::duration<double>(Clock::now() - start).count());
+  for (const Case& test : cases) RETURN_IF_ERROR(RunCase(*runner, test, options));
+  return OkStatus();
+}
+
+}  // namespace
+}  // namespace reprise
+
+int main(int argc, char** argv) {
+  reprise::Options options;
+  reprise::FlagSet flags("step_bench", "Times a model's steps on the GPU, with random weights.");
+  flags.Add("model", &options.model, "A folder with config.json.");
+  flags.Add("cases", &options.cases, "Each is SEQUENCESxTOKENS@CACHED.");
+  flags.Add("step-tokens", &options.step_tokens, "The most rows in a step.");
+  flags.Add("temperature", &options.temperature, "For sampling.");
+  flags.Add("top-p", &options.top_p, "For sampling.");
+  flags.Add("profile", &options.profile, "Time each operation too.");
+  flags.Add("hopper-kernels", &options.backend.hopper_kernels, "False runs the sm_80 kernels.");
+  flags.Add("cublaslt", &options.backend.cublaslt, "Try cuBLASLt's products.");
+  flags.ParseOrExit(argc, argv);
+  const reprise::Status status = reprise::RunCases(options);
+  if (!status.ok()) fmt::print(stderr, "{}\n", reprise::MessageOf(status));
+  return status.ok() ? 0 : 1;
+}
