@@ -15,14 +15,14 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
-// Templates see no key at all for an unset optional or for an empty name, id or list.
+// Templates see no key at all for an empty name, reasoning, id or list.
 struct ChatMessage {
-  std::string role;                      // system, developer (as system), user, assistant or tool.
-  std::optional<std::string> content;    // Only an assistant's message may lack it.
-  std::string name;                      // Of the speaker, or of the tool that answers.
-  std::optional<std::string> reasoning;  // Templates call it `reasoning_content`.
-  std::vector<ToolCall> tool_calls;      // Made by an assistant.
-  std::string tool_call_id;              // The call that a tool's message answers.
+  std::string role;                    // system, developer (as system), user, assistant or tool.
+  std::optional<std::string> content;  // Only an assistant's message may lack it.
+  std::string name;                    // Of the speaker, or of the tool that answers.
+  std::string reasoning;               // Templates call it `reasoning_content`.
+  std::vector<ToolCall> tool_calls;    // Made by an assistant.
+  std::string tool_call_id;            // The call that a tool's message answers.
 
   bool operator==(const ChatMessage&) const = default;
 };

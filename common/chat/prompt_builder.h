@@ -3,41 +3,57 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/time/civil_time.h"
 #include "common/base/status.h"
 #include "common/base/token.h"
+#include "common/chat/chat_limits.h"
 #include "common/chat/chat_request.h"
+#include "common/chat/reply_parser.h"
 
 namespace reprise {
 
 class ChatTemplate;
+class ModelFiles;
+class SegmentMemo;
 class Tokenizer;
-struct ModelFiles;
 
 struct Prompt {
   std::string text;
   std::vector<TokenId> tokens;
 };
 
+// Where to remember a tenant's encoded text. It saves time and never changes a prompt.
+struct PromptMemo {
+  SegmentMemo* memo = nullptr;
+  std::string_view tenant;
+};
+
 // Turns requests into one model's prompts. A prompt is a pure function of the request and the
 // date. Thread-safe.
 class PromptBuilder {
  public:
-  // Fails, naming the file, if the tokenizer or the chat template is broken. A model with no
-  // template is accepted, and refuses chats.
-  static StatusOr<std::unique_ptr<PromptBuilder>> Create(const ModelFiles& files);
+  // Fails, naming the file, if the tokenizer is missing or broken or the chat template is broken.
+  // A model with no template is accepted, and refuses chats.
+  static StatusOr<std::unique_ptr<PromptBuilder>> Create(const ModelFiles& files,
+                                                         const ChatLimits& limits = {});
   ~PromptBuilder();
 
   // Only the template's own text can become a token flagged `special`, and the template alone
   // places BOS. A bad message, or a chat that the template rejects, is INVALID_ARGUMENT.
-  StatusOr<Prompt> FromChat(const ChatRequest& chat, absl::CivilDay date) const;
+  StatusOr<Prompt> FromChat(const ChatRequest& chat, absl::CivilDay date,
+                            const PromptMemo& memo = {}) const;
 
   // Special tokens in `text` are parsed. BOS is added if the tokenizer adds one and the text does
   // not begin with it.
-  StatusOr<Prompt> FromText(std::string text) const;
+  StatusOr<Prompt> FromText(std::string text, const PromptMemo& memo = {}) const;
 
+  // For the reply to `prompt`, which FromChat made of `chat`.
+  ReplyParser MakeReplyParser(const ChatRequest& chat, const Prompt& prompt) const;
+
+  bool accepts_chat() const { return template_ != nullptr; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
 
   // Every id that any of the model's files names as ending a reply, ascending.

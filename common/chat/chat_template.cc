@@ -1,0 +1,78 @@
+#include "common/chat/chat_template.h"
+
+#include <utility>
+
+namespace reprise {
+
+StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(const ModelFiles& files,
+                                                           const ChatLimits& limits) {
+  ASSIGN_OR_RETURN(const std::optional<TemplateSource> source, FindChatTemplate(files));
+  if (!source) return nullptr;
+  const std::string& text_for_tools =
+      source->text_for_tools ? *source->text_for_tools : source->text;
+  StatusOr<jinja::Template> plain = jinja::Template::Parse(source->text);
+  RETURN_IF_ERROR(
+      WithContext(plain.status(), fmt::format("the chat template in {}", source->file)));
+  StatusOr<jinja::Template> with_tools =
+      source->text_for_tools ? jinja::Template::Parse(text_for_tools) : plain;
+  RETURN_IF_ERROR(
+      WithContext(with_tools.status(), fmt::format("the tool_use template in {}", source->file)));
+  ASSIGN_OR_RETURN(NamedTokens tokens, FindNamedTokens(files));
+  return std::make_unique<ChatTemplate>(*std::move(plain), *std::move(with_tools),
+                                        std::move(tokens), ReplyFormatOf(text_for_tools), limits);
+}
+
+ChatTemplate::ChatTemplate(jinja::Template plain, jinja::Template with_tools, NamedTokens tokens,
+                           ReplyFormat reply_format, const ChatLimits& limits)
+    : plain_(std::move(plain)),
+      with_tools_(std::move(with_tools)),
+      tokens_(std::move(tokens)),
+      reply_format_(reply_format),
+      limits_(limits),
+      convention_(FindCallConvention()) {}
+
+StatusOr<RenderedChat> ChatTemplate::Render(const ChatRequest& chat, absl::CivilDay date) const {
+  ASSIGN_OR_RETURN(const jinja::Dict variables,
+                   MakeTemplateVariables(chat, tokens_, convention_, limits_.max_json_depth));
+  const jinja::Template& chosen = chat.tools.empty() ? plain_ : with_tools_;
+  const StatusOr<jinja::Text> text = chosen.Render(variables, date, limits_.rendering);
+  RETURN_IF_ERROR(WithContext(text.status(), "the chat template rejects these messages"));
+  RenderedChat rendered;
+  rendered.text.reserve(text->size());
+  text->ForEachRun([&](std::string_view run, jinja::Origin origin) {
+    const size_t begin = rendered.text.size();
+    rendered.text += run;
+    if (origin == jinja::Origin::kRequest) {
+      rendered.from_request.push_back({begin, rendered.text.size()});
+    }
+  });
+  return rendered;
+}
+
+// Nothing in a model's files says what its template expects, so try each way on a sample chat
+// until the call shows in the text.
+CallConvention ChatTemplate::FindCallConvention() const {
+  const ChatRequest sample = {
+      .messages = {{.role = "user", .content = "Look it up."},
+                   {.role = "assistant",
+                    .tool_calls = {{"123456789", "look_up", R"({"word": "xyzzy"})"}}},
+                   {.role = "tool", .content = "Found.", .tool_call_id = "123456789"}},
+      .tools = {R"({"type": "function", "function": {"name": "look_up", "description": "Looks.",
+          "parameters": {"type": "object", "required": ["word"],
+                         "properties": {"word": {"type": "string", "description": "A word."}}}}})"}};
+  for (const bool arguments_are_text : {false, true}) {
+    for (const bool absent_content_is_none : {false, true}) {
+      const CallConvention convention = {absent_content_is_none, arguments_are_text};
+      const StatusOr<jinja::Dict> variables =
+          MakeTemplateVariables(sample, tokens_, convention, kDefaultJsonDepth);
+      REPRISE_CHECK(variables.ok());
+      // Fixed limits, so that no flag can change how prompts are written.
+      const StatusOr<jinja::Text> text =
+          with_tools_.Render(*variables, absl::CivilDay(), {.max_steps = 1'000'000});
+      if (text.ok() && text->view().find("xyzzy") != std::string_view::npos) return convention;
+    }
+  }
+  return {};
+}
+
+}  // namespace reprise

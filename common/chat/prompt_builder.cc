@@ -1,0 +1,68 @@
+#include "common/chat/prompt_builder.h"
+
+#include <set>
+#include <utility>
+
+#include "common/chat/chat_template.h"
+#include "common/model/generation_defaults.h"
+#include "common/model/model_files.h"
+#include "common/text/tokenizer.h"
+
+namespace reprise {
+namespace {
+
+StatusOr<std::vector<TokenId>> FindEosTokens(const ModelFiles& files, const Tokenizer& tokenizer) {
+  ASSIGN_OR_RETURN(const GenerationDefaults defaults, ParseGenerationDefaults(files));
+  std::set<TokenId> ids(defaults.eos_ids.begin(), defaults.eos_ids.end());
+  for (const std::string& text : defaults.eos_tokens) {
+    if (const std::optional<TokenId> id = tokenizer.Find(text)) ids.insert(*id);
+  }
+  return std::vector<TokenId>(ids.begin(), ids.end());
+}
+
+}  // namespace
+
+PromptBuilder::PromptBuilder() = default;
+PromptBuilder::~PromptBuilder() = default;
+
+StatusOr<std::unique_ptr<PromptBuilder>> PromptBuilder::Create(const ModelFiles& files,
+                                                               const ChatLimits& limits) {
+  const std::string* tokenizer_json = files.Find(kTokenizerFile);
+  if (tokenizer_json == nullptr) return NotFound("the model has no {}", kTokenizerFile);
+  std::unique_ptr<PromptBuilder> builder(new PromptBuilder);
+  ASSIGN_OR_RETURN(builder->template_, ChatTemplate::Load(files, limits));
+  ASSIGN_OR_RETURN(builder->tokenizer_, Tokenizer::FromJson(*tokenizer_json));
+  ASSIGN_OR_RETURN(builder->eos_tokens_, FindEosTokens(files, *builder->tokenizer_));
+  return builder;
+}
+
+StatusOr<Prompt> PromptBuilder::FromChat(const ChatRequest& chat, absl::CivilDay date,
+                                         const PromptMemo& memo) const {
+  if (!accepts_chat()) return InvalidArgument("the model has no chat template; send it text");
+  ASSIGN_OR_RETURN(RenderedChat rendered, template_->Render(chat, date));
+  ASSIGN_OR_RETURN(std::vector<TokenId> tokens,
+                   tokenizer_->Encode(rendered.text, {.message_ranges = rendered.from_request,
+                                                      .memo = memo.memo,
+                                                      .tenant = memo.tenant}));
+  return Prompt{std::move(rendered.text), std::move(tokens)};
+}
+
+StatusOr<Prompt> PromptBuilder::FromText(std::string text, const PromptMemo& memo) const {
+  ASSIGN_OR_RETURN(
+      std::vector<TokenId> tokens,
+      tokenizer_->Encode(text, {.post_process = true, .memo = memo.memo, .tenant = memo.tenant}));
+  // A text that a client rendered from the template has its BOS already.
+  ASSIGN_OR_RETURN(const std::vector<TokenId> added,
+                   tokenizer_->Encode("", {.post_process = true}));
+  if (!added.empty() && tokens.size() > added.size() && tokens[0] == added[0] &&
+      tokens[1] == added[0]) {
+    tokens.erase(tokens.begin());
+  }
+  return Prompt{std::move(text), std::move(tokens)};
+}
+
+ReplyParser PromptBuilder::MakeReplyParser(const ChatRequest& chat, const Prompt& prompt) const {
+  return {template_->reply_format(), chat.tools, prompt.text};
+}
+
+}  // namespace reprise

@@ -1,0 +1,150 @@
+#include "common/chat/template_variables.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "common/jinja/template.h"
+#include "common/model/json_fields.h"
+
+namespace reprise {
+namespace {
+
+using jinja::Dict;
+using jinja::List;
+using jinja::Origin;
+using jinja::Text;
+using jinja::Value;
+
+Text Quoted(std::string_view text) { return Text::Borrow(text, Origin::kRequest); }
+
+void SetUnlessEmpty(Dict& dict, std::string_view key, std::string_view text) {
+  if (!text.empty()) dict.Set(key, Quoted(text));
+}
+
+std::optional<std::string_view> StandardRole(std::string_view role) {
+  if (role == "developer") return "system";
+  for (const std::string_view standard : {"user", "assistant", "system", "tool"}) {
+    if (role == standard) return standard;
+  }
+  return std::nullopt;
+}
+
+// Errors start at the name of a field, so that the caller can put a path before them.
+class ChatConverter {
+ public:
+  ChatConverter(CallConvention convention, int max_json_depth)
+      : convention_(convention), max_json_depth_(max_json_depth) {}
+
+  StatusOr<List> Messages(const std::vector<ChatMessage>& messages) const {
+    if (messages.empty()) return InvalidArgument("messages is empty");
+    List list;
+    for (const ChatMessage& message : messages) {
+      StatusOr<Dict> dict = Message(message);
+      if (!dict.ok()) {
+        return InvalidArgument("messages[{}].{}", list.size(), MessageOf(dict.status()));
+      }
+      list.Append(*std::move(dict));
+    }
+    return list;
+  }
+
+  StatusOr<Value> Tools(const std::vector<std::string>& tools) const {
+    if (tools.empty()) return Value(jinja::None{});
+    List list;
+    for (const std::string& tool : tools) {
+      ASSIGN_OR_RETURN(Value dict, Object(fmt::format("tools[{}]", list.size()), tool));
+      list.Append(std::move(dict));
+    }
+    return Value(std::move(list));
+  }
+
+  // Empty text is the empty object.
+  StatusOr<Value> Object(std::string_view field, std::string_view text) const {
+    const StatusOr<Json> json = ParseJson(text.empty() ? "{}" : text, max_json_depth_);
+    if (!json.ok()) return WithContext(json.status(), field);
+    if (!json->is_object()) {
+      return InvalidArgument("{} is {}, and must be a JSON object", field, Excerpt(&*json));
+    }
+    return jinja::FromJson(*json, Origin::kRequest);
+  }
+
+ private:
+  StatusOr<Dict> Message(const ChatMessage& message) const {
+    const std::optional<std::string_view> role = StandardRole(message.role);
+    if (!role) {
+      const Json given = message.role;
+      return InvalidArgument("role is {}, and must be system, developer, user, assistant or tool",
+                             Excerpt(&given));
+    }
+    if (role != "assistant" && !message.content) return InvalidArgument("content is missing");
+    if (role != "assistant" && !message.tool_calls.empty()) {
+      return InvalidArgument("tool_calls is for an assistant's message, not a {}'s", *role);
+    }
+    Dict dict;
+    dict.Set("role", Text::Borrow(*role));
+    if (message.content) {
+      dict.Set("content", Quoted(*message.content));
+    } else if (convention_.absent_content_is_none && !message.tool_calls.empty()) {
+      dict.Set("content", jinja::None{});
+    } else {
+      dict.Set("content", Text());
+    }
+    SetUnlessEmpty(dict, "name", message.name);
+    SetUnlessEmpty(dict, "reasoning_content", message.reasoning);
+    SetUnlessEmpty(dict, "tool_call_id", message.tool_call_id);
+    List calls;
+    for (const ToolCall& call : message.tool_calls) {
+      ASSIGN_OR_RETURN(Dict converted, Call(call, calls.size()));
+      calls.Append(std::move(converted));
+    }
+    if (calls.size() > 0) dict.Set("tool_calls", std::move(calls));
+    return dict;
+  }
+
+  StatusOr<Dict> Call(const ToolCall& call, int64_t index) const {
+    if (call.name.empty()) return InvalidArgument("tool_calls[{}] has no name", index);
+    ASSIGN_OR_RETURN(Value arguments,
+                     Object(fmt::format("tool_calls[{}].arguments", index), call.arguments));
+    if (convention_.arguments_are_text) {
+      arguments = call.arguments.empty() ? Text::Borrow("{}") : Quoted(call.arguments);
+    }
+    Dict function;
+    function.Set("name", Quoted(call.name));
+    function.Set("arguments", std::move(arguments));
+    Dict dict;
+    SetUnlessEmpty(dict, "id", call.id);
+    dict.Set("type", Text::Borrow("function"));
+    dict.Set("function", std::move(function));
+    return dict;
+  }
+
+  const CallConvention convention_;
+  const int max_json_depth_;
+};
+
+}  // namespace
+
+StatusOr<Dict> MakeTemplateVariables(const ChatRequest& chat, const NamedTokens& tokens,
+                                     CallConvention convention, int max_json_depth) {
+  const ChatConverter converter(convention, max_json_depth);
+  ASSIGN_OR_RETURN(List messages, converter.Messages(chat.messages));
+  ASSIGN_OR_RETURN(Value tools, converter.Tools(chat.tools));
+  ASSIGN_OR_RETURN(const Value arguments,
+                   converter.Object("template_arguments", chat.template_arguments));
+  Dict variables;
+  variables.Set("messages", std::move(messages));
+  variables.Set("tools", std::move(tools));
+  variables.Set("add_generation_prompt", chat.add_generation_prompt);
+  for (const Dict::Entry& entry : variables) {
+    if (arguments.dict().Find(entry.key) != nullptr) {
+      return InvalidArgument("'{}' is a field of the chat, and cannot be a template argument",
+                             entry.key.text().view());
+    }
+  }
+  variables.Set("documents", jinja::None{});
+  for (const auto& [name, text] : tokens) variables.Set(name, Text::Borrow(text));
+  for (const auto& [name, value] : arguments.dict()) variables.Set(name, value);
+  return variables;
+}
+
+}  // namespace reprise
