@@ -1,3 +1,6 @@
 if(REPRISE_HAS_CUDA)
   reprise_test_program(step_bench SOURCES step_bench.cc DEPS reprise_cuda reprise_flags reprise_model)
 endif()
+reprise_test_program(cpu_bench
+  SOURCES cpu_bench.cc
+  DEPS reprise_cpu_backend reprise_model benchmark::benchmark)

@@ -1,0 +1,160 @@
+// Steps of a SmolLM2-135M-shaped model on the CPU backend, beside the speed of reading memory.
+// Counters named after operations are milliseconds per step.
+#include <benchmark/benchmark.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/host/machine.h"
+#include "worker/model/load_model.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kPageTokens = 64;
+constexpr int kStepRows = 512;
+constexpr int64_t kWeightBytes = 2 * 134'515'008;
+
+constexpr std::string_view kConfig = R"({
+  "model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576, "intermediate_size": 1536,
+  "num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49152,
+  "max_position_embeddings": 8192, "tie_word_embeddings": true})";
+
+void Must(const Status& status) {
+  if (status.ok()) return;
+  fmt::print(stderr, "{}\n", status.ToString());
+  std::exit(1);
+}
+
+template <typename T>
+T Must(StatusOr<T> result) {
+  Must(result.status());
+  return *std::move(result);
+}
+
+// A model with room for `sequences` of `context` tokens each.
+class Bench {
+ public:
+  Bench(int threads, int sequences, int context)
+      : backend_(Must(MakeCpuBackend({.threads = threads}))),
+        pages_each_((context - 1) / kPageTokens + 1) {
+    const ModelFiles files(ModelFiles::Contents{{std::string(kConfigFile), std::string(kConfig)}});
+    model_ = Must(LoadModel(*backend_, Must(Checkpoint::WithRandomWeights(files))));
+    runner_ = Must(model_->MakeRunner({.page_tokens = kPageTokens,
+                                       .pages = sequences * pages_each_,
+                                       .max_context = context,
+                                       .max_rows = kStepRows,
+                                       .max_sequences = sequences,
+                                       .max_outputs = sequences,
+                                       .profile = true}));
+  }
+
+  void Prefill(int sequence, int tokens) {
+    for (int first = 0; first < tokens; first += kStepRows) {
+      const int rows = std::min(kStepRows, tokens - first);
+      StepPlan plan;
+      AddRows(plan, sequence, first, rows, /*output=*/first + rows == tokens);
+      Run(plan);
+    }
+  }
+
+  void Decode(int sequences, int position) {
+    StepPlan plan;
+    for (int i = 0; i < sequences; ++i) AddRows(plan, i, position, 1, /*output=*/true);
+    Run(plan);
+  }
+
+  // Repeats `work`, which handles `tokens` tokens.
+  void Measure(benchmark::State& state, int tokens, const std::function<void()>& work) {
+    const auto count_operations = [&](double sign) {
+      for (const OperationTime& time : runner_->Profile()) {
+        benchmark::Counter& counter = state.counters[time.name];
+        counter = {counter.value + sign * time.seconds * 1e3, benchmark::Counter::kAvgIterations};
+      }
+    };
+    work();
+    count_operations(-1);
+    while (state.KeepRunning()) work();
+    count_operations(1);
+    state.SetItemsProcessed(state.iterations() * tokens);
+    state.SetLabel(backend_->description());
+  }
+
+  int64_t KvBytes(int tokens) const { return model_->PageBytes(tokens); }
+
+ private:
+  void AddRows(StepPlan& plan, int sequence, int first, int rows, bool output) const {
+    if (output) {
+      plan.outputs.push_back(
+          {.sequence = static_cast<int32_t>(plan.sequences.size()), .position = first + rows - 1});
+    }
+    plan.sequences.push_back({first, rows, static_cast<int32_t>(plan.pages.size())});
+    for (int i = 0; i < pages_each_; ++i) plan.pages.push_back(sequence * pages_each_ + i);
+    for (int i = 0; i < rows; ++i) plan.tokens.push_back(sequence + first + i);
+  }
+
+  void Run(const StepPlan& plan) {
+    Must(runner_->Launch(plan));
+    Must(runner_->Await());
+  }
+
+  std::unique_ptr<Backend> backend_;
+  int pages_each_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<Runner> runner_;
+};
+
+void Prefill(benchmark::State& state) {
+  const int tokens = state.range(1);
+  Bench bench(state.range(0), 1, tokens);
+  bench.Measure(state, tokens, [&] { bench.Prefill(0, tokens); });
+}
+
+void Decode(benchmark::State& state) {
+  const int batch = state.range(1);
+  const int context = state.range(2);
+  Bench bench(state.range(0), batch, context);
+  for (int i = 0; i < batch; ++i) bench.Prefill(i, context - 1);
+  bench.Measure(state, batch, [&] { bench.Decode(batch, context - 1); });
+  state.SetBytesProcessed(state.iterations() * (kWeightBytes + batch * bench.KvBytes(context)));
+}
+
+// The C library's vectorised search for a byte that is not there.
+void ReadMemory(benchmark::State& state) {
+  const int64_t share = kWeightBytes / state.range(0);
+  const Buffer memory = Must(AllocateHostMemory(kWeightBytes, Paging::kHuge));
+  std::memset(memory.get(), 1, kWeightBytes);
+  while (state.KeepRunning()) {
+    std::vector<std::jthread> readers(state.range(0));
+    for (int64_t offset = 0; std::jthread& reader : readers) {
+      reader = std::jthread([share, from = memory.get() + offset] {
+        benchmark::DoNotOptimize(std::memchr(from, 0, share));
+      });
+      offset += share;
+    }
+  }
+  state.SetBytesProcessed(state.iterations() * kWeightBytes);
+}
+
+void Timed(benchmark::internal::Benchmark* benchmark) {
+  benchmark->UseRealTime()->MeasureProcessCPUTime()->Unit(benchmark::kMillisecond);
+}
+
+const std::vector<int64_t> kThreads = {1, UsableCores()};
+
+BENCHMARK(ReadMemory)->ArgNames({"threads"})->ArgsProduct({kThreads})->Apply(Timed);
+BENCHMARK(Prefill)
+    ->ArgNames({"threads", "tokens"})
+    ->ArgsProduct({kThreads, {512, 2048}})
+    ->Apply(Timed);
+BENCHMARK(Decode)
+    ->ArgNames({"threads", "batch", "context"})
+    ->ArgsProduct({kThreads, {1, 8, 32}, {128, 1024}})
+    ->Apply(Timed);
+
+}  // namespace
+}  // namespace reprise
+
+BENCHMARK_MAIN();
