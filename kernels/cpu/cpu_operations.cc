@@ -131,10 +131,13 @@ class CpuOperations final : public HostOperations {
       Bf16* block = layer_cache + layout.BlockOffset(page, kv_head);
       const Bf16* key = transformed + (heads + kv_head) * head_dim;
       const Bf16* value = key + kv_heads * head_dim;
-      for (int dim = 0; dim < head_dim; ++dim) {
-        block[KeyIndex(head_dim, layout.page_tokens, slot, dim)] = FiniteOrClamped(key[dim]);
-        block[ValueIndex(head_dim, slot, dim)] = FiniteOrClamped(value[dim]);
+      Bf16* key_pair = block + KeyIndex(head_dim, layout.page_tokens, slot, 0);
+      for (int dim = 0; dim < head_dim; dim += 2, key_pair += kStripLine) {
+        key_pair[0] = FiniteOrClamped(key[dim]);
+        key_pair[1] = FiniteOrClamped(key[dim + 1]);
       }
+      Bf16* values = block + ValueIndex(head_dim, slot, 0);
+      for (int dim = 0; dim < head_dim; ++dim) values[2 * dim] = FiniteOrClamped(value[dim]);
     }
   }
 

@@ -5,6 +5,7 @@
 // simd/ takes its headers from here, so that their inline functions are compiled for any processor.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <span>
@@ -24,6 +25,7 @@ inline constexpr int kStripLine = 2 * kStripWidth;
 // The kernel works on two strips at once.
 inline constexpr int kPanelWidth = 2 * kStripWidth;
 inline constexpr int kPanelLine = 2 * kStripLine;
+inline constexpr int kPanelLineBytes = kPanelLine * sizeof(Bf16);
 
 // A weight as [panel][term / 2][32][term % 2], each slice's terms padded to an even count. A panel
 // holds 32 rows of the weight, or 16 of the gate and the same 16 of "up".

@@ -121,7 +121,17 @@ void Decode(benchmark::State& state) {
   state.SetBytesProcessed(state.iterations() * (kWeightBytes + batch * bench.KvBytes(context)));
 }
 
-// The C library's vectorised search for a byte that is not there.
+// Loads one byte of each cache line, from two streams at once, which is faster than from one.
+void Stream(const std::byte* memory, int64_t bytes) {
+  std::byte seen{};
+  for (const std::byte* line = memory; line < memory + bytes / 2; line += 64) {
+    __builtin_prefetch(line + 4096, 0, 2);
+    __builtin_prefetch(line + bytes / 2 + 4096, 0, 2);
+    seen |= line[0] | line[bytes / 2];
+  }
+  benchmark::DoNotOptimize(seen);
+}
+
 void ReadMemory(benchmark::State& state) {
   const int64_t share = kWeightBytes / state.range(0);
   const Buffer memory = Must(AllocateHostMemory(kWeightBytes, Paging::kHuge));
@@ -129,9 +139,7 @@ void ReadMemory(benchmark::State& state) {
   while (state.KeepRunning()) {
     std::vector<std::jthread> readers(state.range(0));
     for (int64_t offset = 0; std::jthread& reader : readers) {
-      reader = std::jthread([share, from = memory.get() + offset] {
-        benchmark::DoNotOptimize(std::memchr(from, 0, share));
-      });
+      reader = std::jthread(Stream, memory.get() + offset, share);
       offset += share;
     }
   }

@@ -11,7 +11,9 @@ inline float ScoreScale(int head_dim) { return kLog2OfE / std::sqrt(static_cast<
 // The start of the values of `position`, which is even, or of its keys, if it starts a strip.
 inline const Bf16* CachedAt(const HeadCache& cache, KvPart part, int position) {
   const int slot = position & (cache.page_tokens - 1);
-  return cache.first_block + cache.pages[position / cache.page_tokens] * cache.page_stride +
+  return cache.first_block +
+         cache.pages[position >> std::countr_zero(static_cast<unsigned>(cache.page_tokens))] *
+             cache.page_stride +
          (part == KvPart::kKey ? KeyIndex(cache.head_dim, cache.page_tokens, slot, 0)
                                : ValueIndex(cache.head_dim, slot, 0));
 }
@@ -39,8 +41,10 @@ inline void ScoreKeys(const Bf16* queries, const HeadCache& cache, const SpanTil
              .line_stride = kStripLine,
              .sums = scores + key,
              .sums_stride = kSpanKeys,
-             .prefetch = CachedAt(cache, KvPart::kValue, position),
-             .prefetch_step = kPanelLine * sizeof(Bf16)},
+             .prefetch = key + kPanelWidth < tile.keys
+                             ? CachedAt(cache, KvPart::kKey, position + kPanelWidth)
+                             : CachedAt(cache, KvPart::kValue, tile.first_key),
+             .prefetch_step = kPanelLineBytes},
             tile.rows);
   }
 }
@@ -67,6 +71,8 @@ inline void SumValues(const Bf16* odds, const HeadCache& cache, const SpanTile& 
   const int head_dim = cache.head_dim;
   for (int key = 0; key < tile.keys; key += cache.page_tokens) {
     const Bf16* values = CachedAt(cache, KvPart::kValue, tile.first_key + key);
+    const int next_key = key + cache.page_tokens < tile.keys ? key + cache.page_tokens : key;
+    const Bf16* next = CachedAt(cache, KvPart::kValue, tile.first_key + next_key);
     for (int dim = 0; dim < head_dim; dim += kPanelWidth) {
       const Bf16* left = values + 2 * dim;
       AddTile({.x = odds + key,
@@ -77,7 +83,8 @@ inline void SumValues(const Bf16* odds, const HeadCache& cache, const SpanTile& 
                .sums = &out->sums[dim],
                .sums_stride = sizeof(Softmax) / sizeof(float),
                .from_zero = key == 0,
-               .prefetch = left},
+               .prefetch = next + dim * cache.page_tokens,
+               .prefetch_step = kPanelLineBytes},
               tile.rows);
     }
   }

@@ -90,7 +90,6 @@ inline void MultiplyTile(const Product& product, const TilePlace& place, const c
 }
 
 inline void Multiply(const Product& product, Range rows, Range panels) {
-  constexpr int kLineBytes = kPanelLine * sizeof(Bf16);
   constexpr int kPrefetchBytes = 4096;
   const int tiles = DivideUp(rows.end - rows.begin, kTileRows);
   const int tile_rows = DivideUp(rows.end - rows.begin, tiles);
@@ -100,7 +99,7 @@ inline void Multiply(const Product& product, Range rows, Range panels) {
     // a share of the next.
     const char* prefetch = reinterpret_cast<const char*>(product.weight.data) +
                            panel * panel_bytes + (tiles == 1 ? kPrefetchBytes : panel_bytes);
-    const int step = DivideUp(kLineBytes, tiles);
+    const int step = DivideUp(kPanelLineBytes, tiles);
     for (int row = rows.begin; row < rows.end; row += tile_rows) {
       MultiplyTile(product, {row, std::min(tile_rows, rows.end - row), panel}, prefetch, step);
       prefetch += panel_bytes / tiles;

@@ -8,29 +8,33 @@ namespace reprise::cpu::REPRISE_CPU_TARGET {
 // Subtracting zero keeps every value, -0 included, and compiles to a broadcast.
 inline Floats Splat(float value) { return value - Floats{}; }
 
+// The ends of rows that are no whole number of vectors, kept out of the loops.
+template <typename T>
+[[gnu::noinline]] std::array<T, kLanes> Padded(const T* from, int count) {
+  std::array<T, kLanes> padded{};
+  std::copy_n(from, count, padded.begin());
+  return padded;
+}
+
 // A `count` below kLanes moves only that many elements; the other lanes load as zeros.
-inline Floats Load(const float* from, int count = kLanes) {
+[[gnu::always_inline]] inline Floats Load(const float* from, int count = kLanes) {
   Floats values;
   if (count >= kLanes) [[likely]] {
     std::memcpy(&values, from, sizeof values);
-    return values;
+  } else {
+    std::memcpy(&values, Padded(from, count).data(), sizeof values);
   }
-  std::array<float, kLanes> padded{};
-  std::copy_n(from, count, padded.begin());
-  std::memcpy(&values, padded.data(), sizeof values);
   return values;
 }
 
-inline Floats Load(const Bf16* from, int count = kLanes) {
+[[gnu::always_inline]] inline Floats Load(const Bf16* from, int count = kLanes) {
   if (count >= kLanes) [[likely]] {
     return Floats(LoadHalves(from) << 16);
   }
-  std::array<Bf16, kLanes> padded{};
-  std::copy_n(from, count, padded.begin());
-  return Floats(LoadHalves(padded.data()) << 16);
+  return Floats(LoadHalves(Padded(from, count).data()) << 16);
 }
 
-inline void Store(Floats values, float* to, int count = kLanes) {
+[[gnu::always_inline]] inline void Store(Floats values, float* to, int count = kLanes) {
   if (count >= kLanes) [[likely]] {
     std::memcpy(to, &values, sizeof values);
     return;
@@ -53,7 +57,7 @@ inline Floats Rounded(Floats values) {
 }
 
 // Rounds.
-inline void Store(Floats values, Bf16* to, int count = kLanes) {
+[[gnu::always_inline]] inline void Store(Floats values, Bf16* to, int count = kLanes) {
   const Words bits = Words(Rounded(values)) >> 16;
   if (count >= kLanes) [[likely]] {
     return StoreHalves(bits, to);
@@ -74,7 +78,7 @@ inline float HighestLane(Floats values) {
 }
 
 // The same steps as the scalar Exp2.
-inline Floats Exp2(Floats x) {
+[[gnu::always_inline]] inline Floats Exp2(Floats x) {
   constexpr float kRoundToInteger = 0x1.8p23F;
   const Floats clamped = x > 127.0F ? Splat(127.0F) : x;
   const Floats shifted = clamped + kRoundToInteger;
