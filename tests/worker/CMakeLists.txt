@@ -1,1 +1,12 @@
 add_subdirectory(model)
+
+reprise_test(engine_test
+  SOURCES engine/batching_test.cc engine/cache_test.cc engine/chaos_test.cc engine/drafts_test.cc
+          engine/fake_runner.cc kv/kv_test.cc
+  DEPS reprise_verify)
+set_target_properties(engine_test PROPERTIES UNITY_BUILD ON)
+
+reprise_test(worker_test
+  SOURCES startup_test.cc verify/exactness_test.cc verify/split_fault.cc
+  DEPS reprise_tiny_model reprise_worker)
+set_target_properties(worker_test PROPERTIES UNITY_BUILD ON)

@@ -101,7 +101,8 @@ ModelTraits DecoderModel::traits() const {
   return {.layers = weights_.config.layers,
           .kv_row_elements = 2 * shape.kv_heads * shape.head_dim,
           .vocabulary = vocabulary_,
-          .max_context = weights_.config.max_context};
+          .max_context = weights_.config.max_context,
+          .attention = shape};
 }
 
 int64_t DecoderModel::FixedBytes(const RunnerLimits& limits) const {

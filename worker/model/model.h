@@ -33,9 +33,10 @@ class Runner : public Program {
 
 struct ModelTraits {
   int layers = 0;
-  int kv_row_elements = 0;  // What one token adds to one layer's cache.
-  int vocabulary = 0;       // The ids that may be read and picked; the tokenizer knows each.
-  int max_context = 0;      // The longest sequence that the model was made for.
+  int kv_row_elements = 0;   // What one token adds to one layer's cache.
+  int vocabulary = 0;        // The ids that may be read and picked; the tokenizer knows each.
+  int max_context = 0;       // The longest sequence that the model was made for.
+  AttentionShape attention;  // Of the whole model, however it is sharded.
 };
 
 // Weights on a backend, which outlives them.

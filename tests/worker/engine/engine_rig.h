@@ -1,0 +1,104 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "tests/support/status_matchers.h"
+#include "tests/worker/engine/fake_runner.h"
+#include "worker/engine/engine.h"
+#include "worker/verify/trial.h"
+
+namespace reprise {
+
+inline constexpr int kTestChunk = 16;
+
+inline EngineOptions SmallEngine(int pipeline_depth) {
+  return {.grid = {.chunk_tokens = kTestChunk, .keep_min = kTestChunk},
+          .pages = 64,
+          .max_context = 512,
+          .slots = 8,
+          .step_tokens = 64,
+          .mixed_step_tokens = 40,
+          .pipeline_depth = pipeline_depth};
+}
+
+// Prompts with one seed are prefixes of each other.
+inline Request Prompt(uint64_t seed, int prompt_tokens, int reply_tokens = 4) {
+  return MakeProbe(seed, prompt_tokens, reply_tokens, FakeRunner::kPoison, ProbeSampling::kSeeded);
+}
+
+// An engine on a FakeRunner. Every turn is audited, and every pick is checked against the fake's
+// own definition, so a test states only what is particular to it.
+class EngineRig {
+ public:
+  struct Result {
+    Request request;
+    std::optional<int> cached_tokens;
+    std::vector<TokenId> reply;
+    std::optional<Ending> ending;
+    int admitted_turn = 0;
+    int ended_turn = 0;
+  };
+
+  explicit EngineRig(const EngineOptions& options)
+      : runner(options.runner_limits()), engine(runner, FakeRunner::kTraits, "test", options) {}
+
+  const Result& Submit(Request request) {
+    request.id = results_.size();
+    engine.Submit(request);
+    return results_[request.id] = Result{.request = request};
+  }
+
+  void Turn() {
+    last = engine.Turn();
+    ++turns;
+    for (const CacheChange& change : last.cache_changes) {
+      EXPECT_TRUE(change.stored ? chunks.insert(change.key).second : chunks.erase(change.key) == 1);
+    }
+    for (const Update& update : last.updates) Apply(update, results_.at(update.id));
+    EXPECT_OK(engine.Audit());
+  }
+
+  void RunToIdle() {
+    for (const int start = turns; !engine.idle();) {
+      Turn();
+      ASSERT_LT(turns - start, 100000) << "the engine makes no progress";
+    }
+    EXPECT_EQ(last.load, EngineLoad{});
+  }
+
+  const Result& Run(const Request& request) {
+    const Result& result = Submit(request);
+    RunToIdle();
+    return result;
+  }
+
+  FakeRunner runner;
+  Engine engine;
+  Report last;
+  int turns = 0;
+  std::set<ChunkKey> chunks;  // What a watcher of the changes believes is cached.
+
+ private:
+  void Apply(const Update& update, Result& result) const {
+    ASSERT_FALSE(result.ending) << "an update came after the ending";
+    if (update.cached_tokens) {
+      ASSERT_FALSE(result.cached_tokens) << "admitted twice";
+      result.cached_tokens = update.cached_tokens;
+      result.admitted_turn = turns;
+    }
+    for (const Pick& pick : update.picks) {
+      const Pick expected = FakeRunner::Expected(result.request, result.reply.size() + 1).back();
+      ASSERT_EQ(pick.logits_hash, expected.logits_hash) << "request " << update.id;
+      ASSERT_EQ(pick.token, expected.token);
+      result.reply.push_back(pick.token);
+    }
+    result.ending = update.ending;
+    result.ended_turn = turns;
+  }
+
+  std::map<RequestId, Result> results_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,89 @@
+#include "tests/worker/engine/fake_runner.h"
+
+#include <cstring>
+
+namespace reprise {
+namespace {
+
+Pick PickFrom(uint64_t row, TokenId token, int position, int reply_start,
+              const SamplingParams& sampling) {
+  if (token == FakeRunner::kPoison) return {.finite = false};
+  const uint64_t draw = Mix64(row + NoiseKey(sampling, position + 1) + reply_start);
+  const bool loops = sampling.choice_index == FakeRunner::kLoopingChoice && draw % 16 != 0;
+  return {.logits_hash = row,
+          .token = static_cast<TokenId>(loops ? position % 5 : draw % FakeRunner::kPoison)};
+}
+
+}  // namespace
+
+FakeRunner::FakeRunner(const RunnerLimits& limits)
+    : spec_{.kv = {.page_tokens = limits.page_tokens, .pages = limits.pages},
+            .vocabulary = kTraits.vocabulary,
+            .max_context = limits.max_context,
+            .max_rows = limits.max_rows,
+            .max_sequences = limits.max_sequences,
+            .max_outputs = limits.max_outputs},
+      cache_(limits.pages * limits.page_tokens) {}
+
+std::vector<Pick> FakeRunner::Expected(const Request& request, int count) {
+  std::vector<TokenId> tokens = request.prompt;
+  tokens.insert(tokens.end(), request.generated.begin(), request.generated.end());
+  std::vector<Pick> picks;
+  uint64_t earlier_rows = 0;
+  for (int position = 0; std::ssize(picks) < count; ++position) {
+    const uint64_t row = RandomBits(earlier_rows, tokens[position]);
+    earlier_rows += row;
+    if (position + 1 < std::ssize(tokens)) continue;
+    picks.push_back(
+        PickFrom(row, tokens[position], position, request.prompt.size(), request.sampling));
+    tokens.push_back(picks.back().token);
+  }
+  return picks;
+}
+
+Status FakeRunner::Launch(const StepPlan& plan) {
+  if (steps_in_flight() == kMaxStepsInFlight) return Internal("too many steps in flight");
+  RETURN_IF_ERROR(CheckPlan(plan, spec_, last_picks_.size()));
+  const int page_tokens = spec_.kv.page_tokens;
+  std::vector<TokenId> tokens;
+  std::vector<uint64_t> rows;
+  for (const StepSequence& sequence : plan.sequences) {
+    uint64_t earlier_rows = 0;
+    for (int position = 0; position < sequence.first_position + sequence.rows; ++position) {
+      const int page = plan.pages[sequence.first_page + position / page_tokens];
+      uint64_t& row = cache_[page * page_tokens + position % page_tokens];
+      if (position >= sequence.first_position) {
+        const TokenId token = plan.tokens[tokens.size()];
+        tokens.push_back(token < 0 ? last_picks_[PreviousPick(token)].token : token);
+        row = rows.emplace_back(RandomBits(earlier_rows, tokens.back()));
+      }
+      earlier_rows += row;
+    }
+  }
+  last_picks_.clear();
+  for (const int row : OutputRows(plan)) {
+    const StepOutput& output = plan.outputs[last_picks_.size()];
+    last_picks_.push_back(
+        PickFrom(rows[row], tokens[row], output.position, output.reply_start, output.sampling));
+  }
+  results_.push_back(last_picks_);
+  plans_.push_back(plan);
+  return OkStatus();
+}
+
+StatusOr<std::vector<Pick>> FakeRunner::Await() {
+  if (failed_) return Internal("the card fell off the bus");
+  if (results_.empty()) return Internal("no step is in flight");
+  std::vector<Pick> picks = std::move(results_.front());
+  results_.pop_front();
+  return picks;
+}
+
+StatusOr<std::vector<Bf16>> FakeRunner::ReadKv(int, int page) {
+  if (!results_.empty()) return Internal("a step is in flight");
+  std::vector<Bf16> rows(spec_.kv.page_tokens * kTraits.kv_row_elements);
+  std::memcpy(rows.data(), &cache_[page * spec_.kv.page_tokens], rows.size() * sizeof(Bf16));
+  return rows;
+}
+
+}  // namespace reprise

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "worker/engine/request.h"
+#include "worker/model/model.h"
+
+namespace reprise {
+
+// A toy model over a real paged cache. A row is a hash of its token and of every earlier row, read
+// through the page table, so any wrong, stale or missing row changes all that follows.
+class FakeRunner final : public Runner {
+ public:
+  static constexpr ModelTraits kTraits = {
+      .layers = 1, .kv_row_elements = 4, .vocabulary = 1000, .max_context = 1 << 20};
+  // The logits of a row with this token are not finite. It is never picked.
+  static constexpr TokenId kPoison = 999;
+  // With this choice index, the reply mostly repeats a short cycle of tokens.
+  static constexpr uint32_t kLoopingChoice = 7;
+
+  explicit FakeRunner(const RunnerLimits& limits);
+
+  // The next `count` picks for a request, worked out with no pages and no steps.
+  static std::vector<Pick> Expected(const Request& request, int count);
+
+  Status Launch(const StepPlan& plan) override;
+  StatusOr<std::vector<Pick>> Await() override;
+  std::vector<OperationTime> Profile() const override { return {}; }
+  StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override;
+  StatusOr<std::vector<float>> ReadLogits(int) override { return Unimplemented("no logits"); }
+
+  void FailFromNowOn() { failed_ = true; }
+  const std::vector<StepPlan>& plans() const { return plans_; }
+  int steps_in_flight() const { return results_.size(); }
+
+ private:
+  const ProgramSpec spec_;
+  std::vector<uint64_t> cache_;  // [page][slot]
+  std::vector<StepPlan> plans_;
+  std::vector<Pick> last_picks_;
+  std::deque<std::vector<Pick>> results_;
+  bool failed_ = false;
+};
+
+}  // namespace reprise

@@ -1,0 +1,145 @@
+// Sizing, the self-check and the fingerprint; and that the checks catch a planted fault.
+#include <map>
+
+#include "common/base/file.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/temp_dir.h"
+#include "tests/support/tiny_model.h"
+#include "tests/worker/verify/split_fault.h"
+#include "worker/backends.h"
+#include "worker/sizing.h"
+#include "worker/verify/verifier.h"
+#include "worker/worker.h"
+
+namespace reprise {
+namespace {
+
+using absl::StatusCode;
+
+StatusOr<LoadedModel> LoadTiny(const WorkerOptions& options, const TinyModelSpec& spec = {},
+                               std::optional<SplitFault> fault = std::nullopt) {
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::WithRandomWeights(TinyModelFiles(spec)));
+  ASSIGN_OR_RETURN(auto backend, MakeBackend("cpu", std::max(options.threads, 1)));
+  if (fault) backend = WithSplitFault(std::move(backend), *fault);
+  ASSIGN_OR_RETURN(auto model, LoadModel(*backend, checkpoint, options.slices));
+  return LoadedModel{.checkpoint = std::move(checkpoint),
+                     .backend = std::move(backend),
+                     .model = std::move(model)};
+}
+
+StatusOr<std::string> Fingerprint(WorkerOptions options, const TinyModelSpec& spec = {},
+                                  std::optional<SplitFault> fault = std::nullopt) {
+  options.kv_cache_tokens = options.kv_cache_tokens.value_or(8192);
+  ASSIGN_OR_RETURN(LoadedModel loaded, LoadTiny(options, spec, fault));
+  ASSIGN_OR_RETURN(const auto worker, Worker::Start(options, std::move(loaded)));
+  return worker->fingerprint();
+}
+
+TEST(FingerprintTest, FollowsTheArithmeticAndNothingElse) {
+  ASSERT_OK_AND_ASSIGN(const std::string base, Fingerprint({}));
+  for (const WorkerOptions& same : std::vector<WorkerOptions>{
+           {.threads = 3, .draft = "ngram", .chunk_tokens = 16, .reuse_replies = false},
+           {.step_tokens = 1, .prefix_cache = false, .chunk_tokens = 1024, .keep_min = 5000},
+           {.max_context = 8, .slots = 1, .kv_cache_tokens = 64}}) {
+    EXPECT_EQ(Fingerprint(same), StatusOr<std::string>(base));
+  }
+  EXPECT_NE(Fingerprint({.slices = 2}).value(), base);
+  EXPECT_NE(Fingerprint({}, {.family = "qwen3"}).value(), base);
+}
+
+TEST(SelfCheckTest, SuitsAModelWhoseContextIsUnderAChunk) {
+  const TinyModelSpec spec{.max_context = 40};
+  EXPECT_EQ(Fingerprint({.chunk_tokens = 16}, spec).value(), Fingerprint({}, spec).value());
+}
+
+TEST(SelfCheckTest, RefusesToServeWhenBitsDiffer) {
+  for (const auto& [least_rows, most_rows, where] :
+       {std::tuple{1, 1, "decoded rows"}, {100, 120, "batched rows"}, {2, 2, "batched rows"}}) {
+    EXPECT_THAT(Fingerprint({}, {}, SplitFault{1, least_rows, most_rows}),
+                FailsWith(StatusCode::kDataLoss, fmt::format("the self-check failed: {}", where)));
+  }
+}
+
+std::map<std::string, Status> VerifyWith(const SplitFault& fault, const VerifyOptions& options) {
+  const LoadedModel loaded = LoadTiny({}, {.layers = 3}, fault).value();
+  std::map<std::string, Status> results;
+  Verifier::Make(*loaded.model, options).value()->RunChecks([&](const CheckResult& result) {
+    results[result.name] = result.outcome.status();
+  });
+  return results;
+}
+
+TEST(VerifyTest, LocatesASplitAtFewRowsInTheFirstRowThatDecodeWrote) {
+  const TempDir dump;
+  auto results =
+      VerifyWith({.layer = 1, .least_rows = 1, .most_rows = 1}, {.kv_dump = dump.path()});
+  EXPECT_OK(results["resume offsets"]);  // Decode has the same shape in both runs.
+  EXPECT_THAT(results["batch"], FailsWith(StatusCode::kDataLoss, "layer 1"));
+  EXPECT_THAT(results["drafts"], FailsWith(StatusCode::kDataLoss, "layer 1"));
+  EXPECT_THAT(results["decoded rows"],
+              FailsWith(StatusCode::kDataLoss,
+                        "the KV row of layer 1 first differs at position 280, written by decode"));
+  ASSERT_OK_AND_ASSIGN(const std::string trace, ReadFile(dump.path() / "001-other.tsv"));
+  EXPECT_THAT(trace,
+              testing::ContainsRegex("\n280\t[0-9]+\tdecode\t[0-9]+\t1\t1(\t[0-9a-f]{16}){3}\n"));
+}
+
+TEST(VerifyTest, LocatesASplitAtManyRowsInTheFirstRowThatPrefillWrote) {
+  auto results = VerifyWith({.layer = 2, .least_rows = 257, .most_rows = 4096}, {});
+  EXPECT_THAT(results["resume offsets"],
+              FailsWith(StatusCode::kDataLoss,
+                        "the KV row of layer 2 first differs at position 0, written by prefill"));
+  EXPECT_THAT(results["chunk sizes"], FailsWith(StatusCode::kDataLoss, "chunks of 16"));
+}
+
+TEST(VerifyTest, SuitsAShortContext) {
+  ASSERT_OK_AND_ASSIGN(const LoadedModel loaded, LoadTiny({}, {.max_context = 128}));
+  ASSERT_OK_AND_ASSIGN(const auto verifier, Verifier::Make(*loaded.model, {}));
+  verifier->RunChecks([](const CheckResult& result) { EXPECT_OK(result.outcome) << result.name; });
+}
+
+// As large as Llama 3.1 8B: 128 KiB of KV for each token.
+struct LargeModel : Model {
+  ModelTraits traits() const override { return {.max_context = 131072}; }
+  int64_t FixedBytes(const RunnerLimits&) const override { return int64_t{1} << 30; }
+  int64_t PageBytes(int page_tokens) const override { return int64_t{page_tokens} << 17; }
+  StatusOr<std::unique_ptr<Runner>> MakeRunner(const RunnerLimits&) override {
+    return Unimplemented("it is only for sizing");
+  }
+};
+
+StatusOr<EngineOptions> Size(const WorkerOptions& options, bool gpu, int64_t free_gib) {
+  return SizeEngine(options, LargeModel(), {gpu, gpu, free_gib << 30});
+}
+
+TEST(SizingTest, AGpuGivesWhatFitsAndAHostSomethingModest) {
+  ASSERT_OK_AND_ASSIGN(const EngineOptions gpu, Size({}, true, 60));
+  EXPECT_EQ(gpu.pages, (60 * 1024 - 1024 - 512) / 8);
+  EXPECT_EQ(gpu.max_context, 131072);
+  EXPECT_EQ(gpu.pipeline_depth, 2);
+  EXPECT_LT(Size({.memory_fraction = 0.5}, true, 60)->pages, gpu.pages / 2);
+  EXPECT_EQ(Size({}, false, 500)->max_context, 32768);
+  EXPECT_EQ(Size({}, false, 5)->max_context, 8192);
+  EXPECT_EQ(Size({.max_context = 20000}, false, 5)->pages, 313);
+}
+
+TEST(SizingTest, AStepIsWholeChunks) {
+  EXPECT_EQ(Size({.step_tokens = 248}, true, 60)->step_tokens, 192);
+  EXPECT_EQ(Size({.step_tokens = 248}, true, 60)->mixed_step_tokens, 192);
+  EXPECT_EQ(Size({.step_tokens = 1}, true, 60)->step_tokens, 64);
+}
+
+TEST(SizingTest, WhatCannotFitIsRefusedWithItsSizes) {
+  EXPECT_THAT(Size({.kv_cache_tokens = 1 << 20}, true, 9),
+              FailsWith(StatusCode::kResourceExhausted, "9216 MiB free, enough for 65536 tokens"));
+  EXPECT_THAT(Size({.max_context = 131072}, true, 9),
+              FailsWith(StatusCode::kResourceExhausted, "131072 tokens takes 16384 MiB"));
+  EXPECT_THAT(Size({}, true, 0), FailsWith(StatusCode::kResourceExhausted, "enough for 0 tokens"));
+  EXPECT_THAT(Size({.max_context = 4096, .kv_cache_tokens = 1024}, true, 9),
+              FailsWith(StatusCode::kInvalidArgument, "holds only 1024"));
+  EXPECT_THAT(Size({.max_context = 131073}, true, 60),
+              FailsWith(StatusCode::kInvalidArgument, "the model's limit is 131072"));
+}
+
+}  // namespace
+}  // namespace reprise

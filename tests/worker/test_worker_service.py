@@ -1,0 +1,346 @@
+"""A real reprise-worker, spoken to as a scheduler speaks to it."""
+
+import itertools
+import os
+import signal
+import time
+from dataclasses import dataclass, field
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from support import checkpoints
+from support.programs import DEADLINE, run, wait_until
+from support.protos import worker as pb
+from support.protos import worker_grpc
+
+LONG = 8000  # More tokens than any test waits for.
+SERVING = health_pb2.HealthCheckResponse.SERVING
+
+
+def request(prompt_tokens=70, first=0, max_tokens=8, **fields):
+    sampling = pb.ResolvedSampling(temperature=1, top_p=1, repetition_penalty=1, seed=7)
+    prompt = [(first + i) % 200 for i in range(prompt_tokens)]
+    defaults = {"prompt": prompt, "sampling": sampling, "max_tokens": max_tokens}
+    return pb.WorkerGenerateRequest(**defaults | fields)
+
+
+@dataclass
+class Reply:
+    cached_tokens: int | None = None
+    tokens: list = field(default_factory=list)
+    finished: object = None
+
+    @property
+    def ids(self):
+        return [token.id for token in self.tokens]
+
+
+def read(stream):
+    reply = Reply()
+    for message in stream:
+        assert reply.finished is None
+        if message.HasField("admitted"):
+            assert reply.cached_tokens is None
+            reply.cached_tokens = message.admitted.cached_tokens
+        elif message.HasField("finished"):
+            reply.finished = message.finished
+        reply.tokens += message.picked.tokens
+    assert reply.finished is not None
+    return reply
+
+
+def failure(call):
+    with pytest.raises(grpc.RpcError) as caught:
+        call()
+    return caught.value.code(), caught.value.details()
+
+
+class Peer:
+    def __init__(self, server, options=()):
+        self.server = server
+        self.channel = grpc.insecure_channel(server.address, options)
+        self.stub = worker_grpc.WorkerStub(self.channel)
+
+    def start(self, message, timeout=DEADLINE):
+        return self.stub.Generate(message, timeout=timeout)
+
+    def generate(self, message):
+        return read(self.start(message))
+
+    def health(self, service=""):
+        check = health_pb2_grpc.HealthStub(self.channel).Check
+        return check(health_pb2.HealthCheckRequest(service=service), timeout=DEADLINE).status
+
+
+class Mirror:
+    """What a scheduler believes of a worker, kept up to date from Watch."""
+
+    def __init__(self, peer):
+        self.chunks, self.records, self.messages = set(), {}, 0
+        self._stream = peer.stub.Watch(pb.WatchRequest(), timeout=DEADLINE)
+        self.snapshot_bytes = self._take().ByteSize()
+        while self.last.snapshot_continues:
+            self.snapshot_bytes += self._take().ByteSize()
+
+    def _take(self):
+        self.last = message = next(self._stream)
+        assert message.sequence == self.messages
+        assert message.HasField("description") == (self.messages == 0)
+        if self.messages == 0:
+            self.description = message.description
+        self.messages += 1
+        for event in message.events:
+            self.chunks |= self._keys(event.stored)
+            self.chunks -= self._keys(event.dropped)
+            if event.HasField("recorded"):
+                self.records[event.recorded.tenant, event.recorded.conversation_id] = event.recorded
+            elif event.HasField("forgotten"):
+                del self.records[event.forgotten.tenant, event.forgotten.conversation_id]
+        return message
+
+    @staticmethod
+    def _keys(chunks):
+        return {chunks.keys[i : i + 32] for i in range(0, len(chunks.keys), 32)}
+
+    def follow_until(self, condition):
+        while not condition():
+            self._take()
+
+
+def is_idle(peer):
+    return Mirror(peer).last.load == pb.WorkerLoad()
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "long"
+    return checkpoints.write_checkpoint(folder, max_position_embeddings=2 * LONG)
+
+
+@pytest.fixture(scope="module")
+def shared(launch_for_module, model):
+    return Peer(launch_for_module.worker(model, "--slots=4", "--threads=1"))
+
+
+@pytest.fixture
+def fresh(launch, model):
+    return lambda *flags: Peer(launch.worker(model, "--threads=1", *flags))
+
+
+@pytest.mark.parametrize(("reuse", "canonical_end", "cached"), [(True, 169, 128), (False, 70, 64)])
+def test_a_second_turn_reuses_what_is_canonical(fresh, reuse, canonical_end, cached):
+    peer = fresh(f"--reuse-replies={reuse}")
+    first = request(max_tokens=100, conversation_id="c")
+    reply = peer.generate(first)
+    record = reply.finished.record
+    assert (reply.cached_tokens, record.tokens, record.canonical_end) == (0, 169, canonical_end)
+
+    second = {"prompt": [*first.prompt, *reply.ids, 1, 2], "top_logprobs": 2}
+    warm = peer.generate(request(**second))
+    cold = peer.generate(request(**second, bypass_cache=True))
+    assert (warm.cached_tokens, cold.cached_tokens) == (cached, 0)
+    assert warm.tokens == cold.tokens
+    assert [len(token.top_ids) for token in warm.tokens] == [2] * 8
+
+
+def test_another_worker_goes_on_with_the_same_bits(shared, fresh):
+    whole = shared.generate(request(max_tokens=30))
+    other = fresh("--chunk-tokens=16", "--threads=2", "--draft=ngram")
+    fingerprint = Mirror(shared).description.fingerprint
+    rest = request(max_tokens=30, generated=whole.ids[:10], fingerprint=fingerprint)
+    assert other.generate(rest).tokens == whole.tokens[10:]
+
+
+def test_a_stop_id_is_streamed_and_ends_the_reply(shared):
+    ids = shared.generate(request()).ids
+    reply = shared.generate(request(stop_token_ids=[ids[3]]))
+    assert reply.finished.stopped
+    assert reply.ids == ids[: ids.index(ids[3]) + 1]
+
+
+def test_bad_requests_are_named_and_change_no_neighbour(shared):
+    alone = shared.generate(request(max_tokens=300))
+    neighbour = shared.start(request(max_tokens=300))
+    vocabulary = Mirror(shared).description.vocabulary
+    for message, words in [
+        (request(prompt=[1, -1]), "prompt has token id -1"),
+        (request(stop_token_ids=[vocabulary]), f"stop_token_ids has token id {vocabulary}"),
+        (request(2 * LONG), f"{2 * LONG} tokens leaves no room"),
+        (request(prompt=[200] * 3_000_000), "3000000 tokens leaves no room"),  # Over 5 MiB.
+        (request(top_logprobs=-1), "top_logprobs is -1"),
+        (request(sampling=pb.ResolvedSampling()), "repetition_penalty is 0"),
+        (request(conversation_id="x" * 2000), "conversation_id has 2000 bytes"),
+    ]:
+        code, details = failure(lambda message=message: shared.generate(message))
+        assert code == grpc.StatusCode.INVALID_ARGUMENT
+        assert words in details
+    code, _ = failure(lambda: shared.generate(request(fingerprint="other")))
+    assert code == grpc.StatusCode.FAILED_PRECONDITION
+    assert read(neighbour).tokens == alone.tokens
+
+
+def test_disconnects_and_deadlines_free_everything(shared):
+    alone = shared.generate(request(max_tokens=500))
+    neighbour = shared.start(request(max_tokens=500, request_id="x"))
+    for wave in range(50):
+        calls = [
+            shared.start(request(300, wave + i, LONG, request_id="x"), 0.02 if i % 2 else DEADLINE)
+            for i in range(20)
+        ]
+        list(itertools.islice(calls[0], wave % 4))
+        for call in calls[::2]:
+            call.cancel()
+        for call in calls[1::2]:
+            assert failure(lambda call=call: list(call))[0] == grpc.StatusCode.DEADLINE_EXCEEDED
+    assert read(neighbour).tokens == alone.tokens
+    wait_until(lambda: is_idle(shared), "nothing is running, waiting or pinned")
+
+
+def test_a_cancelled_call_leaves_its_chunks_and_record(shared):
+    mirror = Mirror(shared)
+    call = shared.start(request(max_tokens=LONG, tenant="stop", conversation_id="c"))
+    list(itertools.islice(call, 3))
+    call.cancel()
+    mirror.follow_until(lambda: ("stop", "c") in mirror.records)
+    assert shared.generate(request(tenant="stop")).cached_tokens == 64
+
+
+def test_a_reader_that_stalls_is_cut_off_and_others_go_on(fresh):
+    peer = fresh("--max-unread-bytes=65536")
+    small_window = [("grpc.http2.bdp_probe", 0), ("grpc.use_local_subchannel_pool", 1)]
+    stalled = Peer(peer.server, small_window).start(request(max_tokens=LONG, top_logprobs=20))
+    next(stalled)
+    others = [peer.start(request(first=i, max_tokens=50)) for i in range(16)]
+    assert [len(read(call).tokens) for call in others] == [50] * 16
+    wait_until(lambda: is_idle(peer), "the stalled request is dropped")
+    code, details = failure(lambda: list(stalled))
+    assert (code, "unread" in details) == (grpc.StatusCode.RESOURCE_EXHAUSTED, True)
+
+
+def test_a_full_queue_refuses_while_liveness_and_the_pulse_go_on(fresh):
+    peer = fresh("--slots=1", "--max-waiting=2")
+    mirror = Mirror(peer)
+    calls = [peer.start(request(LONG - 1, first, LONG)) for first in range(3)]
+    mirror.follow_until(lambda: mirror.last.load.waiting == 2)
+    assert mirror.last.load.backlog_tokens > LONG
+    assert failure(lambda: peer.generate(request()))[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert peer.health("liveness") == peer.health() == SERVING
+    for call in calls:
+        call.cancel()
+    mirror.follow_until(lambda: mirror.last.load == pb.WorkerLoad())
+    idle_since = mirror.messages
+    mirror.follow_until(lambda: mirror.messages == idle_since + 2)
+
+
+def test_changes_lead_to_what_a_fresh_snapshot_says(fresh):
+    peer = fresh("--kv-cache-tokens=512", "--max-records=3")
+    mirror = Mirror(peer)
+    for i in range(6):
+        peer.generate(request(200, i, tenant="ab"[i % 2], conversation_id=str(i)))
+    mirror.follow_until(lambda: ("b", "5") in mirror.records and len(mirror.records) == 3)
+    snapshot = Mirror(peer)
+    assert (mirror.chunks, mirror.records) == (snapshot.chunks, snapshot.records)
+    assert len(mirror.chunks) == 7
+
+    delete = peer.stub.DeleteConversation
+    assert not delete(pb.WorkerDeleteConversationRequest(tenant="b", conversation_id="4")).found
+    assert delete(pb.WorkerDeleteConversationRequest(tenant="a", conversation_id="4")).found
+    purged = peer.stub.PurgeTenant(pb.WorkerPurgeTenantRequest(tenant="b"))
+    assert (purged.chunks, purged.conversations) == (4, 2)
+    mirror.follow_until(lambda: len(mirror.chunks) == 3 and not mirror.records)
+
+
+def test_a_large_snapshot_comes_in_pages(fresh):
+    peer = fresh()
+    names = {"tenant": "t" * 1000, "prompt_tokens": 1, "max_tokens": 1}
+    for wave in range(30):
+        ids = [f"{wave}/{i}".ljust(1000) for i in range(100)]
+        for call in [peer.start(request(**names, conversation_id=name)) for name in ids]:
+            read(call)
+    mirror = Mirror(peer)
+    assert (len(mirror.records), mirror.snapshot_bytes > 5 << 20) == (3000, True)
+
+
+def test_model_files_arrive_whole(shared, model):
+    files = {}
+    for piece in shared.stub.GetModelFiles(pb.GetModelFilesRequest()):
+        files[piece.name] = files.get(piece.name, b"") + piece.content
+    assert "config.json" in files
+    assert files["tokenizer.json"] == (model / "tokenizer.json").read_bytes()
+
+
+def test_sigterm_lets_open_streams_finish(fresh):
+    peer = fresh("--slots=2", f"--drain-timeout={DEADLINE}s")
+    mirror = Mirror(peer)
+    blockers = [peer.start(request(LONG - 1, first, LONG)) for first in range(2)]
+    mirror.follow_until(lambda: mirror.last.load.running == 2)
+    calls = [peer.start(request(first=i, max_tokens=20)) for i in range(20)]
+    mirror.follow_until(lambda: mirror.last.load.waiting == 20)
+
+    peer.server.process.send_signal(signal.SIGTERM)
+    mirror.follow_until(lambda: mirror.last.load.draining)
+    assert peer.health() != SERVING
+    assert failure(lambda: peer.generate(request()))[0] == grpc.StatusCode.UNAVAILABLE
+    for blocker in blockers:
+        blocker.cancel()
+    assert [len(read(call).tokens) for call in calls] == [20] * 20
+    assert peer.server.process.wait(DEADLINE) == 0
+
+
+def test_a_drain_that_runs_out_of_time_sends_requests_elsewhere(fresh):
+    peer = fresh("--drain-timeout=0s", "--profile")
+    call = peer.start(request(LONG - 1, max_tokens=LONG))
+    next(call)
+    assert peer.server.stop() == 0
+    assert failure(lambda: list(call))[0] == grpc.StatusCode.UNAVAILABLE
+    assert "Attend" in peer.server.log
+
+
+def test_an_idle_worker_uses_no_cpu(fresh):
+    peer = fresh("--threads=2")
+    peer.generate(request())
+
+    def cpu_seconds():
+        with open(f"/proc/{peer.server.process.pid}/stat") as stat:
+            user, system = stat.read().split()[13:15]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    before = cpu_seconds()
+    time.sleep(1)
+    assert cpu_seconds() - before < 0.1
+
+
+def test_kv_dump_says_who_wrote_each_row(fresh, tmp_path):
+    fresh(f"--kv-dump={tmp_path / 'dump'}").generate(request(3, max_tokens=3))
+    (dump,) = (tmp_path / "dump").iterdir()
+    header, *rows = [line.split("\t") for line in dump.read_text().splitlines()]
+    assert header[:3] == ["position", "token", "writer"]
+    assert [row[2] for row in rows] == ["prefill"] * 3 + ["decode"] * 2
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--chunk-tokens=48", "--chunk-tokens is 48"),
+        ("--device=tpu", '--device is "tpu"'),
+        ("--slots=0", "--slots is 0"),
+        ("--memory-fraction=nan", "--memory-fraction is nan"),
+        ("--host=0.0.0.0", "--allow-unauthenticated"),
+        ("--draft=mtp", "no MTP layer"),
+        ("--max-context=99999", f"the model's limit is {2 * LONG}"),
+        ("--kv-cache-tokens=2000000000", "enough for"),
+    ],
+)
+def test_a_bad_setting_stops_start_up_by_name(model, flag, words):
+    common = [f"--model={model}", "--device=cpu", "--grpc-port=0", "--log-format=text"]
+    result = run("reprise-worker", *common, flag)
+    assert result.returncode in (1, 2)
+    assert words in result.stderr
+
+
+def test_verify_passes_on_the_real_model(real_model):
+    result = run("reprise-worker", "verify", f"--model={real_model}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    for check in ("resume offsets", "chunk sizes", "batch", "preemption", "decoded rows", "drafts"):
+        assert f"ok    {check}" in result.stdout

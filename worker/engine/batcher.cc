@@ -1,0 +1,223 @@
+#include "worker/engine/batcher.h"
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+#include <utility>
+
+#include "worker/engine/row_budget.h"
+
+namespace reprise {
+namespace {
+
+bool WarmsOnly(const Sequence* sequence) { return sequence->request().warm_only; }
+
+bool Prefills(const Sequence* sequence) {
+  return sequence->running() && sequence->rows_wanted() > 0 && !sequence->decoding();
+}
+
+}  // namespace
+
+void Batcher::Add(Request request) {
+  const RequestId id = request.id;
+  // Warming may be refused for the sake of a real request, and never the other way round.
+  if (std::ssize(order_) >= int64_t{options_.slots} + options_.max_waiting) {
+    const Status full = ResourceExhausted("the worker's queue is full: {} requests for {} slots",
+                                          order_.size(), options_.slots);
+    if (request.warm_only || !WarmsOnly(order_.back())) {
+      Refuse(id, full);
+      return;
+    }
+    Cancel(order_.back()->request().id, full);
+  }
+  const auto [place, added] =
+      sequences_.emplace(id, std::make_unique<Sequence>(std::move(request), options_, pool_));
+  REPRISE_CHECK(added);
+  Enqueue(place->second.get());
+}
+
+void Batcher::Refuse(RequestId id, const Status& reason) {
+  updates_.push_back({.id = id, .ending = Ending{.status = reason}});
+}
+
+// A priority only reorders the places that its own tenant holds, so it takes nothing from others.
+void Batcher::Enqueue(Sequence* sequence) {
+  if (WarmsOnly(sequence)) {
+    order_.push_back(sequence);
+    return;
+  }
+  auto place = order_.begin();
+  bool displacing = false;
+  for (; place != order_.end() && !WarmsOnly(*place); ++place) {
+    const Request& other = (*place)->request();
+    displacing = displacing || (other.priority < sequence->request().priority &&
+                                other.tenant == sequence->request().tenant);
+    if (displacing && other.tenant == sequence->request().tenant) std::swap(*place, sequence);
+  }
+  order_.insert(place, sequence);
+}
+
+void Batcher::Cancel(RequestId id, const Status& reason) {
+  const auto found = sequences_.find(id);
+  if (found == sequences_.end()) return;
+  found->second->End(reason);
+  Retire(found->second.get());
+}
+
+void Batcher::CancelAll(const Status& reason) {
+  while (!order_.empty()) Cancel(order_.back()->request().id, reason);
+}
+
+void Batcher::StopCaching(std::string_view tenant) {
+  for (Sequence* sequence : order_) {
+    if (sequence->request().tenant == tenant) sequence->StopCaching();
+  }
+}
+
+void Batcher::Retire(Sequence* sequence) {
+  std::erase(order_, sequence);
+  ended_.push_back(std::move(sequences_.extract(sequence->request().id).mapped()));
+}
+
+void Batcher::Preempt(Sequence* sequence) {
+  sequence->Preempt();
+  ++counters_.preemptions;
+}
+
+Sequence* Batcher::LastRunning() const {
+  const auto last = std::find_if(order_.rbegin(), order_.rend(), std::mem_fn(&Sequence::running));
+  return last == order_.rend() ? nullptr : *last;
+}
+
+int Batcher::CountRunning() const { return std::ranges::count_if(order_, &Sequence::running); }
+
+std::optional<Step> Batcher::Plan(bool step_in_flight) {
+  if (!ReserveDecodeRows(step_in_flight) || !AdmitWaiting(step_in_flight)) return std::nullopt;
+  Step step;
+  PlanDecodes(step);
+  PlanPrefills(step);
+  if (step.entries.empty()) return std::nullopt;
+  ++counters_.steps;
+  return step;
+}
+
+// The pool holds a whole context, so the first sequence always goes on.
+bool Batcher::ReserveDecodeRows(bool step_in_flight) {
+  for (Sequence* sequence : order_) {
+    while (sequence->running() && sequence->decoding() && !sequence->ReserveNextRow()) {
+      if (step_in_flight) return false;
+      Preempt(LastRunning());
+    }
+  }
+  return true;
+}
+
+bool Batcher::AdmitWaiting(bool step_in_flight) {
+  int running = CountRunning();
+  if (running == std::ssize(order_)) return true;
+  std::vector<const Sequence*> leaders;
+  std::ranges::copy_if(order_, std::back_inserter(leaders), [](const Sequence* sequence) {
+    return sequence->running() && sequence->prompt_unsettled();
+  });
+
+  for (size_t i = 0; i < order_.size();) {
+    Sequence* next = order_[i];
+    // A burst that shares a cold prefix computes it once.
+    if (next->running() || std::ranges::any_of(leaders, [&](const Sequence* leader) {
+          return leader->running() && next->GainsByWaitingFor(*leader);
+        })) {
+      ++i;
+      continue;
+    }
+    // A spare page for each running sequence, or the newcomer would soon be preempted.
+    if (running < options_.slots && next->Admit(running, updates_)) {
+      if (next->ending()) {
+        Retire(next);
+      } else {
+        ++running;
+        leaders.push_back(next);
+      }
+      continue;
+    }
+    // Nobody overtakes a request that does not fit, so a large one cannot starve.
+    Sequence* last = LastRunning();
+    if (WarmsOnly(next) || last == nullptr || !WarmsOnly(last)) break;
+    if (step_in_flight) return false;
+    Preempt(last);
+    --running;
+  }
+  return true;
+}
+
+void Batcher::PlanDecodes(Step& step) {
+  const int running = std::max(CountRunning(), 1);
+  const int most_drafts = std::min(options_.draft_tokens, options_.draft_step_tokens / running - 1);
+  for (Sequence* sequence : order_) {
+    // One that was admitted just now has its page; the others reserved theirs.
+    if (sequence->running() && sequence->decoding()) sequence->PlanDecode(most_drafts, step);
+  }
+  counters_.decode_rows += step.plan.tokens.size();
+}
+
+void Batcher::PlanPrefills(Step& step) {
+  std::vector<Sequence*> prompts;
+  std::ranges::copy_if(order_, std::back_inserter(prompts), Prefills);
+  if (prompts.empty()) return;
+
+  const int decode_rows = step.plan.tokens.size();
+  int budget = decode_rows > 0 ? options_.mixed_step_tokens - decode_rows : options_.step_tokens;
+  if (WarmsOnly(prompts.front())) {
+    // Short steps keep the device close at hand for real requests.
+    budget = decode_rows > 0 ? 0 : options_.mixed_step_tokens;
+  } else {
+    std::erase_if(prompts, WarmsOnly);
+  }
+  std::vector<int> needs(prompts.size());
+  std::ranges::transform(prompts, needs.begin(), &Sequence::rows_wanted);
+  const std::vector<int> shares = ShareRows(needs, budget, options_.grid.chunk_tokens);
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    if (shares[i] > 0) prompts[i]->PlanPrefill(shares[i], step);
+    counters_.prefill_rows += shares[i];
+  }
+}
+
+void Batcher::Settle(const Step& step, std::span<const Pick> picks) {
+  for (const StepEntry& entry : step.entries) {
+    const auto found = sequences_.find(entry.id);
+    if (found == sequences_.end()) continue;
+    Sequence* sequence = found->second.get();
+    counters_.drafted_tokens += entry.drafts.size();
+    counters_.accepted_tokens += sequence->Settle(entry, picks, updates_);
+    if (sequence->ending()) Retire(sequence);
+  }
+}
+
+void Batcher::ReleaseEnded() {
+  for (const std::unique_ptr<Sequence>& sequence : ended_) {
+    updates_.push_back({.id = sequence->request().id, .ending = sequence->ending()});
+  }
+  ended_.clear();
+}
+
+Report Batcher::Collect() {
+  Report report{.updates = std::exchange(updates_, {}), .counters = counters_};
+  for (const Sequence* sequence : order_) {
+    if (WarmsOnly(sequence)) break;
+    ++(sequence->running() ? report.load.running : report.load.waiting);
+    report.load.backlog_tokens += sequence->backlog();
+  }
+  report.load.active_tokens = int64_t{pool_.pinned_pages()} * options_.grid.chunk_tokens;
+  return report;
+}
+
+std::vector<int32_t> Batcher::HeldPages() const {
+  std::vector<int32_t> pages;
+  const auto add = [&](const Sequence& sequence) {
+    std::ranges::copy(sequence.pages().pages(), std::back_inserter(pages));
+  };
+  for (const Sequence* sequence : order_) add(*sequence);
+  for (const std::unique_ptr<Sequence>& sequence : ended_) add(*sequence);
+  return pages;
+}
+
+}  // namespace reprise

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "worker/engine/sequence.h"
+
+namespace reprise {
+
+// Decides who is admitted, who is preempted and what each step runs. It touches no device, thread
+// or clock: steps go out and picks come back as plain data.
+class Batcher {
+ public:
+  // `options` and `pool` outlive the batcher.
+  Batcher(const EngineOptions& options, PagePool& pool) : options_(options), pool_(pool) {}
+
+  // Queues a valid request, or ends it with RESOURCE_EXHAUSTED.
+  void Add(Request request);
+  // Reports the end of a request that was never added.
+  void Refuse(RequestId id, const Status& reason);
+  // Ends a request with `reason`, unless it has ended. Its rows in flight will be ignored.
+  void Cancel(RequestId id, const Status& reason);
+  void CancelAll(const Status& reason);
+  // The tenant's present requests offer the cache nothing more.
+  void StopCaching(std::string_view tenant);
+
+  // The next step, if there is one to run. It may follow one step in flight, which has no drafts;
+  // then nobody is preempted, and a step that needs a preemption is put off.
+  std::optional<Step> Plan(bool step_in_flight);
+  // Steps are settled in the order in which they were planned.
+  void Settle(const Step& step, std::span<const Pick> picks);
+
+  // Sequences that have ended. They hold their pages until they are released.
+  std::span<const std::unique_ptr<Sequence>> ended() const { return ended_; }
+  void ReleaseEnded();
+
+  // The updates since the last call, the load and the counters.
+  Report Collect();
+  // Every sequence's page table, one after another.
+  std::vector<int32_t> HeldPages() const;
+
+  bool empty() const { return order_.empty() && ended_.empty() && updates_.empty(); }
+
+ private:
+  void Enqueue(Sequence* sequence);
+  void Retire(Sequence* sequence);
+  void Preempt(Sequence* sequence);
+  Sequence* LastRunning() const;
+  int CountRunning() const;
+
+  // These return false if they need a preemption while a step is in flight.
+  bool ReserveDecodeRows(bool step_in_flight);
+  bool AdmitWaiting(bool step_in_flight);
+
+  void PlanDecodes(Step& step);
+  void PlanPrefills(Step& step);
+
+  const EngineOptions& options_;
+  PagePool& pool_;
+  absl::flat_hash_map<RequestId, std::unique_ptr<Sequence>> sequences_;
+  // The order of service, of running and waiting sequences alike: the first is admitted and
+  // prefilled first, and preempted last. Those that only warm the cache come after all others.
+  std::vector<Sequence*> order_;
+  std::vector<std::unique_ptr<Sequence>> ended_;
+  std::vector<Update> updates_;
+  EngineCounters counters_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,98 @@
+#include "worker/engine/kv_trace.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <string>
+
+#include "common/base/file.h"
+
+namespace reprise {
+
+uint64_t HashRow(std::span<const Bf16> row) {
+  constexpr size_t kWordElements = sizeof(uint64_t) / sizeof(Bf16);
+  uint64_t hash = 0;
+  size_t i = 0;
+  for (; i + kWordElements <= row.size(); i += kWordElements) {
+    uint64_t word = 0;
+    std::memcpy(&word, &row[i], sizeof word);
+    hash += RandomBits(word, i);
+  }
+  for (; i < row.size(); ++i) hash += RandomBits(row[i].bits, i);
+  return hash;
+}
+
+Status MakeKvDumpFolder(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (std::filesystem::create_directories(folder, error)) {
+    std::filesystem::permissions(folder, std::filesystem::perms::owner_all, error);
+  }
+  if (!error) return OkStatus();
+  return InvalidArgument("cannot create --kv-dump {}: {}", folder.string(), error.message());
+}
+
+Status WriteKvTrace(const KvTrace& trace, const std::filesystem::path& path) {
+  std::string text = "position\ttoken\twriter\tstep\tstep_rows\tstep_sequences";
+  const auto out = std::back_inserter(text);
+  for (int layer = 0; layer < trace.layers; ++layer) fmt::format_to(out, "\tlayer{}", layer);
+  for (int position = 0; position < std::ssize(trace.origins); ++position) {
+    const RowOrigin& origin = trace.origins[position];
+    fmt::format_to(out, "\n{}\t{}\t{}\t{}\t{}\t{}", position, trace.tokens[position],
+                   origin.phase(), origin.step, origin.step_rows, origin.step_sequences);
+    for (int layer = 0; layer < trace.layers; ++layer) {
+      fmt::format_to(out, "\t{:016x}", trace.Hash(position, layer));
+    }
+  }
+  return WriteFileAtomically(path, text + "\n");
+}
+
+KvTracer::KvTracer(Runner& runner, const ModelTraits& traits, int pages, int page_tokens)
+    : runner_(runner),
+      traits_(traits),
+      page_tokens_(page_tokens),
+      origins_(int64_t{pages} * page_tokens) {}
+
+RowOrigin& KvTracer::OriginOf(std::span<const int32_t> table, int position) {
+  return origins_[int64_t{table[position / page_tokens_]} * page_tokens_ + position % page_tokens_];
+}
+
+void KvTracer::NoteLaunch(const Step& step) {
+  const StepPlan& plan = step.plan;
+  RowOrigin origin{.step = ++steps_,
+                   .step_rows = static_cast<int>(plan.tokens.size()),
+                   .step_sequences = static_cast<int>(plan.sequences.size())};
+  for (size_t i = 0; i < plan.sequences.size(); ++i) {
+    const StepSequence& sequence = plan.sequences[i];
+    const std::span<const int32_t> table = std::span(plan.pages).subspan(sequence.first_page);
+    origin.decoded = step.entries[i].decodes;
+    for (int row = 0; row < sequence.rows; ++row) {
+      OriginOf(table, sequence.first_position + row) = origin;
+    }
+  }
+}
+
+StatusOr<KvTrace> KvTracer::Read(const Sequence& sequence) {
+  const int rows = sequence.ending()->rows;
+  const std::span<const int32_t> table = sequence.pages().Covering(rows);
+  KvTrace trace{.id = sequence.request().id,
+                .layers = traits_.layers,
+                .tokens = {sequence.tokens().begin(), sequence.tokens().begin() + rows},
+                .hashes = std::vector<uint64_t>(int64_t{rows} * traits_.layers)};
+  for (int position = 0; position < rows; ++position) {
+    trace.origins.push_back(OriginOf(table, position));
+  }
+  const size_t width = traits_.kv_row_elements;
+  for (int first = 0; first < rows; first += page_tokens_) {
+    for (int layer = 0; layer < traits_.layers; ++layer) {
+      ASSIGN_OR_RETURN(const std::vector<Bf16> page,
+                       runner_.ReadKv(layer, table[first / page_tokens_]));
+      for (int slot = 0; slot < std::min(page_tokens_, rows - first); ++slot) {
+        trace.hashes[(first + slot) * trace.layers + layer] =
+            HashRow(std::span(page).subspan(slot * width, width));
+      }
+    }
+  }
+  return trace;
+}
+
+}  // namespace reprise

@@ -1,0 +1,87 @@
+#include "worker/engine/request.h"
+
+#include <cmath>
+#include <span>
+#include <string_view>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace reprise {
+namespace {
+
+constexpr float kLeastTemperature = 1e-6F;
+constexpr float kMostBias = 100;
+
+Status CheckIds(std::string_view field, std::span<const TokenId> ids, int vocabulary) {
+  for (const TokenId id : ids) {
+    if (id < 0 || id >= vocabulary) {
+      return InvalidArgument("{} has token id {}, and ids run from 0 to {}", field, id,
+                             vocabulary - 1);
+    }
+  }
+  return OkStatus();
+}
+
+// Written so that NaN fails.
+Status CheckRange(std::string_view field, float value, float least, float most) {
+  if (value >= least && value <= most) return OkStatus();
+  return InvalidArgument("{} is {}, and must be from {} to {}", field, value, least, most);
+}
+
+Status CheckSampling(const SamplingParams& params) {
+  if (params.temperature != 0 &&
+      !(std::isfinite(params.temperature) && params.temperature >= kLeastTemperature)) {
+    return InvalidArgument("temperature is {}, and must be 0, or finite and at least {}",
+                           params.temperature, kLeastTemperature);
+  }
+  if (params.top_k < 0) return InvalidArgument("top_k is {}, and must be 0 or more", params.top_k);
+  RETURN_IF_ERROR(CheckRange("top_p", params.top_p, 0, 1));
+  RETURN_IF_ERROR(CheckRange("min_p", params.min_p, 0, 1));
+  RETURN_IF_ERROR(CheckRange("repetition_penalty", params.repetition_penalty, 0.01F, 100));
+  RETURN_IF_ERROR(CheckRange("presence_penalty", params.presence_penalty, -2, 2));
+  return CheckRange("frequency_penalty", params.frequency_penalty, -2, 2);
+}
+
+Status CheckBiases(std::span<const LogitBias> biases, int vocabulary) {
+  if (std::ssize(biases) > kMaxLogitBiases) {
+    return InvalidArgument("logit_bias has {} entries, and the limit is {}", biases.size(),
+                           kMaxLogitBiases);
+  }
+  absl::flat_hash_set<TokenId> seen;
+  for (const LogitBias& entry : biases) {
+    RETURN_IF_ERROR(CheckIds("logit_bias", {&entry.id, 1}, vocabulary));
+    RETURN_IF_ERROR(CheckRange("logit_bias", entry.bias, -kMostBias, kMostBias));
+    if (!seen.insert(entry.id).second) {
+      return InvalidArgument("logit_bias has token id {} twice", entry.id);
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status Validate(const Request& request, int vocabulary, int max_context) {
+  if (request.prompt.empty()) return InvalidArgument("the prompt has no tokens");
+  const size_t tokens = request.prompt.size() + request.generated.size();
+  if (tokens >= static_cast<size_t>(max_context)) {
+    return InvalidArgument("a prompt of {} tokens leaves no room for a reply in a context of {}",
+                           tokens, max_context);
+  }
+  RETURN_IF_ERROR(CheckIds("prompt", request.prompt, vocabulary));
+  RETURN_IF_ERROR(CheckIds("generated", request.generated, vocabulary));
+  if (request.warm_only) return OkStatus();
+
+  if (request.max_tokens <= std::ssize(request.generated)) {
+    return InvalidArgument("max_tokens is {}, and must be more than {}", request.max_tokens,
+                           request.generated.size());
+  }
+  if (request.top_logprobs < -1 || request.top_logprobs > kMaxTopLogprobs) {
+    return InvalidArgument("top_logprobs is {}, and must be from 0 to {}", request.top_logprobs,
+                           kMaxTopLogprobs);
+  }
+  RETURN_IF_ERROR(CheckIds("stop_token_ids", request.stop_ids, vocabulary));
+  RETURN_IF_ERROR(CheckSampling(request.sampling));
+  return CheckBiases(request.biases, vocabulary);
+}
+
+}  // namespace reprise

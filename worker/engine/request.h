@@ -1,0 +1,83 @@
+// What goes into the engine and what comes out, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/status.h"
+#include "kernels/contract/step_plan.h"
+#include "worker/kv/cache_change.h"
+
+namespace reprise {
+
+// Chosen by whoever submits a request, and never by a client. Unique within an engine.
+using RequestId = uint64_t;
+
+struct Request {
+  RequestId id = 0;
+  std::string tenant;
+  std::string cache_salt;
+  std::vector<TokenId> prompt;
+  std::vector<TokenId> generated;  // The reply so far, if it was begun elsewhere. Not sent again.
+  SamplingParams sampling;
+  std::vector<LogitBias> biases;
+  std::vector<TokenId> stop_ids;
+  int max_tokens = 1;     // Counts `generated`. The context limit may end the reply sooner.
+  int top_logprobs = -1;  // As in StepOutput.
+  int priority = 0;       // A higher one goes first among the requests of its tenant.
+  int earlier_turns = 0;  // Of its conversation: a hint for eviction.
+  bool bypass_cache = false;
+  // Only cache the prompt's full chunks, giving way to every other request, and pick nothing.
+  bool warm_only = false;
+};
+
+// INVALID_ARGUMENT, naming the field and its value, unless the request is safe to run.
+Status Validate(const Request& request, int vocabulary, int max_context);
+
+struct Ending {
+  Status status;
+  bool stopped = false;   // At a stop id, and not for want of room.
+  int rows = 0;           // The tokens whose KV rows were computed.
+  int canonical_end = 0;  // How many of those the cache was offered. 0 if it was bypassed.
+};
+
+// News of one request. The fields take effect in this order.
+struct Update {
+  RequestId id = 0;
+  std::optional<int> cached_tokens;  // Set once, when the request is first admitted.
+  std::vector<Pick> picks;
+  std::optional<Ending> ending;  // Set in the request's last update.
+};
+
+// Requests that only warm the cache are not counted.
+struct EngineLoad {
+  int running = 0;
+  int waiting = 0;
+  int64_t backlog_tokens = 0;  // Known tokens whose rows are still to be computed.
+  int64_t active_tokens = 0;   // The room in the pages that requests hold.
+
+  friend bool operator==(const EngineLoad&, const EngineLoad&) = default;
+};
+
+// Totals since the engine was made.
+struct EngineCounters {
+  int64_t steps = 0;
+  int64_t prefill_rows = 0;
+  int64_t decode_rows = 0;  // Drafts included.
+  int64_t preemptions = 0;
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
+};
+
+// What has happened since the report before.
+struct Report {
+  std::vector<CacheChange> cache_changes;
+  std::vector<Update> updates;
+  EngineLoad load;
+  EngineCounters counters;
+  Status health;  // Once the device has failed, why.
+};
+
+}  // namespace reprise

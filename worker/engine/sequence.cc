@@ -1,0 +1,173 @@
+#include "worker/engine/sequence.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace reprise {
+
+Sequence::Sequence(Request request, const EngineOptions& options, PagePool& pool)
+    : options_(options),
+      request_(std::move(request)),
+      prompt_tokens_(request_.prompt.size()),
+      tokens_(std::exchange(request_.prompt, {})),
+      max_length_(
+          std::min<int64_t>(int64_t{prompt_tokens_} + request_.max_tokens, options.max_context)),
+      pages_(pool) {
+  const std::vector<TokenId> generated = std::exchange(request_.generated, {});
+  tokens_.insert(tokens_.end(), generated.begin(), generated.end());
+  std::ranges::sort(request_.stop_ids);
+  if (options.prefix_cache && !request_.bypass_cache) {
+    pages_.StartCaching(request_.tenant, request_.cache_salt,
+                        {.earlier_turns = request_.earlier_turns});
+  }
+  if (request_.warm_only) {
+    const int chunk_tokens = options.grid.chunk_tokens;
+    tokens_.resize(pages_.caching() ? prompt_tokens_ / chunk_tokens * chunk_tokens : 0);
+    max_length_ = options.max_context;
+  } else if (options.make_drafter) {
+    drafter_.emplace(options.make_drafter());
+  }
+  cached_on_arrival_ = pages_.CachedPrefix(tokens_);
+}
+
+int Sequence::rows_wanted() const {
+  const int length = tokens_.size() + unseen_picks_;
+  return length < max_length_ ? length - launched_ : 0;
+}
+
+int Sequence::backlog() const {
+  if (!running_) return tokens_.size() - cached_on_arrival_;
+  const int unsettled = tokens_.size() - settled_;
+  return unsettled > 1 ? unsettled : 0;  // A decoding sequence always lacks one row.
+}
+
+int Sequence::canonical_end() const {
+  if (!pages_.caching()) return 0;
+  return options_.reuse_replies ? settled_ : std::min(settled_, prompt_tokens_);
+}
+
+bool Sequence::GainsByWaitingFor(const Sequence& leader) const {
+  // A reply's chunks come too slowly to wait for, and a warming request may be held up at length.
+  if (leader.request_.warm_only && !request_.warm_only) return false;
+  const int shareable = std::min<int>(leader.prompt_tokens_, std::ssize(tokens_) - 1);
+  return shareable >= options_.grid.keep_min && pages_.LacksNextChunkOf(leader.pages_, shareable);
+}
+
+bool Sequence::Admit(int spare_pages, std::vector<Update>& updates) {
+  const int length = tokens_.size();
+  const int matched = pages_.CachedPrefix(tokens_);
+  // Warming needs no logits, so even its last token may come from the cache.
+  const int offset = request_.warm_only ? matched : options_.grid.ResumeOffset(matched, length);
+  if (!pages_.Open(offset, length, spare_pages)) return false;
+  running_ = true;
+  launched_ = settled_ = offset;
+  if (!std::exchange(ever_admitted_, true)) {
+    updates.push_back({.id = request_.id, .cached_tokens = std::min(offset, prompt_tokens_)});
+  }
+  if (offset == length) End(OkStatus());
+  return true;
+}
+
+void Sequence::Preempt() {
+  REPRISE_CHECK(launched_ == settled_);
+  pages_.Close();
+  running_ = false;
+  launched_ = settled_ = 0;
+}
+
+void Sequence::PlanPrefill(int rows, Step& step) { Plan(rows, {}, step); }
+
+void Sequence::PlanDecode(int most_drafts, Step& step) {
+  // The last row must leave room for its own pick.
+  most_drafts = std::min(most_drafts, max_length_ - launched_ - 2);
+  std::vector<TokenId> drafts;
+  if (drafter_ && most_drafts > 0) {
+    drafts = drafter_->Draft(tokens_, unseen_picks_, most_drafts);
+    if (!pages_.Cover(launched_ + 1 + drafts.size())) drafts.clear();
+  }
+  Plan(1, std::move(drafts), step);
+}
+
+void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
+  StepPlan& plan = step.plan;
+  const bool picks = rows == rows_wanted() && !request_.warm_only;
+  const int draft_rows = drafts.size();
+  const StepEntry& entry = step.entries.emplace_back(StepEntry{
+      .id = request_.id,
+      .first_position = launched_,
+      .rows = rows + draft_rows,
+      .first_output = static_cast<int>(plan.outputs.size()),
+      .outputs = picks ? 1 + draft_rows : 0,
+      .decodes = decoding(),
+      .drafts = std::move(drafts),
+  });
+
+  if (unseen_picks_ > 0) {
+    plan.tokens.push_back(PreviousPick(last_output_));
+  } else {
+    plan.tokens.insert(plan.tokens.end(), &tokens_[launched_], tokens_.data() + launched_ + rows);
+  }
+  plan.tokens.insert(plan.tokens.end(), entry.drafts.begin(), entry.drafts.end());
+  launched_ += entry.rows;
+
+  for (int position = launched_ - entry.outputs; position < launched_; ++position) {
+    plan.outputs.push_back({.sequence = static_cast<int32_t>(plan.sequences.size()),
+                            .position = position,
+                            .reply_start = prompt_tokens_,
+                            .first_bias = static_cast<int32_t>(plan.biases.size()),
+                            .bias_count = static_cast<int32_t>(request_.biases.size()),
+                            .top_logprobs = request_.top_logprobs,
+                            .sampling = request_.sampling});
+  }
+  if (picks) {
+    plan.biases.insert(plan.biases.end(), request_.biases.begin(), request_.biases.end());
+    ++unseen_picks_;
+    last_output_ = entry.first_output;
+  }
+
+  plan.sequences.push_back({.first_position = entry.first_position,
+                            .rows = entry.rows,
+                            .first_page = static_cast<int32_t>(plan.pages.size())});
+  const std::span<const int32_t> table = pages_.Covering(launched_);
+  plan.pages.insert(plan.pages.end(), table.begin(), table.end());
+}
+
+int Sequence::Settle(const StepEntry& entry, std::span<const Pick> picks,
+                     std::vector<Update>& updates) {
+  settled_ = entry.first_position + entry.rows - entry.drafts.size();
+  size_t kept = 0;
+  if (entry.outputs > 0) {
+    --unseen_picks_;
+    Update& update = updates.emplace_back(Update{.id = request_.id});
+    for (const Pick& pick : picks.subspan(entry.first_output, entry.outputs)) {
+      Append(pick);
+      if (pick.finite) update.picks.push_back(pick);
+      if (ending_ || kept == entry.drafts.size() || entry.drafts[kept] != pick.token) break;
+      ++kept;
+      ++settled_;
+    }
+    if (!entry.drafts.empty()) launched_ = settled_;  // Rejected drafts' rows are written again.
+  }
+  pages_.Publish(std::span(tokens_).first(canonical_end()));
+  if (request_.warm_only && settled_ == std::ssize(tokens_)) End(OkStatus());
+  return kept;
+}
+
+void Sequence::Append(const Pick& pick) {
+  if (!pick.finite) {
+    End(Internal("the model's logits at position {} are not finite", tokens_.size() - 1));
+    return;
+  }
+  tokens_.push_back(pick.token);
+  const bool stopped = std::ranges::binary_search(request_.stop_ids, pick.token);
+  if (stopped || std::ssize(tokens_) == max_length_) End(OkStatus(), stopped);
+}
+
+void Sequence::End(Status status, bool stopped) {
+  ending_ = Ending{.status = std::move(status),
+                   .stopped = stopped,
+                   .rows = settled_,
+                   .canonical_end = canonical_end()};
+}
+
+}  // namespace reprise

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "worker/draft/paced_drafter.h"
+#include "worker/engine/engine_options.h"
+#include "worker/engine/request.h"
+#include "worker/kv/page_table.h"
+
+namespace reprise {
+
+// One sequence's part in a step, which is needed again when the step's picks arrive.
+struct StepEntry {
+  RequestId id = 0;
+  int first_position = 0;
+  int rows = 0;
+  int first_output = 0;  // Its outputs are those of its last rows.
+  int outputs = 0;
+  bool decodes = false;
+  std::vector<TokenId> drafts;  // The tokens of its rows after the first.
+};
+
+struct Step {
+  StepPlan plan;
+  std::vector<StepEntry> entries;  // One for each of plan.sequences.
+};
+
+// A request's progress: its tokens, its pages, and how far its rows have been launched and settled.
+// It waits, runs (and may be sent back to wait), and ends.
+class Sequence {
+ public:
+  // `request` is valid. `options` and `pool` outlive the sequence.
+  Sequence(Request request, const EngineOptions& options, PagePool& pool);
+
+  const Request& request() const { return request_; }  // Less `prompt` and `generated`.
+  std::span<const TokenId> tokens() const { return tokens_; }
+  const PageTable& pages() const { return pages_; }
+  bool running() const { return running_; }
+  const std::optional<Ending>& ending() const { return ending_; }
+
+  // The rows that could be launched now, drafts aside.
+  int rows_wanted() const;
+  // Whether it wants just the row of its reply's latest token.
+  bool decoding() const { return rows_wanted() == 1 && launched_ >= prompt_tokens_; }
+  bool prompt_unsettled() const { return settled_ < prompt_tokens_; }
+  // The known tokens whose rows have yet to be computed. While it waits, a forecast.
+  int backlog() const;
+  // Whether `leader` is about to cache a chunk that this sequence would otherwise compute too.
+  bool GainsByWaitingFor(const Sequence& leader) const;
+
+  // Takes pages for every known token, resuming from the cached prefix, unless that would leave the
+  // pool fewer than `spare_pages`. Returns whether it now runs.
+  bool Admit(int spare_pages, std::vector<Update>& updates);
+  // Gives its pages back and waits again. None of its rows may be in flight.
+  void Preempt();
+  // Takes the page that its next row needs, if it needs one. False if the pool has none.
+  bool ReserveNextRow() { return pages_.Cover(launched_ + 1); }
+
+  void PlanPrefill(int rows, Step& step);
+  void PlanDecode(int most_drafts, Step& step);
+  // Takes in the picks of a finished step, and caches the chunks that it completed. Returns how
+  // many of the entry's drafts were kept.
+  int Settle(const StepEntry& entry, std::span<const Pick> picks, std::vector<Update>& updates);
+
+  // The pages are held until the sequence is destroyed.
+  void End(Status status, bool stopped = false);
+  // Offers the cache nothing more.
+  void StopCaching() { pages_.StopCaching(); }
+
+ private:
+  int canonical_end() const;
+  void Plan(int rows, std::vector<TokenId> drafts, Step& step);
+  void Append(const Pick& pick);
+
+  const EngineOptions& options_;
+  Request request_;
+  const int prompt_tokens_;
+  std::vector<TokenId> tokens_;  // The prompt, then the reply as far as the host has seen it.
+  int max_length_;               // Of tokens_.
+  PageTable pages_;
+  std::optional<PacedDrafter> drafter_;
+
+  int launched_ = 0;      // Rows below this position are written, or will be by a step in flight.
+  int settled_ = 0;       // Rows below this position are written, and are rows of tokens_.
+  int unseen_picks_ = 0;  // Steps in flight that pick its next token.
+  int last_output_ = 0;   // Its output in the latest of those.
+  int cached_on_arrival_ = 0;
+  bool running_ = false;
+  bool ever_admitted_ = false;
+  std::optional<Ending> ending_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,122 @@
+#include "worker/kv/page_pool.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+namespace reprise {
+
+TenantTag TagOf(std::string_view tenant) {
+  TenantTag tag{};
+  std::memcpy(&tag, Sha256().Add(tenant).Finish().data(), sizeof tag);
+  return tag;
+}
+
+PagePool::PagePool(int pages, int chunk_tokens, std::string fingerprint)
+    : chunk_tokens_(chunk_tokens),
+      fingerprint_(std::move(fingerprint)),
+      pages_(pages),
+      free_(pages),
+      eviction_(pages) {
+  std::iota(free_.rbegin(), free_.rend(), 0);
+}
+
+std::optional<int32_t> PagePool::Find(const ChunkKey& key) const {
+  const auto found = chunks_.find(key);
+  if (found == chunks_.end()) return std::nullopt;
+  return found->second;
+}
+
+int32_t PagePool::Allocate() {
+  if (free_.empty()) {
+    const std::optional<int32_t> victim = eviction_.TakeVictim();
+    REPRISE_CHECK(victim.has_value());
+    DropChunk(*victim);
+    free_.push_back(*victim);
+  }
+  const int32_t page = free_.back();
+  free_.pop_back();
+  pages_[page].references = 1;
+  return page;
+}
+
+void PagePool::Pin(int32_t page) {
+  REPRISE_CHECK(pages_[page].key.has_value());
+  if (pages_[page].references++ == 0) eviction_.Withdraw(page);
+}
+
+void PagePool::Unpin(int32_t page) {
+  REPRISE_CHECK(IsPinned(page));
+  if (--pages_[page].references > 0) return;
+  if (pages_[page].key) {
+    eviction_.Offer(page);
+  } else {
+    free_.push_back(page);
+  }
+}
+
+int32_t PagePool::Publish(int32_t page, const ChunkKey& key, TenantTag tenant) {
+  REPRISE_CHECK(pages_[page].references == 1 && !pages_[page].key);
+  const auto [chunk, is_new] = chunks_.emplace(key, page);
+  if (is_new) {
+    pages_[page].key = key;
+    pages_[page].tenant = tenant;
+    changes_.push_back({.key = key, .stored = true});
+  } else {
+    Pin(chunk->second);
+    Unpin(page);
+  }
+  return chunk->second;
+}
+
+void PagePool::Release(std::span<const int32_t> table, const ChunkUse& use) {
+  const auto chain_end =
+      std::ranges::find_if(table, [&](int32_t page) { return !pages_[page].key; });
+  if (chain_end != table.begin()) eviction_.NoteUse({table.begin(), chain_end}, use);
+  for (const int32_t page : table) Unpin(page);
+}
+
+void PagePool::DropChunk(int32_t page) {
+  const ChunkKey key = *std::exchange(pages_[page].key, std::nullopt);
+  chunks_.erase(key);
+  changes_.push_back({.key = key, .stored = false});
+}
+
+int PagePool::Purge(TenantTag tenant) {
+  int purged = 0;
+  for (int32_t page = 0; page < std::ssize(pages_); ++page) {
+    if (!pages_[page].key || pages_[page].tenant != tenant) continue;
+    DropChunk(page);
+    eviction_.Forget(page);
+    if (!IsPinned(page)) free_.push_back(page);
+    ++purged;
+  }
+  return purged;
+}
+
+Status PagePool::Audit(std::span<const int32_t> references) const {
+  std::vector<int> holders(pages_.size());
+  std::vector<int> times_free(pages_.size());
+  for (const int32_t page : references) ++holders[page];
+  for (const int32_t page : free_) ++times_free[page];
+  size_t chunks = 0;
+  int evictable = 0;
+  for (int32_t page = 0; page < std::ssize(pages_); ++page) {
+    const Page& state = pages_[page];
+    if (state.references != holders[page] || times_free[page] != (!IsPinned(page) && !state.key)) {
+      return Internal("page {} counts {} references, has {}, and is on the free list {} times",
+                      page, state.references, holders[page], times_free[page]);
+    }
+    if (!state.key) continue;
+    if (Find(*state.key) != page) return Internal("the chunk in page {} is not indexed", page);
+    ++chunks;
+    evictable += !IsPinned(page);
+  }
+  if (chunks != chunks_.size() || evictable != eviction_.offered()) {
+    return Internal("pages hold {} chunks, {} evictable, and the books say {} and {}", chunks,
+                    evictable, chunks_.size(), eviction_.offered());
+  }
+  return OkStatus();
+}
+
+}  // namespace reprise

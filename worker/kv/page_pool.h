@@ -1,0 +1,84 @@
+// The device's KV pages, and the chunks cached in them. This is bookkeeping: a Runner has the
+// bytes.
+//
+// A page is in one of three states:
+//   free     no references and no chunk
+//   pinned   referenced: by one sequence that writes it or, once it holds a chunk, by any number
+//   cached   holds a chunk and has no references, so it may be evicted
+//
+// A page may be released while a step that uses it is in flight. Steps run in order, so its next
+// owner cannot write it before that step is done.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/base/status.h"
+#include "common/cache/eviction_order.h"
+#include "worker/kv/cache_change.h"
+
+namespace reprise {
+
+// Stands for a tenant's name beside each of its chunks.
+enum class TenantTag : uint64_t {};
+TenantTag TagOf(std::string_view tenant);
+
+// Not thread-safe. Sequences use it through PageTable.
+class PagePool {
+ public:
+  PagePool(int pages, int chunk_tokens, std::string fingerprint);
+
+  int chunk_tokens() const { return chunk_tokens_; }
+  const std::string& fingerprint() const { return fingerprint_; }
+  // How many times Allocate may be called.
+  int available_pages() const { return free_.size() + eviction_.offered(); }
+  int pinned_pages() const { return pages_.size() - available_pages(); }
+  bool IsPinned(int32_t page) const { return pages_[page].references > 0; }
+
+  std::optional<int32_t> Find(const ChunkKey& key) const;
+
+  // A page with one reference and no chunk. Evicts if none is free.
+  int32_t Allocate();
+  // Adds a reference to a page that holds a chunk.
+  void Pin(int32_t page);
+  // The caller's page, which holds no chunk, has the canonical rows of `key`. Returns the page to
+  // use from now on: if another holds that chunk, the caller's reference moves there.
+  int32_t Publish(int32_t page, const ChunkKey& key, TenantTag tenant);
+  // Drops a reference to each page of a sequence.
+  void Release(std::span<const int32_t> table, const ChunkUse& use);
+
+  // Forgets the tenant's chunks, pinned or not, and returns how many there were.
+  int Purge(TenantTag tenant);
+
+  // The changes since the last call, in order.
+  std::vector<CacheChange> TakeChanges() { return std::exchange(changes_, {}); }
+
+  // INTERNAL unless the books balance, given every page table that exists, one after another.
+  Status Audit(std::span<const int32_t> references) const;
+
+ private:
+  struct Page {
+    int32_t references = 0;
+    std::optional<ChunkKey> key;
+    TenantTag tenant{};
+  };
+
+  void Unpin(int32_t page);
+  void DropChunk(int32_t page);
+
+  const int chunk_tokens_;
+  const std::string fingerprint_;
+  std::vector<Page> pages_;
+  std::vector<int32_t> free_;
+  EvictionOrder eviction_;
+  absl::flat_hash_map<ChunkKey, int32_t, ChunkKeyPrefixHash> chunks_;
+  std::vector<CacheChange> changes_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,78 @@
+#include "worker/kv/page_table.h"
+
+#include <algorithm>
+
+namespace reprise {
+
+void PageTable::StartCaching(std::string_view tenant, std::string_view cache_salt,
+                             const ChunkUse& use) {
+  caching_ = true;
+  tenant_ = TagOf(tenant);
+  use_ = use;
+  root_ = RootKey(pool_.fingerprint(), pool_.chunk_tokens(), tenant, cache_salt);
+}
+
+int PageTable::PagesFor(int length) const {
+  return (length + pool_.chunk_tokens() - 1) / pool_.chunk_tokens();
+}
+
+void PageTable::ExtendKeys(std::span<const TokenId> tokens) {
+  const size_t keyed = keys_.size() * pool_.chunk_tokens();
+  if (tokens.size() < keyed + pool_.chunk_tokens()) return;
+  const std::vector<ChunkKey> more =
+      ChunkKeys(keys_.empty() ? root_ : keys_.back(), tokens.subspan(keyed), pool_.chunk_tokens());
+  keys_.insert(keys_.end(), more.begin(), more.end());
+}
+
+int PageTable::CachedPrefix(std::span<const TokenId> tokens) {
+  if (!caching_) return 0;
+  ExtendKeys(tokens);
+  const int chunks = tokens.size() / pool_.chunk_tokens();
+  int cached = 0;
+  while (cached < chunks && pool_.Find(keys_[cached])) ++cached;
+  return cached * pool_.chunk_tokens();
+}
+
+bool PageTable::Open(int offset, int length, int spare_pages) {
+  REPRISE_CHECK(pages_.empty());
+  std::vector<int32_t> hits(PagesFor(offset));
+  for (size_t i = 0; i < hits.size(); ++i) hits[i] = pool_.Find(keys_[i]).value();
+  const int pinned =
+      std::ranges::count_if(hits, [&](int32_t page) { return pool_.IsPinned(page); });
+  if (PagesFor(length) - pinned + spare_pages > pool_.available_pages()) return false;
+
+  for (const int32_t page : hits) pool_.Pin(page);
+  shared_ = hits.size();
+  pages_ = std::move(hits);
+  return Cover(length);
+}
+
+bool PageTable::Cover(int length) {
+  const int missing = PagesFor(length) - std::ssize(pages_);
+  if (missing > pool_.available_pages()) return false;
+  for (int i = 0; i < missing; ++i) pages_.push_back(pool_.Allocate());
+  return true;
+}
+
+void PageTable::Publish(std::span<const TokenId> tokens) {
+  if (!caching_) return;
+  ExtendKeys(tokens);
+  for (; shared_ < std::ssize(tokens) / pool_.chunk_tokens(); ++shared_) {
+    pages_[shared_] = pool_.Publish(pages_[shared_], keys_[shared_], tenant_);
+  }
+}
+
+void PageTable::Close() {
+  pool_.Release(pages_, use_);
+  pages_.clear();
+  shared_ = 0;
+}
+
+bool PageTable::LacksNextChunkOf(const PageTable& other, int length) const {
+  const size_t next = other.shared_;
+  return caching_ && other.caching_ && other.shared_ < length / pool_.chunk_tokens() &&
+         next < std::min(keys_.size(), other.keys_.size()) && keys_[next] == other.keys_[next] &&
+         !pool_.Find(keys_[next]);
+}
+
+}  // namespace reprise

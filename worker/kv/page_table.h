@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "worker/kv/page_pool.h"
+
+namespace reprise {
+
+// One sequence's pages, which it gives back when it is closed or destroyed. The `tokens` of every
+// call are the start of that same sequence. Lengths and offsets count tokens.
+class PageTable {
+ public:
+  // Until StartCaching, it neither reads nor writes the cache. `pool` outlives the table.
+  explicit PageTable(PagePool& pool) : pool_(pool) {}
+  PageTable(const PageTable&) = delete;
+  PageTable& operator=(const PageTable&) = delete;
+  ~PageTable() { Close(); }
+
+  void StartCaching(std::string_view tenant, std::string_view cache_salt, const ChunkUse& use);
+  void StopCaching() { caching_ = false; }
+  bool caching() const { return caching_; }
+
+  // How much of `tokens` the cache holds now: a multiple of the chunk size.
+  int CachedPrefix(std::span<const TokenId> tokens);
+
+  // Shares the cached pages below `offset` and takes new ones up to `length`. Does nothing and
+  // returns false if that would leave the pool fewer than `spare_pages`. The table is closed, and
+  // `offset` is on the grid and within what CachedPrefix has just returned.
+  bool Open(int offset, int length, int spare_pages);
+  // Grows to hold `length` tokens, or does nothing and returns false.
+  bool Cover(int length);
+  // Offers the cache the full chunks of `tokens`, whose rows are canonical and in this table.
+  void Publish(std::span<const TokenId> tokens);
+  void Close();
+
+  std::span<const int32_t> pages() const { return pages_; }
+  // The pages of the first `length` tokens.
+  std::span<const int32_t> Covering(int length) const { return pages().first(PagesFor(length)); }
+
+  // Whether the next chunk that `other` will publish is one of this sequence's, within its first
+  // `length` tokens, and is not cached already.
+  bool LacksNextChunkOf(const PageTable& other, int length) const;
+
+ private:
+  int PagesFor(int length) const;
+  void ExtendKeys(std::span<const TokenId> tokens);
+
+  PagePool& pool_;
+  bool caching_ = false;
+  TenantTag tenant_{};
+  ChunkUse use_;
+  ChunkKey root_{};
+  std::vector<ChunkKey> keys_;  // Of the full chunks seen so far.
+  std::vector<int32_t> pages_;
+  int shared_ = 0;  // The leading pages that hold cached chunks.
+};
+
+}  // namespace reprise

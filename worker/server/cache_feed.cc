@@ -1,0 +1,151 @@
+#include "worker/server/cache_feed.h"
+
+#include <utility>
+
+#include "worker/server/wire.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kPageBytes = 1 << 20;
+constexpr size_t kMaxLagBytes = 32 << 20;  // How far a watcher may fall behind its snapshot.
+
+Status FeedClosed() { return Unavailable("the worker is stopping"); }
+
+}  // namespace
+
+// Events, cut into one or more messages of about kPageBytes.
+class CacheFeed::Pages {
+ public:
+  void AddChunk(const CacheChange& change) {
+    auto& events = EventsWithRoom(change.key.size());
+    if (events.empty() ||
+        !(change.stored ? events.rbegin()->has_stored() : events.rbegin()->has_dropped())) {
+      events.Add();
+    }
+    v1::CacheEvent& event = *events.rbegin();
+    v1::Chunks& chunks = *(change.stored ? event.mutable_stored() : event.mutable_dropped());
+    chunks.set_tier(v1::TIER_DEVICE);
+    chunks.mutable_keys()->append(change.key.begin(), change.key.end());
+  }
+
+  void AddRecorded(const TurnRecord& record) {
+    v1::ConversationRecord message = ToWire(record);
+    *EventsWithRoom(message.ByteSizeLong()).Add()->mutable_recorded() = std::move(message);
+  }
+
+  void AddForgotten(const TurnRecord& record) {
+    const size_t bytes = record.tenant.size() + record.conversation_id.size();
+    v1::ConversationRecord& message = *EventsWithRoom(bytes).Add()->mutable_forgotten();
+    message.set_tenant(record.tenant);
+    message.set_conversation_id(record.conversation_id);
+  }
+
+  const std::vector<v1::WatchResponse>& messages() const { return messages_; }
+
+ private:
+  google::protobuf::RepeatedPtrField<v1::CacheEvent>& EventsWithRoom(size_t bytes) {
+    if (last_bytes_ + bytes > kPageBytes) {
+      messages_.emplace_back();
+      last_bytes_ = 0;
+    }
+    last_bytes_ += bytes;
+    return *messages_.back().mutable_events();
+  }
+
+  std::vector<v1::WatchResponse> messages_{1};
+  size_t last_bytes_ = 0;
+};
+
+CacheFeed::CacheFeed(v1::WorkerDescription description, size_t max_records)
+    : description_(std::move(description)), records_(max_records) {}
+
+grpc::ServerWriteReactor<v1::WatchResponse>* CacheFeed::Watch() {
+  const absl::MutexLock lock(&mutex_);
+  Pages snapshot;
+  for (const ChunkKey& key : chunks_) snapshot.AddChunk({.key = key, .stored = true});
+  for (const TurnRecord& record : records_.oldest_first()) snapshot.AddRecorded(record);
+
+  const size_t pages = snapshot.messages().size();
+  Watcher watcher{.outbox = Outbox<v1::WatchResponse>::Make(2 * pages * kPageBytes + kMaxLagBytes)};
+  if (closed_) watcher.outbox->Close(FeedClosed());
+  for (size_t page = 0; page < pages; ++page) {
+    v1::WatchResponse message = snapshot.messages()[page];
+    if (page == 0) *message.mutable_description() = description_;
+    message.set_snapshot_continues(page + 1 < pages);
+    Send(watcher, std::move(message));
+  }
+  return watchers_.emplace_back(std::move(watcher)).outbox.get();
+}
+
+void CacheFeed::Publish(std::span<const CacheChange> changes, std::span<const TurnRecord> records,
+                        const EngineLoad& load) {
+  const absl::MutexLock lock(&mutex_);
+  const bool same_load = std::exchange(load_, load) == load;
+  if (changes.empty() && records.empty() && same_load &&
+      absl::FromChrono(std::chrono::steady_clock::now() - last_broadcast_) < kPulse) {
+    return;
+  }
+  Pages pages;
+  for (const CacheChange& change : changes) {
+    if (change.stored) {
+      chunks_.insert(change.key);
+    } else {
+      chunks_.erase(change.key);
+    }
+    pages.AddChunk(change);
+  }
+  for (const TurnRecord& record : records) {
+    pages.AddRecorded(record);
+    if (const std::optional<TurnRecord> oldest = records_.Put(record)) pages.AddForgotten(*oldest);
+  }
+  Broadcast(pages);
+}
+
+void CacheFeed::SetDraining() {
+  const absl::MutexLock lock(&mutex_);
+  draining_ = true;
+  Broadcast(Pages());
+}
+
+int CacheFeed::ForgetConversation(std::string_view tenant, std::string_view conversation_id) {
+  const absl::MutexLock lock(&mutex_);
+  const std::optional<TurnRecord> record = records_.Take(tenant, conversation_id);
+  return record ? AnnounceForgotten({&*record, 1}) : 0;
+}
+
+int CacheFeed::ForgetTenant(std::string_view tenant) {
+  const absl::MutexLock lock(&mutex_);
+  return AnnounceForgotten(records_.TakeAllOf(tenant));
+}
+
+int CacheFeed::AnnounceForgotten(std::span<const TurnRecord> records) {
+  Pages pages;
+  for (const TurnRecord& record : records) pages.AddForgotten(record);
+  Broadcast(pages);
+  return records.size();
+}
+
+void CacheFeed::Close() {
+  const absl::MutexLock lock(&mutex_);
+  closed_ = true;
+  for (const Watcher& watcher : std::exchange(watchers_, {})) watcher.outbox->Close(FeedClosed());
+}
+
+void CacheFeed::Broadcast(const Pages& pages) {
+  last_broadcast_ = std::chrono::steady_clock::now();
+  for (const v1::WatchResponse& message : pages.messages()) {
+    for (auto watcher = watchers_.begin(); watcher != watchers_.end();) {
+      watcher = Send(*watcher, message) ? watcher + 1 : watchers_.erase(watcher);
+    }
+  }
+}
+
+bool CacheFeed::Send(Watcher& watcher, v1::WatchResponse message) {
+  message.set_sequence(watcher.next_sequence++);
+  *message.mutable_load() = ToWire(load_);
+  message.mutable_load()->set_draining(draining_);
+  return watcher.outbox->Send(std::move(message));
+}
+
+}  // namespace reprise

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/synchronization/mutex.h"
+#include "reprise/v1/worker.pb.h"
+#include "worker/engine/request.h"
+#include "worker/kv/conversation_records.h"
+#include "worker/server/outbox.h"
+
+namespace reprise {
+
+// What a worker holds, as its watchers see it: chunks, conversation records and load. It mirrors
+// the engine's chunks, so that a snapshot never waits for a step or delays one. Thread-safe.
+class CacheFeed {
+ public:
+  // Publish must be called at least this often.
+  static constexpr absl::Duration kPulse = absl::Milliseconds(200);
+
+  CacheFeed(v1::WorkerDescription description, size_t max_records);
+
+  // A stream of the description, a snapshot, and every change from then on.
+  grpc::ServerWriteReactor<v1::WatchResponse>* Watch();
+
+  void Publish(std::span<const CacheChange> changes, std::span<const TurnRecord> records,
+               const EngineLoad& load);
+  void SetDraining();
+  // Each returns how many records it dropped.
+  int ForgetConversation(std::string_view tenant, std::string_view conversation_id);
+  int ForgetTenant(std::string_view tenant);
+
+  // Ends every stream, present or later.
+  void Close();
+
+ private:
+  class Pages;
+  struct Watcher {
+    std::shared_ptr<Outbox<v1::WatchResponse>> outbox;
+    uint64_t next_sequence = 0;
+  };
+
+  int AnnounceForgotten(std::span<const TurnRecord> records) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Broadcast(const Pages& pages) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // False if the watcher has gone.
+  bool Send(Watcher& watcher, v1::WatchResponse message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const v1::WorkerDescription description_;
+  absl::Mutex mutex_;
+  absl::flat_hash_set<ChunkKey, ChunkKeyPrefixHash> chunks_ ABSL_GUARDED_BY(mutex_);
+  ConversationRecords records_ ABSL_GUARDED_BY(mutex_);
+  EngineLoad load_ ABSL_GUARDED_BY(mutex_);
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  std::chrono::steady_clock::time_point last_broadcast_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Watcher> watchers_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace reprise

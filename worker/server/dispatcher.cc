@@ -1,0 +1,152 @@
+#include "worker/server/dispatcher.h"
+
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "common/base/log.h"
+#include "worker/server/wire.h"
+
+namespace reprise {
+namespace {
+
+Status Draining() { return Unavailable("the worker is draining"); }
+
+}  // namespace
+
+Dispatcher::Dispatcher(Worker& worker, size_t max_unread_bytes)
+    : worker_(worker),
+      max_unread_bytes_(max_unread_bytes),
+      feed_(Describe(worker), worker.options().max_records),
+      engine_(worker.engine(), std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse) {}
+
+Dispatcher::ReplyStream* Dispatcher::Generate(const v1::WorkerGenerateRequest& message) {
+  const RequestId id = next_id_++;
+  const std::shared_ptr<ReplyStream> stream =
+      ReplyStream::Make(max_unread_bytes_, [this, id](const Status& reason) {
+        engine_.Post([id, reason](Engine& engine) { engine.Cancel(id, reason); });
+      });
+  if (const Status status = Submit(id, message, stream); !status.ok()) stream->Close(status);
+  return stream.get();
+}
+
+Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message,
+                          std::shared_ptr<ReplyStream> stream) {
+  if (!message.fingerprint().empty() && message.fingerprint() != worker_.fingerprint()) {
+    return FailedPrecondition("the request is for fingerprint {}, and this worker's is {}",
+                              message.fingerprint(), worker_.fingerprint());
+  }
+  ASSIGN_OR_RETURN(Request request, FromWire(message));
+  request.id = id;
+  const bool leaves_record = !request.warm_only && !request.bypass_cache;
+  auto call = std::make_shared<const Call>(
+      Call{.stream = std::move(stream),
+           .request_id = message.request_id(),
+           .trace_id = message.trace_id(),
+           .tenant = message.tenant(),
+           .conversation_id = leaves_record ? message.conversation_id() : "",
+           .with_logprobs = message.has_top_logprobs(),
+           .warm_only = message.warm_only()});
+
+  const absl::MutexLock lock(&mutex_);
+  if (draining_) return Draining();
+  calls_.emplace(id, std::move(call));
+  engine_.Post([request = std::move(request)](Engine& engine) mutable {
+    engine.Submit(std::move(request));
+  });
+  return OkStatus();
+}
+
+void Dispatcher::Deliver(const Report& report) {
+  const absl::Time now = absl::Now();
+  std::vector<std::shared_ptr<const Call>> calls;  // One for each update.
+  {
+    const absl::MutexLock lock(&mutex_);
+    health_ = report.health;
+    std::vector<TurnRecord> records;
+    for (const Update& update : report.updates) {
+      calls.push_back(calls_.at(update.id));
+      if (auto record = RecordOf(*calls.back(), update, now)) records.push_back(*std::move(record));
+      if (update.ending) calls_.erase(update.id);
+    }
+    // Schedulers hear of a reply's chunks before they hear of its end, and so before the next turn.
+    feed_.Publish(report.cache_changes, records, report.load);
+  }
+  for (size_t i = 0; i < calls.size(); ++i) Send(*calls[i], report.updates[i], now);
+}
+
+std::optional<TurnRecord> Dispatcher::RecordOf(const Call& call, const Update& update,
+                                               absl::Time now) {
+  if (!update.ending || update.ending->rows == 0 || call.conversation_id.empty()) {
+    return std::nullopt;
+  }
+  return TurnRecord{.tenant = call.tenant,
+                    .conversation_id = call.conversation_id,
+                    .tokens = update.ending->rows,
+                    .canonical_end = update.ending->canonical_end,
+                    .updated = now};
+}
+
+void Dispatcher::Send(const Call& call, const Update& update, absl::Time now) {
+  if (update.cached_tokens) {
+    v1::WorkerGenerateResponse message;
+    message.mutable_admitted()->set_cached_tokens(*update.cached_tokens);
+    call.stream->Send(std::move(message));
+  }
+  if (!update.picks.empty()) call.stream->Send(PickedMessage(update.picks, call.with_logprobs));
+  if (!update.ending) return;
+
+  const Status& status = update.ending->status;
+  if (status.ok()) {
+    v1::WorkerGenerateResponse message;
+    message.mutable_finished()->set_stopped(update.ending->stopped);
+    if (const std::optional<TurnRecord> record = RecordOf(call, update, now)) {
+      *message.mutable_finished()->mutable_record() = ToWire(*record);
+    }
+    call.stream->Send(std::move(message));
+  }
+  call.stream->Close(status);
+  const auto log = absl::IsInternal(status) ? LogWarning : LogDebug;
+  log("request ended", {{"request_id", call.request_id},
+                        {"trace_id", call.trace_id},
+                        {"number", update.id},
+                        {"rows", update.ending->rows},
+                        {"error", status}});
+}
+
+void Dispatcher::Purge(const std::string& tenant, std::function<void(int, int)> done) {
+  const absl::MutexLock lock(&mutex_);
+  for (auto& [id, call] : calls_) {
+    if (call->tenant != tenant) continue;
+    Call unrecorded = *call;
+    unrecorded.conversation_id.clear();
+    call = std::make_shared<const Call>(std::move(unrecorded));
+  }
+  const int records = feed_.ForgetTenant(tenant);
+  engine_.Post(
+      [=, done = std::move(done)](Engine& engine) { done(engine.Purge(tenant), records); });
+}
+
+void Dispatcher::Drain() {
+  const absl::MutexLock lock(&mutex_);
+  draining_ = true;
+  feed_.SetDraining();
+  for (const auto& [id, call] : calls_) {
+    if (call->warm_only) engine_.Post([id = id](Engine& engine) { engine.Cancel(id, Draining()); });
+  }
+}
+
+void Dispatcher::CancelAll(const Status& reason) {
+  engine_.Post([reason](Engine& engine) { engine.CancelAll(reason); });
+}
+
+bool Dispatcher::busy() const {
+  const absl::MutexLock lock(&mutex_);
+  return !calls_.empty();
+}
+
+Status Dispatcher::health() const {
+  const absl::MutexLock lock(&mutex_);
+  return health_;
+}
+
+}  // namespace reprise

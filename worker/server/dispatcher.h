@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "worker/engine/engine_thread.h"
+#include "worker/server/cache_feed.h"
+#include "worker/worker.h"
+
+namespace reprise {
+
+// Joins calls to a running engine: requests go in, and reports come out to the calls and the
+// watchers that they concern. It must outlive its calls. Thread-safe.
+class Dispatcher {
+ public:
+  using ReplyStream = Outbox<v1::WorkerGenerateResponse>;
+
+  // `worker` outlives the dispatcher, which has its engine to itself.
+  Dispatcher(Worker& worker, size_t max_unread_bytes);
+
+  const Worker& worker() const { return worker_; }
+  CacheFeed& feed() { return feed_; }
+
+  ReplyStream* Generate(const v1::WorkerGenerateRequest& message);
+  // Calls `done` on another thread.
+  void Purge(const std::string& tenant, std::function<void(int chunks, int records)> done);
+
+  // Refuses requests from now on, and gives up warming.
+  void Drain();
+  // Ends every request with `reason`.
+  void CancelAll(const Status& reason);
+  // Whether a request has yet to end.
+  bool busy() const;
+  // An error once the device has failed.
+  Status health() const;
+
+ private:
+  struct Call {
+    std::shared_ptr<ReplyStream> stream;
+    std::string request_id;
+    std::string trace_id;
+    std::string tenant;
+    std::string conversation_id;  // Empty if it is to leave no record.
+    bool with_logprobs = false;
+    bool warm_only = false;
+  };
+
+  Status Submit(RequestId id, const v1::WorkerGenerateRequest& message,
+                std::shared_ptr<ReplyStream> stream);
+  void Deliver(const Report& report);
+  static void Send(const Call& call, const Update& update, absl::Time now);
+  static std::optional<TurnRecord> RecordOf(const Call& call, const Update& update, absl::Time now);
+
+  const Worker& worker_;
+  const size_t max_unread_bytes_;
+  CacheFeed feed_;
+  std::atomic<RequestId> next_id_ = 1;
+  mutable absl::Mutex mutex_;
+  absl::flat_hash_map<RequestId, std::shared_ptr<const Call>> calls_ ABSL_GUARDED_BY(mutex_);
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  Status health_ ABSL_GUARDED_BY(mutex_);
+  EngineThread engine_;  // Last, so that it stops before what it calls is gone.
+};
+
+}  // namespace reprise

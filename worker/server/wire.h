@@ -1,0 +1,23 @@
+// The engine's plain data as messages of worker.proto, and back.
+#pragma once
+
+#include <span>
+
+#include "reprise/v1/worker.pb.h"
+#include "worker/engine/request.h"
+#include "worker/kv/conversation_records.h"
+
+namespace reprise {
+
+class Worker;
+
+// Checks only what a Request cannot express or does not hold. The engine checks the rest.
+StatusOr<Request> FromWire(const v1::WorkerGenerateRequest& message);
+
+v1::WorkerGenerateResponse PickedMessage(std::span<const Pick> picks, bool with_logprobs);
+v1::ConversationRecord ToWire(const TurnRecord& record);
+v1::WorkerLoad ToWire(const EngineLoad& load);
+// Draws a new boot id.
+v1::WorkerDescription Describe(const Worker& worker);
+
+}  // namespace reprise

@@ -1,0 +1,145 @@
+#include "worker/server/worker_server.h"
+
+#include <atomic>
+#include <limits>
+
+#include "common/rpc/server.h"
+#include "reprise/v1/worker.grpc.pb.h"
+#include "worker/server/dispatcher.h"
+
+namespace reprise {
+namespace {
+
+using Context = grpc::CallbackServerContext;
+
+constexpr size_t kFilePieceBytes = 1 << 20;
+// For the last messages of the last replies to be read.
+constexpr absl::Duration kShutdownGrace = absl::Seconds(2);
+
+Status NotReady() { return Unavailable("the worker is loading its model"); }
+
+template <typename Message>
+Outbox<Message>* RefuseStream(const Status& reason) {
+  const auto stream = Outbox<Message>::Make(0);
+  stream->Close(reason);
+  return stream.get();
+}
+
+grpc::ServerUnaryReactor* Answer(Context* context, const Status& status) {
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  reactor->Finish(ToGrpcStatus(status));
+  return reactor;
+}
+
+class GrpcWorkerServer final : public WorkerServer, private v1::Worker::CallbackService {
+ public:
+  explicit GrpcWorkerServer(const WorkerListenOptions& options) : options_(options) {}
+
+  ~GrpcWorkerServer() override {
+    if (server_ == nullptr) return;
+    if (dispatcher_ != nullptr) {
+      StartDraining();
+      dispatcher_->CancelAll(Unavailable("the worker is stopping"));
+      dispatcher_->feed().Close();
+    }
+    server_->Shutdown(kShutdownGrace);
+  }
+
+  Status Start() {
+    ASSIGN_OR_RETURN(
+        server_,
+        RpcServer::Start({.host = options_.host, .port = options_.grpc_port, .tls = options_.tls},
+                         {{v1::Worker::service_full_name(), this}}));
+    return OkStatus();
+  }
+
+  int port() const override { return server_->port(); }
+
+  void Serve(Worker& worker) override {
+    dispatcher_ = std::make_unique<Dispatcher>(worker, options_.max_unread_bytes);
+    ready_ = true;
+    server_->SetReady(true);
+  }
+
+  void StartDraining() override {
+    server_->SetReady(false);
+    dispatcher_->Drain();
+  }
+
+  bool busy() const override { return dispatcher_->busy(); }
+  Status health() const override { return dispatcher_->health(); }
+
+ private:
+  grpc::ServerWriteReactor<v1::WorkerGenerateResponse>* Generate(
+      Context*, const v1::WorkerGenerateRequest* request) override {
+    if (!ready_) return RefuseStream<v1::WorkerGenerateResponse>(NotReady());
+    return dispatcher_->Generate(*request);
+  }
+
+  grpc::ServerWriteReactor<v1::WatchResponse>* Watch(Context*, const v1::WatchRequest*) override {
+    if (!ready_) return RefuseStream<v1::WatchResponse>(NotReady());
+    return dispatcher_->feed().Watch();
+  }
+
+  grpc::ServerWriteReactor<v1::GetModelFilesResponse>* GetModelFiles(
+      Context*, const v1::GetModelFilesRequest*) override {
+    if (!ready_) return RefuseStream<v1::GetModelFilesResponse>(NotReady());
+    const Worker& worker = dispatcher_->worker();
+    const auto stream = Outbox<v1::GetModelFilesResponse>::Make(std::numeric_limits<size_t>::max());
+    for (const auto& [name, content] : worker.loaded().checkpoint.files().contents()) {
+      for (size_t start = 0; start == 0 || start < content.size(); start += kFilePieceBytes) {
+        v1::GetModelFilesResponse piece;
+        piece.set_name(name);
+        piece.set_content(content.substr(start, kFilePieceBytes));
+        piece.set_fingerprint(worker.fingerprint());
+        stream->Send(std::move(piece));
+      }
+    }
+    stream->Close(OkStatus());
+    return stream.get();
+  }
+
+  grpc::ServerUnaryReactor* Drain(Context* context, const v1::DrainRequest*,
+                                  v1::DrainResponse*) override {
+    if (!ready_) return Answer(context, NotReady());
+    StartDraining();
+    return Answer(context, OkStatus());
+  }
+
+  grpc::ServerUnaryReactor* DeleteConversation(
+      Context* context, const v1::WorkerDeleteConversationRequest* request,
+      v1::WorkerDeleteConversationResponse* response) override {
+    if (!ready_) return Answer(context, NotReady());
+    response->set_found(
+        dispatcher_->feed().ForgetConversation(request->tenant(), request->conversation_id()) > 0);
+    return Answer(context, OkStatus());
+  }
+
+  grpc::ServerUnaryReactor* PurgeTenant(Context* context,
+                                        const v1::WorkerPurgeTenantRequest* request,
+                                        v1::WorkerPurgeTenantResponse* response) override {
+    if (!ready_) return Answer(context, NotReady());
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    dispatcher_->Purge(request->tenant(), [=](int chunks, int records) {
+      response->set_chunks(chunks);
+      response->set_conversations(records);
+      reactor->Finish(grpc::Status::OK);
+    });
+    return reactor;
+  }
+
+  const WorkerListenOptions options_;
+  std::unique_ptr<Dispatcher> dispatcher_;
+  std::atomic<bool> ready_ = false;  // Once set, dispatcher_ may be read.
+  std::unique_ptr<RpcServer> server_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<WorkerServer>> WorkerServer::Listen(const WorkerListenOptions& options) {
+  auto server = std::make_unique<GrpcWorkerServer>(options);
+  RETURN_IF_ERROR(server->Start());
+  return server;
+}
+
+}  // namespace reprise

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "common/base/status.h"
+#include "worker/options.h"
+
+namespace reprise {
+
+class Worker;
+
+// A worker's gRPC shell: the Worker service of worker.proto, health and reflection. For one thread.
+class WorkerServer {
+ public:
+  // From here on it is alive but not ready, and answers UNAVAILABLE.
+  static StatusOr<std::unique_ptr<WorkerServer>> Listen(const WorkerListenOptions& options);
+
+  // Ends the requests that remain as UNAVAILABLE, so that schedulers move them elsewhere.
+  virtual ~WorkerServer() = default;
+
+  virtual int port() const = 0;
+
+  // Runs the worker's engine and reports ready. `worker` outlives the server. Call it once, and
+  // before any of the methods below.
+  virtual void Serve(Worker& worker) = 0;
+
+  // Reports unready and refuses new requests. Those in progress go on.
+  virtual void StartDraining() = 0;
+  // Whether a request has yet to end.
+  virtual bool busy() const = 0;
+  // An error once the device has failed.
+  virtual Status health() const = 0;
+};
+
+}  // namespace reprise

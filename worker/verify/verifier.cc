@@ -1,0 +1,272 @@
+#include "worker/verify/verifier.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+constexpr int kChunk = 64;
+constexpr int kBatch = 32;
+constexpr int kLeastContext = 2 * kChunk;
+constexpr int kDraftedReply = 16;
+
+// A check that did not exercise what it is for has shown nothing.
+Status Require(bool happened, std::string_view what) {
+  return happened ? OkStatus() : Internal("the check failed to bring about {}", what);
+}
+
+// Knows the answer, and gets every fifth token wrong, so that drafts are both kept and rejected.
+class ErringDrafter final : public Drafter {
+ public:
+  ErringDrafter(std::vector<TokenId> text, int vocabulary)
+      : text_(std::move(text)), vocabulary_(vocabulary) {}
+
+  std::vector<TokenId> Propose(std::span<const TokenId> tokens, int count) override {
+    std::vector<TokenId> guess;
+    for (size_t i = tokens.size(); i < text_.size() && std::ssize(guess) < count; ++i) {
+      guess.push_back((text_[i] + (i % 5 == 0)) % vocabulary_);
+    }
+    return guess;
+  }
+
+ private:
+  const std::vector<TokenId> text_;
+  const int vocabulary_;
+};
+
+}  // namespace
+
+Verifier::Verifier(Model& model, VerifyOptions options)
+    : model_(model), traits_(model.traits()), options_(std::move(options)) {
+  engine_ = SoloOptions(kChunk);
+  engine_.slots = kBatch;
+  engine_.pages +=
+      kBatch * ((options_.batch_prompt_tokens + 2 * options_.reply_tokens) / kChunk + 2);
+  engine_.step_tokens = engine_.mixed_step_tokens = options_.step_tokens;
+}
+
+StatusOr<std::unique_ptr<Verifier>> Verifier::Make(Model& model, VerifyOptions options) {
+  if (model.traits().max_context < kLeastContext) {
+    return FailedPrecondition("the model's context is {} tokens, and verifying takes {}",
+                              model.traits().max_context, kLeastContext);
+  }
+  if (!options.kv_dump.empty()) RETURN_IF_ERROR(MakeKvDumpFolder(options.kv_dump));
+  std::unique_ptr<Verifier> verifier(new Verifier(model, std::move(options)));
+  const VerifyOptions& sizes = verifier->options_;
+  ASSIGN_OR_RETURN(verifier->runner_, model.MakeRunner(verifier->engine_.runner_limits()));
+  for (const uint64_t seed : {0, 1}) {
+    ASSIGN_OR_RETURN(verifier->long_runs_.emplace_back(),
+                     verifier->RunReference(
+                         verifier->Probe(seed, sizes.long_prompt_tokens, sizes.reply_tokens)));
+  }
+  return verifier;
+}
+
+EngineOptions Verifier::SoloOptions(int chunk_tokens) const {
+  const int longest =
+      std::max({options_.long_prompt_tokens, options_.batch_prompt_tokens, 4 * kChunk});
+  const int context =
+      std::min(traits_.max_context, longest + std::max(2 * options_.reply_tokens, kDraftedReply));
+  return {.grid = {.chunk_tokens = chunk_tokens, .keep_min = chunk_tokens},
+          .pages = 2 * (context / chunk_tokens + 1),
+          .max_context = context,
+          .slots = 1,
+          .step_tokens = chunk_tokens,
+          .mixed_step_tokens = chunk_tokens,
+          .pipeline_depth = kMaxStepsInFlight};
+}
+
+Request Verifier::Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const {
+  return MakeProbe(seed, std::min(prompt_tokens, engine_.max_context - reply_tokens), reply_tokens,
+                   traits_.vocabulary,
+                   seed % 2 == 0 ? ProbeSampling::kGreedy : ProbeSampling::kSeeded);
+}
+
+// The plainest way: alone, with no cache and no pipeline.
+StatusOr<Verifier::Reference> Verifier::RunReference(Request request) {
+  EngineOptions plain = engine_;
+  plain.pipeline_depth = 1;
+  ASSIGN_OR_RETURN(Answer answer, Trial(*runner_, traits_, plain).RunCold(request));
+  return Reference{std::move(request), std::move(answer)};
+}
+
+Status Verifier::Compare(const Answer& reference, const Answer& other) {
+  ++comparisons_;
+  if (!options_.kv_dump.empty()) {
+    const std::filesystem::path stem = options_.kv_dump / fmt::format("{:03}", comparisons_);
+    RETURN_IF_ERROR(WriteKvTrace(reference.kv, stem.string() + "-reference.tsv"));
+    RETURN_IF_ERROR(WriteKvTrace(other.kv, stem.string() + "-other.tsv"));
+  }
+  return WithContext(CompareAnswers(reference, other), fmt::format("comparison {}", comparisons_));
+}
+
+Status Verifier::RunAndCompare(Trial& trial, const Request& request, int cached_tokens,
+                               const Answer& reference) {
+  ASSIGN_OR_RETURN(const Answer answer, trial.Run(request));
+  RETURN_IF_ERROR(Require(answer.cached_tokens == cached_tokens,
+                          fmt::format("a hit of {} tokens", cached_tokens)));
+  return WithContext(Compare(reference, answer), fmt::format("a prompt of {} tokens, {} cached",
+                                                             request.prompt.size(), cached_tokens));
+}
+
+CheckResult Verifier::RunCheck(std::string name, const std::function<Outcome()>& check) {
+  const int before = comparisons_;
+  Outcome outcome = check();
+  return {std::move(name), comparisons_ - before, std::move(outcome)};
+}
+
+void Verifier::RunChecks(const std::function<void(const CheckResult&)>& on_result) {
+  on_result(RunCheck("resume offsets", [&] { return CheckResumeOffsets(); }));
+  on_result(RunCheck("chunk boundaries", [&] { return CheckChunkBoundaries(); }));
+  on_result(RunCheck("chunk sizes", [&] { return CheckChunkSizes(); }));
+  on_result(RunCheck("batch", [&] { return CheckBatch(); }));
+  on_result(RunCheck("preemption", [&] { return CheckPreemption(); }));
+  on_result(RunCheck("decoded rows", [&] { return CheckDecodedRows(); }));
+  on_result(RunCheck("drafts", [&] { return CheckDrafts(); }));
+}
+
+Verifier::Outcome Verifier::CheckResumeOffsets() {
+  Trial trial(*runner_, traits_, engine_);
+  const int length = long_runs_[0].request.prompt.size();
+  for (int offset = kChunk; offset < length; offset += kChunk) {
+    const Reference& cold = long_runs_[offset / kChunk % 2];
+    Request request = cold.request;
+    request.cache_salt = std::to_string(offset);
+    RETURN_IF_ERROR(trial.Warm(request, offset));
+    RETURN_IF_ERROR(RunAndCompare(trial, request, offset, cold.answer));
+  }
+  return fmt::format("hits at every multiple of {} in {} tokens", kChunk, length);
+}
+
+Verifier::Outcome Verifier::CheckChunkBoundaries() {
+  Trial trial(*runner_, traits_, engine_);
+  std::vector<int> lengths;
+  for (const int wanted : {1, kChunk - 1, kChunk, kChunk + 1, 2 * kChunk}) {
+    ASSIGN_OR_RETURN(const Reference cold, RunReference(Probe(wanted, wanted, 2)));
+    const int length = lengths.emplace_back(cold.request.prompt.size());
+    RETURN_IF_ERROR(trial.Warm(cold.request, length));
+    const int offset = engine_.grid.ResumeOffset(length, length);
+    RETURN_IF_ERROR(RunAndCompare(trial, cold.request, offset, cold.answer));
+  }
+  return fmt::format("cached prompts of {} tokens", fmt::join(lengths, ", "));
+}
+
+Verifier::Outcome Verifier::CheckChunkSizes() {
+  for (size_t i = 0; i < options_.chunk_sizes.size(); ++i) {
+    const EngineOptions solo = SoloOptions(options_.chunk_sizes[i]);
+    ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, model_.MakeRunner(solo.runner_limits()));
+    Trial trial(*runner, traits_, solo);
+    const Reference& cold = long_runs_[i % 2];
+    const int length = cold.request.prompt.size();
+    for (const int offset : {0, solo.grid.ResumeOffset(length, length)}) {
+      RETURN_IF_ERROR(WithContext(RunAndCompare(trial, cold.request, offset, cold.answer),
+                                  fmt::format("chunks of {}", solo.grid.chunk_tokens)));
+    }
+  }
+  return fmt::format("{} tokens a step, cold and resumed", fmt::join(options_.chunk_sizes, ", "));
+}
+
+Verifier::Outcome Verifier::CheckBatch() {
+  std::vector<Request> requests;
+  std::vector<Answer> alone;
+  for (int i = 0; i < kBatch; ++i) {
+    // Long and short prompts are spread evenly, and their replies end at different steps.
+    const int length = 1 + (i * 13 % kBatch) * (options_.batch_prompt_tokens - 1) / (kBatch - 1);
+    ASSIGN_OR_RETURN(Reference cold,
+                     RunReference(Probe(100 + i, length, options_.reply_tokens + i % 3)));
+    requests.push_back(std::move(cold.request));
+    alone.push_back(std::move(cold.answer));
+  }
+  Trial trial(*runner_, traits_, engine_);
+  for (int i = 0; i < kBatch; i += 3) {
+    RETURN_IF_ERROR(trial.Warm(requests[i], requests[i].prompt.size()));
+  }
+  ASSIGN_OR_RETURN(const std::vector<Answer> batch, trial.Run(requests, kBatch / 2));
+  int widest = 0;
+  int hits = 0;
+  for (int i = 0; i < kBatch; ++i) {
+    RETURN_IF_ERROR(Compare(alone[i], batch[i]));
+    widest = std::max(widest, batch[i].widest_step());
+    hits += batch[i].cached_tokens > 0;
+  }
+  RETURN_IF_ERROR(Require(widest == kBatch && hits > 0, "a full batch with hits in it"));
+  return fmt::format("{} requests in one step, {} of them resumed", widest, hits);
+}
+
+Verifier::Outcome Verifier::CheckPreemption() {
+  // Three replies outgrow their first page at once, and the pool has two more.
+  EngineOptions cramped = engine_;
+  cramped.pages = 5;
+  cramped.max_context = 2 * kChunk;
+  std::vector<Reference> alone(3);
+  for (size_t i = 0; i < alone.size(); ++i) {
+    ASSIGN_OR_RETURN(alone[i], RunReference(Probe(201 + i, kChunk - 2, 6)));
+  }
+  int64_t preemptions = 0;
+  for (const bool cached : {false, true}) {
+    cramped.prefix_cache = cached;
+    Trial trial(*runner_, traits_, cramped);
+    ASSIGN_OR_RETURN(
+        const std::vector<Answer> answers,
+        trial.Run(std::array{alone[0].request, alone[1].request, alone[2].request}, 0));
+    RETURN_IF_ERROR(Require(trial.counters().preemptions > 0, "a preemption"));
+    preemptions += trial.counters().preemptions;
+    for (size_t i = 0; i < alone.size(); ++i) RETURN_IF_ERROR(Compare(alone[i].answer, answers[i]));
+  }
+  return fmt::format("{} preemptions, with the cache off and on", preemptions);
+}
+
+Verifier::Outcome Verifier::CheckDecodedRows() {
+  Trial trial(*runner_, traits_, engine_);
+  for (const Reference& decoded : long_runs_) {
+    ASSIGN_OR_RETURN(const Answer prefilled,
+                     trial.RunCold(Resent(decoded.request, decoded.answer)));
+    RETURN_IF_ERROR(Require(!prefilled.kv.origins.back().decoded, "a prefill of the reply"));
+    RETURN_IF_ERROR(Compare(prefilled, decoded.answer));
+  }
+
+  // A first turn whose reply completes a chunk, and a second turn that reuses it.
+  const Request first = Probe(301, kChunk - 4, 8);
+  ASSIGN_OR_RETURN(const Answer reply, trial.Run(first));
+  Request second = first;
+  for (const TokenId token : reply.reply()) second.prompt.push_back(token);
+  ASSIGN_OR_RETURN(const Reference cold, RunReference(second));
+  RETURN_IF_ERROR(RunAndCompare(trial, second, kChunk, cold.answer));
+  return "replies prefilled again, and a reply reused by the next turn";
+}
+
+Verifier::Outcome Verifier::CheckDrafts() {
+  int64_t drafted = 0;
+  int64_t kept = 0;
+  for (const uint64_t seed : {400, 401}) {
+    ASSIGN_OR_RETURN(const Reference cold, RunReference(Probe(seed, kChunk - 8, kDraftedReply)));
+    EngineOptions drafting = engine_;
+    drafting.make_drafter = [&] {
+      return std::make_unique<ErringDrafter>(cold.answer.kv.tokens, traits_.vocabulary);
+    };
+    Trial trial(*runner_, traits_, drafting);
+    RETURN_IF_ERROR(RunAndCompare(trial, cold.request, 0, cold.answer));
+    drafted += trial.counters().drafted_tokens;
+    kept += trial.counters().accepted_tokens;
+  }
+  RETURN_IF_ERROR(Require(kept > 0 && kept < drafted, "drafts both kept and rejected"));
+  return fmt::format("{} of {} drafts kept", kept, drafted);
+}
+
+CheckResult Verifier::CheckTwin(std::string name, Model& twin, std::string description) {
+  return RunCheck(std::move(name), [&]() -> Outcome {
+    const EngineOptions solo = SoloOptions(kChunk);
+    ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, twin.MakeRunner(solo.runner_limits()));
+    Trial trial(*runner, traits_, solo);
+    for (const Reference& cold : long_runs_) {
+      RETURN_IF_ERROR(RunAndCompare(trial, cold.request, 0, cold.answer));
+    }
+    return description;
+  });
+}
+
+}  // namespace reprise

@@ -1,0 +1,80 @@
+// The promise, tested in full on one model: each way of computing a request must give the logits
+// and KV rows of a cold run alone.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "worker/verify/trial.h"
+
+namespace reprise {
+
+// The defaults take seconds on a CPU.
+struct VerifyOptions {
+  int long_prompt_tokens = 280;
+  int batch_prompt_tokens = 80;  // The longest of the batch.
+  int reply_tokens = 4;
+  int step_tokens = 1024;
+  std::vector<int> chunk_sizes = {16, 64, 256};
+  std::filesystem::path kv_dump;  // If set, a folder for the traces of each pair that is compared.
+};
+
+struct CheckResult {
+  std::string name;
+  int comparisons = 0;
+  // What was seen to happen, or the first difference, or why the check could not run.
+  StatusOr<std::string> outcome;
+};
+
+class Verifier {
+ public:
+  // Makes a runner and the reference answers. `model` outlives the verifier.
+  static StatusOr<std::unique_ptr<Verifier>> Make(Model& model, VerifyOptions options);
+
+  // Hands over each result as it comes.
+  void RunChecks(const std::function<void(const CheckResult&)>& on_result);
+
+  // Compares `twin`: the same weights and arithmetic, on other threads or ranks.
+  CheckResult CheckTwin(std::string name, Model& twin, std::string description);
+
+ private:
+  using Outcome = StatusOr<std::string>;
+  struct Reference {
+    Request request;
+    Answer answer;
+  };
+
+  Verifier(Model& model, VerifyOptions options);
+
+  CheckResult RunCheck(std::string name, const std::function<Outcome()>& check);
+  Outcome CheckResumeOffsets();
+  Outcome CheckChunkBoundaries();
+  Outcome CheckChunkSizes();
+  Outcome CheckBatch();
+  Outcome CheckPreemption();
+  Outcome CheckDecodedRows();
+  Outcome CheckDrafts();
+
+  // Greedy for an even seed, and seeded for an odd one. The prompt is cut to fit the context.
+  Request Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const;
+  // Limits for one long request at a time.
+  EngineOptions SoloOptions(int chunk_tokens) const;
+  StatusOr<Reference> RunReference(Request request);
+  // Runs `request`, which must resume at `cached_tokens` and give the reference's answer.
+  Status RunAndCompare(Trial& trial, const Request& request, int cached_tokens,
+                       const Answer& reference);
+  Status Compare(const Answer& reference, const Answer& other);
+
+  Model& model_;
+  const ModelTraits traits_;
+  const VerifyOptions options_;
+  EngineOptions engine_;  // The widest limits that any check needs of runner_.
+  std::unique_ptr<Runner> runner_;
+  std::vector<Reference> long_runs_;  // A greedy one and a seeded one.
+  int comparisons_ = 0;
+};
+
+}  // namespace reprise

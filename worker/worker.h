@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "worker/engine/engine.h"
+#include "worker/loaded_model.h"
+
+namespace reprise {
+
+// A model that is loaded, sized, checked and fingerprinted, with the engine that serves it.
+class Worker {
+ public:
+  // `options` are valid. Fails if the self-check finds that bits differ.
+  static StatusOr<std::unique_ptr<Worker>> Start(const WorkerOptions& options, LoadedModel loaded);
+
+  const WorkerOptions& options() const { return options_; }
+  const LoadedModel& loaded() const { return loaded_; }
+  const EngineOptions& engine_options() const { return engine_options_; }
+  // Workers with equal fingerprints give equal answers.
+  const std::string& fingerprint() const { return fingerprint_; }
+  Engine& engine() { return *engine_; }
+
+  // Logs where the time has gone, if --profile was given. The engine must be at rest.
+  void LogProfile() const;
+
+ private:
+  Worker(WorkerOptions options, LoadedModel loaded)
+      : options_(std::move(options)), loaded_(std::move(loaded)) {}
+
+  Status Prepare();
+  StatusOr<Sha256Digest> MakeCheckedRunner();
+  Status DumpKvTraces();
+
+  const WorkerOptions options_;
+  const LoadedModel loaded_;
+  EngineOptions engine_options_;
+  std::string fingerprint_;
+  std::unique_ptr<Runner> runner_;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace reprise
