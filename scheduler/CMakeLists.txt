@@ -1,3 +1,29 @@
 reprise_library(reprise_scheduler_options
   SOURCES options.cc routing/routing_policy.cc
   DEPS reprise_flags reprise_endpoint)
+
+# The policies: plain data and a time, with no socket, thread or protobuf.
+reprise_library(reprise_routing
+  SOURCES routing/dispatcher.cc routing/prefix_index.cc routing/prompt_history.cc routing/router.cc
+  DEPS reprise_cache absl::inlined_vector)
+
+set(fleet
+  fleet/conversation_table.cc fleet/discovery.cc fleet/fleet.cc fleet/model_catalog.cc fleet/pool.cc
+  fleet/served_model.cc fleet/worker_link.cc)
+set(request
+  request/generation.cc request/open_streams.cc request/prompt_maker.cc request/reply_assembler.cc
+  request/reply_stream.cc request/resolve.cc request/route_keys.cc request/warmer.cc)
+set(tenants tenants/fair_executor.cc tenants/quotas.cc tenants/tenant_directory.cc)
+set(core administration.cc core.cc frontend.cc metrics.cc)
+set(grpc fleet/worker_client.cc grpc/services.cc)
+reprise_library(reprise_scheduler
+  SOURCES ${fleet} ${request} ${tenants} ${core} ${grpc}
+  DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_rpc absl::cord
+       PkgConfig::prometheus)
+# The headers of protobuf and gRPC take longer to compile than the files that include them.
+set_target_properties(reprise_scheduler PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(group fleet request tenants core grpc)
+  set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+
+reprise_program(reprise-scheduler SOURCES main.cc server.cc DEPS reprise_scheduler)

@@ -13,7 +13,7 @@
 
 namespace reprise {
 
-struct Core;
+class Core;
 
 // The Inference service without a transport: gRPC and HTTP are thin shells over it, and
 // inference.proto documents its messages and errors. A refusal may carry a RetryDelayOf.

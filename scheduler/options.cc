@@ -65,7 +65,11 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
   flags.StartSection("Requests");
   RequestLimits& limits = options->limits;
   flags.Add("max-request-bytes", &limits.max_request_bytes, "The largest request");
-  flags.Add("max-json-depth", &limits.max_json_depth, "The deepest nesting in an HTTP body");
+  flags.Add("max-json-depth", &limits.max_json_depth, "The deepest nesting of JSON in a request");
+  flags.Add("max-template-steps", &limits.template_rendering.max_steps,
+            "The most work that rendering one chat may take");
+  flags.Add("max-template-bytes", &limits.template_rendering.max_output_bytes,
+            "The most text that rendering one chat may make");
   flags.Add("max-messages", &limits.max_messages, "The most messages in a chat");
   flags.Add("max-stop-strings", &limits.max_stop_strings, "The most stop strings in a request");
   flags.Add("max-unread-bytes", &limits.max_unread_bytes,
@@ -80,8 +84,8 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
             "MiB for remembering how the text of earlier turns was tokenized");
 }
 
-Status CheckCount(std::string_view flag, int value, int least,
-                  int most = std::numeric_limits<int>::max()) {
+Status CheckCount(std::string_view flag, int64_t value, int64_t least,
+                  int64_t most = std::numeric_limits<int64_t>::max()) {
   if (value < least) return InvalidArgument("--{} is {}; the least is {}", flag, value, least);
   if (value > most) return InvalidArgument("--{} is {}; the most is {}", flag, value, most);
   return OkStatus();
@@ -113,6 +117,7 @@ Status CheckSchedulerOptions(const SchedulerOptions& options) {
            CheckCount("max-queued-mb", options.max_queued_mb, 1),
            CheckCount("max-request-bytes", limits.max_request_bytes, 1),
            CheckCount("max-json-depth", limits.max_json_depth, 1, 512),
+           CheckCount("max-template-steps", limits.template_rendering.max_steps, 1),
            CheckCount("max-messages", limits.max_messages, 1),
            CheckCount("max-stop-strings", limits.max_stop_strings, 0),
            CheckCount("max-unread-bytes", limits.max_unread_bytes, 1024),

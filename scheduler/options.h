@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "common/base/json.h"
 #include "common/base/status.h"
+#include "common/chat/chat_limits.h"
 #include "common/rpc/endpoint.h"
 #include "scheduler/routing/routing_policy.h"
 
@@ -20,6 +20,7 @@ class FlagSet;
 struct RequestLimits {
   int max_request_bytes = 32 << 20;
   int max_json_depth = kDefaultJsonDepth;
+  jinja::Limits template_rendering;
   int max_messages = 8192;
   int max_stop_strings = 32;
   int max_unread_bytes = 4 << 20;

@@ -5,6 +5,7 @@ BUILD_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config
   libabsl-dev libcurl4-openssl-dev libgrpc++-dev libonig-dev libprotobuf-dev libspdlog-dev
   libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+  prometheus-cpp-dev
 )
 TEST_PACKAGES=(ccache dpkg-dev file git libbenchmark-dev libgmock-dev libgtest-dev mold python3-venv)
 # From conda-forge, so that every distribution formats and lints alike.

@@ -50,6 +50,12 @@ class ReplyStream {
   bool WatchReader(absl::Time now, absl::Duration timeout);
 
  private:
+  struct Unread {
+    v1::GenerateResponse message;
+    size_t bytes = 0;
+  };
+
+  // Answers the pending read, if there is one and something to answer it with.
   void Deliver() ABSL_LOCKS_EXCLUDED(mutex_);
 
   const size_t max_unread_bytes_;
@@ -57,9 +63,9 @@ class ReplyStream {
 
   mutable absl::Mutex mutex_;
   Reader reader_ ABSL_GUARDED_BY(mutex_);
-  std::deque<v1::GenerateResponse> unread_ ABSL_GUARDED_BY(mutex_);
-  size_t unread_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the delta in `unread_`.
-  Status error_ ABSL_GUARDED_BY(mutex_);             // Follows `unread_`.
+  std::deque<Unread> unread_ ABSL_GUARDED_BY(mutex_);
+  size_t unread_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  Status error_ ABSL_GUARDED_BY(mutex_);  // Follows `unread_`.
   bool aborted_ ABSL_GUARDED_BY(mutex_) = false;
   bool read_to_end_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<absl::Time> unread_since_ ABSL_GUARDED_BY(mutex_);

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace reprise {
+
+// Names one connection to one process of a worker. Never reused, and never 0.
+using WorkerId = uint64_t;
+
+// The newest record of each conversation, over all workers. When it is full, the record that was
+// written longest ago goes. Not thread-safe.
+class ConversationTable {
+ public:
+  struct Record {
+    WorkerId worker = 0;  // 0 once the worker has gone.
+    uint64_t pool = 0;    // Stands for the model and the fingerprint, and outlasts the worker.
+    int tokens = 0;
+    int canonical_end = 0;
+    int64_t updated_unix_ms = 0;
+  };
+
+  explicit ConversationTable(size_t capacity) : capacity_(capacity) {}
+
+  // Keeps the present record instead, if that is newer and its worker is still there.
+  void Put(std::string_view tenant, std::string_view id, const Record& record);
+  // Null if there is none. Valid until the next change.
+  const Record* Find(std::string_view tenant, std::string_view id) const;
+
+  void Erase(std::string_view tenant, std::string_view id);
+  // These two take time linear in the table's size.
+  void EraseTenant(std::string_view tenant);
+  void Orphan(WorkerId worker);
+
+  int64_t CountOn(WorkerId worker) const;
+  size_t size() const { return entries_.size(); }
+
+ private:
+  struct Entry {
+    std::string tenant;
+    std::string id;
+    Record record;
+  };
+  using Entries = std::list<Entry>;
+
+  Entries::iterator Drop(Entries::iterator entry);
+
+  const size_t capacity_;
+  Entries entries_;  // The oldest first.
+  absl::flat_hash_map<std::pair<std::string_view, std::string_view>, Entries::iterator> by_name_;
+  absl::flat_hash_map<WorkerId, int64_t> counts_;
+};
+
+}  // namespace reprise

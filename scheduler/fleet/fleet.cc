@@ -1,0 +1,278 @@
+#include "scheduler/fleet/fleet.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace reprise {
+
+// Holds the fleet's lock, and then runs the callbacks that fell due under it.
+class ABSL_SCOPED_LOCKABLE Fleet::Transaction {
+ public:
+  explicit Transaction(Fleet& fleet) ABSL_EXCLUSIVE_LOCK_FUNCTION(fleet.mutex_) : fleet_(fleet) {
+    fleet_.mutex_.Lock();
+  }
+  ~Transaction() ABSL_UNLOCK_FUNCTION() {
+    const std::vector<std::function<void()>> due = std::exchange(fleet_.due_, {});
+    fleet_.mutex_.Unlock();
+    for (const auto& callback : due) callback();
+  }
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+
+ private:
+  Fleet& fleet_;
+};
+
+WorkerId Fleet::Join(std::string address, const v1::WorkerDescription& description,
+                     std::shared_ptr<WorkerClient> client,
+                     std::shared_ptr<const ServedModel> model) {
+  const auto worker = std::make_shared<Worker>();
+  worker->address = std::move(address);
+  worker->description = description;
+  worker->client = std::move(client);
+
+  absl::MutexLock lock(&mutex_);
+  worker->id = ++last_id_;
+  std::shared_ptr<Pool>& pool = pools_[{description.model(), description.fingerprint()}];
+  if (pool == nullptr) pool = std::make_shared<Pool>(description, std::move(model), policy_);
+  seats_[worker->id] = {.pool = pool, .number = pool->Add(worker)};
+  models_ever_served_.insert(description.model());
+  return worker->id;
+}
+
+void Fleet::Apply(WorkerId id, const v1::WatchResponse& message) {
+  const Transaction transaction(*this);
+  const Seat& seat = seats_.at(id);
+  if (message.sequence() == 0) {
+    seat.pool->dispatcher().router().index().DropAll(seat.number);
+    conversations_.Orphan(id);
+  }
+  seat.pool->Apply(seat.number, message);
+  for (const v1::CacheEvent& event : message.events()) {
+    if (event.has_recorded()) PutRecord(id, event.recorded());
+    if (!event.has_forgotten()) continue;
+    const v1::ConversationRecord& gone = event.forgotten();
+    const auto* const record = conversations_.Find(gone.tenant(), gone.conversation_id());
+    if (record != nullptr && record->worker == id) {
+      conversations_.Erase(gone.tenant(), gone.conversation_id());
+    }
+  }
+  seat.pool->dispatcher().Dispatch(clock_());
+}
+
+void Fleet::NoteDraining(WorkerId id) {
+  const Transaction transaction(*this);
+  const Seat& seat = seats_.at(id);
+  seat.pool->NoteDraining(seat.number);
+  seat.pool->dispatcher().Dispatch(clock_());
+}
+
+void Fleet::Leave(WorkerId id) {
+  const Transaction transaction(*this);
+  const auto [pool, number] = seats_.extract(id).mapped();
+  conversations_.Orphan(id);
+  pool->Remove(number);
+  pool->dispatcher().Dispatch(clock_());
+  if (pool->members().empty()) pools_.erase({pool->target().name, pool->target().fingerprint});
+}
+
+void Fleet::Tick() {
+  const Transaction transaction(*this);
+  const absl::Time now = clock_();
+  for (const auto& [key, pool] : pools_) {
+    pool->dispatcher().router().Advance(now);
+    pool->dispatcher().Dispatch(now);
+  }
+}
+
+StatusOr<std::vector<const Pool*>> Fleet::Candidates(const Selector& selector) const {
+  std::set<std::string_view> names;
+  std::vector<const Pool*> candidates;
+  for (const auto& [key, pool] : pools_) {
+    if (pool->target().workers == 0) continue;
+    names.insert(key.first);
+    if (selector.model.empty() || selector.model == key.first) candidates.push_back(pool.get());
+  }
+  if (names.empty()) return Unavailable("no worker can serve");
+  if (candidates.empty()) {
+    return models_ever_served_.contains(selector.model)
+               ? Unavailable("no worker can serve the model \"{}\"", selector.model)
+               : NotFound("model \"{}\" is not served; there is {}", selector.model,
+                          fmt::join(names, ", "));
+  }
+  if (!selector.fingerprint.empty()) {
+    std::erase_if(candidates, [&](const Pool* pool) {
+      return pool->target().fingerprint != selector.fingerprint;
+    });
+    if (candidates.empty()) {
+      return FailedPrecondition("no worker has the fingerprint \"{}\"", selector.fingerprint);
+    }
+  }
+  if (candidates.front()->target().name != candidates.back()->target().name) {
+    return InvalidArgument("model is unset, and several are served: {}", fmt::join(names, ", "));
+  }
+  return candidates;
+}
+
+StatusOr<Target> Fleet::Select(const Selector& selector) const {
+  absl::MutexLock lock(&mutex_);
+  ASSIGN_OR_RETURN(const std::vector<const Pool*> candidates, Candidates(selector));
+  if (candidates.size() == 1) return candidates.front()->target();
+
+  if (const auto* record = conversations_.Find(selector.tenant, selector.conversation_id)) {
+    const auto found = std::ranges::find(candidates, record->pool, &Pool::id);
+    if (found != candidates.end()) return (*found)->target();
+  }
+  const uint64_t affinity = selector.affinity();
+  return std::ranges::max(candidates, {},
+                          [&](const Pool* pool) {
+                            return RendezvousScore(affinity, pool->id(), pool->target().slots);
+                          })
+      ->target();
+}
+
+Fleet::Ticket Fleet::Submit(const Target& target, Request request) {
+  const Transaction transaction(*this);
+  const auto found = pools_.find({target.name, target.fingerprint});
+  if (found == pools_.end()) {
+    due_.emplace_back([on_lease = std::move(request.on_lease)] { on_lease(std::nullopt); });
+    return {};
+  }
+  const std::shared_ptr<Pool>& pool = found->second;
+  const std::optional<int> home = HomeOf(request, *pool);
+  std::vector<int> avoid;
+  for (const WorkerId id : request.avoid) {
+    if (const std::optional<int> number = NumberIn(*pool, id)) avoid.push_back(*number);
+  }
+  // The dispatcher calls this under the lock.
+  auto receiver = [this, weak_pool = std::weak_ptr(pool), on_lease = std::move(request.on_lease)](
+                      std::optional<Dispatcher::Assignment> assignment) {
+    mutex_.AssertHeld();
+    std::optional<Lease> lease;
+    if (assignment) {
+      lease = {.pool = weak_pool.lock(), .assignment = *std::move(assignment)};
+      lease->worker = lease->pool->members().at(lease->assignment.placement.worker).worker;
+    }
+    due_.emplace_back(
+        [on_lease, lease = std::move(lease)]() mutable { on_lease(std::move(lease)); });
+  };
+  Ticket ticket = {.pool = pool,
+                   .position = pool->dispatcher().Enqueue({.tenant = std::move(request.tenant),
+                                                           .priority = request.priority,
+                                                           .prompt = std::move(request.prompt),
+                                                           .max_tokens = request.max_tokens,
+                                                           .home = home,
+                                                           .avoid = std::move(avoid),
+                                                           .receiver = std::move(receiver)})};
+  pool->dispatcher().Dispatch(clock_());
+  return ticket;
+}
+
+bool Fleet::Withdraw(const Ticket& ticket) {
+  absl::MutexLock lock(&mutex_);
+  const std::shared_ptr<Pool> pool = ticket.pool.lock();
+  return pool != nullptr && pool->dispatcher().Withdraw(ticket.position);
+}
+
+void Fleet::Prefilled(Lease& lease) {
+  absl::MutexLock lock(&mutex_);
+  lease.pool->dispatcher().router().Prefilled(lease.assignment.placement);
+}
+
+void Fleet::Release(Lease lease, int64_t computed_tokens) {
+  const Transaction transaction(*this);
+  const absl::Time now = clock_();
+  lease.pool->dispatcher().Release(std::move(lease.assignment), computed_tokens, now);
+  lease.pool->dispatcher().Dispatch(now);
+}
+
+std::optional<int> Fleet::NumberIn(const Pool& pool, WorkerId id) const {
+  const auto seat = seats_.find(id);
+  if (seat == seats_.end() || seat->second.pool.get() != &pool) return std::nullopt;
+  return seat->second.number;
+}
+
+std::optional<int> Fleet::HomeOf(const Request& request, const Pool& pool) const {
+  if (const auto* record = conversations_.Find(request.tenant->name, request.conversation_id)) {
+    if (const std::optional<int> number = NumberIn(pool, record->worker)) return number;
+  }
+  if (request.routing_hint.empty()) return std::nullopt;
+  return pool.Preferred(StableHash(request.tenant->name, request.routing_hint));
+}
+
+void Fleet::Record(WorkerId id, const v1::ConversationRecord& record) {
+  absl::MutexLock lock(&mutex_);
+  if (seats_.contains(id)) PutRecord(id, record);
+}
+
+void Fleet::PutRecord(WorkerId id, const v1::ConversationRecord& record) {
+  if (record.conversation_id().empty()) return;
+  conversations_.Put(record.tenant(), record.conversation_id(),
+                     {.worker = id,
+                      .pool = seats_.at(id).pool->id(),
+                      .tokens = record.tokens(),
+                      .canonical_end = record.canonical_end(),
+                      .updated_unix_ms = record.updated_unix_ms()});
+}
+
+std::optional<v1::GetConversationResponse> Fleet::FindConversation(const std::string& tenant,
+                                                                   const std::string& id) const {
+  absl::MutexLock lock(&mutex_);
+  const auto* const record = conversations_.Find(tenant, id);
+  if (record == nullptr || record->worker == 0) return std::nullopt;
+  const Worker& worker = *seats_.at(record->worker).member().worker;
+  v1::GetConversationResponse found;
+  found.set_conversation_id(id);
+  found.set_model(worker.description.model());
+  found.set_fingerprint(worker.description.fingerprint());
+  found.set_worker(worker.address);
+  found.set_tokens(record->tokens);
+  found.set_canonical_end(record->canonical_end);
+  found.set_updated_unix_ms(record->updated_unix_ms);
+  return found;
+}
+
+void Fleet::ForgetConversation(const std::string& tenant, const std::string& id) {
+  absl::MutexLock lock(&mutex_);
+  conversations_.Erase(tenant, id);
+}
+
+void Fleet::ForgetTenant(const std::string& tenant) {
+  absl::MutexLock lock(&mutex_);
+  conversations_.EraseTenant(tenant);
+}
+
+std::vector<Target> Fleet::Targets() const {
+  absl::MutexLock lock(&mutex_);
+  std::vector<Target> targets;
+  for (const auto& [key, pool] : pools_) {
+    if (pool->target().workers > 0) targets.push_back(pool->target());
+  }
+  return targets;
+}
+
+int Fleet::AvailableWorkers() const {
+  absl::MutexLock lock(&mutex_);
+  int workers = 0;
+  for (const auto& [key, pool] : pools_) workers += pool->target().workers;
+  return workers;
+}
+
+int Fleet::Queued() const {
+  absl::MutexLock lock(&mutex_);
+  int queued = 0;
+  for (const auto& [key, pool] : pools_) queued += pool->dispatcher().queued();
+  return queued;
+}
+
+std::optional<v1::WorkerStatus> Fleet::StatusOf(WorkerId id) const {
+  absl::MutexLock lock(&mutex_);
+  const auto seat = seats_.find(id);
+  if (seat == seats_.end() || !seat->second.member().synchronised) return std::nullopt;
+  v1::WorkerStatus status = seat->second.pool->StatusOf(seat->second.number);
+  status.set_conversations(conversations_.CountOn(id));
+  return status;
+}
+
+}  // namespace reprise

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "common/base/status.h"
+#include "reprise/v1/admin.pb.h"
+#include "reprise/v1/inference.pb.h"
+#include "scheduler/fleet/conversation_table.h"
+#include "scheduler/fleet/pool.h"
+
+namespace reprise {
+
+// All that a scheduler knows of its workers, and the requests that wait for them. It is soft state,
+// built from what workers report, and it touches no socket. Thread-safe. Callbacks run with no lock
+// held, within whichever call made them due.
+class Fleet {
+ public:
+  // The facts of a request that choose its model and fingerprint.
+  struct Selector {
+    std::string_view model;  // These three may be empty.
+    std::string_view fingerprint;
+    std::string_view conversation_id;
+    std::string_view tenant;
+    // Hashes something that a conversation's turns have in common. Called only where needed.
+    std::function<uint64_t()> affinity;
+  };
+
+  // A slot on a worker, to be given back with Release.
+  struct Lease {
+    std::shared_ptr<const Worker> worker;
+    std::shared_ptr<Pool> pool;
+    Dispatcher::Assignment assignment;
+  };
+
+  struct Request {
+    std::shared_ptr<const Tenant> tenant;
+    int64_t priority = 0;
+    std::shared_ptr<const PromptKeys> prompt;
+    int max_tokens = 0;
+    std::string conversation_id;
+    std::string routing_hint;
+    std::vector<WorkerId> avoid;
+    // Called once, unless the request is withdrawn: with nothing if no worker can serve it.
+    std::function<void(std::optional<Lease>)> on_lease;
+  };
+
+  struct Ticket {
+    std::weak_ptr<Pool> pool;
+    Dispatcher::Ticket position;
+  };
+
+  Fleet(RoutingPolicy policy, size_t max_conversations, std::function<absl::Time()> clock)
+      : policy_(policy), clock_(std::move(clock)), conversations_(max_conversations) {}
+
+  // For whoever watches the workers.
+
+  // The worker takes requests once its snapshot has been applied.
+  WorkerId Join(std::string address, const v1::WorkerDescription& description,
+                std::shared_ptr<WorkerClient> client, std::shared_ptr<const ServedModel> model);
+  // A message 0 replaces all that was known of the worker's cache.
+  void Apply(WorkerId id, const v1::WatchResponse& message);
+  void NoteDraining(WorkerId id);
+  void Leave(WorkerId id);
+  // Call several times a second.
+  void Tick();
+
+  // For requests.
+
+  // NOT_FOUND for an unknown model, FAILED_PRECONDITION for an unknown fingerprint, UNAVAILABLE if
+  // no worker takes requests.
+  StatusOr<Target> Select(const Selector& selector) const;
+  Ticket Submit(const Target& target, Request request);
+  // Returns whether the request was still waiting.
+  bool Withdraw(const Ticket& ticket);
+  void Prefilled(Lease& lease);
+  void Release(Lease lease, int64_t computed_tokens);
+
+  // Conversations.
+
+  void Record(WorkerId id, const v1::ConversationRecord& record);
+  std::optional<v1::GetConversationResponse> FindConversation(const std::string& tenant,
+                                                              const std::string& id) const;
+  void ForgetConversation(const std::string& tenant, const std::string& id);
+  void ForgetTenant(const std::string& tenant);
+
+  // Reports.
+
+  std::vector<Target> Targets() const;  // Those with workers that take requests.
+  int AvailableWorkers() const;
+  int Queued() const;
+  // Empty if the worker has left or has yet to send all of its snapshot.
+  std::optional<v1::WorkerStatus> StatusOf(WorkerId id) const;
+
+ private:
+  class Transaction;
+  struct Seat {
+    std::shared_ptr<Pool> pool;
+    int number = 0;
+
+    const Pool::Member& member() const { return pool->members().at(number); }
+  };
+
+  StatusOr<std::vector<const Pool*>> Candidates(const Selector& selector) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The worker's number in `pool`, if it is there.
+  std::optional<int> NumberIn(const Pool& pool, WorkerId id) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<int> HomeOf(const Request& request, const Pool& pool) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void PutRecord(WorkerId id, const v1::ConversationRecord& record)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const RoutingPolicy policy_;
+  const std::function<absl::Time()> clock_;
+
+  mutable absl::Mutex mutex_;
+  // By name and fingerprint. A pool goes with its last worker.
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<Pool>> pools_
+      ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<WorkerId, Seat> seats_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string, std::less<>> models_ever_served_ ABSL_GUARDED_BY(mutex_);
+  ConversationTable conversations_ ABSL_GUARDED_BY(mutex_);
+  WorkerId last_id_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<std::function<void()>> due_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace reprise

@@ -1,0 +1,74 @@
+#include "scheduler/fleet/model_catalog.h"
+
+#include "absl/time/clock.h"
+#include "common/model/model_files.h"
+#include "scheduler/fleet/served_model.h"
+#include "scheduler/fleet/worker_client.h"
+#include "scheduler/tenants/fair_executor.h"
+
+namespace reprise {
+
+StatusOr<std::shared_ptr<const ServedModel>> ModelCatalog::Find(
+    const v1::WorkerDescription& description, WorkerClient& client) {
+  {
+    absl::MutexLock lock(&mutex_);
+    const auto [entry, is_new] = entries_.try_emplace(description.fingerprint());
+    if (!is_new) return entry->second.model;
+  }
+  Fetch(description, client);
+  return nullptr;
+}
+
+void ModelCatalog::Fetch(const v1::WorkerDescription& description, WorkerClient& client) {
+  const auto contents = std::make_shared<ModelFiles::Contents>();
+  const auto replaced = std::make_shared<bool>(false);
+  const auto on_piece = [=, fingerprint =
+                                description.fingerprint()](const v1::GetModelFilesResponse& piece) {
+    *replaced = piece.fingerprint() != fingerprint;
+    (*contents)[piece.name()] += piece.content();
+    return !*replaced;
+  };
+  const auto parse = [=, this] {
+    auto model =
+        ServedModel::Create(ModelFiles(std::move(*contents)), description.vocabulary(), limits_);
+    if (!model.ok()) {
+      model = WithContext(model.status(), description.model());
+      absl::MutexLock lock(&mutex_);
+      broken_ = model.status();
+    }
+    Settle(description.fingerprint(), std::move(model));
+  };
+  const auto on_end = [=, this](const Status& status) {
+    if (status.ok() && !*replaced) return executor_.Post(Tenant{}, 0, 0, parse);
+    Settle(description.fingerprint(),
+           Unavailable("cannot fetch the model's files: {}",
+                       *replaced ? "the worker was replaced" : MessageOf(status)));
+  };
+  client.GetModelFiles({.on_message = on_piece, .on_end = on_end});
+}
+
+void ModelCatalog::Settle(const std::string& fingerprint,
+                          StatusOr<std::shared_ptr<const ServedModel>> model) {
+  absl::MutexLock lock(&mutex_);
+  entries_[fingerprint] = {.model = std::move(model), .used_at = absl::Now()};
+}
+
+void ModelCatalog::Prune(absl::Time now) {
+  constexpr absl::Duration kKeepError = absl::Seconds(2);
+  constexpr absl::Duration kKeepUnused = absl::Minutes(10);
+  absl::MutexLock lock(&mutex_);
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    Entry& entry = next->second;
+    const bool fetching_or_in_use = entry.model.ok() && entry.model->use_count() != 1;
+    if (fetching_or_in_use) entry.used_at = now;
+    const bool expired = now - entry.used_at > (entry.model.ok() ? kKeepUnused : kKeepError);
+    next = expired ? entries_.erase(next) : std::next(next);
+  }
+}
+
+Status ModelCatalog::broken() const {
+  absl::MutexLock lock(&mutex_);
+  return broken_;
+}
+
+}  // namespace reprise

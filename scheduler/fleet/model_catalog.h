@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "common/base/status.h"
+#include "common/chat/chat_limits.h"
+#include "reprise/v1/worker.pb.h"
+
+namespace reprise {
+
+class FairExecutor;
+class WorkerClient;
+struct ServedModel;
+
+// Fetches each fingerprint's text files once, from the first worker that has it. Thread-safe.
+class ModelCatalog {
+ public:
+  // Files are parsed on `executor`.
+  ModelCatalog(FairExecutor& executor, const ChatLimits& limits)
+      : executor_(executor), limits_(limits) {}
+
+  // The model that `description` names. Null while it is being fetched: ask again soon. An error
+  // stands for a few seconds, and then the next caller's worker is asked.
+  StatusOr<std::shared_ptr<const ServedModel>> Find(const v1::WorkerDescription& description,
+                                                    WorkerClient& client);
+
+  // Forgets the models that nobody has used lately, and errors that have stood long enough.
+  void Prune(absl::Time now);
+
+  // The latest error that came from the files themselves, which no retry will mend.
+  Status broken() const;
+
+ private:
+  struct Entry {
+    StatusOr<std::shared_ptr<const ServedModel>> model = nullptr;
+    absl::Time used_at;  // For an error: when it happened.
+  };
+
+  void Fetch(const v1::WorkerDescription& description, WorkerClient& client);
+  void Settle(const std::string& fingerprint, StatusOr<std::shared_ptr<const ServedModel>> model);
+
+  FairExecutor& executor_;
+  const ChatLimits limits_;
+  mutable absl::Mutex mutex_;
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);  // By fingerprint.
+  Status broken_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace reprise

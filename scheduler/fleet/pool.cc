@@ -1,0 +1,139 @@
+#include "scheduler/fleet/pool.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/base/sha256.h"
+
+namespace reprise {
+namespace {
+
+WorkerShape ShapeOf(const v1::WorkerDescription& description) {
+  WorkerShape shape = {.slots = description.slots(),
+                       .capacity_tokens = description.kv_capacity_tokens()};
+  if (description.prefix_cache()) {
+    shape.grid = {.chunk_tokens = description.chunk_tokens(), .keep_min = description.keep_min()};
+  }
+  return shape;
+}
+
+void ApplyChunks(const v1::Chunks& chunks, bool stored, int worker, PrefixIndex& index) {
+  const int tier = chunks.tier();
+  if (tier < 0 || tier >= PrefixIndex::kTiers) return;
+  const std::string& keys = chunks.keys();
+  for (size_t at = 0; at + sizeof(ChunkKey) <= keys.size(); at += sizeof(ChunkKey)) {
+    if (stored) {
+      index.Store(worker, tier, ToIndexKey(&keys[at]));
+    } else {
+      index.Drop(worker, tier, ToIndexKey(&keys[at]));
+    }
+  }
+}
+
+}  // namespace
+
+Pool::Pool(const v1::WorkerDescription& description, std::shared_ptr<const ServedModel> model,
+           RoutingPolicy policy)
+    : id_(StableHash(description.model(), description.fingerprint())),
+      target_{.name = description.model(),
+              .fingerprint = description.fingerprint(),
+              .model = std::move(model)},
+      dispatcher_(policy) {}
+
+int Pool::Add(std::shared_ptr<Worker> worker) {
+  const int number = dispatcher_.router().AddWorker(ShapeOf(worker->description));
+  members_[number].address_hash = StableHash(worker->address);
+  members_[number].worker = std::move(worker);
+  return number;
+}
+
+void Pool::Remove(int number) {
+  dispatcher_.router().RemoveWorker(number);
+  members_.erase(number);
+  UpdateAvailability();
+}
+
+void Pool::Apply(int number, const v1::WatchResponse& message) {
+  Router& router = dispatcher_.router();
+  for (const v1::CacheEvent& event : message.events()) {
+    if (event.has_stored()) ApplyChunks(event.stored(), true, number, router.index());
+    if (event.has_dropped()) ApplyChunks(event.dropped(), false, number, router.index());
+  }
+  Member& member = members_.at(number);
+  member.load = message.load();
+  router.Report(number, {.requests = member.load.running() + member.load.waiting(),
+                         .backlog_tokens = member.load.backlog_tokens()});
+
+  const bool was_available = member.IsAvailable();
+  if (!message.snapshot_continues()) member.synchronised = true;
+  if (member.load.draining()) member.worker->draining = true;
+  if (member.IsAvailable() != was_available) UpdateAvailability();
+}
+
+void Pool::NoteDraining(int number) {
+  members_.at(number).worker->draining = true;
+  UpdateAvailability();
+}
+
+v1::WorkerStatus Pool::StatusOf(int number) const {
+  const Member& member = members_.at(number);
+  const v1::WorkerDescription& description = member.worker->description;
+  const Router& router = dispatcher_.router();
+  v1::WorkerStatus status;
+  status.set_address(member.worker->address);
+  status.set_state(member.worker->draining ? v1::WORKER_STATE_DRAINING : v1::WORKER_STATE_READY);
+  status.set_model(description.model());
+  status.set_fingerprint(description.fingerprint());
+  status.set_device(description.device());
+  status.set_slots(description.slots());
+  status.set_running(member.load.running());
+  status.set_waiting(member.load.waiting());
+  status.set_kv_capacity_tokens(description.kv_capacity_tokens());
+  status.set_kv_active_tokens(member.load.kv_active_tokens());
+  status.set_kv_cached_tokens(router.index().Stored(number) * description.chunk_tokens());
+  status.set_in_flight(router.in_flight(number));
+  return status;
+}
+
+std::optional<int> Pool::Preferred(uint64_t hint) const {
+  std::optional<int> preferred;
+  double best_score = 0;
+  for (const auto& [number, member] : members_) {
+    if (!member.IsAvailable()) continue;
+    const double score =
+        RendezvousScore(hint, member.address_hash, member.worker->description.slots());
+    if (score > best_score) std::tie(preferred, best_score) = std::pair(number, score);
+  }
+  return preferred;
+}
+
+void Pool::UpdateAvailability() {
+  target_ = {.name = target_.name, .fingerprint = target_.fingerprint, .model = target_.model};
+  for (const auto& [number, member] : members_) {
+    dispatcher_.router().SetAvailable(number, member.IsAvailable());
+    if (!member.IsAvailable()) continue;
+    const v1::WorkerDescription& description = member.worker->description;
+    if (++target_.workers == 1 || description.max_context() < target_.max_context) {
+      target_.max_context = description.max_context();
+    }
+    target_.slots += description.slots();
+    if (description.prefix_cache() &&
+        std::ranges::count(target_.chunk_sizes, description.chunk_tokens()) == 0) {
+      target_.chunk_sizes.push_back(description.chunk_tokens());
+    }
+  }
+}
+
+double RendezvousScore(uint64_t key, uint64_t candidate, double weight) {
+  // Both are hashes already. Folding their full product makes each pair's bits independent.
+  const auto product = static_cast<__uint128_t>(key) * candidate;
+  const auto bits = static_cast<uint64_t>(product >> 64) ^ static_cast<uint64_t>(product);
+  const double uniform = (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
+  return -weight / std::log(uniform);
+}
+
+uint64_t StableHash(std::string_view first, std::string_view second) {
+  return ToIndexKey(Sha256().AddField(first).AddField(second).Finish().data());
+}
+
+}  // namespace reprise

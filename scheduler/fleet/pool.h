@@ -1,0 +1,94 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reprise/v1/admin.pb.h"
+#include "reprise/v1/worker.pb.h"
+#include "scheduler/fleet/conversation_table.h"
+#include "scheduler/routing/dispatcher.h"
+
+namespace reprise {
+
+class WorkerClient;
+struct ServedModel;
+
+// One process of a worker. Requests share it, and it may outlast its place in the fleet.
+struct Worker {
+  WorkerId id = 0;
+  std::string address;
+  v1::WorkerDescription description;
+  std::shared_ptr<WorkerClient> client;
+  std::atomic<bool> draining = false;
+};
+
+// What a request needs to know of the workers that it will be sent to.
+struct Target {
+  std::string name;
+  std::string fingerprint;
+  std::shared_ptr<const ServedModel> model;
+  // These cover the workers that take requests.
+  int workers = 0;
+  int slots = 0;
+  int max_context = 0;           // The least, so that a request can move to any of them.
+  std::vector<int> chunk_sizes;  // Of those that cache, without repeats.
+};
+
+// The workers that serve one model under one fingerprint, any of which gives a request the same
+// answer, and the requests that wait for them. Not thread-safe.
+class Pool {
+ public:
+  struct Member {
+    std::shared_ptr<Worker> worker;
+    uint64_t address_hash = 0;
+    v1::WorkerLoad load;
+    bool synchronised = false;  // Its first snapshot is complete.
+
+    bool IsAvailable() const { return synchronised && !worker->draining; }
+  };
+
+  Pool(const v1::WorkerDescription& description, std::shared_ptr<const ServedModel> model,
+       RoutingPolicy policy);
+
+  // Equal for equal names and fingerprints, in every scheduler.
+  uint64_t id() const { return id_; }
+  const Target& target() const { return target_; }
+  Dispatcher& dispatcher() { return dispatcher_; }
+  const Dispatcher& dispatcher() const { return dispatcher_; }
+  // By their numbers in the router.
+  const std::map<int, Member>& members() const { return members_; }
+
+  // Returns the worker's number.
+  int Add(std::shared_ptr<Worker> worker);
+  void Remove(int number);
+  // Takes in the chunks and the load that a message reports.
+  void Apply(int number, const v1::WatchResponse& message);
+  void NoteDraining(int number);
+
+  // All of it but the number of conversations.
+  v1::WorkerStatus StatusOf(int number) const;
+  // The available worker that `hint` prefers. Few hints change their mind when workers come or go.
+  std::optional<int> Preferred(uint64_t hint) const;
+
+ private:
+  void UpdateAvailability();
+
+  const uint64_t id_;
+  Target target_;
+  Dispatcher dispatcher_;
+  std::map<int, Member> members_;
+};
+
+// A score for rendezvous hashing: of several candidates, each has the highest with a probability in
+// proportion to its weight. It is the same in every process.
+double RendezvousScore(uint64_t key, uint64_t candidate, double weight);
+
+// A hash that is the same in every process.
+uint64_t StableHash(std::string_view first, std::string_view second = {});
+
+}  // namespace reprise

@@ -1,0 +1,21 @@
+#include "scheduler/fleet/served_model.h"
+
+namespace reprise {
+
+StatusOr<std::shared_ptr<const ServedModel>> ServedModel::Create(const ModelFiles& files,
+                                                                 int vocabulary,
+                                                                 const ChatLimits& limits) {
+  auto model = std::make_shared<ServedModel>();
+  model->vocabulary = vocabulary;
+  ASSIGN_OR_RETURN(model->defaults, ParseGenerationDefaults(files));
+  model->eos_ids = model->defaults.eos_ids;
+  if (files.Find(kTokenizerFile) != nullptr) {
+    ASSIGN_OR_RETURN(model->prompts, PromptBuilder::Create(files, limits));
+    model->eos_ids.assign(model->prompts->eos_tokens().begin(), model->prompts->eos_tokens().end());
+  }
+  // A worker refuses a stop id that it could never pick.
+  std::erase_if(model->eos_ids, [&](TokenId id) { return id >= vocabulary; });
+  return model;
+}
+
+}  // namespace reprise

@@ -1,0 +1,264 @@
+#include "scheduler/request/generation.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/time/clock.h"
+#include "common/base/log.h"
+#include "scheduler/request/random_bits.h"
+#include "scheduler/request/resolve.h"
+#include "scheduler/request/route_keys.h"
+#include "scheduler/tenants/retry_delay.h"
+
+namespace reprise {
+namespace {
+
+// A reply that has begun goes before every request of its tenant that has not.
+constexpr int64_t kResumingPriority = int64_t{std::numeric_limits<int32_t>::max()} + 1;
+
+// Whether another worker might do better: see Worker.Generate. A worker that stops cancels its
+// calls, and one that ends a call OK without finishing the reply is not to be trusted with it.
+bool IsWorthMoving(const Status& status) {
+  return status.ok() || absl::IsUnavailable(status) || absl::IsCancelled(status) ||
+         absl::IsUnknown(status) || absl::IsResourceExhausted(status) ||
+         absl::IsFailedPrecondition(status);
+}
+
+int AssistantTurns(const v1::Chat& chat) {
+  return static_cast<int>(std::ranges::count(chat.messages(), "assistant", &v1::Message::role));
+}
+
+}  // namespace
+
+Generation::Generation(Core& core, Caller caller, v1::GenerateRequest request,
+                       std::shared_ptr<ReplyStream> stream)
+    : core_(core),
+      caller_(std::move(caller)),
+      request_(std::move(request)),
+      stream_(std::move(stream)),
+      id_(fmt::format("{:016x}{:016x}", SecureRandomBits(), SecureRandomBits())),
+      arrived_at_(absl::Now()) {}
+
+void Generation::Start() {
+  const size_t bytes = request_.ByteSizeLong();
+  if (const Status admitted = Admit(bytes); !admitted.ok()) return Fail(admitted);
+  core_.executor.Post(*caller_.tenant, request_.priority(), bytes, [self = shared_from_this()] {
+    if (const Status prepared = self->Prepare(); !prepared.ok()) return self->Fail(prepared);
+    self->Enqueue();
+  });
+}
+
+Status Generation::Admit(size_t bytes) {
+  RETURN_IF_ERROR(CheckRequest(request_, core_.options.limits));
+  if (!core_.streams.Add(stream_)) return Unavailable("this scheduler is draining");
+  ASSIGN_OR_RETURN(pass_, core_.quotas.Admit(*caller_.tenant, bytes, arrived_at_));
+  return OkStatus();
+}
+
+Status Generation::Prepare() {
+  RETURN_IF_ERROR(stream_->aborted());
+  const std::string& tenant = caller_.tenant->name;
+  ASSIGN_OR_RETURN(target_,
+                   core_.Select({.model = request_.model(),
+                                 .fingerprint = request_.fingerprint(),
+                                 .conversation_id = request_.conversation_id(),
+                                 .tenant = tenant,
+                                 .affinity = [&] { return AffinityOf(request_, caller_); }}));
+  const ServedModel& model = *target_.model;
+  Prompt prompt;
+  ReplyParser parser;
+  if (request_.has_chat()) {
+    ASSIGN_OR_RETURN(prompt, core_.prompts.FromChat(request_.chat(), model, tenant, &parser));
+  } else if (request_.has_text()) {
+    ASSIGN_OR_RETURN(prompt,
+                     core_.prompts.FromText(std::move(*request_.mutable_text()), model, tenant));
+  } else {
+    prompt.tokens.assign(request_.tokens().ids().begin(), request_.tokens().ids().end());
+  }
+  ASSIGN_OR_RETURN(resolved_, ResolveRequest(request_, prompt.tokens, model, target_.max_context));
+  resolved_.set_request_id(id_);
+  resolved_.set_trace_id(caller_.trace_id);
+  resolved_.set_tenant(tenant);
+  resolved_.set_fingerprint(target_.fingerprint);
+  resolved_.set_earlier_turns(AssistantTurns(request_.chat()));
+
+  keys_ = std::make_shared<const PromptKeys>(KeysOf(resolved_, target_.chunk_sizes));
+  reply_.emplace(request_, resolved_, model, std::move(parser));
+  finish_.set_prompt_tokens(resolved_.prompt_size());
+  pass_->Spend(resolved_.prompt_size());
+  return OkStatus();
+}
+
+void Generation::Enqueue() {
+  const std::shared_ptr<Generation> self = shared_from_this();
+  resolved_.mutable_generated()->Assign(reply_->ids().begin(), reply_->ids().end());
+  const Fleet::Ticket ticket = core_.fleet.Submit(
+      target_, {.tenant = caller_.tenant,
+                .priority = lost_workers_.empty() ? request_.priority() : kResumingPriority,
+                .prompt = keys_,
+                .max_tokens = resolved_.max_tokens() - resolved_.generated_size(),
+                .conversation_id = resolved_.conversation_id(),
+                .routing_hint = caller_.routing_hint,
+                .avoid = lost_workers_,
+                .on_lease = [self](auto lease) { self->Run(std::move(lease)); }});
+  // The next step may be running already. Taking the request back is what makes it ours again.
+  stream_->OnAbort([weak = weak_from_this(), ticket] {
+    const std::shared_ptr<Generation> waiting = weak.lock();
+    if (waiting != nullptr && waiting->core_.fleet.Withdraw(ticket)) {
+      waiting->Fail(waiting->stream_->aborted());
+    }
+  });
+}
+
+void Generation::Run(std::optional<Fleet::Lease> lease) {
+  if (!lease) return Fail(last_error_.ok() ? Unavailable("no worker can serve") : last_error_);
+  lease_ = std::move(lease);
+  computed_tokens_ = 0;
+  prefilled_ = false;
+  pass_->LeaveQueue();
+  finish_.set_worker(lease_->worker->address);
+  resolved_.set_earlier_turns(
+      std::max(resolved_.earlier_turns(), lease_->assignment.placement.earlier_turns));
+
+  const std::shared_ptr<Generation> self = shared_from_this();
+  const std::shared_ptr<WorkerClient> client = lease_->worker->client;
+  const WorkerClient::CallId call = client->Generate(
+      resolved_, absl::InfiniteDuration(),
+      {.on_message = [self](const auto& message) { return self->OnMessage(message); },
+       .on_end = [self](const Status& status) { self->OnEnd(status); }});
+  stream_->OnAbort([client, call] { client->Cancel(call); });
+}
+
+bool Generation::OnMessage(const v1::WorkerGenerateResponse& message) {
+  if (closed_) return true;
+  if (message.has_admitted()) OnAdmitted(message.admitted().cached_tokens());
+  if (message.has_picked()) OnPicked(message.picked());
+  if (message.finished().has_record()) {
+    core_.fleet.Record(lease_->worker->id, message.finished().record());
+  }
+  const bool worker_would_go_on = reply_->ended_at_stop_string();
+  if (worker_would_go_on || (message.has_finished() && reply_->complete())) Complete();
+  return !worker_would_go_on;
+}
+
+void Generation::OnAdmitted(int cached_tokens) {
+  computed_tokens_ = resolved_.prompt_size() + resolved_.generated_size() - cached_tokens;
+  if (std::exchange(started_, true)) return;
+  finish_.set_cached_tokens(cached_tokens);
+  const absl::Duration queued = absl::Now() - arrived_at_;
+  finish_.mutable_timings()->set_queue_ms(absl::ToDoubleMilliseconds(queued));
+  core_.metrics.ObserveQueueTime(queued);
+
+  v1::GenerateResponse response;
+  v1::Start& start = *response.mutable_start();
+  start.set_request_id(id_);
+  start.set_prompt_tokens(finish_.prompt_tokens());
+  start.set_cached_tokens(cached_tokens);
+  start.set_seed(resolved_.sampling().seed());
+  start.set_fingerprint(target_.fingerprint);
+  start.set_model(target_.name);
+  stream_->Write(std::move(response));
+}
+
+void Generation::OnPicked(const v1::WorkerGenerateResponse::Picked& picked) {
+  v1::GenerateResponse response;
+  v1::Delta& delta = *response.mutable_delta();
+  for (const v1::GeneratedToken& token : picked.tokens()) {
+    if (!reply_->complete()) reply_->Append(token, delta);
+  }
+  const int tokens = delta.token_ids_size();
+  if (tokens == 0) return;
+  stream_->Write(std::move(response));
+
+  const absl::Time now = absl::Now();
+  if (last_token_at_) {
+    core_.metrics.ObserveTimeBetweenTokens((now - *last_token_at_) / tokens);
+  } else {
+    core_.metrics.ObserveTimeToFirstToken(now - arrived_at_);
+    finish_.mutable_timings()->set_first_token_ms(absl::ToDoubleMilliseconds(now - arrived_at_));
+  }
+  last_token_at_ = now;
+  computed_tokens_ += tokens;
+  pass_->Spend(tokens);
+  if (!std::exchange(prefilled_, true)) core_.fleet.Prefilled(*lease_);
+}
+
+void Generation::OnEnd(const Status& status) {
+  if (closed_) return;
+  if (const Status aborted = stream_->aborted(); !aborted.ok()) return Fail(aborted);
+  if (reply_->complete()) return Complete();
+  const std::shared_ptr<const Worker> worker = lease_->worker;
+  if (!IsWorthMoving(status)) return Fail(status);
+
+  const std::string_view reason = status.ok() ? "it ended the reply early" : MessageOf(status);
+  const bool is_full = absl::IsResourceExhausted(status);
+  last_error_ = is_full ? WithRetryDelay(status, absl::Seconds(1))
+                        : Unavailable("lost the worker {}: {}", worker->address, reason);
+  // A request that brings its worker down must not be passed round the fleet.
+  if (!is_full && !worker->draining && ++failures_ > core_.options.max_failovers) {
+    return Fail(WithContext(last_error_, fmt::format("gave up after {} workers", failures_)));
+  }
+  LogWarning("moving a request", {{"request_id", id_},
+                                  {"trace_id", caller_.trace_id},
+                                  {"worker", worker->address},
+                                  {"reason", reason}});
+  core_.metrics.CountFailover();
+  lost_workers_.push_back(worker->id);
+  ReleaseLease();
+  Enqueue();
+}
+
+void Generation::Complete() {
+  const std::shared_ptr<const Worker> worker = lease_->worker;
+  reply_->Finish(finish_);
+  finish_.set_failovers(static_cast<int>(lost_workers_.size()));
+  finish_.mutable_timings()->set_total_ms(absl::ToDoubleMilliseconds(absl::Now() - arrived_at_));
+  Close(stream_->aborted());
+  v1::GenerateResponse response;
+  *response.mutable_finish() = finish_;
+  stream_->Write(std::move(response));
+
+  // What follows a call of tools is not a user's message, and cannot be foreseen.
+  if (!core_.options.warm_ahead || !request_.has_chat() || finish_.reason() == "tool_calls") return;
+  v1::Message& answer = *request_.mutable_chat()->add_messages();
+  answer.set_role("assistant");
+  answer.set_content(reply_->text());
+  resolved_.mutable_generated()->Assign(reply_->ids().begin(), reply_->ids().end());
+  core_.warmer.Consider({.tenant = caller_.tenant,
+                         .model = target_.model,
+                         .worker = worker,
+                         .sent = std::move(resolved_),
+                         .chat = std::move(*request_.mutable_chat())});
+}
+
+void Generation::Fail(const Status& error) {
+  Close(error);
+  stream_->Fail(error);
+}
+
+void Generation::ReleaseLease() {
+  if (lease_) core_.fleet.Release(*std::exchange(lease_, std::nullopt), computed_tokens_);
+}
+
+void Generation::Close(const Status& outcome) {
+  closed_ = true;
+  pass_.reset();
+  ReleaseLease();
+  const Metrics::Usage usage = {.prompt_tokens = started_ ? finish_.prompt_tokens() : 0,
+                                .cached_tokens = finish_.cached_tokens(),
+                                .completion_tokens = reply_ ? std::ssize(reply_->ids()) : 0};
+  // The code alone is logged, because a message may quote the request.
+  const std::string code = absl::StatusCodeToString(outcome.code());
+  core_.metrics.CountRequest(caller_.tenant->name, code, usage);
+  LogInfo("request", {{"request_id", id_},
+                      {"trace_id", caller_.trace_id},
+                      {"tenant", caller_.tenant->name},
+                      {"code", code},
+                      {"worker", finish_.worker()},
+                      {"prompt_tokens", usage.prompt_tokens},
+                      {"cached_tokens", usage.cached_tokens},
+                      {"completion_tokens", usage.completion_tokens},
+                      {"total_ms", absl::ToInt64Milliseconds(absl::Now() - arrived_at_)}});
+}
+
+}  // namespace reprise

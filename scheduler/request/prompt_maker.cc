@@ -1,0 +1,56 @@
+#include "scheduler/request/prompt_maker.h"
+
+#include "absl/time/clock.h"
+
+namespace reprise {
+namespace {
+
+ChatMessage ToChatMessage(const v1::Message& given) {
+  ChatMessage message = {.role = given.role(),
+                         .name = given.name(),
+                         .reasoning = given.reasoning(),
+                         .tool_call_id = given.tool_call_id()};
+  // Clients whose protobuf cannot tell unset from empty leave out an empty content.
+  if (given.has_content() || given.tool_calls().empty()) message.content = given.content();
+  for (const v1::ToolCall& call : given.tool_calls()) {
+    message.tool_calls.push_back(
+        {.id = call.id(), .name = call.name(), .arguments = call.arguments()});
+  }
+  return message;
+}
+
+Status CheckHasTokenizer(const ServedModel& model) {
+  if (model.prompts != nullptr) return OkStatus();
+  return InvalidArgument("the model has no tokenizer.json, so its prompts must be token ids");
+}
+
+}  // namespace
+
+StatusOr<Prompt> PromptMaker::FromChat(const v1::Chat& chat, const ServedModel& model,
+                                       std::string_view tenant, ReplyParser* parser) {
+  RETURN_IF_ERROR(CheckHasTokenizer(model));
+  if (chat.messages_size() > limits_.max_messages) {
+    return InvalidArgument("messages has {} entries; the limit is {}", chat.messages_size(),
+                           limits_.max_messages);
+  }
+  ChatRequest request = {
+      .tools = {chat.tools().begin(), chat.tools().end()},
+      .template_arguments = chat.template_arguments(),
+      .add_generation_prompt = !chat.has_add_generation_prompt() || chat.add_generation_prompt()};
+  request.messages.reserve(chat.messages_size());
+  for (const v1::Message& message : chat.messages()) {
+    request.messages.push_back(ToChatMessage(message));
+  }
+  ASSIGN_OR_RETURN(Prompt prompt, model.prompts->FromChat(request, date_.At(absl::Now()),
+                                                          {.memo = &memo_, .tenant = tenant}));
+  if (parser != nullptr) *parser = model.prompts->MakeReplyParser(request, prompt);
+  return prompt;
+}
+
+StatusOr<Prompt> PromptMaker::FromText(std::string text, const ServedModel& model,
+                                       std::string_view tenant) {
+  RETURN_IF_ERROR(CheckHasTokenizer(model));
+  return model.prompts->FromText(std::move(text), {.memo = &memo_, .tenant = tenant});
+}
+
+}  // namespace reprise

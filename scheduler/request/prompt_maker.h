@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "common/base/status.h"
+#include "common/chat/prompt_builder.h"
+#include "common/chat/template_date.h"
+#include "common/text/segment_memo.h"
+#include "reprise/v1/inference.pb.h"
+#include "scheduler/fleet/served_model.h"
+#include "scheduler/options.h"
+
+namespace reprise {
+
+// Makes prompts for any model, sparing the work of tokenizing a tenant's text twice. A model
+// without a tokenizer refuses with INVALID_ARGUMENT. Thread-safe.
+class PromptMaker {
+ public:
+  PromptMaker(const RequestLimits& limits, TemplateDate date, size_t memo_bytes)
+      : limits_(limits), date_(date), memo_(memo_bytes) {}
+
+  // Also sets `*parser`, unless it is null, to the parser of the reply.
+  StatusOr<Prompt> FromChat(const v1::Chat& chat, const ServedModel& model, std::string_view tenant,
+                            ReplyParser* parser = nullptr);
+  StatusOr<Prompt> FromText(std::string text, const ServedModel& model, std::string_view tenant);
+
+  void ForgetTenant(std::string_view tenant) { memo_.Forget(tenant); }
+
+ private:
+  const RequestLimits limits_;
+  const TemplateDate date_;
+  SegmentMemo memo_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/sha256.h"
+#include "common/base/token.h"
+#include "common/chat/reply_parser.h"
+#include "common/text/stop_matcher.h"
+#include "common/text/stream_decoder.h"
+#include "reprise/v1/inference.pb.h"
+#include "reprise/v1/worker.pb.h"
+#include "scheduler/fleet/served_model.h"
+
+namespace reprise {
+
+// Turns a worker's tokens into what the client sees: text, reasoning, tool calls,
+// log-probabilities, the reason that the reply ended, and its digest. The result is the same
+// however the tokens are divided among messages and workers. Not thread-safe.
+class ReplyAssembler {
+ public:
+  // `resolved` is what `request` became. `model` must outlive the assembler.
+  ReplyAssembler(const v1::GenerateRequest& request, const v1::WorkerGenerateRequest& resolved,
+                 const ServedModel& model, ReplyParser parser);
+
+  // Adds to `delta` what `token` brings. The reply must not be complete.
+  void Append(const v1::GeneratedToken& token, v1::Delta& delta);
+
+  bool complete() const { return end_.has_value(); }
+  // Whether it ended where the worker cannot know that it has.
+  bool ended_at_stop_string() const { return end_ == End::kStopString; }
+  const std::vector<TokenId>& ids() const { return ids_; }
+  // All the `text` of the deltas so far.
+  const std::string& text() const { return text_; }
+
+  // Sets the reason, the count and the digest of a complete reply. Call it once.
+  void Finish(v1::Finish& finish);
+
+ private:
+  enum class End { kStopId, kStopString, kLength };
+
+  void AppendLogprobs(const v1::GeneratedToken& token, v1::Delta& delta) const;
+  // The text that `id` lets through the stop strings.
+  std::string Decode(TokenId id);
+  void AppendText(std::string_view text, v1::Delta& delta);
+
+  const Tokenizer* const tokenizer_;  // Null if the model has none.
+  const int max_tokens_;
+  const bool wants_logprobs_;
+  const std::vector<TokenId> stop_ids_;
+
+  std::optional<StreamDecoder> decoder_;
+  StopMatcher stop_matcher_;
+  ReplyParser parser_;
+  Sha256 digest_;
+  std::vector<TokenId> ids_;
+  std::string text_;
+  std::optional<End> end_;
+};
+
+}  // namespace reprise

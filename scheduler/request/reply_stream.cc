@@ -1,0 +1,120 @@
+#include "scheduler/request/reply_stream.h"
+
+#include <utility>
+
+namespace reprise {
+namespace {
+
+// Protobuf's own merge would overwrite the strings.
+void MergeDelta(const v1::Delta& later, v1::Delta& delta) {
+  delta.mutable_token_ids()->MergeFrom(later.token_ids());
+  delta.mutable_logprobs()->MergeFrom(later.logprobs());
+  delta.mutable_tool_calls()->MergeFrom(later.tool_calls());
+  delta.mutable_text()->append(later.text());
+  delta.mutable_reasoning()->append(later.reasoning());
+}
+
+}  // namespace
+
+void ReplyStream::Read(Reader reader) {
+  {
+    absl::MutexLock lock(&mutex_);
+    reader_ = std::move(reader);
+  }
+  Deliver();
+}
+
+void ReplyStream::Write(v1::GenerateResponse message) {
+  // Half of the 4 MiB at which clients refuse a message by default.
+  constexpr size_t kMostMergedBytes = 2 << 20;
+  const size_t bytes = message.ByteSizeLong();
+  bool overflows = false;
+  {
+    absl::MutexLock lock(&mutex_);
+    if (!error_.ok()) return;
+    overflows = !unread_.empty() && unread_bytes_ + bytes > max_unread_bytes_;
+    unread_bytes_ += bytes;
+    if (message.has_delta() && !unread_.empty() && unread_.back().message.has_delta() &&
+        unread_.back().bytes + bytes <= kMostMergedBytes) {
+      MergeDelta(message.delta(), *unread_.back().message.mutable_delta());
+      unread_.back().bytes += bytes;
+    } else {
+      unread_.push_back({.message = std::move(message), .bytes = bytes});
+    }
+  }
+  if (overflows) {
+    Abort(ResourceExhausted("the client left more than {} bytes of the reply unread",
+                            max_unread_bytes_));
+  } else {
+    Deliver();
+  }
+}
+
+void ReplyStream::Fail(Status error) {
+  {
+    absl::MutexLock lock(&mutex_);
+    if (error_.ok()) error_ = std::move(error);
+  }
+  Deliver();
+}
+
+void ReplyStream::Abort(Status error) {
+  std::vector<std::function<void()>> stop_work;
+  {
+    absl::MutexLock lock(&mutex_);
+    // After a cancellation nobody will come for the error.
+    if (absl::IsCancelled(error)) read_to_end_ = true;
+    if (std::exchange(aborted_, true)) return;
+    error_ = std::move(error);
+    unread_.clear();
+    stop_work.swap(stop_work_);
+  }
+  for (const auto& stop : stop_work) stop();
+  Deliver();
+}
+
+void ReplyStream::OnAbort(std::function<void()> stop_work) {
+  if (absl::MutexLock lock(&mutex_); !aborted_) {
+    stop_work_.push_back(std::move(stop_work));
+    return;
+  }
+  stop_work();
+}
+
+Status ReplyStream::aborted() const {
+  absl::MutexLock lock(&mutex_);
+  return aborted_ ? error_ : OkStatus();
+}
+
+void ReplyStream::Deliver() {
+  absl::ReleasableMutexLock lock(&mutex_);
+  if (reader_ == nullptr || (unread_.empty() && error_.ok())) return;
+  StatusOr<v1::GenerateResponse> next;
+  if (unread_.empty()) {
+    next = error_;
+  } else {
+    next = std::move(unread_.front().message);
+    unread_bytes_ -= unread_.front().bytes;
+    unread_.pop_front();
+  }
+  if (!next.ok() || next->has_finish()) read_to_end_ = true;
+  unread_since_.reset();
+  const Reader reader = std::exchange(reader_, nullptr);
+  lock.Release();
+  reader(std::move(next));
+}
+
+bool ReplyStream::WatchReader(absl::Time now, absl::Duration timeout) {
+  {
+    absl::MutexLock lock(&mutex_);
+    if (read_to_end_) return false;
+    if (unread_.empty() && error_.ok()) return true;
+    if (!unread_since_) unread_since_ = now;
+    if (now - *unread_since_ < timeout) return true;
+  }
+  Abort(ResourceExhausted("the client read nothing for {}", absl::FormatDuration(timeout)));
+  on_stalled_();
+  return false;
+}
+
+}  // namespace reprise

@@ -1,0 +1,155 @@
+#include "scheduler/request/resolve.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "scheduler/request/random_bits.h"
+
+namespace reprise {
+namespace {
+
+// inference.proto states these.
+constexpr size_t kMaxNameBytes = 256;
+constexpr size_t kMaxStopBytes = 4096;
+constexpr int kMaxStopIds = 1024;
+constexpr int kMaxBiases = 1024;
+constexpr int kMaxTopLogprobs = 20;
+constexpr float kLeastTemperature = 1e-6F;
+
+template <typename T>
+Status CheckRange(std::string_view field, T value, T least,
+                  T most = std::numeric_limits<T>::max()) {
+  if (value >= least && value <= most) return OkStatus();
+  if (most == std::numeric_limits<T>::max()) {
+    return InvalidArgument("{} is {}; it must be a finite number, at least {}", field, value,
+                           least);
+  }
+  return InvalidArgument("{} is {}; it must be from {} to {}", field, value, least, most);
+}
+
+Status CheckLength(std::string_view field, size_t length, size_t most, std::string_view unit) {
+  if (length <= most) return OkStatus();
+  return InvalidArgument("{} has {} {}; the limit is {}", field, length, unit, most);
+}
+
+Status CheckSampling(const v1::Sampling& sampling) {
+  RETURN_IF_ERROR(CheckRange("temperature", sampling.temperature(), 0.0F));
+  RETURN_IF_ERROR(CheckRange("top_k", sampling.top_k(), -1));
+  RETURN_IF_ERROR(CheckRange("top_p", sampling.top_p(), 0.0F, 1.0F));
+  RETURN_IF_ERROR(CheckRange("min_p", sampling.min_p(), 0.0F, 1.0F));
+  if (sampling.has_repetition_penalty()) {
+    RETURN_IF_ERROR(CheckRange("repetition_penalty", sampling.repetition_penalty(), 0.01F, 100.0F));
+  }
+  RETURN_IF_ERROR(CheckRange("presence_penalty", sampling.presence_penalty(), -2.0F, 2.0F));
+  RETURN_IF_ERROR(CheckRange("frequency_penalty", sampling.frequency_penalty(), -2.0F, 2.0F));
+  RETURN_IF_ERROR(CheckLength("logit_bias", sampling.logit_bias_size(), kMaxBiases, "entries"));
+  for (const auto& [id, bias] : sampling.logit_bias()) {
+    RETURN_IF_ERROR(CheckRange(fmt::format("logit_bias[{}]", id), bias, -100.0F, 100.0F));
+  }
+  return OkStatus();
+}
+
+Status CheckStops(const v1::GenerateRequest& request, const RequestLimits& limits) {
+  RETURN_IF_ERROR(CheckLength("stop", request.stop_size(), limits.max_stop_strings, "strings"));
+  for (int i = 0; i < request.stop_size(); ++i) {
+    const std::string field = fmt::format("stop[{}]", i);
+    if (request.stop(i).empty()) return InvalidArgument("{} is empty", field);
+    RETURN_IF_ERROR(CheckLength(field, request.stop(i).size(), kMaxStopBytes, "bytes"));
+  }
+  return CheckLength("stop_token_ids", request.stop_token_ids_size(), kMaxStopIds, "ids");
+}
+
+Status CheckId(std::string_view field, TokenId id, int vocabulary) {
+  if (id >= 0 && id < vocabulary) return OkStatus();
+  return InvalidArgument("{} has the token id {}; the model's run from 0 to {}", field, id,
+                         vocabulary - 1);
+}
+
+Status CheckIds(const v1::GenerateRequest& request, std::span<const TokenId> prompt,
+                int vocabulary) {
+  const auto bad =
+      std::ranges::find_if(prompt, [&](TokenId id) { return id < 0 || id >= vocabulary; });
+  if (bad != prompt.end()) {
+    return CheckId(request.has_tokens() ? "tokens.ids" : "the prompt", *bad, vocabulary);
+  }
+  for (const TokenId id : request.stop_token_ids()) {
+    RETURN_IF_ERROR(CheckId("stop_token_ids", id, vocabulary));
+  }
+  for (const auto& [id, bias] : request.sampling().logit_bias()) {
+    RETURN_IF_ERROR(CheckId("logit_bias", id, vocabulary));
+  }
+  return OkStatus();
+}
+
+v1::ResolvedSampling ResolveSampling(const v1::Sampling& given,
+                                     const GenerationDefaults& defaults) {
+  v1::ResolvedSampling sampling;
+  const float temperature =
+      given.has_temperature() ? given.temperature() : defaults.temperature.value_or(1);
+  sampling.set_temperature(temperature < kLeastTemperature ? 0 : temperature);
+  sampling.set_top_k(std::max(0, given.has_top_k() ? given.top_k() : defaults.top_k.value_or(0)));
+  sampling.set_top_p(given.has_top_p() ? given.top_p() : defaults.top_p.value_or(1));
+  sampling.set_min_p(given.has_min_p() ? given.min_p() : defaults.min_p.value_or(0));
+  sampling.set_repetition_penalty(given.has_repetition_penalty()
+                                      ? given.repetition_penalty()
+                                      : defaults.repetition_penalty.value_or(1));
+  sampling.set_presence_penalty(given.presence_penalty());
+  sampling.set_frequency_penalty(given.frequency_penalty());
+  // 53 bits survive a trip through JSON.
+  sampling.set_seed(given.has_seed() ? given.seed() : SecureRandomBits() >> 11);
+  *sampling.mutable_logit_bias() = given.logit_bias();
+  return sampling;
+}
+
+}  // namespace
+
+Status CheckName(std::string_view field, std::string_view value) {
+  return CheckLength(field, value.size(), kMaxNameBytes, "bytes");
+}
+
+Status CheckRequest(const v1::GenerateRequest& request, const RequestLimits& limits) {
+  if (request.prompt_case() == v1::GenerateRequest::PROMPT_NOT_SET) {
+    return InvalidArgument("the request has no prompt: set chat, text or tokens");
+  }
+  RETURN_IF_ERROR(CheckName("conversation_id", request.conversation_id()));
+  RETURN_IF_ERROR(CheckName("cache_salt", request.cache_salt()));
+  if (request.has_max_tokens()) RETURN_IF_ERROR(CheckRange("max_tokens", request.max_tokens(), 1));
+  RETURN_IF_ERROR(CheckRange("top_logprobs", request.top_logprobs(), 0, kMaxTopLogprobs));
+  RETURN_IF_ERROR(CheckStops(request, limits));
+  return CheckSampling(request.sampling());
+}
+
+StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& request,
+                                                   std::span<const TokenId> prompt,
+                                                   const ServedModel& model, int max_context) {
+  if (prompt.empty()) return InvalidArgument("the prompt has no tokens");
+  if (std::ssize(prompt) >= max_context) {
+    return InvalidArgument("the prompt has {} tokens, which leaves no room in a context of {}",
+                           prompt.size(), max_context);
+  }
+  RETURN_IF_ERROR(CheckIds(request, prompt, model.vocabulary));
+  if (model.prompts == nullptr && !request.stop().empty()) {
+    return InvalidArgument("stop is set, but the model has no tokenizer: use stop_token_ids");
+  }
+
+  v1::WorkerGenerateRequest resolved;
+  resolved.mutable_prompt()->Assign(prompt.begin(), prompt.end());
+  *resolved.mutable_sampling() = ResolveSampling(request.sampling(), model.defaults);
+  resolved.mutable_sampling()->set_choice_index(request.choice_index());
+  *resolved.mutable_stop_token_ids() = request.stop_token_ids();
+  if (!request.ignore_eos()) {
+    resolved.mutable_stop_token_ids()->Add(model.eos_ids.begin(), model.eos_ids.end());
+  }
+  const int room = max_context - static_cast<int>(prompt.size());
+  resolved.set_max_tokens(request.has_max_tokens() ? std::min(request.max_tokens(), room) : room);
+  if (request.logprobs() || request.top_logprobs() > 0) {
+    resolved.set_top_logprobs(request.top_logprobs());
+  }
+  resolved.set_priority(request.priority());
+  resolved.set_bypass_cache(request.bypass_cache());
+  resolved.set_cache_salt(request.cache_salt());
+  if (!request.bypass_cache()) resolved.set_conversation_id(request.conversation_id());
+  return resolved;
+}
+
+}  // namespace reprise

@@ -1,0 +1,67 @@
+#include "scheduler/routing/dispatcher.h"
+
+#include <algorithm>
+
+namespace reprise {
+namespace {
+
+// How many of a tenant's requests are considered for a free slot.
+constexpr int kWindow = 16;
+// A request waits for its best worker about as long as the next best would cost it.
+constexpr double kPatienceTokensPerSecond = 8192;
+constexpr absl::Duration kMostPatience = absl::Seconds(2);
+// A reply's length is unknown at first, so it is charged as at most this and corrected later.
+constexpr int kExpectedReplyTokens = 256;
+
+}  // namespace
+
+Dispatcher::Ticket Dispatcher::Enqueue(Request request) {
+  const std::shared_ptr<const Tenant> tenant = request.tenant;
+  const int64_t priority = request.priority;
+  return queue_.Push(*tenant, priority, {.request = std::move(request)});
+}
+
+void Dispatcher::Dispatch(absl::Time now) {
+  while (queue_.size() > 0 && !router_.IsFull()) {
+    std::optional<Router::Route> route;
+    const std::optional<Waiter> waiter =
+        queue_.Take(kWindow, [&](Waiter& candidate) { return Decide(candidate, now, route); });
+    if (!waiter) return;
+    const Request& request = waiter->request;
+    request.receiver(route ? std::optional(Assign(request, *route, now)) : std::nullopt);
+  }
+}
+
+bool Dispatcher::Decide(Waiter& waiter, absl::Time now, std::optional<Router::Route>& route) {
+  const Request& request = waiter.request;
+  const std::optional<Router::Choice> choice =
+      router_.Choose(*request.prompt, request.home, request.avoid, now);
+  route.reset();
+  if (!choice) return true;
+  if (!choice->best_with_room) return false;
+
+  route = choice->best_with_room;
+  if (route->cached_tokens >= choice->best.cached_tokens) return true;
+  if (!waiter.passed_over_at) waiter.passed_over_at = now;
+  const absl::Duration patience =
+      absl::Seconds((route->cost - choice->best.cost) / kPatienceTokensPerSecond);
+  return now - *waiter.passed_over_at >= std::min(patience, kMostPatience);
+}
+
+Dispatcher::Assignment Dispatcher::Assign(const Request& request, const Router::Route& route,
+                                          absl::Time now) {
+  const int64_t charge = request.prompt->tokens - route.cached_tokens +
+                         std::min(request.max_tokens, kExpectedReplyTokens);
+  queue_.Charge(request.tenant->name, static_cast<double>(charge));
+  return {.placement = router_.Place(*request.prompt, route, now),
+          .tenant = request.tenant->name,
+          .charged_tokens = charge};
+}
+
+void Dispatcher::Release(Assignment assignment, int64_t computed_tokens, absl::Time now) {
+  queue_.Charge(assignment.tenant,
+                static_cast<double>(computed_tokens - assignment.charged_tokens));
+  router_.Release(std::move(assignment.placement), now);
+}
+
+}  // namespace reprise

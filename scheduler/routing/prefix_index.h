@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+
+namespace reprise {
+
+// The first eight bytes of a chunk's key. The index is only a hint, so a collision costs a worse
+// placement and nothing more.
+using IndexKey = uint64_t;
+
+inline IndexKey ToIndexKey(const void* chunk_key) {
+  IndexKey key = 0;
+  std::memcpy(&key, chunk_key, sizeof(key));
+  return key;
+}
+
+// Which workers hold which chunks. Workers are small numbers, which the caller reuses. A worker
+// holds a chunk while it stores it in some tier or a request in flight claims it. The index has no
+// entries but those, so the workers' own capacities bound it. Not thread-safe.
+class PrefixIndex {
+ public:
+  static constexpr int kTiers = 8;
+
+  // `tier` is below kTiers. Repeating either call changes nothing.
+  void Store(int worker, int tier, IndexKey key);
+  void Drop(int worker, int tier, IndexKey key);
+  // Drops all that `worker` stores. Its claims stay.
+  void DropAll(int worker);
+
+  // Claims are counted: each is ended by one Unclaim.
+  void Claim(int worker, std::span<const IndexKey> keys);
+  void Unclaim(int worker, std::span<const IndexKey> keys);
+
+  // Forgets what `worker` stores and claims.
+  void Remove(int worker);
+
+  // For each worker below `workers`, how many of `keys` it holds, from the first without a gap.
+  std::vector<int> Match(std::span<const IndexKey> keys, int workers) const;
+
+  // The chunks that `worker` stores in any tier, and that it stores or claims.
+  int64_t Stored(int worker) const;
+  int64_t Held(int worker) const;
+
+ private:
+  // Why a worker holds a chunk.
+  struct Reasons {
+    uint32_t tiers : kTiers = 0;  // One bit each.
+    uint32_t claims : 32 - kTiers = 0;
+  };
+  struct Holdings {
+    absl::flat_hash_map<IndexKey, Reasons> chunks;
+    int64_t stored = 0;
+  };
+  // The holders among 32 neighbouring workers. A chunk that all of 1,000 workers hold has 32
+  // groups.
+  struct Group {
+    uint32_t number;
+    uint32_t members;
+  };
+  using Holders = absl::flat_hash_map<IndexKey, absl::InlinedVector<Group, 2>>;
+
+  // Applies `change` to the reasons, and keeps both directions of the index in step.
+  template <typename Change>
+  void Update(int worker, IndexKey key, const Change& change);
+  void AddHolder(int worker, IndexKey key);
+  void RemoveHolder(int worker, IndexKey key);
+
+  std::vector<Holdings> by_worker_;
+  // In shards, so that growing never rehashes millions of entries at once.
+  static constexpr size_t kShards = 64;
+  std::array<Holders, kShards> by_chunk_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,200 @@
+#include "scheduler/routing/router.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace reprise {
+namespace {
+
+// Costs are in tokens of prefill.
+
+// What moving a conversation costs beyond the tokens computed again. Without it, noise in the load
+// would scatter short conversations.
+constexpr double kMoveCost = 4096;
+// Waiting behind a token delays one request. Computing it again delays that request as much, and
+// everyone behind it too.
+constexpr double kBacklogWeight = 0.25;
+// For each request that would share the worker's steps.
+constexpr double kNeighbourCost = 128;
+// Recent work evens out load over time, and with it the rate at which caches turn over.
+constexpr double kRecentWeight = 0.1;
+constexpr absl::Duration kRecentHalfLife = absl::Seconds(10);
+constexpr double kWorkOfAReply = 256;
+// About one evicted token in ten would have been used again.
+constexpr double kEvictionWeight = 0.1;
+// A prefix from which more prompts than this have forked is shared, and not a conversation's own.
+constexpr double kPrivateForks = 4;
+
+constexpr absl::Duration kReportDelay = absl::Seconds(1);
+
+std::span<const IndexKey> KeysOnGrid(const PromptKeys& prompt,
+                                     const std::optional<CacheGrid>& grid) {
+  if (!grid) return {};
+  const auto found =
+      std::ranges::find(prompt.grids, grid->chunk_tokens, &PromptKeys::OnGrid::chunk_tokens);
+  if (found == prompt.grids.end()) return {};
+  return found->keys;
+}
+
+}  // namespace
+
+int Router::AddWorker(const WorkerShape& shape) {
+  auto place = std::ranges::find(workers_, uint64_t{0}, &Worker::incarnation);
+  if (place == workers_.end()) place = workers_.emplace(place);
+  *place = {.incarnation = ++incarnations_, .shape = shape};
+  return static_cast<int>(place - workers_.begin());
+}
+
+void Router::RemoveWorker(int worker) {
+  workers_[worker] = {};
+  index_.Remove(worker);
+}
+
+bool Router::IsFull() const {
+  return std::ranges::none_of(workers_, &Worker::HasRoom) &&
+         std::ranges::any_of(workers_, &Worker::available);
+}
+
+std::optional<Router::Choice> Router::Choose(const PromptKeys& prompt, std::optional<int> home,
+                                             std::span<const int> avoid, absl::Time now) {
+  Advance(now);
+  std::vector<int> candidates;
+  candidates.reserve(workers_.size());
+  for (int worker = 0; worker < std::ssize(workers_); ++worker) {
+    if (workers_[worker].available && std::ranges::count(avoid, worker) == 0) {
+      candidates.push_back(worker);
+    }
+  }
+  if (candidates.empty()) return std::nullopt;
+
+  const Matches matches = Match(prompt, candidates, now);
+  // The worker has the last word on its cache, so a home that has lost the prefix is none.
+  if (home && matches.cached_tokens[*home] < matches.longest) home.reset();
+
+  std::optional<Route> best;
+  std::optional<Route> best_with_room;
+  for (const int worker : candidates) {
+    const Route route = {.worker = worker,
+                         .cached_tokens = matches.cached_tokens[worker],
+                         .cost = Cost(worker, prompt, matches, home)};
+    if (!best || route.cost < best->cost) best = route;
+    const bool has_room = workers_[worker].HasRoom();
+    if (has_room && (!best_with_room || route.cost < best_with_room->cost)) best_with_room = route;
+  }
+  return Choice{.best = *best, .best_with_room = best_with_room};
+}
+
+Router::Matches Router::Match(const PromptKeys& prompt, std::span<const int> candidates,
+                              absl::Time now) const {
+  Matches matches = {.cached_tokens = std::vector<int>(workers_.size())};
+  std::optional<IndexKey> last_of_longest;
+  for (const auto& [chunk_tokens, keys] : prompt.grids) {
+    const std::vector<int> chunks = index_.Match(keys, static_cast<int>(workers_.size()));
+    for (const int worker : candidates) {
+      if (chunks[worker] == 0) continue;  // As it is on every grid but the worker's own.
+      const CacheGrid& grid = *workers_[worker].shape.grid;
+      const int cached = grid.ResumeOffset(chunks[worker] * chunk_tokens, prompt.tokens);
+      matches.cached_tokens[worker] = cached;
+      if (cached > matches.longest) {
+        matches.longest = cached;
+        last_of_longest = keys[cached / chunk_tokens - 1];
+      }
+    }
+  }
+  if (last_of_longest) matches.forks = history_.Forks(*last_of_longest, now);
+  return matches;
+}
+
+double Router::Cost(int worker, const PromptKeys& prompt, const Matches& matches,
+                    std::optional<int> home) const {
+  const int cached = matches.cached_tokens[worker];
+  const int forgone = matches.longest - cached;
+  const double load = LoadCost(worker, prompt.tokens - cached);
+  switch (policy_) {
+    case RoutingPolicy::kRoundRobin: {
+      const auto count = std::ssize(workers_);
+      return static_cast<double>((worker - last_worker_ - 1 + count) % count);
+    }
+    case RoutingPolicy::kLongestPrefix:
+      return forgone + load / (load + kMoveCost);  // The second term is below one token.
+    case RoutingPolicy::kPrefix:
+      break;
+  }
+  // A copy of a shared prefix will serve many prompts, which share its cost.
+  const double sharers = std::max(1.0, matches.forks - kPrivateForks);
+  const bool moves = home ? worker != *home : forgone > 0;
+  return load + forgone / sharers + (moves ? kMoveCost / (home ? 1 : sharers) : 0);
+}
+
+double Router::LoadCost(int worker, int cold_tokens) const {
+  const Worker& state = workers_[worker];
+  // A report lags behind our own requests, and our own count misses other schedulers'.
+  const int64_t backlog = std::max(state.backlog_tokens, state.reported.backlog_tokens);
+  const int neighbours = std::max(state.in_flight, state.reported.requests);
+  int64_t evicted = 0;
+  if (state.shape.grid) {
+    const int64_t held = index_.Held(worker) * state.shape.grid->chunk_tokens;
+    evicted = std::clamp<int64_t>(held + cold_tokens - state.shape.capacity_tokens, 0, cold_tokens);
+  }
+  return kBacklogWeight * static_cast<double>(backlog) + kNeighbourCost * neighbours +
+         kRecentWeight * state.recent_work + kEvictionWeight * static_cast<double>(evicted);
+}
+
+Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, absl::Time now) {
+  Advance(now);
+  Worker& worker = workers_[route.worker];
+  const std::span<const IndexKey> keys = KeysOnGrid(prompt, worker.shape.grid);
+  const int cold_tokens = prompt.tokens - route.cached_tokens;
+
+  ++worker.in_flight;
+  worker.backlog_tokens += cold_tokens;
+  worker.recent_work += cold_tokens + kWorkOfAReply;
+  last_worker_ = route.worker;
+  index_.Claim(route.worker, keys);
+  if (route.cached_tokens > 0) {
+    const IndexKey last = keys[route.cached_tokens / worker.shape.grid->chunk_tokens - 1];
+    history_.NoteFork(last, prompt.hash, now);
+  }
+  return {.worker = route.worker,
+          .earlier_turns = history_.NoteTurn(keys),
+          .incarnation = worker.incarnation,
+          .backlog_tokens = cold_tokens,
+          .claims = {keys.begin(), keys.end()}};
+}
+
+void Router::Prefilled(Placement& placement) {
+  if (Worker* worker = WorkerOf(placement)) worker->backlog_tokens -= placement.backlog_tokens;
+  placement.backlog_tokens = 0;
+}
+
+void Router::Release(Placement placement, absl::Time now) {
+  Advance(now);
+  Worker* const worker = WorkerOf(placement);
+  if (worker == nullptr) return;
+  --worker->in_flight;
+  if (placement.backlog_tokens == 0) {
+    expiring_.emplace_back(now + kReportDelay, std::move(placement));
+  } else {
+    worker->backlog_tokens -= placement.backlog_tokens;
+    index_.Unclaim(placement.worker, placement.claims);
+  }
+}
+
+void Router::Advance(absl::Time now) {
+  if (now <= now_) return;
+  const double fade = std::exp2(-absl::FDivDuration(now - now_, kRecentHalfLife));
+  for (Worker& worker : workers_) worker.recent_work *= fade;
+  now_ = now;
+
+  for (; !expiring_.empty() && expiring_.front().first <= now; expiring_.pop_front()) {
+    const Placement& placement = expiring_.front().second;
+    if (WorkerOf(placement) != nullptr) index_.Unclaim(placement.worker, placement.claims);
+  }
+}
+
+Router::Worker* Router::WorkerOf(const Placement& placement) {
+  Worker& worker = workers_[placement.worker];
+  return worker.incarnation == placement.incarnation ? &worker : nullptr;
+}
+
+}  // namespace reprise

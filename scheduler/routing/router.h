@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "common/cache/chunk_key.h"
+#include "scheduler/routing/prefix_index.h"
+#include "scheduler/routing/prompt_history.h"
+#include "scheduler/routing/routing_policy.h"
+
+namespace reprise {
+
+struct WorkerShape {
+  std::optional<CacheGrid> grid;  // Unset if it caches nothing.
+  int slots = 1;
+  int64_t capacity_tokens = 0;
+};
+
+// What a worker last said of itself. It covers other schedulers' requests too.
+struct ReportedLoad {
+  int requests = 0;
+  int64_t backlog_tokens = 0;
+};
+
+// A prompt, as routing sees it.
+struct PromptKeys {
+  struct OnGrid {
+    int chunk_tokens = 0;
+    std::vector<IndexKey> keys;
+  };
+
+  int tokens = 0;
+  uint64_t hash = 0;          // Tells it from other prompts.
+  std::vector<OnGrid> grids;  // One for each chunk size in use. None if it bypasses the cache.
+};
+
+// Places the requests for one fingerprint on its workers. docs/scheduler.md explains the costs.
+// It is given the time, which never goes back. Not thread-safe.
+class Router {
+ public:
+  struct Route {
+    int worker = 0;
+    int cached_tokens = 0;  // As far as the index knows.
+    double cost = 0;        // In tokens of prefill.
+  };
+  struct Choice {
+    Route best;
+    std::optional<Route> best_with_room;  // Among workers with a free slot.
+  };
+  // A request on a worker. It may outlast the worker.
+  struct Placement {
+    int worker = 0;
+    int earlier_turns = 0;
+    uint64_t incarnation = 0;
+    int backlog_tokens = 0;
+    std::vector<IndexKey> claims;
+  };
+
+  explicit Router(RoutingPolicy policy) : policy_(policy) {}
+
+  // Returns the worker's number, which is reused after RemoveWorker. It starts unavailable.
+  int AddWorker(const WorkerShape& shape);
+  void RemoveWorker(int worker);
+  void SetAvailable(int worker, bool available) { workers_[worker].available = available; }
+  void Report(int worker, const ReportedLoad& load) { workers_[worker].reported = load; }
+  PrefixIndex& index() { return index_; }
+  const PrefixIndex& index() const { return index_; }
+
+  int in_flight(int worker) const { return workers_[worker].in_flight; }
+  // Whether there are available workers, and none has a free slot.
+  bool IsFull() const;
+
+  // `home` is where the prompt's conversation is known to live. Empty if every available worker is
+  // in `avoid`.
+  std::optional<Choice> Choose(const PromptKeys& prompt, std::optional<int> home,
+                               std::span<const int> avoid, absl::Time now);
+
+  // Takes a slot, and credits the worker with the prompt's chunks before it has reported them.
+  Placement Place(const PromptKeys& prompt, const Route& route, absl::Time now);
+  // The request's prompt has been computed.
+  void Prefilled(Placement& placement);
+  // The request has ended. If it was prefilled, its credit lasts until the worker's own report of
+  // the chunks has had time to arrive.
+  void Release(Placement placement, absl::Time now);
+
+  // Lets recent work fade and credit expire. The other methods that take the time do so too.
+  void Advance(absl::Time now);
+
+ private:
+  struct Worker {
+    uint64_t incarnation = 0;  // 0 while the number is free.
+    WorkerShape shape;
+    bool available = false;
+    ReportedLoad reported;
+    int in_flight = 0;
+    int64_t backlog_tokens = 0;
+    double recent_work = 0;
+
+    bool HasRoom() const { return available && in_flight < shape.slots; }
+  };
+  // How much of a prompt each worker would reuse.
+  struct Matches {
+    std::vector<int> cached_tokens;
+    int longest = 0;
+    double forks = 0;  // At the end of the longest.
+  };
+
+  Matches Match(const PromptKeys& prompt, std::span<const int> candidates, absl::Time now) const;
+  double Cost(int worker, const PromptKeys& prompt, const Matches& matches,
+              std::optional<int> home) const;
+  double LoadCost(int worker, int cold_tokens) const;
+  // The placement's worker, or null if it has been removed.
+  Worker* WorkerOf(const Placement& placement);
+
+  const RoutingPolicy policy_;
+  std::vector<Worker> workers_;
+  PrefixIndex index_;
+  PromptHistory history_;
+  std::deque<std::pair<absl::Time, Placement>> expiring_;
+  absl::Time now_ = absl::InfinitePast();
+  uint64_t incarnations_ = 0;
+  int last_worker_ = -1;
+};
+
+}  // namespace reprise
