@@ -7,6 +7,8 @@ reprise_library(reprise_routing
   SOURCES routing/dispatcher.cc routing/prefix_index.cc routing/prompt_history.cc routing/router.cc
   DEPS reprise_cache absl::inlined_vector)
 
+reprise_library(reprise_simulator SOURCES simulation/simulator.cc DEPS reprise_routing reprise_trace)
+
 set(fleet
   fleet/conversation_table.cc fleet/discovery.cc fleet/fleet.cc fleet/model_catalog.cc fleet/pool.cc
   fleet/served_model.cc fleet/worker_link.cc)

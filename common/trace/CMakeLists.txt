@@ -1,0 +1,1 @@
+reprise_library(reprise_trace SOURCES trace.cc DEPS reprise_base)

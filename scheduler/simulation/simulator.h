@@ -1,0 +1,39 @@
+// Replays a trace through the scheduler's router and the workers' eviction order, on a virtual
+// clock. Only prompts' full blocks are cached, since a trace does not name the blocks of replies.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "common/trace/trace.h"
+#include "scheduler/routing/routing_policy.h"
+
+namespace reprise {
+
+struct SimulatedFleet {
+  int workers = 8;
+  int64_t kv_cache_tokens = 450'000;  // Of each worker.
+  RoutingPolicy routing = RoutingPolicy::kPrefix;
+  // Whether eviction is told which conversations have come back. If not, it is plain LRU.
+  bool favour_returning = true;
+  // A worker prefills one prompt after another, and decodes any number of replies at once. These
+  // decide the load that the router sees, while a request's effect on the cache is instant.
+  double prefill_tokens_per_second = 30'000;
+  absl::Duration decode_step = absl::Milliseconds(12);
+};
+
+struct SimulationResult {
+  int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;
+  std::vector<int64_t> cold_tokens;  // For each worker.
+
+  double Reuse() const;            // Cached over prompt tokens.
+  double BusiestOverMean() const;  // In cold tokens.
+};
+
+// `trace` is in order of arrival. Each of its blocks is one chunk.
+SimulationResult Simulate(std::span<const TraceRequest> trace, const SimulatedFleet& fleet);
+
+}  // namespace reprise
