@@ -45,7 +45,11 @@ StatusOr<int64_t> Gpu::FreeBytes() const {
 }
 
 StatusOr<Buffer> Gpu::Allocate(int64_t bytes) const {
-  RETURN_IF_ERROR(Select());
+  ASSIGN_OR_RETURN(const int64_t free, FreeBytes());
+  if (bytes > free) {
+    return ResourceExhausted("{} bytes do not fit on GPU {}, which has {} free", bytes,
+                             queue_.device, free);
+  }
   bytes = std::max<int64_t>(bytes, 1);
   void* memory = nullptr;
   RETURN_IF_ERROR(ToStatus(cudaMalloc(&memory, bytes),

@@ -75,8 +75,9 @@ __device__ Bf16Vector AddParts(const Parts& parts, int64_t index, const Bf16Vect
 // A block takes a row. Its size, which fixes the order of the sum of squares, follows from the
 // row's width alone.
 constexpr int kMaxNormThreads = 1024;
-constexpr int kNormVectors = kMaxNormColumns / kMaxNormThreads / kVectorElements;
+static_assert(kMaxNormColumns == 2 * kMaxNormThreads * kVectorElements);
 
+template <int kNormVectors>
 __global__ void __launch_bounds__(kMaxNormThreads)
     AddAndNormalize(const Parts parts, Matrix<Bf16> residual, RmsNorm norm, Bf16* out) {
   AllowNextKernel();
@@ -125,8 +126,10 @@ cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> 
                                   const RmsNorm& norm, Matrix<Bf16> out) {
   const int threads =
       std::min(kMaxNormThreads, CeilDiv(residual.columns, kVectorElements * kWarpSize) * kWarpSize);
-  return Launch<AddAndNormalize>(queue, {dim3(residual.rows), threads}, parts, residual, norm,
-                                 out.data);
+  const LaunchShape shape = {dim3(residual.rows), threads};
+  return residual.columns <= threads * kVectorElements
+             ? Launch<AddAndNormalize<1>>(queue, shape, parts, residual, norm, out.data)
+             : Launch<AddAndNormalize<2>>(queue, shape, parts, residual, norm, out.data);
 }
 
 }  // namespace reprise::cuda

@@ -53,7 +53,7 @@ const AttentionPlan& AttentionPlanner::Plan(std::span<const StepSequence> sequen
     first_row += sequence.rows;
   }
   Spread(plan_.decode_tasks,
-         {.blocks = kDecodeBlocksPerMultiprocessor * multiprocessors_, .share = 0.6, .margin = 0});
+         {.blocks = kDecodeBlocksPerMultiprocessor * multiprocessors_, .share = 1, .margin = 5});
   Spread(plan_.prefill_tasks, {.blocks = multiprocessors_, .share = 1.25, .margin = 6});
   return plan_;
 }

@@ -103,7 +103,6 @@ class PrefillJob {
 
 #pragma unroll 1
     for (int key = job_.task.key_begin + kKeyTile; key < end; key += kKeyTile) {
-      rings_.keys.AwaitFilled();
       AwaitTurn(warpgroup);
       StartScores();
       StartValues();
@@ -164,7 +163,10 @@ class PrefillJob {
     }
     rescale[0] = WeighTile(scores_, 0, log2_scale_, span_[0]);
     rescale[1] = WeighTile(scores_, 1, log2_scale_, span_[1]);
-    Pin(scores_);  // The exponentials must come before the wait for the values, to overlap them.
+    // The wait for the next keys is a loop, which also keeps the assembler from moving the wait
+    // for the values above the exponentials that it should overlap.
+    Pin(scores_);
+    if (key + kKeyTile < job_.task.key_end) rings_.keys.AwaitFilled();
   }
 
   __device__ void RoundWeights() {

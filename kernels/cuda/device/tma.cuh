@@ -138,18 +138,14 @@ __device__ inline void LoadBox(const CUtensorMap& map, BoxCorner corner, const R
 
 // The same, into both blocks of a cluster of two.
 __device__ inline void LoadBoxIntoPair(const CUtensorMap& map, BoxCorner corner,
-                                       const RingCursor& ring, int offset) {
+                                       const RingCursor& ring, int offset, uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(ring.memory() + offset),
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6, %7;" ::"r"(
+          ring.memory() + offset),
       "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.plane), "r"(ring.filled_barrier()),
-      "h"(uint16_t{0b11})
+      "h"(uint16_t{0b11}), "l"(policy)
       : "memory");
-}
-
-__device__ inline void PrefetchBoxToL2(const CUtensorMap& map, BoxCorner corner) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map),
-               "r"(corner.column), "r"(corner.row), "r"(corner.plane));
 }
 
 __device__ inline void PrefetchMap(const CUtensorMap& map) {

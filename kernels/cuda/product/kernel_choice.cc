@@ -5,10 +5,8 @@
 namespace reprise::cuda {
 namespace {
 
-constexpr int kMostNarrowRows = 512;
+constexpr int kMostNarrowRows = 384;
 constexpr int kLeastWideRows = 96;
-// Two blocks of this size, with their barriers, fit on one multiprocessor.
-constexpr int kHalfOfSharedBytes = 111 << 10;
 
 ProductResult Unsummed(ProductResult result) {
   return result == ProductResult::kSum ? ProductResult::kParts : result;
@@ -32,13 +30,8 @@ std::vector<ProductKernel> HopperKernels(const Queue& queue, const ProductShape&
   std::vector<ProductKernel> kernels;
   if (!queue.hopper || shape.inputs == 0) return kernels;
   if (shape.rows <= kMostNarrowRows) {
-    for (const int shared_bytes : {kHalfOfSharedBytes, 2 * kHalfOfSharedBytes}) {
-      for (const int warpgroups : {1, 2}) {
-        kernels.push_back(Bind(fmt::format("narrow {}x64 {}K", warpgroups, shared_bytes >> 10),
-                               Unsummed(shape.result), queue, LaunchNarrowProduct,
-                               NarrowTiling{warpgroups, shared_bytes}));
-      }
-    }
+    kernels.push_back(Bind("narrow 64", Unsummed(shape.result), queue, LaunchNarrowProduct, 1));
+    kernels.push_back(Bind("narrow 128", Unsummed(shape.result), queue, LaunchNarrowProduct, 2));
   }
   if (shape.rows >= kLeastWideRows && shape.result != ProductResult::kFloat) {
     kernels.push_back(Bind("wide paired", shape.result, queue, LaunchWideProduct, true));

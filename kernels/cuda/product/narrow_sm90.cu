@@ -1,21 +1,24 @@
 // A product of few rows is a race to read the weights. One block on each multiprocessor keeps a
 // deep ring of copies in flight, and fills it with weights before the kernel that makes its rows
 // has finished, so memory stays busy through the small kernels between two products.
-#include <algorithm>
-
+//
+// Measured slower on an H100: half the ring, so that two products fit on a multiprocessor (7% on a
+// step), and prefetching past the ring into L2 (3% to 9%).
 #include "kernels/cuda/product/ring_product.cuh"
 #include "kernels/cuda/product/transposed_result.cuh"
 
 namespace reprise::cuda {
 namespace {
 
-constexpr int kMaxStages = 24;
+// Leaves room for the small kernels before a product, which are still running when it starts.
+constexpr int kRingBytes = 221 << 10;
 
 template <int kRows, int kGroups>
 struct Tiles {
   static constexpr int kOutputs = kGroups * kGroupRows;
   static constexpr int kWeightBytes = kOutputs * BoxTile::kRowBytes;
   static constexpr int kStageBytes = kWeightBytes + kRows * BoxTile::kRowBytes;
+  static constexpr int kStages = kRingBytes / kStageBytes;
   static constexpr int kThreads = kGroups * kGroupThreads + kWarpSize;
 
   struct Place {
@@ -38,7 +41,7 @@ struct Tiles {
 
 template <int kRows, int kGroups>
 __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x,
-                          const ProductShape& shape, RingCursor ring, int stages) {
+                          const ProductShape& shape, RingCursor ring) {
   using T = Tiles<kRows, kGroups>;
   const uint64_t weight_policy = CachePolicy(/*read_once=*/shape.rows <= kRows);
   const auto column = [&](typename T::Place place, int block) {
@@ -51,7 +54,7 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x,
 
   PrefetchMap(x);
   const auto first = T::At(shape, blockIdx.x);
-  int loaded_early = min(stages, shape.SliceBlocks(first.slice));
+  int loaded_early = min(T::kStages, shape.SliceBlocks(first.slice));
   RingCursor ahead = ring;
   for (int block = 0; block < loaded_early; ++block, ahead.Advance()) {
     load_weights(ahead, first, block);
@@ -73,18 +76,18 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x,
 template <int kRows, int kGroups>
 __global__ void __launch_bounds__(Tiles<kRows, kGroups>::kThreads)
     NarrowProduct(const __grid_constant__ CUtensorMap weight, const __grid_constant__ CUtensorMap x,
-                  const __grid_constant__ Product product, int stages) {
+                  const __grid_constant__ Product product) {
   using T = Tiles<kRows, kGroups>;
   constexpr int kReaders = kGroups * kGroupWarps;
-  __shared__ RingBarriers<kMaxStages> barriers;
+  __shared__ RingBarriers<T::kStages> barriers;
   if (threadIdx.x == 0) barriers.Initialize(kReaders);
   __syncthreads();
-  RingCursor ring(barriers, stages, AlignedDynamicShared(), T::kStageBytes);
+  RingCursor ring(barriers, T::kStages, AlignedDynamicShared(), T::kStageBytes);
   const ProductShape& shape = product.shape;
   const int warp = WarpIndex();
 
   if (warp == kReaders) {
-    if (LaneIndex() == 0) LoadTiles<kRows, kGroups>(weight, x, shape, ring, stages);
+    if (LaneIndex() == 0) LoadTiles<kRows, kGroups>(weight, x, shape, ring);
     return;
   }
   AwaitEarlierKernels();
@@ -99,7 +102,7 @@ __global__ void __launch_bounds__(Tiles<kRows, kGroups>::kThreads)
 }
 
 template <int kRows, int kGroups>
-cudaError_t LaunchTiled(const Queue& queue, const Product& product, int shared_bytes) {
+cudaError_t LaunchTiled(const Queue& queue, const Product& product) {
   using T = Tiles<kRows, kGroups>;
   const ProductShape& shape = product.shape;
   CUtensorMap weight;
@@ -114,28 +117,26 @@ cudaError_t LaunchTiled(const Queue& queue, const Product& product, int shared_b
   // Fewer blocks with equal shares finish sooner than a last round on part of the GPU.
   const int rounds = CeilDiv(T::Count(shape), queue.multiprocessors);
   const dim3 grid(CeilDiv(T::Count(shape), rounds));
-  const int stages = std::min(kMaxStages, (shared_bytes - kTileAlignment) / T::kStageBytes);
   return Launch<NarrowProduct<kRows, kGroups>>(
-      queue, {grid, T::kThreads, stages * T::kStageBytes + kTileAlignment}, weight, x, product,
-      stages);
+      queue, {grid, T::kThreads, T::kStages * T::kStageBytes + kTileAlignment}, weight, x, product);
 }
 
 template <int kRows>
-cudaError_t LaunchForRows(const Queue& queue, const Product& product, NarrowTiling tiling) {
-  return tiling.warpgroups == 1 ? LaunchTiled<kRows, 1>(queue, product, tiling.shared_bytes)
-                                : LaunchTiled<kRows, 2>(queue, product, tiling.shared_bytes);
+cudaError_t LaunchForRows(const Queue& queue, const Product& product, int warpgroups) {
+  return warpgroups == 1 ? LaunchTiled<kRows, 1>(queue, product)
+                         : LaunchTiled<kRows, 2>(queue, product);
 }
 
 }  // namespace
 
-cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, NarrowTiling tiling) {
+cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups) {
   const int rows = CeilDiv(product.shape.rows, CeilDiv(product.shape.rows, 128));
-  if (rows <= 8) return LaunchForRows<8>(queue, product, tiling);
-  if (rows <= 16) return LaunchForRows<16>(queue, product, tiling);
-  if (rows <= 32) return LaunchForRows<32>(queue, product, tiling);
-  if (rows <= 64) return LaunchForRows<64>(queue, product, tiling);
-  if (rows <= 96) return LaunchForRows<96>(queue, product, tiling);
-  return LaunchForRows<128>(queue, product, tiling);
+  if (rows <= 8) return LaunchForRows<8>(queue, product, warpgroups);
+  if (rows <= 16) return LaunchForRows<16>(queue, product, warpgroups);
+  if (rows <= 32) return LaunchForRows<32>(queue, product, warpgroups);
+  if (rows <= 64) return LaunchForRows<64>(queue, product, warpgroups);
+  if (rows <= 96) return LaunchForRows<96>(queue, product, warpgroups);
+  return LaunchForRows<128>(queue, product, warpgroups);
 }
 
 }  // namespace reprise::cuda

@@ -69,11 +69,8 @@ struct Product {
 cudaError_t LaunchSm80Product(const Queue& queue, const Product& product);
 
 // For few rows on Hopper: streams the weights once, at the speed of memory. Any result but kSum.
-struct NarrowTiling {
-  int warpgroups = 1;    // 1 or 2. Each takes 64 outputs.
-  int shared_bytes = 0;  // Under half of a multiprocessor's lets the next kernel load beside it.
-};
-cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, NarrowTiling tiling);
+// A block has 1 or 2 warpgroups, each for 64 outputs.
+cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups);
 
 // For many rows on Hopper: tiles of 128 rows by 256 outputs. Any result but kFloat. With `paired`,
 // two blocks share each load of weights.

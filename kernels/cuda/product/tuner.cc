@@ -14,7 +14,7 @@ namespace {
 constexpr int kFewRows = 256;
 // A later kernel must win by this factor. Earlier ones overlap better with their neighbours in a
 // real step, which timing them alone does not show.
-constexpr double kWinningRatio = 0.98;
+constexpr double kWinningRatio = 0.96;
 // What reading a part costs the norm that follows, for comparing a kSum kernel with the others.
 constexpr double kPartBytesPerSecond = 2.5e12;
 

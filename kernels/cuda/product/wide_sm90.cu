@@ -53,16 +53,17 @@ __device__ void ForEachTile(const ProductShape& shape, const Visit& visit) {
 
 template <int kCluster>
 __device__ void LoadTiles(const WideMaps& maps, const ProductShape& shape, RingCursor ring) {
+  const uint64_t weight_policy = CachePolicy(/*read_once=*/true);
   ForEachTile<kCluster>(shape, [&](int first_row, int first_output) {
     for (int column = 0; column < shape.inputs; column += kProductBlock, ring.Advance()) {
       ring.Claim(kStageBytes);
       LoadBox(maps.x, {column, first_row}, ring, 0);
       if constexpr (kCluster == 1) {
-        LoadBox(maps.weight, {column, first_output}, ring, kXBytes);
+        LoadBox(maps.weight, {column, first_output}, ring, kXBytes, weight_policy);
       } else {
         const int share = blockIdx.x % kCluster * (kTileOutputs / kCluster);
         LoadBoxIntoPair(maps.weight, {column, first_output + share}, ring,
-                        kXBytes + share * BoxTile::kRowBytes);
+                        kXBytes + share * BoxTile::kRowBytes, weight_policy);
       }
     }
   });
