@@ -72,7 +72,7 @@ def tiny_config(family="llama", **overrides):
         "head_dim": 64,
         "vocab_size": TOKENIZER_SIZE + 16,
         "max_position_embeddings": 4096,
-        "rope_theta": 10000.0,
+        "rope_theta": 50000.0,
         "rms_norm_eps": 1e-6,
         "initializer_range": 0.12,
         "tie_word_embeddings": False,

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+from support.programs import program
 
-PROGRAM = Path(os.environ.get("REPRISE_BUILD_DIR", "build")).resolve() / "test-bin/resolve_model"
 NAME = "someone/tiny"
 SHARDS = ("model-1.safetensors", "model-2.safetensors")
 
@@ -109,7 +109,7 @@ class Hub:
     def run(self, verb="resolve", parts="all", name=NAME, stderr=subprocess.PIPE, **variables):
         endpoint = f"http://127.0.0.1:{self.front.server_port}/"
         environment = {"HF_ENDPOINT": endpoint, "HF_HOME": str(self.home)} | variables
-        command = [PROGRAM, verb, parts, name]
+        command = [program("resolve_model"), verb, parts, name]
         return subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
         )

@@ -1,0 +1,67 @@
+// Writes a model's logits at every position of some prompts, for test_accuracy.py:
+//
+//   dump_logits FOLDER DEVICE OUTPUT < a line of token ids for each prompt
+//
+// OUTPUT gets a row of floats for each token. A prompt is prefilled in chunks, but for its last few
+// tokens, which are decoded one by one.
+#include <algorithm>
+#include <fstream>
+#include <iostream>
+#include <iterator>
+#include <sstream>
+
+#include "worker/backends.h"
+#include "worker/model/load_model.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kDecodedTokens = 4;
+constexpr RunnerLimits kLimits = {.page_tokens = 64,
+                                  .pages = 32,
+                                  .max_context = 2048,
+                                  .max_rows = 128,
+                                  .max_sequences = 1,
+                                  .max_outputs = 128};
+
+Status DumpRows(Runner& runner, std::span<const TokenId> tokens, int first, std::ostream& out) {
+  const int rows = static_cast<int>(tokens.size());
+  StepPlan plan{.sequences = {{first, rows, 0}}, .tokens = {tokens.begin(), tokens.end()}};
+  for (int page = kLimits.pages - 1; page >= 0; --page) plan.pages.push_back(page);
+  for (int row = 0; row < rows; ++row) plan.outputs.push_back({.position = first + row});
+  RETURN_IF_ERROR(runner.Launch(plan));
+  RETURN_IF_ERROR(runner.Await().status());
+  for (int row = 0; row < rows; ++row) {
+    ASSIGN_OR_RETURN(const std::vector<float> logits, runner.ReadLogits(row));
+    out.write(reinterpret_cast<const char*>(logits.data()), std::ssize(logits) * sizeof(float));
+  }
+  return OkStatus();
+}
+
+Status DumpLogits(const char* folder, const char* device, const char* output) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend(device));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(*backend, checkpoint));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, model->MakeRunner(kLimits));
+  std::ofstream out(output, std::ios::binary);
+  for (std::string line; std::getline(std::cin, line);) {
+    std::istringstream ids(line);
+    const std::vector<TokenId> prompt(std::istream_iterator<TokenId>(ids), {});
+    const int length = static_cast<int>(prompt.size());
+    for (int first = 0, rows = 0; first < length; first += rows) {
+      rows = std::clamp(length - kDecodedTokens - first, 1, kLimits.max_rows);
+      RETURN_IF_ERROR(DumpRows(*runner, std::span(prompt).subspan(first, rows), first, out));
+    }
+  }
+  return out.flush() ? OkStatus() : DataLoss("cannot write {}", output);
+}
+
+}  // namespace
+}  // namespace reprise
+
+int main(int argc, char** argv) {
+  REPRISE_CHECK(argc == 4);
+  const reprise::Status status = reprise::DumpLogits(argv[1], argv[2], argv[3]);
+  if (!status.ok()) std::cerr << status << "\n";
+  return status.ok() ? 0 : 1;
+}
