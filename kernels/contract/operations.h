@@ -6,6 +6,7 @@
 // to all. "bf16(x)" rounds to nearest even, and all else is fp32.
 #pragma once
 
+#include "kernels/contract/communicator.h"
 #include "kernels/contract/step_plan.h"
 #include "kernels/contract/tensor.h"
 #include "kernels/contract/weight.h"
@@ -56,9 +57,11 @@ class Operations {
   virtual void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
                      Matrix<Bf16> out) = 0;
 
+  // Gives the bits that AddAndNormalize gives for the same residual.
   virtual void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) = 0;
 
   // residual = bf16(residual + bf16(the parts added in order)), then out = norm(residual).
+  // Touches no row past those that the matrices have, which may be a block of the step's.
   virtual void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                                Matrix<Bf16> out) = 0;
 
@@ -87,6 +90,12 @@ class Operations {
 
   // Copies the row of each of the step's outputs. `out` has outputs() rows.
   virtual void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) = 0;
+
+  // Runs `transfer`, unless the backend is only looking the forward pass over.
+  virtual void Exchange(Communicator& communicator, const Transfer& transfer) = 0;
+
+  // Fills `out` with matrices side by side. They are shaped like `first`, and follow it in memory.
+  virtual void JoinColumns(Matrix<float> first, Matrix<float> out) = 0;
 
   // Makes the step's picks, as kernels/numerics/sampling.h defines. Leaves `logits` as it is.
   virtual void Sample(Matrix<float> logits, const TokenId* token_log) = 0;

@@ -117,6 +117,17 @@ void CudaOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
   Run("GatherOutputs", [&] { return LaunchGatherOutputs(queue_, context_.step, x, out); });
 }
 
+void CudaOperations::Exchange(Communicator& communicator, const Transfer& transfer) {
+  Run("Exchange", [&] {
+    communicator.Run(transfer);
+    return OkStatus();
+  });
+}
+
+void CudaOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
+  Run("JoinColumns", [&] { return LaunchJoinColumns(queue_, first, out); });
+}
+
 void CudaOperations::Sample(Matrix<float> logits, const TokenId* token_log) {
   Run("Sample", [&] {
     return LaunchSampler(queue_, {context_.step, logits, context_.spec.vocabulary, token_log,

@@ -56,6 +56,8 @@ class CudaOperations final : public Operations {
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform, Bf16* layer_cache) override;
   void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override;
+  void Exchange(Communicator& communicator, const Transfer& transfer) override;
+  void JoinColumns(Matrix<float> first, Matrix<float> out) override;
   void Sample(Matrix<float> logits, const TokenId* token_log) override;
 
  private:

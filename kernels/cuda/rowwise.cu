@@ -46,6 +46,19 @@ __global__ void GatherOutputs(const StepView* step, Matrix<Bf16> x, Matrix<Bf16>
   CopyRow(source, x.columns, out.data + int64_t{blockIdx.x} * x.columns);
 }
 
+// The grid is [vectors of a row][rows][parts].
+__global__ void JoinColumns(Matrix<float> first, Matrix<float> out) {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  const int column = (blockIdx.x * blockDim.x + threadIdx.x) * 4;
+  if (column >= first.columns) return;
+  const int64_t row = blockIdx.y;
+  const int64_t part = blockIdx.z;
+  *reinterpret_cast<float4*>(out.data + row * out.columns + part * first.columns + column) =
+      *reinterpret_cast<const float4*>(first.data + (part * first.rows + row) * first.columns +
+                                       column);
+}
+
 // bf16(residual + bf16(the parts added in order)), for the vector at `index` of each.
 __device__ Bf16Vector AddParts(const Parts& parts, int64_t index, const Bf16Vector& residual) {
   const int64_t part_elements = int64_t{parts.first.rows} * parts.first.columns;
@@ -120,6 +133,11 @@ cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding) {
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,
                                 Matrix<Bf16> out) {
   return Launch<GatherOutputs>(queue, {dim3(out.rows), kCopyThreads}, step, x, out);
+}
+
+cudaError_t LaunchJoinColumns(const Queue& queue, Matrix<float> first, Matrix<float> out) {
+  const dim3 grid(CeilDiv(first.columns, 4 * kCopyThreads), out.rows, out.columns / first.columns);
+  return Launch<JoinColumns>(queue, {grid, kCopyThreads}, first, out);
 }
 
 cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> residual,

@@ -27,6 +27,9 @@ cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> 
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,
                                 Matrix<Bf16> out);
 
+// The columns of `first` are a multiple of 4.
+cudaError_t LaunchJoinColumns(const Queue& queue, Matrix<float> first, Matrix<float> out);
+
 struct Rotation {
   const StepView* step = nullptr;
   KvLayout kv;

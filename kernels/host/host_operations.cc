@@ -38,6 +38,19 @@ void HostOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
   for (int i = 0; i < outputs(); ++i) std::copy_n(x.Row(output_rows_[i]), x.columns, out.Row(i));
 }
 
+void HostOperations::Exchange(Communicator& communicator, const Transfer& transfer) {
+  communicator.Run(transfer);
+}
+
+void HostOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
+  for (int part = 0; part < out.columns / first.columns; ++part) {
+    for (int row = 0; row < out.rows; ++row) {
+      std::copy_n(first.Row(part * first.rows + row), first.columns,
+                  out.Row(row) + part * first.columns);
+    }
+  }
+}
+
 std::vector<TokenId> HostOperations::History(int output, const TokenId* token_log) const {
   const StepRow& row = rows_[output_rows_[output]];
   std::vector<TokenId> tokens(row.position + 1);

@@ -37,6 +37,8 @@ class HostOperations : public Operations {
   int outputs() const final { return static_cast<int>(picks_.size()); }
   void Embed(const Weight& table, TokenId first_token, TokenId* token_log, Matrix<Bf16> out) final;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) final;
+  void Exchange(Communicator& communicator, const Transfer& transfer) final;
+  void JoinColumns(Matrix<float> first, Matrix<float> out) final;
 
  protected:
   const StepPlan& plan() const { return *plan_; }

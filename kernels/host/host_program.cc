@@ -77,6 +77,14 @@ class TimedOperations final : public Operations {
     const Stopwatch watch(times_, __func__);
     inner_.GatherOutputs(x, out);
   }
+  void Exchange(Communicator& communicator, const Transfer& transfer) override {
+    const Stopwatch watch(times_, __func__);
+    inner_.Exchange(communicator, transfer);
+  }
+  void JoinColumns(Matrix<float> first, Matrix<float> out) override {
+    const Stopwatch watch(times_, __func__);
+    inner_.JoinColumns(first, out);
+  }
   void Sample(Matrix<float> logits, const TokenId* token_log) override {
     const Stopwatch watch(times_, __func__);
     inner_.Sample(logits, token_log);

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "worker/model/residual_stream.h"
 #include "worker/model/rotary_table.h"
 
 namespace reprise {
@@ -38,7 +39,7 @@ class DecoderModel::DecoderRunner final : public Runner {
         MakeRotaryTable(config.rope, config.head_dim, limits.max_context);
     RETURN_IF_ERROR(backend_.CopyToDevice(std::as_bytes(std::span(table)), memory_.rotary_table));
     ASSIGN_OR_RETURN(program_, backend_.Compile(model_.SpecFor(limits), [this](Operations& ops) {
-      RunDecoder(model_.weights_, memory_, ops);
+      RunDecoder(model_.weights_, memory_, model_.communicator_, ops);
     }));
     return OkStatus();
   }
@@ -79,8 +80,7 @@ class DecoderModel::DecoderRunner final : public Runner {
       return InvalidArgument("the last step has {} outputs, so no output {}", last_outputs_,
                              output);
     }
-    const Matrix<float> all = {memory_.logits, last_outputs_,
-                               model_.weights_.shard.vocabulary.size()};
+    const Matrix<float> all = {memory_.logits, last_outputs_, model_.logit_columns()};
     std::vector<float> logits(model_.vocabulary_);
     RETURN_IF_ERROR(
         backend_.CopyToHost(all.Row(output), std::as_writable_bytes(std::span(logits))));
@@ -147,7 +147,10 @@ int64_t DecoderModel::LayOut(const RunnerLimits& limits, std::byte* base,
   const ModelConfig& config = weights_.config;
   const Shard& shard = weights_.shard;
   const AttentionShape shape = weights_.attention();
-  const int64_t rows = limits.max_rows;
+  const int64_t rows = ResidualStream::PaddedRows(limits.max_rows, ranks());
+  const int64_t inbox_rows =
+      ResidualStream::InboxRows(limits.max_rows, ranks() * shard.slices(), ranks());
+  const int64_t logits = int64_t{limits.max_outputs} * logit_columns();
   memory.kv = {shape, limits.page_tokens, limits.pages};
   place(memory.residual, rows * config.hidden_size);
   place(memory.normed, rows * config.hidden_size);
@@ -156,7 +159,9 @@ int64_t DecoderModel::LayOut(const RunnerLimits& limits, std::byte* base,
   place(memory.gated, rows * shard.ffn.size());
   place(memory.scratch, rows * shard.ffn.size() * 2);
   place(memory.parts, rows * config.hidden_size * shard.slices());
-  place(memory.logits, int64_t{limits.max_outputs} * shard.vocabulary.size());
+  place(memory.inbox, inbox_rows * config.hidden_size);
+  place(memory.logits, logits);
+  place(memory.logit_shards, ranks() > 1 ? logits : 0);
   place(memory.rotary_table, int64_t{limits.max_context} * config.head_dim);
   place(memory.token_log, int64_t{limits.pages} * limits.page_tokens);
   place(memory.kv_cache, config.layers * memory.kv.layer_elements());

@@ -7,11 +7,15 @@
 
 namespace reprise {
 
-// A decoder's weights on one backend, and the runners that use them.
+// A decoder, or one rank's shard of it, on one backend.
 class DecoderModel final : public Model {
  public:
-  DecoderModel(Backend& backend, DecoderWeights weights, int vocabulary)
-      : backend_(backend), weights_(std::move(weights)), vocabulary_(vocabulary) {}
+  // `communicator` is null for a whole decoder.
+  DecoderModel(Backend& backend, Communicator* communicator, DecoderWeights weights, int vocabulary)
+      : backend_(backend),
+        communicator_(communicator),
+        weights_(std::move(weights)),
+        vocabulary_(vocabulary) {}
 
   ModelTraits traits() const override;
   int64_t FixedBytes(const RunnerLimits& limits) const override;
@@ -21,11 +25,14 @@ class DecoderModel final : public Model {
  private:
   class DecoderRunner;
 
+  int ranks() const { return communicator_ != nullptr ? communicator_->ranks() : 1; }
+  int logit_columns() const { return ranks() * weights_.shard.vocabulary.size(); }
   ProgramSpec SpecFor(const RunnerLimits& limits) const;
   // Points `memory` into one allocation at `base`, and returns its size. `base` may be null.
   int64_t LayOut(const RunnerLimits& limits, std::byte* base, DecoderMemory& memory) const;
 
   Backend& backend_;
+  Communicator* const communicator_;
   const DecoderWeights weights_;
   const int vocabulary_;
 };

@@ -1,27 +1,29 @@
 #include "worker/model/decoder_pass.h"
 
-#include <utility>
+#include "worker/model/residual_stream.h"
 
 namespace reprise {
 namespace {
 
 class DecoderPass {
  public:
-  DecoderPass(const DecoderWeights& weights, const DecoderMemory& memory, Operations& operations)
+  DecoderPass(const DecoderWeights& weights, const DecoderMemory& memory,
+              Communicator* communicator, Operations& operations)
       : weights_(weights),
         memory_(memory),
+        communicator_(communicator),
         ops_(operations),
         shape_(weights.attention()),
-        residual_{memory.residual, ops_.rows(), weights.config.hidden_size},
-        normed_{memory.normed, ops_.rows(), weights.config.hidden_size},
+        stream_(ops_, communicator, {memory.residual, ops_.rows(), weights.config.hidden_size},
+                memory.normed, memory.inbox),
         qkv_{memory.qkv, ops_.rows(), shape_.qkv_columns()},
         attended_{memory.attended, ops_.rows(), shape_.heads * shape_.head_dim} {}
 
   void Run() {
     const std::vector<LayerWeights>& layers = weights_.layers;
     const int last = static_cast<int>(layers.size()) - 1;
-    ops_.Embed(*weights_.embedding, 0, memory_.token_log, residual_);
-    ops_.Normalize(residual_, Norm(layers[0].attention_norm), normed_);
+    stream_.Start(*weights_.embedding, weights_.shard.vocabulary.begin, memory_.token_log,
+                  Norm(layers[0].attention_norm));
     for (int layer = 0; layer < last; ++layer) {
       StoreKv(layer);
       Attend(layer);
@@ -42,8 +44,9 @@ class DecoderPass {
   }
 
   void StoreKv(int index) {
+    if (shape_.heads == 0) return;
     const LayerWeights& layer = weights_.layers[index];
-    ops_.Multiply(normed_, *layer.qkv, qkv_);
+    ops_.Multiply(stream_.normed(), *layer.qkv, qkv_);
     ops_.RotateAndStore(qkv_,
                         {.bias = DataOf<Bf16>(layer.qkv_bias),
                          .query_norm = Norm(layer.query_norm),
@@ -52,43 +55,53 @@ class DecoderPass {
                         memory_.LayerCache(index));
   }
 
-  void Attend(int index) { ops_.Attend(qkv_, memory_.LayerCache(index), attended_); }
+  void Attend(int index) {
+    if (shape_.heads > 0) ops_.Attend(qkv_, memory_.LayerCache(index), attended_);
+  }
 
-  // The rows move into the two matrices that attention has finished with.
   void KeepOutputRows() {
-    const Matrix<Bf16> attended = {qkv_.data, ops_.outputs(), attended_.columns};
-    ops_.GatherOutputs(std::exchange(attended_, attended), attended);
-    const Matrix<Bf16> residual = {normed_.data, ops_.outputs(), residual_.columns};
-    ops_.GatherOutputs(residual_, residual);
-    normed_ = {residual_.data, residual.rows, residual.columns};
-    residual_ = residual;
+    // Attention has finished with `qkv_`, so they go there.
+    const Matrix<Bf16> kept = {qkv_.data, ops_.outputs(), attended_.columns};
+    if (shape_.heads > 0) ops_.GatherOutputs(attended_, kept);
+    attended_ = kept;
+    stream_.KeepOutputRows();
   }
 
   // From attention's result to the input of whatever follows, normalised with `next_gain`.
   void FinishLayer(const LayerWeights& layer, const Buffer& next_gain) {
-    AddToResidual(attended_, *layer.output, layer.ffn_norm);
-    const Matrix<Bf16> gated = {memory_.gated, normed_.rows, weights_.shard.ffn.size()};
-    ops_.MultiplyGated(normed_, *layer.gate_and_up, memory_.scratch, gated);
-    AddToResidual(gated, *layer.down, next_gain);
+    stream_.Add(Project(attended_, *layer.output), Norm(layer.ffn_norm));
+    stream_.Add(FeedForward(layer, stream_.normed()), Norm(next_gain));
   }
 
-  void AddToResidual(Matrix<Bf16> x, const Weight& weight, const Buffer& next_gain) {
-    const Parts parts = ops_.MultiplySliced(x, weight, /*may_add=*/true, memory_.parts);
-    ops_.AddAndNormalize(parts, residual_, Norm(next_gain), normed_);
+  Parts FeedForward(const LayerWeights& layer, Matrix<Bf16> x) {
+    const Matrix<Bf16> gated = {memory_.gated, x.rows, weights_.shard.ffn.size()};
+    if (gated.columns > 0) ops_.MultiplyGated(x, *layer.gate_and_up, memory_.scratch, gated);
+    return Project(gated, *layer.down);
   }
 
+  Parts Project(Matrix<Bf16> x, const Weight& weight) {
+    return ops_.MultiplySliced(x, weight, /*may_add=*/communicator_ == nullptr, memory_.parts);
+  }
+
+  // Every rank samples whole rows, so each knows the picks that the next step may refer to.
   void PickTokens() {
-    const Matrix<float> logits = {memory_.logits, normed_.rows, weights_.shard.vocabulary.size()};
-    ops_.MultiplyLogits(normed_, weights_.head(), logits);
+    const int columns = weights_.shard.vocabulary.size();
+    Matrix<float> logits = {memory_.logits, ops_.outputs(), columns};
+    ops_.MultiplyLogits(stream_.normed(), weights_.head(), logits);
+    if (communicator_ != nullptr) {
+      ops_.Exchange(*communicator_, AllGather(logits, memory_.logit_shards));
+      logits.columns *= communicator_->ranks();
+      ops_.JoinColumns({memory_.logit_shards, logits.rows, columns}, logits);
+    }
     ops_.Sample(logits, memory_.token_log);
   }
 
   const DecoderWeights& weights_;
   const DecoderMemory& memory_;
+  Communicator* const communicator_;
   Operations& ops_;
   const AttentionShape shape_;
-  Matrix<Bf16> residual_;
-  Matrix<Bf16> normed_;
+  ResidualStream stream_;
   const Matrix<Bf16> qkv_;
   Matrix<Bf16> attended_;
 };
@@ -96,8 +109,8 @@ class DecoderPass {
 }  // namespace
 
 void RunDecoder(const DecoderWeights& weights, const DecoderMemory& memory,
-                Operations& operations) {
-  DecoderPass(weights, memory, operations).Run();
+                Communicator* communicator, Operations& operations) {
+  DecoderPass(weights, memory, communicator, operations).Run();
 }
 
 }  // namespace reprise

@@ -8,14 +8,16 @@ namespace reprise {
 
 // A runner's memory on its device. Each activation has room for the largest step's rows.
 struct DecoderMemory {
-  Bf16* residual = nullptr;  // [hidden]
-  Bf16* normed = nullptr;    // [hidden]
-  Bf16* qkv = nullptr;       // [qkv_columns]
-  Bf16* attended = nullptr;  // [heads * head_dim]
-  Bf16* gated = nullptr;     // [ffn]
-  Bf16* scratch = nullptr;   // [2 * ffn]
-  Bf16* parts = nullptr;     // slices x [hidden]
-  float* logits = nullptr;   // [vocabulary], for each output.
+  Bf16* residual = nullptr;       // [hidden]
+  Bf16* normed = nullptr;         // [hidden]
+  Bf16* qkv = nullptr;            // [qkv_columns]
+  Bf16* attended = nullptr;       // [heads * head_dim]
+  Bf16* gated = nullptr;          // [ffn]
+  Bf16* scratch = nullptr;        // [2 * ffn]
+  Bf16* parts = nullptr;          // slices x [hidden]
+  Bf16* inbox = nullptr;          // Other ranks' parts.
+  float* logits = nullptr;        // [every rank's vocabulary], for each output.
+  float* logit_shards = nullptr;  // The same, rank by rank.
 
   float* rotary_table = nullptr;
   KvLayout kv;
@@ -25,6 +27,8 @@ struct DecoderMemory {
   Bf16* LayerCache(int layer) const { return kv_cache + layer * kv.layer_elements(); }
 };
 
-void RunDecoder(const DecoderWeights& weights, const DecoderMemory& memory, Operations& operations);
+// `communicator` is null for a model on one rank.
+void RunDecoder(const DecoderWeights& weights, const DecoderMemory& memory,
+                Communicator* communicator, Operations& operations);
 
 }  // namespace reprise

@@ -15,4 +15,9 @@ namespace reprise {
 StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpoint& checkpoint,
                                            int slices = kDefaultSlices);
 
+// The shard of one rank of `communicator`, which must outlive it. Every rank must make the same
+// calls, which worker/ranks sees to. The shard's KV rows hold only its own heads.
+StatusOr<std::unique_ptr<Model>> LoadShard(Backend& backend, const Checkpoint& checkpoint,
+                                           int slices, Communicator& communicator);
+
 }  // namespace reprise
