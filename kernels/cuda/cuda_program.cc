@@ -167,7 +167,7 @@ class CudaProgram final : public Program {
     const StepShape shape = {.rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
                              .outputs = Bucket(flight.outputs, spec_.max_outputs),
                              .has_decode_tasks = !attention.decode_tasks.empty(),
-                             .has_prefill_tasks = !attention.prefill_tasks.empty(),
+                             .has_prefill_tasks = AttentionPlanner::NeedsPrefill(plan.sequences),
                              .has_merges = !attention.merges.empty()};
     const auto graph = graphs_.find(shape.rows);
     if (graph != graphs_.end() && !shape.has_prefill_tasks && shape.outputs > 0) {

@@ -97,12 +97,12 @@ class DecoderModel::DecoderRunner final : public Runner {
 };
 
 ModelTraits DecoderModel::traits() const {
-  const AttentionShape shape = weights_.attention();
-  return {.layers = weights_.config.layers,
-          .kv_row_elements = 2 * shape.kv_heads * shape.head_dim,
+  const ModelConfig& config = weights_.config;
+  return {.layers = config.layers,
+          .kv_row_elements = 2 * weights_.shard.kv_heads.size() * config.head_dim,
           .vocabulary = vocabulary_,
-          .max_context = weights_.config.max_context,
-          .attention = shape};
+          .max_context = config.max_context,
+          .attention = {config.heads, config.kv_heads, config.head_dim}};
 }
 
 int64_t DecoderModel::FixedBytes(const RunnerLimits& limits) const {

@@ -29,6 +29,11 @@ AttentionPlanner::AttentionPlanner(const ProgramSpec& spec, int multiprocessors)
       max_rows_(spec.max_rows),
       slots_(std::min<int64_t>(kMostSlots, int64_t{spec.max_rows} * SpanCount(spec.max_context))) {}
 
+bool AttentionPlanner::NeedsPrefill(std::span<const StepSequence> sequences) {
+  return std::ranges::any_of(
+      sequences, [](int rows) { return rows > kMostDecodeTokens; }, &StepSequence::rows);
+}
+
 const AttentionPlan& AttentionPlanner::Plan(std::span<const StepSequence> sequences) {
   plan_.decode_tasks.clear();
   plan_.prefill_tasks.clear();

@@ -24,6 +24,10 @@ class AttentionPlanner {
   int max_tasks() const { return max_rows_ + slots_; }
   int max_merges() const { return max_rows_; }
 
+  // Whether Plan gives prefill tasks, on a rank that has heads. All ranks get the same answer, so
+  // they agree on whether a step is replayed from a graph.
+  static bool NeedsPrefill(std::span<const StepSequence> sequences);
+
   // The result is valid until the next call.
   const AttentionPlan& Plan(std::span<const StepSequence> sequences);
 

@@ -49,6 +49,8 @@ class SplittingOperations final : public Operations {
     real_.Attend(qkv, cache, out);
   }
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override { real_.GatherOutputs(x, out); }
+  void Exchange(Communicator& ranks, const Transfer& what) override { real_.Exchange(ranks, what); }
+  void JoinColumns(Matrix<float> x, Matrix<float> out) override { real_.JoinColumns(x, out); }
   void Sample(Matrix<float> logits, const TokenId* log) override { real_.Sample(logits, log); }
 
  private:
