@@ -4,3 +4,4 @@ endif()
 reprise_test_program(cpu_bench
   SOURCES cpu_bench.cc
   DEPS reprise_cpu_backend reprise_model benchmark::benchmark)
+reprise_test_program(tokenizer_bench SOURCES tokenizer_bench.cc DEPS reprise_text benchmark::benchmark)
