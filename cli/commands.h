@@ -1,0 +1,22 @@
+// The commands of `reprise`, one to a file. Each takes the arguments after its name. An error is
+// shown to the user and makes the exit status 1.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "common/base/status.h"
+
+namespace reprise::cli {
+
+using Arguments = std::span<const std::string>;
+
+Status RunChat(Arguments arguments);
+Status RunDemo(Arguments arguments);
+Status RunPull(Arguments arguments);
+Status RunServe(Arguments arguments);
+Status RunStatus(Arguments arguments);
+Status RunTokenize(Arguments arguments);
+Status RunVerify(Arguments arguments);
+
+}  // namespace reprise::cli

@@ -1,0 +1,88 @@
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "cli/supervisor.h"
+#include "cli/worker_shares.h"
+#include "common/base/log.h"
+#include "common/flags/flag_set.h"
+#include "common/model/hub.h"
+#include "kernels/host/machine.h"
+#include "scheduler/options.h"
+#include "worker/options.h"
+
+namespace reprise::cli {
+namespace {
+
+constexpr int kMaxWorkers = 256;
+
+// The later of two equal flags wins, so these override what the user's flags say for all workers.
+CommandLine WorkerCommand(const FlagSet& flags, const WorkerOptions& options, int index,
+                          const WorkerShare& share) {
+  CommandLine command = {"reprise-worker", flags.GivenArguments()};
+  std::vector<std::string>& arguments = command.arguments;
+  arguments.emplace_back("--grpc-port=0");
+  if (options.threads == 0) arguments.push_back(fmt::format("--threads={}", share.threads));
+  arguments.push_back(
+      fmt::format("--memory-fraction={}", options.memory_fraction / share.workers_on_device));
+  if (!options.kv_dump.empty()) {
+    arguments.push_back(fmt::format("--kv-dump={}/worker-{}", options.kv_dump.string(), index));
+  }
+  if (!share.gpus.empty()) {
+    command.environment = {fmt::format("CUDA_VISIBLE_DEVICES={}", fmt::join(share.gpus, ","))};
+  }
+  return command;
+}
+
+}  // namespace
+
+Status RunServe(Arguments arguments) {
+  WorkerOptions worker;
+  FlagSet worker_flags("reprise-worker", "");
+  AddWorkerFlags(worker_flags, &worker);
+  SchedulerOptions scheduler;
+  FlagSet scheduler_flags("reprise-scheduler", "");
+  AddSchedulerFlags(scheduler_flags, &scheduler);
+
+  int workers = 1;
+  int ready_fd = -1;
+  FlagSet flags("reprise serve",
+                "Starts a scheduler and its workers on this machine, and restarts any that dies.\n"
+                "SIGTERM or Ctrl-C lets open requests finish; a second one does not.");
+  flags.Add("workers", &workers, "How many worker processes share the GPUs or the cores");
+  AddReadyFdFlag(flags, &ready_fd);
+  flags.Include(worker_flags);
+  // The workers are our own children, on loopback.
+  flags.Include(scheduler_flags,
+                {"ready-fd", "worker-addresses", "await-workers", "resolve-interval",
+                 "worker-tls-ca", "worker-tls-cert", "worker-tls-key", "worker-tls-name"});
+  flags.ParseOrExit(arguments);
+  if (workers < 1 || workers > kMaxWorkers) {
+    flags.ExitWithUsageError(
+        fmt::format("--workers is {}, and must be from 1 to {}", workers, kMaxWorkers));
+  }
+  for (const Status& status : {Validate(worker), CheckSchedulerOptions(scheduler)}) {
+    if (!status.ok()) flags.ExitWithUsageError(MessageOf(status));
+  }
+  // If children held it too, our launcher would not see it close.
+  if (ready_fd >= 0) fcntl(ready_fd, F_SETFD, FD_CLOEXEC);
+
+  // Download here, with one progress bar, rather than in every worker.
+  const ModelParts parts = worker.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
+  RETURN_IF_ERROR(ResolveModel(worker.model, parts).status());
+
+  ServicePlan plan = {.scheduler = {"reprise-scheduler", scheduler_flags.GivenArguments()},
+                      .drain_timeout = scheduler.drain_timeout};
+  const auto gpus = worker.device == "cpu" ? std::vector<std::string>() : VisibleGpus();
+  for (int index = 0; const WorkerShare& share : DivideMachine(workers, UsableCores(), gpus)) {
+    plan.workers.push_back(WorkerCommand(worker_flags, worker, index++, share));
+  }
+  return Supervise(std::move(plan), [&](const ReadyReport& ports) {
+    LogInfo("serving", {{"workers", workers},
+                        {"grpc", HostPort{scheduler.host, ports.grpc_port}.ToString()},
+                        {"http", HostPort{scheduler.host, ports.http_port}.ToString()}});
+    ReportReady(ready_fd, ports);
+  });
+}
+
+}  // namespace reprise::cli

@@ -1,0 +1,87 @@
+#include <google/protobuf/util/json_util.h>
+
+#include <map>
+
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "common/flags/flag_set.h"
+
+namespace reprise::cli {
+namespace {
+
+std::string ShareOfCache(int64_t tokens, const v1::WorkerStatus& worker) {
+  return fmt::format("{} ({}%)", FormatCount(tokens),
+                     100 * tokens / std::max<int64_t>(worker.kv_capacity_tokens(), 1));
+}
+
+std::vector<std::string> WorkerRow(const v1::WorkerStatus& worker) {
+  return {worker.address(),
+          worker.state() == v1::WORKER_STATE_READY ? Styled(Style::kGreen, "ready")
+                                                   : Styled(Style::kYellow, "draining"),
+          worker.device(),
+          fmt::format("{}/{}", worker.running(), worker.slots()),
+          FormatCount(worker.waiting()),
+          FormatCount(worker.kv_capacity_tokens()),
+          ShareOfCache(worker.kv_active_tokens(), worker),
+          ShareOfCache(worker.kv_cached_tokens(), worker),
+          FormatCount(worker.conversations())};
+}
+
+// A table for each model and fingerprint, then the workers that do not answer.
+std::string DescribeFleet(const v1::ListWorkersResponse& fleet) {
+  const Table empty({"worker", "state", "device", ">running", ">waiting", ">KV tokens", ">in use",
+                     ">cached", ">conversations"});
+  std::map<std::pair<std::string, std::string>, Table> tables;
+  std::string unreachable;
+  int ready = 0;
+  for (const v1::WorkerStatus& worker : fleet.workers()) {
+    if (worker.state() == v1::WORKER_STATE_UNREACHABLE) {
+      unreachable += fmt::format("  {}  {}\n", worker.address(), worker.error());
+      continue;
+    }
+    ready += worker.state() == v1::WORKER_STATE_READY;
+    tables.try_emplace({worker.model(), worker.fingerprint()}, empty)
+        .first->second.AddRow(WorkerRow(worker));
+  }
+  std::string text;
+  for (const auto& [model, table] : tables) {
+    text += fmt::format("{}, fingerprint {}\n{}\n", Styled(Style::kBold, model.first), model.second,
+                        table.ToString());
+  }
+  if (!unreachable.empty()) text += Styled(Style::kRed, "Unreachable") + '\n' + unreachable + '\n';
+  return text + fmt::format("Workers ready: {} of {}. Requests queued in the scheduler: {}.\n",
+                            ready, fleet.workers_size(), fleet.queued());
+}
+
+StatusOr<std::string> FleetAsJson(const v1::ListWorkersResponse& fleet) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_primitive_fields = true;
+  options.preserve_proto_field_names = true;
+  std::string json;
+  const auto status = google::protobuf::util::MessageToJsonString(fleet, &json, options);
+  if (!status.ok()) return Internal("cannot print JSON: {}", status.ToString());
+  return json + '\n';
+}
+
+}  // namespace
+
+Status RunStatus(Arguments arguments) {
+  bool json = false;
+  ConnectionOptions connection;
+  FlagSet flags(
+      "reprise status",
+      "Shows a running service's workers, their load and their caches. Where the service\n"
+      "has tenants, it takes an admin's key.");
+  flags.Add("json", &json, "Print the answer of Admin.ListWorkers as JSON");
+  AddConnectionFlags(flags, &connection);
+  flags.ParseOrExit(arguments);
+
+  ASSIGN_OR_RETURN(const auto client, Client::Connect(connection));
+  ASSIGN_OR_RETURN(const v1::ListWorkersResponse fleet, client->ListWorkers());
+  ASSIGN_OR_RETURN(const std::string text, json ? FleetAsJson(fleet) : DescribeFleet(fleet));
+  Show(text);
+  return OkStatus();
+}
+
+}  // namespace reprise::cli

@@ -1,0 +1,172 @@
+"""The commands other than `serve`, `demo` and `bench`."""
+
+import hashlib
+import json
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from support.client import chat
+from support.programs import ROOT, free_port, program, run
+from support.protos import inference, inference_grpc
+from tokenizers import Tokenizer
+
+
+@pytest.fixture(scope="module")
+def service(launch_for_module, tiny_model):
+    return launch_for_module.serve(tiny_model, "--workers=2", "--threads=1")
+
+
+def commands():
+    return re.findall(r"^  (\w+) ", run("reprise", "--help").stdout, re.MULTILINE)
+
+
+def test_the_manual_names_every_command_and_flag():
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert "serve" in commands()
+    for command in commands():
+        assert f"## `reprise {command}" in manual
+        flags = re.findall(r"^  (--[\w-]+)", run("reprise", command, "--help").stdout, re.MULTILINE)
+        assert "--help" in flags
+        assert [flag for flag in flags if not re.search(f"`{flag}[` ]", manual)] == []
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    result = run("reprise", "serv")
+    assert result.returncode == 2
+    assert "did you mean 'serve'?" in result.stderr
+
+
+def test_the_command_needs_no_cuda():
+    libraries = subprocess.check_output(["ldd", program("reprise")], text=True)
+    assert "libgrpc" in libraries
+    assert not re.search("libcuda|libcublas|libnccl", libraries)
+
+
+@pytest.mark.parametrize("command", ["chat", "status", "verify"])
+def test_without_a_service_it_says_how_to_start_one(command):
+    result = run("reprise", command, f"--address=127.0.0.1:{free_port()}")
+    assert result.returncode == 1
+    assert "reprise serve" in result.stderr
+
+
+def chat_with(service, lines, *flags):
+    return run("reprise", "chat", f"--address={service.address}", *flags, stdin=lines)
+
+
+def test_chat_keeps_a_history_and_shows_what_was_cached(service):
+    long = "Tell me a short story about a river. " * 12
+    result = chat_with(service, f"{long}\nGo on.\n/check\n/new\nHi\n/quit\nHi\n", "--max-tokens=8")
+    assert result.returncode == 0, result.stderr
+    turns = re.findall(r"(\d+) of (\d+) prompt tokens cached · first token \d", result.stdout)
+    first, second, check, fresh = ((int(cached), int(total)) for cached, total in turns)
+    assert first[0] == 0 < second[0] < second[1]
+    assert check == (0, second[1])
+    assert fresh[1] < first[1] < second[1]
+    assert "The same answer" in result.stdout
+
+
+def test_chat_reads_a_bom_and_crlf_like_a_clean_file(service):
+    def digests(lines):
+        printed = chat_with(service, lines, "--max-tokens=8", "--seed=1").stdout
+        return re.findall(r"digest (\w+)", printed)
+
+    assert len(digests("Hi\nAgain\n")) == 2
+    assert digests("\ufeffHi\r\nAgain\r\n") == digests("Hi\nAgain\n")
+
+
+def test_chat_in_a_pipe_fails_with_the_services_error(service):
+    result = chat_with(service, "Hi\n", "--top-p=7")
+    assert result.returncode == 1
+    assert "top_p" in result.stderr
+
+
+def test_status_lists_the_workers(service):
+    addresses = [worker.address for worker in service.client().workers()]
+    table = run("reprise", "status", f"--address={service.address}").stdout
+    assert all(re.search(rf"{address} +ready +CPU", table) for address in addresses)
+    assert "Workers ready: 2 of 2" in table
+    listed = json.loads(run("reprise", "status", f"--address={service.address}", "--json").stdout)
+    assert [worker["address"] for worker in listed["workers"]] == addresses
+
+
+def test_a_key_comes_from_the_environment(launch, tiny_model, tmp_path):
+    tenant = {"name": "a", "key_sha256": hashlib.sha256(b"secret").hexdigest(), "admin": True}
+    (tmp_path / "tenants.json").write_text(json.dumps({"tenants": [tenant]}))
+    server = launch.serve(tiny_model, f"--tenants={tmp_path}/tenants.json")
+    status = ("reprise", "status", f"--address={server.address}")
+    assert "REPRISE_API_KEY" in run(*status, env={"REPRISE_API_KEY": ""}).stderr
+    assert run(*status, env={"REPRISE_API_KEY": "secret"}).returncode == 0
+
+
+def test_verify_passes_a_service_and_really_hits_its_cache(service):
+    result = run("reprise", "verify", f"--address={service.address}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(r"^  warm +10 +[1-9]\d+ +equal", result.stdout, re.MULTILINE)
+    assert re.search(r"batched, cold +10 +0 +equal", result.stdout)
+
+
+class InexactService(inference_grpc.InferenceServicer):
+    """Its tokens are always the same, but the cache changes the logits of one prompt."""
+
+    def ListModels(self, request, context):
+        model = {"name": "m", "max_context": 999, "vocabulary": 9, "chunk_tokens": 16}
+        return inference.ListModelsResponse(models=[model])
+
+    def Generate(self, request, context):
+        length = len(request.tokens.ids)
+        digest = "bad" if length == 17 and not request.bypass_cache else "good"
+        yield inference.GenerateResponse(delta={"token_ids": [1]})
+        yield inference.GenerateResponse(finish={"digest": digest, "prompt_tokens": length})
+
+
+def test_verify_fails_a_service_whose_cache_changes_a_digest():
+    server = grpc.server(ThreadPoolExecutor(4))
+    inference_grpc.add_InferenceServicer_to_server(InexactService(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    result = run("reprise", "verify", f"--address=127.0.0.1:{port}")
+    server.stop(0)
+    assert result.returncode == 1
+    assert "warm: a prompt of 17 tokens" in result.stdout
+    assert re.search(r"batched, cold .* equal", result.stdout)
+
+
+def test_verify_with_a_model_needs_no_service(tiny_model, tmp_path):
+    result = run("reprise", "verify", "--model", tiny_model, "--device=cpu", "--threads=1")
+    assert result.returncode == 0, result.stderr
+    assert "Every bit is the same" in result.stdout
+    assert run("reprise", "verify", f"--model={tmp_path}").returncode == 1
+
+
+def tokenize(model, body):
+    text = body if isinstance(body, str) else json.dumps(body)
+    return run("reprise", "tokenize", "--model", model, stdin=text)
+
+
+def test_tokenize_needs_no_weights(tiny_model, tmp_path):
+    for file in tiny_model.iterdir():
+        if file.suffix != ".safetensors":
+            (tmp_path / file.name).write_bytes(file.read_bytes())
+    prompt = "<|im_start|>user\nCaf\u00e9?<|im_end|>\n<|im_start|>assistant\n"
+    tokens = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(prompt).ids
+    saved = "\ufeff" + json.dumps(chat("Caf\u00e9?"), indent=1).replace("\n", "\r\n")
+    for body in (chat("Caf\u00e9?"), saved, {"prompt": prompt}, {"prompt": tokens}):
+        assert json.loads(tokenize(tmp_path, body).stdout) == {"prompt": prompt, "tokens": tokens}
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("", "not valid JSON"),
+        ([], "neither"),
+        ({"messages": [{"role": "user", "content": 5}]}, "messages[0].content"),
+        ({"prompt": [99999]}, "99999"),
+    ],
+)
+def test_tokenize_names_what_is_wrong(tiny_model, body, message):
+    result = tokenize(tiny_model, body)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert message in result.stderr
