@@ -28,4 +28,6 @@ foreach(group fleet request tenants core grpc)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
-reprise_program(reprise-scheduler SOURCES main.cc server.cc DEPS reprise_scheduler)
+add_subdirectory(http)
+
+reprise_program(reprise-scheduler SOURCES main.cc server.cc DEPS reprise_scheduler reprise_http)

@@ -7,6 +7,7 @@
 #include "common/rpc/signals.h"
 #include "scheduler/core.h"
 #include "scheduler/grpc/services.h"
+#include "scheduler/http/http_server.h"
 
 namespace reprise {
 namespace {
@@ -56,11 +57,14 @@ Status RunScheduler(const SchedulerOptions& options) {
                                      .max_request_bytes = options.limits.max_request_bytes,
                                      .max_connection_age = options.max_connection_age},
                                     services.list()));
-  const ReadyReport ports = {.grpc_port = server->port()};
-  LogInfo("listening", {{"host", options.host}, {"grpc_port", ports.grpc_port}});
+  ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> http, HttpServer::Start(frontend, options));
+  const ReadyReport ports = {.grpc_port = server->port(), .http_port = http->port()};
+  LogInfo("listening",
+          {{"host", options.host}, {"grpc_port", ports.grpc_port}, {"http_port", ports.http_port}});
 
   RETURN_IF_ERROR(Serve(*core, *server, ports));
   Drain(*core, *server);
+  http->AwaitIdle(absl::Now() + kFlushTime);
   server->Shutdown(kFlushTime);
   return OkStatus();
 }

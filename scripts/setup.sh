@@ -7,6 +7,12 @@ BUILD_PACKAGES=(
   libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
   prometheus-cpp-dev
 )
+# Debian 12's default Boost is too old.
+if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
+  BUILD_PACKAGES+=(libboost1.81-dev)
+else
+  BUILD_PACKAGES+=(libboost-dev)
+fi
 TEST_PACKAGES=(ccache dpkg-dev file git libbenchmark-dev libgmock-dev libgtest-dev mold python3-venv)
 # From conda-forge, so that every distribution formats and lints alike.
 CONDA_TOOLS=(

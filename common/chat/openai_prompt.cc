@@ -9,11 +9,6 @@
 namespace reprise {
 namespace {
 
-Status BadMember(std::string_view path, const Json* value, std::string_view expected) {
-  if (value == nullptr) return InvalidArgument("{} is missing", path);
-  return InvalidArgument("{} is {}, and must be {}", path, Excerpt(value), expected);
-}
-
 // Reads a list of objects with `read(object, path)`. An absent list is empty.
 template <typename T, typename Read>
 StatusOr<std::vector<T>> ReadObjects(const Json* list, const std::string& path, Read read) {

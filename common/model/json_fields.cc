@@ -24,6 +24,11 @@ std::string Excerpt(const Json* value) {
   return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
 }
 
+Status BadMember(std::string_view path, const Json* value, std::string_view expected) {
+  if (value == nullptr) return InvalidArgument("{} is missing", path);
+  return InvalidArgument("{} is {}, and must be {}", path, Excerpt(value), expected);
+}
+
 std::optional<int> JsonFields::Integer(std::string_view name, int least, int most) {
   const Json* value = Member(object_, name);
   if (value == nullptr) return std::nullopt;
@@ -65,8 +70,7 @@ double JsonFields::RequiredNumber(std::string_view name, double least, double mo
 }
 
 std::nullopt_t JsonFields::Reject(std::string_view name, std::string_view expected) {
-  status_.Update(InvalidArgument("{}{} is {}, and must be {}", prefix_, name,
-                                 Excerpt(Member(object_, name)), expected));
+  status_.Update(BadMember(prefix_ + std::string(name), Member(object_, name), expected));
   return std::nullopt;
 }
 

@@ -17,6 +17,9 @@ const Json* Member(const Json& object, std::string_view name);
 // The start of a value's text, for a message.
 std::string Excerpt(const Json* value);
 
+// INVALID_ARGUMENT for the member at `path`, which is missing if `value` is null.
+Status BadMember(std::string_view path, const Json* value, std::string_view expected);
+
 // Reads many members and reports the first fault once, at the end. A faulty member reads as absent.
 class JsonFields {
  public:

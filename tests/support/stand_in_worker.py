@@ -72,7 +72,9 @@ class StandInWorker(worker_grpc.WorkerServicer):
         self._lock = threading.RLock()
 
         options = [("grpc.max_receive_message_length", -1)]
-        self._server = grpc.server(ThreadPoolExecutor(64), options=options)
+        self._server = grpc.server(
+            ThreadPoolExecutor(self.description["slots"] + 32), options=options
+        )
         worker_grpc.add_WorkerServicer_to_server(self, self._server)
         self.port = self._server.add_insecure_port(f"127.0.0.1:{port}")
         self.address = f"127.0.0.1:{self.port}"

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "reprise/v1/inference.pb.h"
+#include "scheduler/http/choice_writer.h"
+#include "scheduler/http/completion_request.h"
+#include "scheduler/http/json_text.h"
+
+namespace reprise::http {
+
+// Turns the messages of a request's choices into OpenAI's answer: one JSON object, or server-sent
+// events. The first choice starts before any other.
+class CompletionWriter {
+ public:
+  CompletionWriter(const ReplyShape& shape, int64_t created_unix_seconds);
+
+  // Returns the text that `message` lets out. Without `stream` there is none until the last.
+  std::string Add(int index, const v1::GenerateResponse& message);
+
+  bool is_finished() const { return unfinished_ == 0; }
+  // How much is being kept for the end.
+  size_t held_bytes() const;
+
+ private:
+  struct Choice {
+    ChoiceWriter writer;
+    v1::Finish finish;
+  };
+
+  std::string WriteLastChunks(Choice& choice);
+  std::string WriteWhole();
+  JsonObject Envelope(const JsonList& choices) const;
+  JsonObject Chunk(const JsonObject& choice) const;
+  JsonObject Extension(const Choice& choice) const;
+  JsonObject Usage() const;
+
+  ReplyShape shape_;
+  int64_t created_;
+  v1::Start start_;  // The first choice's.
+  std::vector<Choice> choices_;
+  int unfinished_;
+};
+
+// One server-sent event.
+std::string Event(std::string_view data);
+
+}  // namespace reprise::http

@@ -1,0 +1,19 @@
+// Failures as OpenAI reports them: {"error": {"message", "type", "param", "code"}}.
+#pragma once
+
+#include <string_view>
+
+#include "common/base/status.h"
+#include "scheduler/http/message.h"
+
+namespace reprise::http {
+
+// RESOURCE_EXHAUSTED is 429 if it carries a retry delay, and 413 if waiting would not help.
+Response ErrorResponse(const Status& error);
+
+// For a failure that only HTTP has, and so no Status describes.
+Response ErrorResponse(int status, std::string_view code, std::string_view message);
+
+std::string_view ReasonPhrase(int status);
+
+}  // namespace reprise::http

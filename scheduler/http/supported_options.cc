@@ -1,0 +1,115 @@
+#include "scheduler/http/supported_options.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <span>
+
+#include "common/model/json_fields.h"
+
+namespace reprise::http {
+namespace {
+
+constexpr std::string_view kCommonOptions[] = {"bypass_cache",
+                                               "cache_salt",
+                                               "conversation_id",
+                                               "fingerprint",
+                                               "frequency_penalty",
+                                               "ignore_eos",
+                                               "logit_bias",
+                                               "logprobs",
+                                               "max_completion_tokens",
+                                               "max_tokens",
+                                               "min_p",
+                                               "model",
+                                               "n",
+                                               "presence_penalty",
+                                               "priority",
+                                               "prompt_cache_key",
+                                               "repetition_penalty",
+                                               "seed",
+                                               "stop",
+                                               "stop_token_ids",
+                                               "stream",
+                                               "stream_options",
+                                               "temperature",
+                                               "top_k",
+                                               "top_p"};
+
+constexpr std::string_view kChatOptions[] = {
+    "add_generation_prompt", "chat_template_kwargs", "messages", "parallel_tool_calls",
+    "reasoning_effort",      "tool_choice",          "tools",    "top_logprobs"};
+
+// These concern billing, storage or speed, and never the answer.
+constexpr std::string_view kHarmlessOptions[] = {
+    "metadata", "prediction", "prompt_cache_retention", "safety_identifier", "service_tier",
+    "store",    "user"};
+
+// Options that are not implemented, each with the one value that asks for nothing.
+struct NeutralValue {
+  std::string_view name;
+  std::string_view json;
+};
+constexpr NeutralValue kNeutralValues[] = {
+    {"best_of", "1"},
+    {"continue_final_message", "false"},
+    {"echo", "false"},
+    {"functions", "[]"},
+    {"include_stop_str_in_output", "false"},
+    {"length_penalty", "1"},
+    {"min_tokens", "0"},
+    {"modalities", R"(["text"])"},
+    {"response_format", R"({"type": "text"})"},
+    {"skip_special_tokens", "true"},
+    {"suffix", R"("")"},
+    {"use_beam_search", "false"},
+    {"verbosity", R"("medium")"},
+};
+
+bool IsAmong(std::span<const std::string_view> names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+Status CheckOption(Endpoint endpoint, const std::string& name, const Json& value) {
+  if (value.is_null() || IsAmong(kCommonOptions, name) || IsAmong(kHarmlessOptions, name) ||
+      (endpoint == Endpoint::kChat ? IsAmong(kChatOptions, name) : name == "prompt")) {
+    return OkStatus();
+  }
+  const auto* neutral = std::ranges::find(kNeutralValues, name, &NeutralValue::name);
+  if (neutral == std::end(kNeutralValues)) {
+    constexpr size_t kLongestName = 100;
+    return InvalidArgument("{} is not supported", name.substr(0, kLongestName));
+  }
+  if (value == *ParseJson(neutral->json)) return OkStatus();
+  return InvalidArgument("{} is {}, and only {} is supported", name, Excerpt(&value),
+                         neutral->json);
+}
+
+// Both of these promise something about a call that only constrained decoding could ensure.
+Status CheckToolOptions(const Json& body) {
+  const Json* tools = Member(body, "tools");
+  if (tools == nullptr || !tools->is_array() || tools->empty()) return OkStatus();
+  if (const Json* parallel = Member(body, "parallel_tool_calls"); parallel && *parallel != true) {
+    return InvalidArgument("parallel_tool_calls is {}, and only true is supported",
+                           Excerpt(parallel));
+  }
+  for (size_t i = 0; i < tools->size(); ++i) {
+    const Json* function = Member((*tools)[i], "function");
+    const Json* strict = function != nullptr ? Member(*function, "strict") : nullptr;
+    if (strict != nullptr && *strict != false) {
+      return InvalidArgument("tools[{}].function.strict is {}, and only false is supported", i,
+                             Excerpt(strict));
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status CheckOptionsAreSupported(Endpoint endpoint, const Json& body) {
+  for (const auto& member : body.items()) {
+    RETURN_IF_ERROR(CheckOption(endpoint, member.key(), member.value()));
+  }
+  return CheckToolOptions(body);
+}
+
+}  // namespace reprise::http
