@@ -16,6 +16,7 @@ struct ChunkUse {
 };
 
 // Orders the pages of one pool, numbered from 0, that hold chunks which no request references.
+// The least recently used go first, but conversations that have come back are kept longer.
 // A chunk is never given up before a chunk that follows it. Not thread-safe.
 class EvictionOrder {
  public:
@@ -42,7 +43,7 @@ class EvictionOrder {
   // root, so a chunk always outranks those that follow it.
   std::vector<int64_t> ranks_;
   std::set<std::pair<int64_t, int32_t>> offered_;  // (rank, page)
-  int64_t clock_ = 0;                              // Counts the chunks used.
+  int64_t clock_ = 0;                              // Counts uses and new chunks.
 };
 
 }  // namespace reprise

@@ -8,12 +8,15 @@ int PromptHistory::NoteTurn(std::span<const IndexKey> keys) {
   if (keys.empty()) return 0;
   int earlier_turns = 0;
   for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
-    if (const End& end = ends_[*key % kEntries]; end.key == *key) {
+    End& end = ends_[*key % kEntries];
+    if (end.key != *key) continue;
+    // A short prompt may end where a system prompt does. Not all that follow are its next turn.
+    if (end.extensions < kPrivateForks) {
+      ++end.extensions;
       earlier_turns = end.turns;
-      break;
     }
+    break;
   }
-  // Prompts that differ only after their last full chunk look alike, and are not a conversation.
   End& end = ends_[keys.back() % kEntries];
   if (end.key != keys.back()) end = {.key = keys.back(), .turns = earlier_turns + 1};
   return earlier_turns;

@@ -14,6 +14,9 @@ namespace reprise {
 // one. Its size is fixed: a new note may overwrite an old one. Not thread-safe.
 class PromptHistory {
  public:
+  // A prefix from which more prompts than this go on is shared, and no one conversation's own.
+  static constexpr int kPrivateForks = 4;
+
   PromptHistory() : ends_(kEntries), forks_(kEntries) {}
 
   // Notes a prompt by its chunks' keys. Returns how many earlier prompts it extends, one after
@@ -32,6 +35,7 @@ class PromptHistory {
   struct End {
     IndexKey key = 0;
     int turns = 0;
+    int extensions = 0;
   };
   struct Fork {
     IndexKey key = 0;

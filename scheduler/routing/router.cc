@@ -22,8 +22,6 @@ constexpr absl::Duration kRecentHalfLife = absl::Seconds(10);
 constexpr double kWorkOfAReply = 256;
 // About one evicted token in ten would have been used again.
 constexpr double kEvictionWeight = 0.1;
-// A prefix from which more prompts than this have forked is shared, and not a conversation's own.
-constexpr double kPrivateForks = 4;
 
 constexpr absl::Duration kReportDelay = absl::Seconds(1);
 
@@ -121,7 +119,7 @@ double Router::Cost(int worker, const PromptKeys& prompt, const Matches& matches
       break;
   }
   // A copy of a shared prefix will serve many prompts, which share its cost.
-  const double sharers = std::max(1.0, matches.forks - kPrivateForks);
+  const double sharers = std::max(1.0, matches.forks - PromptHistory::kPrivateForks);
   const bool moves = home ? worker != *home : forgone > 0;
   return load + forgone / sharers + (moves ? kMoveCost / (home ? 1 : sharers) : 0);
 }

@@ -1,1 +1,1 @@
-reprise_test(cache_test SOURCES chunk_key_test.cc DEPS reprise_cache)
+reprise_test(cache_test SOURCES chunk_key_test.cc eviction_order_test.cc DEPS reprise_cache)

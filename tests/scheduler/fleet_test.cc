@@ -1,0 +1,189 @@
+#include "scheduler/fleet/fleet.h"
+
+#include "common/rpc/server.h"
+#include "scheduler/fleet/discovery.h"
+#include "scheduler/tenants/fair_executor.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+using absl::StatusCode;
+using ::testing::ElementsAre;
+
+TEST(ConversationTable, KeepsTheNewestOfEachAndDropsTheOldestWhenFull) {
+  ConversationTable table(2);
+  table.Put("a", "x", {.worker = 1, .updated_unix_ms = 20});
+  table.Put("a", "x", {.worker = 2, .updated_unix_ms = 10});
+  table.Put("b", "x", {.worker = 2});
+  EXPECT_EQ(table.Find("a", "x")->worker, 1);
+  EXPECT_EQ(table.Find("b", "x")->worker, 2);
+
+  table.Put("a", "x", {.worker = 2, .updated_unix_ms = 30});
+  table.Put("a", "y", {.worker = 2});
+  EXPECT_EQ(table.Find("b", "x"), nullptr);
+  EXPECT_EQ(std::pair(table.CountOn(1), table.CountOn(2)), std::pair(0L, 2L));
+
+  table.EraseTenant("a");
+  EXPECT_EQ(table.size(), 0);
+  EXPECT_EQ(table.CountOn(2), 0);
+}
+
+class FleetTest : public ::testing::Test {
+ protected:
+  WorkerId Join(const std::string& model, const std::string& fingerprint, int slots = 1,
+                int max_context = 100) {
+    v1::WorkerDescription description;
+    description.set_model(model);
+    description.set_fingerprint(fingerprint);
+    description.set_slots(slots);
+    description.set_max_context(max_context);
+    const WorkerId id =
+        fleet_.Join(fmt::format("worker:{}", ++joined_), description, nullptr, nullptr);
+    fleet_.Apply(id, {});
+    return id;
+  }
+
+  void Record(WorkerId worker, const std::string& conversation) {
+    v1::ConversationRecord record;
+    record.set_tenant("a");
+    record.set_conversation_id(conversation);
+    fleet_.Record(worker, record);
+  }
+
+  std::string FingerprintOf(const std::string& conversation) {
+    return fleet_
+        .Select({.conversation_id = conversation,
+                 .tenant = "a",
+                 .affinity = [&] { return StableHash(conversation); }})
+        .value()
+        .fingerprint;
+  }
+
+  // The worker that a request gets at once.
+  WorkerId WorkerFor(Fleet::Request request) {
+    request.tenant = std::make_shared<Tenant>(Tenant{.name = "a"});
+    request.prompt = std::make_shared<PromptKeys>(PromptKeys{.tokens = 1});
+    WorkerId id = 0;
+    request.on_lease = [&](std::optional<Fleet::Lease> lease) {
+      if (!lease) return;
+      id = lease->worker->id;
+      fleet_.Release(*std::move(lease), 1);
+    };
+    fleet_.Submit(fleet_.Targets().at(0), std::move(request));
+    return id;
+  }
+
+  Fleet fleet_{RoutingPolicy::kPrefix, 1000, absl::UnixEpoch};
+  int joined_ = 0;
+};
+
+TEST_F(FleetTest, SaysWhyNoModelFits) {
+  EXPECT_THAT(fleet_.Select({.model = "m"}), FailsWith(StatusCode::kUnavailable, "no worker"));
+  Join("m", "f1");
+  const WorkerId other = Join("n", "f2");
+  EXPECT_THAT(fleet_.Select({}), FailsWith(StatusCode::kInvalidArgument, "m, n"));
+  EXPECT_THAT(fleet_.Select({.model = "o"}), FailsWith(StatusCode::kNotFound, "\"o\""));
+  EXPECT_THAT(fleet_.Select({.model = "m", .fingerprint = "f2"}),
+              FailsWith(StatusCode::kFailedPrecondition, "f2"));
+  EXPECT_EQ(fleet_.Select({.fingerprint = "f2"})->name, "n");
+  fleet_.Leave(other);
+  EXPECT_THAT(fleet_.Select({.model = "n"}), FailsWith(StatusCode::kUnavailable, "\"n\""));
+}
+
+TEST_F(FleetTest, OffersTheContextThatEveryWorkerCanHold) {
+  Join("m", "f", 1, 300);
+  const WorkerId smallest = Join("m", "f", 1, 200);
+  EXPECT_EQ(fleet_.Select({})->max_context, 200);
+  fleet_.NoteDraining(smallest);
+  EXPECT_EQ(fleet_.Select({})->max_context, 300);
+}
+
+TEST_F(FleetTest, NewConversationsDivideAmongFingerprintsByTheirSlots) {
+  Join("m", "large", 30);
+  Join("m", "small", 10);
+  int on_large = 0;
+  for (int i = 0; i < 2000; ++i) on_large += FingerprintOf(std::to_string(i)) == "large";
+  EXPECT_NEAR(on_large, 1500, 75);
+}
+
+TEST_F(FleetTest, AConversationKeepsItsFingerprintWhileOneSuchWorkerLives) {
+  const WorkerId home = Join("m", "old");
+  const WorkerId sibling = Join("m", "old");
+  Join("m", "new", 1'000'000);
+  ASSERT_EQ(FingerprintOf("x"), "new");
+  Record(home, "x");
+  EXPECT_EQ(FingerprintOf("x"), "old");
+  fleet_.Leave(home);
+  EXPECT_EQ(FingerprintOf("x"), "old");
+  EXPECT_FALSE(fleet_.FindConversation("a", "x"));
+  fleet_.Leave(sibling);
+  EXPECT_EQ(FingerprintOf("x"), "new");
+}
+
+TEST_F(FleetTest, RecordsAndHintsPickAWorkerAndLostOnesAreAvoided) {
+  const std::vector<WorkerId> ids = {Join("m", "f"), Join("m", "f"), Join("m", "f")};
+  Record(ids[2], "x");
+  EXPECT_EQ(WorkerFor({.conversation_id = "x"}), ids[2]);
+  EXPECT_EQ(WorkerFor({.conversation_id = "x", .avoid = {ids[0], ids[2]}}), ids[1]);
+  EXPECT_EQ(WorkerFor({.avoid = ids}), 0);
+
+  std::set<WorkerId> hinted;
+  for (int hint = 0; hint < 20; ++hint) {
+    const WorkerId first = WorkerFor({.routing_hint = std::to_string(hint)});
+    EXPECT_EQ(WorkerFor({.routing_hint = std::to_string(hint)}), first);
+    hinted.insert(first);
+  }
+  EXPECT_EQ(hinted.size(), 3);
+}
+
+TEST_F(FleetTest, AFreshSnapshotOrAnEventOfItsOwnWorkerDropsARecord) {
+  const WorkerId first = Join("m", "f");
+  const WorkerId second = Join("m", "f");
+  Record(first, "x");
+  Record(first, "y");
+  v1::WatchResponse message;
+  message.set_sequence(1);
+  v1::ConversationRecord& forgotten = *message.add_events()->mutable_forgotten();
+  forgotten.set_tenant("a");
+  forgotten.set_conversation_id("x");
+
+  fleet_.Apply(second, message);
+  EXPECT_TRUE(fleet_.FindConversation("a", "x"));
+  fleet_.Apply(first, message);
+  EXPECT_FALSE(fleet_.FindConversation("a", "x"));
+  EXPECT_TRUE(fleet_.FindConversation("a", "y"));
+  fleet_.Apply(first, {});
+  EXPECT_FALSE(fleet_.FindConversation("a", "y"));
+}
+
+TEST_F(FleetTest, DiscoveryFollowsANameAndOutlastsAFailedLookUp) {
+  StatusOr<std::vector<std::string>> answer = std::vector<std::string>{"127.0.0.1", "127.0.0.2"};
+  FairExecutor executor(1);
+  ModelCatalog catalog(executor, {});
+  ASSERT_OK_AND_ASSIGN(const auto listener, RpcServer::Start({}, {}));
+  ASSERT_OK_AND_ASSIGN(const auto second,
+                       RpcServer::Start({.host = "127.0.0.2", .port = listener->port()}, {}));
+  ASSERT_OK_AND_ASSIGN(const auto third,
+                       RpcServer::Start({.host = "127.0.0.3", .port = listener->port()}, {}));
+  const auto at = [&](const char* host) { return fmt::format("{}:{}", host, listener->port()); };
+  const SchedulerOptions options = {.worker_addresses = {at("dns:///workers.test")}};
+  Discovery discovery(options, [&](const std::string&) { return answer; }, fleet_, catalog);
+  const auto addresses = [&] {
+    discovery.Refresh();
+    std::vector<std::string> found;
+    for (const auto& link : discovery.links()) found.push_back(link->address());
+    return found;
+  };
+
+  ASSERT_OK(discovery.Start());
+  EXPECT_THAT(addresses(), ElementsAre(at("127.0.0.1"), at("127.0.0.2")));
+  answer = Unavailable("the name server is down");
+  EXPECT_THAT(addresses(), ElementsAre(at("127.0.0.1"), at("127.0.0.2")));
+  answer = std::vector<std::string>{"127.0.0.2", "127.0.0.3"};
+  EXPECT_THAT(addresses(), ElementsAre(at("127.0.0.2"), at("127.0.0.3")));
+  discovery.Close();
+}
+
+}  // namespace
+}  // namespace reprise

@@ -1,0 +1,158 @@
+#include "common/base/file.h"
+#include "common/base/sha256.h"
+#include "scheduler/options.h"
+#include "scheduler/tenants/fair_executor.h"
+#include "scheduler/tenants/quotas.h"
+#include "scheduler/tenants/retry_delay.h"
+#include "scheduler/tenants/tenant_directory.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/temp_dir.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/synchronization/notification.h"
+
+namespace reprise {
+namespace {
+
+using absl::StatusCode;
+
+std::string HashOfKey(std::string_view key) { return ToHex(Sha256().Add(key).Finish()); }
+
+std::string OneTenant(std::string_view key, std::string_view more_fields = "") {
+  return fmt::format(R"({{"tenants": [{{"name": "a", "key_sha256": "{}"{}}}]}})", HashOfKey(key),
+                     more_fields);
+}
+
+TEST(TenantsFile, ReadsEveryFieldWithABomAndCrlfInAnyOrder) {
+  const std::string text = fmt::format(
+      "\xEF\xBB\xBF{{\"tenants\": [\r\n"
+      R"({{"admin": true, "key_sha256": ["{}", "{}"], "weight": 2.5, "max_concurrent": 3,)"
+      R"( "max_queued": null, "tokens_per_minute": 9000000000, "name": "a"}}]}})",
+      absl::AsciiStrToUpper(HashOfKey("old")), HashOfKey("new"));
+  ASSERT_OK_AND_ASSIGN(const TenantsByKey tenants, ParseTenants(text));
+  const Tenant& tenant = *tenants.at(HashOfKey("old"));
+  EXPECT_EQ(&tenant, tenants.at(HashOfKey("new")).get());
+  EXPECT_EQ(std::tie(tenant.name, tenant.weight, tenant.admin), std::tuple("a", 2.5, true));
+  EXPECT_EQ(tenant.max_concurrent, 3);
+  EXPECT_EQ(tenant.max_queued, std::nullopt);
+  EXPECT_EQ(tenant.tokens_per_minute, 9'000'000'000);
+}
+
+TEST(TenantsFile, NamesWhatIsWrong) {
+  const auto another = [](std::string_view name, std::string_view key) {
+    return OneTenant(
+        "k", fmt::format(R"(}}, {{"name": "{}", "key_sha256": "{}")", name, HashOfKey(key)));
+  };
+  const std::pair<std::string, std::string> cases[] = {
+      {"[]", "a list named \"tenants\""},
+      {R"({"tenants": [3]})", "tenants[0] is not an object"},
+      {R"({"tenants": [{"name": "a"}]})", "has no key_sha256"},
+      {R"({"tenants": [{"name": "a", "key_sha256": "hunter2"}]})", "64 hex digits"},
+      {OneTenant("k", R"(, "weight": 0)"), "tenants[0].weight"},
+      {OneTenant("k", R"(, "max_concurrent": 1e99)"), "tenants[0].max_concurrent"},
+      {OneTenant("k", R"(, "admin": "no")"), "tenants[0].admin"},
+      {OneTenant("k", R"(, "wieght": 1)"), "tenants[0].wieght: unknown"},
+      {another("a", "other"), "tenants[1] repeats the name"},
+      {another("b", "k"), "tenants[1] repeats a key of \"a\""},
+  };
+  for (const auto& [text, message] : cases) {
+    EXPECT_THAT(ParseTenants(text), FailsWith(StatusCode::kInvalidArgument, message));
+  }
+}
+
+TEST(TenantDirectory, FollowsTheFileAndOutlastsABrokenOne) {
+  const TempDir folder;
+  const std::filesystem::path file = folder.path() / "tenants.json";
+  TenantDirectory directory(file);
+  EXPECT_THAT(directory.Refresh(), FailsWith(StatusCode::kNotFound, "tenants.json"));
+  EXPECT_THAT(directory.Authenticate(""), FailsWith(StatusCode::kUnauthenticated, "Bearer KEY"));
+
+  ASSERT_OK(WriteFileAtomically(file, OneTenant("old")));
+  ASSERT_OK(directory.Refresh());
+  EXPECT_OK(directory.Authenticate("bearer  old"));
+  EXPECT_FALSE(directory.Authenticate("Bearer " + HashOfKey("old")).ok());
+
+  ASSERT_OK(WriteFileAtomically(file, "{"));
+  EXPECT_THAT(directory.Refresh(), FailsWith(StatusCode::kInvalidArgument, "tenants.json"));
+  EXPECT_OK(directory.Authenticate("Bearer old"));
+
+  ASSERT_OK(WriteFileAtomically(file, OneTenant("new")));
+  ASSERT_OK(directory.Refresh());
+  EXPECT_OK(directory.Authenticate("Bearer new"));
+  EXPECT_THAT(directory.Authenticate("Bearer old"),
+              FailsWith(StatusCode::kUnauthenticated, "not known"));
+}
+
+TEST(Quotas, BoundOpenAndQueuedRequestsOfEachTenantAlone) {
+  Quotas quotas(2, 1000);
+  const Tenant a = {.name = "a", .max_concurrent = 3};
+  const auto admit = [&](size_t bytes) { return quotas.Admit(a, bytes, absl::UnixEpoch()); };
+  const auto is_at = [](const char* limit) {
+    return FailsWith(StatusCode::kResourceExhausted, limit);
+  };
+
+  ASSERT_OK_AND_ASSIGN(auto large, admit(5000));
+  EXPECT_THAT(admit(1), is_at("1000 bytes"));
+  large->LeaveQueue();
+  ASSERT_OK_AND_ASSIGN(const auto second, admit(1));
+  ASSERT_OK_AND_ASSIGN(const auto third, admit(1));
+  EXPECT_THAT(admit(1), is_at("3 requests at once"));
+  large.reset();
+  EXPECT_THAT(admit(1), is_at("2 queued requests"));
+  EXPECT_OK(quotas.Admit({.name = "b"}, 1, absl::UnixEpoch()));
+  second->LeaveQueue();
+  EXPECT_OK(admit(1));
+}
+
+TEST(Quotas, ATokenDebtIsRepaidByTheAdvisedTime) {
+  Quotas quotas(10, 1000);
+  const Tenant a = {.name = "a", .tokens_per_minute = 600};
+  const absl::Time now = absl::UnixEpoch();
+  quotas.Admit(a, 1, now).value()->Spend(599);
+  quotas.Admit(a, 1, now).value()->Spend(301);
+
+  const Status refusal = quotas.Admit(a, 1, now).status();
+  EXPECT_THAT(refusal, FailsWith(StatusCode::kResourceExhausted, "600 tokens a minute"));
+  const absl::Duration delay = RetryDelayOf(refusal).value();
+  EXPECT_FALSE(quotas.Admit(a, 1, now + delay - absl::Seconds(1)).ok());
+  EXPECT_OK(quotas.Admit(a, 1, now + delay));
+}
+
+TEST(FairExecutor, ASmallTaskDoesNotWaitForAnotherTenantsBacklog) {
+  FairExecutor executor(1);
+  absl::Notification all_posted;
+  std::string order;
+  executor.Post({.name = "a"}, 0, 1 << 20, [&] { all_posted.WaitForNotification(); });
+  for (int i = 0; i < 3; ++i) executor.Post({.name = "a"}, 0, 1 << 20, [&] { order += 'a'; });
+  executor.Post({.name = "b"}, 0, 10, [&] { order += 'b'; });
+  all_posted.Notify();
+  executor.Stop();
+  EXPECT_EQ(order, "baaa");
+}
+
+TEST(SchedulerOptions, AnOpenPortNeedsTenantsOrAnExplicitFlag) {
+  for (const char* host : {"127.0.0.1", "127.9.9.9", "::1", "localhost"}) {
+    EXPECT_OK(CheckSchedulerOptions({.host = host}));
+  }
+  for (const char* host : {"0.0.0.0", "::", "", "127.0.0.1.example"}) {
+    EXPECT_THAT(CheckSchedulerOptions({.host = host}),
+                FailsWith(StatusCode::kInvalidArgument, "--tenants"));
+    EXPECT_OK(CheckSchedulerOptions({.host = host, .tenants_file = "tenants.json"}));
+    EXPECT_OK(CheckSchedulerOptions({.host = host, .allow_unauthenticated = true}));
+  }
+  EXPECT_THAT(CheckSchedulerOptions({.grpc_port = 70000}),
+              FailsWith(StatusCode::kInvalidArgument, "--grpc-port is 70000"));
+}
+
+TEST(HostPort, ReadsWhatItPrintsAndNothingElse) {
+  for (const char* text : {"worker-0.reprise:80", "127.0.0.1:65535", "[::1]:1"}) {
+    EXPECT_EQ(HostPort::Parse(text).value().ToString(), text);
+  }
+  for (const char* text :
+       {"worker", ":80", "a:", "a:0", "a:65536", "a:8x", "::1:80", "http://a:80"}) {
+    EXPECT_THAT(HostPort::Parse(text), FailsWith(StatusCode::kInvalidArgument, text));
+  }
+}
+
+}  // namespace
+}  // namespace reprise
