@@ -11,6 +11,7 @@ namespace reprise::cli {
 
 using Arguments = std::span<const std::string>;
 
+Status RunBench(Arguments arguments);
 Status RunChat(Arguments arguments);
 Status RunDemo(Arguments arguments);
 Status RunPull(Arguments arguments);

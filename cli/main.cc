@@ -20,6 +20,7 @@ constexpr Command kCommands[] = {
     {"chat", RunChat, "Chat with a running service"},
     {"status", RunStatus, "Show the workers, their load and their caches"},
     {"verify", RunVerify, "Check that cache and batch change no bit of an answer"},
+    {"bench", RunBench, "Measure a running service under load"},
     {"pull", RunPull, "Download a model"},
     {"tokenize", RunTokenize, "Show the prompt and the ids of a request"},
 };
