@@ -16,6 +16,8 @@ add_subdirectory(worker)
 add_subdirectory(scheduler)
 add_subdirectory(cli)
 
+include(cmake/Packaging.cmake)
+
 if(REPRISE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,23 @@
+# What `cmake --install` installs, and the Debian package that `cpack` makes of it.
+
+include(GNUInstallDirs)
+
+# `reprise` looks for the two servers beside itself. The run path finds a CUDA Toolkit that is not
+# on the linker's own path.
+set(programs reprise reprise-scheduler reprise-worker)
+set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS ${programs})
+install(DIRECTORY proto/reprise TYPE INCLUDE FILES_MATCHING PATTERN "*.proto")
+install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Reprise project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "LLM chat server with a bit-exact prefix cache")
+set(CPACK_PACKAGE_DESCRIPTION
+    "Serves chat models over gRPC and HTTP. A request has the same answer,\nbit for bit, whether it is cached or cold, alone or batched.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
+include(CPack)

@@ -1,0 +1,78 @@
+"""The Debian package, unpacked outside the checkout, and the client examples that it carries."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from support.client import chat
+from support.programs import BUILD, DEADLINE
+
+QUESTIONS = ["Tell me a short story about a river. " * 8, "Go on."]
+
+
+def output(*command, **options):
+    return subprocess.check_output(command, text=True, timeout=DEADLINE, **options)
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder)
+    (deb,) = folder.glob("reprise_*.deb")
+    return deb
+
+
+@pytest.fixture(scope="module")
+def prefix(package, tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    output("dpkg-deb", "--extract", package, root)
+    return root / "usr"
+
+
+@pytest.fixture(scope="module")
+def service(launch_for_module, prefix, tiny_model):
+    flags = [f"--model={tiny_model}", "--device=cpu", "--grpc-port=0", "--http-port=0"]
+    return launch_for_module.start("env", "--chdir=/", prefix / "bin/reprise", "serve", *flags)
+
+
+def test_the_package_names_the_libraries_that_it_needs(package):
+    depends = output("dpkg-deb", "--field", package, "Depends")
+    assert all(name in depends for name in ("libgrpc++", "libprotobuf", "libcurl", "libonig"))
+    assert "python" not in depends
+
+
+def test_the_installed_command_runs_the_installed_servers(service, prefix):
+    pids = re.findall(r'"pid":(\d+)', service.log)
+    running = {os.readlink(f"/proc/{pid}/exe") for pid in pids}
+    assert running == {f"{prefix}/bin/reprise-worker", f"{prefix}/bin/reprise-scheduler"}
+
+
+def python_example(prefix, _):
+    script = prefix / "share/doc/reprise/examples/python/chat.py"
+    return ["env", f"PYTHONPATH={prefix / 'include'}", sys.executable, script]
+
+
+def cpp_example(prefix, folder):
+    source = prefix / "share/doc/reprise/examples/cpp"
+    options = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_UNITY_BUILD=ON"]
+    output("cmake", "-G", "Ninja", "-S", source, "-B", folder, *options)
+    output("cmake", "--build", folder)
+    return [folder / "chat"]
+
+
+@pytest.mark.parametrize("example", [python_example, cpp_example])
+def test_an_example_holds_a_conversation(service, prefix, tmp_path, example):
+    command = [*example(prefix, tmp_path), service.address]
+    turns = re.findall(r"\[(\d+) tokens cached, digest (\w+)\]", output(*command, *QUESTIONS))
+
+    options = {"max_tokens": 64, "sampling": {"seed": 1}, "bypass_cache": True}
+    first = service.client().generate(chat=chat(QUESTIONS[0]), **options)
+    second = service.client().generate(chat=chat(QUESTIONS[0], first.text, QUESTIONS[1]), **options)
+    assert [digest for _, digest in turns] == [first.digest, second.digest]
+    assert int(turns[1][0]) > 0
+
+    refused = subprocess.run([*command, "7 " * 9000], capture_output=True, text=True)
+    assert refused.returncode == 1
+    assert "4096" in refused.stderr
