@@ -2,6 +2,7 @@ add_subdirectory(draft)
 add_subdirectory(engine)
 add_subdirectory(kv)
 add_subdirectory(model)
+add_subdirectory(ranks)
 add_subdirectory(server)
 add_subdirectory(verify)
 

@@ -4,8 +4,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "common/base/alarm.h"
 
 namespace reprise {
+
+class Backend;
 
 // One block of device memory from every rank to every rank, itself included. A rank's block to
 // itself may be in place already. Otherwise no block that is sent overlaps one that is received.
@@ -16,9 +22,19 @@ struct Transfer {
   std::byte* receive = nullptr;
   int64_t receive_stride = 0;
 
+  bool Matches(const Transfer& other) const {
+    return bytes == other.bytes && send_stride == other.send_stride &&
+           receive_stride == other.receive_stride;
+  }
   const std::byte* To(int rank) const { return send + rank * send_stride; }
   std::byte* From(int rank) const { return receive + rank * receive_stride; }
 };
+
+// The error for a rank whose transfer does not match rank 0's.
+inline Status OutOfStep(int rank, const Transfer& its, const Transfer& leaders) {
+  return Internal("rank {} is out of step: it sends blocks of {} bytes, and rank 0 of {}", rank,
+                  its.bytes, leaders.bytes);
+}
 
 // One rank's end. All ranks make the same transfers in the same order.
 //
@@ -40,5 +56,10 @@ class Communicator {
   int rank_;
   int ranks_;
 };
+
+// Makes the communicators of one group. Each rank calls it once, from its own thread, and it may
+// wait for the others. The backend and the alarm must outlive the result.
+using Connector =
+    std::function<StatusOr<std::unique_ptr<Communicator>>(Backend&, int rank, Alarm&)>;
 
 }  // namespace reprise

@@ -46,6 +46,10 @@ class Model {
 
   virtual ModelTraits traits() const = 0;
 
+  // Not OK once the model is lost, as when one of its ranks dies, even if no step has run since.
+  // Any thread may ask.
+  virtual Status health() const { return OkStatus(); }
+
   // A runner takes FixedBytes + limits.pages * PageBytes of the backend's memory, at most.
   virtual int64_t FixedBytes(const RunnerLimits& limits) const = 0;
   virtual int64_t PageBytes(int page_tokens) const = 0;

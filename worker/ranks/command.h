@@ -1,0 +1,48 @@
+// What the leader tells ranks to do. It alone decides, so ranks cannot drift apart over a choice
+// that depends on timing. A rank answers each command, in order, or raises the alarm.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "worker/model/model.h"
+#include "worker/ranks/wire.h"
+
+namespace reprise::ranks {
+
+// Goes up with any change to the commands, their answers, or a struct that they carry.
+inline constexpr int kProtocolVersion = 1;
+
+// Each is a method of Model or Runner. Beside it stands what the answer packs.
+enum class Verb : int32_t {
+  kFixedBytes,  // Model::FixedBytes, Backend::FreeBytes
+  kPageBytes,   // Model::PageBytes
+  kMakeRunner,
+  kDropRunner,
+  kLaunch,
+  kAwait,       // The picks.
+  kProfile,     // The names, the calls, the seconds.
+  kReadKv,      // The rows, of the rank's own heads.
+  kReadLogits,  // The logits.
+};
+
+// Which fields matter depends on the verb.
+struct Command {
+  Verb verb = Verb::kAwait;
+  int32_t runner = 0;  // The leader numbers them.
+  RunnerLimits limits;
+  int32_t layer = 0;
+  int32_t page = 0;
+  int32_t output = 0;
+};
+
+inline std::string PackCommand(const Command& command, const StepPlan& plan = {}) {
+  return Pack(command, plan.sequences, plan.tokens, plan.pages, plan.outputs, plan.biases);
+}
+
+inline Status UnpackCommand(std::string_view bytes, Command& command, StepPlan& plan) {
+  return Unpack(bytes, command, plan.sequences, plan.tokens, plan.pages, plan.outputs, plan.biases);
+}
+
+}  // namespace reprise::ranks

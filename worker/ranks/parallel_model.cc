@@ -1,0 +1,179 @@
+#include "worker/ranks/parallel_model.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "worker/model/shard.h"
+
+namespace reprise::ranks {
+namespace {
+
+template <typename T>
+StatusOr<std::vector<T>> UnpackEach(const StatusOr<std::vector<std::string>>& answers) {
+  RETURN_IF_ERROR(answers.status());
+  std::vector<T> values(answers->size());
+  for (size_t rank = 0; rank < values.size(); ++rank) {
+    RETURN_IF_ERROR(Unpack((*answers)[rank], values[rank]));
+  }
+  return values;
+}
+
+bool Agree(const Pick& first, const Pick& second) {
+  return first.finite == second.finite && first.token == second.token &&
+         (!first.finite || first.logits_hash == second.logits_hash);
+}
+
+class ParallelModel final : public Model {
+ public:
+  ParallelModel(std::unique_ptr<Group> group, const ModelTraits& traits,
+                std::vector<Range> kv_heads)
+      : group_(std::move(group)), traits_(traits), kv_heads_(std::move(kv_heads)) {}
+
+  ModelTraits traits() const override { return traits_; }
+  Status health() const override { return group_->alarm().status(); }
+
+  // If these two cannot ask, neither can MakeRunner, which says why.
+
+  int64_t FixedBytes(const RunnerLimits& limits) const override {
+    struct Memory {
+      int64_t fixed;
+      int64_t free;
+    };
+    const auto ranks = UnpackEach<Memory>(group_->AskAll({Verb::kFixedBytes, 0, limits}));
+    if (!ranks.ok()) return 0;
+    int64_t bytes = 0;
+    for (const Memory& rank : *ranks) {
+      // What a device has less than rank 0's counts as taken.
+      const int64_t shortfall = share_memory() ? 0 : ranks->front().free - rank.free;
+      bytes = Combine(bytes, rank.fixed + shortfall);
+    }
+    return bytes;
+  }
+
+  int64_t PageBytes(int page_tokens) const override {
+    const auto ranks = UnpackEach<int64_t>(group_->AskAll({Verb::kPageBytes, 0, {page_tokens}}));
+    if (!ranks.ok()) return 1;
+    int64_t bytes = 0;
+    for (const int64_t of_rank : *ranks) bytes = Combine(bytes, of_rank);
+    return bytes;
+  }
+
+  StatusOr<std::unique_ptr<Runner>> MakeRunner(const RunnerLimits& limits) override;
+
+ private:
+  class ParallelRunner;
+
+  bool share_memory() const { return group_->options().share_memory; }
+  int64_t Combine(int64_t a, int64_t b) const { return share_memory() ? a + b : std::max(a, b); }
+
+  const std::unique_ptr<Group> group_;
+  const ModelTraits traits_;
+  const std::vector<Range> kv_heads_;  // By rank.
+  std::atomic<int32_t> next_runner_ = 0;
+};
+
+class ParallelModel::ParallelRunner final : public Runner {
+ public:
+  ParallelRunner(const ParallelModel& model, int32_t id, int page_tokens)
+      : model_(model), group_(*model.group_), id_(id), page_tokens_(page_tokens) {}
+
+  ~ParallelRunner() override { group_.AskAll({Verb::kDropRunner, id_}).IgnoreError(); }
+
+  Status Launch(const StepPlan& plan) override {
+    return group_.AskAll({Verb::kLaunch, id_}, plan).status();
+  }
+
+  // Every rank has sampled the same logits, so comparing their picks checks every step.
+  StatusOr<std::vector<Pick>> Await() override {
+    ASSIGN_OR_RETURN(auto picks, UnpackEach<std::vector<Pick>>(group_.AskAll({Verb::kAwait, id_})));
+    for (size_t rank = 1; rank < picks.size(); ++rank) {
+      if (std::ranges::equal(picks[rank], picks[0], Agree)) continue;
+      group_.alarm().Raise(Internal("rank {} is out of step: its logits are not rank 0's", rank));
+      return group_.alarm().status();
+    }
+    return std::move(picks[0]);
+  }
+
+  // Rank 0's.
+  std::vector<OperationTime> Profile() const override {
+    std::vector<std::string> names;
+    std::vector<int64_t> calls;
+    std::vector<double> seconds;
+    const StatusOr<std::string> answer = group_.AskFirst({Verb::kProfile, id_});
+    if (!answer.ok() || !Unpack(*answer, names, calls, seconds).ok()) return {};
+    std::vector<OperationTime> times(names.size());
+    for (size_t i = 0; i < times.size(); ++i) times[i] = {names[i], calls[i], seconds[i]};
+    return times;
+  }
+
+  StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override {
+    const Command command = {.verb = Verb::kReadKv, .runner = id_, .layer = layer, .page = page};
+    ASSIGN_OR_RETURN(const auto shards, UnpackEach<std::vector<Bf16>>(group_.AskAll(command)));
+    // A token's keys and its values are two runs of heads, of which a rank has the same part.
+    const int runs = 2 * page_tokens_;
+    const int run_elements = model_.traits_.kv_row_elements / 2;
+    std::vector<Bf16> rows(int64_t{runs} * run_elements);
+    for (size_t rank = 0; rank < shards.size(); ++rank) {
+      const Range part = model_.kv_heads_[rank].Scaled(model_.traits_.attention.head_dim);
+      if (std::ssize(shards[rank]) != int64_t{runs} * part.size()) {
+        return DataLoss("rank {} sent a page of {} elements", rank, shards[rank].size());
+      }
+      for (int run = 0; run < runs; ++run) {
+        std::copy_n(shards[rank].begin() + run * part.size(), part.size(),
+                    rows.begin() + run * run_elements + part.begin);
+      }
+    }
+    return rows;
+  }
+
+  StatusOr<std::vector<float>> ReadLogits(int output) override {
+    ASSIGN_OR_RETURN(const std::string answer,
+                     group_.AskFirst({.verb = Verb::kReadLogits, .runner = id_, .output = output}));
+    std::vector<float> logits;
+    RETURN_IF_ERROR(Unpack(answer, logits));
+    return logits;
+  }
+
+ private:
+  const ParallelModel& model_;
+  Group& group_;
+  const int32_t id_;
+  const int page_tokens_;
+};
+
+StatusOr<std::unique_ptr<Runner>> ParallelModel::MakeRunner(const RunnerLimits& limits) {
+  const int32_t id = next_runner_++;
+  RETURN_IF_ERROR(group_->AskAll({Verb::kMakeRunner, id, limits}).status());
+  return std::make_unique<ParallelRunner>(*this, id, limits.page_tokens);
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Model>> MakeParallelModel(std::unique_ptr<Group> group,
+                                                   const ModelConfig& config) {
+  ASSIGN_OR_RETURN(ModelTraits traits, group->AwaitShards());
+  traits.kv_row_elements = 2 * traits.attention.kv_heads * traits.attention.head_dim;
+  const GroupOptions& options = group->options();
+  std::vector<Range> kv_heads;
+  for (int rank = 0; rank < options.ranks; ++rank) {
+    ASSIGN_OR_RETURN(const Shard shard, MakeShard(config, options.slices, rank, options.ranks));
+    kv_heads.push_back(shard.kv_heads);
+  }
+  return std::make_unique<ParallelModel>(std::move(group), traits, std::move(kv_heads));
+}
+
+StatusOr<std::unique_ptr<Model>> LoadOnThreads(std::span<Backend* const> backends,
+                                               const Connector& connect,
+                                               const Checkpoint& checkpoint,
+                                               const GroupOptions& options) {
+  REPRISE_CHECK(std::ssize(backends) == options.ranks);
+  auto group = std::make_unique<Group>(options);
+  for (int rank = 0; rank < options.ranks; ++rank) {
+    group->alarm().Raise(
+        group->AddThread({rank, options.slices, backends[rank], connect, checkpoint}));
+    RETURN_IF_ERROR(group->alarm().status());
+  }
+  return MakeParallelModel(std::move(group), checkpoint.config());
+}
+
+}  // namespace reprise::ranks
