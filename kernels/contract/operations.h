@@ -40,6 +40,12 @@ struct HeadTransform {
   const float* rotary_table = nullptr;
 };
 
+// The feed-forward networks of one layer, shaped as ProgramSpec::experts says.
+struct Experts {
+  const Weight* gate_and_up = nullptr;  // kGated. Null if the rank's slices are all empty.
+  const Weight* down = nullptr;         // kSliced.
+};
+
 // One step of one program. Calls take effect in order, perhaps later; a failure is reported by
 // Program::Launch or Program::Await. Inputs and outputs do not overlap unless a comment says so.
 class Operations {
@@ -79,6 +85,18 @@ class Operations {
 
   // out = W x, not rounded.
   virtual void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) = 0;
+
+  // Chooses each row's experts as RouteRow does. `logits` is [rows][experts], and `choices` is
+  // [rows][chosen].
+  virtual void Route(Matrix<float> logits, Matrix<ExpertChoice> choices) = 0;
+
+  // One part for each slice. A row's part is bf16(total), where total starts at +0 and each of the
+  // row's choices, by rising id, makes it fma(weight, y, total). There y is the slice's unrounded
+  // product of the expert's `down` with what MultiplyGated makes of the row and that expert.
+  // `may_add` and `out` are as for MultiplySliced. No expert has a capacity, and the host never
+  // learns the choices, so the call can be recorded and replayed.
+  virtual Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices,
+                                const Experts& experts, bool may_add, Bf16* out) = 0;
 
   // Transforms the queries of `qkv` in place, and its keys and values into `layer_cache`.
   virtual void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,

@@ -8,12 +8,21 @@
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "kernels/contract/kv_layout.h"
+#include "kernels/numerics/routing.h"
 #include "kernels/numerics/sampling.h"
 
 namespace reprise {
 
 inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr int kMaxLogitBiases = 1024;  // For one output.
+
+// One rank's part of every layer that has experts, so that a backend can set memory aside for it.
+struct ExpertShape {
+  Routing routing;  // No experts, in a dense model.
+  int hidden = 0;
+  int ffn = 0;  // Of each expert: the columns of the rank's slices.
+  int slices = 0;
+};
 
 // What a program is compiled for. No step exceeds it.
 struct ProgramSpec {
@@ -24,6 +33,7 @@ struct ProgramSpec {
   int max_sequences = 0;
   int max_outputs = 0;   // At most max_rows.
   bool profile = false;  // Time each operation, at some cost in speed.
+  ExpertShape experts;
 };
 
 // Consecutive positions of one sequence. The KV of every earlier position is in its pages already,

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "kernels/numerics/bf16.h"
+#include "kernels/numerics/fp8.h"
 #include "kernels/numerics/random_tensor.h"
 
 namespace reprise {
@@ -14,7 +14,14 @@ enum class WeightUse {
   kPlain,       // Multiply.
   kGated,       // MultiplyGated. The first half of the rows is the gate, the second half "up".
   kSliced,      // MultiplySliced.
-  kVocabulary,  // Embed, MultiplyLogits, or both when the head is tied.
+  kVocabulary,  // Embed, MultiplyLogits (a head or a router), or both for a tied head.
+};
+
+enum class WeightFormat {
+  kBf16,
+  // Kept in eight bits, and widened as kernels/numerics/fp8.h says. Not for kVocabulary, and no
+  // slice may cut a block.
+  kFp8,
 };
 
 // A matrix of `outputs` rows and `inputs` columns, as checkpoints store it: y = W x.
@@ -25,6 +32,12 @@ struct WeightSpec {
   // kSliced: where each slice of the inputs ends, ascending; the last is `inputs`. Equal ends make
   // an empty slice, whose product is +0.
   std::vector<int> slice_ends;
+  // For MultiplyExperts, this many such matrices: expert e's rows start at row e * outputs.
+  int experts = 1;
+  WeightFormat format = WeightFormat::kBf16;
+
+  int rows() const { return experts * outputs; }
+  int scales_per_row() const { return (inputs + kFp8Block - 1) / kFp8Block; }
 };
 
 // A weight matrix in its backend's own layout. Fill every row before compiling a program with it.
@@ -36,9 +49,14 @@ class Weight {
 
   const WeightSpec& spec() const { return spec_; }
 
-  // Sets whole rows, from `first_row` on, from row-major host memory.
+  // Sets whole rows, from `first_row` on, from row-major host memory. For kBf16.
   virtual Status Write(int first_row, std::span<const Bf16> rows) = 0;
-  // Sets element (first_row + r, c) to `source.At(r, c)`, for r below `rows`.
+  // The same for kFp8. `scales` is [rows][scales_per_row()], each below kFp8ScaleLimit in
+  // magnitude, and no value is NaN.
+  virtual Status WriteFp8(int first_row, std::span<const Fp8> rows,
+                          std::span<const float> scales) = 0;
+  // Sets element (first_row + r, c) to `source.At(r, c)` or `source.Fp8At(r, c)`, for r below
+  // `rows`.
   virtual Status Randomize(int first_row, int rows, const RandomTensor& source) = 0;
 
  private:

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu_operations.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/packed_weight.h"
 #include "kernels/host/host_program.h"
@@ -31,7 +32,7 @@ class CpuBackend final : public HostBackend {
     const int64_t sampler = 4 * (spec.max_context + 2 * int64_t{spec.vocabulary});
     // Vectors of bundles, rows and picks, which may have grown to twice their need.
     const int64_t lists = 512 * int64_t{spec.max_rows} * (spec.kv.attention.heads + 2);
-    return threads_ * (kStackBytes + sampler) + lists +
+    return threads_ * (kStackBytes + sampler) + lists + cpu::ExpertMixer::Bytes(spec) +
            2 * sizeof(cpu::Softmax) * cpu::Attention::kMaxStoredSpans;
   }
 

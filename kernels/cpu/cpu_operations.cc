@@ -1,6 +1,7 @@
 #include "kernels/cpu/cpu_operations.h"
 
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/packed_weight.h"
 #include "kernels/cpu/sampler.h"
@@ -9,14 +10,8 @@
 namespace reprise::cpu {
 namespace {
 
-// The rows of x that a thread keeps in its cache while the weight goes by.
-constexpr int kProductRows = 256;
 // Fewer rows than this are not worth handing to another thread.
 constexpr int kRowsPerTask = 16;
-
-PackedMatrix Packed(const Weight& weight) {
-  return static_cast<const PackedWeight&>(weight).matrix();
-}
 
 class CpuOperations final : public HostOperations {
  public:
@@ -24,7 +19,8 @@ class CpuOperations final : public HostOperations {
       : HostOperations(spec),
         routines_(routines),
         pool_(threads),
-        attention_(spec.kv, routines, pool_) {}
+        attention_(spec.kv, routines, pool_),
+        mixer_(routines, pool_) {}
 
   void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
     ForRows(x.rows,
@@ -40,7 +36,7 @@ class CpuOperations final : public HostOperations {
   }
 
   void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
-    Run({x, Packed(weight), ProductResult::kRounded, out});
+    Run({x, Packed(weight), ProductResult::kParts, out});
   }
 
   void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* /*scratch*/,
@@ -58,6 +54,13 @@ class CpuOperations final : public HostOperations {
 
   void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override {
     Run({.x = x, .weight = Packed(weight), .result = ProductResult::kUnrounded, .unrounded = out});
+  }
+
+  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
+                        bool /*may_add*/, Bf16* out) override {
+    const Parts parts{{out, x.rows, x.columns}, spec().experts.slices};
+    mixer_.Run(x, choices, experts, parts);
+    return parts;
   }
 
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
@@ -96,15 +99,11 @@ class CpuOperations final : public HostOperations {
   // A task is one panel of the weight and one block of rows.
   void Run(const Product& product) {
     const int rows = product.x.rows;
-    const int panels = product.weight.panels;
-    pool_.ForRanges(DivideUp(rows, kProductRows) * panels, [&](int begin, int end) {
+    const int blocks = DivideUp(rows, kMaxProductRows);
+    pool_.ForGrid(blocks, product.weight.panels, [&](int block, int begin, int end) {
       const SubnormalsAsZero mode;
-      for (int block = begin / panels; block * panels < end; ++block) {
-        const int first_task = block * panels;
-        routines_.multiply(product,
-                           {block * kProductRows, std::min(rows, (block + 1) * kProductRows)},
-                           {std::max(0, begin - first_task), std::min(panels, end - first_task)});
-      }
+      routines_.multiply(product, {block * rows / blocks, (block + 1) * rows / blocks},
+                         {begin, end});
     });
   }
 
@@ -144,6 +143,7 @@ class CpuOperations final : public HostOperations {
   const Routines& routines_;
   ThreadPool pool_;
   Attention attention_;
+  ExpertMixer mixer_;
 };
 
 }  // namespace

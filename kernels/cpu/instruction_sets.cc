@@ -21,7 +21,8 @@ StatusOr<InstructionSet> ChooseInstructionSet(std::string_view name) {
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     sets[0].routines = &avx512::kRoutines;
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("f16c")) {
     sets[1].routines = &avx2::kRoutines;
   }
 #endif

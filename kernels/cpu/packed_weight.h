@@ -8,7 +8,7 @@
 
 namespace reprise::cpu {
 
-// A weight in the order that products read it: see PackedMatrix.
+// A weight in the order that products read it: a PackedMatrix for each expert.
 class PackedWeight final : public HostWeight {
  public:
   static StatusOr<std::unique_ptr<Weight>> Make(WeightSpec spec);
@@ -16,23 +16,31 @@ class PackedWeight final : public HostWeight {
   // Has no memory until Make gives it some.
   explicit PackedWeight(WeightSpec spec);
 
-  PackedMatrix matrix() const {
-    return {DataOf<Bf16>(memory_), panels_, panel_elements_, slice_ends_};
-  }
+  PackedMatrix matrix(int expert) const;
 
   void ReadRow(int row, Bf16* out) const override;
 
  private:
   void WriteRow(int row, const Bf16* values) override;
+  void WriteFp8Row(int row, const Fp8* values, const float* scales) override;
 
+  // A row's place among the rows of all panels.
+  int64_t PackedRow(int row) const;
   // Calls `visit(column, element)` on each element of a row.
-  template <typename Visit>
+  template <typename Element, typename Visit>
   void ForRow(int row, Visit visit) const;
 
   std::vector<int> slice_ends_;
-  int panels_ = 0;
-  int64_t panel_elements_ = 0;
-  Buffer memory_;
+  int panels_ = 0;  // Of one expert.
+  int64_t panel_bytes_ = 0;
+  int panel_scales_ = 0;
+  Buffer elements_;
+  Buffer scales_;
 };
+
+// `weight` is a PackedWeight.
+inline PackedMatrix Packed(const Weight& weight, int expert = 0) {
+  return static_cast<const PackedWeight&>(weight).matrix(expert);
+}
 
 }  // namespace reprise::cpu

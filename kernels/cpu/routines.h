@@ -30,20 +30,39 @@ inline constexpr int kPanelLineBytes = kPanelLine * sizeof(Bf16);
 // A weight as [panel][term / 2][32][term % 2], each slice's terms padded to an even count. A panel
 // holds 32 rows of the weight, or 16 of the gate and the same 16 of "up".
 struct PackedMatrix {
-  const Bf16* data = nullptr;
+  WeightFormat format = WeightFormat::kBf16;
+  const std::byte* elements = nullptr;
+  const float* scales = nullptr;  // For kFp8: [panel][block][32].
   int panels = 0;
-  int64_t panel_elements = 0;
+  int64_t panel_bytes = 0;
+  int panel_scales = 0;
   std::span<const int> slice_ends;  // One slice, unless the weight is sliced.
 };
 
-enum class ProductResult { kRounded, kGated, kParts, kPartsAdded, kUnrounded };
+// The most rows in a call of `multiply`. They stay in the core's cache while the weight goes by.
+inline constexpr int kMaxProductRows = 256;
+
+// A row of the step that chose an expert.
+struct ExpertUse {
+  int row = 0;
+  float weight = 0;
+};
+
+enum class ProductResult {
+  kParts,       // To `out`: a rounded part for each slice.
+  kPartsAdded,  // To `out`: those parts added in order.
+  kGated,       // To `out`.
+  kUnrounded,   // To `unrounded`.
+  kWeighted,    // Added to `unrounded`, a matrix for each slice, as `uses` say.
+};
 
 struct Product {
   Matrix<Bf16> x;
   PackedMatrix weight;
-  ProductResult result = ProductResult::kRounded;
-  Matrix<Bf16> out;         // For kParts, the first part.
-  Matrix<float> unrounded;  // For kUnrounded, in place of `out`.
+  ProductResult result = ProductResult::kParts;
+  Matrix<Bf16> out;
+  Matrix<float> unrounded;
+  const ExpertUse* uses = nullptr;  // One for each row of x.
 };
 
 struct Range {
@@ -89,6 +108,7 @@ struct Extremes {
 struct Routines {
   void (*multiply)(const Product& product, Range rows, Range panels);
 
+  void (*round)(const float* values, int count, Bf16* out);
   void (*normalize)(const Bf16* x, int width, const RmsNorm& norm, Bf16* out);
   void (*add_to_residual)(const Parts& parts, int row, Bf16* residual);
   // In place, as HeadTransform says. `bias`, `norm.gain` and `rotation` may each be null.

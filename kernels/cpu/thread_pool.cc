@@ -49,6 +49,15 @@ void ThreadPool::ForRanges(int count, Body body) {
   WaitUntil(unfinished_, [](int left) { return left == 0; });
 }
 
+void ThreadPool::ForGrid(int lines, int count,
+                         absl::FunctionRef<void(int line, int begin, int end)> body) {
+  ForRanges(lines * count, [&](int begin, int end) {
+    for (int line = begin / count; line * count < end; ++line) {
+      body(line, std::max(0, begin - line * count), std::min(count, end - line * count));
+    }
+  });
+}
+
 void ThreadPool::RunUnclaimed() {
   for (int left = unclaimed_; left > 0; left = unclaimed_) {
     // Long ranges first, which stream memory well, and short ones last, to finish together.

@@ -24,6 +24,9 @@ class ThreadPool {
   // one caller at a time.
   void ForRanges(int count, Body body);
 
+  // The same over a grid, where no range crosses from one line to the next.
+  void ForGrid(int lines, int count, absl::FunctionRef<void(int line, int begin, int end)> body);
+
  private:
   static constexpr int kStopping = -1;
   static constexpr int kCacheLine = 64;

@@ -80,6 +80,16 @@ void CudaOperations::MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix
   RunProduct("MultiplyLogits", ProductResult::kFloat, x, weight, out.data);
 }
 
+void CudaOperations::Route(Matrix<float> /*logits*/, Matrix<ExpertChoice> /*choices*/) {
+  status_.Update(Unimplemented("the CUDA backend lacks routing"));
+}
+
+Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> /*choices*/,
+                                      const Experts& /*experts*/, bool /*may_add*/, Bf16* out) {
+  status_.Update(Unimplemented("the CUDA backend lacks experts"));
+  return {{out, x.rows, x.columns}};
+}
+
 void CudaOperations::RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                                     Bf16* layer_cache) {
   if (qkv.columns == 0) return;

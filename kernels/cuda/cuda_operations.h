@@ -53,6 +53,9 @@ class CudaOperations final : public Operations {
                      Matrix<Bf16> out) override;
   Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override;
   void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override;
+  void Route(Matrix<float> logits, Matrix<ExpertChoice> choices) override;
+  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
+                        bool may_add, Bf16* out) override;
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform, Bf16* layer_cache) override;
   void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override;

@@ -11,6 +11,12 @@ namespace {
 constexpr int kWidthMultiple = 8;
 
 Status CheckWeightShape(const WeightSpec& spec) {
+  if (spec.format != WeightFormat::kBf16) {
+    return Unimplemented("the CUDA backend lacks FP8 weights, which --device cpu has");
+  }
+  if (spec.experts != 1) {
+    return Unimplemented("the CUDA backend lacks experts, which --device cpu has");
+  }
   const int width = spec.use == WeightUse::kGated ? spec.outputs / 2 : spec.outputs;
   if (spec.inputs % kWidthMultiple != 0 ||
       (spec.use != WeightUse::kVocabulary && width % kWidthMultiple != 0)) {
@@ -45,6 +51,11 @@ Status CudaWeight::Write(int first_row, std::span<const Bf16> rows) {
   if (spec().use == WeightUse::kGated) return WriteInterleaved(first_row, count, rows.data());
   return gpu_.Copy(rows.data(), DataOf<Bf16>(memory_) + int64_t{first_row} * spec().inputs,
                    static_cast<int64_t>(rows.size_bytes()));
+}
+
+Status CudaWeight::WriteFp8(int /*first_row*/, std::span<const Fp8> /*rows*/,
+                            std::span<const float> /*scales*/) {
+  return Internal("FP8 rows for a bf16 weight");
 }
 
 Status CudaWeight::WriteInterleaved(int first_row, int rows, const Bf16* source) {

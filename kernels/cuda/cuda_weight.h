@@ -17,6 +17,7 @@ class CudaWeight final : public Weight {
   }
 
   Status Write(int first_row, std::span<const Bf16> rows) override;
+  Status WriteFp8(int first_row, std::span<const Fp8> rows, std::span<const float> scales) override;
   Status Randomize(int first_row, int rows, const RandomTensor& source) override;
 
   const Bf16* data() const { return DataOf<Bf16>(memory_); }

@@ -20,10 +20,11 @@ class HostWeight : public Weight {
  public:
   using Weight::Weight;
 
-  // INTERNAL unless `spec` is consistent.
+  // INTERNAL unless `spec` is consistent, and UNIMPLEMENTED if FP8 cannot serve its use.
   static Status Check(const WeightSpec& spec);
 
   Status Write(int first_row, std::span<const Bf16> rows) final;
+  Status WriteFp8(int first_row, std::span<const Fp8> rows, std::span<const float> scales) final;
   Status Randomize(int first_row, int rows, const RandomTensor& source) final;
 
   // A row is spec().inputs elements.
@@ -31,8 +32,11 @@ class HostWeight : public Weight {
 
  private:
   virtual void WriteRow(int row, const Bf16* values) = 0;
+  virtual void WriteFp8Row(int row, const Fp8* values, const float* scales) = 0;
 
   Status CheckRows(int first_row, int64_t rows) const;
+  // How many rows `elements` make, if they may be written.
+  StatusOr<int> CountRows(int first_row, int64_t elements, WeightFormat format) const;
 };
 
 }  // namespace reprise

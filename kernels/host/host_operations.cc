@@ -34,6 +34,12 @@ void HostOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
   }
 }
 
+void HostOperations::Route(Matrix<float> logits, Matrix<ExpertChoice> choices) {
+  for (int row = 0; row < logits.rows; ++row) {
+    RouteRow(logits.Row(row), spec_.experts.routing, choices.Row(row));
+  }
+}
+
 void HostOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
   for (int i = 0; i < outputs(); ++i) std::copy_n(x.Row(output_rows_[i]), x.columns, out.Row(i));
 }

@@ -20,7 +20,7 @@ struct StepRow {
   const int32_t* pages = nullptr;  // Its sequence's page table.
 };
 
-// The part of a host backend's operations that does no sums: it knows the running step's rows and
+// The part of a host backend's operations that needs no speed: it knows the running step's rows and
 // outputs, and keeps its picks. Row counts are never rounded up.
 class HostOperations : public Operations {
  public:
@@ -36,6 +36,7 @@ class HostOperations : public Operations {
   int rows() const final { return static_cast<int>(rows_.size()); }
   int outputs() const final { return static_cast<int>(picks_.size()); }
   void Embed(const Weight& table, TokenId first_token, TokenId* token_log, Matrix<Bf16> out) final;
+  void Route(Matrix<float> logits, Matrix<ExpertChoice> choices) final;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) final;
   void Exchange(Communicator& communicator, const Transfer& transfer) final;
   void JoinColumns(Matrix<float> first, Matrix<float> out) final;

@@ -64,6 +64,15 @@ class TimedOperations final : public Operations {
     const Stopwatch watch(times_, __func__);
     inner_.MultiplyLogits(x, weight, out);
   }
+  void Route(Matrix<float> logits, Matrix<ExpertChoice> choices) override {
+    const Stopwatch watch(times_, __func__);
+    inner_.Route(logits, choices);
+  }
+  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
+                        bool may_add, Bf16* out) override {
+    const Stopwatch watch(times_, __func__);
+    return inner_.MultiplyExperts(x, choices, experts, may_add, out);
+  }
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                       Bf16* layer_cache) override {
     const Stopwatch watch(times_, __func__);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/numerics/bf16.h"
+#include "kernels/numerics/fp8.h"
 
 namespace reprise {
 
@@ -19,6 +19,12 @@ struct RandomTensor {
     int sum = -2 * 0xFFFF;
     for (int shift = 0; shift < 64; shift += 16) sum += static_cast<int>((bits >> shift) & 0xFFFF);
     return ToBf16(static_cast<float>(sum) * (deviation / kDeviationOfSum));
+  }
+
+  // The same tensor in FP8, with one scale throughout. No element exceeds 3.5 deviations.
+  REPRISE_HOST_DEVICE float fp8_scale() const { return deviation / 128; }
+  REPRISE_HOST_DEVICE Fp8 Fp8At(int64_t row, int64_t column) const {
+    return ToFp8(ToFloat(RandomTensor{key, 128, first_index, row_stride}.At(row, column)));
   }
 };
 

@@ -11,13 +11,19 @@ namespace {
 
 class RowMajorWeight final : public HostWeight {
  public:
-  explicit RowMajorWeight(const WeightSpec& spec) : HostWeight(spec), rows_(spec.outputs) {}
+  explicit RowMajorWeight(const WeightSpec& spec) : HostWeight(spec), rows_(spec.rows()) {}
 
   void ReadRow(int row, Bf16* out) const override { std::ranges::copy(rows_[row], out); }
 
  private:
   void WriteRow(int row, const Bf16* values) override {
     rows_[row].assign(values, values + spec().inputs);
+  }
+
+  void WriteFp8Row(int row, const Fp8* values, const float* scales) override {
+    rows_[row].resize(spec().inputs);
+    for (int i = 0; i < spec().inputs; ++i)
+      rows_[row][i] = WidenFp8(values[i], scales[i / kFp8Block]);
   }
 
   std::vector<std::vector<Bf16>> rows_;

@@ -13,7 +13,7 @@ float Exp(float x) { return Exp2(x * kLog2OfE); }
 float Silu(float x) { return x / (1.0F + Exp(-x)); }
 float Rounded(float x) { return ToFloat(ToBf16(x)); }
 
-std::vector<float> Widened(const Bf16* values, int count) {
+std::vector<float> AsFloats(const Bf16* values, int count) {
   std::vector<float> wide(count);
   std::transform(values, values + count, wide.begin(), ToFloat);
   return wide;
@@ -29,6 +29,26 @@ std::vector<Bf16> RowOf(const Weight& weight, int row) {
   std::vector<Bf16> values(weight.spec().inputs);
   static_cast<const HostWeight&>(weight).ReadRow(row, values.data());
   return values;
+}
+
+// A slice's columns of a weight's row times the same columns of `x`.
+float SliceDot(const Weight& weight, const std::vector<Bf16>& row, const Bf16* x, int slice) {
+  const std::vector<int>& ends = weight.spec().slice_ends;
+  const int begin = slice == 0 ? 0 : ends[slice - 1];
+  return Dot(row.data() + begin, x + begin, ends[slice] - begin);
+}
+
+Bf16 Gated(float gate, float up) { return ToBf16(Silu(Rounded(gate)) * Rounded(up)); }
+
+std::vector<Bf16> GatedByExpert(const Bf16* x, const Experts& experts, int expert) {
+  std::vector<Bf16> gated(experts.down->spec().inputs);
+  const int ffn = static_cast<int>(gated.size());
+  const auto product = [&](int output) {
+    const std::vector<Bf16> w = RowOf(*experts.gate_and_up, expert * 2 * ffn + output);
+    return Dot(w.data(), x, static_cast<int>(w.size()));
+  };
+  for (int n = 0; n < ffn; ++n) gated[n] = Gated(product(n), product(ffn + n));
+  return gated;
 }
 
 void NormalizeInPlace(std::span<float> x, const RmsNorm& norm) {
@@ -56,7 +76,7 @@ class ReferenceOperations final : public HostOperations {
 
   void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
     for (int row = 0; row < x.rows; ++row) {
-      std::vector<float> values = Widened(x.Row(row), x.columns);
+      std::vector<float> values = AsFloats(x.Row(row), x.columns);
       NormalizeInPlace(values, norm);
       std::ranges::transform(values, out.Row(row), ToBf16);
     }
@@ -89,7 +109,7 @@ class ReferenceOperations final : public HostOperations {
       const Bf16* gate = both.Row(row);
       const Bf16* up = gate + out.columns;
       for (int n = 0; n < out.columns; ++n) {
-        out.Row(row)[n] = ToBf16(Silu(ToFloat(gate[n])) * ToFloat(up[n]));
+        out.Row(row)[n] = Gated(ToFloat(gate[n]), ToFloat(up[n]));
       }
     }
   }
@@ -100,10 +120,8 @@ class ReferenceOperations final : public HostOperations {
     for (int n = 0; n < weight.spec().outputs; ++n) {
       const std::vector<Bf16> w = RowOf(weight, n);
       for (int slice = 0; slice < parts.count; ++slice) {
-        const int begin = slice == 0 ? 0 : ends[slice - 1];
         for (int row = 0; row < x.rows; ++row) {
-          parts[slice].Row(row)[n] =
-              ToBf16(Dot(w.data() + begin, x.Row(row) + begin, ends[slice] - begin));
+          parts[slice].Row(row)[n] = ToBf16(SliceDot(weight, w, x.Row(row), slice));
         }
       }
     }
@@ -115,6 +133,30 @@ class ReferenceOperations final : public HostOperations {
       const std::vector<Bf16> w = RowOf(weight, n);
       for (int row = 0; row < x.rows; ++row) out.Row(row)[n] = Dot(w.data(), x.Row(row), x.columns);
     }
+  }
+
+  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
+                        bool /*may_add*/, Bf16* out) override {
+    const Weight& down = *experts.down;
+    const int outputs = down.spec().outputs;
+    const Parts parts{{out, x.rows, outputs}, static_cast<int>(down.spec().slice_ends.size())};
+    for (int row = 0; row < x.rows; ++row) {
+      std::vector totals(parts.count, std::vector<float>(outputs));
+      for (const auto& [expert, weight] : std::span(choices.Row(row), choices.columns)) {
+        const std::vector<Bf16> gated = GatedByExpert(x.Row(row), experts, expert);
+        for (int n = 0; n < outputs; ++n) {
+          const std::vector<Bf16> w = RowOf(down, expert * outputs + n);
+          for (int slice = 0; slice < parts.count; ++slice) {
+            totals[slice][n] =
+                fmaf(weight, SliceDot(down, w, gated.data(), slice), totals[slice][n]);
+          }
+        }
+      }
+      for (int slice = 0; slice < parts.count; ++slice) {
+        std::ranges::transform(totals[slice], parts[slice].Row(row), ToBf16);
+      }
+    }
+    return parts;
   }
 
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
@@ -164,7 +206,7 @@ class ReferenceOperations final : public HostOperations {
   std::vector<Bf16> Transformed(const Bf16* qkv, const HeadTransform& transform,
                                 int position) const {
     const AttentionShape& shape = spec().kv.attention;
-    std::vector<float> values = Widened(qkv, shape.qkv_columns());
+    std::vector<float> values = AsFloats(qkv, shape.qkv_columns());
     if (transform.bias != nullptr) {
       for (size_t i = 0; i < values.size(); ++i) values[i] += ToFloat(transform.bias[i]);
     }

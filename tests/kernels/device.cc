@@ -3,6 +3,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "tests/kernels/inputs.h"
+
 namespace reprise {
 namespace {
 
@@ -20,15 +22,44 @@ void PoisonBytes(Backend& backend, void* device, int64_t bytes) {
   if (bytes > 0) Must(backend.CopyToDevice(std::vector(bytes, std::byte{0xFF}), device));
 }
 
+void PartAdder::Add(Operations& ops, const Parts& parts, Matrix<Bf16> sum) const {
+  const RmsNorm norm{.gain = zeros_.data(), .epsilon = 1};
+  ops.Normalize(zeros_.Top(sum.rows), norm, sum);
+  ops.AddAndNormalize(parts, sum, norm, unread_.Top(sum.rows));
+}
+
 std::unique_ptr<Weight> MakeFilledWeight(Backend& backend, const WeightSpec& spec,
                                          std::span<const Bf16> values) {
   std::unique_ptr<Weight> weight = Must(backend.MakeWeight(spec));
   if (values.empty()) return weight;
   // In two pieces, last first, cut off any tile's boundary, as a loader may.
-  const int cut = spec.outputs / 3 | 1;
+  const int cut = spec.rows() / 3 | 1;
   Must(weight->Write(cut, values.subspan(int64_t{cut} * spec.inputs)));
   Must(weight->Write(0, values.first(int64_t{cut} * spec.inputs)));
   return weight;
+}
+
+Fp8Twins MakeFp8Twins(Backend& backend, WeightSpec spec) {
+  Random random(spec.rows());
+  const int blocks = spec.scales_per_row();
+  const std::vector<float> scales = random.NormalFloats(int64_t{spec.rows()} * blocks, 1e-3F);
+  std::vector<Fp8> values;
+  std::vector<Bf16> widened;
+  for (int row = 0; row < spec.rows(); ++row) {
+    for (int column = 0; column < spec.inputs; ++column) {
+      values.push_back({static_cast<uint8_t>(random.Below(0x7F) + random.OneOf({0, 0x80}))});
+      widened.push_back(WidenFp8(values.back(), scales[row * blocks + column / kFp8Block]));
+    }
+  }
+  Fp8Twins twins{.wide = MakeFilledWeight(backend, spec, widened)};
+  spec.format = WeightFormat::kFp8;
+  twins.narrow = Must(backend.MakeWeight(spec));
+  for (int row = 0; row < spec.rows(); row += 37) {
+    const int rows = std::min(37, spec.rows() - row);
+    Must(twins.narrow->WriteFp8(row, RowsOf(values, spec.inputs, row, rows),
+                                RowsOf(scales, blocks, row, rows)));
+  }
+  return twins;
 }
 
 ProgramSpec SpecForRows(int max_rows, int max_outputs) {

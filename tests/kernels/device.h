@@ -70,8 +70,29 @@ class DeviceMatrix {
   Buffer buffer_;
 };
 
+// Lets a test see parts whose number and rows are the backend's choice: has AddAndNormalize add
+// them to a residual of zeros, in `sum`.
+class PartAdder {
+ public:
+  PartAdder(Backend& backend, int max_rows, int columns)
+      : zeros_(backend, max_rows, columns), unread_(backend, max_rows, columns) {}
+
+  void Add(Operations& ops, const Parts& parts, Matrix<Bf16> sum) const;
+
+ private:
+  DeviceMatrix<Bf16> zeros_;
+  DeviceMatrix<Bf16> unread_;
+};
+
 std::unique_ptr<Weight> MakeFilledWeight(Backend& backend, const WeightSpec& spec,
                                          std::span<const Bf16> values);
+
+// An FP8 weight of any codes and scales, and a bf16 one that holds what it widens to.
+struct Fp8Twins {
+  std::unique_ptr<Weight> narrow;
+  std::unique_ptr<Weight> wide;
+};
+Fp8Twins MakeFp8Twins(Backend& backend, WeightSpec spec);
 
 // Limits for operations that care only how many rows and outputs a step has.
 ProgramSpec SpecForRows(int max_rows, int max_outputs = 1);

@@ -83,6 +83,20 @@ ExactRow ExactProduct(std::span<const Bf16> weight, int outputs, std::span<const
   return row;
 }
 
+ExactRow ExactScaledProduct(float factor, std::span<const Bf16> weight, int outputs,
+                            const ExactRow& x, int begin, int end) {
+  ExactRow row(outputs);
+  for (int n = 0; n < outputs; ++n) {
+    for (int i = begin; i < end; ++i) {
+      const double w = double{factor} * ToFloat(weight[n * x.size() + i]);
+      row[n].value += w * x[i].value;
+      row[n].error +=
+          std::abs(w) * (x[i].error + (end - begin) * kFloatRounding * std::abs(x[i].value));
+    }
+  }
+  return row;
+}
+
 ExactRow ExactGate(const ExactRow& both) {
   constexpr double kSteepestSilu = 1.1;
   ExactRow row(both.size() / 2);

@@ -24,6 +24,9 @@ ExactRow Rounded(ExactRow row);
 // Columns [begin, end) of `weight`, which is [outputs][x.size()], times the same columns of `x`.
 ExactRow ExactProduct(std::span<const Bf16> weight, int outputs, std::span<const Bf16> x, int begin,
                       int end);
+// The same times `factor`, for an `x` that has errors of its own.
+ExactRow ExactScaledProduct(float factor, std::span<const Bf16> weight, int outputs,
+                            const ExactRow& x, int begin, int end);
 // silu(first half) * second half.
 ExactRow ExactGate(const ExactRow& both);
 ExactRow ExactSum(ExactRow a, const ExactRow& b);

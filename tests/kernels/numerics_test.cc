@@ -26,6 +26,24 @@ TEST(Numerics, Bf16RoundsToNearestEven) {
   EXPECT_TRUE(std::isnan(ToFloat(ToBf16(FloatFromBits(0xFFFFFFFF)))));
 }
 
+TEST(Numerics, Fp8IsE4M3AndRoundsToNearestEven) {
+  for (uint8_t code = 0; code < 0x7F; ++code) {
+    const int exponent = code / 8;
+    const float value =
+        std::ldexp(code % 8 + (exponent > 0 ? 8.0F : 0.0F), std::max(exponent, 1) - 10);
+    ASSERT_EQ(Fp8ToFloat({code}), value);
+    ASSERT_EQ(Fp8ToFloat({static_cast<uint8_t>(code | 0x80)}), -value);
+    ASSERT_EQ(ToFp8(-value).bits, code | 0x80);
+    if (code == 0) continue;
+    const float middle = (value + Fp8ToFloat({static_cast<uint8_t>(code - 1)})) / 2;
+    ASSERT_EQ(ToFp8(std::nextafter(middle, 0.0F)).bits, code - 1);
+    ASSERT_EQ(ToFp8(middle).bits, code - code % 2);
+    ASSERT_EQ(ToFp8(std::nextafter(middle, value)).bits, code);
+  }
+  EXPECT_EQ(Fp8ToFloat({0x7E}), 448);
+  EXPECT_TRUE(IsFp8NaN({0x7F}) && IsFp8NaN({0xFF}));
+}
+
 TEST(Numerics, Exp2IsWithinItsStatedError) {
   double worst = 0;
   for (int i = -1'260'000; i <= 1'270'000; i += 3) {

@@ -160,16 +160,12 @@ TEST_P(KernelTest, SlicesAreAccurateRowInvariantAndAddUp) {
     const int slices = std::ssize(spec.slice_ends);
     const int outputs = spec.outputs;
     DeviceMatrix<Bf16> parts(backend(), slices * max_rows, outputs);
-    DeviceMatrix<Bf16> zeros(backend(), max_rows, outputs);
-    const DeviceMatrix<Bf16> unread(backend(), max_rows, outputs);
-    // The rig's result is the parts added to a residual of zeros.
+    const PartAdder adder(backend(), max_rows, outputs);
     const auto added = [&](bool may_add) {
       return [&, may_add](Operations& ops, Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) {
-        const RmsNorm norm{.gain = zeros.data(), .epsilon = 1};
-        ops.Normalize(zeros.Top(x.rows), norm, out);
         const Parts made = ops.MultiplySliced(x, weight, may_add, parts.data());
         EXPECT_TRUE(made.count == slices || (may_add && made.count == 1));
-        ops.AddAndNormalize(made, out, norm, unread.Top(x.rows));
+        adder.Add(ops, made, out);
       };
     };
     ProductRig<Bf16> apart(backend(), spec, outputs, max_rows, added(false));

@@ -12,6 +12,7 @@ namespace reprise::cpu::REPRISE_CPU_TARGET {
 extern const Routines kRoutines;
 constinit const Routines kRoutines = {
     .multiply = Multiply,
+    .round = RoundRow,
     .normalize = NormalizeRow<Bf16>,
     .add_to_residual = AddToResidual,
     .transform_head = TransformHead,

@@ -5,7 +5,7 @@
 #include "kernels/cpu/routines.h"
 
 #define REPRISE_CPU_TARGET avx2
-REPRISE_BEGIN_TARGET("avx2,fma")
+REPRISE_BEGIN_TARGET("avx2,fma,f16c")
 
 namespace reprise::cpu::avx2 {
 
@@ -25,6 +25,12 @@ inline void StoreHalves(Words words, void* to) {
   const auto both = __m256i(words);
   _mm_storeu_si128(static_cast<__m128i*>(to), _mm_packus_epi32(_mm256_castsi256_si128(both),
                                                                _mm256_extracti128_si256(both, 1)));
+}
+
+inline Floats LoadFp8Over256(const void* from) {
+  // Widening copies the sign, and of the two copies that survive the shift only one is wanted.
+  const __m128i halves = _mm_cvtepi8_epi16(_mm_loadl_epi64(static_cast<const __m128i*>(from)));
+  return _mm256_cvtph_ps(_mm_slli_epi16(halves, 7) & ~_mm_set1_epi16(0x4000));
 }
 
 inline Floats AddPairProducts(Floats sums, Words a, Words b) {

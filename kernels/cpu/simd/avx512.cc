@@ -5,6 +5,7 @@
 #include "kernels/cpu/routines.h"
 
 #define REPRISE_CPU_TARGET avx512
+#define REPRISE_CPU_ROUNDS_TO_BF16
 REPRISE_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,fma")
 
 namespace reprise::cpu::avx512 {
@@ -23,6 +24,11 @@ inline Words LoadHalves(const void* from) {
 }
 inline void StoreHalves(Words words, void* to) {
   _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_cvtepi32_epi16(__m512i(words)));
+}
+
+inline Floats LoadFp8Over256(const void* from) {
+  const __m256i halves = _mm256_cvtepi8_epi16(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+  return _mm512_cvtph_ps(_mm256_slli_epi16(halves, 7) & ~_mm256_set1_epi16(0x4000));
 }
 
 inline Floats AddPairProducts(Floats sums, Words a, Words b) {

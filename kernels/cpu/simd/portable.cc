@@ -32,6 +32,14 @@ inline void StoreHalves(Words words, void* to) {
   std::memcpy(to, &halves, sizeof halves);
 }
 
+// FP8 numbers divided by 256, which is what reading their bits as fp16 gives.
+inline Floats LoadFp8Over256(const void* from) {
+  const auto* values = static_cast<const Fp8*>(from);
+  return Floats{Fp8ToFloat(values[0]), Fp8ToFloat(values[1]), Fp8ToFloat(values[2]),
+                Fp8ToFloat(values[3])} /
+         256;
+}
+
 // Each lane of `a` and `b` is a pair of bf16 numbers. Adds the product of the second numbers and
 // then that of the first: the order of AVX-512's instruction.
 inline Floats AddPairProducts(Floats sums, Words a, Words b) {

@@ -1,23 +1,23 @@
-// Products with weights.
+// Products with weights, and what becomes of their sums.
 #pragma once
 
-#include "kernels/cpu/simd/tile.h"
+#include "kernels/cpu/simd/panel_reader.h"
 
 namespace reprise::cpu::REPRISE_CPU_TARGET {
 
-struct alignas(64) TileSums {
-  float at[kTileRows][kPanelWidth];
+struct alignas(64) PanelSums {
+  float at[kMaxProductRows][kPanelWidth];
 };
 
-// Where in the result a tile's sums go.
-struct TilePlace {
+// The rows of x and the panel of the weight that some sums belong to.
+struct PanelPlace {
   int first_row = 0;
   int rows = 0;
   int panel = 0;
 };
 
 template <typename T>
-void StoreTile(const TileSums& sums, const TilePlace& place, Matrix<T> out) {
+void StoreSums(const PanelSums& sums, PanelPlace place, Matrix<T> out) {
   const int first = place.panel * kPanelWidth;
   const int width = std::min(kPanelWidth, out.columns - first);
   for (int row = 0; row < place.rows; ++row) {
@@ -26,7 +26,7 @@ void StoreTile(const TileSums& sums, const TilePlace& place, Matrix<T> out) {
   }
 }
 
-inline void StoreGated(const TileSums& sums, const TilePlace& place, Matrix<Bf16> out) {
+inline void StoreGated(const PanelSums& sums, PanelPlace place, Matrix<Bf16> out) {
   const int first = place.panel * kStripWidth;
   const int width = std::min(kStripWidth, out.columns - first);
   for (int row = 0; row < place.rows; ++row) {
@@ -39,7 +39,7 @@ inline void StoreGated(const TileSums& sums, const TilePlace& place, Matrix<Bf16
   }
 }
 
-inline void AddRounded(const TileSums& part, int rows, bool first, TileSums& total) {
+inline void AddRounded(const PanelSums& part, int rows, bool first, PanelSums& total) {
   for (int row = 0; row < rows; ++row) {
     for (int i = 0; i < kPanelWidth; i += kLanes) {
       const Floats rounded = Rounded(Load(&part.at[row][i]));
@@ -48,62 +48,68 @@ inline void AddRounded(const TileSums& part, int rows, bool first, TileSums& tot
   }
 }
 
-// `prefetch` moves on by `prefetch_step` bytes for each pair of terms.
-inline void MultiplyTile(const Product& product, const TilePlace& place, const char* prefetch,
-                         int64_t prefetch_step) {
-  const PackedMatrix& weight = product.weight;
-  const Bf16* lines = weight.data + place.panel * weight.panel_elements;
-  TileSums sums;
-  TileSums total;
-  for (int slice = 0, begin = 0; const int end : weight.slice_ends) {
-    AddTile({.x = product.x.Row(place.first_row) + begin,
-             .x_stride = product.x.columns,
-             .terms = end - begin,
-             .strips = {lines, lines + kStripLine},
-             .line_stride = kPanelLine,
-             .sums = sums.at[0],
-             .sums_stride = kPanelWidth,
-             .prefetch = prefetch,
-             .prefetch_step = prefetch_step},
-            place.rows);
-    if (product.result == ProductResult::kParts) StoreTile(sums, place, Parts{product.out}[slice]);
-    if (product.result == ProductResult::kPartsAdded)
-      AddRounded(sums, place.rows, slice == 0, total);
-    const int64_t pairs = DivideUp(end - begin, 2);
-    lines += pairs * kPanelLine;
-    prefetch += pairs * prefetch_step;
-    begin = end;
-    ++slice;
+inline void AddWeighted(const PanelSums& sums, PanelPlace place, const ExpertUse* uses,
+                        Matrix<float> totals) {
+  const int first = place.panel * kPanelWidth;
+  const int width = std::min(kPanelWidth, totals.columns - first);
+  for (int row = 0; row < place.rows; ++row) {
+    const ExpertUse use = uses[place.first_row + row];
+    float* to = totals.Row(use.row) + first;
+    for (int i = 0; i < width; i += kLanes) {
+      Store(Fma(Splat(use.weight), Load(&sums.at[row][i]), Load(to + i, width - i)), to + i,
+            width - i);
+    }
   }
+}
+
+// `total` lasts from one slice of the panel to the next.
+inline void FinishSlice(const Product& product, PanelPlace place, int slice, const PanelSums& sums,
+                        PanelSums& total) {
+  Matrix<float> unrounded = product.unrounded;
   switch (product.result) {
-    case ProductResult::kRounded:
-      return StoreTile(sums, place, product.out);
+    case ProductResult::kParts:
+      return StoreSums(sums, place, Parts{product.out}[slice]);
     case ProductResult::kGated:
       return StoreGated(sums, place, product.out);
-    case ProductResult::kParts:
-      return;
-    case ProductResult::kPartsAdded:
-      return StoreTile(total, place, product.out);
     case ProductResult::kUnrounded:
-      return StoreTile(sums, place, product.unrounded);
+      return StoreSums(sums, place, unrounded);
+    case ProductResult::kWeighted:
+      unrounded.data += slice * unrounded.size();
+      return AddWeighted(sums, place, product.uses, unrounded);
+    case ProductResult::kPartsAdded:
+      AddRounded(sums, place.rows, slice == 0, total);
+      if (slice + 1 == std::ssize(product.weight.slice_ends)) StoreSums(total, place, product.out);
+  }
+}
+
+inline void MultiplyPanel(const Product& product, PanelPlace place) {
+  const int tiles = DivideUp(place.rows, kTileRows);
+  const int tile_rows = DivideUp(place.rows, tiles);
+  PanelReader reader(product.weight, place.panel, tiles);
+  PanelSums sums;
+  PanelSums total;
+  for (int slice = 0, term = 0; const int end : product.weight.slice_ends) {
+    const int begin = term;
+    do {  // Once even for an empty slice, to clear its sums.
+      const int run = reader.NextRun(end - term);
+      for (int row = 0; row < place.rows; row += tile_rows) {
+        Tile tile = reader.NextTile();
+        tile.x = product.x.Row(place.first_row + row) + term;
+        tile.x_stride = product.x.columns;
+        tile.sums = sums.at[row];
+        tile.sums_stride = kPanelWidth;
+        tile.from_zero = term == begin;
+        AddTile(tile, std::min(tile_rows, place.rows - row));
+      }
+      term += run;
+    } while (term < end);
+    FinishSlice(product, place, slice++, sums, total);
   }
 }
 
 inline void Multiply(const Product& product, Range rows, Range panels) {
-  constexpr int kPrefetchBytes = 4096;
-  const int tiles = DivideUp(rows.end - rows.begin, kTileRows);
-  const int tile_rows = DivideUp(rows.end - rows.begin, tiles);
-  const int64_t panel_bytes = product.weight.panel_elements * sizeof(Bf16);
   for (int panel = panels.begin; panel < panels.end; ++panel) {
-    // A lone tile streams its panel from memory. Several read theirs from cache, and each fetches
-    // a share of the next.
-    const char* prefetch = reinterpret_cast<const char*>(product.weight.data) +
-                           panel * panel_bytes + (tiles == 1 ? kPrefetchBytes : panel_bytes);
-    const int step = DivideUp(kPanelLineBytes, tiles);
-    for (int row = rows.begin; row < rows.end; row += tile_rows) {
-      MultiplyTile(product, {row, std::min(tile_rows, rows.end - row), panel}, prefetch, step);
-      prefetch += panel_bytes / tiles;
-    }
+    MultiplyPanel(product, {rows.begin, rows.end - rows.begin, panel});
   }
 }
 

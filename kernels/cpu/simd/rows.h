@@ -5,6 +5,10 @@
 
 namespace reprise::cpu::REPRISE_CPU_TARGET {
 
+inline void RoundRow(const float* values, int count, Bf16* out) {
+  for (int i = 0; i < count; i += kLanes) Store(Load(values + i, count - i), out + i, count - i);
+}
+
 template <typename T>
 void NormalizeRow(const T* x, int width, const RmsNorm& norm, T* out) {
   WideSum squares{};
@@ -50,7 +54,7 @@ inline void TransformHead(Bf16* head, int head_dim, const Bf16* bias, const RmsN
   }
   if (norm.gain != nullptr) NormalizeRow(values, head_dim, norm, values);
   if (rotation != nullptr) Rotate(values, head_dim / 2, rotation);
-  for (int i = 0; i < head_dim; i += kLanes) Store(Load(values + i), head + i, head_dim - i);
+  RoundRow(values, head_dim, head);
 }
 
 }  // namespace reprise::cpu::REPRISE_CPU_TARGET

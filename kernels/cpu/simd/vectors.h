@@ -67,6 +67,16 @@ inline Floats Rounded(Floats values) {
   std::copy_n(padded.begin(), count, to);
 }
 
+// The same, faster, for results of arithmetic that are not NaN.
+[[gnu::always_inline]] inline void StoreNumbers(Floats values, Bf16* to) {
+#ifdef REPRISE_CPU_ROUNDS_TO_BF16
+  const __m256bh rounded = _mm512_cvtneps_pbh(values);
+  std::memcpy(to, &rounded, sizeof rounded);
+#else
+  StoreHalves(Words(RoundedNumbers(values)) >> 16, to);
+#endif
+}
+
 // Keeps `so_far` where `values` has NaN.
 inline Floats Higher(Floats values, Floats so_far) { return values > so_far ? values : so_far; }
 

@@ -42,6 +42,11 @@ class SplittingOperations final : public Operations {
   void MultiplyLogits(Matrix<Bf16> x, const Weight& w, Matrix<float> out) override {
     real_.MultiplyLogits(x, w, out);
   }
+  void Route(Matrix<float> logits, Matrix<ExpertChoice> out) override { real_.Route(logits, out); }
+  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
+                        bool may_add, Bf16* out) override {
+    return real_.MultiplyExperts(x, choices, experts, may_add, out);
+  }
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform, Bf16* cache) override {
     real_.RotateAndStore(qkv, transform, cache);
   }
