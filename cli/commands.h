@@ -16,6 +16,7 @@ Status RunChat(Arguments arguments);
 Status RunDemo(Arguments arguments);
 Status RunPull(Arguments arguments);
 Status RunServe(Arguments arguments);
+Status RunSimulate(Arguments arguments);
 Status RunStatus(Arguments arguments);
 Status RunTokenize(Arguments arguments);
 Status RunVerify(Arguments arguments);

@@ -21,6 +21,7 @@ constexpr Command kCommands[] = {
     {"status", RunStatus, "Show the workers, their load and their caches"},
     {"verify", RunVerify, "Check that cache and batch change no bit of an answer"},
     {"bench", RunBench, "Measure a running service under load"},
+    {"simulate", RunSimulate, "Replay a trace through the routing and eviction code"},
     {"pull", RunPull, "Download a model"},
     {"tokenize", RunTokenize, "Show the prompt and the ids of a request"},
 };

@@ -89,7 +89,7 @@ class StandInWorker(worker_grpc.WorkerServicer):
             for watcher in self._watchers:
                 watcher.put(None if lose else events)
 
-    def Watch(self, request, context):  # noqa: N802
+    def Watch(self, request, context):
         messages = queue.SimpleQueue()
         with self._lock:
             self._watchers.append(messages)
@@ -107,7 +107,7 @@ class StandInWorker(worker_grpc.WorkerServicer):
                 load = {"draining": self.draining}
                 yield pb.WatchResponse(sequence=sequence, events=events, load=load)
 
-    def Generate(self, request, context):  # noqa: N802
+    def Generate(self, request, context):
         with self._lock:
             self.requests.append(request)
             self.running += 1
@@ -166,19 +166,26 @@ class StandInWorker(worker_grpc.WorkerServicer):
             self.publish(pb.CacheEvent(recorded=record))
         return record
 
-    def GetModelFiles(self, request, context):  # noqa: N802
+    def GetModelFiles(self, request, context):
         fingerprint = self.description["fingerprint"]
         for name, content in self.files.items():
             for piece in (content[:100], content[100:]):
                 yield pb.GetModelFilesResponse(name=name, content=piece, fingerprint=fingerprint)
 
-    def Drain(self, request, context):  # noqa: N802
+    def Drain(self, request, context):
         self.draining = True
         return pb.DrainResponse()
 
-    def DeleteConversation(self, request, context):  # noqa: N802
+    def DeleteConversation(self, request, context):
         with self._lock:
             record = self._records.pop((request.tenant, request.conversation_id), None)
             if record:
                 self.publish(pb.CacheEvent(forgotten=record))
         return pb.WorkerDeleteConversationResponse(found=record is not None)
+
+    def PurgeTenant(self, request, context):
+        """Drops the tenant's records. It does not know whose its chunks are."""
+        with self._lock:
+            names = [name for name in self._records if name[0] == request.tenant]
+            self.publish(*(pb.CacheEvent(forgotten=self._records.pop(name)) for name in names))
+        return pb.WorkerPurgeTenantResponse(conversations=len(names))

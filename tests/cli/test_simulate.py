@@ -1,0 +1,49 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from support.programs import ROOT, run
+
+TRACES = Path(os.environ.get("REPRISE_DATA_DIR", ROOT.parent / "shared/data")) / "traces"
+
+
+def simulate(trace, *flags):
+    result = run("reprise", "simulate", "--trace", trace, "--json", *flags)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def two_turns(tmp_path):
+    lines = [
+        {"timestamp": 0, "input_length": 1100, "output_length": 9, "hash_ids": [1, 2, 3]},
+        {"timestamp": 5000, "input_length": 2000, "output_length": 9, "hash_ids": [1, 2, 4, 5]},
+    ]
+    (tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    return tmp_path / "trace.jsonl"
+
+
+def test_a_second_turn_is_warm_unless_routing_ignores_the_cache(two_turns):
+    result = simulate(two_turns, "--workers=2")
+    assert (result["reuse"], result["cold_tokens_by_worker"]) == (1024 / 3100, [2076, 0])
+    assert simulate(two_turns, "--workers=2", "--routing=round-robin")["reuse"] == 0
+    assert "33.0%" in run("reprise", "simulate", "--trace", two_turns).stdout
+
+
+def test_mistakes_are_named(two_turns):
+    assert (
+        "--workers is 0" in run("reprise", "simulate", "--trace", two_turns, "--workers=0").stderr
+    )
+    two_turns.write_text('{"timestamp": "noon"}')
+    result = run("reprise", "simulate", "--trace", two_turns)
+    assert result.returncode == 1
+    assert 'trace.jsonl: line 1: timestamp is "noon"' in result.stderr
+
+
+@pytest.mark.skipif(not TRACES.exists(), reason="Mooncake's traces are not there")
+@pytest.mark.parametrize(("name", "least"), [("conversation", 1.05), ("synthetic", 0.95)])
+def test_a_fleet_does_as_well_as_one_pooled_cache(name, least):
+    result = simulate(TRACES / f"mooncake_{name}.jsonl", "--workers=8", "--kv-cache-tokens=450000")
+    assert result["reuse"] >= least * result["pooled_lru_reuse"]
+    assert result["busiest_over_mean"] <= 1.15
