@@ -40,6 +40,19 @@ struct HeadTransform {
   const float* rotary_table = nullptr;
 };
 
+// What happens to a row of the fused projection on its way to latent attention. Each of its parts
+// is rounded once, at the end.
+struct LatentTransform {
+  RmsNorm query_norm;
+  RmsNorm latent_norm;
+  // The index key's LayerNorm, which first subtracts the mean. Unused without an index cache.
+  const Bf16* index_gain = nullptr;
+  const Bf16* index_bias = nullptr;
+  float index_epsilon = 0;
+  // [max_context][rotary_dim], as in HeadTransform. But here element 2i turns with element 2i + 1.
+  const float* rotary_table = nullptr;
+};
+
 // The feed-forward networks of one layer, shaped as ProgramSpec::experts says.
 struct Experts {
   const Weight* gate_and_up = nullptr;  // kGated. Null if the rank's slices are all empty.
@@ -86,17 +99,18 @@ class Operations {
   // out = W x, not rounded.
   virtual void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) = 0;
 
-  // Chooses each row's experts as RouteRow does. `logits` is [rows][experts], and `choices` is
-  // [rows][chosen].
-  virtual void Route(Matrix<float> logits, Matrix<ExpertChoice> choices) = 0;
+  // Chooses and weighs each row's experts, as kernels/numerics/routing.h defines. `logits` is
+  // [rows][experts], `bias` is [experts] or null, and `choices` is [rows][chosen].
+  virtual void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) = 0;
 
-  // One part for each slice. A row's part is bf16(total), where total starts at +0 and each of the
-  // row's choices, by rising id, makes it fma(weight, y, total). There y is the slice's unrounded
-  // product of the expert's `down` with what MultiplyGated makes of the row and that expert.
-  // `may_add` and `out` are as for MultiplySliced. No expert has a capacity, and the host never
-  // learns the choices, so the call can be recorded and replayed.
+  // One part for each slice. A row's part is bf16(total). The total starts as that part of
+  // `shared`, or as +0 if `shared.count` is 0. Then each of the row's choices, by rising id, makes
+  // it fma(weight, y, total), where y is what MultiplyGated and MultiplySliced would make of the
+  // row with that expert. `may_add` and `out` are as for MultiplySliced, and `out` may be where
+  // `shared` is. No expert has a capacity, and the host never learns the choices, so the call can
+  // be recorded and replayed.
   virtual Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices,
-                                const Experts& experts, bool may_add, Bf16* out) = 0;
+                                const Experts& experts, Parts shared, bool may_add, Bf16* out) = 0;
 
   // Transforms the queries of `qkv` in place, and its keys and values into `layer_cache`.
   virtual void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
@@ -117,6 +131,38 @@ class Operations {
 
   // Makes the step's picks, as kernels/numerics/sampling.h defines. Leaves `logits` as it is.
   virtual void Sample(Matrix<float> logits, const TokenId* token_log) = 0;
+
+  // The operations of latent attention, shaped as ProgramSpec::latent says.
+
+  // A row of `x` is [query_rank | latent_dim | rotary_dim], and then [index_dim] unless
+  // `index_cache` is null. `query` gets the first part, normalised. The latent cache gets the
+  // second, normalised, and the third, rotated. The index cache gets the fourth, layer-normalised
+  // and then with its first rotary_dim rotated.
+  virtual void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
+                           Bf16* latent_cache, Bf16* index_cache) = 0;
+
+  // A row of `queries` is [heads][plain_dim | rotary_dim], and then [index_heads][index_dim] if it
+  // is that wide. Rotates, in place, each head's rotary part and each index head's first
+  // rotary_dim.
+  virtual void RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) = 0;
+
+  // `weight` is bf16 and kPlain, with a matrix for each head. A row of `out` is [heads][outputs]:
+  // bf16(the head's matrix times the row of `x` from column head * head_stride on).
+  virtual void MultiplyHeads(Matrix<Bf16> x, int head_stride, const Weight& weight,
+                             Matrix<Bf16> out) = 0;
+
+  // Starts each row of `selection`, which is index_topk wide, with the min(position + 1,
+  // index_topk) positions up to the row's own that have the highest RankOf, ascending. The rest of
+  // the row is unspecified. A position's score is the sum over index heads of
+  // head_weights[row][head] * max(0, query . key). `index_cache` already holds this step's rows.
+  virtual void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,
+                          Matrix<int32_t> selection) = 0;
+
+  // Rows of `absorbed` and `out` are [heads][latent_dim]. Each head attends to the latents of the
+  // row's selection, which it scores by (absorbed . latent + the rotary part of `queries` . rotary
+  // key) / sqrt(plain_dim + rotary_dim).
+  virtual void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
+                            const Bf16* latent_cache, Matrix<Bf16> out) = 0;
 };
 
 }  // namespace reprise

@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "kernels/contract/kv_layout.h"
+#include "kernels/contract/latent.h"
 #include "kernels/numerics/routing.h"
 #include "kernels/numerics/sampling.h"
 
@@ -34,6 +35,7 @@ struct ProgramSpec {
   int max_outputs = 0;   // At most max_rows.
   bool profile = false;  // Time each operation, at some cost in speed.
   ExpertShape experts;
+  LatentShape latent;  // Where it has heads, `kv.attention` has none.
 };
 
 // Consecutive positions of one sequence. The KV of every earlier position is in its pages already,

@@ -4,14 +4,14 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "kernels/numerics/fp8.h"
+#include "kernels/numerics/nvfp4.h"
 #include "kernels/numerics/random_tensor.h"
 
 namespace reprise {
 
 // Which operation reads a weight. A backend lays the weight out to suit it.
 enum class WeightUse {
-  kPlain,       // Multiply.
+  kPlain,       // Multiply or MultiplyHeads.
   kGated,       // MultiplyGated. The first half of the rows is the gate, the second half "up".
   kSliced,      // MultiplySliced.
   kVocabulary,  // Embed, MultiplyLogits (a head or a router), or both for a tied head.
@@ -22,6 +22,8 @@ enum class WeightFormat {
   // Kept in eight bits, and widened as kernels/numerics/fp8.h says. Not for kVocabulary, and no
   // slice may cut a block.
   kFp8,
+  // The same in four bits (kernels/numerics/nvfp4.h). The inputs are whole blocks.
+  kNvfp4,
 };
 
 // A matrix of `outputs` rows and `inputs` columns, as checkpoints store it: y = W x.
@@ -32,12 +34,15 @@ struct WeightSpec {
   // kSliced: where each slice of the inputs ends, ascending; the last is `inputs`. Equal ends make
   // an empty slice, whose product is +0.
   std::vector<int> slice_ends;
-  // For MultiplyExperts, this many such matrices: expert e's rows start at row e * outputs.
+  // For MultiplyExperts and MultiplyHeads, this many such matrices: expert e's rows start at row e
+  // * outputs.
   int experts = 1;
   WeightFormat format = WeightFormat::kBf16;
 
   int rows() const { return experts * outputs; }
-  int scales_per_row() const { return (inputs + kFp8Block - 1) / kFp8Block; }
+  // How many inputs share a scale, in a format that has scales.
+  int block() const { return format == WeightFormat::kNvfp4 ? kNvfp4Block : kFp8Block; }
+  int scales_per_row() const { return (inputs + block() - 1) / block(); }
 };
 
 // A weight matrix in its backend's own layout. Fill every row before compiling a program with it.
@@ -55,8 +60,11 @@ class Weight {
   // magnitude, and no value is NaN.
   virtual Status WriteFp8(int first_row, std::span<const Fp8> rows,
                           std::span<const float> scales) = 0;
-  // Sets element (first_row + r, c) to `source.At(r, c)` or `source.Fp8At(r, c)`, for r below
-  // `rows`.
+  // The same for kNvfp4. `scales` is [rows][scales_per_row()], with no NaN. `tensor_scale` is below
+  // kFp8ScaleLimit in magnitude, and holds for these rows: a weight may stack several tensors.
+  virtual Status WriteNvfp4(int first_row, std::span<const Fp4Pair> rows,
+                            std::span<const Fp8> scales, float tensor_scale) = 0;
+  // Sets element (first_row + r, c) to that of `source` in this format, for r below `rows`.
   virtual Status Randomize(int first_row, int rows, const RandomTensor& source) = 0;
 
  private:

@@ -23,6 +23,7 @@ void Attention::Run(const StepPlan& plan, Matrix<Bf16> qkv, const Bf16* layer_ca
 
 int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* layer_cache) {
   const int group = layout_.attention.group();
+  const int head_dim = layout_.attention.head_dim;
   bundles_.clear();
   int64_t entries = 0;
   for (int first_row = 0; const StepSequence& sequence : plan.sequences) {
@@ -32,7 +33,9 @@ int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* layer_cache) {
                             .page_stride = layout_.BlockOffset(1, 0),
                             .pages = &plan.pages[sequence.first_page],
                             .page_tokens = layout_.page_tokens,
-                            .head_dim = layout_.attention.head_dim};
+                            .key_dim = head_dim,
+                            .value_dim = head_dim,
+                            .score_scale = ScoreScale(head_dim)};
       for (int begin = 0; begin < queries; begin += kBundleQueries) {
         const int end = std::min(queries, begin + kBundleQueries);
         const int spans = (sequence.first_position + (end - 1) / group) / kSpanKeys + 1;
@@ -106,7 +109,7 @@ void Attention::Finish(const Bundle& bundle, bool stored, Matrix<Bf16> qkv,
     const Softmax* next =
         stored ? &stored_[bundle.first_stored + span * bundle.size()] : computed.data();
     for (int i = FirstToReach(bundle, span); i < bundle.size(); ++i) {
-      routines_.merge_span(next[i], head_dim, merged[i]);
+      routines_.merge_span(next[i], bundle.cache, merged[i]);
     }
   }
   for (int i = 0; i < bundle.size(); ++i) {

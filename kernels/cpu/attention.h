@@ -12,7 +12,7 @@ namespace reprise::cpu {
 class Attention {
  public:
   // The most spans of single queries that wait to be merged.
-  static constexpr int kMaxStoredSpans = 8192;
+  static constexpr int kMaxStoredSpans = 4096;
 
   // `routines` and `pool` outlive this.
   Attention(const KvLayout& layout, const Routines& routines, ThreadPool& pool)

@@ -27,12 +27,13 @@ class CpuBackend final : public HostBackend {
   }
 
   int64_t ProgramBytes(const ProgramSpec& spec) const override {
-    constexpr int64_t kStackBytes = 256 << 10;
-    // A sampling thread has a history and two numbers for each id.
-    const int64_t sampler = 4 * (spec.max_context + 2 * int64_t{spec.vocabulary});
+    // A thread's stack, and a gathered span of latents with two softmaxes for each head.
+    const int64_t fixed = (1 << 20) + 4 * sizeof(cpu::Softmax) * spec.latent.heads;
+    // A thread that samples or selects keys has a number for each position and two for each id.
+    const int64_t sampler = 8 * (spec.max_context + int64_t{spec.vocabulary});
     // Vectors of bundles, rows and picks, which may have grown to twice their need.
     const int64_t lists = 512 * int64_t{spec.max_rows} * (spec.kv.attention.heads + 2);
-    return threads_ * (kStackBytes + sampler) + lists + cpu::ExpertMixer::Bytes(spec) +
+    return threads_ * (fixed + sampler) + lists + cpu::ExpertMixer::Bytes(spec) +
            2 * sizeof(cpu::Softmax) * cpu::Attention::kMaxStoredSpans;
   }
 
@@ -42,7 +43,7 @@ class CpuBackend final : public HostBackend {
 
   int KvIndex(const KvLayout& layout, KvPart part, int slot, int dim) const override {
     const int head_dim = layout.attention.head_dim;
-    return part == KvPart::kKey ? cpu::KeyIndex(head_dim, layout.page_tokens, slot, dim)
+    return part == KvPart::kKey ? layout.page_tokens * head_dim + cpu::KeyIndex(head_dim, slot, dim)
                                 : cpu::ValueIndex(head_dim, slot, dim);
   }
 
@@ -52,6 +53,14 @@ class CpuBackend final : public HostBackend {
     if (head_dim % 2 != 0 || head_dim > cpu::kMaxHeadDim) {
       return Unimplemented("head_dim is {}, and on a CPU it must be even and at most {}", head_dim,
                            cpu::kMaxHeadDim);
+    }
+    const LatentShape& latent = spec.latent;
+    if (latent.latent_dim % 2 != 0 || latent.index_dim % 2 != 0 ||
+        latent.latent_dim > cpu::kMaxValueDim) {
+      return Unimplemented(
+          "the latent has {} dimensions and index keys {}; on a CPU both must be even, "
+          "and the first at most {}",
+          latent.latent_dim, latent.index_dim, cpu::kMaxValueDim);
     }
     return MakeHostProgram(cpu::MakeCpuOperations(spec, *instructions_.routines, threads_),
                            std::move(forward));

@@ -3,6 +3,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/experts.h"
 #include "kernels/cpu/instruction_sets.h"
+#include "kernels/cpu/latent_attention.h"
 #include "kernels/cpu/packed_weight.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
@@ -12,6 +13,8 @@ namespace {
 
 // Fewer rows than this are not worth handing to another thread.
 constexpr int kRowsPerTask = 16;
+// Nor are fewer heads than this, which would have to gather the row's latents again.
+constexpr int kLatentHeadsPerTask = 16;
 
 class CpuOperations final : public HostOperations {
  public:
@@ -57,9 +60,9 @@ class CpuOperations final : public HostOperations {
   }
 
   Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
-                        bool /*may_add*/, Bf16* out) override {
+                        Parts shared, bool /*may_add*/, Bf16* out) override {
     const Parts parts{{out, x.rows, x.columns}, spec().experts.slices};
-    mixer_.Run(x, choices, experts, parts);
+    mixer_.Run(x, choices, experts, shared, parts);
     return parts;
   }
 
@@ -84,6 +87,51 @@ class CpuOperations final : public HostOperations {
         pick(i) = SampleRow(routines_, std::span(logits.Row(i), spec().vocabulary), output, history,
                             Biases(i));
       }
+    });
+  }
+
+  void MultiplyHeads(Matrix<Bf16> x, int head_stride, const Weight& weight,
+                     Matrix<Bf16> out) override {
+    const int outputs = weight.spec().outputs;
+    pool_.ForGrid(weight.spec().experts, Packed(weight).panels, [&](int head, int begin, int end) {
+      const SubnormalsAsZero mode;
+      const Product product{.x = {x.data + head * head_stride, x.rows, x.columns},
+                            .weight = Packed(weight, head),
+                            .out = {out.data + head * outputs, out.rows, out.columns}};
+      for (int row = 0; row < x.rows; row += kMaxProductRows) {
+        routines_.multiply(product, {row, std::min(x.rows, row + kMaxProductRows)}, {begin, end});
+      }
+    });
+  }
+
+  void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,
+                  Matrix<int32_t> selection) override {
+    const LatentShape& shape = spec().latent;
+    pool_.ForRanges(queries.rows, [&](int begin, int end) {
+      const SubnormalsAsZero mode;
+      for (int row = begin; row < end; ++row) {
+        const auto key = [&](int position) {
+          return index_cache + SlotOf(step_row(row), position) * shape.index_dim;
+        };
+        SelectKeysOfRow(routines_, shape, queries.Row(row) + shape.heads * shape.query_dim(),
+                        head_weights.Row(row), step_row(row).position, key, selection.Row(row));
+      }
+    });
+  }
+
+  void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
+                    const Bf16* latent_cache, Matrix<Bf16> out) override {
+    const LatentShape& shape = spec().latent;
+    const int tasks = DivideUp(shape.heads, kLatentHeadsPerTask);
+    pool_.ForGrid(out.rows, tasks, [&](int row, int begin, int end) {
+      const SubnormalsAsZero mode;
+      const auto cached = [&](int position) {
+        return latent_cache + SlotOf(step_row(row), position) * shape.cached_dim();
+      };
+      const Range heads{begin * kLatentHeadsPerTask,
+                        std::min(shape.heads, end * kLatentHeadsPerTask)};
+      AttendLatentOfRow(routines_, shape, heads, absorbed.Row(row), queries.Row(row),
+                        Selected(selection, row), cached, out.Row(row));
     });
   }
 
@@ -130,7 +178,7 @@ class CpuOperations final : public HostOperations {
       Bf16* block = layer_cache + layout.BlockOffset(page, kv_head);
       const Bf16* key = transformed + (heads + kv_head) * head_dim;
       const Bf16* value = key + kv_heads * head_dim;
-      Bf16* key_pair = block + KeyIndex(head_dim, layout.page_tokens, slot, 0);
+      Bf16* key_pair = block + layout.page_tokens * head_dim + KeyIndex(head_dim, slot, 0);
       for (int dim = 0; dim < head_dim; dim += 2, key_pair += kStripLine) {
         key_pair[0] = FiniteOrClamped(key[dim]);
         key_pair[1] = FiniteOrClamped(key[dim + 1]);

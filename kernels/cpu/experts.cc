@@ -26,12 +26,12 @@ int64_t ExpertMixer::Bytes(const ProgramSpec& spec) {
 }
 
 void ExpertMixer::Run(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
-                      Parts out) {
+                      Parts shared, Parts out) {
   GroupRows(choices, experts.down->spec().experts);
   const Matrix<Bf16> gated =
       Within(gated_, static_cast<int>(uses_.size()), experts.down->spec().inputs);
   if (gated.columns > 0) MultiplyGated(x, *experts.gate_and_up, gated);
-  MultiplyDown(gated, *experts.down, out);
+  MultiplyDown(gated, *experts.down, shared, out);
 }
 
 void ExpertMixer::GroupRows(Matrix<ExpertChoice> choices, int experts) {
@@ -66,14 +66,20 @@ void ExpertMixer::MultiplyGated(Matrix<Bf16> x, const Weight& gate_and_up, Matri
   });
 }
 
-void ExpertMixer::MultiplyDown(Matrix<Bf16> gated, const Weight& down, Parts out) {
+void ExpertMixer::MultiplyDown(Matrix<Bf16> gated, const Weight& down, Parts shared, Parts out) {
   const Matrix<Bf16> first = out.first;
   const Matrix<float> totals = Within(totals_, out.count * first.rows, first.columns);
   pool_.ForRanges(Packed(down).panels, [&](int begin, int end) {
     const SubnormalsAsZero mode;
     const int column = begin * kPanelWidth;
     const int width = std::min(end * kPanelWidth, first.columns) - column;
-    for (int row = 0; row < totals.rows; ++row) std::fill_n(totals.Row(row) + column, width, 0.0F);
+    for (int row = 0; row < totals.rows; ++row) {
+      if (shared.count > 0) {
+        routines_.widen(shared.first.Row(row) + column, width, totals.Row(row) + column);
+      } else {
+        std::fill_n(totals.Row(row) + column, width, 0.0F);
+      }
+    }
     for (const Group& group : groups_) {
       routines_.multiply({.x = gated,
                           .weight = Packed(down, group.expert),

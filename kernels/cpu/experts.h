@@ -18,7 +18,8 @@ class ExpertMixer {
   ExpertMixer(const Routines& routines, ThreadPool& pool) : routines_(routines), pool_(pool) {}
 
   // Writes a part for each slice.
-  void Run(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts, Parts out);
+  void Run(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts, Parts shared,
+           Parts out);
 
  private:
   // Some of one expert's entries of `uses_`, few enough for one product.
@@ -29,7 +30,7 @@ class ExpertMixer {
 
   void GroupRows(Matrix<ExpertChoice> choices, int experts);
   void MultiplyGated(Matrix<Bf16> x, const Weight& gate_and_up, Matrix<Bf16> gated);
-  void MultiplyDown(Matrix<Bf16> gated, const Weight& down, Parts out);
+  void MultiplyDown(Matrix<Bf16> gated, const Weight& down, Parts shared, Parts out);
 
   const Routines& routines_;
   ThreadPool& pool_;

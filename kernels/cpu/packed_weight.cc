@@ -3,39 +3,63 @@
 #include "kernels/host/machine.h"
 
 namespace reprise::cpu {
+namespace {
+
+// Writes one row of an array that is [panel][count][32].
+template <typename T>
+void Interleave(const T* values, int count, int64_t packed_row, const Buffer& array) {
+  const int64_t lane = packed_row % kPanelWidth;
+  T* to = DataOf<T>(array) + (packed_row - lane) * count + lane;
+  for (int64_t i = 0; i < count; ++i) to[i * kPanelWidth] = values[i];
+}
+
+}  // namespace
 
 StatusOr<std::unique_ptr<Weight>> PackedWeight::Make(WeightSpec spec) {
   RETURN_IF_ERROR(Check(spec));
   auto weight = std::make_unique<PackedWeight>(std::move(spec));
   const int64_t panels = int64_t{weight->panels_} * weight->spec().experts;
-  ASSIGN_OR_RETURN(weight->elements_,
-                   AllocateHostMemory(panels * weight->panel_bytes_, Paging::kHuge));
-  ASSIGN_OR_RETURN(
-      weight->scales_,
-      AllocateHostMemory(panels * weight->panel_scales_ * sizeof(float), Paging::kHuge));
+  const auto allocate = [panels](int64_t bytes_each) {
+    return AllocateHostMemory(panels * bytes_each, Paging::kHuge);
+  };
+  ASSIGN_OR_RETURN(weight->elements_, allocate(weight->panel_bytes_));
+  ASSIGN_OR_RETURN(weight->scales_, allocate(kPanelWidth * weight->ScalesOfRow() * sizeof(float)));
+  ASSIGN_OR_RETURN(weight->block_scales_, allocate(kPanelWidth * weight->BlockScalesOfRow()));
   return weight;
 }
 
 PackedWeight::PackedWeight(WeightSpec given) : HostWeight(std::move(given)) {
-  const bool fp8 = spec().format == WeightFormat::kFp8;
   slice_ends_ = spec().use == WeightUse::kSliced ? spec().slice_ends : std::vector{spec().inputs};
   panels_ = DivideUp(spec().outputs, kPanelWidth);
   for (int begin = 0; const int end : slice_ends_) {
-    panel_bytes_ += (fp8 ? sizeof(Fp8) : sizeof(Bf16)) * DivideUp(end - begin, 2) * kPanelLine;
+    panel_bytes_ += int64_t{DivideUp(end - begin, 2)} * kPanelLineBytes;
     begin = end;
   }
-  if (fp8) panel_scales_ = spec().scales_per_row() * kPanelWidth;
+  if (spec().format == WeightFormat::kFp8) panel_bytes_ /= 2;
+  if (spec().format == WeightFormat::kNvfp4) panel_bytes_ /= 4;
+}
+
+int PackedWeight::ScalesOfRow() const {
+  if (spec().format == WeightFormat::kFp8) return spec().scales_per_row();
+  return spec().format == WeightFormat::kNvfp4 ? 1 : 0;
+}
+
+int PackedWeight::BlockScalesOfRow() const {
+  return spec().format == WeightFormat::kNvfp4 ? spec().scales_per_row() : 0;
 }
 
 PackedMatrix PackedWeight::matrix(int expert) const {
   const int64_t first_panel = int64_t{expert} * panels_;
-  return {.format = spec().format,
-          .elements = elements_.get() + first_panel * panel_bytes_,
-          .scales = DataOf<float>(scales_) + first_panel * panel_scales_,
-          .panels = panels_,
-          .panel_bytes = panel_bytes_,
-          .panel_scales = panel_scales_,
-          .slice_ends = slice_ends_};
+  return {
+      .format = spec().format,
+      .elements = elements_.get() + first_panel * panel_bytes_,
+      .scales = DataOf<float>(scales_) + first_panel * kPanelWidth * ScalesOfRow(),
+      .block_scales = DataOf<Fp8>(block_scales_) + first_panel * kPanelWidth * BlockScalesOfRow(),
+      .outputs = spec().outputs,
+      .panels = panels_,
+      .panel_bytes = panel_bytes_,
+      .blocks = spec().scales_per_row(),
+      .slice_ends = slice_ends_};
 }
 
 int64_t PackedWeight::PackedRow(int row) const {
@@ -73,10 +97,14 @@ void PackedWeight::WriteRow(int row, const Bf16* values) {
 
 void PackedWeight::WriteFp8Row(int row, const Fp8* values, const float* scales) {
   ForRow<Fp8>(row, [values](int column, Fp8& element) { element = values[column]; });
-  const int64_t packed = PackedRow(row);
-  float* to = DataOf<float>(scales_) + packed / kPanelWidth * panel_scales_ + packed % kPanelWidth;
-  for (int block = 0; block < spec().scales_per_row(); ++block)
-    to[block * kPanelWidth] = scales[block];
+  Interleave(scales, ScalesOfRow(), PackedRow(row), scales_);
+}
+
+void PackedWeight::WriteNvfp4Row(int row, const Fp4Pair* values, const Fp8* scales,
+                                 float tensor_scale) {
+  Interleave(values, spec().inputs / 2, PackedRow(row), elements_);
+  Interleave(scales, BlockScalesOfRow(), PackedRow(row), block_scales_);
+  Interleave(&tensor_scale, 1, PackedRow(row), scales_);
 }
 
 }  // namespace reprise::cpu

@@ -23,9 +23,14 @@ class PackedWeight final : public HostWeight {
  private:
   void WriteRow(int row, const Bf16* values) override;
   void WriteFp8Row(int row, const Fp8* values, const float* scales) override;
+  void WriteNvfp4Row(int row, const Fp4Pair* values, const Fp8* scales,
+                     float tensor_scale) override;
 
   // A row's place among the rows of all panels.
   int64_t PackedRow(int row) const;
+  // How many of each kind of scale a row has.
+  int ScalesOfRow() const;
+  int BlockScalesOfRow() const;
   // Calls `visit(column, element)` on each element of a row.
   template <typename Element, typename Visit>
   void ForRow(int row, Visit visit) const;
@@ -33,9 +38,9 @@ class PackedWeight final : public HostWeight {
   std::vector<int> slice_ends_;
   int panels_ = 0;  // Of one expert.
   int64_t panel_bytes_ = 0;
-  int panel_scales_ = 0;
   Buffer elements_;
   Buffer scales_;
+  Buffer block_scales_;
 };
 
 // `weight` is a PackedWeight.

@@ -32,10 +32,12 @@ inline constexpr int kPanelLineBytes = kPanelLine * sizeof(Bf16);
 struct PackedMatrix {
   WeightFormat format = WeightFormat::kBf16;
   const std::byte* elements = nullptr;
-  const float* scales = nullptr;  // For kFp8: [panel][block][32].
+  const float* scales = nullptr;  // kFp8: [panel][block][32]. kNvfp4: the tensor's, [panel][32].
+  const Fp8* block_scales = nullptr;  // kNvfp4: [panel][block][32].
+  int outputs = 0;
   int panels = 0;
   int64_t panel_bytes = 0;
-  int panel_scales = 0;
+  int blocks = 0;
   std::span<const int> slice_ends;  // One slice, unless the weight is sliced.
 };
 
@@ -78,18 +80,27 @@ struct HeadCache {
   int64_t page_stride = 0;
   const int32_t* pages = nullptr;
   int page_tokens = 0;
-  int head_dim = 0;
+  int key_dim = 0;
+  int value_dim = 0;
+  float score_scale = 0;  // From ScoreScale.
 };
 
-constexpr int ValueIndex(int head_dim, int slot, int dim) {
-  return (slot / 2 * head_dim + dim) * 2 + slot % 2;
+// Each counts from the start of the block's values, or of its keys.
+constexpr int ValueIndex(int value_dim, int slot, int dim) {
+  return (slot / 2 * value_dim + dim) * 2 + slot % 2;
 }
-constexpr int KeyIndex(int head_dim, int page_tokens, int slot, int dim) {
+constexpr int KeyIndex(int key_dim, int slot, int dim) {
   const int in_strip = slot % kStripWidth;
-  return (page_tokens + slot - in_strip) * head_dim + dim / 2 * kStripLine + 2 * in_strip + dim % 2;
+  return (slot - in_strip) * key_dim + dim / 2 * kStripLine + 2 * in_strip + dim % 2;
+}
+
+// Turns a difference of scores into the base-2 logarithm of their odds.
+inline float ScoreScale(int query_dim) {
+  return kLog2OfE / std::sqrt(static_cast<float>(query_dim));
 }
 
 inline constexpr int kMaxHeadDim = 256;
+inline constexpr int kMaxValueDim = 512;
 // The softmax restarts at each multiple of this position.
 inline constexpr int kSpanKeys = 256;
 
@@ -97,7 +108,7 @@ inline constexpr int kSpanKeys = 256;
 struct alignas(64) Softmax {
   float highest;  // Of the unscaled scores.
   float total;    // Of the odds against `highest`.
-  alignas(64) std::array<float, kMaxHeadDim> sums;
+  alignas(64) std::array<float, kMaxValueDim> sums;
 };
 
 struct Extremes {
@@ -108,6 +119,7 @@ struct Extremes {
 struct Routines {
   void (*multiply)(const Product& product, Range rows, Range panels);
 
+  void (*widen)(const Bf16* values, int count, float* out);
   void (*round)(const float* values, int count, Bf16* out);
   void (*normalize)(const Bf16* x, int width, const RmsNorm& norm, Bf16* out);
   void (*add_to_residual)(const Parts& parts, int row, Bf16* residual);
@@ -118,8 +130,8 @@ struct Routines {
   // `queries` has a row for each of `positions`, which ascend and are all in or after the span.
   void (*attend_span)(const Bf16* queries, std::span<const int> positions, const HeadCache& cache,
                       int span, Softmax* out);
-  void (*merge_span)(const Softmax& next, int head_dim, Softmax& so_far);
-  void (*finish_softmax)(const Softmax& all, int head_dim, Bf16* out);
+  void (*merge_span)(const Softmax& next, const HeadCache& cache, Softmax& so_far);
+  void (*finish_softmax)(const Softmax& all, int value_dim, Bf16* out);
 
   Extremes (*scan)(std::span<const float> values);
   // out = Tempered(value, best, temperature). `out` may be `values`.

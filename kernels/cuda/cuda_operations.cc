@@ -80,12 +80,14 @@ void CudaOperations::MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix
   RunProduct("MultiplyLogits", ProductResult::kFloat, x, weight, out.data);
 }
 
-void CudaOperations::Route(Matrix<float> /*logits*/, Matrix<ExpertChoice> /*choices*/) {
+void CudaOperations::Route(Matrix<float> /*logits*/, const float* /*bias*/,
+                           Matrix<ExpertChoice> /*choices*/) {
   status_.Update(Unimplemented("the CUDA backend lacks routing"));
 }
 
 Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> /*choices*/,
-                                      const Experts& /*experts*/, bool /*may_add*/, Bf16* out) {
+                                      const Experts& /*experts*/, Parts /*shared*/,
+                                      bool /*may_add*/, Bf16* out) {
   status_.Update(Unimplemented("the CUDA backend lacks experts"));
   return {{out, x.rows, x.columns}};
 }
@@ -143,6 +145,32 @@ void CudaOperations::Sample(Matrix<float> logits, const TokenId* token_log) {
     return LaunchSampler(queue_, {context_.step, logits, context_.spec.vocabulary, token_log,
                                   context_.spec.kv.page_tokens, context_.scores, context_.picks});
   });
+}
+
+void CudaOperations::StoreLatent(Matrix<Bf16> /*x*/, const LatentTransform& /*transform*/,
+                                 Matrix<Bf16> /*query*/, Bf16* /*latent_cache*/,
+                                 Bf16* /*index_cache*/) {
+  status_.Update(Unimplemented("the CUDA backend lacks latent attention"));
+}
+
+void CudaOperations::RotateLatentQueries(Matrix<Bf16> /*queries*/, const float* /*rotary_table*/) {
+  status_.Update(Unimplemented("the CUDA backend lacks latent attention"));
+}
+
+void CudaOperations::MultiplyHeads(Matrix<Bf16> /*x*/, int /*head_stride*/,
+                                   const Weight& /*weight*/, Matrix<Bf16> /*out*/) {
+  status_.Update(Unimplemented("the CUDA backend lacks latent attention"));
+}
+
+void CudaOperations::SelectKeys(Matrix<Bf16> /*queries*/, Matrix<float> /*head_weights*/,
+                                const Bf16* /*index_cache*/, Matrix<int32_t> /*selection*/) {
+  status_.Update(Unimplemented("the CUDA backend lacks latent attention"));
+}
+
+void CudaOperations::AttendLatent(Matrix<Bf16> /*absorbed*/, Matrix<Bf16> /*queries*/,
+                                  Matrix<int32_t> /*selection*/, const Bf16* /*latent_cache*/,
+                                  Matrix<Bf16> /*out*/) {
+  status_.Update(Unimplemented("the CUDA backend lacks latent attention"));
 }
 
 }  // namespace reprise::cuda

@@ -53,15 +53,24 @@ class CudaOperations final : public Operations {
                      Matrix<Bf16> out) override;
   Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override;
   void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override;
-  void Route(Matrix<float> logits, Matrix<ExpertChoice> choices) override;
+  void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) override;
   Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
-                        bool may_add, Bf16* out) override;
+                        Parts shared, bool may_add, Bf16* out) override;
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform, Bf16* layer_cache) override;
   void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override;
   void Exchange(Communicator& communicator, const Transfer& transfer) override;
   void JoinColumns(Matrix<float> first, Matrix<float> out) override;
   void Sample(Matrix<float> logits, const TokenId* token_log) override;
+  void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
+                   Bf16* latent_cache, Bf16* index_cache) override;
+  void RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) override;
+  void MultiplyHeads(Matrix<Bf16> x, int head_stride, const Weight& weight,
+                     Matrix<Bf16> out) override;
+  void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,
+                  Matrix<int32_t> selection) override;
+  void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
+                    const Bf16* latent_cache, Matrix<Bf16> out) override;
 
  private:
   // `launch` returns a Status or a cudaError_t.

@@ -12,7 +12,7 @@ constexpr int kWidthMultiple = 8;
 
 Status CheckWeightShape(const WeightSpec& spec) {
   if (spec.format != WeightFormat::kBf16) {
-    return Unimplemented("the CUDA backend lacks FP8 weights, which --device cpu has");
+    return Unimplemented("the CUDA backend lacks FP8 and NVFP4 weights, which --device cpu has");
   }
   if (spec.experts != 1) {
     return Unimplemented("the CUDA backend lacks experts, which --device cpu has");
@@ -56,6 +56,11 @@ Status CudaWeight::Write(int first_row, std::span<const Bf16> rows) {
 Status CudaWeight::WriteFp8(int /*first_row*/, std::span<const Fp8> /*rows*/,
                             std::span<const float> /*scales*/) {
   return Internal("FP8 rows for a bf16 weight");
+}
+
+Status CudaWeight::WriteNvfp4(int /*first_row*/, std::span<const Fp4Pair> /*rows*/,
+                              std::span<const Fp8> /*scales*/, float /*tensor_scale*/) {
+  return Internal("NVFP4 rows for a bf16 weight");
 }
 
 Status CudaWeight::WriteInterleaved(int first_row, int rows, const Bf16* source) {

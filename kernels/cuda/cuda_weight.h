@@ -18,6 +18,8 @@ class CudaWeight final : public Weight {
 
   Status Write(int first_row, std::span<const Bf16> rows) override;
   Status WriteFp8(int first_row, std::span<const Fp8> rows, std::span<const float> scales) override;
+  Status WriteNvfp4(int first_row, std::span<const Fp4Pair> rows, std::span<const Fp8> scales,
+                    float tensor_scale) override;
   Status Randomize(int first_row, int rows, const RandomTensor& source) override;
 
   const Bf16* data() const { return DataOf<Bf16>(memory_); }

@@ -35,14 +35,17 @@ Status HostWeight::Check(const WeightSpec& spec) {
        !std::ranges::is_sorted(ends))) {
     return Internal("a weight's {} slices do not cover its {} inputs", ends.size(), spec.inputs);
   }
-  if (spec.format != WeightFormat::kFp8) return OkStatus();
+  if (spec.format == WeightFormat::kBf16) return OkStatus();
+  const bool fp8 = spec.format == WeightFormat::kFp8;
+  const std::string_view name = fp8 ? "FP8" : "NVFP4";
   if (spec.use == WeightUse::kVocabulary) {
-    return Unimplemented("an embedding, a head or a router cannot be in FP8");
+    return Unimplemented("an embedding, a head or a router cannot be in {}", name);
   }
-  for (const int end : ends) {
-    if (end != spec.inputs && end % kFp8Block != 0) {
-      return Unimplemented("a slice ends at column {}, inside one of FP8's blocks of {}", end,
-                           kFp8Block);
+  for (const int end : spec.use == WeightUse::kSliced ? ends : std::vector{spec.inputs}) {
+    // Only FP8 has short last blocks.
+    if (end % spec.block() != 0 && !(fp8 && end == spec.inputs)) {
+      return Unimplemented("a slice ends at column {}, inside one of {}'s blocks of {}", end, name,
+                           spec.block());
     }
   }
   return OkStatus();
@@ -53,53 +56,74 @@ Status HostWeight::CheckRows(int first_row, int64_t rows) const {
   return Internal("{} rows from row {} of a weight that has {}", rows, first_row, spec().rows());
 }
 
-StatusOr<int> HostWeight::CountRows(int first_row, int64_t elements, WeightFormat format) const {
+StatusOr<int> HostWeight::CountRows(int first_row, WeightFormat format, int64_t elements,
+                                    int64_t scales) const {
   if (format != spec().format) return Internal("rows in another format than their weight's");
-  if (elements == 0) return 0;
   const int inputs = spec().inputs;
-  if (inputs == 0 || elements % inputs != 0) {
-    return Internal("{} elements are not whole rows of {}", elements, inputs);
+  const int64_t rows = inputs == 0 ? 0 : elements / inputs;
+  const int scales_per_row = format == WeightFormat::kBf16 ? 0 : spec().scales_per_row();
+  if (elements != rows * inputs || scales != rows * scales_per_row) {
+    return Internal("{} elements and {} scales are not whole rows of {}", elements, scales, inputs);
   }
-  RETURN_IF_ERROR(CheckRows(first_row, elements / inputs));
-  return static_cast<int>(elements / inputs);
+  RETURN_IF_ERROR(CheckRows(first_row, rows));
+  return static_cast<int>(rows);
 }
 
 Status HostWeight::Write(int first_row, std::span<const Bf16> rows) {
-  ASSIGN_OR_RETURN(const int64_t count,
-                   CountRows(first_row, std::ssize(rows), WeightFormat::kBf16));
+  ASSIGN_OR_RETURN(const int count, CountRows(first_row, WeightFormat::kBf16, std::ssize(rows), 0));
   for (int64_t row = 0; row < count; ++row) WriteRow(first_row + row, &rows[row * spec().inputs]);
   return OkStatus();
 }
 
 Status HostWeight::WriteFp8(int first_row, std::span<const Fp8> rows,
                             std::span<const float> scales) {
-  ASSIGN_OR_RETURN(const int64_t count, CountRows(first_row, std::ssize(rows), WeightFormat::kFp8));
-  const int blocks = spec().scales_per_row();
-  if (std::ssize(scales) != count * blocks) {
-    return Internal("{} scales for {} rows of {} blocks", scales.size(), count, blocks);
-  }
+  ASSIGN_OR_RETURN(const int count,
+                   CountRows(first_row, WeightFormat::kFp8, std::ssize(rows), std::ssize(scales)));
   for (int64_t row = 0; row < count; ++row) {
-    WriteFp8Row(first_row + row, &rows[row * spec().inputs], &scales[row * blocks]);
+    WriteFp8Row(first_row + row, &rows[row * spec().inputs],
+                &scales[row * spec().scales_per_row()]);
+  }
+  return OkStatus();
+}
+
+Status HostWeight::WriteNvfp4(int first_row, std::span<const Fp4Pair> rows,
+                              std::span<const Fp8> scales, float tensor_scale) {
+  ASSIGN_OR_RETURN(const int count, CountRows(first_row, WeightFormat::kNvfp4, 2 * std::ssize(rows),
+                                              std::ssize(scales)));
+  for (int64_t row = 0; row < count; ++row) {
+    WriteNvfp4Row(first_row + row, &rows[row * spec().inputs / 2],
+                  &scales[row * spec().scales_per_row()], tensor_scale);
   }
   return OkStatus();
 }
 
 Status HostWeight::Randomize(int first_row, int rows, const RandomTensor& source) {
   RETURN_IF_ERROR(CheckRows(first_row, rows));
-  const int inputs = spec().inputs;
-  std::vector<Bf16> wide(inputs);
-  std::vector<Fp8> narrow(inputs);
-  const std::vector<float> scales(spec().scales_per_row(), source.fp8_scale());
-  for (int row = 0; row < rows; ++row) {
-    if (spec().format == WeightFormat::kFp8) {
-      for (int column = 0; column < inputs; ++column) narrow[column] = source.Fp8At(row, column);
-      WriteFp8Row(first_row + row, narrow.data(), scales.data());
-    } else {
-      for (int column = 0; column < inputs; ++column) wide[column] = source.At(row, column);
-      WriteRow(first_row + row, wide.data());
-    }
-  }
+  for (int row = 0; row < rows; ++row) RandomizeRow(first_row + row, source, row);
   return OkStatus();
+}
+
+void HostWeight::RandomizeRow(int row, const RandomTensor& source, int source_row) {
+  const auto generate = [&](int count, auto element) {
+    std::vector<decltype(element(0))> values(count);
+    for (int i = 0; i < count; ++i) values[i] = element(i);
+    return values;
+  };
+  const int inputs = spec().inputs;
+  const int blocks = spec().scales_per_row();
+  switch (spec().format) {
+    case WeightFormat::kBf16:
+      return WriteRow(row,
+                      generate(inputs, [&](int i) { return source.At(source_row, i); }).data());
+    case WeightFormat::kFp8:
+      return WriteFp8Row(
+          row, generate(inputs, [&](int i) { return source.Fp8At(source_row, i); }).data(),
+          std::vector(blocks, source.fp8_scale()).data());
+    case WeightFormat::kNvfp4:
+      return WriteNvfp4Row(
+          row, generate(inputs / 2, [&](int i) { return source.Nvfp4At(source_row, i); }).data(),
+          std::vector(blocks, ToFp8(1)).data(), source.nvfp4_scale());
+  }
 }
 
 }  // namespace reprise

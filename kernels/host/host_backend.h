@@ -20,11 +20,13 @@ class HostWeight : public Weight {
  public:
   using Weight::Weight;
 
-  // INTERNAL unless `spec` is consistent, and UNIMPLEMENTED if FP8 cannot serve its use.
+  // INTERNAL unless `spec` is consistent, and UNIMPLEMENTED if its format cannot serve its use.
   static Status Check(const WeightSpec& spec);
 
   Status Write(int first_row, std::span<const Bf16> rows) final;
   Status WriteFp8(int first_row, std::span<const Fp8> rows, std::span<const float> scales) final;
+  Status WriteNvfp4(int first_row, std::span<const Fp4Pair> rows, std::span<const Fp8> scales,
+                    float tensor_scale) final;
   Status Randomize(int first_row, int rows, const RandomTensor& source) final;
 
   // A row is spec().inputs elements.
@@ -33,10 +35,14 @@ class HostWeight : public Weight {
  private:
   virtual void WriteRow(int row, const Bf16* values) = 0;
   virtual void WriteFp8Row(int row, const Fp8* values, const float* scales) = 0;
+  virtual void WriteNvfp4Row(int row, const Fp4Pair* values, const Fp8* scales,
+                             float tensor_scale) = 0;
 
   Status CheckRows(int first_row, int64_t rows) const;
-  // How many rows `elements` make, if they may be written.
-  StatusOr<int> CountRows(int first_row, int64_t elements, WeightFormat format) const;
+  // How many rows `elements` and `scales` make, if they may be written.
+  StatusOr<int> CountRows(int first_row, WeightFormat format, int64_t elements,
+                          int64_t scales) const;
+  void RandomizeRow(int row, const RandomTensor& source, int source_row);
 };
 
 }  // namespace reprise

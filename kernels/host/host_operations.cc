@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/host/host_backend.h"
+#include "kernels/host/top_ranks.h"
 
 namespace reprise {
 
@@ -24,7 +25,7 @@ void HostOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
                            Matrix<Bf16> out) {
   for (int i = 0; i < rows(); ++i) {
     const StepRow& row = rows_[i];
-    token_log[LogIndex(row, row.position)] = row.token;
+    token_log[SlotOf(row, row.position)] = row.token;
     const int index = row.token - first_token;
     if (index >= 0 && index < table.spec().outputs) {
       static_cast<const HostWeight&>(table).ReadRow(index, out.Row(i));
@@ -34,9 +35,16 @@ void HostOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
   }
 }
 
-void HostOperations::Route(Matrix<float> logits, Matrix<ExpertChoice> choices) {
+void HostOperations::Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) {
+  const Routing& routing = spec_.experts.routing;
+  std::vector<uint64_t> ranks(routing.experts);
   for (int row = 0; row < logits.rows; ++row) {
-    RouteRow(logits.Row(row), spec_.experts.routing, choices.Row(row));
+    for (int id = 0; id < routing.experts; ++id) {
+      ranks[id] = ExpertRank(logits.Row(row)[id], bias != nullptr ? bias[id] : 0, routing, id);
+    }
+    std::ranges::transform(IdsOfHighest(ranks, routing.chosen), choices.Row(row),
+                           [](int32_t id) { return ExpertChoice{id}; });
+    WeighChoices(logits.Row(row), routing, choices.Row(row));
   }
 }
 
@@ -57,10 +65,14 @@ void HostOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
   }
 }
 
+std::span<const int32_t> HostOperations::Selected(Matrix<int32_t> selection, int row) const {
+  return {selection.Row(row), std::min<size_t>(rows_[row].position + 1, spec_.latent.index_topk)};
+}
+
 std::vector<TokenId> HostOperations::History(int output, const TokenId* token_log) const {
   const StepRow& row = rows_[output_rows_[output]];
   std::vector<TokenId> tokens(row.position + 1);
-  for (int i = 0; i <= row.position; ++i) tokens[i] = token_log[LogIndex(row, i)];
+  for (int i = 0; i <= row.position; ++i) tokens[i] = token_log[SlotOf(row, i)];
   return tokens;
 }
 
@@ -69,7 +81,7 @@ std::span<const LogitBias> HostOperations::Biases(int output) const {
   return std::span(plan_->biases).subspan(request.first_bias, request.bias_count);
 }
 
-int64_t HostOperations::LogIndex(const StepRow& row, int position) const {
+int64_t HostOperations::SlotOf(const StepRow& row, int position) const {
   const PageSlot at = Locate(row, position);
   return int64_t{at.page} * spec_.kv.page_tokens + at.slot;
 }

@@ -36,7 +36,10 @@ class HostOperations : public Operations {
   int rows() const final { return static_cast<int>(rows_.size()); }
   int outputs() const final { return static_cast<int>(picks_.size()); }
   void Embed(const Weight& table, TokenId first_token, TokenId* token_log, Matrix<Bf16> out) final;
-  void Route(Matrix<float> logits, Matrix<ExpertChoice> choices) final;
+  void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) final;
+  void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
+                   Bf16* latent_cache, Bf16* index_cache) final;
+  void RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) final;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) final;
   void Exchange(Communicator& communicator, const Transfer& transfer) final;
   void JoinColumns(Matrix<float> first, Matrix<float> out) final;
@@ -51,13 +54,17 @@ class HostOperations : public Operations {
     return {row.pages[position / spec_.kv.page_tokens], position % spec_.kv.page_tokens};
   }
 
+  // The same as one index, for whatever is laid out as [pages][page_tokens].
+  int64_t SlotOf(const StepRow& row, int position) const;
+
+  // The part of a row of `selection` that SelectKeys fills.
+  std::span<const int32_t> Selected(Matrix<int32_t> selection, int row) const;
+
   // The tokens of an output's sequence, up to and including the output's own row.
   std::vector<TokenId> History(int output, const TokenId* token_log) const;
   std::span<const LogitBias> Biases(int output) const;
 
  private:
-  int64_t LogIndex(const StepRow& row, int position) const;
-
   const ProgramSpec spec_;
   const StepPlan* plan_ = nullptr;
   std::vector<StepRow> rows_;

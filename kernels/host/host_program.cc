@@ -4,103 +4,27 @@
 #include <chrono>
 #include <deque>
 
+#include "kernels/host/forwarding_operations.h"
+
 namespace reprise {
 namespace {
 
-// Adds its own lifetime to the total of one operation.
-class Stopwatch {
+class TimedOperations final : public ForwardingOperations {
  public:
-  Stopwatch(std::vector<OperationTime>& times, std::string_view name) {
-    const auto found = std::ranges::find(times, name, &OperationTime::name);
-    total_ = found != times.end() ? &*found : &times.emplace_back(OperationTime{std::string(name)});
-  }
-  ~Stopwatch() {
-    ++total_->calls;
-    total_->seconds += std::chrono::duration<double>(Clock::now() - start_).count();
-  }
+  TimedOperations(Operations& operations, std::vector<OperationTime>& times)
+      : ForwardingOperations(operations), times_(times) {}
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  OperationTime* total_;
-  Clock::time_point start_ = Clock::now();
-};
-
-class TimedOperations final : public Operations {
- public:
-  TimedOperations(Operations& inner, std::vector<OperationTime>& times)
-      : inner_(inner), times_(times) {}
-
-  int rows() const override { return inner_.rows(); }
-  int outputs() const override { return inner_.outputs(); }
-  void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
-             Matrix<Bf16> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.Embed(table, first_token, token_log, out);
-  }
-  void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.Normalize(x, norm, out);
-  }
-  void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
-                       Matrix<Bf16> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.AddAndNormalize(parts, residual, norm, out);
-  }
-  void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.Multiply(x, weight, out);
-  }
-  void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
-                     Matrix<Bf16> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.MultiplyGated(x, weight, scratch, out);
-  }
-  Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override {
-    const Stopwatch watch(times_, __func__);
-    return inner_.MultiplySliced(x, weight, may_add, out);
-  }
-  void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.MultiplyLogits(x, weight, out);
-  }
-  void Route(Matrix<float> logits, Matrix<ExpertChoice> choices) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.Route(logits, choices);
-  }
-  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
-                        bool may_add, Bf16* out) override {
-    const Stopwatch watch(times_, __func__);
-    return inner_.MultiplyExperts(x, choices, experts, may_add, out);
-  }
-  void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
-                      Bf16* layer_cache) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.RotateAndStore(qkv, transform, layer_cache);
-  }
-  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.Attend(qkv, layer_cache, out);
-  }
-  void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.GatherOutputs(x, out);
-  }
-  void Exchange(Communicator& communicator, const Transfer& transfer) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.Exchange(communicator, transfer);
-  }
-  void JoinColumns(Matrix<float> first, Matrix<float> out) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.JoinColumns(first, out);
-  }
-  void Sample(Matrix<float> logits, const TokenId* token_log) override {
-    const Stopwatch watch(times_, __func__);
-    inner_.Sample(logits, token_log);
+  void Forward(std::string_view name, absl::FunctionRef<void()> operation) override {
+    const auto start = std::chrono::steady_clock::now();
+    operation();
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    auto total = std::ranges::find(times_, name, &OperationTime::name);
+    if (total == times_.end()) total = times_.insert(total, {std::string(name)});
+    ++total->calls;
+    total->seconds += taken.count();
   }
 
- private:
-  Operations& inner_;
   std::vector<OperationTime>& times_;
 };
 

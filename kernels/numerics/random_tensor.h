@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/numerics/fp8.h"
+#include "kernels/numerics/nvfp4.h"
 
 namespace reprise {
 
@@ -25,6 +25,14 @@ struct RandomTensor {
   REPRISE_HOST_DEVICE float fp8_scale() const { return deviation / 128; }
   REPRISE_HOST_DEVICE Fp8 Fp8At(int64_t row, int64_t column) const {
     return ToFp8(ToFloat(RandomTensor{key, 128, first_index, row_stride}.At(row, column)));
+  }
+
+  // And in NVFP4, where every block's scale is 1. `pair` counts pairs of columns.
+  REPRISE_HOST_DEVICE float nvfp4_scale() const { return deviation / 2; }
+  REPRISE_HOST_DEVICE Fp4Pair Nvfp4At(int64_t row, int64_t pair) const {
+    const RandomTensor scaled{key, 2, first_index, row_stride};
+    return {static_cast<uint8_t>(ToFp4(ToFloat(scaled.At(row, 2 * pair))) |
+                                 ToFp4(ToFloat(scaled.At(row, 2 * pair + 1))) << 4)};
   }
 };
 

@@ -1,16 +1,20 @@
-// The definition of routing. From equal logits every backend chooses the same experts and gives
-// them the same weights.
+// The definition of routing. A row chooses the experts with the highest ExpertRank, lists them by
+// rising id, and weighs them with WeighChoices. From equal logits every backend does the same.
 #pragma once
 
 #include "kernels/numerics/elementary.h"
+#include "kernels/numerics/ranking.h"
 
 namespace reprise {
 
+enum class Scoring { kSoftmax, kSigmoid };
+
 struct Routing {
   int experts = 0;
-  int chosen = 0;  // By each row. From 1 to `experts`.
-  // The softmax is over the chosen experts. Otherwise it is over all, and the weights add to less.
-  bool renormalize = false;
+  int chosen = 0;            // By each row. From 1 to `experts`.
+  bool renormalize = false;  // The chosen experts' scores are made to add to 1.
+  Scoring scoring = Scoring::kSoftmax;
+  float scale = 1;  // Multiplies every weight.
 };
 
 struct ExpertChoice {
@@ -18,41 +22,40 @@ struct ExpertChoice {
   float weight = 0;
 };
 
-// Differs for every expert, and is higher for the one to choose first: by logit, then by lower id.
-// NaN comes last, so that even a row of garbage chooses distinct experts that exist.
-REPRISE_HOST_DEVICE inline uint64_t ExpertRank(float logit, int32_t expert) {
-  const uint32_t bits = BitsOf(logit);
-  const uint32_t magnitude = bits & 0x7FFFFFFFU;
-  uint32_t order = bits >> 31 != 0 ? 0x80000000U - magnitude : 0x80000000U + magnitude;
-  if (magnitude > 0x7F800000U) order = 0;
-  return uint64_t{order} << 32 | static_cast<uint32_t>(INT32_MAX - expert);
+REPRISE_HOST_DEVICE inline float Sigmoid(float x) { return 1.0F / (1.0F + Exp2(-x * kLog2OfE)); }
+
+// The bias, 0 where a model has none, chooses and never weighs. Only kSigmoid takes one.
+REPRISE_HOST_DEVICE inline uint64_t ExpertRank(float logit, float bias, const Routing& routing,
+                                               int32_t expert) {
+  return RankOf(routing.scoring == Scoring::kSigmoid ? Sigmoid(logit) + bias : logit, expert);
 }
 
-// Writes one row's `routing.chosen` choices, by rising id.
-REPRISE_HOST_DEVICE inline void RouteRow(const float* logits, const Routing& routing,
-                                         ExpertChoice* choices) {
-  float best_logit = 0;
-  uint64_t lowest_chosen = UINT64_MAX;
-  for (int i = 0; i < routing.chosen; ++i) {
-    uint64_t next = 0;
-    for (int32_t expert = 0; expert < routing.experts; ++expert) {
-      const uint64_t rank = ExpertRank(logits[expert], expert);
-      if (rank >= lowest_chosen || rank < next) continue;
-      next = rank;
-      if (i == 0) best_logit = logits[expert];
-    }
-    lowest_chosen = next;
+// Sets the weights of one row's choices, whose ids are set and rise.
+REPRISE_HOST_DEVICE inline void WeighChoices(const float* logits, const Routing& routing,
+                                             ExpertChoice* choices) {
+  const bool softmax = routing.scoring == Scoring::kSoftmax;
+  float best = logits[choices[0].expert];
+  for (int i = 1; i < routing.chosen; ++i) {
+    if (logits[choices[i].expert] > best) best = logits[choices[i].expert];
   }
   float total = 0;
-  int count = 0;
-  for (int32_t expert = 0; expert < routing.experts; ++expert) {
-    const bool is_chosen = ExpertRank(logits[expert], expert) >= lowest_chosen;
-    if (!is_chosen && routing.renormalize) continue;
-    const float odds = Exp2((logits[expert] - best_logit) * kLog2OfE);
-    total += odds;
-    if (is_chosen) choices[count++] = {expert, odds};
+  for (int i = 0; i < routing.chosen; ++i) {
+    const float logit = logits[choices[i].expert];
+    choices[i].weight = softmax ? Exp2((logit - best) * kLog2OfE) : Sigmoid(logit);
+    total += choices[i].weight;
   }
-  for (int i = 0; i < count; ++i) choices[i].weight /= total;
+  if (routing.renormalize) {
+    total += 1e-20F;  // Sigmoids may all be nearly 0.
+  } else if (softmax) {
+    total = 0;
+    for (int expert = 0; expert < routing.experts; ++expert) {
+      total += Exp2((logits[expert] - best) * kLog2OfE);
+    }
+  } else {
+    total = 1;
+  }
+  for (int i = 0; i < routing.chosen; ++i)
+    choices[i].weight = choices[i].weight / total * routing.scale;
 }
 
 }  // namespace reprise

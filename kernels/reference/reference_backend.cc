@@ -26,6 +26,15 @@ class RowMajorWeight final : public HostWeight {
       rows_[row][i] = WidenFp8(values[i], scales[i / kFp8Block]);
   }
 
+  void WriteNvfp4Row(int row, const Fp4Pair* values, const Fp8* scales,
+                     float tensor_scale) override {
+    rows_[row].resize(spec().inputs);
+    for (int i = 0; i < spec().inputs; ++i) {
+      rows_[row][i] =
+          WidenNvfp4(values[i / 2].bits >> (i % 2 * 4), scales[i / kNvfp4Block], tensor_scale);
+    }
+  }
+
   std::vector<std::vector<Bf16>> rows_;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/host/host_backend.h"
+#include "kernels/host/top_ranks.h"
 #include "kernels/reference/reference_sampler.h"
 
 namespace reprise {
@@ -68,6 +69,20 @@ void RotateInPlace(std::span<float> head, const float* cosines_then_sines) {
     head[i] = u * cos - v * sin;
     head[half + i] = v * cos + u * sin;
   }
+}
+
+// out = softmax(scores / sqrt(query_dim)) . values
+void WeighValues(std::span<const float> scores, int query_dim, std::span<const Bf16* const> values,
+                 std::span<Bf16> out) {
+  const float highest = std::ranges::max(scores);
+  float total = 0;
+  std::vector<float> sums(out.size());
+  for (size_t i = 0; i < scores.size(); ++i) {
+    const float odds = Exp((scores[i] - highest) / std::sqrt(static_cast<float>(query_dim)));
+    total += odds;
+    for (size_t dim = 0; dim < out.size(); ++dim) sums[dim] += odds * ToFloat(values[i][dim]);
+  }
+  for (size_t dim = 0; dim < out.size(); ++dim) out[dim] = ToBf16(sums[dim] / total);
 }
 
 class ReferenceOperations final : public HostOperations {
@@ -136,19 +151,22 @@ class ReferenceOperations final : public HostOperations {
   }
 
   Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
-                        bool /*may_add*/, Bf16* out) override {
+                        Parts shared, bool /*may_add*/, Bf16* out) override {
     const Weight& down = *experts.down;
     const int outputs = down.spec().outputs;
     const Parts parts{{out, x.rows, outputs}, static_cast<int>(down.spec().slice_ends.size())};
     for (int row = 0; row < x.rows; ++row) {
       std::vector totals(parts.count, std::vector<float>(outputs));
+      for (int slice = 0; slice < shared.count; ++slice) {
+        totals[slice] = AsFloats(shared[slice].Row(row), outputs);
+      }
       for (const auto& [expert, weight] : std::span(choices.Row(row), choices.columns)) {
         const std::vector<Bf16> gated = GatedByExpert(x.Row(row), experts, expert);
         for (int n = 0; n < outputs; ++n) {
           const std::vector<Bf16> w = RowOf(down, expert * outputs + n);
           for (int slice = 0; slice < parts.count; ++slice) {
             totals[slice][n] =
-                fmaf(weight, SliceDot(down, w, gated.data(), slice), totals[slice][n]);
+                fmaf(weight, Rounded(SliceDot(down, w, gated.data(), slice)), totals[slice][n]);
           }
         }
       }
@@ -196,6 +214,58 @@ class ReferenceOperations final : public HostOperations {
     }
   }
 
+  void MultiplyHeads(Matrix<Bf16> x, int head_stride, const Weight& weight,
+                     Matrix<Bf16> out) override {
+    const int outputs = weight.spec().outputs;
+    for (int n = 0; n < weight.spec().rows(); ++n) {
+      const std::vector<Bf16> w = RowOf(weight, n);
+      for (int row = 0; row < x.rows; ++row) {
+        const Bf16* head = x.Row(row) + n / outputs * head_stride;
+        out.Row(row)[n] = ToBf16(Dot(w.data(), head, weight.spec().inputs));
+      }
+    }
+  }
+
+  void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,
+                  Matrix<int32_t> selection) override {
+    const LatentShape& shape = spec().latent;
+    for (int row = 0; row < queries.rows; ++row) {
+      const Bf16* index_queries = queries.Row(row) + shape.heads * shape.query_dim();
+      std::vector<uint64_t> ranks;
+      for (int position = 0; position <= step_row(row).position; ++position) {
+        const Bf16* key = index_cache + SlotOf(step_row(row), position) * shape.index_dim;
+        float score = 0;
+        for (int head = 0; head < shape.index_heads; ++head) {
+          const float dot = Dot(index_queries + head * shape.index_dim, key, shape.index_dim);
+          score += head_weights.Row(row)[head] * std::max(dot, 0.0F);
+        }
+        ranks.push_back(RankOf(score, position));
+      }
+      std::ranges::copy(IdsOfHighest(ranks, shape.index_topk), selection.Row(row));
+    }
+  }
+
+  void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
+                    const Bf16* latent_cache, Matrix<Bf16> out) override {
+    const LatentShape& shape = spec().latent;
+    const int latent_dim = shape.latent_dim;
+    for (int row = 0; row < out.rows; ++row) {
+      for (int head = 0; head < shape.heads; ++head) {
+        const Bf16* rotary = queries.Row(row) + head * shape.query_dim() + shape.plain_dim;
+        std::vector<float> scores;
+        std::vector<const Bf16*> latents;
+        for (const int position : Selected(selection, row)) {
+          const Bf16* cached = latent_cache + SlotOf(step_row(row), position) * shape.cached_dim();
+          scores.push_back(Dot(absorbed.Row(row) + head * latent_dim, cached, latent_dim) +
+                           Dot(rotary, cached + latent_dim, shape.rotary_dim));
+          latents.push_back(cached);
+        }
+        WeighValues(scores, shape.query_dim(), latents,
+                    std::span(out.Row(row) + head * latent_dim, latent_dim));
+      }
+    }
+  }
+
  private:
   // Where one head's key or value for a position of `row`'s sequence starts in a layer's cache.
   int64_t KvOffset(const StepRow& row, int position, int kv_head, KvPart part) const {
@@ -224,21 +294,13 @@ class ReferenceOperations final : public HostOperations {
   void AttendOne(const Bf16* query, const StepRow& row, int kv_head, const Bf16* layer_cache,
                  Bf16* out) const {
     const int head_dim = spec().kv.attention.head_dim;
-    std::vector<float> scores(row.position + 1);
+    std::vector<float> scores;
+    std::vector<const Bf16*> values;
     for (int i = 0; i <= row.position; ++i) {
-      const Bf16* key = layer_cache + KvOffset(row, i, kv_head, KvPart::kKey);
-      scores[i] = Dot(query, key, head_dim) / std::sqrt(static_cast<float>(head_dim));
+      scores.push_back(Dot(query, layer_cache + KvOffset(row, i, kv_head, KvPart::kKey), head_dim));
+      values.push_back(layer_cache + KvOffset(row, i, kv_head, KvPart::kValue));
     }
-    const float highest = std::ranges::max(scores);
-    float total = 0;
-    std::vector<float> sums(head_dim);
-    for (int i = 0; i <= row.position; ++i) {
-      const Bf16* value = layer_cache + KvOffset(row, i, kv_head, KvPart::kValue);
-      const float odds = Exp(scores[i] - highest);
-      total += odds;
-      for (int dim = 0; dim < head_dim; ++dim) sums[dim] += odds * ToFloat(value[dim]);
-    }
-    for (int dim = 0; dim < head_dim; ++dim) out[dim] = ToBf16(sums[dim] / total);
+    WeighValues(scores, head_dim, values, {out, out + head_dim});
   }
 };
 

@@ -12,6 +12,39 @@ constexpr int kPlainPageTokens = 64;
 
 int PlainPages(int rows) { return (rows + kPlainPageTokens - 1) / kPlainPageTokens; }
 
+Fp8 AnyFp8(Random& random) {
+  return {static_cast<uint8_t>(random.Below(0x7F) + random.OneOf({0, 0x80}))};
+}
+
+// These two also append the rows to `widened`.
+void WriteRandomFp8(Random& random, Weight& weight, int first, int rows,
+                    std::vector<Bf16>& widened) {
+  const int inputs = weight.spec().inputs;
+  const int blocks = weight.spec().scales_per_row();
+  const std::vector<float> scales = random.NormalFloats(rows * blocks, 1e-3F);
+  std::vector<Fp8> values(rows * inputs);
+  for (int i = 0; i < rows * inputs; ++i) {
+    values[i] = AnyFp8(random);
+    widened.push_back(WidenFp8(values[i], scales[i / inputs * blocks + i % inputs / kFp8Block]));
+  }
+  Must(weight.WriteFp8(first, values, scales));
+}
+
+void WriteRandomNvfp4(Random& random, Weight& weight, int first, int rows,
+                      std::vector<Bf16>& widened) {
+  const int count = rows * weight.spec().inputs;
+  const float tensor_scale = random.NormalFloats(1, 1e-3F)[0];
+  std::vector<Fp4Pair> values(count / 2);
+  std::vector<Fp8> scales(count / kNvfp4Block);
+  for (Fp4Pair& pair : values) pair.bits = random.Below(256);
+  for (Fp8& scale : scales) scale = AnyFp8(random);
+  for (int i = 0; i < count; ++i) {
+    widened.push_back(
+        WidenNvfp4(values[i / 2].bits >> (i % 2 * 4), scales[i / kNvfp4Block], tensor_scale));
+  }
+  Must(weight.WriteNvfp4(first, values, scales, tensor_scale));
+}
+
 }  // namespace
 
 void Must(const Status& status) {
@@ -39,26 +72,17 @@ std::unique_ptr<Weight> MakeFilledWeight(Backend& backend, const WeightSpec& spe
   return weight;
 }
 
-Fp8Twins MakeFp8Twins(Backend& backend, WeightSpec spec) {
+Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format) {
   Random random(spec.rows());
-  const int blocks = spec.scales_per_row();
-  const std::vector<float> scales = random.NormalFloats(int64_t{spec.rows()} * blocks, 1e-3F);
-  std::vector<Fp8> values;
+  spec.format = format;
+  Twins twins{.narrow = Must(backend.MakeWeight(spec))};
   std::vector<Bf16> widened;
-  for (int row = 0; row < spec.rows(); ++row) {
-    for (int column = 0; column < spec.inputs; ++column) {
-      values.push_back({static_cast<uint8_t>(random.Below(0x7F) + random.OneOf({0, 0x80}))});
-      widened.push_back(WidenFp8(values.back(), scales[row * blocks + column / kFp8Block]));
-    }
-  }
-  Fp8Twins twins{.wide = MakeFilledWeight(backend, spec, widened)};
-  spec.format = WeightFormat::kFp8;
-  twins.narrow = Must(backend.MakeWeight(spec));
   for (int row = 0; row < spec.rows(); row += 37) {
-    const int rows = std::min(37, spec.rows() - row);
-    Must(twins.narrow->WriteFp8(row, RowsOf(values, spec.inputs, row, rows),
-                                RowsOf(scales, blocks, row, rows)));
+    const auto write = format == WeightFormat::kFp8 ? WriteRandomFp8 : WriteRandomNvfp4;
+    write(random, *twins.narrow, row, std::min(37, spec.rows() - row), widened);
   }
+  spec.format = WeightFormat::kBf16;
+  twins.wide = MakeFilledWeight(backend, spec, widened);
   return twins;
 }
 

@@ -87,12 +87,12 @@ class PartAdder {
 std::unique_ptr<Weight> MakeFilledWeight(Backend& backend, const WeightSpec& spec,
                                          std::span<const Bf16> values);
 
-// An FP8 weight of any codes and scales, and a bf16 one that holds what it widens to.
-struct Fp8Twins {
+// A quantised weight of any codes and scales, and a bf16 one that holds what it widens to.
+struct Twins {
   std::unique_ptr<Weight> narrow;
   std::unique_ptr<Weight> wide;
 };
-Fp8Twins MakeFp8Twins(Backend& backend, WeightSpec spec);
+Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format);
 
 // Limits for operations that care only how many rows and outputs a step has.
 ProgramSpec SpecForRows(int max_rows, int max_outputs = 1);

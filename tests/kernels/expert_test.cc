@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "tests/kernels/kernel_test.h"
 
@@ -10,70 +11,86 @@ namespace {
 const WeightSpec kSomeExperts{
     .use = WeightUse::kGated, .outputs = 256, .inputs = 128, .experts = 2};
 
-// The choices that RouteRow's definition stands for, with weights in float64.
-std::vector<std::pair<int, double>> TopOfSoftmax(std::span<const float> logits,
+// Routing in float64.
+std::vector<std::pair<int, double>> ExactChoices(std::span<const float> logits,
+                                                 std::span<const float> bias,
                                                  const Routing& routing) {
+  const bool softmax = routing.scoring == Scoring::kSoftmax;
+  std::vector<double> scores;
+  for (const double logit : logits)
+    scores.push_back(softmax ? std::exp(logit) : 1 / (1 + std::exp(-logit)));
+  double total = softmax ? std::reduce(scores.begin(), scores.end()) : 1;
   std::vector<int> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
-  std::ranges::stable_sort(ids, [&](int a, int b) { return logits[a] > logits[b]; });
-  double total = 0;
-  for (const int id : std::span(ids).first(routing.renormalize ? routing.chosen : ids.size())) {
-    total += std::exp(double{logits[id]});
-  }
+  std::ranges::stable_sort(ids, std::greater(),
+                           [&](int id) { return scores[id] + (softmax ? 0 : bias[id]); });
   ids.resize(routing.chosen);
   std::ranges::sort(ids);
-  std::vector<std::pair<int, double>> choices;
-  for (const int id : ids) choices.emplace_back(id, std::exp(double{logits[id]}) / total);
+  if (routing.renormalize) {
+    total = std::accumulate(ids.begin(), ids.end(), 0.0,
+                            [&](double sum, int id) { return sum + scores[id]; });
+  }
+  std::vector<std::pair<int, double>> choices(ids.size());
+  std::ranges::transform(ids, choices.begin(),
+                         [&](int id) { return std::pair(id, scores[id] / total * routing.scale); });
   return choices;
 }
 
 std::vector<ExpertChoice> RouteOn(Backend& backend, const Routing& routing,
-                                  const std::vector<float>& logits) {
+                                  const std::vector<float>& logits,
+                                  const std::vector<float>& bias = {}) {
   const int rows = std::ssize(logits) / routing.experts;
   DeviceMatrix<float> in(backend, rows, routing.experts);
+  const DeviceMatrix<float> device_bias(backend, bias);
   DeviceMatrix<ExpertChoice> out(backend, rows, routing.chosen);
   ProgramSpec spec = SpecForRows(rows);
   spec.experts.routing = routing;
-  const auto program = Must(backend.Compile(
-      spec, [&](Operations& ops) { ops.Route(in.Top(ops.rows()), out.Top(ops.rows())); }));
+  const auto program = Must(backend.Compile(spec, [&](Operations& ops) {
+    ops.Route(in.Top(ops.rows()), bias.empty() ? nullptr : device_bias.data(), out.Top(ops.rows()));
+  }));
   in.Upload(logits);
   out.Poison();
   RunStep(*program, PlanOfRows(rows));
   return out.Download(rows);
 }
 
-TEST_P(KernelTest, RoutingTakesTheTopOfTheSoftmaxAndBreaksTiesById) {
+TEST_P(KernelTest, RoutingTakesTheBestScoresAndBreaksTiesById) {
   if (LacksOnGpu(kSomeExperts)) return;
   constexpr int kRows = 40;
-  for (const Routing& routing :
-       {Routing{1, 1, true}, {6, 6, false}, {128, 8, true}, {250, 3, false}}) {
-    std::vector<float> logits = Random(13).NormalFloats(kRows * routing.experts, 2);
+  for (const Routing& routing : {Routing{1, 1, true},
+                                 {6, 6, false},
+                                 {128, 8, true},
+                                 {250, 3, false},
+                                 {256, 8, true, Scoring::kSigmoid, 2.5F},
+                                 {20, 2, false, Scoring::kSigmoid}}) {
+    Random random(13);
+    std::vector<float> logits = random.NormalFloats(kRows * routing.experts, 2);
     for (float& logit : std::span(logits).first(logits.size() / 2)) {
       logit = std::trunc(logit / 4);  // Nearly all are -0 or +0.
     }
-    const std::vector<ExpertChoice> choices = RouteOn(backend(), routing, logits);
+    std::vector<float> bias(routing.scoring == Scoring::kSigmoid ? routing.experts : 0);
+    for (float& each : bias) each = random.OneOf({0.0F, 0.25F, -0.5F});
+    const std::vector<ExpertChoice> choices = RouteOn(backend(), routing, logits, bias);
     for (int row = 0; row < kRows; ++row) {
       const std::span of_row = RowsOf(logits, routing.experts, row);
-      std::vector<ExpertChoice> defined(routing.chosen);
-      RouteRow(of_row.data(), routing, defined.data());
-      for (int i = 0; const auto& [expert, weight] : TopOfSoftmax(of_row, routing)) {
-        const ExpertChoice& choice = choices[row * routing.chosen + i];
-        ASSERT_EQ(choice.expert, expert) << "row " << row;
-        ASSERT_NEAR(choice.weight, weight, weight * 2e-5) << "row " << row;
-        ASSERT_EQ(choice.weight, defined[i++].weight) << "row " << row;
+      const std::span made = RowsOf(choices, routing.chosen, row);
+      for (int i = 0; const auto& [expert, weight] : ExactChoices(of_row, bias, routing)) {
+        ASSERT_EQ(made[i].expert, expert) << "row " << row;
+        ASSERT_NEAR(made[i++].weight, weight, weight * 2e-5) << "row " << row;
       }
+      std::vector<ExpertChoice> defined(made.begin(), made.end());
+      WeighChoices(of_row.data(), routing, defined.data());
+      ASSERT_EQ(Digest(std::as_bytes(made)), Digest(std::as_bytes(std::span(defined))));
     }
   }
 }
 
 TEST_P(KernelTest, ARowOfGarbageStillChoosesDistinctExperts) {
   if (LacksOnGpu(kSomeExperts)) return;
+  const std::vector<float> logits = {NAN, NAN, NAN, NAN, -NAN, NAN, -INFINITY, INFINITY};
   std::vector<int> experts;
-  for (const ExpertChoice& choice : RouteOn(backend(), {4, 2, true},
-                                            {NAN, NAN, NAN, NAN,  //
-                                             -NAN, NAN, -INFINITY, INFINITY})) {
+  for (const ExpertChoice& choice : RouteOn(backend(), {4, 2, true}, logits))
     experts.push_back(choice.expert);
-  }
   EXPECT_EQ(experts, (std::vector{0, 1, 2, 3}));
 }
 
@@ -96,7 +113,7 @@ struct ExpertCase {
 class ExpertRig {
  public:
   ExpertRig(Backend& backend, const ExpertCase& shape, const Experts& experts, int max_rows,
-            bool may_add)
+            bool may_add, int shared_parts = 0)
       : hidden_(shape.hidden),
         x_(backend, max_rows, hidden_),
         choices_(backend, max_rows, shape.routing.chosen),
@@ -107,25 +124,27 @@ class ExpertRig {
     spec.experts = {shape.routing, hidden_, shape.ffn(), shape.slices()};
     program_ = Must(backend.Compile(spec, [=, this](Operations& ops) {
       const int rows = ops.rows();
-      adder_.Add(
-          ops,
-          ops.MultiplyExperts(x_.Top(rows), choices_.Top(rows), experts, may_add, parts_.data()),
-          sum_.Top(rows));
+      const Parts shared{parts_.Top(rows), shared_parts};
+      const Parts made = ops.MultiplyExperts(x_.Top(rows), choices_.Top(rows), experts, shared,
+                                             may_add, parts_.data());
+      adder_.Add(ops, made, sum_.Top(rows));
     }));
   }
 
   // Returns the parts added.
-  std::vector<Bf16> Run(std::span<const Bf16> x, std::span<const ExpertChoice> choices) {
+  std::vector<Bf16> Run(std::span<const Bf16> x, std::span<const ExpertChoice> choices,
+                        std::span<const Bf16> shared = {}) {
     const int rows = std::ssize(x) / hidden_;
     x_.Upload(x);
     choices_.Upload(choices);
     parts_.Poison();
+    parts_.Upload(shared);
     RunStep(*program_, PlanOfRows(rows));
     return sum_.Download(rows);
   }
 
   // After a step of the most rows, without may_add.
-  std::vector<Bf16> Parts() const { return parts_.Download(parts_.size() / hidden_); }
+  std::vector<Bf16> EachPart() const { return parts_.Download(parts_.size() / hidden_); }
 
  private:
   int hidden_;
@@ -140,12 +159,11 @@ class ExpertRig {
 // Every row chooses expert 1, and none the last.
 std::vector<ExpertChoice> LopsidedChoices(const Routing& routing, int rows) {
   Random random(14);
-  std::vector<ExpertChoice> choices(rows * routing.chosen);
+  std::vector<ExpertChoice> choices;
   for (int row = 0; row < rows; ++row) {
-    std::vector<float> logits = random.NormalFloats(routing.experts, 0.2F);
-    logits[1] = 1;
-    logits.back() = -9;
-    RouteRow(logits.data(), routing, &choices[row * routing.chosen]);
+    std::set<int> experts = {1};
+    while (std::ssize(experts) < routing.chosen) experts.insert(random.Below(routing.experts - 1));
+    for (const int expert : experts) choices.push_back({expert, random.NormalFloats(1, 0.5F)[0]});
   }
   return choices;
 }
@@ -159,9 +177,9 @@ ExactRow ExactPart(const ExpertCase& shape, const std::vector<Bf16>& gate_and_up
   for (const auto& [expert, weight] : choices) {
     const ExactRow gated = Rounded(ExactGate(Rounded(ExactProduct(
         RowsOf(gate_and_up, 2 * ffn * shape.hidden, expert), 2 * ffn, x, 0, shape.hidden))));
-    total =
-        ExactSum(total, ExactScaledProduct(weight, RowsOf(down, shape.hidden * ffn, expert),
-                                           shape.hidden, gated, begin, shape.slice_ends[slice]));
+    total = ExactSum(
+        total, Rounded(ExactScaledProduct(weight, RowsOf(down, shape.hidden * ffn, expert),
+                                          shape.hidden, gated, begin, shape.slice_ends[slice])));
   }
   return total;
 }
@@ -192,7 +210,7 @@ TEST_P(KernelTest, ExpertsAreAccurateAndRowInvariant) {
     const std::vector<ExpertChoice> choices = LopsidedChoices(shape.routing, max_rows);
 
     const std::vector<Bf16> all = apart.Run(x, choices);
-    const std::vector<Bf16> parts = apart.Parts();
+    const std::vector<Bf16> parts = apart.EachPart();
     Witness(parts);
     for (int slice = 0; slice < shape.slices(); ++slice) {
       for (const int row : {0, 130, max_rows - 1}) {
@@ -243,22 +261,46 @@ TEST_P(KernelTest, ARankWithNoColumnsOfTheExpertsGivesZeros) {
   const auto down = Must(backend().MakeWeight(shape.down()));
   ExpertRig rig(backend(), shape, {nullptr, down.get()}, 16, false);
   rig.Run(Random(17).Normal(16 * 64), LopsidedChoices(shape.routing, 16));
-  EXPECT_TRUE(SameBits(rig.Parts(), std::vector<Bf16>(2 * 16 * 64), 64));
+  EXPECT_TRUE(SameBits(rig.EachPart(), std::vector<Bf16>(2 * 16 * 64), 64));
 }
 
-TEST_P(KernelTest, Fp8ExpertsEqualTheirWidenedWeights) {
+TEST_P(KernelTest, TheSharedPartsStartEachTotal) {
   if (LacksOnGpu(kSomeExperts)) return;
-  const ExpertCase shape{{5, 2, true}, 136, {128, 128, 200}};
-  const Fp8Twins gate_and_up = MakeFp8Twins(backend(), shape.gate_and_up());
-  const Fp8Twins down = MakeFp8Twins(backend(), shape.down());
-  ExpertRig narrow(backend(), shape, {gate_and_up.narrow.get(), down.narrow.get()}, 40, true);
-  ExpertRig wide(backend(), shape, {gate_and_up.wide.get(), down.wide.get()}, 40, true);
-  for (const int rows : {1, 7, 40}) {
-    const std::vector<Bf16> x = Random(rows).Normal(rows * shape.hidden);
-    const std::vector<ExpertChoice> choices = LopsidedChoices(shape.routing, rows);
-    const std::vector<Bf16> expected = wide.Run(x, choices);
-    EXPECT_GT(NonzeroShare(expected), 0.9);
-    EXPECT_TRUE(SameBits(narrow.Run(x, choices), expected, shape.hidden)) << rows << " rows";
+  constexpr int kRows = 16;
+  const ExpertCase shape{{3, 1, true}, 64, {128, 128, 256}};
+  Random random(18);
+  const auto gate_and_up =
+      MakeFilledWeight(backend(), shape.gate_and_up(), random.Normal(3 * 512 * 64, 0.1F));
+  const auto down = MakeFilledWeight(backend(), shape.down(), random.Normal(3 * 64 * 256, 0.1F));
+  ExpertRig alone(backend(), shape, {gate_and_up.get(), down.get()}, kRows, false);
+  ExpertRig sharing(backend(), shape, {gate_and_up.get(), down.get()}, kRows, false,
+                    shape.slices());
+  const std::vector<Bf16> x = random.Normal(kRows * 64);
+  std::vector<Bf16> expected = random.Normal(shape.slices() * kRows * 64);
+  alone.Run(x, std::vector(kRows, ExpertChoice{2, 1}));
+  sharing.Run(x, std::vector(kRows, ExpertChoice{2, 0.3F}), expected);
+  for (int i = 0; const Bf16 y : alone.EachPart()) {
+    expected[i] = ToBf16(fmaf(0.3F, ToFloat(y), ToFloat(expected[i])));
+    ++i;
+  }
+  EXPECT_TRUE(SameBits(sharing.EachPart(), expected, 64));
+}
+
+TEST_P(KernelTest, QuantisedExpertsEqualTheirWidenedWeights) {
+  if (LacksOnGpu(kSomeExperts)) return;
+  const ExpertCase shape{{5, 2, true}, 192, {128, 128, 320}};
+  for (const WeightFormat format : {WeightFormat::kFp8, WeightFormat::kNvfp4}) {
+    const Twins gate_and_up = MakeTwins(backend(), shape.gate_and_up(), format);
+    const Twins down = MakeTwins(backend(), shape.down(), format);
+    ExpertRig narrow(backend(), shape, {gate_and_up.narrow.get(), down.narrow.get()}, 40, true);
+    ExpertRig wide(backend(), shape, {gate_and_up.wide.get(), down.wide.get()}, 40, true);
+    for (const int rows : {1, 7, 40}) {
+      const std::vector<Bf16> x = Random(rows).Normal(rows * shape.hidden);
+      const std::vector<ExpertChoice> choices = LopsidedChoices(shape.routing, rows);
+      const std::vector<Bf16> expected = wide.Run(x, choices);
+      EXPECT_GT(NonzeroShare(expected), 0.9);
+      EXPECT_TRUE(SameBits(narrow.Run(x, choices), expected, shape.hidden)) << rows << " rows";
+    }
   }
 }
 

@@ -44,6 +44,15 @@ TEST(Numerics, Fp8IsE4M3AndRoundsToNearestEven) {
   EXPECT_TRUE(IsFp8NaN({0x7F}) && IsFp8NaN({0xFF}));
 }
 
+TEST(Numerics, Fp4IsE2M1) {
+  for (uint32_t code = 0; const float value : {0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F}) {
+    EXPECT_EQ(Fp4ToFloat(code), value);
+    EXPECT_EQ(Fp4ToFloat(code | 8), -value);
+    EXPECT_EQ(ToFp4(value + 0.24F), code);
+    EXPECT_EQ(ToFp4(-value - 0.24F), code++ | 8);
+  }
+}
+
 TEST(Numerics, Exp2IsWithinItsStatedError) {
   double worst = 0;
   for (int i = -1'260'000; i <= 1'270'000; i += 3) {

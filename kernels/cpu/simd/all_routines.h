@@ -12,7 +12,8 @@ namespace reprise::cpu::REPRISE_CPU_TARGET {
 extern const Routines kRoutines;
 constinit const Routines kRoutines = {
     .multiply = Multiply,
-    .round = RoundRow,
+    .widen = ConvertRow<Bf16, float>,
+    .round = ConvertRow<float, Bf16>,
     .normalize = NormalizeRow<Bf16>,
     .add_to_residual = AddToResidual,
     .transform_head = TransformHead,

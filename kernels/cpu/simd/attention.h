@@ -5,17 +5,15 @@
 
 namespace reprise::cpu::REPRISE_CPU_TARGET {
 
-// Turns a difference of scores into the base-2 logarithm of their odds.
-inline float ScoreScale(int head_dim) { return kLog2OfE / std::sqrt(static_cast<float>(head_dim)); }
-
 // The start of the values of `position`, which is even, or of its keys, if it starts a strip.
 inline const Bf16* CachedAt(const HeadCache& cache, KvPart part, int position) {
   const int slot = position & (cache.page_tokens - 1);
   return cache.first_block +
          cache.pages[position >> std::countr_zero(static_cast<unsigned>(cache.page_tokens))] *
              cache.page_stride +
-         (part == KvPart::kKey ? KeyIndex(cache.head_dim, cache.page_tokens, slot, 0)
-                               : ValueIndex(cache.head_dim, slot, 0));
+         (part == KvPart::kKey
+              ? cache.page_tokens * cache.value_dim + KeyIndex(cache.key_dim, slot, 0)
+              : ValueIndex(cache.value_dim, slot, 0));
 }
 
 // A tile of queries and the keys of one span that the last of them sees.
@@ -35,8 +33,8 @@ inline void ScoreKeys(const Bf16* queries, const HeadCache& cache, const SpanTil
                             ? CachedAt(cache, KvPart::kKey, position + kStripWidth)
                             : left;
     AddTile({.x = queries,
-             .x_stride = cache.head_dim,
-             .terms = cache.head_dim,
+             .x_stride = cache.key_dim,
+             .terms = cache.key_dim,
              .strips = {left, right},
              .line_stride = kStripLine,
              .sums = scores + key,
@@ -68,18 +66,18 @@ inline void WeighKeys(float* scores, int seen, int keys, float scale, Bf16* odds
 
 inline void SumValues(const Bf16* odds, const HeadCache& cache, const SpanTile& tile,
                       Softmax* out) {
-  const int head_dim = cache.head_dim;
+  const int value_dim = cache.value_dim;
   for (int key = 0; key < tile.keys; key += cache.page_tokens) {
     const Bf16* values = CachedAt(cache, KvPart::kValue, tile.first_key + key);
     const int next_key = key + cache.page_tokens < tile.keys ? key + cache.page_tokens : key;
     const Bf16* next = CachedAt(cache, KvPart::kValue, tile.first_key + next_key);
-    for (int dim = 0; dim < head_dim; dim += kPanelWidth) {
+    for (int dim = 0; dim < value_dim; dim += kPanelWidth) {
       const Bf16* left = values + 2 * dim;
       AddTile({.x = odds + key,
                .x_stride = kSpanKeys,
                .terms = std::min(cache.page_tokens, tile.keys - key),
-               .strips = {left, dim + kStripWidth < head_dim ? left + kStripLine : left},
-               .line_stride = 2 * head_dim,
+               .strips = {left, dim + kStripWidth < value_dim ? left + kStripLine : left},
+               .line_stride = 2 * value_dim,
                .sums = &out->sums[dim],
                .sums_stride = sizeof(Softmax) / sizeof(float),
                .from_zero = key == 0,
@@ -95,39 +93,38 @@ inline void AttendSpan(const Bf16* queries, std::span<const int> positions, cons
   alignas(64) float scores[kTileRows][kSpanKeys];
   alignas(64) Bf16 odds[kTileRows][kSpanKeys];
   const int first_key = span * kSpanKeys;
-  const float scale = ScoreScale(cache.head_dim);
   const auto count = static_cast<int>(positions.size());
   for (int first = 0; first < count; first += kTileRows) {
     const int rows = std::min(kTileRows, count - first);
     const SpanTile tile{rows, first_key,
                         std::min(kSpanKeys, positions[first + rows - 1] + 1 - first_key)};
-    ScoreKeys(queries + first * cache.head_dim, cache, tile, scores[0]);
+    ScoreKeys(queries + first * cache.key_dim, cache, tile, scores[0]);
     for (int row = 0; row < rows; ++row) {
       const int seen = std::min(kSpanKeys, positions[first + row] + 1 - first_key);
-      WeighKeys(scores[row], seen, tile.keys, scale, odds[row], out[first + row]);
+      WeighKeys(scores[row], seen, tile.keys, cache.score_scale, odds[row], out[first + row]);
     }
     SumValues(odds[0], cache, tile, out + first);
   }
 }
 
-inline void MergeSpan(const Softmax& next, int head_dim, Softmax& so_far) {
+inline void MergeSpan(const Softmax& next, const HeadCache& cache, Softmax& so_far) {
   const float highest = std::max(so_far.highest, next.highest);
-  const float scale = ScoreScale(head_dim);
+  const float scale = cache.score_scale;
   const Floats old_share = Exp2(Splat((so_far.highest - highest) * scale));
   const Floats new_share = Exp2(Splat((next.highest - highest) * scale));
   so_far.highest = highest;
   so_far.total = Fma(Splat(next.total), new_share, so_far.total * old_share)[0];
-  for (int i = 0; i < head_dim; i += kLanes) {
+  for (int i = 0; i < cache.value_dim; i += kLanes) {
     Store(Fma(Load(&next.sums[i]), new_share, Load(&so_far.sums[i]) * old_share), &so_far.sums[i]);
   }
 }
 
-inline void FinishSoftmax(const Softmax& all, int head_dim, Bf16* out) {
+inline void FinishSoftmax(const Softmax& all, int value_dim, Bf16* out) {
   const float scale = 1.0F / all.total;
   // A key past the position adds a zero of either sign to a sum, which can turn -0 into +0. Adding
   // +0 here does so always.
-  for (int i = 0; i < head_dim; i += kLanes) {
-    Store(Load(&all.sums[i]) * scale + 0.0F, out + i, head_dim - i);
+  for (int i = 0; i < value_dim; i += kLanes) {
+    Store(Load(&all.sums[i]) * scale + 0.0F, out + i, value_dim - i);
   }
 }
 

@@ -27,6 +27,10 @@ inline void StoreHalves(Words words, void* to) {
                                                                _mm256_extracti128_si256(both, 1)));
 }
 
+inline Words LoadBytes(const void* from) {
+  return Words(_mm256_cvtepu8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(from))));
+}
+
 inline Floats LoadFp8Over256(const void* from) {
   // Widening copies the sign, and of the two copies that survive the shift only one is wanted.
   const __m128i halves = _mm_cvtepi8_epi16(_mm_loadl_epi64(static_cast<const __m128i*>(from)));

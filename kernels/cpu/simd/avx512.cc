@@ -26,6 +26,10 @@ inline void StoreHalves(Words words, void* to) {
   _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_cvtepi32_epi16(__m512i(words)));
 }
 
+inline Words LoadBytes(const void* from) {
+  return Words(_mm512_cvtepu8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+
 inline Floats LoadFp8Over256(const void* from) {
   const __m256i halves = _mm256_cvtepi8_epi16(_mm_loadu_si128(static_cast<const __m128i*>(from)));
   return _mm512_cvtph_ps(_mm256_slli_epi16(halves, 7) & ~_mm256_set1_epi16(0x4000));

@@ -10,22 +10,29 @@ class PanelReader {
  public:
   // `tiles` is how many will read each run of terms.
   PanelReader(const PackedMatrix& weight, int panel, int tiles)
-      : fp8_(weight.format == WeightFormat::kFp8),
+      : format_(weight.format),
         next_(weight.elements + panel * weight.panel_bytes),
-        scales_(weight.scales + int64_t{panel} * weight.panel_scales),
         // A lone tile streams its panel from memory. Several read theirs from cache, and each
         // fetches a share of the next. Widening does its own fetching.
         prefetch_(next_ + (tiles == 1 ? kPrefetchBytes : weight.panel_bytes)),
-        prefetch_step_(fp8_ ? 0 : DivideUp(kPanelLineBytes, tiles)) {}
+        prefetch_step_(format_ == WeightFormat::kBf16 ? DivideUp(kPanelLineBytes, tiles) : 0) {
+    const int64_t first_row = int64_t{panel} * kPanelWidth;
+    if (format_ == WeightFormat::kFp8) scales_ = weight.scales + first_row * weight.blocks;
+    if (format_ == WeightFormat::kNvfp4) {
+      scales_ = weight.scales + first_row;
+      block_scales_ = weight.block_scales + first_row * weight.blocks;
+    }
+  }
 
   // Moves on to the next run of a slice that has `left` more terms. Returns the run's length.
   int NextRun(int left) {
-    terms_ = fp8_ ? std::min(left, kFp8Block) : left;
-    if (!fp8_) {
+    if (format_ == WeightFormat::kBf16) {
+      terms_ = left;
       lines_ = reinterpret_cast<const Bf16*>(next_);
       next_ += int64_t{pairs()} * kPanelLineBytes;
-    } else if (terms_ > 0) {
-      WidenBlock();
+    } else {
+      terms_ = std::min(left, kFp8Block);
+      if (terms_ > 0) format_ == WeightFormat::kFp8 ? WidenFp8Run() : WidenNvfp4Run();
     }
     return terms_;
   }
@@ -46,7 +53,7 @@ class PanelReader {
 
   int pairs() const { return DivideUp(terms_, 2); }
 
-  void WidenBlock() {
+  void WidenFp8Run() {
     constexpr int kVectors = kPanelLine / kLanes;
     Floats scales[kVectors];
     for (int i = 0; i < kPanelLine; ++i) scales[i / kLanes][i % kLanes] = scales_[i / 2] * 256;
@@ -65,10 +72,37 @@ class PanelReader {
     next_ = from;
   }
 
+  // Fp4ToFloat of each lane's low four bits.
+  static Floats FromFp4(Words codes) {
+    const auto if_normal = Floats(((codes & 7) << 22) + (126 << 23));
+    const Floats if_subnormal = if_normal + if_normal - 1.0F;
+    return Floats(Words(if_subnormal < if_normal ? if_subnormal : if_normal) | (codes & 8) << 28);
+  }
+
+  void WidenNvfp4Run() {
+    constexpr int kBlockPairs = kNvfp4Block / 2;
+    for (int first = 0; first < pairs(); first += kBlockPairs) {
+      for (int lane = 0; lane < kPanelWidth; lane += kLanes) {
+        const Floats scales = LoadFp8Over256(block_scales_ + lane) * 256.0F * Load(scales_ + lane);
+        for (int pair = 0; pair < kBlockPairs; ++pair) {
+          const std::byte* from = next_ + pair * kPanelWidth + lane;
+          __builtin_prefetch(from + kPrefetchBytes, 0, 2);
+          const Words codes = LoadBytes(from);
+          const Words both = Words(RoundedNumbers(FromFp4(codes) * scales)) >> 16 |
+                             Words(RoundedNumbers(FromFp4(codes >> 4) * scales));
+          std::memcpy(&widened_[(first + pair) * kPanelLine + 2 * lane], &both, sizeof both);
+        }
+      }
+      next_ += kBlockPairs * kPanelWidth;
+      block_scales_ += kPanelWidth;
+    }
+  }
+
   alignas(64) Bf16 widened_[kFp8Block * kPanelWidth];
-  const bool fp8_;
+  const WeightFormat format_;
   const std::byte* next_;
-  const float* scales_;
+  const float* scales_ = nullptr;
+  const Fp8* block_scales_ = nullptr;
   const std::byte* prefetch_;
   const int64_t prefetch_step_;
   const Bf16* lines_ = widened_;

@@ -32,6 +32,11 @@ inline void StoreHalves(Words words, void* to) {
   std::memcpy(to, &halves, sizeof halves);
 }
 
+inline Words LoadBytes(const void* from) {
+  const auto* bytes = static_cast<const uint8_t*>(from);
+  return Words{bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
 // FP8 numbers divided by 256, which is what reading their bits as fp16 gives.
 inline Floats LoadFp8Over256(const void* from) {
   const auto* values = static_cast<const Fp8*>(from);

@@ -14,12 +14,13 @@ struct PanelPlace {
   int first_row = 0;
   int rows = 0;
   int panel = 0;
+  int width = 0;  // How many of the panel's outputs exist.
 };
 
 template <typename T>
 void StoreSums(const PanelSums& sums, PanelPlace place, Matrix<T> out) {
   const int first = place.panel * kPanelWidth;
-  const int width = std::min(kPanelWidth, out.columns - first);
+  const int width = place.width;
   for (int row = 0; row < place.rows; ++row) {
     T* to = out.Row(place.first_row + row) + first;
     for (int i = 0; i < width; i += kLanes) Store(Load(&sums.at[row][i]), to + i, width - i);
@@ -28,7 +29,7 @@ void StoreSums(const PanelSums& sums, PanelPlace place, Matrix<T> out) {
 
 inline void StoreGated(const PanelSums& sums, PanelPlace place, Matrix<Bf16> out) {
   const int first = place.panel * kStripWidth;
-  const int width = std::min(kStripWidth, out.columns - first);
+  const int width = place.width / 2;
   for (int row = 0; row < place.rows; ++row) {
     Bf16* to = out.Row(place.first_row + row) + first;
     for (int i = 0; i < width; i += kLanes) {
@@ -51,13 +52,13 @@ inline void AddRounded(const PanelSums& part, int rows, bool first, PanelSums& t
 inline void AddWeighted(const PanelSums& sums, PanelPlace place, const ExpertUse* uses,
                         Matrix<float> totals) {
   const int first = place.panel * kPanelWidth;
-  const int width = std::min(kPanelWidth, totals.columns - first);
+  const int width = place.width;
   for (int row = 0; row < place.rows; ++row) {
     const ExpertUse use = uses[place.first_row + row];
     float* to = totals.Row(use.row) + first;
     for (int i = 0; i < width; i += kLanes) {
-      Store(Fma(Splat(use.weight), Load(&sums.at[row][i]), Load(to + i, width - i)), to + i,
-            width - i);
+      Store(Fma(Splat(use.weight), Rounded(Load(&sums.at[row][i])), Load(to + i, width - i)),
+            to + i, width - i);
     }
   }
 }
@@ -109,7 +110,8 @@ inline void MultiplyPanel(const Product& product, PanelPlace place) {
 
 inline void Multiply(const Product& product, Range rows, Range panels) {
   for (int panel = panels.begin; panel < panels.end; ++panel) {
-    MultiplyPanel(product, {rows.begin, rows.end - rows.begin, panel});
+    const int width = std::min(kPanelWidth, product.weight.outputs - panel * kPanelWidth);
+    MultiplyPanel(product, {rows.begin, rows.end - rows.begin, panel, width});
   }
 }
 

@@ -5,7 +5,8 @@
 
 namespace reprise::cpu::REPRISE_CPU_TARGET {
 
-inline void RoundRow(const float* values, int count, Bf16* out) {
+template <typename From, typename To>
+void ConvertRow(const From* values, int count, To* out) {
   for (int i = 0; i < count; i += kLanes) Store(Load(values + i, count - i), out + i, count - i);
 }
 
@@ -54,7 +55,7 @@ inline void TransformHead(Bf16* head, int head_dim, const Bf16* bias, const RmsN
   }
   if (norm.gain != nullptr) NormalizeRow(values, head_dim, norm, values);
   if (rotation != nullptr) Rotate(values, head_dim / 2, rotation);
-  RoundRow(values, head_dim, head);
+  ConvertRow(values, head_dim, head);
 }
 
 }  // namespace reprise::cpu::REPRISE_CPU_TARGET

@@ -3,16 +3,19 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/host/forwarding_operations.h"
+
 namespace reprise {
 namespace {
 
-class SplittingOperations final : public Operations {
+class SplittingOperations final : public ForwardingOperations {
  public:
-  SplittingOperations(Operations& real, const SplitFault& fault) : real_(real), fault_(fault) {}
+  SplittingOperations(Operations& real, const SplitFault& fault)
+      : ForwardingOperations(real), fault_(fault) {}
 
   void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
     if (layer_++ != fault_.layer || x.rows < fault_.least_rows || x.rows > fault_.most_rows) {
-      real_.Multiply(x, weight, out);
+      inner().Multiply(x, weight, out);
       return;
     }
     const std::vector<Bf16> low = ProductOfColumns(x, 0, x.columns / 2, weight);
@@ -20,43 +23,6 @@ class SplittingOperations final : public Operations {
     std::ranges::transform(low, high, out.data,
                            [](Bf16 a, Bf16 b) { return ToBf16(ToFloat(a) + ToFloat(b)); });
   }
-
-  int rows() const override { return real_.rows(); }
-  int outputs() const override { return real_.outputs(); }
-  void Embed(const Weight& table, TokenId first, TokenId* log, Matrix<Bf16> out) override {
-    real_.Embed(table, first, log, out);
-  }
-  void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
-    real_.Normalize(x, norm, out);
-  }
-  void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
-                       Matrix<Bf16> out) override {
-    real_.AddAndNormalize(parts, residual, norm, out);
-  }
-  void MultiplyGated(Matrix<Bf16> x, const Weight& w, Bf16* scratch, Matrix<Bf16> out) override {
-    real_.MultiplyGated(x, w, scratch, out);
-  }
-  Parts MultiplySliced(Matrix<Bf16> x, const Weight& w, bool may_add, Bf16* out) override {
-    return real_.MultiplySliced(x, w, may_add, out);
-  }
-  void MultiplyLogits(Matrix<Bf16> x, const Weight& w, Matrix<float> out) override {
-    real_.MultiplyLogits(x, w, out);
-  }
-  void Route(Matrix<float> logits, Matrix<ExpertChoice> out) override { real_.Route(logits, out); }
-  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
-                        bool may_add, Bf16* out) override {
-    return real_.MultiplyExperts(x, choices, experts, may_add, out);
-  }
-  void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform, Bf16* cache) override {
-    real_.RotateAndStore(qkv, transform, cache);
-  }
-  void Attend(Matrix<Bf16> qkv, const Bf16* cache, Matrix<Bf16> out) override {
-    real_.Attend(qkv, cache, out);
-  }
-  void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override { real_.GatherOutputs(x, out); }
-  void Exchange(Communicator& ranks, const Transfer& what) override { real_.Exchange(ranks, what); }
-  void JoinColumns(Matrix<float> x, Matrix<float> out) override { real_.JoinColumns(x, out); }
-  void Sample(Matrix<float> logits, const TokenId* log) override { real_.Sample(logits, log); }
 
  private:
   std::vector<Bf16> ProductOfColumns(Matrix<Bf16> x, int begin, int end, const Weight& weight) {
@@ -66,11 +32,10 @@ class SplittingOperations final : public Operations {
     }
     const int outputs = weight.spec().outputs;
     std::vector<Bf16> product(x.rows * outputs);
-    real_.Multiply({masked.data(), x.rows, x.columns}, weight, {product.data(), x.rows, outputs});
+    inner().Multiply({masked.data(), x.rows, x.columns}, weight, {product.data(), x.rows, outputs});
     return product;
   }
 
-  Operations& real_;
   const SplitFault fault_;
   int layer_ = 0;
 };

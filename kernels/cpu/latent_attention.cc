@@ -1,0 +1,110 @@
+#include "kernels/cpu/latent_attention.h"
+
+#include <numeric>
+#include <vector>
+
+#include "kernels/host/top_ranks.h"
+
+namespace reprise::cpu {
+namespace {
+
+// No page is smaller, so this many keys from a multiple of it are always side by side.
+constexpr int kKeyRun = 16;
+
+// The elements of a PackedMatrix that has a row for each index head.
+std::vector<Bf16> PackIndexQueries(const LatentShape& shape, const Bf16* queries) {
+  std::vector<Bf16> packed(RoundUp(shape.index_heads, kPanelWidth) * shape.index_dim);
+  for (int head = 0; head < shape.index_heads; ++head) {
+    const int lane = head % kPanelWidth;
+    Bf16* pair = &packed[(head - lane) * shape.index_dim + 2 * lane];
+    for (int dim = 0; dim < shape.index_dim; dim += 2, pair += kPanelLine) {
+      std::copy_n(queries + head * shape.index_dim + dim, 2, pair);
+    }
+  }
+  return packed;
+}
+
+// Copies cached rows into one block of a HeadCache.
+void GatherBlock(const HeadCache& layout, std::span<const int32_t> positions, CachedRow cached,
+                 Bf16* block) {
+  for (int slot = 0; slot < std::ssize(positions); ++slot) {
+    const Bf16* row = cached(positions[slot]);
+    Bf16* key_pair =
+        block + layout.page_tokens * layout.value_dim + KeyIndex(layout.key_dim, slot, 0);
+    for (int dim = 0; dim < layout.key_dim; dim += 2, key_pair += kStripLine) {
+      std::copy_n(row + dim, 2, key_pair);
+    }
+    Bf16* values = block + ValueIndex(layout.value_dim, slot, 0);
+    for (int dim = 0; dim < layout.value_dim; ++dim) values[2 * dim] = row[dim];
+  }
+}
+
+}  // namespace
+
+void SelectKeysOfRow(const Routines& routines, const LatentShape& shape, const Bf16* queries,
+                     const float* head_weights, int position, CachedRow keys, int32_t* selection) {
+  if (position < shape.index_topk) return std::iota(selection, selection + position + 1, 0);
+  const std::vector<Bf16> packed = PackIndexQueries(shape, queries);
+  std::vector<float> dots(kKeyRun * shape.index_heads);
+  Product product{.weight = {.elements = reinterpret_cast<const std::byte*>(packed.data()),
+                             .outputs = shape.index_heads,
+                             .panels = DivideUp(shape.index_heads, kPanelWidth),
+                             .panel_bytes = shape.index_dim / 2 * kPanelLineBytes,
+                             .slice_ends = {&shape.index_dim, 1}},
+                  .result = ProductResult::kUnrounded,
+                  .unrounded = {dots.data(), kKeyRun, shape.index_heads}};
+  std::vector<uint64_t> ranks(position + 1);
+  for (int first = 0; first <= position; first += kKeyRun) {
+    product.x = {const_cast<Bf16*>(keys(first)), kKeyRun, shape.index_dim};
+    routines.multiply(product, {0, kKeyRun}, {0, product.weight.panels});
+    std::array<float, kKeyRun> scores{};
+    for (int head = 0; head < shape.index_heads; ++head) {
+      for (int key = 0; key < kKeyRun; ++key) {
+        scores[key] += head_weights[head] * std::max(product.unrounded.Row(key)[head], 0.0F);
+      }
+    }
+    for (int key = first; key <= std::min(position, first + kKeyRun - 1); ++key) {
+      ranks[key] = RankOf(scores[key - first], key);
+    }
+  }
+  std::ranges::copy(IdsOfHighest(std::move(ranks), shape.index_topk), selection);
+}
+
+void AttendLatentOfRow(const Routines& routines, const LatentShape& shape, Range heads,
+                       const Bf16* absorbed, const Bf16* queries,
+                       std::span<const int32_t> selection, CachedRow cached, Bf16* out) {
+  const int count = heads.end - heads.begin;
+  std::vector<Bf16> joined(count * shape.cached_dim());
+  for (int i = 0; i < count; ++i) {
+    const int head = heads.begin + i;
+    Bf16* rotary = std::copy_n(absorbed + head * shape.latent_dim, shape.latent_dim,
+                               &joined[i * shape.cached_dim()]);
+    std::copy_n(queries + head * shape.query_dim() + shape.plain_dim, shape.rotary_dim, rotary);
+  }
+  // Each span of the selection is gathered, and attended to as the start of a sequence.
+  const auto keys = static_cast<int>(selection.size());
+  const int slots = std::bit_ceil<unsigned>(std::clamp(keys, kStripWidth, kSpanKeys));
+  std::vector<Bf16> block(slots * (shape.cached_dim() + shape.latent_dim));
+  constexpr int32_t kOnlyPage = 0;
+  const HeadCache span{.first_block = block.data(),
+                       .pages = &kOnlyPage,
+                       .page_tokens = slots,
+                       .key_dim = shape.cached_dim(),
+                       .value_dim = shape.latent_dim,
+                       .score_scale = ScoreScale(shape.query_dim())};
+  std::vector<Softmax> merged(count);
+  std::vector<Softmax> next(keys > kSpanKeys ? count : 0);
+  for (int first = 0; first < keys; first += kSpanKeys) {
+    const int size = std::min(kSpanKeys, keys - first);
+    GatherBlock(span, selection.subspan(first, size), cached, block.data());
+    routines.attend_span(joined.data(), std::vector(count, size - 1), span, 0,
+                         first == 0 ? merged.data() : next.data());
+    for (int i = 0; first > 0 && i < count; ++i) routines.merge_span(next[i], span, merged[i]);
+  }
+  for (int i = 0; i < count; ++i) {
+    routines.finish_softmax(merged[i], shape.latent_dim,
+                            out + (heads.begin + i) * shape.latent_dim);
+  }
+}
+
+}  // namespace reprise::cpu

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "kernels/contract/operations.h"
+
+namespace reprise {
+
+// Passes every operation on to `inner`, for a subclass that watches them or replaces a few.
+class ForwardingOperations : public Operations {
+ public:
+  explicit ForwardingOperations(Operations& inner) : inner_(inner) {}
+
+  int rows() const override { return inner_.rows(); }
+  int outputs() const override { return inner_.outputs(); }
+  void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
+             Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.Embed(table, first_token, token_log, out); });
+  }
+  void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.Normalize(x, norm, out); });
+  }
+  void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
+                       Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.AddAndNormalize(parts, residual, norm, out); });
+  }
+  void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.Multiply(x, weight, out); });
+  }
+  void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
+                     Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.MultiplyGated(x, weight, scratch, out); });
+  }
+  Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override {
+    Parts parts;
+    Forward(__func__, [&] { parts = inner_.MultiplySliced(x, weight, may_add, out); });
+    return parts;
+  }
+  void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override {
+    Forward(__func__, [&] { inner_.MultiplyLogits(x, weight, out); });
+  }
+  void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) override {
+    Forward(__func__, [&] { inner_.Route(logits, bias, choices); });
+  }
+  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
+                        Parts shared, bool may_add, Bf16* out) override {
+    Parts parts;
+    Forward(__func__,
+            [&] { parts = inner_.MultiplyExperts(x, choices, experts, shared, may_add, out); });
+    return parts;
+  }
+  void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
+                      Bf16* layer_cache) override {
+    Forward(__func__, [&] { inner_.RotateAndStore(qkv, transform, layer_cache); });
+  }
+  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.Attend(qkv, layer_cache, out); });
+  }
+  void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.GatherOutputs(x, out); });
+  }
+  void Exchange(Communicator& communicator, const Transfer& transfer) override {
+    Forward(__func__, [&] { inner_.Exchange(communicator, transfer); });
+  }
+  void JoinColumns(Matrix<float> first, Matrix<float> out) override {
+    Forward(__func__, [&] { inner_.JoinColumns(first, out); });
+  }
+  void Sample(Matrix<float> logits, const TokenId* token_log) override {
+    Forward(__func__, [&] { inner_.Sample(logits, token_log); });
+  }
+  void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
+                   Bf16* latent_cache, Bf16* index_cache) override {
+    Forward(__func__, [&] { inner_.StoreLatent(x, transform, query, latent_cache, index_cache); });
+  }
+  void RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) override {
+    Forward(__func__, [&] { inner_.RotateLatentQueries(queries, rotary_table); });
+  }
+  void MultiplyHeads(Matrix<Bf16> x, int head_stride, const Weight& weight,
+                     Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.MultiplyHeads(x, head_stride, weight, out); });
+  }
+  void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,
+                  Matrix<int32_t> selection) override {
+    Forward(__func__, [&] { inner_.SelectKeys(queries, head_weights, index_cache, selection); });
+  }
+  void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
+                    const Bf16* latent_cache, Matrix<Bf16> out) override {
+    Forward(__func__,
+            [&] { inner_.AttendLatent(absorbed, queries, selection, latent_cache, out); });
+  }
+
+ protected:
+  Operations& inner() const { return inner_; }
+
+ private:
+  // Must call `operation` once.
+  virtual void Forward(std::string_view /*name*/, absl::FunctionRef<void()> operation) {
+    operation();
+  }
+
+  Operations& inner_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,122 @@
+// A quantised weight must give the bits of the bf16 weight that it widens to. Its accuracy and row
+// invariance then follow from that weight's.
+#include "tests/kernels/kernel_test.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+const WeightSpec kSomeFp8Weight{.outputs = 128, .inputs = 128, .format = WeightFormat::kFp8};
+const WeightSpec kSomeNvfp4Weight{.outputs = 128, .inputs = 128, .format = WeightFormat::kNvfp4};
+
+// Runs the product that suits the twins' use on each, and compares them at each row count.
+void ExpectTwinsAgree(Backend& backend, const Twins& twins, const std::vector<int>& row_counts) {
+  const WeightSpec& spec = twins.wide->spec();
+  const int max_rows = row_counts.back();
+  const int columns = spec.use == WeightUse::kGated ? spec.outputs / 2 : spec.outputs;
+  DeviceMatrix<Bf16> x(backend, max_rows, spec.inputs);
+  const DeviceMatrix<Bf16> scratch(backend, (2 + std::ssize(spec.slice_ends)) * max_rows, columns);
+  const PartAdder adder(backend, max_rows, columns);
+  DeviceMatrix<Bf16> of_narrow(backend, max_rows, columns);
+  const DeviceMatrix<Bf16> of_wide(backend, max_rows, columns);
+  const auto multiply = [&](Operations& ops, const Weight& weight, Matrix<Bf16> out) {
+    if (spec.use == WeightUse::kPlain) return ops.Multiply(x.Top(out.rows), weight, out);
+    if (spec.use == WeightUse::kGated) {
+      return ops.MultiplyGated(x.Top(out.rows), weight, scratch.data(), out);
+    }
+    adder.Add(ops, ops.MultiplySliced(x.Top(out.rows), weight, true, scratch.data()), out);
+  };
+  const auto program = Must(backend.Compile(SpecForRows(max_rows), [&](Operations& ops) {
+    multiply(ops, *twins.narrow, of_narrow.Top(ops.rows()));
+    multiply(ops, *twins.wide, of_wide.Top(ops.rows()));
+  }));
+  Random random(11);
+  for (const int rows : row_counts) {
+    x.Upload(random.Normal(int64_t{rows} * spec.inputs));
+    of_narrow.Poison(rows);
+    RunStep(*program, PlanOfRows(rows));
+    const std::vector<Bf16> expected = of_wide.Download(rows);
+    EXPECT_GT(NonzeroShare(expected), 0.9);
+    ASSERT_TRUE(SameBits(of_narrow.Download(rows), expected, columns)) << rows << " rows";
+  }
+}
+
+void ExpectProductsEqualWidenedOnes(Backend& backend, WeightFormat format, bool gpu,
+                                    const std::vector<int>& row_counts) {
+  std::vector<WeightSpec> specs = {{WeightUse::kPlain, 72, 320},
+                                   {WeightUse::kGated, 2 * 24, 256},
+                                   {WeightUse::kSliced, 40, 448, {0, 256, 256, 384, 448, 448}}};
+  if (gpu) {
+    specs.insert(specs.end(), {{WeightUse::kPlain, 3072, 4096},
+                               {WeightUse::kGated, 2 * 1536, 2048},
+                               {WeightUse::kSliced, 2048, 4096, {1024, 2048, 3072, 4096}}});
+  } else if (format == WeightFormat::kFp8) {
+    specs.push_back({WeightUse::kPlain, 5, 129});
+  } else {
+    specs.push_back({WeightUse::kSliced, 5, 176, {16, 176}});
+  }
+  for (const WeightSpec& spec : specs) {
+    SCOPED_TRACE(fmt::format("{} outputs, {} inputs", spec.outputs, spec.inputs));
+    ExpectTwinsAgree(backend, MakeTwins(backend, spec, format), row_counts);
+  }
+}
+
+TEST_P(KernelTest, Fp8ProductsEqualThoseOfTheWidenedWeights) {
+  if (LacksOnGpu(kSomeFp8Weight)) return;
+  ExpectProductsEqualWidenedOnes(backend(), WeightFormat::kFp8, gpu(), RowCounts());
+}
+
+TEST_P(KernelTest, Nvfp4ProductsEqualThoseOfTheWidenedWeights) {
+  if (LacksOnGpu(kSomeNvfp4Weight)) return;
+  ExpectProductsEqualWidenedOnes(backend(), WeightFormat::kNvfp4, gpu(), RowCounts());
+}
+
+// `widened(row, column)` is what the weight should hold, which is within `error` of the tensor.
+void ExpectRandomWeight(Backend& backend, const WeightSpec& spec, const RandomTensor& source,
+                        const std::function<Bf16(int, int)>& widened, float error) {
+  std::vector<Bf16> values;
+  for (int row = 0; row < spec.outputs; ++row) {
+    for (int column = 0; column < spec.inputs; ++column) {
+      values.push_back(widened(row, column));
+      ASSERT_NEAR(ToFloat(values.back()), ToFloat(source.At(row, column)), error);
+    }
+  }
+  const Twins twins{
+      Must(backend.MakeWeight(spec)),
+      MakeFilledWeight(backend, {.outputs = spec.outputs, .inputs = spec.inputs}, values)};
+  ASSERT_OK(twins.narrow->Randomize(0, spec.outputs, source));
+  ExpectTwinsAgree(backend, twins, {16});
+}
+
+constexpr RandomTensor kSource{.key = 12, .deviation = 0.3F, .first_index = 6, .row_stride = 1000};
+
+TEST_P(KernelTest, RandomFp8WeightsFollowTheirTensor) {
+  if (LacksOnGpu(kSomeFp8Weight)) return;
+  const auto widened = [](int row, int column) {
+    return WidenFp8(kSource.Fp8At(row, column), kSource.fp8_scale());
+  };
+  ExpectRandomWeight(backend(), kSomeFp8Weight, kSource, widened, 0.16F * kSource.deviation);
+}
+
+TEST_P(KernelTest, RandomNvfp4WeightsFollowTheirTensor) {
+  if (LacksOnGpu(kSomeNvfp4Weight)) return;
+  const auto widened = [](int row, int column) {
+    const uint32_t code = kSource.Nvfp4At(row, column / 2).bits >> (column % 2 * 4);
+    return WidenNvfp4(code, ToFp8(1), kSource.nvfp4_scale());
+  };
+  ExpectRandomWeight(backend(), kSomeNvfp4Weight, kSource, widened, 0.53F * kSource.deviation);
+}
+
+TEST_P(KernelTest, AQuantisedFormatIsRefusedWhereItCannotServe) {
+  for (WeightSpec spec : {kSomeFp8Weight, kSomeNvfp4Weight}) {
+    const auto refused = FailsWith(absl::StatusCode::kUnimplemented, "");
+    spec.use = WeightUse::kVocabulary;
+    EXPECT_THAT(backend().MakeWeight(spec).status(), refused);
+    spec.use = WeightUse::kSliced;
+    spec.slice_ends = {spec.block() / 2, 128};
+    EXPECT_THAT(backend().MakeWeight(spec).status(), refused);
+  }
+}
+
+}  // namespace
+}  // namespace reprise
