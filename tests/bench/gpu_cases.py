@@ -81,7 +81,7 @@ class Cases:
 
     def warm_first_token(self, cached: int, new: int) -> float:
         """For a turn of `new` tokens after a history of 32 messages."""
-        history = self._extend([self._text(cached // 32) for _ in range(31)], cached, opens=False)
+        history = self._extend([self._text(cached // 32 - 8) for _ in range(31)], cached, opens=False)
         self._first_token(chat(*history) | {"add_generation_prompt": False}, cached, cached=0)
         turns = [self._extend(history, cached + new) for _ in range(9)]
         return statistics.median(self._first_token(chat(*t), cached + new, cached) for t in turns)
