@@ -5,3 +5,4 @@ reprise_test_program(cpu_bench
   SOURCES cpu_bench.cc
   DEPS reprise_cpu_backend reprise_model benchmark::benchmark)
 reprise_test_program(tokenizer_bench SOURCES tokenizer_bench.cc DEPS reprise_text benchmark::benchmark)
+reprise_test_program(template_bench SOURCES template_bench.cc DEPS reprise_chat benchmark::benchmark)
