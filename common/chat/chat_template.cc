@@ -2,24 +2,34 @@
 
 #include <utility>
 
+#include "common/text/utf8.h"
+
 namespace reprise {
+namespace {
+
+StatusOr<jinja::Template> ParseNamed(std::string_view name, std::string_view file, std::string_view text) {
+  const std::string context = fmt::format("the {} template in {}", name, file);
+  if (const size_t valid = ValidUtf8Prefix(text); valid < text.size()) {
+    return InvalidArgument("{}: byte {} is not UTF-8", context, valid);
+  }
+  StatusOr<jinja::Template> parsed = jinja::Template::Parse(text);
+  RETURN_IF_ERROR(WithContext(parsed.status(), context));
+  return parsed;
+}
+
+}  // namespace
 
 StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(const ModelFiles& files,
                                                            const ChatLimits& limits) {
   ASSIGN_OR_RETURN(const std::optional<TemplateSource> source, FindChatTemplate(files));
   if (!source) return nullptr;
-  const std::string& text_for_tools =
-      source->text_for_tools ? *source->text_for_tools : source->text;
-  StatusOr<jinja::Template> plain = jinja::Template::Parse(source->text);
-  RETURN_IF_ERROR(
-      WithContext(plain.status(), fmt::format("the chat template in {}", source->file)));
-  StatusOr<jinja::Template> with_tools =
-      source->text_for_tools ? jinja::Template::Parse(text_for_tools) : plain;
-  RETURN_IF_ERROR(
-      WithContext(with_tools.status(), fmt::format("the tool_use template in {}", source->file)));
+  const auto& [file, text, text_for_tools] = *source;
+  ASSIGN_OR_RETURN(const jinja::Template plain, ParseNamed("chat", file, text));
+  ASSIGN_OR_RETURN(const jinja::Template with_tools,
+                   text_for_tools ? ParseNamed("tool_use", file, *text_for_tools) : plain);
   ASSIGN_OR_RETURN(NamedTokens tokens, FindNamedTokens(files));
-  return std::make_unique<ChatTemplate>(*std::move(plain), *std::move(with_tools),
-                                        std::move(tokens), ReplyFormatOf(text_for_tools), limits);
+  return std::make_unique<ChatTemplate>(plain, with_tools, std::move(tokens),
+                                        ReplyFormatOf(text_for_tools.value_or(text)), limits);
 }
 
 ChatTemplate::ChatTemplate(jinja::Template plain, jinja::Template with_tools, NamedTokens tokens,

@@ -54,7 +54,7 @@ StatusOr<const Json*> FunctionOf(const Json& object, const std::string& path) {
     return BadMember(path + ".function", function, "an object");
   }
   const Json* name = Member(*function, "name");
-  if (name == nullptr || !name->is_string() || *name == "") {
+  if (name == nullptr || !name->is_string() || name->get_ref<const std::string&>().empty()) {
     return BadMember(path + ".function.name", name, "a name");
   }
   return function;

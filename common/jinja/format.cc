@@ -1,12 +1,13 @@
 #include "common/jinja/format.h"
 
 #include <algorithm>
-#include <charconv>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "common/jinja/error.h"
 #include "common/jinja/print.h"
+#include "common/jinja/strings.h"
 
 namespace reprise::jinja {
 namespace {
@@ -45,14 +46,12 @@ Text Convert(std::string_view spec, const Value& value) {
 }
 
 const Value& FieldValue(std::string_view name, const Arguments& arguments, size_t& next_position) {
-  size_t position = name.empty() ? next_position++ : 0;
-  const char* const end = name.data() + name.size();
   if (const Value* named = arguments.named.Find(name)) return *named;
-  if (std::from_chars(name.data(), end, position).ptr != end ||
-      position >= arguments.positional.size()) {
+  const std::optional<size_t> position = name.empty() ? next_position++ : ReadIndex(name);
+  if (!position || *position >= arguments.positional.size()) {
     Fail("there is no argument for the field '{{{}}}'", name);
   }
-  return arguments.positional[position];
+  return arguments.positional[*position];
 }
 
 }  // namespace

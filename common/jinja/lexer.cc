@@ -36,8 +36,9 @@ bool IsNameCharacter(char32_t code) { return code == '_' || IsLetter(code) || Is
 // Reads a code point of `fewest` to `most` digits.
 std::string ConsumeCodePoint(std::string_view& text, int base, size_t fewest, size_t most) {
   uint32_t code = 0;
-  const char* const end = text.data() + std::min(most, text.size());
-  const size_t digits = std::from_chars(text.data(), end, code, base).ptr - text.data();
+  const std::string_view field = text.substr(0, most);
+  const size_t digits =
+      std::from_chars(field.data(), field.data() + field.size(), code, base).ptr - field.data();
   if (digits < fewest || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
     Fail("a string has a bad escape sequence");
   }

@@ -1,6 +1,5 @@
 // Filters that take their subject as a sequence.
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -21,11 +20,8 @@ Value Follow(Value item, const Value& path, const Value& fallback = None{}) {
   if (path.is_none()) return item;
   if (!path.is_text()) return GetItem(item, path);
   for (const Value& part : Split(path.text(), Text::Borrow("."), -1, Side::kLeft)) {
-    const std::string_view name = part.text().view();
-    uint32_t index = 0;
-    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), index);
-    const bool is_index = error == std::errc() && end == name.data() + name.size();
-    item = GetItem(item, is_index ? Value(index) : part);
+    const std::optional<size_t> index = ReadIndex(part.text().view());
+    item = GetItem(item, index ? Value(*index) : part);
     if (item.is_undefined() && !fallback.is_none()) item = fallback;
   }
   return item;

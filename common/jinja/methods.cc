@@ -89,7 +89,7 @@ Value FindPart(const Value& subject, const Arguments& arguments) {
   const std::string_view searched = GetSlice(subject, start, end, None{}).text().view();
   const size_t at = Find(searched, part.text().view(), side);
   if (at == std::string_view::npos) return -1;
-  return CountCharacters(std::string_view(whole.data(), searched.data() + at));
+  return CountCharacters(whole.substr(0, searched.data() - whole.data() + at));
 }
 
 template <Side side>

@@ -26,15 +26,16 @@ template <typename Escape>
 void AppendQuoted(const Text& text, std::string_view quote, Escape escape, TextBuilder& out) {
   out.Append(quote);
   text.ForEachRun([&](std::string_view run, Origin origin) {
-    const char* unwritten = run.data();
+    size_t written = 0;
     ForEachCharacter(run, [&](std::string_view character) {
       const std::string escaped = escape(Decode(character));
       if (escaped.empty()) return;
-      out.Append(std::string_view(unwritten, character.data()), origin);
+      const size_t at = character.data() - run.data();
+      out.Append(run.substr(written, at - written), origin);
       out.Append(escaped, origin);
-      unwritten = character.data() + character.size();
+      written = at + character.size();
     });
-    out.Append(std::string_view(unwritten, run.data() + run.size()), origin);
+    out.Append(run.substr(written), origin);
   });
   out.Append(quote);
 }

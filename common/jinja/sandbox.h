@@ -22,7 +22,9 @@ class Sandbox {
 
   // These throw Error once a limit is passed. Call them before doing the work.
   static void Spend(int64_t steps) {
-    if (current != nullptr && (current->steps_left_ -= steps) < 0) current->FailSteps();
+    if (current == nullptr) return;
+    current->steps_left_ -= steps;
+    if (current->steps_left_ < 0) current->FailSteps();
   }
   static void SpendBytes(size_t bytes) { Spend(static_cast<int64_t>(bytes / kBytesPerStep)); }
   static void CheckTextSize(size_t bytes);

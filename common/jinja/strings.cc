@@ -1,5 +1,6 @@
 #include "common/jinja/strings.h"
 
+#include <charconv>
 #include <cstring>
 #include <utility>
 
@@ -173,6 +174,13 @@ Text CapitalizeWords(const Text& text, Case initial, bool (*ends_word)(char32_t)
 
 bool IsAllLower(const Text& text) { return HasAny(text, IsLower) && !HasAny(text, IsUpper); }
 bool IsAllUpper(const Text& text) { return HasAny(text, IsUpper) && !HasAny(text, IsLower); }
+
+std::optional<size_t> ReadIndex(std::string_view digits) {
+  size_t index = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), index);
+  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
+  return index;
+}
 
 Text EscapeMarkup(const Text& text) {
   if (text.is_markup()) return text;

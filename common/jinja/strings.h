@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "common/jinja/text.h"
@@ -39,6 +40,9 @@ Text CapitalizeWords(const Text& text, Case initial, bool (*ends_word)(char32_t)
 // Whether there is a letter of that case and none of the other.
 bool IsAllLower(const Text& text);
 bool IsAllUpper(const Text& text);
+
+// The number that `digits` spells, if it is nothing but digits.
+std::optional<size_t> ReadIndex(std::string_view digits);
 
 // Escapes for HTML, unless `text` is markup already. Returns markup.
 Text EscapeMarkup(const Text& text);

@@ -62,7 +62,7 @@ Text operator+(const Text& left, const Text& right) {
       left.view_.data() + left.size() == shared->bytes.data() + shared->bytes.size() &&
       shared->bytes.capacity() - shared->bytes.size() >= right.size()) {
     shared->Append(right);
-    return left.Slice(std::string_view(left.view_.data(), size));
+    return left.Slice(std::string_view(shared->bytes).substr(shared->bytes.size() - size));
   }
   constexpr size_t kSpareBytes = 32;
   auto buffer = std::make_shared<Text::Buffer>();

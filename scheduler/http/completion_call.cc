@@ -63,7 +63,7 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
     if (!read.ok()) return Fail(read.status());
     if (index == 0 && read->has_start()) {
       request_id_ = read->start().request_id();
-      GenerateOthers(read->start());
+      if (shape_.choices > 1) GenerateOthers(read->start());
     }
     output_ += writer_.Add(index, *read);
     if (writer_.is_finished()) return Succeed();

@@ -131,7 +131,8 @@ void Connection::EndStream(std::string_view data) {
 }
 
 void Connection::QueueHead(const Response& response, std::string_view framing) {
-  keep_alive_ = request().keep_alive && parser_->is_done();
+  // After a 503, a new connection gives a load balancer the chance to pick another replica.
+  keep_alive_ = request().keep_alive && parser_->is_done() && response.status != 503;
   queued_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}", response.status,
                          ReasonPhrase(response.status), response.content_type, framing);
   for (const auto& [name, value] : response.headers) {

@@ -10,6 +10,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <optional>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -65,8 +66,8 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
   AsioSocket(std::shared_ptr<EventLoop> loop, TcpSocket tcp, asio::ssl::context* tls)
       : loop_(std::move(loop)), tcp_(std::move(tcp)), timer_(loop_->executor()) {
     if (tls != nullptr) tls_.emplace(tcp_, *tls);
-    tcp_.set_option(Tcp::no_delay(true), ignored_);
-    tcp_.set_option(asio::socket_base::keep_alive(true), ignored_);
+    std::ignore = tcp_.set_option(Tcp::no_delay(true), ignored_);
+    std::ignore = tcp_.set_option(asio::socket_base::keep_alive(true), ignored_);
   }
 
   void Post(std::function<void()> work) override { loop_->Post(std::move(work)); }
@@ -99,10 +100,10 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
     });
   }
 
-  void StopSending() override { tcp_.shutdown(Tcp::socket::shutdown_send, ignored_); }
+  void StopSending() override { std::ignore = tcp_.shutdown(Tcp::socket::shutdown_send, ignored_); }
 
   void Close() override {
-    tcp_.close(ignored_);
+    std::ignore = tcp_.close(ignored_);
     CloseAfter(absl::InfiniteDuration());
   }
 
@@ -154,7 +155,7 @@ class Listener::State {
   ~State() {
     loops_[0]->Post([this] {
       error_code ignored;
-      acceptor_.close(ignored);
+      std::ignore = acceptor_.close(ignored);
     });
     // The first loop hands sockets to the others, so it stops first.
     for (const std::shared_ptr<EventLoop>& loop : loops_) loop->Stop();

@@ -6,7 +6,9 @@ namespace reprise::http {
 
 UploadBudget::Share::~Share() {
   const absl::MutexLock lock(&budget_->mutex_);
-  if ((budget_->used_[tenant_] -= bytes_) == 0) budget_->used_.erase(tenant_);
+  size_t& used = budget_->used_[tenant_];
+  used -= bytes_;
+  if (used == 0) budget_->used_.erase(tenant_);
 }
 
 Status UploadBudget::Share::GrowTo(size_t bytes) {

@@ -75,6 +75,8 @@ TEST(ChatTemplateTest, TokensMayBeStringsObjectsOrNull) {
 TEST(ChatTemplateTest, ABrokenTemplateFailsOnLoadingWithItsFileAndLine) {
   EXPECT_THAT(ChatTemplate::Load(ModelFiles(InFile("\n{% for %}"))),
               FailsWith(StatusCode::kInvalidArgument, "chat_template.jinja: line 2"));
+  EXPECT_THAT(ChatTemplate::Load(ModelFiles(InFile("caf\xE9"))),
+ FailsWith(StatusCode::kInvalidArgument, "byte 3 is not UTF-8"));
   EXPECT_THAT(ChatTemplate::Load(
                   ModelFiles(InConfig(R"({"chat_template": {"default": "", "tool_use": "{{"}})"))),
               FailsWith(StatusCode::kInvalidArgument,
