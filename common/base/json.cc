@@ -12,7 +12,7 @@ namespace {
 // ordered objects it searches every earlier key on each insertion, which is quadratic.
 class JsonBuilder final : public Json::json_sax_t {
  public:
-  explicit JsonBuilder(int max_depth) : max_depth_(max_depth) {}
+  JsonBuilder(int max_depth, size_t max_values) : max_depth_(max_depth), max_values_(max_values) {}
 
   StatusOr<Json> Build(std::string_view text) && {
     if (!Json::sax_parse(text, this)) return std::move(error_);
@@ -86,6 +86,10 @@ class JsonBuilder final : public Json::json_sax_t {
   }
 
   bool Place(Json value) {
+    if (++values_ > max_values_) {
+      error_ = InvalidArgument("JSON has more than {} values", max_values_);
+      return false;
+    }
     if (open_.empty()) {
       root_ = std::move(value);
     } else if (Container& parent = open_.back(); parent.is_object) {
@@ -97,6 +101,8 @@ class JsonBuilder final : public Json::json_sax_t {
   }
 
   const int max_depth_;
+  const size_t max_values_;
+  size_t values_ = 0;
   std::vector<Container> open_;
   Json root_;
   Status error_ = InvalidArgument("not valid JSON");
@@ -104,8 +110,8 @@ class JsonBuilder final : public Json::json_sax_t {
 
 }  // namespace
 
-StatusOr<Json> ParseJson(std::string_view text, int max_depth) {
-  return JsonBuilder(max_depth).Build(text);
+StatusOr<Json> ParseJson(std::string_view text, int max_depth, size_t max_values) {
+  return JsonBuilder(max_depth, max_values).Build(text);
 }
 
 std::string DumpJson(const Json& value) {

@@ -2,6 +2,7 @@
 // <nlohmann/json.hpp> in the source files that look inside a value.
 #pragma once
 
+#include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
@@ -16,8 +17,10 @@ using Json = nlohmann::ordered_json;
 inline constexpr int kDefaultJsonDepth = 64;
 
 // Parses `text`, with or without a byte-order mark, in time linear in its size. Of two equal keys
-// the later value wins. Bad syntax or UTF-8, or nesting past `max_depth`, is INVALID_ARGUMENT.
-StatusOr<Json> ParseJson(std::string_view text, int max_depth = kDefaultJsonDepth);
+// the later value wins. Bad syntax or UTF-8, nesting past `max_depth`, or more than `max_values`
+// is INVALID_ARGUMENT. Bound the values of a client's text: one can take 30 times its bytes.
+StatusOr<Json> ParseJson(std::string_view text, int max_depth = kDefaultJsonDepth,
+                         size_t max_values = SIZE_MAX);
 
 // Compact text. Bytes that are not UTF-8 become U+FFFD.
 std::string DumpJson(const Json& value);

@@ -7,7 +7,8 @@
 namespace reprise {
 namespace {
 
-StatusOr<jinja::Template> ParseNamed(std::string_view name, std::string_view file, std::string_view text) {
+StatusOr<jinja::Template> ParseNamed(std::string_view name, std::string_view file,
+                                     std::string_view text) {
   const std::string context = fmt::format("the {} template in {}", name, file);
   if (const size_t valid = ValidUtf8Prefix(text); valid < text.size()) {
     return InvalidArgument("{}: byte {} is not UTF-8", context, valid);

@@ -15,10 +15,21 @@ using jinja::Origin;
 using jinja::Text;
 using jinja::Value;
 
-Text Quoted(std::string_view text) { return Text::Borrow(text, Origin::kRequest); }
+// Of a chat's tools, calls and template arguments together. As a variable, a value of two bytes
+// takes a hundred, so the limit on a request's size would not bound its memory well.
+constexpr size_t kMaxJsonValues = size_t{1} << 18;
+
+size_t CountValues(const Json& json) {
+  size_t count = 1;
+  if (!json.is_structured()) return count;
+  for (const Json& item : json) count += CountValues(item);
+  return count;
+}
+
+Text FromRequest(std::string_view text) { return Text::Borrow(text, Origin::kRequest); }
 
 void SetUnlessEmpty(Dict& dict, std::string_view key, std::string_view text) {
-  if (!text.empty()) dict.Set(key, Quoted(text));
+  if (!text.empty()) dict.Set(key, FromRequest(text));
 }
 
 std::optional<std::string_view> StandardRole(std::string_view role) {
@@ -35,7 +46,7 @@ class ChatConverter {
   ChatConverter(CallConvention convention, int max_json_depth)
       : convention_(convention), max_json_depth_(max_json_depth) {}
 
-  StatusOr<List> Messages(const std::vector<ChatMessage>& messages) const {
+  StatusOr<List> Messages(const std::vector<ChatMessage>& messages) {
     if (messages.empty()) return InvalidArgument("messages is empty");
     List list;
     for (const ChatMessage& message : messages) {
@@ -48,7 +59,7 @@ class ChatConverter {
     return list;
   }
 
-  StatusOr<Value> Tools(const std::vector<std::string>& tools) const {
+  StatusOr<Value> Tools(const std::vector<std::string>& tools) {
     if (tools.empty()) return Value(jinja::None{});
     List list;
     for (const std::string& tool : tools) {
@@ -59,9 +70,15 @@ class ChatConverter {
   }
 
   // Empty text is the empty object.
-  StatusOr<Value> Object(std::string_view field, std::string_view text) const {
-    const StatusOr<Json> json = ParseJson(text.empty() ? "{}" : text, max_json_depth_);
+  StatusOr<Value> Object(std::string_view field, std::string_view text) {
+    const StatusOr<Json> json =
+        ParseJson(text.empty() ? "{}" : text, max_json_depth_, kMaxJsonValues);
     if (!json.ok()) return WithContext(json.status(), field);
+    json_values_ += CountValues(*json);
+    if (json_values_ > kMaxJsonValues) {
+      return InvalidArgument("{} brings the chat's JSON to more than {} values", field,
+                             kMaxJsonValues);
+    }
     if (!json->is_object()) {
       return InvalidArgument("{} is {}, and must be a JSON object", field, Excerpt(&*json));
     }
@@ -69,7 +86,7 @@ class ChatConverter {
   }
 
  private:
-  StatusOr<Dict> Message(const ChatMessage& message) const {
+  StatusOr<Dict> Message(const ChatMessage& message) {
     const std::optional<std::string_view> role = StandardRole(message.role);
     if (!role) {
       const Json given = message.role;
@@ -83,7 +100,7 @@ class ChatConverter {
     Dict dict;
     dict.Set("role", Text::Borrow(*role));
     if (message.content) {
-      dict.Set("content", Quoted(*message.content));
+      dict.Set("content", FromRequest(*message.content));
     } else if (convention_.absent_content_is_none && !message.tool_calls.empty()) {
       dict.Set("content", jinja::None{});
     } else {
@@ -101,15 +118,15 @@ class ChatConverter {
     return dict;
   }
 
-  StatusOr<Dict> Call(const ToolCall& call, int64_t index) const {
+  StatusOr<Dict> Call(const ToolCall& call, int64_t index) {
     if (call.name.empty()) return InvalidArgument("tool_calls[{}] has no name", index);
     ASSIGN_OR_RETURN(Value arguments,
                      Object(fmt::format("tool_calls[{}].arguments", index), call.arguments));
     if (convention_.arguments_are_text) {
-      arguments = call.arguments.empty() ? Text::Borrow("{}") : Quoted(call.arguments);
+      arguments = call.arguments.empty() ? Text::Borrow("{}") : FromRequest(call.arguments);
     }
     Dict function;
-    function.Set("name", Quoted(call.name));
+    function.Set("name", FromRequest(call.name));
     function.Set("arguments", std::move(arguments));
     Dict dict;
     SetUnlessEmpty(dict, "id", call.id);
@@ -120,13 +137,14 @@ class ChatConverter {
 
   const CallConvention convention_;
   const int max_json_depth_;
+  size_t json_values_ = 0;
 };
 
 }  // namespace
 
 StatusOr<Dict> MakeTemplateVariables(const ChatRequest& chat, const NamedTokens& tokens,
                                      CallConvention convention, int max_json_depth) {
-  const ChatConverter converter(convention, max_json_depth);
+  ChatConverter converter(convention, max_json_depth);
   ASSIGN_OR_RETURN(List messages, converter.Messages(chat.messages));
   ASSIGN_OR_RETURN(Value tools, converter.Tools(chat.tools));
   ASSIGN_OR_RETURN(const Value arguments,

@@ -16,6 +16,9 @@ namespace {
 constexpr int kLeastInt = std::numeric_limits<int32_t>::min();
 constexpr int kMostInt = std::numeric_limits<int32_t>::max();
 
+// Room for a prompt of twice the longest context, given as ids.
+constexpr size_t kMaxBodyValues = size_t{1} << 21;
+
 // OpenAI's own figures.
 constexpr int kMaxChoices = 128;
 constexpr int kMaxTopLogprobs = 20;
@@ -166,7 +169,7 @@ Status ReadDelivery(const Json& body, CompletionRequest& request) {
 
 StatusOr<CompletionRequest> ReadCompletionRequest(Endpoint endpoint, std::string_view body,
                                                   const RequestLimits& limits) {
-  ASSIGN_OR_RETURN(const Json json, ParseJson(body, limits.max_json_depth));
+  ASSIGN_OR_RETURN(const Json json, ParseJson(body, limits.max_json_depth, kMaxBodyValues));
   if (!json.is_object()) return BadMember("the body", &json, "a JSON object");
   CompletionRequest request;
   RETURN_IF_ERROR(ReadPrompt(endpoint, json, request.generate));

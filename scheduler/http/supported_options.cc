@@ -39,10 +39,16 @@ constexpr std::string_view kChatOptions[] = {
     "add_generation_prompt", "chat_template_kwargs", "messages", "parallel_tool_calls",
     "reasoning_effort",      "tool_choice",          "tools",    "top_logprobs"};
 
-// These concern billing, storage or speed, and never the answer.
-constexpr std::string_view kHarmlessOptions[] = {
-    "metadata", "prediction", "prompt_cache_retention", "safety_identifier", "service_tier",
-    "store",    "user"};
+// These concern billing, storage or speed, or ask for what every reply has.
+constexpr std::string_view kHarmlessOptions[] = {"metadata",
+                                                 "prediction",
+                                                 "prompt_cache_options",
+                                                 "prompt_cache_retention",
+                                                 "return_token_ids",
+                                                 "safety_identifier",
+                                                 "service_tier",
+                                                 "store",
+                                                 "user"};
 
 // Options that are not implemented, each with the one value that asks for nothing.
 struct NeutralValue {

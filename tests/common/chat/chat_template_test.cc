@@ -76,7 +76,7 @@ TEST(ChatTemplateTest, ABrokenTemplateFailsOnLoadingWithItsFileAndLine) {
   EXPECT_THAT(ChatTemplate::Load(ModelFiles(InFile("\n{% for %}"))),
               FailsWith(StatusCode::kInvalidArgument, "chat_template.jinja: line 2"));
   EXPECT_THAT(ChatTemplate::Load(ModelFiles(InFile("caf\xE9"))),
- FailsWith(StatusCode::kInvalidArgument, "byte 3 is not UTF-8"));
+              FailsWith(StatusCode::kInvalidArgument, "byte 3 is not UTF-8"));
   EXPECT_THAT(ChatTemplate::Load(
                   ModelFiles(InConfig(R"({"chat_template": {"default": "", "tool_use": "{{"}})"))),
               FailsWith(StatusCode::kInvalidArgument,
@@ -127,6 +127,17 @@ TEST(ChatTemplateTest, BadChatsAreRefusedByField) {
     EXPECT_THAT(Render(InFile("{{ raise_exception('no users') }}"), chat),
                 FailsWith(StatusCode::kInvalidArgument, message));
   }
+}
+
+TEST(ChatTemplateTest, JsonValuesAreLimitedAcrossTheWholeChat) {
+  std::string tool = R"({"a": [0)";
+  for (int i = 0; i < 100'000; ++i) tool += ",0";
+  tool += "]}";
+  ChatRequest chat = {.messages = Hello().messages, .tools = {tool, tool}};
+  EXPECT_OK(Render(InFile(""), chat));
+  chat.template_arguments = tool;
+  EXPECT_THAT(Render(InFile(""), chat),
+              FailsWith(StatusCode::kInvalidArgument, "more than 262144 values"));
 }
 
 TEST(TemplateDateTest, FollowsUtcAcrossMidnightUnlessPinned) {

@@ -208,7 +208,8 @@ def test_a_stream_that_loses_its_last_worker_ends_in_an_error(launch, stand_in):
         answer = Answer(connection)
     assert (answer.status, answer.events[-1]["error"]["code"]) == (200, "unavailable")
     wait_until(lambda: fetch(server, "/readyz").status == 503, "it is unready")
-    assert fetch(server, COMPLETIONS, SHORT).status == 503
+    refusal = fetch(server, COMPLETIONS, SHORT)
+    assert (refusal.status, refusal.headers["connection"]) == (503, "close")
     assert fetch(server, "/healthz").status == 200
 
 

@@ -241,6 +241,11 @@ def test_other_errors_have_their_statuses(server):
         assert (answer.status, answer.error["code"]) == (status, code)
 
 
+def test_a_body_of_countless_small_values_is_refused(server):
+    answer = fetch(server, CHAT, {"messages": HELLO, "metadata": [0] * 2**21})
+    assert (answer.status, answer.error["message"]) == (400, "JSON has more than 2097152 values")
+
+
 REPLIES = {
     "llama": ('{# "parameters" #}', '{"name": "f", "parameters": {"zip": "123"}}'),
     "qwen": (
