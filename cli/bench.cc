@@ -86,15 +86,14 @@ StatusOr<Workload> ChooseWorkload(const BenchOptions& options, const v1::ModelIn
     return MakeUpChats(options.chats, options.conversations.value_or(kDefaultConversations),
                        options.seed, model);
   }
+  const int limit = options.conversations.value_or(INT_MAX);
   ASSIGN_OR_RETURN(Workload workload,
-                   options.trace.empty() ? ReadQuestions(options.questions)
-                                         : ReadTraceWorkload(options.trace, options.replay, model));
+                   options.trace.empty()
+                       ? ReadQuestions(options.questions, limit)
+                       : ReadTraceWorkload(options.trace, limit, options.replay, model));
   if (workload.conversations.empty()) {
     return InvalidArgument("the file has no request that fits a context of {} tokens",
                            model.max_context());
-  }
-  if (options.conversations && *options.conversations < std::ssize(workload.conversations)) {
-    workload.conversations.resize(*options.conversations);
   }
   return workload;
 }

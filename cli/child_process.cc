@@ -86,7 +86,7 @@ StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(CommandLine command)
   const pid_t parent = getpid();
   const pid_t pid = access(arguments.path().c_str(), X_OK) == 0 ? fork() : -1;
   if (pid == 0) BecomeChild(arguments, parent, writer);
-  const Status status = pid < 0 ? FileError("run", arguments.path()) : OkStatus();
+  Status status = pid < 0 ? FileError("run", arguments.path()) : OkStatus();
   close(writer);
   if (status.ok()) return std::unique_ptr<ChildProcess>(new ChildProcess(pid, reader));
   close(reader);

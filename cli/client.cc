@@ -48,7 +48,7 @@ struct Client::Connection {
 
   // Adds what the user can do about it.
   Status Explain(const grpc::Status& failure) const {
-    const Status status = FromGrpcStatus(failure);
+    Status status = FromGrpcStatus(failure);
     if (absl::IsUnavailable(status) && channel->GetState(false) != GRPC_CHANNEL_READY) {
       return Unavailable(
           "no service answers at {}; start one with 'reprise serve', or see "

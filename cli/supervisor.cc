@@ -87,11 +87,12 @@ class Supervisor {
     if (process.ok()) {
       member.process = *std::move(process);
       LogInfo("started a child", {{"child", member.name}, {"pid", member.process->pid()}});
-    } else if (member.ports) {
-      LogError("cannot restart a child", {{"child", member.name}, {"cause", process.status()}});
-      DelayRestart(member);
+      return OkStatus();
     }
-    return member.ports ? OkStatus() : process.status();
+    if (!member.ports) return process.status();
+    LogError("cannot restart a child", {{"child", member.name}, {"cause", process.status()}});
+    DelayRestart(member);
+    return OkStatus();
   }
 
   static void DelayRestart(Member& member) {

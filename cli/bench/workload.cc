@@ -81,11 +81,12 @@ Workload MakeUpChats(const MadeUpChats& shape, int conversations, uint64_t seed,
   return workload;
 }
 
-StatusOr<Workload> ReadQuestions(const std::filesystem::path& path) {
+StatusOr<Workload> ReadQuestions(const std::filesystem::path& path, int conversations) {
   ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
   Workload workload;
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(content, '\n')) {
+    if (std::ssize(workload.conversations) == conversations) break;
     ++number;
     if (absl::StripAsciiWhitespace(line).empty()) continue;
     const auto messages = ParseQuestion({line.data(), line.size()});
@@ -101,8 +102,8 @@ StatusOr<Workload> ReadQuestions(const std::filesystem::path& path) {
   return workload;
 }
 
-StatusOr<Workload> ReadTraceWorkload(const std::filesystem::path& path, const TraceReplay& replay,
-                                     const v1::ModelInfo& model) {
+StatusOr<Workload> ReadTraceWorkload(const std::filesystem::path& path, int conversations,
+                                     const TraceReplay& replay, const v1::ModelInfo& model) {
   ASSIGN_OR_RETURN(std::vector<TraceRequest> trace, ReadTrace(path));
   Workload workload;
   const int64_t block = replay.block_tokens;
@@ -110,6 +111,7 @@ StatusOr<Workload> ReadTraceWorkload(const std::filesystem::path& path, const Tr
     return std::max<int64_t>(1, tokens * block / kTraceBlockTokens);
   };
   for (const TraceRequest& entry : trace) {
+    if (std::ssize(workload.conversations) == conversations) break;
     const int64_t prompt = scaled(entry.prompt_tokens);
     const int64_t reply = scaled(entry.reply_tokens);
     if (prompt + reply > model.max_context()) {

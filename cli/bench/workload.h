@@ -36,8 +36,10 @@ struct MadeUpChats {
 Workload MakeUpChats(const MadeUpChats& shape, int conversations, uint64_t seed,
                      const v1::ModelInfo& model);
 
+// The two readers stop once they have `conversations`.
+
 // Reads MT-Bench's format: a JSON object on each line, whose "turns" are the user's messages.
-StatusOr<Workload> ReadQuestions(const std::filesystem::path& path);
+StatusOr<Workload> ReadQuestions(const std::filesystem::path& path, int conversations);
 
 struct TraceReplay {
   double speed = 1;        // 2 halves the time between arrivals.
@@ -46,7 +48,7 @@ struct TraceReplay {
 
 // Reads a Mooncake trace. Equal block ids become equal tokens, so prompts share what the trace's
 // do.
-StatusOr<Workload> ReadTraceWorkload(const std::filesystem::path& path, const TraceReplay& replay,
-                                     const v1::ModelInfo& model);
+StatusOr<Workload> ReadTraceWorkload(const std::filesystem::path& path, int conversations,
+                                     const TraceReplay& replay, const v1::ModelInfo& model);
 
 }  // namespace reprise::cli

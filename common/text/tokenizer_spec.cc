@@ -87,7 +87,9 @@ class SpecReader {
     if (model.value("type", "BPE") != "BPE") return UnsupportedPart("type", model.at("type"));
     for (const char* name : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
       const Json& value = MemberOf(model, name);
-      if (!value.is_null() && value != "" && value != 0) return UnsupportedPart(name, value);
+      const bool is_off =
+          value.is_string() ? StringOf(value).empty() : value.is_null() || value == 0;
+      if (!is_off) return UnsupportedPart(name, value);
     }
     spec_.ignore_merges = model.value("ignore_merges", false);
     RETURN_IF_ERROR(ReadVocabulary(model.at("vocab").get_ref<const Json::object_t&>()));

@@ -1,15 +1,22 @@
 """The commands other than `serve`, `demo` and `bench`."""
 
+import contextlib
 import hashlib
 import json
+import os
+import pty
 import re
+import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import grpc
 import pytest
 from support.client import chat
-from support.programs import ROOT, free_port, program, run
+from support.programs import DEADLINE, ROOT, free_port, program, run
 from support.protos import inference, inference_grpc
 from tokenizers import Tokenizer
 
@@ -17,6 +24,25 @@ from tokenizers import Tokenizer
 @pytest.fixture(scope="module")
 def service(launch_for_module, tiny_model):
     return launch_for_module.serve(tiny_model, "--workers=2", "--threads=1")
+
+
+class FakeService(inference_grpc.InferenceServicer):
+    """Subclasses add Generate."""
+
+    def ListModels(self, request, context):
+        model = {"name": "m", "max_context": 999, "vocabulary": 9, "chunk_tokens": 16}
+        return inference.ListModelsResponse(models=[model])
+
+    @contextlib.contextmanager
+    def running(self):
+        server = grpc.server(ThreadPoolExecutor(4))
+        inference_grpc.add_InferenceServicer_to_server(self, server)
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"--address=127.0.0.1:{port}"
+        finally:
+            server.stop(0)
 
 
 def commands():
@@ -83,6 +109,39 @@ def test_chat_in_a_pipe_fails_with_the_services_error(service):
     assert "top_p" in result.stderr
 
 
+class EndlessService(FakeService):
+    def Generate(self, request, context):
+        while True:
+            yield inference.GenerateResponse(delta={"token_ids": [1], "text": "la\x1b "})
+
+
+def test_at_a_terminal_chat_survives_an_error_and_an_interrupt():
+    keyboard, terminal = pty.openpty()
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, keyboard)
+        stack.callback(os.close, terminal)
+        command = [program("reprise"), "chat", stack.enter_context(EndlessService().running())]
+        chatting = stack.enter_context(
+            subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE)
+        )
+        stack.callback(chatting.kill)
+
+        def read_until(expected):
+            shown = b""
+            while expected not in shown:
+                shown += (more := chatting.stdout.read1())
+                assert more, shown
+
+        os.write(keyboard, b"/check\n")
+        read_until(b"no turn to check yet\n\n> ")
+        os.write(keyboard, b"Hello\n")
+        read_until(b"la la ")  # Without the escape character.
+        chatting.send_signal(signal.SIGINT)
+        read_until(b"the turn is dropped")
+        os.write(keyboard, b"/quit\n")
+        assert chatting.wait(DEADLINE) == 0
+
+
 def test_status_lists_the_workers(service):
     addresses = [worker.address for worker in service.client().workers()]
     table = run("reprise", "status", f"--address={service.address}").stdout
@@ -108,12 +167,8 @@ def test_verify_passes_a_service_and_really_hits_its_cache(service):
     assert re.search(r"batched, cold +10 +0 +equal", result.stdout)
 
 
-class InexactService(inference_grpc.InferenceServicer):
+class InexactService(FakeService):
     """Its tokens are always the same, but the cache changes the logits of one prompt."""
-
-    def ListModels(self, request, context):
-        model = {"name": "m", "max_context": 999, "vocabulary": 9, "chunk_tokens": 16}
-        return inference.ListModelsResponse(models=[model])
 
     def Generate(self, request, context):
         length = len(request.tokens.ids)
@@ -123,12 +178,8 @@ class InexactService(inference_grpc.InferenceServicer):
 
 
 def test_verify_fails_a_service_whose_cache_changes_a_digest():
-    server = grpc.server(ThreadPoolExecutor(4))
-    inference_grpc.add_InferenceServicer_to_server(InexactService(), server)
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    result = run("reprise", "verify", f"--address=127.0.0.1:{port}")
-    server.stop(0)
+    with InexactService().running() as address:
+        result = run("reprise", "verify", address)
     assert result.returncode == 1
     assert "warm: a prompt of 17 tokens" in result.stdout
     assert re.search(r"batched, cold .* equal", result.stdout)
@@ -139,6 +190,41 @@ def test_verify_with_a_model_needs_no_service(tiny_model, tmp_path):
     assert result.returncode == 0, result.stderr
     assert "Every bit is the same" in result.stdout
     assert run("reprise", "verify", f"--model={tmp_path}").returncode == 1
+
+
+class SmallHub(BaseHTTPRequestHandler):
+    """Has one model. Downloading itself is tested with the hub's client."""
+
+    def do_GET(self):
+        names = ["config.json", "model.safetensors"]
+        listing = {"sha": "a" * 40, "siblings": [{"rfilename": name} for name in names]}
+        body = json.dumps(listing if self.path.startswith("/api/") else {}).encode()
+        self.send_response(200 if "owner/model" in self.path else 404)
+        self.send_header("ETag", hashlib.sha256(body).hexdigest())
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+
+def test_pull_prints_the_folder_that_it_filled(tmp_path):
+    with HTTPServer(("127.0.0.1", 0), SmallHub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_OFFLINE": "0"}
+        env |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_TOKEN": ""}
+
+        def pull(*flags):
+            folder = Path(run("reprise", "pull", "owner/model", *flags, env=env).stdout.strip())
+            return sorted(file.name for file in folder.iterdir())
+
+        assert pull("--no-weights") == ["config.json"]
+        assert pull() == ["config.json", "model.safetensors"]
+        missing = run("reprise", "pull", "owner/other", env=env)
+        hub.shutdown()
+    assert missing.returncode == 1
+    assert "owner/other" in missing.stderr
 
 
 def tokenize(model, body):
