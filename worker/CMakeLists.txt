@@ -10,11 +10,11 @@ reprise_library(reprise_worker_options SOURCES options.cc DEPS reprise_endpoint 
 
 reprise_library(reprise_backends SOURCES backends.cc DEPS reprise_cpu_backend)
 if(REPRISE_HAS_CUDA)
-  target_link_libraries(reprise_backends PRIVATE reprise_cuda)
+  target_link_libraries(reprise_backends PRIVATE reprise_cuda_communicators)
 endif()
 
 reprise_library(reprise_worker
   SOURCES loaded_model.cc sizing.cc worker.cc
-  DEPS reprise_backends reprise_hub reprise_model reprise_verify reprise_worker_options)
+  DEPS reprise_backends reprise_hub reprise_ranks reprise_verify reprise_worker_options)
 
 reprise_program(reprise-worker SOURCES main.cc verify_command.cc DEPS reprise_worker_server)

@@ -2,10 +2,12 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "worker/model/checkpoint.h"
 #include "worker/model/model.h"
 #include "worker/options.h"
+#include "worker/ranks/processes.h"
 
 namespace reprise {
 
@@ -15,9 +17,22 @@ struct LoadedModel {
 
   std::string name;  // What clients ask for.
   bool on_gpu = false;
+  int ranks = 1;
   Checkpoint checkpoint;
-  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Backend> backend;                      // Rank 0's.
+  std::vector<std::unique_ptr<Backend>> other_backends;  // Of the other ranks in this process.
   std::unique_ptr<Model> model;
 };
+
+// In a process with a --rank above 0, its part of the leader's model.
+struct JoinedRank {
+  static StatusOr<JoinedRank> Join(const WorkerOptions& options);
+
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<ranks::Follower> follower;
+};
+
+// Sets the variables that CUDA and NCCL need for `options`. Call it before any thread starts.
+void PrepareEnvironment(const WorkerOptions& options);
 
 }  // namespace reprise

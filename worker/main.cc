@@ -17,6 +17,7 @@ namespace reprise {
 namespace {
 
 constexpr absl::Duration kPollInterval = absl::Milliseconds(100);
+constexpr absl::Duration kLeaderExitTime = absl::Seconds(3);  // From the end of its drain.
 
 StatusOr<std::unique_ptr<Worker>> LoadWorker(const WorkerOptions& options) {
   LogInfo("loading the model", {{"model", options.model}});
@@ -25,8 +26,9 @@ StatusOr<std::unique_ptr<Worker>> LoadWorker(const WorkerOptions& options) {
 }
 
 // Loading cannot be interrupted, and until it ends there is nothing to drain: a signal just exits.
-StatusOr<std::unique_ptr<Worker>> LoadWorkerUnlessSignalled(const WorkerOptions& options) {
-  auto loading = std::async(std::launch::async, LoadWorker, options);
+template <typename Load>
+auto UnlessSignalled(Load load, const WorkerOptions& options) {
+  auto loading = std::async(std::launch::async, load, options);
   while (loading.wait_for(absl::ToChronoMilliseconds(kPollInterval)) != std::future_status::ready) {
     if (AwaitTerminationSignal(absl::ZeroDuration())) std::_Exit(EXIT_SUCCESS);
   }
@@ -37,15 +39,20 @@ void LogReady(const Worker& worker, int port) {
   const EngineOptions& engine = worker.engine_options();
   LogInfo("ready", {{"model", worker.loaded().name},
                     {"device", worker.loaded().backend->description()},
+                    {"tp", worker.loaded().ranks},
                     {"fingerprint", worker.fingerprint()},
                     {"kv_cache_tokens", int64_t{engine.pages} * engine.grid.chunk_tokens},
                     {"max_context", engine.max_context},
                     {"grpc_port", port}});
 }
 
-// Returns after a signal and a drain, which a second signal cuts short, or when the device fails.
-Status ServeUntilSignalled(WorkerServer& server, absl::Duration drain_timeout) {
-  while (!AwaitTerminationSignal(kPollInterval)) RETURN_IF_ERROR(server.health());
+// Returns after a signal and a drain, which a second signal cuts short, or when a device or a rank
+// fails.
+Status ServeUntilSignalled(WorkerServer& server, const Model& model, absl::Duration drain_timeout) {
+  while (!AwaitTerminationSignal(kPollInterval)) {
+    RETURN_IF_ERROR(model.health());
+    RETURN_IF_ERROR(server.health());
+  }
   LogInfo("draining");
   server.StartDraining();
   for (absl::Duration waited; server.busy() && waited < drain_timeout; waited += kPollInterval) {
@@ -57,15 +64,31 @@ Status ServeUntilSignalled(WorkerServer& server, absl::Duration drain_timeout) {
 Status Serve(const WorkerOptions& options, const WorkerListenOptions& listen) {
   std::unique_ptr<Worker> worker;  // Outlives the server.
   ASSIGN_OR_RETURN(std::unique_ptr<WorkerServer> server, WorkerServer::Listen(listen));
-  ASSIGN_OR_RETURN(worker, LoadWorkerUnlessSignalled(options));
+  ASSIGN_OR_RETURN(worker, UnlessSignalled(LoadWorker, options));
   server->Serve(*worker);
   LogReady(*worker, server->port());
   ReportReady(listen.ready_fd, {.grpc_port = server->port()});
 
-  RETURN_IF_ERROR(ServeUntilSignalled(*server, listen.drain_timeout));
+  RETURN_IF_ERROR(ServeUntilSignalled(*server, *worker->loaded().model, listen.drain_timeout));
   server.reset();
   worker->LogProfile();
   return OkStatus();
+}
+
+// Ends when the leader does. A rollout signals all ranks at once, and the leader needs this one
+// while it drains, so a signal only sets a limit. A second one cuts that short.
+Status Follow(const WorkerOptions& options, const WorkerListenOptions& listen) {
+  ASSIGN_OR_RETURN(const JoinedRank joined, UnlessSignalled(JoinedRank::Join, options));
+  LogInfo("following", {{"rank", options.rank}, {"device", joined.backend->description()}});
+  ReportReady(listen.ready_fd, {});
+  absl::Duration left = absl::InfiniteDuration();
+  for (; left > absl::ZeroDuration(); left -= kPollInterval) {
+    if (const std::optional<Status> outcome = joined.follower->outcome()) return *outcome;
+    if (!AwaitTerminationSignal(kPollInterval)) continue;
+    if (left != absl::InfiniteDuration()) break;
+    left = listen.drain_timeout + kLeaderExitTime;
+  }
+  return Cancelled("rank {} was told to stop before its leader did", options.rank);
 }
 
 Status RunServer(std::span<const std::string> arguments) {
@@ -73,13 +96,16 @@ Status RunServer(std::span<const std::string> arguments) {
   WorkerListenOptions listen;
   FlagSet flags("reprise-worker", "Serves one copy of one model to Reprise's schedulers.");
   AddWorkerFlags(flags, &options);
+  AddRankProcessFlags(flags, &options);
   AddWorkerListenFlags(flags, &listen);
   flags.ParseOrExit(arguments);
   Status usage = Validate(options);
   usage.Update(Validate(listen));
+  usage.Update(ValidateRankProcess(options, listen));
   if (!usage.ok()) flags.ExitWithUsageError(MessageOf(usage));
   HoldTerminationSignals();
-  return Serve(options, listen);
+  PrepareEnvironment(options);
+  return options.rank == 0 ? Serve(options, listen) : Follow(options, listen);
 }
 
 Status RunVerify(std::span<const std::string> arguments) {
@@ -91,6 +117,7 @@ Status RunVerify(std::span<const std::string> arguments) {
   if (const Status usage = Validate(options); !usage.ok()) {
     flags.ExitWithUsageError(MessageOf(usage));
   }
+  PrepareEnvironment(options);
   return VerifyCommand(options);
 }
 

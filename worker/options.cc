@@ -46,6 +46,13 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
             "Fixed parts of each long sum; they change the fingerprint");
   flags.Add("threads", &options->threads, "CPU threads of a worker; 0 takes every core");
 
+  flags.StartSection("Tensor parallelism");
+  flags.Add("tp", &options->tp,
+            "Ranks of a worker, dividing --slices (default: as many as it has GPUs, or 1)");
+  flags.Add("rank-timeout", &options->rank_timeout,
+            "A rank that is silent this long, or a step that takes this long, fails the worker");
+  flags.Add("share-gpu", &options->share_gpu, "Put every rank on one GPU, for tests");
+
   flags.StartSection("Batching");
   flags.Add(
       "max-context", &options->max_context,
@@ -78,6 +85,12 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.Add("profile", &options->profile, "Time each operation, and log the table at exit");
 }
 
+void AddRankProcessFlags(FlagSet& flags, WorkerOptions* options) {
+  flags.StartSection("Ranks as processes");
+  flags.Add("leader", &options->leader, "HOST:PORT, where rank 0 listens for the others");
+  flags.Add("rank", &options->rank, "This process's rank; 0 is the one that schedulers dial");
+}
+
 void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options) {
   flags.StartSection("Listening");
   flags.Add("host", &options->host, "The address to listen on");
@@ -105,6 +118,14 @@ Status Validate(const WorkerOptions& options) {
   Status status = CheckOneOf("device", options.device, {"auto", "cpu", "cuda"});
   status.Update(CheckOneOf("draft", options.draft, {"off", "ngram", "mtp", "auto"}));
   status.Update(CheckPowerOfTwo("slices", options.slices, 1, 16));
+  if (options.tp && (*options.tp < 1 || options.slices % *options.tp != 0)) {
+    status.Update(InvalidArgument("--tp is {}, and must divide --slices, which is {}", *options.tp,
+                                  options.slices));
+  }
+  if (options.rank_timeout < absl::Seconds(1) || options.rank_timeout > absl::Hours(24)) {
+    status.Update(InvalidArgument("--rank-timeout is {}, and must be from 1s to 24h",
+                                  absl::FormatDuration(options.rank_timeout)));
+  }
   status.Update(CheckPowerOfTwo("chunk-tokens", options.chunk_tokens, 16, 1024));
   status.Update(CheckBetween("threads", options.threads, 0, 4096));
   status.Update(CheckBetween("max-context", options.max_context, 2));
@@ -129,6 +150,21 @@ Status Validate(const WorkerListenOptions& options) {
       "--host is {}, and a worker trusts whoever reaches it: give --worker-tls-ca, or "
       "--allow-unauthenticated on a private network",
       options.host);
+}
+
+Status ValidateRankProcess(const WorkerOptions& options, const WorkerListenOptions& listen) {
+  if (options.leader.empty()) {
+    return options.rank == 0 ? OkStatus() : InvalidArgument("--rank needs --leader");
+  }
+  if (options.tp.value_or(1) < 2) return InvalidArgument("--leader needs a --tp of 2 or more");
+  RETURN_IF_ERROR(CheckBetween("rank", options.rank, 0, *options.tp - 1));
+  const StatusOr<HostPort> leader = HostPort::Parse(options.leader);
+  RETURN_IF_ERROR(WithContext(leader.status(), "--leader"));
+  if (IsLoopback(leader->host) || listen.allow_unauthenticated) return OkStatus();
+  return InvalidArgument(
+      "--leader is {}, and ranks neither authenticate nor encrypt: give --allow-unauthenticated on "
+      "a private network",
+      options.leader);
 }
 
 }  // namespace reprise

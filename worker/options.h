@@ -23,6 +23,12 @@ struct WorkerOptions {
   int slices = 4;
   int threads = 0;
 
+  std::optional<int> tp;
+  bool share_gpu = false;
+  absl::Duration rank_timeout = absl::Seconds(30);
+  int rank = 0;
+  std::string leader;  // Empty: the ranks are threads of this process.
+
   std::optional<int> max_context;
   std::optional<int> slots;
   std::optional<int> step_tokens;
@@ -55,10 +61,12 @@ struct WorkerListenOptions {
 };
 
 void AddWorkerFlags(FlagSet& flags, WorkerOptions* options);
+void AddRankProcessFlags(FlagSet& flags, WorkerOptions* options);  // --rank and --leader.
 void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options);
 
 // INVALID_ARGUMENT names the flag. These need neither the model nor the device.
 Status Validate(const WorkerOptions& options);
 Status Validate(const WorkerListenOptions& options);
+Status ValidateRankProcess(const WorkerOptions& options, const WorkerListenOptions& listen);
 
 }  // namespace reprise

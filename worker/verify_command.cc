@@ -34,11 +34,22 @@ CheckResult CheckLongAttention(const LoadedModel& loaded, int chunk_tokens) {
 
 CheckResult CheckThreads(Verifier& verifier, WorkerOptions options) {
   const int threads = options.threads > 0 ? options.threads : UsableCores();
-  options.threads = threads == 1 ? 2 : threads - 1;
+  const int ranks = options.tp.value_or(1);  // They share the threads, and have at least one each.
+  options.threads = threads < 2 * ranks ? 2 * ranks : threads - ranks;
   const StatusOr<LoadedModel> twin = LoadedModel::Load(options);
   if (!twin.ok()) return {.name = "threads", .outcome = twin.status()};
   return verifier.CheckTwin("threads", *twin->model,
                             fmt::format("{} against {}", options.threads, threads));
+}
+
+CheckResult CheckRanks(Verifier& verifier, WorkerOptions options, int ranks) {
+  options.tp = 1;
+  const StatusOr<LoadedModel> twin = LoadedModel::Load(options);
+  if (absl::IsResourceExhausted(twin.status())) {
+    return {"ranks", 0, fmt::format("not compared with one rank: {}", MessageOf(twin.status()))};
+  }
+  if (!twin.ok()) return {.name = "ranks", .outcome = twin.status()};
+  return verifier.CheckTwin("ranks", *twin->model, fmt::format("1 against {}", ranks));
 }
 
 }  // namespace
@@ -61,6 +72,7 @@ Status VerifyCommand(const WorkerOptions& options) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Verifier> verifier,
                    Verifier::Make(*loaded.model, ChooseSizes(options, loaded.on_gpu)));
   verifier->RunChecks(print);
+  if (loaded.ranks > 1) print(CheckRanks(*verifier, options, loaded.ranks));
   if (!loaded.on_gpu) print(CheckThreads(*verifier, options));
 
   if (failures > 0) return DataLoss("{} of {} checks failed", failures, checks);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "common/base/alarm.h"
 
@@ -61,5 +62,11 @@ class Communicator {
 // wait for the others. The backend and the alarm must outlive the result.
 using Connector =
     std::function<StatusOr<std::unique_ptr<Communicator>>(Backend&, int rank, Alarm&)>;
+
+// A library that moves blocks between processes, given a ticket that rank 0 hands out.
+struct Fabric {
+  std::function<StatusOr<std::string>()> make_ticket;
+  std::function<Connector(std::string ticket, int ranks)> connector;
+};
 
 }  // namespace reprise

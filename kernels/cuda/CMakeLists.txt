@@ -15,3 +15,9 @@ reprise_library(reprise_cuda
 target_compile_definitions(reprise_cuda INTERFACE REPRISE_HAS_CUDA)
 # fmt 9 turns constexpr off for nvcc, and then its own C++20 code does not compile.
 target_compile_definitions(reprise_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
+
+set_source_files_properties(device_copy.cu PROPERTIES
+  COMPILE_OPTIONS "${REPRISE_CUDA_AMPERE};${REPRISE_CUDA_HOPPER}")
+reprise_library(reprise_cuda_communicators
+  SOURCES copy_communicator.cc device_copy.cu nccl_communicator.cc
+  DEPS reprise_cuda reprise_host_kernels)

@@ -19,6 +19,8 @@ class CudaBackend final : public Backend {
   CudaBackend(std::unique_ptr<Gpu> gpu, std::unique_ptr<CublasLt> library)
       : gpu_(std::move(gpu)), products_(*gpu_, std::move(library)) {}
 
+  const Gpu& gpu() const { return *gpu_; }
+
   std::string arithmetic() const override {
     return fmt::format("cuda/sm_{}", gpu_->architecture());
   }
@@ -66,6 +68,9 @@ class CudaBackend final : public Backend {
 };
 
 }  // namespace
+
+const Gpu& GpuOf(const Backend& backend) { return dynamic_cast<const CudaBackend&>(backend).gpu(); }
+
 }  // namespace cuda
 
 int CudaDeviceCount() {

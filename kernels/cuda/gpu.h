@@ -12,6 +12,10 @@
 #include "kernels/contract/tensor.h"
 #include "kernels/cuda/queue.h"
 
+namespace reprise {
+class Backend;
+}  // namespace reprise
+
 namespace reprise::cuda {
 
 // `action` completes "CUDA failed to".
@@ -59,6 +63,9 @@ class Gpu {
   std::string name_;
   int architecture_ = 0;
 };
+
+// Of a backend that MakeCudaBackend made.
+const Gpu& GpuOf(const Backend& backend);
 
 // The time between two timed events that have happened.
 StatusOr<double> SecondsBetween(const Event& start, const Event& end);

@@ -8,7 +8,10 @@
 #include "absl/strings/str_split.h"
 #include "common/flags/flag_set.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/cuda_communicators.h"
+#include "kernels/cuda/gpu.h"
 #include "worker/model/load_model.h"
+#include "worker/ranks/parallel_model.h"
 
 namespace reprise {
 namespace {
@@ -25,8 +28,62 @@ struct Options {
   float temperature = 0;
   float top_p = 1;
   bool profile = false;
+  int tp = 1;
+  bool all_ranks = false;
   CudaBackendOptions backend;
 };
+
+// Rank 0's end of a group whose other ranks do not exist. It moves nothing, except while `echo` is
+// set: then every rank seems to send what this one does, which leaves real numbers where theirs go.
+class AbsentRanks final : public Communicator {
+ public:
+  AbsentRanks(int ranks, const Backend& backend)
+      : Communicator(0, ranks), stream_(cuda::GpuOf(backend).queue().stream) {}
+
+  void Run(const Transfer& transfer) override {
+    for (int peer = 0; echo && peer < ranks(); ++peer) {
+      if (transfer.From(peer) == transfer.send) continue;
+      REPRISE_CHECK(cudaMemcpyAsync(transfer.From(peer), transfer.send, transfer.bytes,
+                                    cudaMemcpyDeviceToDevice, stream_) == cudaSuccess);
+    }
+  }
+
+  bool echo = false;
+
+ private:
+  cudaStream_t stream_;
+};
+
+struct Subject {
+  std::vector<std::unique_ptr<Backend>> backends;
+  std::unique_ptr<AbsentRanks> absent_ranks;
+  std::unique_ptr<Model> model;
+};
+
+StatusOr<Subject> Load(const Options& options) {
+  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(options.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::WithRandomWeights(std::move(files)));
+  const int slices = std::max(options.tp, kDefaultSlices);
+  Subject subject;
+  std::vector<Backend*> backends;
+  for (CudaBackendOptions gpu = options.backend; gpu.device < (options.all_ranks ? options.tp : 1);
+       ++gpu.device) {
+    ASSIGN_OR_RETURN(subject.backends.emplace_back(), MakeCudaBackend(gpu));
+    backends.push_back(subject.backends.back().get());
+  }
+  if (options.tp == 1) {
+    ASSIGN_OR_RETURN(subject.model, LoadModel(*backends[0], checkpoint));
+  } else if (options.all_ranks) {
+    ASSIGN_OR_RETURN(const Connector nccl, NcclThreadConnector(options.tp));
+    ASSIGN_OR_RETURN(subject.model,
+                     ranks::LoadOnThreads(backends, nccl, checkpoint, {options.tp, slices}));
+  } else {
+    subject.absent_ranks = std::make_unique<AbsentRanks>(options.tp, *backends[0]);
+    ASSIGN_OR_RETURN(subject.model,
+                     LoadShard(*backends[0], checkpoint, slices, *subject.absent_ranks));
+  }
+  return subject;
+}
 
 // `sequences` each run `tokens` more tokens after `cached` of them.
 struct Case {
@@ -126,14 +183,17 @@ Status RunCases(const Options& options) {
     limits.max_context = std::max(limits.max_context, test.cached + test.tokens);
     cases.push_back(test);
   }
-  ASSIGN_OR_RETURN(const auto backend, MakeCudaBackend(options.backend));
-  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(options.model));
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::WithRandomWeights(std::move(files)));
-  ASSIGN_OR_RETURN(const auto model, LoadModel(*backend, checkpoint));
+  ASSIGN_OR_RETURN(const Subject subject, Load(options));
   const Clock::time_point start = Clock::now();
-  ASSIGN_OR_RETURN(const auto runner, model->MakeRunner(limits));
-  fmt::print("{}: compiled in {:.1f} s\n", backend->description(),
+  ASSIGN_OR_RETURN(const auto runner, subject.model->MakeRunner(limits));
+  fmt::print("{}: compiled in {:.1f} s\n", subject.backends[0]->description(),
              std::chrono::duration<double>(Clock::now() - start).count());
+  if (subject.absent_ranks != nullptr) {
+    const Case widest = {1, std::min(options.step_tokens, limits.max_context), 0};
+    subject.absent_ranks->echo = true;
+    RETURN_IF_ERROR(TimeSteps(*runner, PlanSteps(widest, 0, widest.tokens, options), 1).status());
+    subject.absent_ranks->echo = false;
+  }
   for (const Case& test : cases) RETURN_IF_ERROR(RunCase(*runner, test, options));
   return OkStatus();
 }
@@ -150,6 +210,8 @@ int main(int argc, char** argv) {
   flags.Add("temperature", &options.temperature, "For sampling.");
   flags.Add("top-p", &options.top_p, "For sampling.");
   flags.Add("profile", &options.profile, "Time each operation too.");
+  flags.Add("tp", &options.tp, "Time one of this many ranks, with communication left out.");
+  flags.Add("all-ranks", &options.all_ranks, "Run them all instead, a GPU each, over NCCL.");
   flags.Add("hopper-kernels", &options.backend.hopper_kernels, "False runs the sm_80 kernels.");
   flags.Add("cublaslt", &options.backend.cublaslt, "Try cuBLASLt's products.");
   flags.ParseOrExit(argc, argv);

@@ -1,4 +1,5 @@
 add_subdirectory(model)
+add_subdirectory(ranks)
 
 reprise_test(engine_test
   SOURCES engine/batching_test.cc engine/cache_test.cc engine/chaos_test.cc engine/drafts_test.cc

@@ -1,5 +1,6 @@
 #include "worker/model/decoder_model.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "worker/model/residual_stream.h"
@@ -23,6 +24,21 @@ Status CheckLimits(const RunnerLimits& limits) {
         limits.max_context, limits.max_sequences, limits.max_rows, limits.max_outputs);
   }
   return OkStatus();
+}
+
+// Where each element of Runner::ReadKv's result lies among a page's blocks.
+std::vector<int32_t> KvOrder(const Backend& backend, const KvLayout& kv) {
+  std::vector<int32_t> order;
+  for (int slot = 0; slot < kv.page_tokens; ++slot) {
+    for (const KvPart part : {KvPart::kKey, KvPart::kValue}) {
+      for (int head = 0; head < kv.attention.kv_heads; ++head) {
+        for (int dim = 0; dim < kv.attention.head_dim; ++dim) {
+          order.push_back(head * kv.block_elements() + backend.KvIndex(kv, part, slot, dim));
+        }
+      }
+    }
+  }
+  return order;
 }
 
 }  // namespace
@@ -61,17 +77,9 @@ class DecoderModel::DecoderRunner final : public Runner {
     std::vector<Bf16> blocks(kv.BlockOffset(1, 0));
     RETURN_IF_ERROR(backend_.CopyToHost(memory_.LayerCache(layer) + kv.BlockOffset(page, 0),
                                         std::as_writable_bytes(std::span(blocks))));
-    std::vector<Bf16> rows;
-    rows.reserve(blocks.size());
-    for (int slot = 0; slot < kv.page_tokens; ++slot) {
-      for (const KvPart part : {KvPart::kKey, KvPart::kValue}) {
-        for (int head = 0; head < kv.attention.kv_heads; ++head) {
-          for (int dim = 0; dim < kv.attention.head_dim; ++dim) {
-            rows.push_back(blocks[kv.BlockOffset(0, head) + backend_.KvIndex(kv, part, slot, dim)]);
-          }
-        }
-      }
-    }
+    if (kv_order_.empty()) kv_order_ = KvOrder(backend_, kv);
+    std::vector<Bf16> rows(blocks.size());
+    std::ranges::transform(kv_order_, rows.begin(), [&](int32_t index) { return blocks[index]; });
     return rows;
   }
 
@@ -94,6 +102,7 @@ class DecoderModel::DecoderRunner final : public Runner {
   DecoderMemory memory_;
   std::unique_ptr<Program> program_;  // Goes first, for its steps use the buffer.
   int last_outputs_ = 0;
+  std::vector<int32_t> kv_order_;  // Made when it is first needed.
 };
 
 ModelTraits DecoderModel::traits() const {

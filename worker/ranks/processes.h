@@ -2,22 +2,14 @@
 // others dial it, in any order and perhaps before it has started.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "common/rpc/endpoint.h"
 #include "worker/model/model.h"
 #include "worker/ranks/group.h"
 
 namespace reprise::ranks {
-
-// A library that moves blocks between processes, given a ticket that the leader hands out.
-struct Fabric {
-  std::function<StatusOr<std::string>()> make_ticket;
-  std::function<Connector(std::string ticket, int ranks)> connector;
-};
 
 struct ProcessOptions {
   GroupOptions group;
