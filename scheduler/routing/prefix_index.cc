@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 namespace reprise {
 namespace {
@@ -85,30 +86,41 @@ void PrefixIndex::Remove(int worker) {
   by_worker_[worker] = {};
 }
 
+void PrefixIndex::FindHolders(IndexKey key, std::span<uint32_t> holders) const {
+  std::ranges::fill(holders, 0);
+  const Holders& shard = by_chunk_[key % kShards];
+  const auto entry = shard.find(key);
+  if (entry == shard.end()) return;
+  for (const Group& group : entry->second) {
+    if (group.number < holders.size()) holders[group.number] = group.members;
+  }
+}
+
+// Each lookup misses the processor's cache, so this strides over the stretches in which no worker's
+// match ends: the stride doubles while it loses nobody, and halves to find where it did.
 std::vector<int> PrefixIndex::Match(std::span<const IndexKey> keys, int workers) const {
-  constexpr size_t kPrefetchDistance = 8;
   std::vector<int> matches(workers);
   const size_t groups = (workers + kGroupSize - 1) / kGroupSize;
-  std::vector<uint32_t> matching(groups, ~0U);  // The workers that hold every key so far.
-  std::vector<uint32_t> holding(groups);
+  std::vector<uint32_t> matching(groups, ~0U);  // The workers that hold the first `depth` keys.
+  std::vector<uint32_t> holders(groups);
 
   size_t depth = 0;
-  for (; depth < keys.size(); ++depth) {
-    if (depth + kPrefetchDistance < keys.size()) {
-      const IndexKey ahead = keys[depth + kPrefetchDistance];
-      by_chunk_[ahead % kShards].prefetch(ahead);
-    }
-    const Holders& shard = by_chunk_[keys[depth] % kShards];
-    const auto entry = shard.find(keys[depth]);
-    if (entry == shard.end()) break;
-
-    std::ranges::fill(holding, 0);
-    for (const Group& group : entry->second) {
-      if (group.number < groups) holding[group.number] = group.members;
-    }
-    for (size_t group = 0; group < groups; ++group) {
-      SetMatches(group, matching[group] & ~holding[group], static_cast<int>(depth), matches);
-      matching[group] &= holding[group];
+  size_t stride = 1;
+  while (depth < keys.size() && std::ranges::any_of(matching, std::identity())) {
+    stride = std::min(stride, keys.size() - depth);
+    FindHolders(keys[depth + stride - 1], holders);
+    const auto keeps = [](uint32_t before, uint32_t after) { return (before & ~after) == 0; };
+    if (std::ranges::equal(matching, holders, keeps)) {
+      depth += stride;
+      stride *= 2;
+    } else if (stride > 1) {
+      stride /= 2;
+    } else {
+      for (size_t group = 0; group < groups; ++group) {
+        SetMatches(group, matching[group] & ~holders[group], static_cast<int>(depth), matches);
+        matching[group] &= holders[group];
+      }
+      ++depth;
     }
   }
   for (size_t group = 0; group < groups; ++group) {

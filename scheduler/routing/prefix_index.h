@@ -41,7 +41,8 @@ class PrefixIndex {
   // Forgets what `worker` stores and claims.
   void Remove(int worker);
 
-  // For each worker below `workers`, how many of `keys` it holds, from the first without a gap.
+  // For each worker below `workers`, how many of `keys` it holds, from the first on. Workers drop a
+  // chunk only after those that follow it; should one have a gap, its count may reach past the gap.
   std::vector<int> Match(std::span<const IndexKey> keys, int workers) const;
 
   // The chunks that `worker` stores in any tier, and that it stores or claims.
@@ -69,6 +70,8 @@ class PrefixIndex {
   // Applies `change` to the reasons, and keeps both directions of the index in step.
   template <typename Change>
   void Update(int worker, IndexKey key, const Change& change);
+  // Sets one word of `holders` for each group.
+  void FindHolders(IndexKey key, std::span<uint32_t> holders) const;
   void AddHolder(int worker, IndexKey key);
   void RemoveHolder(int worker, IndexKey key);
 

@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <map>
 #include <random>
-#include <set>
 
 #include "scheduler/simulation/simulator.h"
 #include "tests/scheduler/prompts.h"
@@ -14,59 +14,52 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::Le;
 
-// The obvious index, against which the real one is checked.
-struct PlainIndex {
-  std::set<std::tuple<int, IndexKey, int>> stored;  // (worker, key, tier)
-  std::multiset<std::pair<int, IndexKey>> claims;
+// What one worker holds of one prompt, for each reason, in chunks from the start.
+struct HeldPrefixes {
+  std::array<int, 2> tiers = {};
+  std::vector<int> claims;
 
-  bool Stores(int worker, IndexKey key) const {
-    return stored.contains({worker, key, 0}) || stored.contains({worker, key, 1});
-  }
-  int Match(int worker, std::span<const IndexKey> keys) const {
-    const auto holds = [&](IndexKey key) {
-      return Stores(worker, key) || claims.contains({worker, key});
-    };
-    return static_cast<int>(std::ranges::find_if_not(keys, holds) - keys.begin());
+  int Stored() const { return std::ranges::max(tiers); }
+  int Held() const {
+    return claims.empty() ? Stored() : std::max(Stored(), std::ranges::max(claims));
   }
 };
 
-TEST(PrefixIndex, AgreesWithAPlainIndexUnderRandomChanges) {
+TEST(PrefixIndex, AgreesWithAPlainModelUnderRandomChanges) {
   constexpr int kWorkers = 70;
-  const std::vector<IndexKey> keys = {64, 128, 3, 4};  // The first two share a shard.
+  constexpr int kChunks = 100;
+  const std::vector<IndexKey> all_keys = PromptOf({{1, kChunks}}).grids[0].keys;
+  const std::span keys(all_keys);
   std::mt19937 random(1);
   PrefixIndex index;
-  PlainIndex plain;
-  std::set<int> depths_seen;
-  for (int step = 0; step < 10'000; ++step) {
-    const int worker = static_cast<int>(random() % kWorkers);
-    const int tier = static_cast<int>(random() % 2);
-    const IndexKey key = keys[random() % keys.size()];
-    const auto is_workers = [&](const auto& entry) { return std::get<0>(entry) == worker; };
-    if (const auto choice = random() % 100; choice < 35) {
-      index.Store(worker, tier, key);
-      plain.stored.insert({worker, key, tier});
-    } else if (choice < 70) {
-      index.Drop(worker, tier, key);
-      plain.stored.erase({worker, key, tier});
-    } else if (choice < 80) {
-      index.Claim(worker, {&key, 1});
-      plain.claims.insert({worker, key});
-    } else if (choice < 96) {
-      if (plain.claims.extract({worker, key})) index.Unclaim(worker, {&key, 1});
+  std::vector<HeldPrefixes> model(kWorkers);
+  for (int step = 0; step < 1500; ++step) {
+    // At first few workers hold anything, so that the search takes long strides.
+    const int worker = static_cast<int>(random() % (1 + step / 20) * 33 % kWorkers);
+    const int length = static_cast<int>(random() % (kChunks + 1));
+    HeldPrefixes& held = model[worker];
+    if (const auto choice = random() % 10; choice < 5) {
+      const int tier = static_cast<int>(choice % 2);
+      for (const IndexKey key : keys.first(length)) index.Store(worker, tier, key);
+      for (const IndexKey key : keys.subspan(length)) index.Drop(worker, tier, key);
+      held.tiers[tier] = length;
+    } else if (choice < 6) {
+      index.Claim(worker, keys.first(held.claims.emplace_back(length)));
+    } else if (choice < 8 && !held.claims.empty()) {
+      index.Unclaim(worker, keys.first(held.claims.back()));
+      held.claims.pop_back();
+    } else if (choice < 9) {
+      index.DropAll(worker);
+      held.tiers = {};
     } else {
-      choice < 98 ? index.DropAll(worker) : index.Remove(worker);
-      std::erase_if(plain.stored, is_workers);
-      if (choice >= 98) std::erase_if(plain.claims, is_workers);
+      index.Remove(worker);
+      held = {};
     }
-    ASSERT_EQ(index.Stored(worker),
-              std::ranges::count_if(keys, [&](IndexKey k) { return plain.Stores(worker, k); }));
+    ASSERT_EQ(index.Stored(worker), held.Stored());
+    ASSERT_EQ(index.Held(worker), held.Held());
     const std::vector<int> matches = index.Match(keys, kWorkers);
-    for (const int checked : {worker, (worker + 1) % kWorkers, (worker + 32) % kWorkers}) {
-      ASSERT_EQ(matches[checked], plain.Match(checked, keys)) << "at step " << step;
-    }
-    depths_seen.insert(matches[worker]);
+    for (int i = 0; i < kWorkers; ++i) ASSERT_EQ(matches[i], model[i].Held()) << "at step " << step;
   }
-  EXPECT_THAT(depths_seen, ElementsAre(0, 1, 2, 3, 4));
 }
 
 TEST(PromptHistory, CountsTheTurnsOfAConversation) {

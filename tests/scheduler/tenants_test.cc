@@ -130,6 +130,20 @@ TEST(FairExecutor, ASmallTaskDoesNotWaitForAnotherTenantsBacklog) {
   EXPECT_EQ(order, "baaa");
 }
 
+TEST(FairExecutor, LargeTasksLeaveAThreadFree) {
+  FairExecutor executor(2);
+  absl::Notification small_has_run;
+  std::atomic<int> in_time = 0;
+  for (int i = 0; i < 3; ++i) {
+    executor.Post({.name = "a"}, 0, 32 << 20, [&] {
+      in_time += small_has_run.WaitForNotificationWithTimeout(absl::Seconds(30));
+    });
+  }
+  executor.Post({.name = "a"}, 0, 10, [&] { small_has_run.Notify(); });
+  executor.Stop();
+  EXPECT_EQ(in_time, 3);
+}
+
 TEST(SchedulerOptions, AnOpenPortNeedsTenantsOrAnExplicitFlag) {
   for (const char* host : {"127.0.0.1", "127.9.9.9", "::1", "localhost"}) {
     EXPECT_OK(CheckSchedulerOptions({.host = host}));
