@@ -1,0 +1,62 @@
+"""`reprise plan`, against published parameter counts and sums done here."""
+
+import json
+
+import pytest
+from support.programs import ROOT, run
+
+SHAPES = ROOT / "tests/bench/shapes"
+GIB = 2**30
+
+
+def plan(model, gibibytes, *flags):
+    """By --tp: slices, weights, working, KV cache, KV tokens, context; or why it does not fit."""
+    result = run("reprise", "plan", f"--model={model}", f"--gpu-memory={gibibytes}", *flags)
+    assert result.returncode == 0, result.stderr
+    rows = {}
+    for line in result.stdout.splitlines()[3:]:
+        numbers, _, shortfall = line.partition("does not fit: ")
+        ranks, *values = map(float, numbers.split())
+        rows[ranks] = shortfall or values
+    return rows
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4, 8, 16])
+def test_llama_8b(ranks):
+    slices, weights, working, cache, tokens, context = plan(SHAPES / "llama-3.1-8b", 79)[ranks]
+    assert slices == max(4, ranks)
+    # Sixteen ranks hold each of the eight KV heads twice.
+    repeated = 32 * 2 * 1024 * 4096 if ranks == 16 else 0
+    assert weights == pytest.approx(2 * (8_030_261_248 + repeated) / ranks / GIB, abs=0.06)
+    assert 1 < working < 5
+    assert weights + working + cache == pytest.approx(79, abs=0.16)
+    token_bytes = 32 * 2 * max(8 // ranks, 1) * 128 * 2
+    assert tokens * token_bytes / GIB == pytest.approx(cache, abs=0.1)
+    assert context == 131072
+
+
+def test_says_why_a_model_does_not_fit():
+    rows = plan(SHAPES / "llama-3.1-70b" / "config.json", 67)
+    assert rows[1] == "the weights alone are too large"
+    assert rows[2] == "no room for a step beside the weights"
+    assert rows[4][-1] == 131072
+
+
+def test_a_small_cache_shortens_the_context_unless_a_length_is_required():
+    *_, tokens, context = plan(SHAPES / "llama-3.1-70b", 79)[2]
+    assert context == tokens < 131072
+    rows = plan(SHAPES / "llama-3.1-70b", 79, "--max-context=131072")
+    assert rows[2] == "no room for a step and 131072 tokens of KV"
+
+
+def test_bad_input_is_named(tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"model_type": "gpt2"}))
+    for flags, status, complaint in [
+        ([f"--model={config}", "--gpu-memory=80"], 1, "gpt2"),
+        ([f"--model={config}"], 2, "--gpu-memory is required"),
+        ([f"--model={config}", "--gpu-memory=nan"], 2, "--gpu-memory is nan"),
+        (["--gpu-memory=80"], 2, "--model is required"),
+    ]:
+        result = run("reprise", "plan", *flags)
+        assert (result.returncode, complaint in result.stderr) == (status, True), result.stderr

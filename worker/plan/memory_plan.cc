@@ -1,0 +1,54 @@
+#include "worker/plan/memory_plan.h"
+
+#include <algorithm>
+
+#include "worker/model/load_model.h"
+#include "worker/plan/tally_backend.h"
+#include "worker/sizing.h"
+
+namespace reprise {
+namespace {
+
+// What is gone before a worker looks: a CUDA context, and NCCL's buffers. Both are estimates.
+constexpr int64_t kContextBytes = 640 << 20;
+constexpr int64_t kNcclBytes = 512 << 20;
+
+class PlannedCommunicator final : public Communicator {
+ public:
+  using Communicator::Communicator;
+  void Run(const Transfer&) override {}
+};
+
+}  // namespace
+
+StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const WorkerOptions& options,
+                                int ranks, int64_t gpu_bytes) {
+  MemoryPlan plan{.slices = std::max(options.slices, ranks)};
+  TallyBackend backend;
+  PlannedCommunicator communicator(0, ranks);  // Where cuts are uneven, rank 0 gets the most.
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
+                   ranks == 1 ? LoadModel(backend, checkpoint, plan.slices)
+                              : LoadShard(backend, checkpoint, plan.slices, communicator));
+  plan.weight_bytes = backend.taken_bytes();
+
+  const int64_t free_bytes =
+      gpu_bytes - plan.weight_bytes - kContextBytes - (ranks > 1 ? kNcclBytes : 0);
+  const StatusOr<EngineOptions> engine = SizeEngine(
+      options, *model,
+      {.is_gpu = true, .asynchronous = true, .free_bytes = std::max<int64_t>(free_bytes, 0)});
+  if (absl::IsResourceExhausted(engine.status())) {
+    plan.shortfall = plan.weight_bytes > gpu_bytes ? "the weights alone are too large"
+                     : options.max_context
+                         ? fmt::format("no room for a step and {} tokens of KV", *options.max_context)
+                         : "no room for a step beside the weights";
+    return plan;
+  }
+  RETURN_IF_ERROR(engine.status());
+  plan.kv_tokens = int64_t{engine->pages} * options.chunk_tokens;
+  plan.kv_bytes = engine->pages * model->PageBytes(options.chunk_tokens);
+  plan.working_bytes = gpu_bytes - plan.weight_bytes - plan.kv_bytes;
+  plan.max_context = engine->max_context;
+  return plan;
+}
+
+}  // namespace reprise

@@ -1,0 +1,72 @@
+#include "worker/plan/plan_command.h"
+
+#include "common/base/file.h"
+#include "common/flags/flag_set.h"
+#include "common/model/hub.h"
+#include "worker/model/shard.h"
+#include "worker/plan/memory_plan.h"
+
+namespace reprise {
+namespace {
+
+constexpr double kGibibyte = 1 << 30;
+constexpr double kMostGibibytes = 100'000;
+
+StatusOr<Checkpoint> OpenConfig(const std::string& model) {
+  std::filesystem::path file = model;
+  if (std::error_code error; !is_regular_file(file, error)) {
+    ASSIGN_OR_RETURN(file, ResolveModel(model, ModelParts::kTextFiles));
+    file /= kConfigFile;
+  }
+  ASSIGN_OR_RETURN(std::string config, ReadFile(file));
+  return Checkpoint::WithRandomWeights(
+      ModelFiles(ModelFiles::Contents{{std::string(kConfigFile), std::move(config)}}));
+}
+
+std::string PlanRow(int ranks, const MemoryPlan& plan) {
+  const auto gibibytes = [](int64_t bytes) { return static_cast<double>(bytes) / kGibibyte; };
+  const std::string start =
+      fmt::format("{:>4}  {:>8}  {:>7.1f}", ranks, plan.slices, gibibytes(plan.weight_bytes));
+  if (!plan.shortfall.empty()) return fmt::format("{}  does not fit: {}\n", start, plan.shortfall);
+  return fmt::format("{}  {:>7.1f}  {:>8.1f}  {:>10}  {:>11}\n", start,
+                     gibibytes(plan.working_bytes), gibibytes(plan.kv_bytes), plan.kv_tokens,
+                     plan.max_context);
+}
+
+}  // namespace
+
+Status RunPlan(std::span<const std::string> arguments) {
+  WorkerOptions options;
+  std::optional<double> gpu_memory;
+  FlagSet flags("reprise plan",
+                "Shows, from config.json alone, what a model takes of each GPU and how many tokens\n"
+                "of KV cache are left, for each --tp.");
+  flags.Add("model", &options.model, "A config.json, a checkpoint's folder, or a name on the hub");
+  flags.Add("gpu-memory", &gpu_memory, "GiB on each GPU: 79 for an H100, 139 for an H200");
+  flags.Add("max-context", &options.max_context, "Fit only if the cache holds so many tokens");
+  flags.Add("slices", &options.slices, "As for a worker; raised where --tp needs more");
+  flags.Add("slots", &options.slots, "As for a worker");
+  flags.Add("step-tokens", &options.step_tokens, "As for a worker");
+  flags.ParseOrExit(arguments);
+  if (const Status usage = Validate(options); !usage.ok()) {
+    flags.ExitWithUsageError(MessageOf(usage));
+  }
+  if (!gpu_memory) flags.ExitWithUsageError("--gpu-memory is required");
+  if (!(*gpu_memory > 0 && *gpu_memory <= kMostGibibytes)) {
+    flags.ExitWithUsageError(fmt::format("--gpu-memory is {}, and must be above 0 and at most {} GiB",
+                                         *gpu_memory, kMostGibibytes));
+  }
+
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenConfig(options.model));
+  const auto gpu_bytes = static_cast<int64_t>(*gpu_memory * kGibibyte);
+  std::string rows;
+  for (int ranks = 1; ranks <= kMaxSlices; ranks *= 2) {
+    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(checkpoint, options, ranks, gpu_bytes));
+    rows += PlanRow(ranks, plan);
+  }
+  fmt::print("{}, in GiB on each GPU of {:g}\n\n", options.model, *gpu_memory);
+  fmt::print("--tp  --slices  weights  working  KV cache   KV tokens  max context\n{}", rows);
+  return OkStatus();
+}
+
+}  // namespace reprise

@@ -1,0 +1,59 @@
+#include "worker/plan/tally_backend.h"
+
+#include <algorithm>
+
+namespace reprise {
+namespace {
+
+class TalliedWeight final : public Weight {
+ public:
+  using Weight::Weight;
+
+  Status Write(int, std::span<const Bf16>) override { return OkStatus(); }
+  Status WriteFp8(int, std::span<const Fp8>, std::span<const float>) override { return OkStatus(); }
+  Status WriteNvfp4(int, std::span<const Fp4Pair>, std::span<const Fp8>, float) override {
+    return OkStatus();
+  }
+  Status Randomize(int, int, const RandomTensor&) override { return OkStatus(); }
+};
+
+int64_t RowBytes(const WeightSpec& spec) {
+  switch (spec.format) {
+    case WeightFormat::kFp8:
+      return spec.inputs + spec.scales_per_row() * int64_t{sizeof(float)};
+    case WeightFormat::kNvfp4:
+      return spec.inputs / 2 + spec.scales_per_row() + int64_t{sizeof(float)};
+    case WeightFormat::kBf16:
+      break;
+  }
+  return spec.inputs * int64_t{sizeof(Bf16)};
+}
+
+}  // namespace
+
+StatusOr<int64_t> TallyBackend::FreeBytes() const { return int64_t{1} << 62; }
+
+int64_t TallyBackend::ProgramBytes(const ProgramSpec& spec) const {
+  constexpr int64_t kDriverBytes = 512 << 20;  // Graphs and kernels' code.
+  constexpr int64_t kPartialRows = 17 << 10;   // Attention's unmerged spans.
+  const AttentionShape& attention = spec.kv.attention;
+  const int64_t floats = kPartialRows * attention.heads * attention.head_dim +
+                         int64_t{spec.max_outputs} * spec.vocabulary;
+  // Tuning borrows a copy of one weight.
+  return kDriverBytes + floats * int64_t{sizeof(float)} + largest_product_bytes_;
+}
+
+StatusOr<Buffer> TallyBackend::Allocate(int64_t bytes) {
+  taken_bytes_ += bytes;
+  return Buffer();
+}
+
+StatusOr<std::unique_ptr<Weight>> TallyBackend::MakeWeight(WeightSpec spec) {
+  taken_bytes_ += spec.rows() * RowBytes(spec);
+  if (spec.use != WeightUse::kVocabulary) {
+    largest_product_bytes_ = std::max(largest_product_bytes_, spec.outputs * RowBytes(spec));
+  }
+  return std::make_unique<TalliedWeight>(std::move(spec));
+}
+
+}  // namespace reprise
