@@ -25,6 +25,9 @@ CommandLine WorkerCommand(const FlagSet& flags, const WorkerOptions& options, in
   if (options.threads == 0) arguments.push_back(fmt::format("--threads={}", share.threads));
   arguments.push_back(
       fmt::format("--memory-fraction={}", options.memory_fraction / share.workers_on_device));
+  if (!options.kv_dir.empty()) {
+    arguments.push_back(fmt::format("--kv-dir={}/worker-{}", options.kv_dir.string(), index));
+  }
   if (!options.kv_dump.empty()) {
     arguments.push_back(fmt::format("--kv-dump={}/worker-{}", options.kv_dump.string(), index));
   }

@@ -14,6 +14,8 @@ find_package(gRPC CONFIG REQUIRED)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+find_library(REPRISE_CIVETWEB civetweb REQUIRED)
 
 if(REPRISE_HAS_CUDA)
   find_package(CUDAToolkit 12.4 REQUIRED)

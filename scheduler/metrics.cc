@@ -1,37 +1,13 @@
 #include "scheduler/metrics.h"
 
-#include <prometheus/counter.h>
-#include <prometheus/gauge.h>
-#include <prometheus/histogram.h>
-#include <prometheus/registry.h>
-#include <prometheus/text_serializer.h>
-
 #include <algorithm>
+
+#include "common/metrics/registry.h"
 
 namespace reprise {
 
-struct Metrics::Series {
-  using Counters = prometheus::Family<prometheus::Counter>;
-  using Gauges = prometheus::Family<prometheus::Gauge>;
-
-  template <typename Builder>
-  auto& Register(Builder builder, const std::string& name, const std::string& help) {
-    return builder.Name("reprise_scheduler_" + name).Help(help).Register(registry);
-  }
-  Counters& Count(const std::string& name, const std::string& help) {
-    return Register(prometheus::BuildCounter(), name, help);
-  }
-  Gauges& Gauge(const std::string& name, const std::string& help) {
-    return Register(prometheus::BuildGauge(), name, help);
-  }
-  prometheus::Histogram& Time(const std::string& name, const std::string& help) {
-    const prometheus::Histogram::BucketBoundaries seconds = {
-        0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.1,
-        0.25,  0.5,    1,     2.5,    5,    10,    30,    60,   120};
-    return Register(prometheus::BuildHistogram(), name, help).Add({}, seconds);
-  }
-
-  prometheus::Registry registry;
+struct Metrics::Series : MetricRegistry {
+  Series() : MetricRegistry("reprise_scheduler_") {}
 
   Counters& requests = Count("requests_total", "Generate requests that have ended.");
   Counters& prompt_tokens = Count("prompt_tokens_total", "Prompt tokens of admitted requests.");
@@ -110,7 +86,7 @@ std::string Metrics::Text(const v1::ListWorkersResponse& fleet, bool ready) {
                         std::max(1.0, total(&Worker::kv_capacity_tokens)));
   series_->indexed_tokens.Set(total(&Worker::kv_cached_tokens));
   series_->conversations.Set(total(&Worker::conversations));
-  return prometheus::TextSerializer().Serialize(series_->registry.Collect());
+  return series_->Text();
 }
 
 }  // namespace reprise

@@ -4,6 +4,7 @@ add_subdirectory(kv)
 add_subdirectory(model)
 add_subdirectory(ranks)
 add_subdirectory(server)
+add_subdirectory(tiers)
 add_subdirectory(verify)
 
 reprise_library(reprise_worker_options SOURCES options.cc DEPS reprise_endpoint reprise_flags)

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "common/model/hub.h"
 #include "kernels/host/machine.h"
 #include "worker/backends.h"
@@ -28,8 +29,14 @@ std::string ServedName(const WorkerOptions& options) {
   if (!options.model_name.empty()) return options.model_name;
   std::error_code error;
   if (!std::filesystem::is_directory(options.model, error)) return options.model;
-  const std::filesystem::path folder = std::filesystem::absolute(options.model, error) / "";
-  return folder.lexically_normal().parent_path().filename();
+  const std::filesystem::path folder =
+      (std::filesystem::absolute(options.model, error) / "").lexically_normal().parent_path();
+  // The hub's cache keeps OWNER/NAME in models--OWNER--NAME/snapshots/COMMIT.
+  const std::string repository = folder.parent_path().parent_path().filename();
+  if (folder.parent_path().filename() != "snapshots" || !repository.starts_with("models--")) {
+    return folder.filename();
+  }
+  return absl::StrReplaceAll(repository, {{"models--", ""}, {"--", "/"}});
 }
 
 // The backends of the ranks that this process runs.

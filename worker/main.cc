@@ -67,11 +67,11 @@ Status Serve(const WorkerOptions& options, const WorkerListenOptions& listen) {
   ASSIGN_OR_RETURN(worker, UnlessSignalled(LoadWorker, options));
   server->Serve(*worker);
   LogReady(*worker, server->port());
-  ReportReady(listen.ready_fd, {.grpc_port = server->port()});
+  ReportReady(listen.ready_fd, {.grpc_port = server->port(), .http_port = server->metrics_port()});
 
   RETURN_IF_ERROR(ServeUntilSignalled(*server, *worker->loaded().model, listen.drain_timeout));
   server.reset();
-  worker->LogProfile();
+  worker->Stop();
   return OkStatus();
 }
 

@@ -19,6 +19,12 @@ Status CheckBetween(std::string_view flag, std::optional<int64_t> value, int64_t
   return InvalidArgument("--{} is {}, and must be from {} to {}", flag, *value, least, most);
 }
 
+Status CheckGibibytes(std::string_view flag, double value) {
+  constexpr double kMost = 1 << 30;
+  if (value >= 0 && value <= kMost) return OkStatus();
+  return InvalidArgument("--{} is {}, and must be from 0 to {}", flag, value, kMost);
+}
+
 Status CheckPowerOfTwo(std::string_view flag, int value, int least, int most) {
   if (value >= least && value <= most && std::has_single_bit<unsigned>(value)) return OkStatus();
   return InvalidArgument("--{} is {}, and must be a power of two from {} to {}", flag, value, least,
@@ -78,6 +84,10 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.Add("keep-min", &options->keep_min, "A shorter match is not reused (default: one chunk)");
   flags.Add("reuse-replies", &options->reuse_replies, "Also cache the rows that decoding wrote");
   flags.Add("max-records", &options->max_records, "Conversation records that a worker keeps");
+  flags.Add("kv-host-gb", &options->kv_host_gb, "GiB of host memory for a worker's evicted chunks");
+  flags.Add("kv-dir", &options->kv_dir, "Keep chunks and records in this folder, across restarts");
+  flags.Add("kv-disk-gb", &options->kv_disk_gb, "GiB that a worker's chunks may take in --kv-dir");
+  flags.Add("kv-ttl", &options->kv_ttl, "Drop chunks and records that are unused for this long");
 
   flags.StartSection("Diagnosis");
   flags.Add("kv-dump", &options->kv_dump,
@@ -95,6 +105,8 @@ void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options) {
   flags.StartSection("Listening");
   flags.Add("host", &options->host, "The address to listen on");
   flags.Add("grpc-port", &options->grpc_port, "0 takes a free one");
+  flags.Add("metrics-port", &options->metrics_port,
+            "Serve /metrics, /healthz and /readyz in plain HTTP; 0 takes a free port");
   flags.Add("worker-tls-cert", &options->tls.certificate,
             "This worker's certificate chain, in PEM");
   flags.Add("worker-tls-key", &options->tls.key, "Its private key, in PEM");
@@ -114,6 +126,10 @@ Status Validate(const WorkerOptions& options) {
   if (!(options.memory_fraction > 0 && options.memory_fraction <= 1)) {
     return InvalidArgument("--memory-fraction is {}, and must be above 0 and at most 1",
                            options.memory_fraction);
+  }
+  if (options.kv_ttl < absl::Seconds(1)) {
+    return InvalidArgument("--kv-ttl is {}, and must be at least 1s",
+                           absl::FormatDuration(options.kv_ttl));
   }
   Status status = CheckOneOf("device", options.device, {"auto", "cpu", "cuda"});
   status.Update(CheckOneOf("draft", options.draft, {"off", "ngram", "mtp", "auto"}));
@@ -137,11 +153,14 @@ Status Validate(const WorkerOptions& options) {
   status.Update(CheckBetween("kv-cache-tokens", options.kv_cache_tokens, options.chunk_tokens));
   status.Update(CheckBetween("keep-min", options.keep_min, 0));
   status.Update(CheckBetween("max-records", options.max_records, 1));
+  status.Update(CheckGibibytes("kv-host-gb", options.kv_host_gb));
+  status.Update(CheckGibibytes("kv-disk-gb", options.kv_disk_gb));
   return status;
 }
 
 Status Validate(const WorkerListenOptions& options) {
   RETURN_IF_ERROR(CheckBetween("grpc-port", options.grpc_port, 0, 65535));
+  RETURN_IF_ERROR(CheckBetween("metrics-port", options.metrics_port, 0, 65535));
   RETURN_IF_ERROR(CheckBetween("max-unread-bytes", options.max_unread_bytes, 1 << 16));
   if (IsLoopback(options.host) || !options.tls.authority.empty() || options.allow_unauthenticated) {
     return OkStatus();

@@ -34,7 +34,7 @@ struct WorkerOptions {
   std::optional<int> step_tokens;
   std::optional<int> mixed_step_tokens;
   int max_waiting = 1024;
-  std::string draft = "off";
+  std::string draft = "auto";
   int draft_tokens = 4;
 
   std::optional<int64_t> kv_cache_tokens;
@@ -45,6 +45,11 @@ struct WorkerOptions {
   bool reuse_replies = true;
   int max_records = 100'000;
 
+  double kv_host_gb = 0;
+  std::filesystem::path kv_dir;
+  double kv_disk_gb = 100;
+  absl::Duration kv_ttl = absl::InfiniteDuration();
+
   std::filesystem::path kv_dump;
   bool profile = false;
 };
@@ -53,6 +58,7 @@ struct WorkerOptions {
 struct WorkerListenOptions {
   std::string host = "127.0.0.1";
   int grpc_port = 50052;
+  std::optional<int> metrics_port;
   TlsFiles tls;
   bool allow_unauthenticated = false;
   int max_unread_bytes = 4 << 20;

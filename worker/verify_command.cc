@@ -16,7 +16,7 @@ VerifyOptions ChooseSizes(const WorkerOptions& options, bool on_gpu) {
   if (on_gpu) {
     sizes.long_prompt_tokens = 2100;
     sizes.batch_prompt_tokens = 600;
-    sizes.reply_tokens = 12;
+    sizes.reply_tokens = 8;
     sizes.step_tokens = 4096;
   }
   if (std::ranges::count(sizes.chunk_sizes, options.chunk_tokens) == 0) {

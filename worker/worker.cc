@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <functional>
 
+#include "common/base/file.h"
 #include "common/base/log.h"
+#include "kernels/host/machine.h"
 #include "worker/sizing.h"
 #include "worker/verify/attention_check.h"
 #include "worker/verify/self_check.h"
@@ -19,6 +21,35 @@ bool Allows(const RunnerLimits& have, const RunnerLimits& need) {
   return have.pages >= need.pages && have.max_context >= need.max_context &&
          have.max_rows >= need.max_rows && have.max_sequences >= need.max_sequences &&
          have.max_outputs >= need.max_outputs;
+}
+
+int64_t BytesOf(double gibibytes) { return static_cast<int64_t>(gibibytes * (1 << 30)); }
+
+// A backend may reorder a block without changing a bit of any answer, or so its fingerprint.
+uint64_t HashBlockOrder(const Backend& backend, const KvLayout& layout) {
+  uint64_t hash = 0;
+  for (const KvPart part : {KvPart::kKey, KvPart::kValue}) {
+    for (int slot = 0; slot < layout.page_tokens; ++slot) {
+      for (int dim = 0; dim < layout.attention.head_dim; ++dim) {
+        hash = RandomBits(hash, backend.KvIndex(layout, part, slot, dim));
+      }
+    }
+  }
+  return hash;
+}
+
+void LogProfile(std::vector<OperationTime> times) {
+  std::ranges::sort(times, std::greater(), &OperationTime::seconds);
+  double total = 0;
+  for (const OperationTime& time : times) total += time.seconds;
+  for (const OperationTime& time : times) {
+    if (time.calls == 0) continue;
+    LogInfo("profile", {{"operation", time.name},
+                        {"calls", time.calls},
+                        {"total_ms", fmt::format("{:.1f}", 1e3 * time.seconds)},
+                        {"mean_us", fmt::format("{:.1f}", 1e6 * time.seconds / time.calls)},
+                        {"share", fmt::format("{:.1f}%", 100 * time.seconds / total)}});
+  }
 }
 
 }  // namespace
@@ -52,7 +83,9 @@ Status Worker::Prepare() {
                                        .AddField(ToHex(model_digest))
                                        .Finish();
   fingerprint_ = ToHex(std::span(fingerprint).first(kFingerprintBytes));
-  engine_ = std::make_unique<Engine>(*runner_, traits, fingerprint_, engine_options_);
+  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, OpenTiers());
+  engine_ =
+      std::make_unique<Engine>(*runner_, traits, fingerprint_, engine_options_, std::move(tiers));
   return options_.kv_dump.empty() ? OkStatus() : DumpKvTraces();
 }
 
@@ -74,8 +107,32 @@ StatusOr<Sha256Digest> Worker::MakeCheckedRunner() {
   return digest;
 }
 
+StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
+  if (options_.kv_host_gb == 0 && options_.kv_dir.empty()) return nullptr;
+  TierOptions tiers{.host_bytes = BytesOf(options_.kv_host_gb),
+                    .disk_bytes = BytesOf(options_.kv_disk_gb)};
+  ASSIGN_OR_RETURN(const int64_t free_bytes, FreeHostBytes());
+  if (tiers.host_bytes > free_bytes) {
+    return ResourceExhausted("--kv-host-gb is {}, and the host has {} MiB free",
+                             options_.kv_host_gb, free_bytes >> 20);
+  }
+  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(*runner_));
+  if (!options_.kv_dir.empty()) {
+    const KvLayout layout{loaded_.model->traits().attention, options_.chunk_tokens, 1};
+    ASSIGN_OR_RETURN(
+        folder_,
+        ChunkFolder::Open(options_.kv_dir, {.fingerprint = fingerprint_,
+                                            .chunk_tokens = options_.chunk_tokens,
+                                            .image_bytes = mover.image_bytes(),
+                                            .layout = HashBlockOrder(*loaded_.backend, layout)}));
+    tiers.folder = folder_.get();
+    for (TurnRecord& record : folder_->TakeRecords()) records_.Put(std::move(record));
+  }
+  return LowerTiers::Make(std::move(mover), tiers);
+}
+
 Status Worker::DumpKvTraces() {
-  RETURN_IF_ERROR(MakeKvDumpFolder(options_.kv_dump));
+  RETURN_IF_ERROR(MakePrivateFolder(options_.kv_dump));
   engine_->TraceKv([this](const KvTrace& trace) {
     const Status status =
         WriteKvTrace(trace, options_.kv_dump / fmt::format("request-{}.tsv", trace.id));
@@ -84,19 +141,11 @@ Status Worker::DumpKvTraces() {
   return OkStatus();
 }
 
-void Worker::LogProfile() const {
-  std::vector<OperationTime> times = runner_->Profile();
-  std::ranges::sort(times, std::greater(), &OperationTime::seconds);
-  double total = 0;
-  for (const OperationTime& time : times) total += time.seconds;
-  for (const OperationTime& time : times) {
-    if (time.calls == 0) continue;
-    LogInfo("profile", {{"operation", time.name},
-                        {"calls", time.calls},
-                        {"total_ms", fmt::format("{:.1f}", 1e3 * time.seconds)},
-                        {"mean_us", fmt::format("{:.1f}", 1e6 * time.seconds / time.calls)},
-                        {"share", fmt::format("{:.1f}%", 100 * time.seconds / total)}});
+void Worker::Stop() {
+  if (const Status status = folder_ ? folder_->PutRecords(records_) : OkStatus(); !status.ok()) {
+    LogWarning("the conversation records were not stored", {{"error", status}});
   }
+  LogProfile(runner_->Profile());
 }
 
 }  // namespace reprise

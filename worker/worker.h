@@ -21,22 +21,26 @@ class Worker {
   // Workers with equal fingerprints give equal answers.
   const std::string& fingerprint() const { return fingerprint_; }
   Engine& engine() { return *engine_; }
+  ConversationRecords& records() { return records_; }
 
-  // Logs where the time has gone, if --profile was given. The engine must be at rest.
-  void LogProfile() const;
+  // Stores the records in --kv-dir, and logs the table of --profile. The engine must be at rest.
+  void Stop();
 
  private:
   Worker(WorkerOptions options, LoadedModel loaded)
-      : options_(std::move(options)), loaded_(std::move(loaded)) {}
+      : options_(std::move(options)), loaded_(std::move(loaded)), records_(options_.max_records) {}
 
   Status Prepare();
   StatusOr<Sha256Digest> MakeCheckedRunner();
+  StatusOr<std::unique_ptr<LowerTiers>> OpenTiers();
   Status DumpKvTraces();
 
   const WorkerOptions options_;
   const LoadedModel loaded_;
   EngineOptions engine_options_;
   std::string fingerprint_;
+  ConversationRecords records_;
+  std::unique_ptr<ChunkFolder> folder_;
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Engine> engine_;
 };

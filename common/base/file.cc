@@ -37,6 +37,15 @@ StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
   return content;
 }
 
+Status MakePrivateFolder(const std::filesystem::path& path) {
+  std::error_code error;
+  if (std::filesystem::create_directories(path, error)) {
+    std::filesystem::permissions(path, std::filesystem::perms::owner_all, error);
+  }
+  if (!error) return OkStatus();
+  return FailedPrecondition("cannot create {}: {}", path.string(), error.message());
+}
+
 Status WriteFileAtomically(const std::filesystem::path& path, std::string_view content) {
   const std::filesystem::path draft = fmt::format("{}.{}.tmp", path.string(), gettid());
   const FileHandle file = OpenFile(draft, "wbe");

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/contract/copy_queue.h"
 #include "kernels/contract/operations.h"
 
 namespace reprise {
@@ -42,10 +43,8 @@ class Program {
 };
 
 // Outlives everything that it makes.
-class Backend {
+class Backend : public Copier {
  public:
-  virtual ~Backend() = default;
-
   // Backends with equal names give equal bits: "cpu/avx512-bf16", "cuda/sm_90". Fingerprinted.
   virtual std::string arithmetic() const = 0;
   // For people: "NVIDIA H100 80GB HBM3".

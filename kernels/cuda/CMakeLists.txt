@@ -8,7 +8,8 @@ set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS "${REPR
 
 reprise_library(reprise_cuda
   SOURCES ${any_gpu_sources} ${hopper_sources}
-          attention/planner.cc cuda_backend.cc cuda_operations.cc cuda_program.cc cuda_weight.cc
+          attention/planner.cc cuda_backend.cc cuda_copy_queue.cc
+          cuda_operations.cc cuda_program.cc cuda_weight.cc
           gpu.cc product/cublaslt.cc product/kernel_choice.cc product/tuner.cc step_packer.cc
           step_timer.cc tensor_map.cc
   DEPS reprise_kernel_contract CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})

@@ -4,6 +4,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/cuda_copy_queue.h"
 #include "kernels/cuda/cuda_program.h"
 #include "kernels/cuda/cuda_weight.h"
 
@@ -49,6 +50,11 @@ class CudaBackend final : public Backend {
   }
   Status CopyToHost(const void* device, std::span<std::byte> host) override {
     return gpu_->Copy(device, host.data(), std::ssize(host));
+  }
+
+  StatusOr<Buffer> AllocatePinned(int64_t bytes) override { return gpu_->AllocatePinned(bytes); }
+  StatusOr<std::unique_ptr<CopyQueue>> MakeCopyQueue(CopyDirection direction) override {
+    return MakeCudaCopyQueue(*gpu_, direction);
   }
 
   int KvIndex(const KvLayout& layout, KvPart part, int slot, int dim) const override {

@@ -5,6 +5,34 @@
 #include "kernels/host/machine.h"
 
 namespace reprise {
+namespace {
+
+// Like a step, a batch runs inside the call that starts it.
+class HostCopyQueue final : public CopyQueue {
+ public:
+  explicit HostCopyQueue(CopyDirection direction) : direction_(direction) {}
+
+  Status Start(std::span<const StridedCopy> batch) override {
+    for (const StridedCopy& copy : batch) {
+      for (int row = 0; row < copy.rows; ++row) {
+        std::byte* from = copy.device + row * copy.device_stride;
+        std::byte* to = copy.host + row * copy.host_stride;
+        if (direction_ == CopyDirection::kToDevice) std::swap(from, to);
+        std::copy_n(from, copy.row_bytes, to);
+      }
+    }
+    ++finished_;
+    return OkStatus();
+  }
+
+  StatusOr<int64_t> CountFinished() override { return finished_; }
+
+ private:
+  const CopyDirection direction_;
+  int64_t finished_ = 0;
+};
+
+}  // namespace
 
 StatusOr<int64_t> HostBackend::FreeBytes() const { return FreeHostBytes(); }
 
@@ -20,6 +48,10 @@ Status HostBackend::CopyToDevice(std::span<const std::byte> host, void* device) 
 Status HostBackend::CopyToHost(const void* device, std::span<std::byte> host) {
   std::copy_n(static_cast<const std::byte*>(device), host.size(), host.begin());
   return OkStatus();
+}
+
+StatusOr<std::unique_ptr<CopyQueue>> HostBackend::MakeCopyQueue(CopyDirection direction) {
+  return std::make_unique<HostCopyQueue>(direction);
 }
 
 Status HostWeight::Check(const WeightSpec& spec) {

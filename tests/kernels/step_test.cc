@@ -21,6 +21,24 @@ TEST_P(KernelTest, MemoryIsAlignedAndStartsAsZeros) {
   EXPECT_OK(backend().Allocate(1).status());
 }
 
+TEST_P(KernelTest, CopyQueuesMoveStridedRowsAndNothingElse) {
+  const Buffer pinned = Must(backend().AllocatePinned(8));
+  const std::span host(DataOf<char>(pinned), 8);
+  DeviceMatrix<char> device(backend(), std::vector<char>(12, '.'));
+  auto* const base = reinterpret_cast<std::byte*>(device.data());
+  const auto run = [&](CopyDirection direction, std::vector<StridedCopy> batches) {
+    const auto queue = Must(backend().MakeCopyQueue(direction));
+    for (const StridedCopy& copy : batches) Must(queue->Start({&copy, 1}));
+    while (Must(queue->CountFinished()) < std::ssize(batches)) continue;
+  };
+  std::ranges::copy(std::string_view("abcdefgh"), host.begin());
+  run(CopyDirection::kToDevice,
+      {{base + 1, 4, pinned.get(), 3, 2, 3}, {.device = base, .host = &pinned[2], .row_bytes = 1}});
+  EXPECT_EQ(std::string_view(device.Download(1).data(), 12), "cab..de..gh.");
+  run(CopyDirection::kToHost, {{base + 2, 8, pinned.get(), 4, 2, 2}});
+  EXPECT_EQ(std::string_view(host.data(), 8), "b.cdh.gh");
+}
+
 TEST_P(KernelTest, KvIndexGivesEachElementOfABlockItsOwnPlace) {
   for (const int page_tokens : {16, 64, 1024}) {
     for (const int head_dim : {64, 128}) {

@@ -3,113 +3,21 @@
 import itertools
 import os
 import signal
+import subprocess
 import time
-from dataclasses import dataclass, field
+import urllib.error
+import urllib.request
 
-import grpc
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2
 from support import checkpoints
 from support.programs import DEADLINE, run, wait_until
 from support.protos import worker as pb
-from support.protos import worker_grpc
+from support.rpc_errors import fails_with
+from support.worker_peer import Mirror, Peer, is_idle, read, request
 
 LONG = 8000  # More tokens than any test waits for.
 SERVING = health_pb2.HealthCheckResponse.SERVING
-
-
-def request(prompt_tokens=70, first=0, max_tokens=8, **fields):
-    sampling = pb.ResolvedSampling(temperature=1, top_p=1, repetition_penalty=1, seed=7)
-    prompt = [(first + i) % 200 for i in range(prompt_tokens)]
-    defaults = {"prompt": prompt, "sampling": sampling, "max_tokens": max_tokens}
-    return pb.WorkerGenerateRequest(**defaults | fields)
-
-
-@dataclass
-class Reply:
-    cached_tokens: int | None = None
-    tokens: list = field(default_factory=list)
-    finished: object = None
-
-    @property
-    def ids(self):
-        return [token.id for token in self.tokens]
-
-
-def read(stream):
-    reply = Reply()
-    for message in stream:
-        assert reply.finished is None
-        if message.HasField("admitted"):
-            assert reply.cached_tokens is None
-            reply.cached_tokens = message.admitted.cached_tokens
-        elif message.HasField("finished"):
-            reply.finished = message.finished
-        reply.tokens += message.picked.tokens
-    assert reply.finished is not None
-    return reply
-
-
-def failure(call):
-    with pytest.raises(grpc.RpcError) as caught:
-        call()
-    return caught.value.code(), caught.value.details()
-
-
-class Peer:
-    def __init__(self, server, options=()):
-        self.server = server
-        self.channel = grpc.insecure_channel(server.address, options)
-        self.stub = worker_grpc.WorkerStub(self.channel)
-
-    def start(self, message, timeout=DEADLINE):
-        return self.stub.Generate(message, timeout=timeout)
-
-    def generate(self, message):
-        return read(self.start(message))
-
-    def health(self, service=""):
-        check = health_pb2_grpc.HealthStub(self.channel).Check
-        return check(health_pb2.HealthCheckRequest(service=service), timeout=DEADLINE).status
-
-
-class Mirror:
-    """What a scheduler believes of a worker, kept up to date from Watch."""
-
-    def __init__(self, peer):
-        self.chunks, self.records, self.messages = set(), {}, 0
-        self._stream = peer.stub.Watch(pb.WatchRequest(), timeout=DEADLINE)
-        self.snapshot_bytes = self._take().ByteSize()
-        while self.last.snapshot_continues:
-            self.snapshot_bytes += self._take().ByteSize()
-
-    def _take(self):
-        self.last = message = next(self._stream)
-        assert message.sequence == self.messages
-        assert message.HasField("description") == (self.messages == 0)
-        if self.messages == 0:
-            self.description = message.description
-        self.messages += 1
-        for event in message.events:
-            self.chunks |= self._keys(event.stored)
-            self.chunks -= self._keys(event.dropped)
-            if event.HasField("recorded"):
-                self.records[event.recorded.tenant, event.recorded.conversation_id] = event.recorded
-            elif event.HasField("forgotten"):
-                del self.records[event.forgotten.tenant, event.forgotten.conversation_id]
-        return message
-
-    @staticmethod
-    def _keys(chunks):
-        return {chunks.keys[i : i + 32] for i in range(0, len(chunks.keys), 32)}
-
-    def follow_until(self, condition):
-        while not condition():
-            self._take()
-
-
-def is_idle(peer):
-    return Mirror(peer).last.load == pb.WorkerLoad()
 
 
 @pytest.fixture(scope="module")
@@ -172,11 +80,10 @@ def test_bad_requests_are_named_and_change_no_neighbour(shared):
         (request(sampling=pb.ResolvedSampling()), "repetition_penalty is 0"),
         (request(conversation_id="x" * 2000), "conversation_id has 2000 bytes"),
     ]:
-        code, details = failure(lambda message=message: shared.generate(message))
-        assert code == grpc.StatusCode.INVALID_ARGUMENT
-        assert words in details
-    code, _ = failure(lambda: shared.generate(request(fingerprint="other")))
-    assert code == grpc.StatusCode.FAILED_PRECONDITION
+        with fails_with("INVALID_ARGUMENT", words):
+            shared.generate(message)
+    with fails_with("FAILED_PRECONDITION", "fingerprint other"):
+        shared.generate(request(fingerprint="other"))
     assert read(neighbour).tokens == alone.tokens
 
 
@@ -192,7 +99,8 @@ def test_disconnects_and_deadlines_free_everything(shared):
         for call in calls[::2]:
             call.cancel()
         for call in calls[1::2]:
-            assert failure(lambda call=call: list(call))[0] == grpc.StatusCode.DEADLINE_EXCEEDED
+            with fails_with("DEADLINE_EXCEEDED"):
+                list(call)
     assert read(neighbour).tokens == alone.tokens
     wait_until(lambda: is_idle(shared), "nothing is running, waiting or pinned")
 
@@ -214,8 +122,8 @@ def test_a_reader_that_stalls_is_cut_off_and_others_go_on(fresh):
     others = [peer.start(request(first=i, max_tokens=50)) for i in range(16)]
     assert [len(read(call).tokens) for call in others] == [50] * 16
     wait_until(lambda: is_idle(peer), "the stalled request is dropped")
-    code, details = failure(lambda: list(stalled))
-    assert (code, "unread" in details) == (grpc.StatusCode.RESOURCE_EXHAUSTED, True)
+    with fails_with("RESOURCE_EXHAUSTED", "unread"):
+        list(stalled)
 
 
 def test_a_full_queue_refuses_while_liveness_and_the_pulse_go_on(fresh):
@@ -224,7 +132,8 @@ def test_a_full_queue_refuses_while_liveness_and_the_pulse_go_on(fresh):
     calls = [peer.start(request(LONG - 1, first, LONG)) for first in range(3)]
     mirror.follow_until(lambda: mirror.last.load.waiting == 2)
     assert mirror.last.load.backlog_tokens > LONG
-    assert failure(lambda: peer.generate(request()))[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
+    with fails_with("RESOURCE_EXHAUSTED"):
+        peer.generate(request())
     assert peer.health("liveness") == peer.health() == SERVING
     for call in calls:
         call.cancel()
@@ -281,7 +190,8 @@ def test_sigterm_lets_open_streams_finish(fresh):
     peer.server.process.send_signal(signal.SIGTERM)
     mirror.follow_until(lambda: mirror.last.load.draining)
     assert peer.health() != SERVING
-    assert failure(lambda: peer.generate(request()))[0] == grpc.StatusCode.UNAVAILABLE
+    with fails_with("UNAVAILABLE"):
+        peer.generate(request())
     for blocker in blockers:
         blocker.cancel()
     assert [len(read(call).tokens) for call in calls] == [20] * 20
@@ -293,7 +203,8 @@ def test_a_drain_that_runs_out_of_time_sends_requests_elsewhere(fresh):
     call = peer.start(request(LONG - 1, max_tokens=LONG))
     next(call)
     assert peer.server.stop() == 0
-    assert failure(lambda: list(call))[0] == grpc.StatusCode.UNAVAILABLE
+    with fails_with("UNAVAILABLE"):
+        list(call)
     assert "Attend" in peer.server.log
 
 
@@ -309,6 +220,29 @@ def test_an_idle_worker_uses_no_cpu(fresh):
     before = cpu_seconds()
     time.sleep(1)
     assert cpu_seconds() - before < 0.1
+
+
+def test_metrics_agree_with_the_replies_and_readiness_follows_a_drain(fresh):
+    peer = fresh("--metrics-port=0")
+    cached = [peer.generate(request(200)).cached_tokens for _ in range(2)]
+    metrics = peer.metrics()
+    assert metrics['cached_tokens_total{tier="device"}'] == sum(cached) == 192
+    assert metrics['requests_total{code="OK"}'] == metrics["queue_seconds_count"] == 2
+    assert (metrics["prompt_tokens_total"], metrics["completion_tokens_total"]) == (400, 16)
+    assert metrics["time_between_tokens_seconds_count"] == 14
+    assert metrics['kv_stored_tokens{tier="device"}'] == 192
+    assert metrics["requests_running"] == metrics["kv_usage_ratio"] == 0
+
+    def get(path):
+        return urllib.request.urlopen(peer.server.url + path, timeout=DEADLINE).read()
+
+    subprocess.run(["promtool", "check", "metrics"], input=get("/metrics"), check=True)
+    assert get("/readyz") == b"ok\n"
+    peer.stub.Drain(pb.DrainRequest())
+    assert get("/healthz") == b"ok\n"
+    for path, code in [("/readyz", "503"), ("/other", "404")]:
+        with pytest.raises(urllib.error.HTTPError, match=code):
+            get(path)
 
 
 def test_kv_dump_says_who_wrote_each_row(fresh, tmp_path):
@@ -327,6 +261,9 @@ def test_kv_dump_says_who_wrote_each_row(fresh, tmp_path):
         ("--slots=0", "--slots is 0"),
         ("--memory-fraction=nan", "--memory-fraction is nan"),
         ("--host=0.0.0.0", "--allow-unauthenticated"),
+        ("--kv-host-gb=-1", "--kv-host-gb is -1"),
+        ("--kv-host-gb=1000000", "the host has"),
+        ("--kv-dir=/dev/null/kv", "/dev/null/kv"),
         ("--draft=mtp", "no MTP layer"),
         ("--max-context=99999", f"the model's limit is {2 * LONG}"),
         ("--kv-cache-tokens=2000000000", "enough for"),

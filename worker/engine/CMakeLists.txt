@@ -1,3 +1,3 @@
 reprise_library(reprise_engine
   SOURCES batcher.cc engine.cc engine_thread.cc kv_trace.cc request.cc row_budget.cc sequence.cc
-  DEPS reprise_draft reprise_kernel_contract reprise_kv)
+  DEPS reprise_draft reprise_tiers)

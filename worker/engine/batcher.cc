@@ -13,7 +13,7 @@ namespace {
 bool WarmsOnly(const Sequence* sequence) { return sequence->request().warm_only; }
 
 bool Prefills(const Sequence* sequence) {
-  return sequence->running() && sequence->rows_wanted() > 0 && !sequence->decoding();
+  return !sequence->decoding() && sequence->rows_ready() > 0;
 }
 
 }  // namespace
@@ -30,14 +30,14 @@ void Batcher::Add(Request request) {
     }
     Cancel(order_.back()->request().id, full);
   }
-  const auto [place, added] =
-      sequences_.emplace(id, std::make_unique<Sequence>(std::move(request), options_, pool_));
+  const auto [place, added] = sequences_.emplace(
+      id, std::make_unique<Sequence>(std::move(request), options_, pool_, tiers_));
   REPRISE_CHECK(added);
   Enqueue(place->second.get());
 }
 
 void Batcher::Refuse(RequestId id, const Status& reason) {
-  updates_.push_back({.id = id, .ending = Ending{.status = reason}});
+  report_.updates.push_back({.id = id, .ending = Ending{.status = reason}});
 }
 
 // A priority only reorders the places that its own tenant holds, so it takes nothing from others.
@@ -81,30 +81,32 @@ void Batcher::Retire(Sequence* sequence) {
 
 void Batcher::Preempt(Sequence* sequence) {
   sequence->Preempt();
-  ++counters_.preemptions;
+  ++report_.counters.preemptions;
 }
 
 Sequence* Batcher::LastRunning() const {
-  const auto last = std::find_if(order_.rbegin(), order_.rend(), std::mem_fn(&Sequence::running));
+  const auto last =
+      std::find_if(order_.rbegin(), order_.rend(), std::mem_fn(&Sequence::holds_pages));
   return last == order_.rend() ? nullptr : *last;
 }
 
-int Batcher::CountRunning() const { return std::ranges::count_if(order_, &Sequence::running); }
+int Batcher::CountRunning() const { return std::ranges::count_if(order_, &Sequence::holds_pages); }
 
 std::optional<Step> Batcher::Plan(bool step_in_flight) {
   if (!ReserveDecodeRows(step_in_flight) || !AdmitWaiting(step_in_flight)) return std::nullopt;
+  ResumeAdmitted();
   Step step;
   PlanDecodes(step);
   PlanPrefills(step);
   if (step.entries.empty()) return std::nullopt;
-  ++counters_.steps;
+  ++report_.counters.steps;
   return step;
 }
 
 // The pool holds a whole context, so the first sequence always goes on.
 bool Batcher::ReserveDecodeRows(bool step_in_flight) {
   for (Sequence* sequence : order_) {
-    while (sequence->running() && sequence->decoding() && !sequence->ReserveNextRow()) {
+    while (sequence->decoding() && !sequence->ReserveNextRow()) {
       if (step_in_flight) return false;
       Preempt(LastRunning());
     }
@@ -117,26 +119,22 @@ bool Batcher::AdmitWaiting(bool step_in_flight) {
   if (running == std::ssize(order_)) return true;
   std::vector<const Sequence*> leaders;
   std::ranges::copy_if(order_, std::back_inserter(leaders), [](const Sequence* sequence) {
-    return sequence->running() && sequence->prompt_unsettled();
+    return sequence->holds_pages() && sequence->prompt_unsettled();
   });
 
   for (size_t i = 0; i < order_.size();) {
     Sequence* next = order_[i];
     // A burst that shares a cold prefix computes it once.
-    if (next->running() || std::ranges::any_of(leaders, [&](const Sequence* leader) {
-          return leader->running() && next->GainsByWaitingFor(*leader);
+    if (next->holds_pages() || std::ranges::any_of(leaders, [&](const Sequence* leader) {
+          return leader->holds_pages() && next->GainsByWaitingFor(*leader);
         })) {
       ++i;
       continue;
     }
     // A spare page for each running sequence, or the newcomer would soon be preempted.
-    if (running < options_.slots && next->Admit(running, updates_)) {
-      if (next->ending()) {
-        Retire(next);
-      } else {
-        ++running;
-        leaders.push_back(next);
-      }
+    if (running < options_.slots && next->Admit(running)) {
+      ++running;
+      leaders.push_back(next);
       continue;
     }
     // Nobody overtakes a request that does not fit, so a large one cannot starve.
@@ -149,14 +147,22 @@ bool Batcher::AdmitWaiting(bool step_in_flight) {
   return true;
 }
 
+void Batcher::ResumeAdmitted() {
+  std::vector<Sequence*> ended;
+  for (Sequence* sequence : order_) {
+    sequence->Resume(report_);
+    if (sequence->ending()) ended.push_back(sequence);
+  }
+  for (Sequence* sequence : ended) Retire(sequence);
+}
+
 void Batcher::PlanDecodes(Step& step) {
   const int running = std::max(CountRunning(), 1);
   const int most_drafts = std::min(options_.draft_tokens, options_.draft_step_tokens / running - 1);
   for (Sequence* sequence : order_) {
-    // One that was admitted just now has its page; the others reserved theirs.
-    if (sequence->running() && sequence->decoding()) sequence->PlanDecode(most_drafts, step);
+    if (sequence->decoding() && sequence->rows_ready() > 0) sequence->PlanDecode(most_drafts, step);
   }
-  counters_.decode_rows += step.plan.tokens.size();
+  report_.counters.decode_rows += step.plan.tokens.size();
 }
 
 void Batcher::PlanPrefills(Step& step) {
@@ -173,11 +179,11 @@ void Batcher::PlanPrefills(Step& step) {
     std::erase_if(prompts, WarmsOnly);
   }
   std::vector<int> needs(prompts.size());
-  std::ranges::transform(prompts, needs.begin(), &Sequence::rows_wanted);
+  std::ranges::transform(prompts, needs.begin(), &Sequence::rows_ready);
   const std::vector<int> shares = ShareRows(needs, budget, options_.grid.chunk_tokens);
   for (size_t i = 0; i < prompts.size(); ++i) {
     if (shares[i] > 0) prompts[i]->PlanPrefill(shares[i], step);
-    counters_.prefill_rows += shares[i];
+    report_.counters.prefill_rows += shares[i];
   }
 }
 
@@ -186,24 +192,23 @@ void Batcher::Settle(const Step& step, std::span<const Pick> picks) {
     const auto found = sequences_.find(entry.id);
     if (found == sequences_.end()) continue;
     Sequence* sequence = found->second.get();
-    counters_.drafted_tokens += entry.drafts.size();
-    counters_.accepted_tokens += sequence->Settle(entry, picks, updates_);
+    sequence->Settle(entry, picks, report_);
     if (sequence->ending()) Retire(sequence);
   }
 }
 
 void Batcher::ReleaseEnded() {
   for (const std::unique_ptr<Sequence>& sequence : ended_) {
-    updates_.push_back({.id = sequence->request().id, .ending = sequence->ending()});
+    report_.updates.push_back({.id = sequence->request().id, .ending = sequence->ending()});
   }
   ended_.clear();
 }
 
 Report Batcher::Collect() {
-  Report report{.updates = std::exchange(updates_, {}), .counters = counters_};
+  Report report{.updates = std::exchange(report_.updates, {}), .counters = report_.counters};
   for (const Sequence* sequence : order_) {
     if (WarmsOnly(sequence)) break;
-    ++(sequence->running() ? report.load.running : report.load.waiting);
+    ++(sequence->holds_pages() ? report.load.running : report.load.waiting);
     report.load.backlog_tokens += sequence->backlog();
   }
   report.load.active_tokens = int64_t{pool_.pinned_pages()} * options_.grid.chunk_tokens;

@@ -15,8 +15,9 @@ namespace reprise {
 // or clock: steps go out and picks come back as plain data.
 class Batcher {
  public:
-  // `options` and `pool` outlive the batcher.
-  Batcher(const EngineOptions& options, PagePool& pool) : options_(options), pool_(pool) {}
+  // These outlive the batcher. `tiers` may be null.
+  Batcher(const EngineOptions& options, PagePool& pool, LowerTiers* tiers)
+      : options_(options), pool_(pool), tiers_(tiers) {}
 
   // Queues a valid request, or ends it with RESOURCE_EXHAUSTED.
   void Add(Request request);
@@ -43,7 +44,8 @@ class Batcher {
   // Every sequence's page table, one after another.
   std::vector<int32_t> HeldPages() const;
 
-  bool empty() const { return order_.empty() && ended_.empty() && updates_.empty(); }
+  bool has_updates() const { return !report_.updates.empty(); }
+  bool empty() const { return order_.empty() && ended_.empty() && !has_updates(); }
 
  private:
   void Enqueue(Sequence* sequence);
@@ -56,18 +58,19 @@ class Batcher {
   bool ReserveDecodeRows(bool step_in_flight);
   bool AdmitWaiting(bool step_in_flight);
 
+  void ResumeAdmitted();
   void PlanDecodes(Step& step);
   void PlanPrefills(Step& step);
 
   const EngineOptions& options_;
   PagePool& pool_;
+  LowerTiers* const tiers_;
   absl::flat_hash_map<RequestId, std::unique_ptr<Sequence>> sequences_;
   // The order of service, of running and waiting sequences alike: the first is admitted and
   // prefilled first, and preempted last. Those that only warm the cache come after all others.
   std::vector<Sequence*> order_;
   std::vector<std::unique_ptr<Sequence>> ended_;
-  std::vector<Update> updates_;
-  EngineCounters counters_;
+  Report report_;
 };
 
 }  // namespace reprise

@@ -1,10 +1,16 @@
 #include "worker/engine/engine.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
+
+#include "absl/time/clock.h"
 
 namespace reprise {
 namespace {
+
+// While there is nothing to do but wait for copies or the disk.
+constexpr absl::Duration kTierPollInterval = absl::Microseconds(500);
 
 bool HasDrafts(const Step& step) {
   return std::ranges::any_of(step.entries,
@@ -14,14 +20,16 @@ bool HasDrafts(const Step& step) {
 }  // namespace
 
 Engine::Engine(Runner& runner, const ModelTraits& traits, std::string fingerprint,
-               EngineOptions options)
+               EngineOptions options, std::unique_ptr<LowerTiers> tiers)
     : runner_(runner),
       traits_(traits),
       options_(std::move(options)),
+      tiers_(std::move(tiers)),
       pool_(options_.pages, options_.grid.chunk_tokens, std::move(fingerprint)),
-      batcher_(options_, pool_) {
+      batcher_(options_, pool_, tiers_.get()) {
   REPRISE_CHECK(int64_t{options_.pages} * options_.grid.chunk_tokens >= options_.max_context);
   REPRISE_CHECK(options_.pipeline_depth >= 1 && options_.pipeline_depth <= kMaxStepsInFlight);
+  if (tiers_) tiers_->Attach(pool_);
 }
 
 void Engine::TraceKv(std::function<void(KvTrace)> on_trace) {
@@ -39,20 +47,41 @@ void Engine::Submit(Request request) {
   }
 }
 
-int Engine::Purge(std::string_view tenant) {
+void Engine::Purge(std::string_view tenant, std::function<void(StatusOr<int>)> done) {
   batcher_.StopCaching(tenant);
-  return pool_.Purge(TagOf(tenant));
+  const TenantTag tag = TagOf(tenant);
+  int dropped = pool_.Purge(tag);
+  if (!tiers_) {
+    done(dropped);
+    return;
+  }
+  dropped += tiers_->Drop([tag](const ChunkLabel& chunk) { return chunk.tenant == tag; });
+  tiers_->WhenRemoved([dropped, done = std::move(done)](const Status& status) {
+    done(status.ok() ? StatusOr<int>(dropped) : status);
+  });
+}
+
+void Engine::Expire(absl::Time cutoff) {
+  pool_.Expire(cutoff);
+  if (tiers_) tiers_->Drop([cutoff](const ChunkLabel& chunk) { return chunk.last_used < cutoff; });
+}
+
+bool Engine::idle() const {
+  const bool tiers_idle = !tiers_ || !health_.ok() || tiers_->idle();
+  return batcher_.empty() && !planned_ && in_flight_.empty() && tiers_idle;
 }
 
 Report Engine::Turn() {
-  if (const Status status = Advance(); !status.ok()) {
-    health_ = Unavailable("the worker's device has failed: {}", MessageOf(status));
-    in_flight_.clear();
-    batcher_.CancelAll(health_);
-    batcher_.ReleaseEnded();
+  pool_.SetTime(absl::Now());
+  if (health_.ok()) {
+    if (const Status status = Advance(); !status.ok()) Fail(status);
   }
   Report report = batcher_.Collect();
   report.cache_changes = pool_.TakeChanges();
+  if (tiers_) {
+    std::ranges::copy(tiers_->TakeChanges(), std::back_inserter(report.cache_changes));
+    report.counters.tiers = tiers_->counters();
+  }
   report.health = health_;
   return report;
 }
@@ -61,35 +90,61 @@ Report Engine::Turn() {
 // for the host. It takes the tokens that step N will pick straight from the device.
 Status Engine::Advance() {
   RETURN_IF_ERROR(ReleaseEnded());  // Those cancelled since the last turn.
-  ASSIGN_OR_RETURN(const bool launched, LaunchNext());
-  const bool may_launch_more = launched && std::ssize(in_flight_) < options_.pipeline_depth;
-  if (!in_flight_.empty() && !may_launch_more) RETURN_IF_ERROR(SettleOldest());
+  if (!planned_) {
+    RETURN_IF_ERROR(PumpTiers());
+    // After drafts, where a sequence goes on is not known until their step is settled.
+    const bool may_plan = in_flight_.empty() || !HasDrafts(in_flight_.back());
+    if (may_plan) planned_ = batcher_.Plan(!in_flight_.empty());
+    RETURN_IF_ERROR(PumpTiers());
+    // Admissions are reported without waiting for their first step.
+    if (planned_ && batcher_.has_updates()) return OkStatus();
+  }
+  const bool launches = planned_.has_value();
+  if (launches) RETURN_IF_ERROR(Launch());
+
+  if (in_flight_.empty()) {
+    if (tiers_ && !tiers_->idle()) absl::SleepFor(kTierPollInterval);
+  } else if (!launches || std::ssize(in_flight_) == options_.pipeline_depth) {
+    RETURN_IF_ERROR(SettleOldest());
+  }
   return ReleaseEnded();
 }
 
-StatusOr<bool> Engine::LaunchNext() {
-  // Where a sequence goes on depends on how many of its drafts are kept.
-  if (!in_flight_.empty() && HasDrafts(in_flight_.back())) return false;
-  std::optional<Step> step = batcher_.Plan(!in_flight_.empty());
-  if (!step) return false;
-  RETURN_IF_ERROR(runner_.Launch(step->plan));
-  if (tracer_) tracer_->NoteLaunch(*step);
-  in_flight_.push_back(*std::move(step));
-  return true;
+Status Engine::PumpTiers() { return tiers_ ? tiers_->Pump(absl::Now()) : OkStatus(); }
+
+Status Engine::Launch() {
+  if (in_flight_.empty()) oldest_began_ = absl::Now();
+  const Step& step = in_flight_.emplace_back(*std::exchange(planned_, std::nullopt));
+  if (tracer_) tracer_->NoteLaunch(step);
+  return runner_.Launch(step.plan);
 }
 
 Status Engine::SettleOldest() {
   ASSIGN_OR_RETURN(const std::vector<Pick> picks, runner_.Await());
-  batcher_.Settle(in_flight_.front(), picks);
+  const Step& step = in_flight_.front();
+  const absl::Time began = std::exchange(oldest_began_, absl::Now());
+  const int rows = step.plan.tokens.size();
+  if (tiers_ && rows - std::ssize(picks) >= std::max(rows / 2, options_.grid.chunk_tokens)) {
+    tiers_->NotePrefill(rows, oldest_began_ - began);
+  }
+  batcher_.Settle(step, picks);
   in_flight_.pop_front();
   return OkStatus();
+}
+
+void Engine::Fail(const Status& cause) {
+  health_ = Unavailable("the worker's device has failed: {}", MessageOf(cause));
+  planned_.reset();
+  in_flight_.clear();
+  batcher_.CancelAll(health_);
+  batcher_.ReleaseEnded();
 }
 
 Status Engine::ReleaseEnded() {
   if (tracer_ && !batcher_.ended().empty()) {
     while (!in_flight_.empty()) RETURN_IF_ERROR(SettleOldest());
     for (const std::unique_ptr<Sequence>& sequence : batcher_.ended()) {
-      if (sequence->ending()->rows == 0) continue;
+      if (sequence->ending()->rows == 0 || sequence->request().warm_only) continue;
       ASSIGN_OR_RETURN(KvTrace trace, tracer_->Read(*sequence));
       on_trace_(std::move(trace));
     }

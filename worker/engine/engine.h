@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,23 +16,28 @@ namespace reprise {
 class Engine {
  public:
   // `runner` outlives the engine, allows options.runner_limits(), and has no step in flight.
-  Engine(Runner& runner, const ModelTraits& traits, std::string fingerprint, EngineOptions options);
+  // `tiers`, if any, move that runner's pages.
+  Engine(Runner& runner, const ModelTraits& traits, std::string fingerprint, EngineOptions options,
+         std::unique_ptr<LowerTiers> tiers = nullptr);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  // Hands over the KV trace of each request that ends from now on. Call it before the first turn.
-  // Each trace stalls the device while it is read.
+  // Hands over the KV trace of each request that ends, warming aside. Call it before the first
+  // turn. Each trace stalls the device while it is read.
   void TraceKv(std::function<void(KvTrace)> on_trace);
 
   // Every request gets an ending in some report, also one that is refused or cancelled.
   void Submit(Request request);
   void Cancel(RequestId id, const Status& reason) { batcher_.Cancel(id, reason); }
   void CancelAll(const Status& reason) { batcher_.CancelAll(reason); }
-  // Forgets a tenant's chunks and returns their number. Its requests go on, and cache nothing more.
-  int Purge(std::string_view tenant);
+  // Drops a tenant's chunks from every tier. Its requests go on, and cache nothing more. `done` is
+  // called, perhaps later and on another thread, with the number of copies dropped.
+  void Purge(std::string_view tenant, std::function<void(StatusOr<int>)> done);
+  // Drops the chunks that were last used before `cutoff` from every tier.
+  void Expire(absl::Time cutoff);
 
-  // Whether there is nothing to do until the next request.
-  bool idle() const { return batcher_.empty() && in_flight_.empty(); }
+  // Whether there is nothing to do until the next request. Then the disk tier is up to date.
+  bool idle() const;
 
   // Launches at most one step, and waits for the oldest unless the pipeline has room for another.
   // After a device error every request, present or later, ends as UNAVAILABLE.
@@ -42,16 +48,21 @@ class Engine {
 
  private:
   Status Advance();
-  StatusOr<bool> LaunchNext();
+  Status Launch();
+  Status PumpTiers();
   Status SettleOldest();
   Status ReleaseEnded();
+  void Fail(const Status& cause);
 
   Runner& runner_;
   const ModelTraits traits_;
   const EngineOptions options_;
+  const std::unique_ptr<LowerTiers> tiers_;
   PagePool pool_;
   Batcher batcher_;
+  std::optional<Step> planned_;
   std::deque<Step> in_flight_;
+  absl::Time oldest_began_;  // When the device began the oldest step in flight.
   std::optional<KvTracer> tracer_;
   std::function<void(KvTrace)> on_trace_;
   Status health_;

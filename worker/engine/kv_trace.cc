@@ -1,35 +1,14 @@
 #include "worker/engine/kv_trace.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <string>
 
 #include "common/base/file.h"
 
 namespace reprise {
-
-uint64_t HashRow(std::span<const Bf16> row) {
-  constexpr size_t kWordElements = sizeof(uint64_t) / sizeof(Bf16);
-  uint64_t hash = 0;
-  size_t i = 0;
-  for (; i + kWordElements <= row.size(); i += kWordElements) {
-    uint64_t word = 0;
-    std::memcpy(&word, &row[i], sizeof word);
-    hash += RandomBits(word, i);
-  }
-  for (; i < row.size(); ++i) hash += RandomBits(row[i].bits, i);
-  return hash;
-}
-
-Status MakeKvDumpFolder(const std::filesystem::path& folder) {
-  std::error_code error;
-  if (std::filesystem::create_directories(folder, error)) {
-    std::filesystem::permissions(folder, std::filesystem::perms::owner_all, error);
-  }
-  if (!error) return OkStatus();
-  return InvalidArgument("cannot create --kv-dump {}: {}", folder.string(), error.message());
-}
 
 Status WriteKvTrace(const KvTrace& trace, const std::filesystem::path& path) {
   std::string text = "position\ttoken\twriter\tstep\tstep_rows\tstep_sequences";
@@ -88,7 +67,7 @@ StatusOr<KvTrace> KvTracer::Read(const Sequence& sequence) {
                        runner_.ReadKv(layer, table[first / page_tokens_]));
       for (int slot = 0; slot < std::min(page_tokens_, rows - first); ++slot) {
         trace.hashes[(first + slot) * trace.layers + layer] =
-            HashRow(std::span(page).subspan(slot * width, width));
+            XXH3_64bits(&page[slot * width], width * sizeof(Bf16));
       }
     }
   }

@@ -32,8 +32,6 @@ struct KvTrace {
   uint64_t Hash(int position, int layer) const { return hashes[position * layers + layer]; }
 };
 
-// Creates the folder if it is missing, open to its owner alone, for traces hold tokens.
-Status MakeKvDumpFolder(const std::filesystem::path& folder);
 // Writes tab-separated text with a line for each position, as docs/exactness.md describes.
 Status WriteKvTrace(const KvTrace& trace, const std::filesystem::path& path);
 
@@ -56,8 +54,5 @@ class KvTracer {
   std::vector<RowOrigin> origins_;  // [page][slot]
   int64_t steps_ = 0;
 };
-
-// Changing any one element changes the hash.
-uint64_t HashRow(std::span<const Bf16> row);
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 // What goes into the engine and what comes out, as plain data.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,7 +9,7 @@
 
 #include "common/base/status.h"
 #include "kernels/contract/step_plan.h"
-#include "worker/kv/cache_change.h"
+#include "worker/kv/chunk.h"
 
 namespace reprise {
 
@@ -69,6 +70,10 @@ struct EngineCounters {
   int64_t preemptions = 0;
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;
+  // Of requests at their first admission, warming aside.
+  int64_t prompt_tokens = 0;
+  std::array<int64_t, kTiers> cached_tokens{};  // By the tier that they came from.
+  TierCounters tiers;
 };
 
 // What has happened since the report before.

@@ -4,9 +4,17 @@
 #include <utility>
 
 namespace reprise {
+namespace {
 
-Sequence::Sequence(Request request, const EngineOptions& options, PagePool& pool)
+// A reply takes its next page this many rows early, so that the page's chunk is copied out in time.
+constexpr int kRowsToEmptyAPage = 8;
+
+}  // namespace
+
+Sequence::Sequence(Request request, const EngineOptions& options, PagePool& pool, LowerTiers* tiers)
     : options_(options),
+      pool_(pool),
+      tiers_(tiers),
       request_(std::move(request)),
       prompt_tokens_(request_.prompt.size()),
       tokens_(std::exchange(request_.prompt, {})),
@@ -35,8 +43,23 @@ int Sequence::rows_wanted() const {
   return length < max_length_ ? length - launched_ : 0;
 }
 
+int Sequence::rows_ready() const {
+  return state_ == State::kRunning ? WritableRows(rows_wanted()) : 0;
+}
+
+// Of the next `rows`, which its pages cover.
+int Sequence::WritableRows(int rows) const {
+  if (tiers_ == nullptr) return rows;
+  const int chunk_tokens = options_.grid.chunk_tokens;
+  int end = launched_;
+  while (end < launched_ + rows && !tiers_->IsBusy(pages_.pages()[end / chunk_tokens])) {
+    end += chunk_tokens - end % chunk_tokens;
+  }
+  return std::min(end - launched_, rows);
+}
+
 int Sequence::backlog() const {
-  if (!running_) return tokens_.size() - cached_on_arrival_;
+  if (!holds_pages()) return tokens_.size() - cached_on_arrival_;
   const int unsettled = tokens_.size() - settled_;
   return unsettled > 1 ? unsettled : 0;  // A decoding sequence always lacks one row.
 }
@@ -53,26 +76,70 @@ bool Sequence::GainsByWaitingFor(const Sequence& leader) const {
   return shareable >= options_.grid.keep_min && pages_.LacksNextChunkOf(leader.pages_, shareable);
 }
 
-bool Sequence::Admit(int spare_pages, std::vector<Update>& updates) {
+bool Sequence::Admit(int spare_pages) {
+  const int chunk_tokens = options_.grid.chunk_tokens;
   const int length = tokens_.size();
-  const int matched = pages_.CachedPrefix(tokens_);
+  const int on_device = pages_.CachedPrefix(tokens_);
+  int matched = on_device;
+  if (tiers_ != nullptr && pages_.caching()) {
+    matched += chunk_tokens * tiers_->CountRestorable(pages_.KeysFrom(on_device));
+  }
   // Warming needs no logits, so even its last token may come from the cache.
   const int offset = request_.warm_only ? matched : options_.grid.ResumeOffset(matched, length);
-  if (!pages_.Open(offset, length, spare_pages)) return false;
-  running_ = true;
-  launched_ = settled_ = offset;
-  if (!std::exchange(ever_admitted_, true)) {
-    updates.push_back({.id = request_.id, .cached_tokens = std::min(offset, prompt_tokens_)});
+  const int shared = std::min(offset, on_device);
+  if (pages_.PagesToOpen(shared, length) + spare_pages > pool_.available_pages()) return false;
+
+  if (offset > shared) {
+    restore_ =
+        tiers_->BeginRestore(pages_.KeysFrom(shared).first((offset - shared) / chunk_tokens));
   }
-  if (offset == length) End(OkStatus());
+  pages_.Open(shared, length);
+  if (restore_) restore_->SetPages(pages_.pages().subspan(shared / chunk_tokens));
+  launched_ = settled_ = shared;
+  state_ = State::kAdmitted;
   return true;
+}
+
+void Sequence::Resume(Report& report) {
+  if (state_ != State::kAdmitted || (restore_ && !restore_->done())) return;
+  const int device_tokens = settled_;
+  if (restore_) {
+    launched_ = settled_ += restore_->restored() * options_.grid.chunk_tokens;
+    pages_.Publish(tokens().first(settled_));
+  }
+  if (!std::exchange(ever_admitted_, true)) ReportAdmission(device_tokens, report);
+  restore_.reset();
+  state_ = State::kRunning;
+  if (settled_ == std::ssize(tokens_)) End(OkStatus());
+}
+
+void Sequence::ReportAdmission(int device_tokens, Report& report) const {
+  int cached = std::min(settled_, prompt_tokens_);
+  report.updates.push_back({.id = request_.id, .cached_tokens = cached});
+  if (request_.warm_only) return;
+  report.counters.prompt_tokens += prompt_tokens_;
+  const int host_tokens =
+      restore_ ? restore_->RestoredFrom(Tier::kHost) * options_.grid.chunk_tokens : 0;
+  for (const auto& [tier, most] : {std::pair(Tier::kDevice, device_tokens),
+                                   {Tier::kHost, host_tokens},
+                                   {Tier::kDisk, cached}}) {
+    const int tokens = std::min(most, cached);
+    report.counters.cached_tokens[static_cast<int>(tier)] += tokens;
+    cached -= tokens;
+  }
 }
 
 void Sequence::Preempt() {
   REPRISE_CHECK(launched_ == settled_);
+  restore_.reset();
   pages_.Close();
-  running_ = false;
+  state_ = State::kWaiting;
   launched_ = settled_ = 0;
+}
+
+bool Sequence::ReserveNextRow() {
+  if (tiers_ != nullptr) pages_.Cover(std::min(launched_ + kRowsToEmptyAPage, max_length_));
+  return pages_.Cover(launched_ + 1);
 }
 
 void Sequence::PlanPrefill(int rows, Step& step) { Plan(rows, {}, step); }
@@ -83,7 +150,8 @@ void Sequence::PlanDecode(int most_drafts, Step& step) {
   std::vector<TokenId> drafts;
   if (drafter_ && most_drafts > 0) {
     drafts = drafter_->Draft(tokens_, unseen_picks_, most_drafts);
-    if (!pages_.Cover(launched_ + 1 + drafts.size())) drafts.clear();
+    const int rows = 1 + drafts.size();
+    drafts.resize(pages_.Cover(launched_ + rows) ? WritableRows(rows) - 1 : 0);
   }
   Plan(1, std::move(drafts), step);
 }
@@ -132,13 +200,12 @@ void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
   plan.pages.insert(plan.pages.end(), table.begin(), table.end());
 }
 
-int Sequence::Settle(const StepEntry& entry, std::span<const Pick> picks,
-                     std::vector<Update>& updates) {
+void Sequence::Settle(const StepEntry& entry, std::span<const Pick> picks, Report& report) {
   settled_ = entry.first_position + entry.rows - entry.drafts.size();
   size_t kept = 0;
   if (entry.outputs > 0) {
     --unseen_picks_;
-    Update& update = updates.emplace_back(Update{.id = request_.id});
+    Update& update = report.updates.emplace_back(Update{.id = request_.id});
     for (const Pick& pick : picks.subspan(entry.first_output, entry.outputs)) {
       Append(pick);
       if (pick.finite) update.picks.push_back(pick);
@@ -150,7 +217,8 @@ int Sequence::Settle(const StepEntry& entry, std::span<const Pick> picks,
   }
   pages_.Publish(std::span(tokens_).first(canonical_end()));
   if (request_.warm_only && settled_ == std::ssize(tokens_)) End(OkStatus());
-  return kept;
+  report.counters.drafted_tokens += entry.drafts.size();
+  report.counters.accepted_tokens += kept;
 }
 
 void Sequence::Append(const Pick& pick) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "worker/engine/engine_options.h"
 #include "worker/engine/request.h"
 #include "worker/kv/page_table.h"
+#include "worker/tiers/lower_tiers.h"
 
 namespace reprise {
 
@@ -28,20 +30,22 @@ struct Step {
 };
 
 // A request's progress: its tokens, its pages, and how far its rows have been launched and settled.
-// It waits, runs (and may be sent back to wait), and ends.
+// It waits, is admitted, runs (and may be sent back to wait), and ends.
 class Sequence {
  public:
-  // `request` is valid. `options` and `pool` outlive the sequence.
-  Sequence(Request request, const EngineOptions& options, PagePool& pool);
+  // `request` is valid. The rest outlive the sequence. `tiers` may be null.
+  Sequence(Request request, const EngineOptions& options, PagePool& pool, LowerTiers* tiers);
 
   const Request& request() const { return request_; }  // Less `prompt` and `generated`.
   std::span<const TokenId> tokens() const { return tokens_; }
   const PageTable& pages() const { return pages_; }
-  bool running() const { return running_; }
+  bool holds_pages() const { return state_ != State::kWaiting; }
   const std::optional<Ending>& ending() const { return ending_; }
 
-  // The rows that could be launched now, drafts aside.
+  // The rows whose tokens are known or being picked, and that have yet to be launched.
   int rows_wanted() const;
+  // How many of those can be launched now: not while its pages are being emptied or restored.
+  int rows_ready() const;
   // Whether it wants just the row of its reply's latest token.
   bool decoding() const { return rows_wanted() == 1 && launched_ >= prompt_tokens_; }
   bool prompt_unsettled() const { return settled_ < prompt_tokens_; }
@@ -51,18 +55,20 @@ class Sequence {
   bool GainsByWaitingFor(const Sequence& leader) const;
 
   // Takes pages for every known token, resuming from the cached prefix, unless that would leave the
-  // pool fewer than `spare_pages`. Returns whether it now runs.
-  bool Admit(int spare_pages, std::vector<Update>& updates);
+  // pool fewer than `spare_pages`. Returns whether it did.
+  bool Admit(int spare_pages);
+  // Fixes the offset of a sequence that has been admitted, once lower tiers have given what they
+  // can. Does nothing at any other time.
+  void Resume(Report& report);
   // Gives its pages back and waits again. None of its rows may be in flight.
   void Preempt();
   // Takes the page that its next row needs, if it needs one. False if the pool has none.
-  bool ReserveNextRow() { return pages_.Cover(launched_ + 1); }
+  bool ReserveNextRow();
 
   void PlanPrefill(int rows, Step& step);
   void PlanDecode(int most_drafts, Step& step);
-  // Takes in the picks of a finished step, and caches the chunks that it completed. Returns how
-  // many of the entry's drafts were kept.
-  int Settle(const StepEntry& entry, std::span<const Pick> picks, std::vector<Update>& updates);
+  // Takes in the picks of a finished step, and caches the chunks that it completed.
+  void Settle(const StepEntry& entry, std::span<const Pick> picks, Report& report);
 
   // The pages are held until the sequence is destroyed.
   void End(Status status, bool stopped = false);
@@ -70,16 +76,23 @@ class Sequence {
   void StopCaching() { pages_.StopCaching(); }
 
  private:
+  enum class State { kWaiting, kAdmitted, kRunning };
+
   int canonical_end() const;
+  int WritableRows(int rows) const;
+  void ReportAdmission(int device_tokens, Report& report) const;
   void Plan(int rows, std::vector<TokenId> drafts, Step& step);
   void Append(const Pick& pick);
 
   const EngineOptions& options_;
+  const PagePool& pool_;
+  LowerTiers* const tiers_;
   Request request_;
   const int prompt_tokens_;
   std::vector<TokenId> tokens_;  // The prompt, then the reply as far as the host has seen it.
   int max_length_;               // Of tokens_.
   PageTable pages_;
+  std::shared_ptr<Restore> restore_;
   std::optional<PacedDrafter> drafter_;
 
   int launched_ = 0;      // Rows below this position are written, or will be by a step in flight.
@@ -87,7 +100,7 @@ class Sequence {
   int unseen_picks_ = 0;  // Steps in flight that pick its next token.
   int last_output_ = 0;   // Its output in the latest of those.
   int cached_on_arrival_ = 0;
-  bool running_ = false;
+  State state_ = State::kWaiting;
   bool ever_admitted_ = false;
   std::optional<Ending> ending_;
 };

@@ -19,11 +19,11 @@ std::optional<TurnRecord> ConversationRecords::Take(std::string_view tenant,
   return record;
 }
 
-std::vector<TurnRecord> ConversationRecords::TakeAllOf(std::string_view tenant) {
+std::vector<TurnRecord> ConversationRecords::TakeIf(const RecordFilter& filter) {
   std::vector<TurnRecord> taken;
   for (auto next = records_.begin(); next != records_.end();) {
     const TurnRecord& record = *next++;
-    if (record.tenant == tenant) taken.push_back(*Take(tenant, record.conversation_id));
+    if (filter(record)) taken.push_back(*Take(record.tenant, record.conversation_id));
   }
   return taken;
 }

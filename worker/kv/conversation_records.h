@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <optional>
 #include <string>
@@ -21,6 +22,8 @@ struct TurnRecord {
   absl::Time updated;
 };
 
+using RecordFilter = std::function<bool(const TurnRecord&)>;
+
 // The records of the conversations that were active last. Not thread-safe.
 class ConversationRecords {
  public:
@@ -29,7 +32,7 @@ class ConversationRecords {
   // Replaces any record of the same tenant and id. Returns the record that made room, if one did.
   std::optional<TurnRecord> Put(TurnRecord record);
   std::optional<TurnRecord> Take(std::string_view tenant, std::string_view conversation_id);
-  std::vector<TurnRecord> TakeAllOf(std::string_view tenant);
+  std::vector<TurnRecord> TakeIf(const RecordFilter& filter);
 
   const std::list<TurnRecord>& oldest_first() const { return records_; }
 

@@ -1,16 +1,9 @@
 #include "worker/kv/page_pool.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 namespace reprise {
-
-TenantTag TagOf(std::string_view tenant) {
-  TenantTag tag{};
-  std::memcpy(&tag, Sha256().Add(tenant).Finish().data(), sizeof tag);
-  return tag;
-}
 
 PagePool::PagePool(int pages, int chunk_tokens, std::string fingerprint)
     : chunk_tokens_(chunk_tokens),
@@ -31,6 +24,7 @@ int32_t PagePool::Allocate() {
   if (free_.empty()) {
     const std::optional<int32_t> victim = eviction_.TakeVictim();
     REPRISE_CHECK(victim.has_value());
+    if (hooks_.on_evict) hooks_.on_evict(*victim, LabelOf(*victim));
     DropChunk(*victim);
     free_.push_back(*victim);
   }
@@ -41,14 +35,14 @@ int32_t PagePool::Allocate() {
 }
 
 void PagePool::Pin(int32_t page) {
-  REPRISE_CHECK(pages_[page].key.has_value());
+  REPRISE_CHECK(pages_[page].chunk.has_value());
   if (pages_[page].references++ == 0) eviction_.Withdraw(page);
 }
 
 void PagePool::Unpin(int32_t page) {
   REPRISE_CHECK(IsPinned(page));
   if (--pages_[page].references > 0) return;
-  if (pages_[page].key) {
+  if (pages_[page].chunk) {
     eviction_.Offer(page);
   } else {
     free_.push_back(page);
@@ -56,11 +50,10 @@ void PagePool::Unpin(int32_t page) {
 }
 
 int32_t PagePool::Publish(int32_t page, const ChunkKey& key, TenantTag tenant) {
-  REPRISE_CHECK(pages_[page].references == 1 && !pages_[page].key);
+  REPRISE_CHECK(pages_[page].references == 1 && !pages_[page].chunk);
   const auto [chunk, is_new] = chunks_.emplace(key, page);
   if (is_new) {
-    pages_[page].key = key;
-    pages_[page].tenant = tenant;
+    pages_[page].chunk = {.key = key, .tenant = tenant, .last_used = now_};
     changes_.push_back({.key = key, .stored = true});
   } else {
     Pin(chunk->second);
@@ -71,27 +64,40 @@ int32_t PagePool::Publish(int32_t page, const ChunkKey& key, TenantTag tenant) {
 
 void PagePool::Release(std::span<const int32_t> table, const ChunkUse& use) {
   const auto chain_end =
-      std::ranges::find_if(table, [&](int32_t page) { return !pages_[page].key; });
+      std::ranges::find_if(table, [&](int32_t page) { return !pages_[page].chunk; });
   if (chain_end != table.begin()) eviction_.NoteUse({table.begin(), chain_end}, use);
+  absl::Time time = now_;
+  for (const int32_t page : std::span(table.begin(), chain_end)) {
+    pages_[page].chunk->last_used = time -= absl::Nanoseconds(1);
+    if (hooks_.on_use) hooks_.on_use(LabelOf(page));
+  }
   for (const int32_t page : table) Unpin(page);
 }
 
 void PagePool::DropChunk(int32_t page) {
-  const ChunkKey key = *std::exchange(pages_[page].key, std::nullopt);
+  const ChunkKey key = std::exchange(pages_[page].chunk, std::nullopt)->key;
   chunks_.erase(key);
   changes_.push_back({.key = key, .stored = false});
 }
 
+void PagePool::Forget(int32_t page) {
+  DropChunk(page);
+  eviction_.Forget(page);
+  if (!IsPinned(page)) free_.push_back(page);
+}
+
 int PagePool::Purge(TenantTag tenant) {
-  int purged = 0;
-  for (int32_t page = 0; page < std::ssize(pages_); ++page) {
-    if (!pages_[page].key || pages_[page].tenant != tenant) continue;
-    DropChunk(page);
-    eviction_.Forget(page);
-    if (!IsPinned(page)) free_.push_back(page);
-    ++purged;
+  const size_t before = chunks_.size();
+  for (int32_t page = 0; page < pages(); ++page) {
+    if (pages_[page].chunk && LabelOf(page).tenant == tenant) Forget(page);
   }
-  return purged;
+  return before - chunks_.size();
+}
+
+void PagePool::Expire(absl::Time cutoff) {
+  for (int32_t page = 0; page < pages(); ++page) {
+    if (pages_[page].chunk && !IsPinned(page) && LabelOf(page).last_used < cutoff) Forget(page);
+  }
 }
 
 Status PagePool::Audit(std::span<const int32_t> references) const {
@@ -103,12 +109,14 @@ Status PagePool::Audit(std::span<const int32_t> references) const {
   int evictable = 0;
   for (int32_t page = 0; page < std::ssize(pages_); ++page) {
     const Page& state = pages_[page];
-    if (state.references != holders[page] || times_free[page] != (!IsPinned(page) && !state.key)) {
+    if (state.references != holders[page] ||
+        times_free[page] != (!IsPinned(page) && !state.chunk)) {
       return Internal("page {} counts {} references, has {}, and is on the free list {} times",
                       page, state.references, holders[page], times_free[page]);
     }
-    if (!state.key) continue;
-    if (Find(*state.key) != page) return Internal("the chunk in page {} is not indexed", page);
+    if (!state.chunk) continue;
+    if (Find(state.chunk->key) != page)
+      return Internal("the chunk in page {} is not indexed", page);
     ++chunks;
     evictable += !IsPinned(page);
   }

@@ -11,29 +11,38 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "common/base/status.h"
 #include "common/cache/eviction_order.h"
-#include "worker/kv/cache_change.h"
+#include "worker/kv/chunk.h"
 
 namespace reprise {
 
-// Stands for a tenant's name beside each of its chunks.
-enum class TenantTag : uint64_t {};
-TenantTag TagOf(std::string_view tenant);
+// For lower tiers. They are called from within the pool, and must not change it.
+struct PoolHooks {
+  // The page is about to be handed out. Until it is written, it still has the chunk's bytes.
+  std::function<void(int32_t page, const ChunkLabel& chunk)> on_evict;
+  // A sequence has let go of the chunk. Called for each of its chunks in order.
+  std::function<void(const ChunkLabel& chunk)> on_use;
+};
 
 // Not thread-safe. Sequences use it through PageTable.
 class PagePool {
  public:
   PagePool(int pages, int chunk_tokens, std::string fingerprint);
 
+  void SetHooks(PoolHooks hooks) { hooks_ = std::move(hooks); }
+  // Uses from now on are labelled with this time.
+  void SetTime(absl::Time now) { now_ = now; }
+
+  int pages() const { return pages_.size(); }
   int chunk_tokens() const { return chunk_tokens_; }
   const std::string& fingerprint() const { return fingerprint_; }
   // How many times Allocate may be called.
@@ -42,6 +51,8 @@ class PagePool {
   bool IsPinned(int32_t page) const { return pages_[page].references > 0; }
 
   std::optional<int32_t> Find(const ChunkKey& key) const;
+  // Of a page that holds a chunk.
+  const ChunkLabel& LabelOf(int32_t page) const { return *pages_[page].chunk; }
 
   // A page with one reference and no chunk. Evicts if none is free.
   int32_t Allocate();
@@ -55,6 +66,8 @@ class PagePool {
 
   // Forgets the tenant's chunks, pinned or not, and returns how many there were.
   int Purge(TenantTag tenant);
+  // Forgets the chunks that are not pinned and were last used before `cutoff`.
+  void Expire(absl::Time cutoff);
 
   // The changes since the last call, in order.
   std::vector<CacheChange> TakeChanges() { return std::exchange(changes_, {}); }
@@ -65,12 +78,12 @@ class PagePool {
  private:
   struct Page {
     int32_t references = 0;
-    std::optional<ChunkKey> key;
-    TenantTag tenant{};
+    std::optional<ChunkLabel> chunk;
   };
 
   void Unpin(int32_t page);
   void DropChunk(int32_t page);
+  void Forget(int32_t page);
 
   const int chunk_tokens_;
   const std::string fingerprint_;
@@ -79,6 +92,8 @@ class PagePool {
   EvictionOrder eviction_;
   absl::flat_hash_map<ChunkKey, int32_t, ChunkKeyPrefixHash> chunks_;
   std::vector<CacheChange> changes_;
+  PoolHooks hooks_;
+  absl::Time now_;
 };
 
 }  // namespace reprise

@@ -33,18 +33,22 @@ int PageTable::CachedPrefix(std::span<const TokenId> tokens) {
   return cached * pool_.chunk_tokens();
 }
 
-bool PageTable::Open(int offset, int length, int spare_pages) {
-  REPRISE_CHECK(pages_.empty());
-  std::vector<int32_t> hits(PagesFor(offset));
-  for (size_t i = 0; i < hits.size(); ++i) hits[i] = pool_.Find(keys_[i]).value();
-  const int pinned =
-      std::ranges::count_if(hits, [&](int32_t page) { return pool_.IsPinned(page); });
-  if (PagesFor(length) - pinned + spare_pages > pool_.available_pages()) return false;
+std::span<const ChunkKey> PageTable::KeysFrom(int offset) const {
+  return std::span(keys_).subspan(PagesFor(offset));
+}
 
-  for (const int32_t page : hits) pool_.Pin(page);
-  shared_ = hits.size();
-  pages_ = std::move(hits);
-  return Cover(length);
+int PageTable::PagesToOpen(int offset, int length) const {
+  const auto is_pinned = [&](const ChunkKey& key) { return pool_.IsPinned(*pool_.Find(key)); };
+  return PagesFor(length) -
+         std::ranges::count_if(std::span(keys_).first(PagesFor(offset)), is_pinned);
+}
+
+void PageTable::Open(int offset, int length) {
+  REPRISE_CHECK(pages_.empty());
+  for (; shared_ < PagesFor(offset); ++shared_) {
+    pool_.Pin(pages_.emplace_back(pool_.Find(keys_[shared_]).value()));
+  }
+  REPRISE_CHECK(Cover(length));
 }
 
 bool PageTable::Cover(int length) {

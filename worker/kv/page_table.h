@@ -25,10 +25,14 @@ class PageTable {
   // How much of `tokens` the cache holds now: a multiple of the chunk size.
   int CachedPrefix(std::span<const TokenId> tokens);
 
-  // Shares the cached pages below `offset` and takes new ones up to `length`. Does nothing and
-  // returns false if that would leave the pool fewer than `spare_pages`. The table is closed, and
-  // `offset` is on the grid and within what CachedPrefix has just returned.
-  bool Open(int offset, int length, int spare_pages);
+  // The keys of the full chunks that CachedPrefix has seen, from position `offset` on.
+  std::span<const ChunkKey> KeysFrom(int offset) const;
+
+  // Open shares the cached pages below `offset` and takes new ones up to `length`. It may be called
+  // if the pool has as many pages available as PagesToOpen says. The table is closed, and `offset`
+  // is on the grid and within what CachedPrefix has just returned.
+  int PagesToOpen(int offset, int length) const;
+  void Open(int offset, int length);
   // Grows to hold `length` tokens, or does nothing and returns false.
   bool Cover(int length);
   // Offers the cache the full chunks of `tokens`, whose rows are canonical and in this table.

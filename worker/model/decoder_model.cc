@@ -95,6 +95,28 @@ class DecoderModel::DecoderRunner final : public Runner {
     return logits;
   }
 
+  // An image is the page's tokens, then its blocks as [layers][the whole model's KV heads].
+  StatusOr<std::vector<PageRegion>> PageRegions() const override {
+    const ModelConfig& config = model_.weights_.config;
+    const KvLayout& kv = memory_.kv;
+    const int64_t token_bytes = int64_t{sizeof(TokenId)} * kv.page_tokens;
+    const int64_t block_bytes = int64_t{sizeof(Bf16)} * kv.block_elements();
+    std::vector<PageRegion> regions = {
+        {.backend = &backend_,
+         .first_page = reinterpret_cast<std::byte*>(memory_.token_log),
+         .row_bytes = token_bytes}};
+    if (kv.attention.kv_heads == 0) return regions;
+    regions.push_back(
+        {.backend = &backend_,
+         .first_page = reinterpret_cast<std::byte*>(memory_.kv_cache),
+         .row_bytes = block_bytes * kv.attention.kv_heads,
+         .rows = config.layers,
+         .device_stride = int64_t{sizeof(Bf16)} * kv.layer_elements(),
+         .image_offset = token_bytes + block_bytes * model_.weights_.shard.kv_heads.begin,
+         .image_stride = block_bytes * config.kv_heads});
+    return regions;
+  }
+
  private:
   const DecoderModel& model_;
   Backend& backend_;

@@ -19,6 +19,19 @@ struct RunnerLimits {
   bool profile = false;
 };
 
+// A part of each of a runner's pages, and its place in the page's image: all of the page's bytes in
+// one piece, in an order that does not depend on the ranks. Row r of page p is the `row_bytes`
+// bytes at first_page + p * row_bytes + r * device_stride.
+struct PageRegion {
+  Copier* backend = nullptr;
+  std::byte* first_page = nullptr;
+  int64_t row_bytes = 0;
+  int rows = 1;
+  int64_t device_stride = 0;
+  int64_t image_offset = 0;
+  int64_t image_stride = 0;
+};
+
 // A model's program with a KV cache of its own. Beyond that cache and the last step's picks it
 // keeps no state, and it knows nothing of requests. It must not outlive its model.
 class Runner : public Program {
@@ -29,6 +42,11 @@ class Runner : public Program {
 
   // The raw logits, one for each id, of an output of the last step. No step may be in flight.
   virtual StatusOr<std::vector<float>> ReadLogits(int output) = 0;
+
+  // Where all that a page holds lies, with each backend's regions together.
+  virtual StatusOr<std::vector<PageRegion>> PageRegions() const {
+    return Unimplemented("this worker's KV is not all in one process, so it has no lower tiers");
+  }
 };
 
 struct ModelTraits {

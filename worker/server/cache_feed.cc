@@ -19,14 +19,18 @@ class CacheFeed::Pages {
  public:
   void AddChunk(const CacheChange& change) {
     auto& events = EventsWithRoom(change.key.size());
-    if (events.empty() ||
-        !(change.stored ? events.rbegin()->has_stored() : events.rbegin()->has_dropped())) {
-      events.Add();
+    const auto chunks_of = [&](v1::CacheEvent& event) {
+      return change.stored ? event.mutable_stored() : event.mutable_dropped();
+    };
+    const auto continues = [&](const v1::CacheEvent& event) {
+      return (change.stored ? event.stored() : event.dropped()).tier() == ToWire(change.tier);
+    };
+    if (events.empty() || !continues(*events.rbegin())) {
+      chunks_of(*events.Add())->set_tier(ToWire(change.tier));
     }
-    v1::CacheEvent& event = *events.rbegin();
-    v1::Chunks& chunks = *(change.stored ? event.mutable_stored() : event.mutable_dropped());
-    chunks.set_tier(v1::TIER_DEVICE);
-    chunks.mutable_keys()->append(change.key.begin(), change.key.end());
+    chunks_of(*events.rbegin())
+        ->mutable_keys()
+        ->append(reinterpret_cast<const char*>(change.key.data()), change.key.size());
   }
 
   void AddRecorded(const TurnRecord& record) {
@@ -57,13 +61,17 @@ class CacheFeed::Pages {
   size_t last_bytes_ = 0;
 };
 
-CacheFeed::CacheFeed(v1::WorkerDescription description, size_t max_records)
-    : description_(std::move(description)), records_(max_records) {}
+CacheFeed::CacheFeed(v1::WorkerDescription description, ConversationRecords& records)
+    : description_(std::move(description)), records_(records) {}
 
 grpc::ServerWriteReactor<v1::WatchResponse>* CacheFeed::Watch() {
   const absl::MutexLock lock(&mutex_);
   Pages snapshot;
-  for (const ChunkKey& key : chunks_) snapshot.AddChunk({.key = key, .stored = true});
+  for (int tier = 0; tier < kTiers; ++tier) {
+    for (const ChunkKey& key : chunks_[tier]) {
+      snapshot.AddChunk({.key = key, .stored = true, .tier = static_cast<Tier>(tier)});
+    }
+  }
   for (const TurnRecord& record : records_.oldest_first()) snapshot.AddRecorded(record);
 
   const size_t pages = snapshot.messages().size();
@@ -88,10 +96,11 @@ void CacheFeed::Publish(std::span<const CacheChange> changes, std::span<const Tu
   }
   Pages pages;
   for (const CacheChange& change : changes) {
+    auto& tier = chunks_[static_cast<int>(change.tier)];
     if (change.stored) {
-      chunks_.insert(change.key);
+      tier.insert(change.key);
     } else {
-      chunks_.erase(change.key);
+      tier.erase(change.key);
     }
     pages.AddChunk(change);
   }
@@ -114,9 +123,9 @@ int CacheFeed::ForgetConversation(std::string_view tenant, std::string_view conv
   return record ? AnnounceForgotten({&*record, 1}) : 0;
 }
 
-int CacheFeed::ForgetTenant(std::string_view tenant) {
+int CacheFeed::ForgetIf(const RecordFilter& filter) {
   const absl::MutexLock lock(&mutex_);
-  return AnnounceForgotten(records_.TakeAllOf(tenant));
+  return AnnounceForgotten(records_.TakeIf(filter));
 }
 
 int CacheFeed::AnnounceForgotten(std::span<const TurnRecord> records) {

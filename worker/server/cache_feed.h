@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <memory>
 #include <span>
@@ -22,7 +23,8 @@ class CacheFeed {
   // Publish must be called at least this often.
   static constexpr absl::Duration kPulse = absl::Milliseconds(200);
 
-  CacheFeed(v1::WorkerDescription description, size_t max_records);
+  // `records` outlive the feed, which has them to itself.
+  CacheFeed(v1::WorkerDescription description, ConversationRecords& records);
 
   // A stream of the description, a snapshot, and every change from then on.
   grpc::ServerWriteReactor<v1::WatchResponse>* Watch();
@@ -32,7 +34,7 @@ class CacheFeed {
   void SetDraining();
   // Each returns how many records it dropped.
   int ForgetConversation(std::string_view tenant, std::string_view conversation_id);
-  int ForgetTenant(std::string_view tenant);
+  int ForgetIf(const RecordFilter& filter);
 
   // Ends every stream, present or later.
   void Close();
@@ -51,8 +53,9 @@ class CacheFeed {
 
   const v1::WorkerDescription description_;
   absl::Mutex mutex_;
-  absl::flat_hash_set<ChunkKey, ChunkKeyPrefixHash> chunks_ ABSL_GUARDED_BY(mutex_);
-  ConversationRecords records_ ABSL_GUARDED_BY(mutex_);
+  std::array<absl::flat_hash_set<ChunkKey, ChunkKeyPrefixHash>, kTiers> chunks_
+      ABSL_GUARDED_BY(mutex_);
+  ConversationRecords& records_ ABSL_GUARDED_BY(mutex_);
   EngineLoad load_ ABSL_GUARDED_BY(mutex_);
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;

@@ -1,5 +1,6 @@
 #include "worker/server/dispatcher.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -9,14 +10,17 @@
 namespace reprise {
 namespace {
 
+constexpr absl::Duration kMaxExpiryInterval = absl::Minutes(1);
+
 Status Draining() { return Unavailable("the worker is draining"); }
 
 }  // namespace
 
-Dispatcher::Dispatcher(Worker& worker, size_t max_unread_bytes)
+Dispatcher::Dispatcher(Worker& worker, WorkerMetrics& metrics, size_t max_unread_bytes)
     : worker_(worker),
       max_unread_bytes_(max_unread_bytes),
-      feed_(Describe(worker), worker.options().max_records),
+      metrics_(metrics),
+      feed_(Describe(worker), worker.records()),
       engine_(worker.engine(), std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse) {}
 
 Dispatcher::ReplyStream* Dispatcher::Generate(const v1::WorkerGenerateRequest& message) {
@@ -38,14 +42,15 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
   ASSIGN_OR_RETURN(Request request, FromWire(message));
   request.id = id;
   const bool leaves_record = !request.warm_only && !request.bypass_cache;
-  auto call = std::make_shared<const Call>(
-      Call{.stream = std::move(stream),
-           .request_id = message.request_id(),
-           .trace_id = message.trace_id(),
-           .tenant = message.tenant(),
-           .conversation_id = leaves_record ? message.conversation_id() : "",
-           .with_logprobs = message.has_top_logprobs(),
-           .warm_only = message.warm_only()});
+  auto call =
+      std::make_shared<Call>(Call{.stream = std::move(stream),
+                                  .request_id = message.request_id(),
+                                  .trace_id = message.trace_id(),
+                                  .tenant = message.tenant(),
+                                  .conversation_id = leaves_record ? message.conversation_id() : "",
+                                  .with_logprobs = message.has_top_logprobs(),
+                                  .warm_only = message.warm_only(),
+                                  .arrival = absl::Now()});
 
   const absl::MutexLock lock(&mutex_);
   if (draining_) return Draining();
@@ -58,20 +63,49 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
 
 void Dispatcher::Deliver(const Report& report) {
   const absl::Time now = absl::Now();
-  std::vector<std::shared_ptr<const Call>> calls;  // One for each update.
+  std::vector<std::pair<std::shared_ptr<Call>, std::optional<TurnRecord>>> addressees;
   {
     const absl::MutexLock lock(&mutex_);
     health_ = report.health;
     std::vector<TurnRecord> records;
     for (const Update& update : report.updates) {
-      calls.push_back(calls_.at(update.id));
-      if (auto record = RecordOf(*calls.back(), update, now)) records.push_back(*std::move(record));
+      const std::shared_ptr<Call>& call = calls_.at(update.id);
+      const auto& record = addressees.emplace_back(call, RecordOf(*call, update, now)).second;
+      if (record) records.push_back(*record);
       if (update.ending) calls_.erase(update.id);
     }
     // Schedulers hear of a reply's chunks before they hear of its end, and so before the next turn.
     feed_.Publish(report.cache_changes, records, report.load);
   }
-  for (size_t i = 0; i < calls.size(); ++i) Send(*calls[i], report.updates[i], now);
+  metrics_.Observe(report);
+  for (size_t i = 0; i < addressees.size(); ++i) {
+    const auto& [call, record] = addressees[i];
+    Measure(*call, report.updates[i], now);
+    Send(*call, report.updates[i], record);
+  }
+  if (now >= next_expiry_) Expire(now);
+}
+
+void Dispatcher::Measure(Call& call, const Update& update, absl::Time now) {
+  if (call.warm_only) return;
+  if (update.cached_tokens) metrics_.ObserveQueueTime(now - call.arrival);
+  for (size_t i = 0; i < update.picks.size(); ++i) {
+    if (const std::optional<absl::Time> last = std::exchange(call.last_token, now)) {
+      metrics_.ObserveTimeBetweenTokens(now - *last);
+    } else {
+      metrics_.ObserveTimeToFirstToken(now - call.arrival);
+    }
+  }
+  if (update.ending) metrics_.CountRequest(update.ending->status.code());
+}
+
+void Dispatcher::Expire(absl::Time now) {
+  const absl::Duration ttl = worker_.options().kv_ttl;
+  next_expiry_ = now + std::min(ttl / 8, kMaxExpiryInterval);
+  if (ttl == absl::InfiniteDuration()) return;
+  const absl::Time cutoff = now - ttl;
+  feed_.ForgetIf([cutoff](const TurnRecord& record) { return record.updated < cutoff; });
+  engine_.Post([cutoff](Engine& engine) { engine.Expire(cutoff); });
 }
 
 std::optional<TurnRecord> Dispatcher::RecordOf(const Call& call, const Update& update,
@@ -86,7 +120,8 @@ std::optional<TurnRecord> Dispatcher::RecordOf(const Call& call, const Update& u
                     .updated = now};
 }
 
-void Dispatcher::Send(const Call& call, const Update& update, absl::Time now) {
+void Dispatcher::Send(const Call& call, const Update& update,
+                      const std::optional<TurnRecord>& record) {
   if (update.cached_tokens) {
     v1::WorkerGenerateResponse message;
     message.mutable_admitted()->set_cached_tokens(*update.cached_tokens);
@@ -99,9 +134,7 @@ void Dispatcher::Send(const Call& call, const Update& update, absl::Time now) {
   if (status.ok()) {
     v1::WorkerGenerateResponse message;
     message.mutable_finished()->set_stopped(update.ending->stopped);
-    if (const std::optional<TurnRecord> record = RecordOf(call, update, now)) {
-      *message.mutable_finished()->mutable_record() = ToWire(*record);
-    }
+    if (record) *message.mutable_finished()->mutable_record() = ToWire(*record);
     call.stream->Send(std::move(message));
   }
   call.stream->Close(status);
@@ -113,17 +146,17 @@ void Dispatcher::Send(const Call& call, const Update& update, absl::Time now) {
                         {"error", status}});
 }
 
-void Dispatcher::Purge(const std::string& tenant, std::function<void(int, int)> done) {
+void Dispatcher::Purge(const std::string& tenant,
+                       std::function<void(const StatusOr<int>&, int)> done) {
   const absl::MutexLock lock(&mutex_);
-  for (auto& [id, call] : calls_) {
-    if (call->tenant != tenant) continue;
-    Call unrecorded = *call;
-    unrecorded.conversation_id.clear();
-    call = std::make_shared<const Call>(std::move(unrecorded));
+  for (const auto& [id, call] : calls_) {
+    if (call->tenant == tenant) call->conversation_id.clear();
   }
-  const int records = feed_.ForgetTenant(tenant);
-  engine_.Post(
-      [=, done = std::move(done)](Engine& engine) { done(engine.Purge(tenant), records); });
+  const int records =
+      feed_.ForgetIf([&](const TurnRecord& record) { return record.tenant == tenant; });
+  engine_.Post([=, done = std::move(done)](Engine& engine) {
+    engine.Purge(tenant, [=](const StatusOr<int>& chunks) { done(chunks, records); });
+  });
 }
 
 void Dispatcher::Drain() {

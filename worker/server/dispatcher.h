@@ -9,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "worker/engine/engine_thread.h"
 #include "worker/server/cache_feed.h"
+#include "worker/server/metrics.h"
 #include "worker/worker.h"
 
 namespace reprise {
@@ -19,15 +20,16 @@ class Dispatcher {
  public:
   using ReplyStream = Outbox<v1::WorkerGenerateResponse>;
 
-  // `worker` outlives the dispatcher, which has its engine to itself.
-  Dispatcher(Worker& worker, size_t max_unread_bytes);
+  // `worker` and `metrics` outlive the dispatcher, which has the engine and the records to itself.
+  Dispatcher(Worker& worker, WorkerMetrics& metrics, size_t max_unread_bytes);
 
   const Worker& worker() const { return worker_; }
   CacheFeed& feed() { return feed_; }
 
   ReplyStream* Generate(const v1::WorkerGenerateRequest& message);
   // Calls `done` on another thread.
-  void Purge(const std::string& tenant, std::function<void(int chunks, int records)> done);
+  void Purge(const std::string& tenant,
+             std::function<void(const StatusOr<int>& chunks, int records)> done);
 
   // Refuses requests from now on, and gives up warming.
   void Drain();
@@ -44,23 +46,29 @@ class Dispatcher {
     std::string request_id;
     std::string trace_id;
     std::string tenant;
-    std::string conversation_id;  // Empty if it is to leave no record.
+    std::string conversation_id;  // Empty if it is to leave no record. Guarded by mutex_.
     bool with_logprobs = false;
     bool warm_only = false;
+    absl::Time arrival;
+    std::optional<absl::Time> last_token;
   };
 
   Status Submit(RequestId id, const v1::WorkerGenerateRequest& message,
                 std::shared_ptr<ReplyStream> stream);
   void Deliver(const Report& report);
-  static void Send(const Call& call, const Update& update, absl::Time now);
+  void Measure(Call& call, const Update& update, absl::Time now);
+  void Expire(absl::Time now);
+  static void Send(const Call& call, const Update& update, const std::optional<TurnRecord>& record);
   static std::optional<TurnRecord> RecordOf(const Call& call, const Update& update, absl::Time now);
 
   const Worker& worker_;
   const size_t max_unread_bytes_;
+  WorkerMetrics& metrics_;
   CacheFeed feed_;
+  absl::Time next_expiry_;
   std::atomic<RequestId> next_id_ = 1;
   mutable absl::Mutex mutex_;
-  absl::flat_hash_map<RequestId, std::shared_ptr<const Call>> calls_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<RequestId, std::shared_ptr<Call>> calls_ ABSL_GUARDED_BY(mutex_);
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   Status health_ ABSL_GUARDED_BY(mutex_);
   EngineThread engine_;  // Last, so that it stops before what it calls is gone.

@@ -1,5 +1,6 @@
 #include "worker/server/wire.h"
 
+#include <array>
 #include <random>
 
 #include "worker/worker.h"
@@ -74,6 +75,12 @@ v1::ConversationRecord ToWire(const TurnRecord& record) {
   message.set_canonical_end(record.canonical_end);
   message.set_updated_unix_ms(absl::ToUnixMillis(record.updated));
   return message;
+}
+
+v1::Tier ToWire(Tier tier) {
+  constexpr std::array<v1::Tier, kTiers> kWireTiers = {v1::TIER_DEVICE, v1::TIER_HOST,
+                                                       v1::TIER_DISK};
+  return kWireTiers[static_cast<int>(tier)];
 }
 
 v1::WorkerLoad ToWire(const EngineLoad& load) {

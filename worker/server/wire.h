@@ -16,6 +16,7 @@ StatusOr<Request> FromWire(const v1::WorkerGenerateRequest& message);
 
 v1::WorkerGenerateResponse PickedMessage(std::span<const Pick> picks, bool with_logprobs);
 v1::ConversationRecord ToWire(const TurnRecord& record);
+v1::Tier ToWire(Tier tier);
 v1::WorkerLoad ToWire(const EngineLoad& load);
 // Draws a new boot id.
 v1::WorkerDescription Describe(const Worker& worker);

@@ -6,6 +6,7 @@
 #include "common/rpc/server.h"
 #include "reprise/v1/worker.grpc.pb.h"
 #include "worker/server/dispatcher.h"
+#include "worker/server/status_page.h"
 
 namespace reprise {
 namespace {
@@ -50,19 +51,24 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
         server_,
         RpcServer::Start({.host = options_.host, .port = options_.grpc_port, .tls = options_.tls},
                          {{v1::Worker::service_full_name(), this}}));
+    if (!options_.metrics_port) return OkStatus();
+    ASSIGN_OR_RETURN(status_page_,
+                     StatusPage::Start({options_.host, *options_.metrics_port}, metrics_));
     return OkStatus();
   }
 
   int port() const override { return server_->port(); }
+  int metrics_port() const override { return status_page_ ? status_page_->port() : 0; }
 
   void Serve(Worker& worker) override {
-    dispatcher_ = std::make_unique<Dispatcher>(worker, options_.max_unread_bytes);
+    metrics_.SetCapacity(worker.engine_options().pages, worker.options().chunk_tokens);
+    dispatcher_ = std::make_unique<Dispatcher>(worker, metrics_, options_.max_unread_bytes);
     ready_ = true;
-    server_->SetReady(true);
+    SetReady(true);
   }
 
   void StartDraining() override {
-    server_->SetReady(false);
+    SetReady(false);
     dispatcher_->Drain();
   }
 
@@ -70,6 +76,11 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   Status health() const override { return dispatcher_->health(); }
 
  private:
+  void SetReady(bool ready) {
+    metrics_.SetReady(ready);
+    server_->SetReady(ready);
+  }
+
   grpc::ServerWriteReactor<v1::WorkerGenerateResponse>* Generate(
       Context*, const v1::WorkerGenerateRequest* request) override {
     if (!ready_) return RefuseStream<v1::WorkerGenerateResponse>(NotReady());
@@ -120,15 +131,17 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
                                         v1::WorkerPurgeTenantResponse* response) override {
     if (!ready_) return Answer(context, NotReady());
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    dispatcher_->Purge(request->tenant(), [=](int chunks, int records) {
-      response->set_chunks(chunks);
+    dispatcher_->Purge(request->tenant(), [=](const StatusOr<int>& chunks, int records) {
+      response->set_chunks(chunks.value_or(0));
       response->set_conversations(records);
-      reactor->Finish(grpc::Status::OK);
+      reactor->Finish(ToGrpcStatus(chunks.status()));
     });
     return reactor;
   }
 
   const WorkerListenOptions options_;
+  WorkerMetrics metrics_;
+  std::unique_ptr<StatusPage> status_page_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::atomic<bool> ready_ = false;  // Once set, dispatcher_ may be read.
   std::unique_ptr<RpcServer> server_;

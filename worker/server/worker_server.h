@@ -9,7 +9,8 @@ namespace reprise {
 
 class Worker;
 
-// A worker's gRPC shell: the Worker service of worker.proto, health and reflection. For one thread.
+// A worker's shell: the Worker service of worker.proto, health and reflection, and metrics over
+// HTTP. For one thread.
 class WorkerServer {
  public:
   // From here on it is alive but not ready, and answers UNAVAILABLE.
@@ -19,6 +20,7 @@ class WorkerServer {
   virtual ~WorkerServer() = default;
 
   virtual int port() const = 0;
+  virtual int metrics_port() const = 0;  // 0 if there is none.
 
   // Runs the worker's engine and reports ready. `worker` outlives the server. Call it once, and
   // before any of the methods below.

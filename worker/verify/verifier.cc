@@ -6,6 +6,8 @@
 #include <array>
 #include <utility>
 
+#include "common/base/file.h"
+
 namespace reprise {
 namespace {
 
@@ -54,7 +56,7 @@ StatusOr<std::unique_ptr<Verifier>> Verifier::Make(Model& model, VerifyOptions o
     return FailedPrecondition("the model's context is {} tokens, and verifying takes {}",
                               model.traits().max_context, kLeastContext);
   }
-  if (!options.kv_dump.empty()) RETURN_IF_ERROR(MakeKvDumpFolder(options.kv_dump));
+  if (!options.kv_dump.empty()) RETURN_IF_ERROR(MakePrivateFolder(options.kv_dump));
   std::unique_ptr<Verifier> verifier(new Verifier(model, std::move(options)));
   const VerifyOptions& sizes = verifier->options_;
   ASSIGN_OR_RETURN(verifier->runner_, model.MakeRunner(verifier->engine_.runner_limits()));

@@ -52,8 +52,9 @@ TEST_P(BatchingTest, AShortTurnDoesNotWaitForALongPrompt) {
   const auto& document = rig.Submit(Prompt(1, 500, 1));
   const auto& turn = rig.Submit(Prompt(2, 20, 1));
   rig.RunToIdle();
-  EXPECT_LE(turn.ended_turn, 2);
-  EXPECT_LE(document.ended_turn, 10);
+  EXPECT_EQ(rig.runner.plans()[0].outputs.size(), 1);
+  EXPECT_LT(turn.ended_turn, document.ended_turn);
+  EXPECT_EQ(rig.runner.plans().size(), 9);
 }
 
 TEST_P(BatchingTest, ALargeRequestIsNotStarvedBySmallOnes) {
@@ -61,16 +62,19 @@ TEST_P(BatchingTest, ALargeRequestIsNotStarvedBySmallOnes) {
   EngineRig rig(options_);
   for (int i = 0; i < 4; ++i) rig.Submit(Prompt(10 + i, 40, 8));
   const auto& large = rig.Submit(Prompt(1, 480, 1));
-  while (!large.ending && rig.turns < 100) {
+  while (!large.ending && rig.runner.plans().size() < 100) {
     rig.Submit(Prompt(2, 40, 8));
     rig.Turn();
   }
-  EXPECT_LT(rig.turns, 40);
+  EXPECT_LT(rig.runner.plans().size(), 40);
 }
 
 TEST(PipelineTest, TheNextStepIsLaunchedBeforeTheLastIsAwaited) {
   EngineRig rig(SmallEngine(2));
   const auto& result = rig.Submit(Prompt(1, 10, 20));
+  rig.Turn();
+  EXPECT_EQ(result.cached_tokens, 0);  // An admission is reported before its step.
+  EXPECT_TRUE(rig.runner.plans().empty());
   for (rig.Turn(); !result.ending; rig.Turn()) EXPECT_EQ(rig.runner.steps_in_flight(), 1);
   ASSERT_EQ(rig.runner.plans().size(), 20);  // None is wasted past max_tokens.
   EXPECT_THAT(rig.runner.plans().back().tokens, ElementsAre(PreviousPick(0)));
@@ -104,7 +108,7 @@ TEST_P(BatchingTest, WarmingGivesUpItsPagesAndStepsToARealRequest) {
   EXPECT_EQ(rig.last.load.running, 0);
   const auto& real = rig.Submit(Prompt(2, 200));
   rig.RunToIdle();
-  EXPECT_LE(real.admitted_turn, 3);
+  EXPECT_LE(real.admitted_turn, 4);
   EXPECT_EQ(rig.last.counters.preemptions, 1);
   EXPECT_OK(warming.ending->status);
   EXPECT_GT(warming.ended_turn, real.ended_turn);

@@ -123,8 +123,7 @@ TEST_P(CacheTest, FollowersGoOnWhenTheirLeaderIsCancelled) {
   EngineRig rig(options_);
   rig.Submit(Prompt(1, 300));
   const auto& follower = rig.Submit(Prompt(1, 301));
-  rig.Turn();
-  rig.Turn();
+  while (rig.chunks.empty()) rig.Turn();
   rig.engine.Cancel(0, Cancelled("gone"));
   rig.RunToIdle();
   EXPECT_OK(follower.ending->status);
@@ -151,7 +150,7 @@ TEST_P(CacheTest, PurgeDropsOneTenantsChunksEvenThoseInUse) {
   rig.Run(theirs);
   const auto& running = rig.Submit(mine);
   while (running.reply.empty()) rig.Turn();
-  EXPECT_EQ(rig.engine.Purge("a"), 2);
+  EXPECT_EQ(rig.Purge("a").value(), 2);
   rig.RunToIdle();
   EXPECT_EQ(running.reply.size(), 60);
   EXPECT_EQ(rig.chunks.size(), 2);

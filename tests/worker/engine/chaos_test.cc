@@ -1,6 +1,7 @@
 // Random traffic on a cramped engine. The rig checks every pick and audits every turn.
 #include <random>
 
+#include "tests/support/temp_dir.h"
 #include "tests/worker/engine/engine_rig.h"
 #include "worker/draft/ngram_drafter.h"
 
@@ -9,13 +10,13 @@ namespace {
 
 class Chaos {
  public:
-  explicit Chaos(int seed) : random_(seed), rig_(RandomOptions()) {}
+  explicit Chaos(int seed) : random_(seed), rig_(RandomOptions(), RandomTiers()) {}
 
   void Run() {
-    while (rig_.turns < 400) {
+    while (rig_.turns < 500) {
       if (OneIn(4)) results_.push_back(&rig_.Submit(RandomRequest()));
       if (OneIn(6) && !results_.empty()) CancelARecentRequest();
-      if (OneIn(150)) rig_.engine.Purge("1");
+      if (OneIn(150)) rig_.Purge("1").value();
       rig_.Turn();
     }
     rig_.RunToIdle();
@@ -39,6 +40,12 @@ class Chaos {
     options.mixed_step_tokens = 1 + Below(60);
     if (OneIn(2)) options.make_drafter = [] { return std::make_unique<NgramDrafter>(); };
     return options;
+  }
+
+  TestTiers RandomTiers() {
+    return {.host_chunks = OneIn(2) ? 0 : 1 + Below(30),
+            .folder = OneIn(4) ? folder_.path() : "",
+            .disk_chunks = Below(40)};
   }
 
   Request RandomRequest() {
@@ -67,6 +74,7 @@ class Chaos {
   }
 
   std::mt19937 random_;
+  TempDir folder_;
   EngineRig rig_;
   std::vector<const EngineRig::Result*> results_;
 };
@@ -79,6 +87,9 @@ TEST(ChaosTest, EveryRequestEndsWithItsOwnAnswerAndNoPageIsLost) {
     chaos.Run();
     ASSERT_FALSE(HasFailure());
     seen["preemptions"] += chaos.counters().preemptions;
+    seen["host hits"] += chaos.counters().cached_tokens[1] / kTestChunk;
+    seen["disk hits"] += chaos.counters().cached_tokens[2] / kTestChunk;
+    EXPECT_EQ(chaos.counters().tiers.read_errors + chaos.counters().tiers.write_errors, 0);
     seen["kept drafts"] += chaos.counters().accepted_tokens;
     for (const EngineRig::Result* result : chaos.results()) {
       ASSERT_TRUE(result->ending);
@@ -96,8 +107,8 @@ TEST(ChaosTest, EveryRequestEndsWithItsOwnAnswerAndNoPageIsLost) {
                 std::min<int>(request.max_tokens, 160 - request.prompt.size()));
     }
   }
-  EXPECT_EQ(seen.size(), 6);
-  for (const auto& [event, count] : seen) EXPECT_GT(count, 50) << event;
+  EXPECT_EQ(seen.size(), 8);
+  for (const auto& [event, count] : seen) EXPECT_GT(count, 20) << event;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <map>
 #include <set>
 #include <vector>
@@ -28,6 +29,13 @@ inline Request Prompt(uint64_t seed, int prompt_tokens, int reply_tokens = 4) {
   return MakeProbe(seed, prompt_tokens, reply_tokens, FakeRunner::kPoison, ProbeSampling::kSeeded);
 }
 
+struct TestTiers {
+  int host_chunks = 0;
+  std::filesystem::path folder;
+  int disk_chunks = 1000;
+  std::string fingerprint = "test";
+};
+
 // An engine on a FakeRunner. Every turn is audited, and every pick is checked against the fake's
 // own definition, so a test states only what is particular to it.
 class EngineRig {
@@ -41,8 +49,9 @@ class EngineRig {
     int ended_turn = 0;
   };
 
-  explicit EngineRig(const EngineOptions& options)
-      : runner(options.runner_limits()), engine(runner, FakeRunner::kTraits, "test", options) {}
+  explicit EngineRig(const EngineOptions& options, const TestTiers& tiers = {})
+      : runner(options.runner_limits()),
+        engine(runner, FakeRunner::kTraits, tiers.fingerprint, options, OpenTiers(tiers)) {}
 
   const Result& Submit(Request request) {
     request.id = results_.size();
@@ -54,7 +63,8 @@ class EngineRig {
     last = engine.Turn();
     ++turns;
     for (const CacheChange& change : last.cache_changes) {
-      EXPECT_TRUE(change.stored ? chunks.insert(change.key).second : chunks.erase(change.key) == 1);
+      auto& tier = *std::array{&chunks, &host_chunks, &disk_chunks}[static_cast<int>(change.tier)];
+      EXPECT_TRUE(change.stored ? tier.insert(change.key).second : tier.erase(change.key) == 1);
     }
     for (const Update& update : last.updates) Apply(update, results_.at(update.id));
     EXPECT_OK(engine.Audit());
@@ -74,13 +84,38 @@ class EngineRig {
     return result;
   }
 
+  StatusOr<int> Purge(std::string_view tenant) {
+    const auto dropped = std::make_shared<std::promise<StatusOr<int>>>();
+    engine.Purge(tenant, [dropped](const StatusOr<int>& result) { dropped->set_value(result); });
+    return dropped->get_future().get();
+  }
+
   FakeRunner runner;
+  std::unique_ptr<ChunkFolder> folder;
   Engine engine;
   Report last;
   int turns = 0;
-  std::set<ChunkKey> chunks;  // What a watcher of the changes believes is cached.
+  // What a watcher of the changes believes is in each tier.
+  std::set<ChunkKey> chunks;
+  std::set<ChunkKey> host_chunks;
+  std::set<ChunkKey> disk_chunks;
 
  private:
+  std::unique_ptr<LowerTiers> OpenTiers(const TestTiers& tiers) {
+    if (tiers.host_chunks == 0 && tiers.folder.empty()) return nullptr;
+    constexpr int64_t kImageBytes = PageMover::kImageAlignment;
+    if (!tiers.folder.empty()) {
+      folder =
+          ChunkFolder::Open(tiers.folder, {tiers.fingerprint, kTestChunk, kImageBytes}).value();
+    }
+    return LowerTiers::Make(PageMover::Make(runner).value(),
+                            {.host_bytes = tiers.host_chunks * kImageBytes,
+                             .folder = folder.get(),
+                             .disk_bytes = tiers.disk_chunks * 2 * kImageBytes,
+                             .staging_bytes = 8 * kImageBytes})
+        .value();
+  }
+
   void Apply(const Update& update, Result& result) const {
     ASSERT_FALSE(result.ending) << "an update came after the ending";
     if (update.cached_tokens) {

@@ -1,5 +1,6 @@
 #include "tests/worker/engine/fake_runner.h"
 
+#include <cstdlib>
 #include <cstring>
 
 namespace reprise {
@@ -13,6 +14,36 @@ Pick PickFrom(uint64_t row, TokenId token, int position, int reply_start,
   return {.logits_hash = row,
           .token = static_cast<TokenId>(loops ? position % 5 : draw % FakeRunner::kPoison)};
 }
+
+class LateCopyQueue final : public CopyQueue {
+ public:
+  LateCopyQueue(CopyDirection direction, const bool& held) : direction_(direction), held_(held) {}
+
+  Status Start(std::span<const StridedCopy> batch) override {
+    batches_.emplace_back(batch.begin(), batch.end());
+    return OkStatus();
+  }
+
+  StatusOr<int64_t> CountFinished() override {
+    if (held_ || batches_.empty() || Mix64(++polls_) % 3 != 0) return finished_;
+    for (const StridedCopy& copy : batches_.front()) {
+      if (direction_ == CopyDirection::kToHost) {
+        std::memcpy(copy.host, copy.device, copy.row_bytes);
+      } else {
+        std::memcpy(copy.device, copy.host, copy.row_bytes);
+      }
+    }
+    batches_.pop_front();
+    return ++finished_;
+  }
+
+ private:
+  const CopyDirection direction_;
+  const bool& held_;
+  std::deque<std::vector<StridedCopy>> batches_;
+  int64_t polls_ = 0;
+  int64_t finished_ = 0;
+};
 
 }  // namespace
 
@@ -84,6 +115,21 @@ StatusOr<std::vector<Bf16>> FakeRunner::ReadKv(int, int page) {
   std::vector<Bf16> rows(spec_.kv.page_tokens * kTraits.kv_row_elements);
   std::memcpy(rows.data(), &cache_[page * spec_.kv.page_tokens], rows.size() * sizeof(Bf16));
   return rows;
+}
+
+StatusOr<std::vector<PageRegion>> FakeRunner::PageRegions() const {
+  auto& self = const_cast<FakeRunner&>(*this);
+  return std::vector{PageRegion{.backend = &self,
+                                .first_page = reinterpret_cast<std::byte*>(self.cache_.data()),
+                                .row_bytes = spec_.kv.page_tokens * int64_t{sizeof(uint64_t)}}};
+}
+
+StatusOr<Buffer> FakeRunner::AllocatePinned(int64_t bytes) {
+  return Buffer(static_cast<std::byte*>(std::calloc(bytes, 1)), std::free);
+}
+
+StatusOr<std::unique_ptr<CopyQueue>> FakeRunner::MakeCopyQueue(CopyDirection direction) {
+  return std::make_unique<LateCopyQueue>(direction, copies_held_);
 }
 
 }  // namespace reprise

@@ -10,7 +10,9 @@ namespace reprise {
 
 // A toy model over a real paged cache. A row is a hash of its token and of every earlier row, read
 // through the page table, so any wrong, stale or missing row changes all that follows.
-class FakeRunner final : public Runner {
+//
+// Its copies happen as late as the contract allows, some polls after they were started.
+class FakeRunner final : public Runner, private Copier {
  public:
   static constexpr ModelTraits kTraits = {
       .layers = 1, .kv_row_elements = 4, .vocabulary = 1000, .max_context = 1 << 20};
@@ -30,17 +32,25 @@ class FakeRunner final : public Runner {
   StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override;
   StatusOr<std::vector<float>> ReadLogits(int) override { return Unimplemented("no logits"); }
 
+  StatusOr<std::vector<PageRegion>> PageRegions() const override;
+
+  // While it is held, no copy finishes.
+  void HoldCopies(bool held) { copies_held_ = held; }
   void FailFromNowOn() { failed_ = true; }
   const std::vector<StepPlan>& plans() const { return plans_; }
   int steps_in_flight() const { return results_.size(); }
 
  private:
+  StatusOr<Buffer> AllocatePinned(int64_t bytes) override;
+  StatusOr<std::unique_ptr<CopyQueue>> MakeCopyQueue(CopyDirection direction) override;
+
   const ProgramSpec spec_;
   std::vector<uint64_t> cache_;  // [page][slot]
   std::vector<StepPlan> plans_;
   std::vector<Pick> last_picks_;
   std::deque<std::vector<Pick>> results_;
   bool failed_ = false;
+  bool copies_held_ = false;
 };
 
 }  // namespace reprise

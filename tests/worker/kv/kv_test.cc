@@ -66,13 +66,15 @@ class PoolModel {
 
     const int resumed = random_() % (known + 1);
     const int available = pool_.available_pages();
-    if (!user.table.Open(resumed * kChunk, user.tokens.size(), 0)) {
-      EXPECT_EQ(pool_.available_pages(), available);
+    const int needed = user.table.PagesToOpen(resumed * kChunk, user.tokens.size());
+    if (needed > available) {
       EXPECT_LT(available, std::ssize(keys));
       ++refusals;
       users_.pop_back();
       return;
     }
+    user.table.Open(resumed * kChunk, user.tokens.size());
+    EXPECT_EQ(pool_.available_pages(), available - needed);
     hits += resumed;
     Write(user, resumed);
   }
@@ -157,7 +159,8 @@ TEST(ConversationRecordsTest, KeepsTheLatestOfEachTenantWithinItsBound) {
   EXPECT_FALSE(records.Put({"a", "x", 4}));
   EXPECT_EQ(records.Put({"c", "x", 5})->tokens, 2);
   EXPECT_FALSE(records.Take("b", "x"));
-  EXPECT_EQ(records.TakeAllOf("a").size(), 2);
+  EXPECT_EQ(records.TakeIf([](const TurnRecord& record) { return record.tenant == "a"; }).size(),
+            2);
   EXPECT_EQ(records.Take("c", "x")->tokens, 5);
   EXPECT_TRUE(records.oldest_first().empty());
 }

@@ -68,6 +68,10 @@ class SplittingBackend final : public Backend {
   Status CopyToHost(const void* device, std::span<std::byte> host) override {
     return real_->CopyToHost(device, host);
   }
+  StatusOr<Buffer> AllocatePinned(int64_t bytes) override { return real_->AllocatePinned(bytes); }
+  StatusOr<std::unique_ptr<CopyQueue>> MakeCopyQueue(CopyDirection direction) override {
+    return real_->MakeCopyQueue(direction);
+  }
   int KvIndex(const KvLayout& layout, KvPart part, int slot, int dim) const override {
     return real_->KvIndex(layout, part, slot, dim);
   }

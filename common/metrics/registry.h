@@ -1,0 +1,48 @@
+// Short ways to declare a program's Prometheus metrics. Include it in source files only.
+#pragma once
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <string>
+#include <utility>
+
+namespace reprise {
+
+// Derive from it a struct whose members are the series. Thread-safe.
+class MetricRegistry {
+ public:
+  using Counters = prometheus::Family<prometheus::Counter>;
+  using Gauges = prometheus::Family<prometheus::Gauge>;
+
+  // `prefix` begins every name.
+  explicit MetricRegistry(std::string prefix) : prefix_(std::move(prefix)) {}
+
+  // In the text format.
+  std::string Text() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
+
+ protected:
+  Counters& Count(const std::string& name, const std::string& help) {
+    return prometheus::BuildCounter().Name(prefix_ + name).Help(help).Register(registry_);
+  }
+  Gauges& Gauge(const std::string& name, const std::string& help) {
+    return prometheus::BuildGauge().Name(prefix_ + name).Help(help).Register(registry_);
+  }
+  // A histogram of seconds, from a token's time to a long prompt's.
+  prometheus::Histogram& Time(const std::string& name, const std::string& help) {
+    const prometheus::Histogram::BucketBoundaries seconds = {
+        0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.1,
+        0.25,  0.5,    1,     2.5,    5,    10,    30,    60,   120};
+    auto& family = prometheus::BuildHistogram().Name(prefix_ + name).Help(help).Register(registry_);
+    return family.Add({}, seconds);
+  }
+
+ private:
+  const std::string prefix_;
+  prometheus::Registry registry_;
+};
+
+}  // namespace reprise

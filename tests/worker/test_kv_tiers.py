@@ -1,0 +1,102 @@
+"""The host and disk tiers of real workers."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+from support.programs import run
+from support.protos import worker as pb
+from support.worker_peer import Mirror, Peer, request
+
+# A penalty reads the tokens that a page carries, so they must come back with it.
+PENALISED = pb.ResolvedSampling(temperature=1, top_p=1, repetition_penalty=3, seed=1)
+
+
+def history(first, **fields):
+    """Three chunks and a little: as much as the workers here hold on their device."""
+    return request(200, first, sampling=PENALISED, top_logprobs=1, **fields)
+
+
+@pytest.fixture
+def start(launch, tiny_model):
+    flags = ["--threads=1", "--kv-cache-tokens=256", "--metrics-port=0"]
+    return lambda *more: Peer(launch.worker(tiny_model, *flags, *more))
+
+
+@pytest.fixture
+def on_disk(tmp_path):
+    return f"--kv-dir={tmp_path / 'kv'}"
+
+
+def test_an_evicted_history_comes_back_from_the_host(start):
+    peer = start("--kv-host-gb=0.05")
+    cold = [peer.generate(history(first)) for first in range(4)]
+    assert {tier for tier, _ in Mirror(peer).chunks} == {pb.TIER_DEVICE, pb.TIER_HOST}
+    for first in range(4):
+        warm = peer.generate(history(first))
+        assert (warm.cached_tokens, warm.tokens) == (192, cold[first].tokens)
+    assert peer.metrics()['cached_tokens_total{tier="host"}'] == 4 * 192
+
+
+def test_after_a_restart_the_next_turn_is_as_warm_and_has_the_cold_bits(start, on_disk, tiny_model):
+    before = start(on_disk)
+    first = request(100, max_tokens=40, tenant="a", conversation_id="c")
+    reply = before.generate(first)
+    second = run("reprise-worker", f"--model={tiny_model}", "--grpc-port=0", on_disk)
+    assert (second.returncode, "in use by another worker" in second.stderr) == (1, True)
+    assert before.server.stop() == 0
+
+    after = start(on_disk)
+    assert Mirror(after).records == {("a", "c"): reply.finished.record}
+    turn = {"prompt": [*first.prompt, *reply.ids, 5], "tenant": "a"}
+    warm = after.generate(history(0, **turn))
+    assert warm.cached_tokens == after.metrics()['cached_tokens_total{tier="disk"}'] == 128
+    assert warm.tokens == after.generate(history(0, **turn, bypass_cache=True)).tokens
+
+
+def test_no_answer_is_wrong_after_kills_at_random_moments(start, on_disk):
+    """Set REPRISE_KILLS for a longer run."""
+    rounds = int(os.environ.get("REPRISE_KILLS", "20"))
+    reference = start()
+    cold = [reference.generate(history(first)).tokens for first in range(12)]
+    chance = random.Random(1)
+    from_disk = 0
+    for _ in range(rounds):
+        peer = start(on_disk, "--kv-disk-gb=0.002")
+        for first in chance.sample(range(12), 3):
+            assert peer.generate(history(first)).tokens == cold[first]
+        metrics = peer.metrics()
+        from_disk += metrics['cached_tokens_total{tier="disk"}']
+        assert metrics['disk_errors_total{operation="read"}'] == 0
+        busy = [peer.start(history(first)) for first in chance.sample(range(12), 6)]
+        time.sleep(chance.uniform(0, 0.03))
+        peer.server.stop(signal.SIGKILL)
+        del busy
+    assert from_disk > 0
+
+
+def test_purge_leaves_no_file_of_the_tenant(start, on_disk, tmp_path):
+    peer = start(on_disk, "--kv-host-gb=0.05")
+    mirror = Mirror(peer)
+    for tenant in "ab":
+        peer.generate(history(0, tenant=tenant, conversation_id="c"))
+    mirror.follow_until(lambda: sum(tier == pb.TIER_DISK for tier, _ in mirror.chunks) == 6)
+    peer.stub.PurgeTenant(pb.WorkerPurgeTenantRequest(tenant="a"))
+    assert len(list((tmp_path / "kv").iterdir())) == 3
+    assert peer.server.stop() == 0
+
+    after = start(on_disk)
+    assert list(Mirror(after).records) == [("b", "c")]
+    assert [after.generate(history(0, tenant=name)).cached_tokens for name in "ab"] == [0, 192]
+
+
+def test_chunks_and_records_expire(start, on_disk, tmp_path):
+    peer = start(on_disk, "--kv-ttl=1s")
+    mirror = Mirror(peer)
+    peer.generate(history(0, conversation_id="c"))
+    mirror.follow_until(lambda: mirror.chunks and mirror.records)
+    mirror.follow_until(lambda: not mirror.chunks and not mirror.records)
+    assert peer.server.stop() == 0
+    assert not list((tmp_path / "kv").glob("*.kv"))

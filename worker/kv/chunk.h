@@ -1,0 +1,59 @@
+// What every tier of the cache knows of a chunk.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <string_view>
+
+#include "absl/hash/hash.h"
+#include "absl/time/time.h"
+#include "common/cache/chunk_key.h"
+
+namespace reprise {
+
+// Stands for a tenant's name beside each of its chunks.
+enum class TenantTag : uint64_t {};
+
+inline TenantTag TagOf(std::string_view tenant) {
+  TenantTag tag{};
+  std::memcpy(&tag, Sha256().Add(tenant).Finish().data(), sizeof tag);
+  return tag;
+}
+
+struct ChunkLabel {
+  ChunkKey key{};
+  TenantTag tenant{};
+  // Later than that of every chunk that follows it, so dropping the oldest leaves no orphans.
+  absl::Time last_used;
+};
+
+// Selects chunks to drop: a tenant's, or those that have expired.
+using ChunkFilter = std::function<bool(const ChunkLabel&)>;
+
+enum class Tier { kDevice, kHost, kDisk };
+inline constexpr int kTiers = 3;
+
+struct TierCounters {
+  int64_t lost_evictions = 0;  // Chunks that left the device while every host slot was in use.
+  int64_t read_errors = 0;     // Chunks on disk that were damaged, missing or unreadable.
+  int64_t write_errors = 0;
+};
+
+// A chunk has entered a tier or left it.
+struct CacheChange {
+  ChunkKey key{};
+  bool stored = false;
+  Tier tier = Tier::kDevice;
+};
+
+// A key is a digest already, so a table need hash only its first bytes. It compares them all.
+struct ChunkKeyPrefixHash {
+  size_t operator()(const ChunkKey& key) const {
+    uint64_t prefix = 0;
+    std::memcpy(&prefix, key.data(), sizeof prefix);
+    return absl::Hash<uint64_t>()(prefix);
+  }
+};
+
+}  // namespace reprise

@@ -1,0 +1,117 @@
+#include "worker/server/metrics.h"
+
+#include <array>
+
+#include "common/metrics/registry.h"
+
+namespace reprise {
+
+struct WorkerMetrics::Series : MetricRegistry {
+  using Counter = prometheus::Counter;
+  using Level = prometheus::Gauge;
+
+  Series() : MetricRegistry("reprise_worker_") {}
+
+  template <typename T>
+  static std::array<T*, kTiers> ByTier(prometheus::Family<T>& family) {
+    return {&family.Add({{"tier", "device"}}), &family.Add({{"tier", "host"}}),
+            &family.Add({{"tier", "disk"}})};
+  }
+
+  Counters& requests = Count("requests_total", "Requests that have ended, by status.");
+  Counter& prompt_tokens =
+      Count("prompt_tokens_total", "Prompt tokens of admitted requests.").Add({});
+  std::array<Counter*, kTiers> cached_tokens =
+      ByTier(Count("cached_tokens_total", "Prompt tokens that were reused, by their tier."));
+  Counter& completion_tokens = Count("completion_tokens_total", "Tokens generated.").Add({});
+  Counter& steps = Count("steps_total", "Steps of the model.").Add({});
+  Counters& rows = Count("rows_total", "Rows that steps computed, by phase.");
+  Counter& prefill_rows = rows.Add({{"phase", "prefill"}});
+  Counter& decode_rows = rows.Add({{"phase", "decode"}});
+  Counter& preemptions = Count("preemptions_total", "Sequences that gave up their pages.").Add({});
+  Counter& drafted = Count("drafted_tokens_total", "Drafts that were checked.").Add({});
+  Counter& accepted = Count("accepted_tokens_total", "Drafts that were kept.").Add({});
+  Counter& lost_evictions =
+      Count("lost_evictions_total", "Evicted chunks for which the host had no slot.").Add({});
+  Counters& disk_errors = Count("disk_errors_total", "Chunks that the disk lost or refused.");
+  Counter& read_errors = disk_errors.Add({{"operation", "read"}});
+  Counter& write_errors = disk_errors.Add({{"operation", "write"}});
+
+  prometheus::Histogram& queue_time = Time("queue_seconds", "From arrival to admission.");
+  prometheus::Histogram& time_to_first_token =
+      Time("time_to_first_token_seconds", "From arrival to the first token.");
+  prometheus::Histogram& time_between_tokens =
+      Time("time_between_tokens_seconds", "From one token of a reply to the next.");
+
+  Level& ready = Gauge("ready", "1 if requests are taken.").Add({});
+  Level& waiting = Gauge("requests_waiting", "Requests that wait for a slot or pages.").Add({});
+  Level& running = Gauge("requests_running", "Requests that hold pages.").Add({});
+  Level& backlog = Gauge("backlog_tokens", "Prompt tokens still to be computed.").Add({});
+  Level& kv_usage = Gauge("kv_usage_ratio", "The part of the device's KV that is held.").Add({});
+  Level& kv_capacity = Gauge("kv_capacity_tokens", "The device's KV.").Add({});
+  std::array<Level*, kTiers> kv_stored =
+      ByTier(Gauge("kv_stored_tokens", "Tokens in the chunks of each tier."));
+};
+
+WorkerMetrics::WorkerMetrics() : series_(std::make_unique<Series>()) {}
+WorkerMetrics::~WorkerMetrics() = default;
+
+void WorkerMetrics::SetCapacity(int pages, int chunk_tokens) {
+  chunk_tokens_ = chunk_tokens;
+  series_->kv_capacity.Set(static_cast<double>(pages) * chunk_tokens);
+}
+
+void WorkerMetrics::Observe(const Report& report) {
+  Series& series = *series_;
+  const auto raise = [](prometheus::Counter& counter, int64_t total) {
+    counter.Increment(static_cast<double>(total) - counter.Value());
+  };
+  const EngineCounters& totals = report.counters;
+  raise(series.prompt_tokens, totals.prompt_tokens);
+  for (int tier = 0; tier < kTiers; ++tier) {
+    raise(*series.cached_tokens[tier], totals.cached_tokens[tier]);
+  }
+  raise(series.steps, totals.steps);
+  raise(series.prefill_rows, totals.prefill_rows);
+  raise(series.decode_rows, totals.decode_rows);
+  raise(series.preemptions, totals.preemptions);
+  raise(series.drafted, totals.drafted_tokens);
+  raise(series.accepted, totals.accepted_tokens);
+  raise(series.lost_evictions, totals.tiers.lost_evictions);
+  raise(series.read_errors, totals.tiers.read_errors);
+  raise(series.write_errors, totals.tiers.write_errors);
+
+  for (const Update& update : report.updates)
+    series.completion_tokens.Increment(update.picks.size());
+  for (const CacheChange& change : report.cache_changes) {
+    prometheus::Gauge& stored = *series.kv_stored[static_cast<int>(change.tier)];
+    stored.Increment(change.stored ? chunk_tokens_ : -chunk_tokens_);
+  }
+  series.waiting.Set(report.load.waiting);
+  series.running.Set(report.load.running);
+  series.backlog.Set(report.load.backlog_tokens);
+  series.kv_usage.Set(report.load.active_tokens / series.kv_capacity.Value());
+}
+
+void WorkerMetrics::SetReady(bool ready) { series_->ready.Set(ready ? 1 : 0); }
+bool WorkerMetrics::ready() const { return series_->ready.Value() != 0; }
+
+void WorkerMetrics::CountRequest(absl::StatusCode code) {
+  series_->requests.Add({{"code", absl::StatusCodeToString(code)}}).Increment();
+}
+
+void WorkerMetrics::ObserveQueueTime(absl::Duration time) {
+  series_->queue_time.Observe(absl::ToDoubleSeconds(time));
+}
+
+void WorkerMetrics::ObserveTimeToFirstToken(absl::Duration time) {
+  series_->time_to_first_token.Observe(absl::ToDoubleSeconds(time));
+}
+
+void WorkerMetrics::ObserveTimeBetweenTokens(absl::Duration time) {
+  series_->time_between_tokens.Observe(absl::ToDoubleSeconds(time));
+}
+
+std::string WorkerMetrics::Text() const { return series_->Text(); }
+
+}  // namespace reprise

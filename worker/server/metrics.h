@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/time/time.h"
+#include "worker/engine/request.h"
+
+namespace reprise {
+
+// The worker's Prometheus metrics, which docs/worker.md lists. No label's value comes from a
+// request. Thread-safe, but for SetCapacity and Observe, which are for one thread at a time.
+class WorkerMetrics {
+ public:
+  WorkerMetrics();
+  ~WorkerMetrics();
+
+  // Call it before the first report.
+  void SetCapacity(int pages, int chunk_tokens);
+  void Observe(const Report& report);
+
+  void SetReady(bool ready);
+  bool ready() const;
+
+  void CountRequest(absl::StatusCode code);
+  void ObserveQueueTime(absl::Duration time);
+  void ObserveTimeToFirstToken(absl::Duration time);
+  void ObserveTimeBetweenTokens(absl::Duration time);
+
+  // In the text format.
+  std::string Text() const;
+
+ private:
+  struct Series;
+
+  const std::unique_ptr<Series> series_;
+  int chunk_tokens_ = 0;
+};
+
+}  // namespace reprise

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <list>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "worker/tiers/chunk_folder.h"
+#include "worker/tiers/host_tier.h"
+#include "worker/tiers/task_queue.h"
+
+namespace reprise {
+
+// The chunks of a folder, kept within a size by dropping the least recently used. No call waits for
+// the disk, and none fails: a chunk that cannot be written or read is dropped and counted. For one
+// thread at a time.
+class DiskTier {
+ public:
+  // `files` is the folder's listing. The references outlive the tier; `changes` is appended to.
+  DiskTier(const ChunkFolder& folder, std::vector<ChunkFile> files, int64_t capacity_bytes,
+           HostTier& host, std::vector<CacheChange>& changes);
+
+  // Whether the chunk can be read now.
+  bool Holds(const ChunkKey& key) const;
+  // Notes a use. Returns whether the chunk is here or being written.
+  bool Touch(const ChunkLabel& chunk);
+
+  // Starts to write the chunk of a filled slot, unless it is here or older than all that is.
+  void Write(HostTier::Pin slot);
+  // Starts to read a chunk that is here and not on the host. The slot will be filled or discarded.
+  // Null if the host has no slot to spare.
+  HostTier::Pin Read(const ChunkKey& key);
+  // Takes in the reads and writes that have ended.
+  void Collect();
+
+  // Drops chunks of every kind, and returns how many. Their files go a little later.
+  int Drop(const ChunkFilter& filter);
+  // Calls `done`, on another thread, when every file dropped so far is gone for good. It gets the
+  // first error in removing one since the call before.
+  void WhenRemoved(std::function<void(Status)> done);
+
+  int reads_in_progress() const { return reads_.size(); }
+  int writes_in_progress() const { return writes_.size(); }
+  // What one more chunk adds to a run of reads, going by those of late.
+  absl::Duration time_per_read() const { return time_per_read_; }
+  int64_t read_errors() const { return read_errors_; }
+  int64_t write_errors() const { return write_errors_; }
+
+ private:
+  struct Entry {
+    ChunkLabel chunk;
+    const HostTier::Slot* writing_from = nullptr;  // Null once it is written.
+  };
+  // The I/O thread sets the results and then `ended`.
+  struct Transfer {
+    HostTier::Pin slot;
+    ChunkLabel chunk;
+    Status status;
+    absl::Duration time;
+    std::atomic<bool> ended = false;
+  };
+
+  void Insert(const Entry& entry);
+  void Erase(ChunkKey key);
+  void RemoveFile(const ChunkFile& file);
+  // Drops other kinds, then chunks used before `time`, until `bytes` more fit. False if they do
+  // not.
+  bool MakeRoom(int64_t bytes, absl::Time time);
+  void Begin(std::list<Transfer>& transfers, TaskQueue& threads, HostTier::Pin slot,
+             std::function<Status(const Transfer&)> io);
+  void EndRead(const Transfer& read);
+  void EndWrite(const Transfer& write);
+
+  const ChunkFolder& folder_;
+  const int64_t file_bytes_;
+  HostTier& host_;
+  std::vector<CacheChange>& changes_;
+  int64_t free_bytes_;
+  absl::flat_hash_map<ChunkKey, Entry, ChunkKeyPrefixHash> entries_;
+  std::set<std::pair<absl::Time, ChunkKey>> oldest_first_;
+  std::deque<ChunkFile> other_kinds_;  // Oldest first.
+
+  std::list<Transfer> reads_;
+  std::list<Transfer> writes_;
+  absl::Duration time_per_read_;
+  int64_t read_errors_ = 0;
+  int64_t write_errors_ = 0;
+  Status removal_error_;  // Belongs to the writer's thread.
+  TaskQueue readers_;
+  TaskQueue writer_{1};  // One thread, so that changes to the folder happen in order.
+};
+
+}  // namespace reprise

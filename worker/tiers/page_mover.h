@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "worker/model/model.h"
+
+namespace reprise {
+
+// A page of the device, and its image: all its bytes in one piece of host memory.
+struct PageCopy {
+  int32_t page = 0;
+  std::byte* image = nullptr;
+};
+
+// Copies whole pages of a runner to and from images, on however many devices they lie. Its methods
+// are those of CopyQueue.
+class PageMover {
+ public:
+  // Images are this many bytes apart and aligned alike, as direct disk I/O requires.
+  static constexpr int64_t kImageAlignment = 4096;
+
+  // `runner` outlives the mover.
+  static StatusOr<PageMover> Make(const Runner& runner);
+
+  int64_t image_bytes() const { return image_bytes_; }  // Padded to kImageAlignment.
+  // Pinned room for `count` images, from the first aligned address on.
+  StatusOr<Buffer> AllocateImages(int64_t count) const;
+
+  Status Start(CopyDirection direction, std::span<const PageCopy> batch);
+  StatusOr<int64_t> CountFinished(CopyDirection direction);
+
+ private:
+  struct Device {
+    Copier* backend = nullptr;
+    std::vector<PageRegion> regions;
+    std::array<std::unique_ptr<CopyQueue>, 2> queues;  // By direction.
+  };
+
+  PageMover() = default;
+
+  std::vector<Device> devices_;
+  int64_t image_bytes_ = 0;
+};
+
+}  // namespace reprise
