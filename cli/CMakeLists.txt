@@ -3,7 +3,8 @@ reprise_library(reprise_launcher
   DEPS reprise_flags)
 
 reprise_program(reprise
-  SOURCES bench.cc chat.cc demo.cc main.cc pull.cc serve.cc simulate.cc status.cc tokenize.cc verify.cc
+  SOURCES bench.cc chat.cc demo.cc main.cc plan.cc pull.cc serve.cc simulate.cc status.cc
+          tokenize.cc verify.cc
           bench/load_driver.cc bench/report.cc bench/workload.cc
           client.cc reply_printer.cc terminal.cc
   DEPS reprise_chat reprise_host_kernels reprise_hub reprise_launcher reprise_rpc

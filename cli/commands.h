@@ -14,6 +14,7 @@ using Arguments = std::span<const std::string>;
 Status RunBench(Arguments arguments);
 Status RunChat(Arguments arguments);
 Status RunDemo(Arguments arguments);
+Status RunPlan(Arguments arguments);
 Status RunPull(Arguments arguments);
 Status RunServe(Arguments arguments);
 Status RunSimulate(Arguments arguments);

@@ -2,6 +2,7 @@ add_subdirectory(draft)
 add_subdirectory(engine)
 add_subdirectory(kv)
 add_subdirectory(model)
+add_subdirectory(plan)
 add_subdirectory(ranks)
 add_subdirectory(server)
 add_subdirectory(tiers)
@@ -18,4 +19,6 @@ reprise_library(reprise_worker
   SOURCES loaded_model.cc sizing.cc worker.cc
   DEPS reprise_backends reprise_hub reprise_ranks reprise_verify reprise_worker_options)
 
-reprise_program(reprise-worker SOURCES main.cc verify_command.cc DEPS reprise_worker_server)
+reprise_program(reprise-worker
+  SOURCES main.cc verify_command.cc
+  DEPS reprise_plan reprise_worker_server)

@@ -1,4 +1,4 @@
-// reprise-worker: serves one copy of one model to schedulers, or verifies it.
+// reprise-worker: serves one copy of one model to schedulers, or verifies it, or plans its memory.
 #include <chrono>
 #include <cstdlib>
 #include <future>
@@ -9,6 +9,7 @@
 #include "common/flags/flag_set.h"
 #include "common/flags/ready_report.h"
 #include "common/rpc/signals.h"
+#include "worker/plan/plan_command.h"
 #include "worker/server/worker_server.h"
 #include "worker/verify_command.h"
 #include "worker/worker.h"
@@ -121,14 +122,19 @@ Status RunVerify(std::span<const std::string> arguments) {
   return VerifyCommand(options);
 }
 
+Status Run(std::span<const std::string> arguments) {
+  const std::string command = arguments.empty() ? "" : arguments.front();
+  if (command == "verify") return RunVerify(arguments.subspan(1));
+  if (command == "plan") return RunPlan(arguments.subspan(1));
+  return RunServer(arguments);
+}
+
 }  // namespace
 }  // namespace reprise
 
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  const reprise::Status status = !arguments.empty() && arguments.front() == "verify"
-                                     ? reprise::RunVerify(std::span(arguments).subspan(1))
-                                     : reprise::RunServer(arguments);
+  const reprise::Status status = reprise::Run(arguments);
   if (status.ok()) return EXIT_SUCCESS;
   reprise::LogError("the worker has failed", {{"error", status}});
   return EXIT_FAILURE;

@@ -38,9 +38,9 @@ StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const WorkerOption
       {.is_gpu = true, .asynchronous = true, .free_bytes = std::max<int64_t>(free_bytes, 0)});
   if (absl::IsResourceExhausted(engine.status())) {
     plan.shortfall = plan.weight_bytes > gpu_bytes ? "the weights alone are too large"
-                     : options.max_context
-                         ? fmt::format("no room for a step and {} tokens of KV", *options.max_context)
-                         : "no room for a step beside the weights";
+                     : options.max_context ? fmt::format("no room for a step and {} tokens of KV",
+                                                         *options.max_context)
+                                           : "no room for a step beside the weights";
     return plan;
   }
   RETURN_IF_ERROR(engine.status());

@@ -38,9 +38,10 @@ std::string PlanRow(int ranks, const MemoryPlan& plan) {
 Status RunPlan(std::span<const std::string> arguments) {
   WorkerOptions options;
   std::optional<double> gpu_memory;
-  FlagSet flags("reprise plan",
-                "Shows, from config.json alone, what a model takes of each GPU and how many tokens\n"
-                "of KV cache are left, for each --tp.");
+  FlagSet flags(
+      "reprise plan",
+      "Shows, from config.json alone, what a model takes of each GPU and how many tokens\n"
+      "of KV cache are left, for each --tp.");
   flags.Add("model", &options.model, "A config.json, a checkpoint's folder, or a name on the hub");
   flags.Add("gpu-memory", &gpu_memory, "GiB on each GPU: 79 for an H100, 139 for an H200");
   flags.Add("max-context", &options.max_context, "Fit only if the cache holds so many tokens");
@@ -53,8 +54,8 @@ Status RunPlan(std::span<const std::string> arguments) {
   }
   if (!gpu_memory) flags.ExitWithUsageError("--gpu-memory is required");
   if (!(*gpu_memory > 0 && *gpu_memory <= kMostGibibytes)) {
-    flags.ExitWithUsageError(fmt::format("--gpu-memory is {}, and must be above 0 and at most {} GiB",
-                                         *gpu_memory, kMostGibibytes));
+    flags.ExitWithUsageError(fmt::format(
+        "--gpu-memory is {}, and must be above 0 and at most {} GiB", *gpu_memory, kMostGibibytes));
   }
 
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenConfig(options.model));
