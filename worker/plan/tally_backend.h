@@ -28,6 +28,8 @@ class TallyBackend final : public Backend {
   StatusOr<std::unique_ptr<Program>> Compile(const ProgramSpec&, ForwardPass) override {
     return NotReal();
   }
+  StatusOr<Buffer> AllocatePinned(int64_t) override { return NotReal(); }
+  StatusOr<std::unique_ptr<CopyQueue>> MakeCopyQueue(CopyDirection) override { return NotReal(); }
 
  private:
   static Status NotReal() { return Unimplemented("a planned GPU only counts bytes"); }
