@@ -84,6 +84,19 @@ def test_verify_compares_four_ranks_with_one(tiny_model, device):
     assert "1 against 4" in result.stdout
 
 
+@on_every_device
+def test_threads_resume_from_chunks_that_another_tp_stored(launch, tmp_path, device):
+    model = checkpoints.write_checkpoint(tmp_path / "model", "qwen2", num_key_value_heads=2)
+    request = {"text": "the river and the town " * 40, "max_tokens": 5, "sampling": {"seed": 1}}
+    replies = []
+    for ranks in (4, 1, 2):
+        worker = launch.worker(model, *flags_for(device, ranks), f"--kv-dir={tmp_path / 'kv'}")
+        replies.append(launch.scheduler([worker]).client().generate(**request))
+        assert worker.stop() == 0
+    assert [reply.start.cached_tokens > 0 for reply in replies] == [False, True, True]
+    assert len({reply.digest for reply in replies}) == 1
+
+
 def test_cancelling_at_every_step_keeps_the_ranks_in_step(launch, tiny_model):
     client = client_of(launch, start_processes(launch, tiny_model, "cpu", 2)[0])
     request = {"text": "The keeper", "max_tokens": 40, "ignore_eos": True, "sampling": {"seed": 1}}

@@ -21,10 +21,11 @@ enum class Verb : int32_t {
   kMakeRunner,
   kDropRunner,
   kLaunch,
-  kAwait,       // The picks.
-  kProfile,     // The names, the calls, the seconds.
-  kReadKv,      // The rows, of the rank's own heads.
-  kReadLogits,  // The logits.
+  kAwait,        // The picks.
+  kProfile,      // The names, the calls, the seconds.
+  kReadKv,       // The rows, of the rank's own heads.
+  kReadLogits,   // The logits.
+  kPageRegions,  // The regions, which mean something only in the leader's process.
 };
 
 // Which fields matter depends on the verb.

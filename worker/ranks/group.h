@@ -37,6 +37,8 @@ class Group {
   void AddProcess(int rank, Socket socket);
   Link* link(int rank) const { return links_[rank].get(); }  // Null until the rank is added.
 
+  bool in_one_process() const { return threads_.size() == links_.size(); }
+
   // Waits until every rank has connected and loaded. Returns the traits of rank 0's shard.
   StatusOr<ModelTraits> AwaitShards();
 

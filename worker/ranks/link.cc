@@ -59,7 +59,10 @@ void Link::Watch() {
     if (socket_.AwaitReadable(kAlarmInterval)) {
       silence = absl::ZeroDuration();
       open = TakeFrame();
-    } else if ((silence += kAlarmInterval) > timeout_) {
+    } else {
+      silence += kAlarmInterval;
+    }
+    if (silence > timeout_) {
       Fail(Unavailable("{} has been silent for {}", peer_, absl::FormatDuration(timeout_)));
     }
   }

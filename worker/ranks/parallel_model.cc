@@ -134,6 +134,16 @@ class ParallelModel::ParallelRunner final : public Runner {
     return logits;
   }
 
+  StatusOr<std::vector<PageRegion>> PageRegions() const override {
+    if (!group_.in_one_process()) return Runner::PageRegions();
+    ASSIGN_OR_RETURN(const auto by_rank,
+                     UnpackEach<std::vector<PageRegion>>(group_.AskAll({Verb::kPageRegions, id_})));
+    std::vector<PageRegion> regions;
+    for (const auto& of_rank : by_rank)
+      regions.insert(regions.end(), of_rank.begin(), of_rank.end());
+    return regions;
+  }
+
  private:
   const ParallelModel& model_;
   Group& group_;

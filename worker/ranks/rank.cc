@@ -90,6 +90,8 @@ class RankLoop {
         return PackResult(runner.ReadKv(command.layer, command.page));
       case Verb::kReadLogits:
         return PackResult(runner.ReadLogits(command.output));
+      case Verb::kPageRegions:
+        return PackResult(runner.PageRegions());
       default:
         return Internal("unknown command {}", static_cast<int>(command.verb));
     }

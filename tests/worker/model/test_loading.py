@@ -1,0 +1,31 @@
+"""What loading costs the host, and how a worker refuses a damaged checkpoint."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support import checkpoints
+from support.programs import run
+
+
+def test_the_cpu_holds_little_more_than_the_weights(launch, real_model):
+    worker = launch.worker(real_model, "--kv-cache-tokens=256", "--slots=1")
+    status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    peak = 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", status)[1])
+    assert peak < 1.25 * (real_model / "model.safetensors").stat().st_size
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_start_up_names_a_lost_or_truncated_shard(tmp_path, damage):
+    checkpoints.write_checkpoint(tmp_path)
+    tensors = checkpoints.random_tensors(checkpoints.tiny_config())
+    shard_of = {name: f"part-{index % 2}.safetensors" for index, name in enumerate(tensors)}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
+    for shard in set(shard_of.values()):
+        held = {name: tensor for name, tensor in tensors.items() if shard_of[name] == shard}
+        checkpoints.write_safetensors(tmp_path / shard, held)
+    damage(tmp_path / "part-1.safetensors")
+    result = run("reprise-worker", f"--model={tmp_path}", "--device=cpu", "--grpc-port=0")
+    assert result.returncode == 1
+    assert "part-1.safetensors" in result.stderr
