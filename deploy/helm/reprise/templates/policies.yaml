@@ -1,0 +1,56 @@
+{{- range $component := list "scheduler" "worker" }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "reprise.metadata" (list $ $component) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "reprise.labels" $ | nindent 6 }}
+    matchExpressions:
+      - key: app.kubernetes.io/component
+        operator: In
+        values: [{{ $component }}{{ if eq $component "worker" }}, rank{{ end }}]
+{{- end }}
+{{- if .Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "reprise.metadata" (list . "scheduler") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "reprise.selector" (list . "scheduler") | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - from: {{ toJson .Values.networkPolicy.clients }}
+      ports: [{port: 50051}, {port: 8000}]
+    {{- with .Values.networkPolicy.scrapers }}
+    - from: {{ toJson . }}
+      ports: [{port: 8000}]
+    {{- end }}
+---
+# A worker trusts whoever reaches it, and ranks use ports of NCCL's choosing.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "reprise.metadata" (list . "worker") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "reprise.labels" . | nindent 6 }}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [worker, rank]}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              {{- include "reprise.labels" . | nindent 14 }}
+    - from: {{ toJson .Values.networkPolicy.scrapers }}
+      ports: [{port: 9400}]
+{{- end }}

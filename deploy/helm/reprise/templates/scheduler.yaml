@@ -1,0 +1,99 @@
+{{- $name := include "reprise.name" . }}
+{{- $tls := .Values.tls.secretName }}
+{{- $secrets := dict "tls" $tls "worker-tls" .Values.workerTls.secretName }}
+{{- if not .Values.tenants.allowUnauthenticated }}
+{{- $_ := set $secrets "tenants" (required "set tenants.secretName or tenants.allowUnauthenticated" .Values.tenants.secretName) }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "reprise.metadata" (list . "scheduler") | nindent 2 }}
+spec:
+  replicas: {{ .Values.scheduler.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "reprise.selector" (list . "scheduler") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "reprise.selector" (list . "scheduler") | nindent 8 }}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8000"
+        prometheus.io/scheme: {{ if $tls }}https{{ else }}http{{ end }}
+    spec:
+      {{- include "reprise.podSettings" (list . .Values.scheduler) | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "reprise.selector" (list . "scheduler") | nindent 14 }}
+      containers:
+        - name: scheduler
+          image: {{ .Values.scheduler.image | quote }}
+          command: [reprise-scheduler]
+          args:
+            - --host=0.0.0.0
+            - --grpc-port=50051
+            - --http-port=8000
+            - --worker-addresses=dns:///{{ $name }}-worker.{{ .Release.Namespace }}.svc:50052
+            - --max-connection-age={{ .Values.scheduler.maxConnectionAge }}
+            - --drain-timeout={{ .Values.scheduler.drainSeconds }}s
+            {{- if $secrets.tenants }}
+            - --tenants=/etc/reprise/tenants/tenants.json
+            {{- else }}
+            - --allow-unauthenticated
+            {{- end }}
+            {{- if $tls }}
+            - --tls-cert=/etc/reprise/tls/tls.crt
+            - --tls-key=/etc/reprise/tls/tls.key
+            {{- end }}
+            {{- if .Values.workerTls.secretName }}
+            {{- include "reprise.workerTlsArgs" . | nindent 12 }}
+            - --worker-tls-name={{ .Values.workerTls.serverName }}
+            {{- end }}
+            {{- range .Values.scheduler.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8000}
+          # The kubelet's gRPC probes cannot speak TLS.
+          readinessProbe:
+            {{- if $tls }}
+            httpGet: {port: 8000, path: /readyz, scheme: HTTPS}
+            {{- else }}
+            grpc: {port: 50051}
+            {{- end }}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            {{- if $tls }}
+            httpGet: {port: 8000, path: /healthz, scheme: HTTPS}
+            {{- else }}
+            grpc: {port: 50051, service: liveness}
+            {{- end }}
+            timeoutSeconds: 5
+          # Go on taking requests until every node has dropped this pod from the Service.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          resources: {{ toJson .Values.scheduler.resources }}
+          {{- include "reprise.containerSecurity" . | nindent 10 }}
+          volumeMounts:
+            {{- range $volume, $secret := $secrets }}
+            {{- if $secret }}
+            - {name: {{ $volume }}, mountPath: /etc/reprise/{{ $volume }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+      volumes:
+        {{- range $volume, $secret := $secrets }}
+        {{- if $secret }}
+        - name: {{ $volume }}
+          secret: {secretName: {{ quote $secret }}}
+        {{- end }}
+        {{- end }}

@@ -1,0 +1,69 @@
+{{- $worker := .Values.worker }}
+{{- $spans := gt (int $worker.hosts) 1 }}
+{{- if and $spans (gt (int $worker.gpus) 1) }}
+{{- fail "each pod of a worker that spans hosts is one rank: set worker.gpus to 1" }}
+{{- end }}
+{{- $kind := ternary "LeaderWorkerSet" "StatefulSet" $spans }}
+{{- $api := ternary "leaderworkerset.x-k8s.io/v1" "apps/v1" $spans }}
+{{- /* A LeaderWorkerSet makes a Service of its own name, so it cannot have the name of ours. */}}
+{{- $identity := ternary (list . "worker" "set") (list . "worker") $spans }}
+apiVersion: {{ $api }}
+kind: {{ $kind }}
+metadata:
+  {{- include "reprise.metadata" $identity | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ $worker.replicas }}
+  {{- end }}
+  {{- if $spans }}
+  startupPolicy: LeaderCreated
+  leaderWorkerTemplate:
+    size: {{ $worker.hosts }}
+    restartPolicy: RecreateGroupOnPodRestart
+    leaderTemplate:
+      {{- include "reprise.workerPod" (list . "worker") | nindent 6 }}
+    workerTemplate:
+      {{- include "reprise.workerPod" (list . "rank") | nindent 6 }}
+  {{- else }}
+  serviceName: {{ include "reprise.name" . }}-worker
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "reprise.selector" (list . "worker") | nindent 6 }}
+  template:
+    {{- include "reprise.workerPod" (list . "worker") | nindent 4 }}
+  {{- if $worker.kvDiskGb }}
+  volumeClaimTemplates:
+    - metadata: {name: kv}
+      spec:
+        {{- include "reprise.kvClaim" $worker | nindent 8 }}
+  {{- end }}
+  {{- end }}
+{{- if .Values.autoscaling.enabled }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "reprise.metadata" $identity | nindent 2 }}
+spec:
+  scaleTargetRef:
+    apiVersion: {{ $api }}
+    kind: {{ $kind }}
+    name: {{ (include "reprise.metadata" $identity | fromYaml).name }}
+  minReplicas: {{ .Values.autoscaling.minReplicas }}
+  maxReplicas: {{ .Values.autoscaling.maxReplicas }}
+  metrics:
+    - type: External
+      external:
+        metric:
+          name: reprise_scheduler_requests_waiting
+          selector:
+            matchLabels: {app_kubernetes_io_instance: {{ quote .Release.Name }}}
+        target: {type: AverageValue, averageValue: {{ quote .Values.autoscaling.waitingPerWorker }}}
+  # An empty queue does not show how much room there is, and a worker takes its cache with it.
+  behavior:
+    scaleDown:
+      stabilizationWindowSeconds: 900
+      policies:
+        - {type: Pods, value: 1, periodSeconds: 600}
+{{- end }}

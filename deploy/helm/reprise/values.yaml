@@ -1,0 +1,81 @@
+# docs/operations.md explains these. The defaults need one Secret: see `tenants`.
+
+model:
+  # A name on the Hugging Face hub, or a folder under /models.
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  # A Secret whose key `token` is a hub token, for gated models.
+  hubTokenSecret: ""
+  # A PersistentVolumeClaim to mount at /models, where downloads go too. Without one, each pod
+  # downloads its own copy.
+  claimName: ""
+
+tenants:
+  # A Secret whose key `tenants.json` is the tenants file. Changes apply without a restart.
+  secretName: reprise-tenants
+  # Serve anyone who can reach the Service, and mount no such Secret.
+  allowUnauthenticated: false
+
+tls:
+  # A Secret with `tls.crt` and `tls.key`, with which schedulers serve gRPC and HTTP.
+  secretName: ""
+
+workerTls:
+  # A Secret with `tls.crt`, `tls.key` and `ca.crt`, for mutual TLS between schedulers and workers.
+  secretName: ""
+  # A name in that certificate.
+  serverName: reprise-worker
+
+imagePullSecrets: []
+
+scheduler:
+  image: reprise-scheduler:0.1.0
+  replicas: 2
+  serviceType: ClusterIP
+  # gRPC clients reconnect this often, and so find new replicas.
+  maxConnectionAge: 5m
+  # How long open requests may take once a pod is told to stop.
+  drainSeconds: 120
+  extraArgs: []
+  resources:
+    requests: {cpu: "2", memory: 2Gi}
+  nodeSelector: {}
+  tolerations: []
+
+worker:
+  image: reprise-worker:0.1.0
+  replicas: 2
+  # GPUs in each pod. 0 serves on the CPU.
+  gpus: 4
+  # Above 1, a worker is this many one-GPU pods in a LeaderWorkerSet, which must be installed.
+  hosts: 1
+  # How long a model may take to download and load.
+  startupSeconds: 1800
+  # How long replies may go on once a pod is told to stop. The rest move to other workers.
+  drainSeconds: 60
+  sharedMemory: 8Gi
+  kvHostGb: 0
+  # Above 0, each worker keeps this many GiB of KV on a volume of its own.
+  kvDiskGb: 0
+  kvStorageClass: ""
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: "8", memory: 32Gi}
+  nodeSelector: {}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+# Scales workers on the schedulers' queues. It needs an adapter that offers
+# reprise_scheduler_requests_waiting as an external metric.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  waitingPerWorker: 4
+
+networkPolicy:
+  # Lets only this release's pods reach a worker, apart from its metrics.
+  enabled: true
+  # NetworkPolicy peers that may reach the schedulers, and the workers' metrics. Empty means anyone.
+  clients: []
+  scrapers: []
