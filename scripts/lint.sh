@@ -17,12 +17,16 @@ each() {
   printf '%s\n' "${files[@]}" | { grep -P "$pattern" || true; } | xargs --no-run-if-empty "$@"
 }
 
-# Sources that this build leaves out, such as CUDA's without a toolkit, have no compile command.
-tidy() {
-  grep -qF "/$1\"" build/compile_commands.json || return 0
-  clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error "$1"
+# The build's C++ translation units that hold any of the files. A unity unit includes several.
+units() {
+  local unit
+  grep -oP '"file": "\K[^"]+\.(cc|cxx)(?=")' build/compile_commands.json | sort -u |
+    while read -r unit; do
+      if [[ $unit == *.cxx ]]; then cat "$unit"; else echo "\"$unit\""; fi |
+        grep -qFf <(printf "$PWD/%s\"\n" "${files[@]}") && echo "$unit"
+    done
+  return 0
 }
-export -f tidy
 
 failed=0
 each '\.(h|cc|cu|cuh)$' clang-format --dry-run --Werror || failed=1
@@ -30,5 +34,7 @@ each '\.py$' ruff check --quiet || failed=1
 each '\.py$' ruff format --check --quiet || failed=1
 each '^(?!tests/(?!bench/)).*\.py$' mypy || failed=1
 each '\.proto$' sh -c 'buf lint proto && buf format --diff --exit-code proto' || failed=1
-each '\.cc$' --max-procs="$(nproc)" --max-args=1 bash -c 'tidy "$0"' || failed=1
+units | xargs --no-run-if-empty --max-procs="$(nproc)" --max-args=1 \
+  clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error ||
+  failed=1
 exit "$failed"
