@@ -20,7 +20,7 @@ StatusOr<std::string> ReadPem(const std::string& path) {
 }  // namespace
 
 StatusOr<HostPort> HostPort::Parse(std::string_view text) {
-  const Status malformed = InvalidArgument("\"{}\" is not of the form host:port", text);
+  Status malformed = InvalidArgument("\"{}\" is not of the form host:port", text);
   const size_t colon = text.rfind(':');
   if (colon == std::string_view::npos) return malformed;
 

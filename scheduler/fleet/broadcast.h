@@ -20,7 +20,7 @@ struct WorkerAnswer {
 template <typename Request, typename Response, typename Done>
 void Broadcast(const std::vector<std::shared_ptr<WorkerLink>>& links,
                void (WorkerClient::*method)(const Request&, WorkerClient::Unary<Response>),
-               const Request& request, Done done) {
+               const Request& request, const Done& done) {
   if (links.empty()) return done(std::vector<WorkerAnswer<Response>>());
   const auto answers = std::make_shared<std::vector<WorkerAnswer<Response>>>(links.size());
   const auto awaited = std::make_shared<std::atomic<size_t>>(links.size());

@@ -5,6 +5,17 @@
 #include <algorithm>
 
 namespace reprise {
+namespace {
+
+Fleet::Lease LeaseOf(const std::shared_ptr<Pool>& pool, Dispatcher::Assignment assignment) {
+  const auto& members = pool->members();
+  return {.worker = members.at(assignment.placement.worker).worker,
+          .source = assignment.source ? members.at(assignment.source->worker).worker : nullptr,
+          .pool = pool,
+          .assignment = std::move(assignment)};
+}
+
+}  // namespace
 
 // Holds the fleet's lock, and then runs the callbacks that fell due under it.
 class ABSL_SCOPED_LOCKABLE Fleet::Transaction {
@@ -150,10 +161,7 @@ Fleet::Ticket Fleet::Submit(const Target& target, Request request) {
                       std::optional<Dispatcher::Assignment> assignment) {
     mutex_.AssertHeld();
     std::optional<Lease> lease;
-    if (assignment) {
-      lease = {.pool = weak_pool.lock(), .assignment = *std::move(assignment)};
-      lease->worker = lease->pool->members().at(lease->assignment.placement.worker).worker;
-    }
+    if (assignment) lease = LeaseOf(weak_pool.lock(), *std::move(assignment));
     due_.emplace_back(
         [on_lease, lease = std::move(lease)]() mutable { on_lease(std::move(lease)); });
   };

@@ -38,6 +38,7 @@ class Fleet {
   // A slot on a worker, to be given back with Release.
   struct Lease {
     std::shared_ptr<const Worker> worker;
+    std::shared_ptr<const Worker> source;  // Null unless the assignment has one.
     std::shared_ptr<Pool> pool;
     Dispatcher::Assignment assignment;
   };

@@ -9,8 +9,9 @@ namespace reprise {
 namespace {
 
 WorkerShape ShapeOf(const v1::WorkerDescription& description) {
-  WorkerShape shape = {.slots = description.slots(),
-                       .capacity_tokens = description.kv_capacity_tokens()};
+  WorkerShape shape = {
+      .slots = description.slots(),
+      .capacity_tokens = description.kv_capacity_tokens() + description.lower_tier_tokens()};
   if (description.prefix_cache()) {
     shape.grid = {.chunk_tokens = description.chunk_tokens(), .keep_min = description.keep_min()};
   }
@@ -18,8 +19,8 @@ WorkerShape ShapeOf(const v1::WorkerDescription& description) {
 }
 
 void ApplyChunks(const v1::Chunks& chunks, bool stored, int worker, PrefixIndex& index) {
-  const int tier = chunks.tier();
-  if (tier < 0 || tier >= PrefixIndex::kTiers) return;
+  if (chunks.tier() < v1::TIER_DEVICE || chunks.tier() > v1::TIER_DISK) return;
+  const auto tier = static_cast<Tier>(chunks.tier());
   const std::string& keys = chunks.keys();
   for (size_t at = 0; at + sizeof(ChunkKey) <= keys.size(); at += sizeof(ChunkKey)) {
     if (stored) {

@@ -76,10 +76,12 @@ class WorkerClient::StreamCall final : public Call, public grpc::ClientReadReact
 StatusOr<std::shared_ptr<WorkerClient>> WorkerClient::Create(const std::string& address,
                                                              const ChannelOptions& options) {
   ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> channel, OpenChannel(address, options));
-  return std::shared_ptr<WorkerClient>(new WorkerClient(std::make_unique<Stub>(channel)));
+  return std::shared_ptr<WorkerClient>(
+      new WorkerClient(std::make_unique<Stub>(channel), options.server_name));
 }
 
-WorkerClient::WorkerClient(std::unique_ptr<Stub> stub) : stub_(std::move(stub)) {}
+WorkerClient::WorkerClient(std::unique_ptr<Stub> stub, std::string tls_name)
+    : stub_(std::move(stub)), tls_name_(std::move(tls_name)) {}
 WorkerClient::~WorkerClient() = default;
 
 WorkerClient::CallId WorkerClient::Begin(std::unique_ptr<Call> call,

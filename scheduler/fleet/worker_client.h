@@ -33,6 +33,9 @@ class WorkerClient {
                                                         const ChannelOptions& options);
   ~WorkerClient();
 
+  // The name in the worker's certificate, if it is not the host dialled.
+  const std::string& tls_name() const { return tls_name_; }
+
   // A request need only last until the method returns.
   CallId Generate(const v1::WorkerGenerateRequest& request, absl::Duration timeout,
                   Stream<v1::WorkerGenerateResponse> stream);
@@ -60,7 +63,7 @@ class WorkerClient {
   template <typename Response>
   class StreamCall;
 
-  explicit WorkerClient(std::unique_ptr<Stub> stub);
+  WorkerClient(std::unique_ptr<Stub> stub, std::string tls_name);
 
   // Takes over `call` and runs `start` on it, unless the client is closed.
   CallId Begin(std::unique_ptr<Call> call, const std::function<void()>& start);
@@ -71,6 +74,7 @@ class WorkerClient {
   void End(Call& call, Status status);
 
   std::unique_ptr<Stub> stub_;
+  const std::string tls_name_;
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<CallId, std::unique_ptr<Call>> calls_ ABSL_GUARDED_BY(mutex_);
   int unfinished_ ABSL_GUARDED_BY(mutex_) = 0;  // Also counts calls that are being destroyed.

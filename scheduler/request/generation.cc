@@ -28,6 +28,17 @@ int AssistantTurns(const v1::Chat& chat) {
   return static_cast<int>(std::ranges::count(chat.messages(), "assistant", &v1::Message::role));
 }
 
+void AddPlacementHints(const Fleet::Lease& lease, v1::WorkerGenerateRequest& request) {
+  request.set_earlier_turns(
+      std::max(request.earlier_turns(), lease.assignment.placement.earlier_turns));
+  request.clear_prefix_source();
+  if (lease.source == nullptr) return;
+  auto& source = *request.mutable_prefix_source();
+  source.set_address(lease.source->address);
+  source.set_tls_name(lease.source->client->tls_name());
+  source.set_tokens(lease.assignment.source->tokens);
+}
+
 }  // namespace
 
 Generation::Generation(Core& core, Caller caller, v1::GenerateRequest request,
@@ -117,8 +128,7 @@ void Generation::Run(std::optional<Fleet::Lease> lease) {
   prefilled_ = false;
   pass_->LeaveQueue();
   finish_.set_worker(lease_->worker->address);
-  resolved_.set_earlier_turns(
-      std::max(resolved_.earlier_turns(), lease_->assignment.placement.earlier_turns));
+  AddPlacementHints(*lease_, resolved_);
 
   const std::shared_ptr<Generation> self = shared_from_this();
   const std::shared_ptr<WorkerClient> client = lease_->worker->client;

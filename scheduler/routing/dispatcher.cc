@@ -54,6 +54,7 @@ Dispatcher::Assignment Dispatcher::Assign(const Request& request, const Router::
                          std::min(request.max_tokens, kExpectedReplyTokens);
   queue_.Charge(request.tenant->name, static_cast<double>(charge));
   return {.placement = router_.Place(*request.prompt, route, now),
+          .source = route.source,
           .tenant = request.tenant->name,
           .charged_tokens = charge};
 }

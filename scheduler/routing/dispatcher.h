@@ -22,6 +22,7 @@ class Dispatcher {
   // A request that has a slot.
   struct Assignment {
     Router::Placement placement;
+    std::optional<Router::Source> source;
     std::string tenant;
     int64_t charged_tokens = 0;
   };

@@ -9,6 +9,8 @@ namespace {
 
 constexpr int kGroupSize = 32;
 
+uint32_t BitOf(Tier tier) { return 1U << static_cast<int>(tier); }
+
 // Sets `matches` of the workers in one group that `members` names.
 void SetMatches(size_t group, uint32_t members, int chunks, std::vector<int>& matches) {
   for (; members != 0; members &= members - 1) {
@@ -57,12 +59,12 @@ void PrefixIndex::RemoveHolder(int worker, IndexKey key) {
   if (groups.empty()) shard.erase(entry);
 }
 
-void PrefixIndex::Store(int worker, int tier, IndexKey key) {
-  Update(worker, key, [tier](Reasons& reasons) { reasons.tiers |= 1U << tier; });
+void PrefixIndex::Store(int worker, Tier tier, IndexKey key) {
+  Update(worker, key, [tier](Reasons& reasons) { reasons.tiers |= BitOf(tier); });
 }
 
-void PrefixIndex::Drop(int worker, int tier, IndexKey key) {
-  Update(worker, key, [tier](Reasons& reasons) { reasons.tiers &= ~(1U << tier); });
+void PrefixIndex::Drop(int worker, Tier tier, IndexKey key) {
+  Update(worker, key, [tier](Reasons& reasons) { reasons.tiers &= ~BitOf(tier); });
 }
 
 void PrefixIndex::DropAll(int worker) {
@@ -127,6 +129,18 @@ std::vector<int> PrefixIndex::Match(std::span<const IndexKey> keys, int workers)
     SetMatches(group, matching[group], static_cast<int>(depth), matches);
   }
   return matches;
+}
+
+int PrefixIndex::MatchWithin(int worker, Tier slowest, std::span<const IndexKey> keys) const {
+  if (worker >= std::ssize(by_worker_)) return 0;
+  const auto& chunks = by_worker_[worker].chunks;
+  const uint32_t tiers = 2 * BitOf(slowest) - 1;
+  const auto end = std::ranges::partition_point(keys, [&](IndexKey key) {
+    const auto found = chunks.find(key);
+    return found != chunks.end() &&
+           (found->second.claims > 0 || (found->second.tiers & tiers) != 0);
+  });
+  return static_cast<int>(end - keys.begin());
 }
 
 int64_t PrefixIndex::Stored(int worker) const {

@@ -21,16 +21,17 @@ inline IndexKey ToIndexKey(const void* chunk_key) {
   return key;
 }
 
+// From the fastest to the slowest, numbered as in worker.proto.
+enum class Tier { kDevice = 1, kHost = 2, kDisk = 3 };
+
 // Which workers hold which chunks. Workers are small numbers, which the caller reuses. A worker
 // holds a chunk while it stores it in some tier or a request in flight claims it. The index has no
 // entries but those, so the workers' own capacities bound it. Not thread-safe.
 class PrefixIndex {
  public:
-  static constexpr int kTiers = 8;
-
-  // `tier` is below kTiers. Repeating either call changes nothing.
-  void Store(int worker, int tier, IndexKey key);
-  void Drop(int worker, int tier, IndexKey key);
+  // Repeating either call changes nothing.
+  void Store(int worker, Tier tier, IndexKey key);
+  void Drop(int worker, Tier tier, IndexKey key);
   // Drops all that `worker` stores. Its claims stay.
   void DropAll(int worker);
 
@@ -45,6 +46,9 @@ class PrefixIndex {
   // chunk only after those that follow it; should one have a gap, its count may reach past the gap.
   std::vector<int> Match(std::span<const IndexKey> keys, int workers) const;
 
+  // Likewise for one worker, counting only its claims and its tiers down to `slowest`.
+  int MatchWithin(int worker, Tier slowest, std::span<const IndexKey> keys) const;
+
   // The chunks that `worker` stores in any tier, and that it stores or claims.
   int64_t Stored(int worker) const;
   int64_t Held(int worker) const;
@@ -52,8 +56,8 @@ class PrefixIndex {
  private:
   // Why a worker holds a chunk.
   struct Reasons {
-    uint32_t tiers : kTiers = 0;  // One bit each.
-    uint32_t claims : 32 - kTiers = 0;
+    uint32_t tiers : 4 = 0;  // One bit each.
+    uint32_t claims : 28 = 0;
   };
   struct Holdings {
     absl::flat_hash_map<IndexKey, Reasons> chunks;

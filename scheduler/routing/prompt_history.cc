@@ -7,9 +7,10 @@ namespace reprise {
 int PromptHistory::NoteTurn(std::span<const IndexKey> keys) {
   if (keys.empty()) return 0;
   int earlier_turns = 0;
-  for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
-    End& end = ends_[*key % kEntries];
-    if (end.key != *key) continue;
+  for (size_t depth = keys.size(); depth > 0; --depth) {
+ const IndexKey key = keys[depth - 1];
+    End& end = ends_[key % kEntries];
+    if (end.key != key) continue;
     // A short prompt may end where a system prompt does. Not all that follow are its next turn.
     if (end.extensions < kPrivateForks) {
       ++end.extensions;

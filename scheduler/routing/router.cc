@@ -56,44 +56,44 @@ bool Router::IsFull() const {
 std::optional<Router::Choice> Router::Choose(const PromptKeys& prompt, std::optional<int> home,
                                              std::span<const int> avoid, absl::Time now) {
   Advance(now);
-  std::vector<int> candidates;
-  candidates.reserve(workers_.size());
-  for (int worker = 0; worker < std::ssize(workers_); ++worker) {
-    if (workers_[worker].available && std::ranges::count(avoid, worker) == 0) {
-      candidates.push_back(worker);
-    }
-  }
-  if (candidates.empty()) return std::nullopt;
-
-  const Matches matches = Match(prompt, candidates, now);
+  const Matches matches = Match(prompt, avoid, now);
   // The worker has the last word on its cache, so a home that has lost the prefix is none.
   if (home && matches.cached_tokens[*home] < matches.longest) home.reset();
 
   std::optional<Route> best;
   std::optional<Route> best_with_room;
-  for (const int worker : candidates) {
-    const Route route = {.worker = worker,
-                         .cached_tokens = matches.cached_tokens[worker],
-                         .cost = Cost(worker, prompt, matches, home)};
-    if (!best || route.cost < best->cost) best = route;
+  for (int worker = 0; worker < std::ssize(workers_); ++worker) {
+    if (!workers_[worker].available || std::ranges::count(avoid, worker) > 0) continue;
     const bool has_room = workers_[worker].HasRoom();
-    if (has_room && (!best_with_room || route.cost < best_with_room->cost)) best_with_room = route;
+    const std::optional<Route>& rival = has_room ? best_with_room : best;
+    Route route = {.worker = worker,
+                   .cached_tokens = matches.cached_tokens[worker],
+                   .cost = Cost(worker, prompt, matches, home)};
+    if (rival && route.cost >= rival->cost) continue;
+    // This term takes lookups, so it is left to the few workers that could still win.
+    route.cost += TierCost(worker, prompt, route.cached_tokens);
+    if (rival && route.cost >= rival->cost) continue;
+    if (has_room) best_with_room = route;
+    if (!best || route.cost < best->cost) best = route;
   }
+  if (!best) return std::nullopt;
+  if (best_with_room) best_with_room->source = SourceFor(best_with_room->worker, matches);
   return Choice{.best = *best, .best_with_room = best_with_room};
 }
 
-Router::Matches Router::Match(const PromptKeys& prompt, std::span<const int> candidates,
+Router::Matches Router::Match(const PromptKeys& prompt, std::span<const int> avoid,
                               absl::Time now) const {
   Matches matches = {.cached_tokens = std::vector<int>(workers_.size())};
   std::optional<IndexKey> last_of_longest;
   for (const auto& [chunk_tokens, keys] : prompt.grids) {
-    const std::vector<int> chunks = index_.Match(keys, static_cast<int>(workers_.size()));
-    for (const int worker : candidates) {
-      if (chunks[worker] == 0) continue;  // As it is on every grid but the worker's own.
-      const CacheGrid& grid = *workers_[worker].shape.grid;
-      const int cached = grid.ResumeOffset(chunks[worker] * chunk_tokens, prompt.tokens);
+    std::vector<int> chunks = index_.Match(keys, static_cast<int>(workers_.size()));
+    for (const int worker : avoid) chunks[worker] = 0;
+    for (int worker = 0; worker < std::ssize(workers_); ++worker) {
+      const std::optional<CacheGrid>& grid = workers_[worker].shape.grid;
+      if (chunks[worker] == 0 || !grid || grid->chunk_tokens != chunk_tokens) continue;
+      const int cached = grid->ResumeOffset(chunks[worker] * chunk_tokens, prompt.tokens);
       matches.cached_tokens[worker] = cached;
-      if (cached > matches.longest) {
+      if (workers_[worker].available && cached > matches.longest) {
         matches.longest = cached;
         last_of_longest = keys[cached / chunk_tokens - 1];
       }
@@ -101,6 +101,19 @@ Router::Matches Router::Match(const PromptKeys& prompt, std::span<const int> can
   }
   if (last_of_longest) matches.forks = history_.Forks(*last_of_longest, now);
   return matches;
+}
+
+std::optional<Router::Source> Router::SourceFor(int worker, const Matches& matches) const {
+  const std::optional<CacheGrid>& grid = workers_[worker].shape.grid;
+  if (!grid) return std::nullopt;
+  Source best = {.worker = worker, .tokens = matches.cached_tokens[worker]};
+  for (int other = 0; other < std::ssize(workers_); ++other) {
+    const int tokens = matches.cached_tokens[other];
+    if (tokens > best.tokens && workers_[other].shape.grid->chunk_tokens == grid->chunk_tokens) {
+      best = {.worker = other, .tokens = tokens};
+    }
+  }
+  return best.worker == worker ? std::nullopt : std::optional(best);
 }
 
 double Router::Cost(int worker, const PromptKeys& prompt, const Matches& matches,
@@ -122,6 +135,16 @@ double Router::Cost(int worker, const PromptKeys& prompt, const Matches& matches
   const double sharers = std::max(1.0, matches.forks - PromptHistory::kPrivateForks);
   const bool moves = home ? worker != *home : forgone > 0;
   return load + forgone / sharers + (moves ? kMoveCost / (home ? 1 : sharers) : 0);
+}
+
+double Router::TierCost(int worker, const PromptKeys& prompt, int cached_tokens) const {
+  if (policy_ != RoutingPolicy::kPrefix || cached_tokens == 0) return 0;
+  const std::optional<CacheGrid>& grid = workers_[worker].shape.grid;
+  const auto keys = KeysOnGrid(prompt, grid).first(cached_tokens / grid->chunk_tokens);
+  const int on_device = index_.MatchWithin(worker, Tier::kDevice, keys);
+  const int on_host = index_.MatchWithin(worker, Tier::kHost, keys.subspan(on_device));
+  const auto on_disk = static_cast<double>(std::ssize(keys) - on_device - on_host);
+  return grid->chunk_tokens * (kHostTokenCost * on_host + kDiskTokenCost * on_disk);
 }
 
 double Router::LoadCost(int worker, int cold_tokens) const {

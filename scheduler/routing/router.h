@@ -14,10 +14,14 @@
 
 namespace reprise {
 
+// What loading a token's KV from a lower tier is taken to cost, against computing it.
+inline constexpr double kHostTokenCost = 0.1;
+inline constexpr double kDiskTokenCost = 0.5;
+
 struct WorkerShape {
   std::optional<CacheGrid> grid;  // Unset if it caches nothing.
   int slots = 1;
-  int64_t capacity_tokens = 0;
+  int64_t capacity_tokens = 0;  // Of all its tiers.
 };
 
 // What a worker last said of itself. It covers other schedulers' requests too.
@@ -42,14 +46,20 @@ struct PromptKeys {
 // It is given the time, which never goes back. Not thread-safe.
 class Router {
  public:
+  // Another worker, from which more of a prompt could be fetched.
+  struct Source {
+    int worker = 0;
+    int tokens = 0;  // From the prompt's start.
+  };
   struct Route {
     int worker = 0;
     int cached_tokens = 0;  // As far as the index knows.
     double cost = 0;        // In tokens of prefill.
+    std::optional<Source> source;
   };
   struct Choice {
     Route best;
-    std::optional<Route> best_with_room;  // Among workers with a free slot.
+    std::optional<Route> best_with_room;  // Among workers with a free slot. It alone has a source.
   };
   // A request on a worker. It may outlast the worker.
   struct Placement {
@@ -102,16 +112,18 @@ class Router {
 
     bool HasRoom() const { return available && in_flight < shape.slots; }
   };
-  // How much of a prompt each worker would reuse.
+  // How much of a prompt each worker would reuse: nothing, if it is to be avoided.
   struct Matches {
     std::vector<int> cached_tokens;
-    int longest = 0;
+    int longest = 0;   // Among available workers.
     double forks = 0;  // At the end of the longest.
   };
 
-  Matches Match(const PromptKeys& prompt, std::span<const int> candidates, absl::Time now) const;
+  Matches Match(const PromptKeys& prompt, std::span<const int> avoid, absl::Time now) const;
   double Cost(int worker, const PromptKeys& prompt, const Matches& matches,
               std::optional<int> home) const;
+  double TierCost(int worker, const PromptKeys& prompt, int cached_tokens) const;
+  std::optional<Source> SourceFor(int worker, const Matches& matches) const;
   double LoadCost(int worker, int cold_tokens) const;
   // The placement's worker, or null if it has been removed.
   Worker* WorkerOf(const Placement& placement);

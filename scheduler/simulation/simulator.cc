@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <list>
 #include <map>
 #include <memory>
 
@@ -14,14 +15,52 @@ namespace {
 
 constexpr CacheGrid kTraceGrid = {.chunk_tokens = kTraceBlockTokens, .keep_min = kTraceBlockTokens};
 
+// A worker's host tier. It takes the device's victims, and gives up those that came first.
+class SimulatedHostTier {
+ public:
+  SimulatedHostTier(int worker, size_t chunks, PrefixIndex& index)
+      : worker_(worker), capacity_(chunks), index_(index) {}
+
+  void Put(IndexKey key) {
+    places_[key] = order_.insert(order_.end(), key);
+    index_.Store(worker_, Tier::kHost, key);
+    if (order_.size() > capacity_) Take(order_.front());
+  }
+
+  // Returns whether the chunk was there.
+  bool Take(IndexKey key) {
+    const auto place = places_.extract(key);
+    if (place.empty()) return false;
+    order_.erase(place.mapped());
+    index_.Drop(worker_, Tier::kHost, key);
+    return true;
+  }
+
+ private:
+  const int worker_;
+  const size_t capacity_;
+  PrefixIndex& index_;
+  std::list<IndexKey> order_;
+  absl::flat_hash_map<IndexKey, std::list<IndexKey>::iterator> places_;
+};
+
 // A worker's pool of pages, less their content.
 class SimulatedCache {
  public:
-  SimulatedCache(int worker, int pages, PrefixIndex& index)
-      : worker_(worker), capacity_(pages), order_(pages), index_(index) {}
+  struct Hits {
+    int on_device = 0;
+    int on_host = 0;
+  };
 
-  // Caches as many of the chunks as fit, and returns how many were there already.
-  int Use(std::span<const IndexKey> keys, const ChunkUse& use) {
+  SimulatedCache(int worker, int pages, int host_chunks, PrefixIndex& index)
+      : worker_(worker),
+        capacity_(pages),
+        order_(pages),
+        index_(index),
+        host_(worker, host_chunks, index) {}
+
+  // Puts as many of the chunks on the device as fit, and returns how many were cached already.
+  Hits Use(std::span<const IndexKey> keys, const ChunkUse& use) {
     keys = keys.first(std::min(keys.size(), capacity_));
     std::vector<int32_t> chain;
     for (const IndexKey key : keys) {
@@ -30,8 +69,10 @@ class SimulatedCache {
       order_.Withdraw(found->second);
       chain.push_back(found->second);
     }
-    const int hits = static_cast<int>(chain.size());
-    for (const IndexKey key : keys.subspan(hits)) chain.push_back(Store(key));
+    // No chunk outlives the one before it, so each tier's hits are a run without gaps.
+    Hits hits = {.on_device = static_cast<int>(chain.size())};
+    for (const IndexKey key : keys.subspan(hits.on_device)) hits.on_host += host_.Take(key);
+    for (const IndexKey key : keys.subspan(hits.on_device)) chain.push_back(Store(key));
     order_.NoteUse(chain, use);
     for (const int32_t page : chain) order_.Offer(page);
     return hits;
@@ -46,11 +87,11 @@ class SimulatedCache {
       page = order_.TakeVictim().value();
       const IndexKey evicted = std::exchange(keys_[page], key);
       pages_.erase(evicted);
-      index_.Drop(worker_, 0, evicted);
+      host_.Put(evicted);
+      index_.Drop(worker_, Tier::kDevice, evicted);
     }
-    // No chunk outlives the one before it, so none after the first miss can be present.
     REPRISE_CHECK(pages_.emplace(key, page).second);
-    index_.Store(worker_, 0, key);
+    index_.Store(worker_, Tier::kDevice, key);
     return page;
   }
 
@@ -58,6 +99,7 @@ class SimulatedCache {
   const size_t capacity_;
   EvictionOrder order_;
   PrefixIndex& index_;
+  SimulatedHostTier host_;
   std::vector<IndexKey> keys_;  // By page.
   absl::flat_hash_map<IndexKey, int32_t> pages_;
 };
@@ -82,13 +124,16 @@ class Simulation {
   // `most_pages` is more than any cache could fill.
   Simulation(const SimulatedFleet& fleet, int64_t most_pages)
       : fleet_(fleet), router_(fleet.routing), busy_until_(fleet.workers, absl::UnixEpoch()) {
-    const int64_t pages = std::min(fleet.kv_cache_tokens / kTraceBlockTokens, most_pages);
+    const auto chunks_in = [&](int64_t tokens) {
+      return static_cast<int>(std::min(tokens / kTraceBlockTokens, most_pages));
+    };
     for (int worker = 0; worker < fleet.workers; ++worker) {
       router_.AddWorker({.grid = kTraceGrid,
                          .slots = std::numeric_limits<int>::max(),
-                         .capacity_tokens = fleet.kv_cache_tokens});
+                         .capacity_tokens = fleet.kv_cache_tokens + fleet.kv_host_tokens});
       router_.SetAvailable(worker, true);
-      caches_.emplace_back(worker, static_cast<int>(pages), router_.index());
+      caches_.emplace_back(worker, chunks_in(fleet.kv_cache_tokens),
+                           chunks_in(fleet.kv_host_tokens), router_.index());
     }
     result_.cold_tokens.resize(fleet.workers);
   }
@@ -103,15 +148,19 @@ class Simulation {
     router_.index().Unclaim(route.worker, std::exchange(placement->claims, {}));
 
     const ChunkUse use = {.earlier_turns = fleet_.favour_returning ? placement->earlier_turns : 0};
-    const int hits = caches_[route.worker].Use(prompt.grids.front().keys, use);
-    const int cached = kTraceGrid.ResumeOffset(hits * kTraceBlockTokens, prompt.tokens);
+    const auto [on_device, on_host] = caches_[route.worker].Use(prompt.grids.front().keys, use);
+    const int cached =
+        kTraceGrid.ResumeOffset((on_device + on_host) * kTraceBlockTokens, prompt.tokens);
+    const int loaded = std::max(0, cached - on_device * kTraceBlockTokens);
     const int cold = prompt.tokens - cached;
     result_.prompt_tokens += prompt.tokens;
     result_.cached_tokens += cached;
+    result_.host_tokens += loaded;
     result_.cold_tokens[route.worker] += cold;
 
     absl::Time& prefilled = busy_until_[route.worker];
-    prefilled = std::max(prefilled, now) + absl::Seconds(cold / fleet_.prefill_tokens_per_second);
+    prefilled = std::max(prefilled, now) +
+                absl::Seconds((cold + kHostTokenCost * loaded) / fleet_.prefill_tokens_per_second);
     events_.emplace(prefilled, Event{.placement = placement, .is_end = false});
     events_.emplace(prefilled + request.reply_tokens * fleet_.decode_step,
                     Event{.placement = placement, .is_end = true});

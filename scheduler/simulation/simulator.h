@@ -14,7 +14,8 @@ namespace reprise {
 
 struct SimulatedFleet {
   int workers = 8;
-  int64_t kv_cache_tokens = 450'000;  // Of each worker.
+  int64_t kv_cache_tokens = 450'000;  // On each worker's device.
+  int64_t kv_host_tokens = 0;         // In the tier below it.
   RoutingPolicy routing = RoutingPolicy::kPrefix;
   // Whether eviction is told which conversations have come back. If not, it is plain LRU.
   bool favour_returning = true;
@@ -27,6 +28,7 @@ struct SimulatedFleet {
 struct SimulationResult {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
+  int64_t host_tokens = 0;           // Those of the cached tokens that came from a host tier.
   std::vector<int64_t> cold_tokens;  // For each worker.
 
   double Reuse() const;            // Cached over prompt tokens.

@@ -6,6 +6,7 @@ import pytest
 from support.programs import ROOT, run
 
 TRACES = Path(os.environ.get("REPRISE_DATA_DIR", ROOT.parent / "shared/data")) / "traces"
+needs_traces = pytest.mark.skipif(not TRACES.exists(), reason="Mooncake's traces are not there")
 
 
 def simulate(trace, *flags):
@@ -41,9 +42,15 @@ def test_mistakes_are_named(two_turns):
     assert 'trace.jsonl: line 1: timestamp is "noon"' in result.stderr
 
 
-@pytest.mark.skipif(not TRACES.exists(), reason="Mooncake's traces are not there")
+@needs_traces
 @pytest.mark.parametrize(("name", "least"), [("conversation", 1.05), ("synthetic", 0.95)])
 def test_a_fleet_does_as_well_as_one_pooled_cache(name, least):
     result = simulate(TRACES / f"mooncake_{name}.jsonl", "--workers=8", "--kv-cache-tokens=450000")
     assert result["reuse"] >= least * result["pooled_lru_reuse"]
     assert result["busiest_over_mean"] <= 1.15
+
+
+@needs_traces
+def test_a_host_tier_four_times_the_device_nearly_doubles_reuse():
+    result = simulate(TRACES / "mooncake_conversation.jsonl", "--kv-host-tokens=1800000")
+    assert result["reuse"] >= 0.32

@@ -34,8 +34,9 @@ inline void AddWorkers(Router& router, int workers, int slots = 64) {
   }
 }
 
-inline void StorePrompt(Router& router, int worker, const PromptKeys& prompt) {
-  for (const IndexKey key : prompt.grids.front().keys) router.index().Store(worker, 1, key);
+inline void StorePrompt(Router& router, int worker, const PromptKeys& prompt,
+                        Tier tier = Tier::kDevice) {
+  for (const IndexKey key : prompt.grids.front().keys) router.index().Store(worker, tier, key);
 }
 
 }  // namespace reprise

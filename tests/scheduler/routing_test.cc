@@ -39,10 +39,10 @@ TEST(PrefixIndex, AgreesWithAPlainModelUnderRandomChanges) {
     const int length = static_cast<int>(random() % (kChunks + 1));
     HeldPrefixes& held = model[worker];
     if (const auto choice = random() % 10; choice < 5) {
-      const int tier = static_cast<int>(choice % 2);
+      const Tier tier = choice % 2 == 0 ? Tier::kDevice : Tier::kHost;
       for (const IndexKey key : keys.first(length)) index.Store(worker, tier, key);
       for (const IndexKey key : keys.subspan(length)) index.Drop(worker, tier, key);
-      held.tiers[tier] = length;
+      held.tiers[choice % 2] = length;
     } else if (choice < 6) {
       index.Claim(worker, keys.first(held.claims.emplace_back(length)));
     } else if (choice < 8 && !held.claims.empty()) {
@@ -139,6 +139,34 @@ TEST(Router, PrefersAWorkerThatNeedEvictNothing) {
   EXPECT_EQ(Best(router, PromptOf({{1, 5}})).worker, 0);
   StorePrompt(router, 0, PromptOf({{2, 10}}));
   EXPECT_EQ(Best(router, PromptOf({{1, 5}})).worker, 1);
+}
+
+TEST(Router, PrefersAFasterTier) {
+  Router router(RoutingPolicy::kPrefix);
+  AddWorkers(router, 4);
+  const PromptKeys prompt = PromptOf({{1, 50}});
+  StorePrompt(router, 1, prompt, Tier::kDisk);
+  EXPECT_EQ(Best(router, prompt).worker, 1);
+  StorePrompt(router, 2, prompt, Tier::kHost);
+  EXPECT_EQ(Best(router, prompt).worker, 2);
+  StorePrompt(router, 3, prompt, Tier::kHost);
+  StorePrompt(router, 3, PromptOf({{1, 10}}));
+  EXPECT_EQ(Best(router, prompt).worker, 3);
+}
+
+TEST(Router, NamesASourceThatHoldsMoreUnlessItHasFailedTheRequest) {
+  Router router(RoutingPolicy::kPrefix);
+  AddWorkers(router, 2);
+  const PromptKeys prompt = PromptOf({{1, 50}});
+  const auto source = [&](std::vector<int> avoid) {
+    return router.Choose(prompt, std::nullopt, avoid, kStart)->best_with_room->source;
+  };
+  StorePrompt(router, 1, prompt);
+  EXPECT_FALSE(source({}));
+  router.SetAvailable(1, false);
+  EXPECT_EQ(source({}).value().worker, 1);
+  EXPECT_EQ(source({}).value().tokens, 50 * 64);
+  EXPECT_FALSE(source({1}));
 }
 
 TEST(Router, ABurstComputesItsColdPrefixAtMostOncePerWorker) {
@@ -257,6 +285,17 @@ TEST(Simulator, CountsFullBlocksAndKeepsWhatFits) {
   EXPECT_EQ(Simulate(trace, {.kv_cache_tokens = 9999}).cached_tokens, 3 * 512);
   EXPECT_EQ(Simulate(trace, {.kv_cache_tokens = 1100}).cached_tokens, 2 * 512);
   EXPECT_EQ(Simulate(trace, {.kv_cache_tokens = 0}).cached_tokens, 0);
+}
+
+TEST(Simulator, DeviceAndHostCapacitiesAddUp) {
+  const std::vector<TraceRequest> trace = MadeUpTraffic(300);
+  SimulatedFleet fleet = {.workers = 1, .kv_cache_tokens = 600 * 512, .favour_returning = false};
+  const SimulationResult flat = Simulate(trace, fleet);
+  fleet.kv_cache_tokens = 200 * 512;
+  fleet.kv_host_tokens = 400 * 512;
+  const SimulationResult tiered = Simulate(trace, fleet);
+  EXPECT_EQ(tiered.cached_tokens, flat.cached_tokens);
+  EXPECT_GT(tiered.host_tokens, 0);
 }
 
 TEST(Trace, NamesTheLineAndTheField) {

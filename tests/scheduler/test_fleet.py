@@ -47,6 +47,7 @@ def test_a_reply_moves_with_its_tokens_seed_and_cached_count(launch, stand_in):
 
     (resumed,) = second.requests
     assert (resumed.prompt, resumed.generated) == ([7] * 100, moved.token_ids[:10])
+    assert not resumed.HasField("prefix_source")
     assert (moved.finish.worker, moved.finish.failovers) == (second.address, 1)
     assert moved.start.cached_tokens == moved.finish.cached_tokens == 96
     first.before_token = lambda *_: None
@@ -151,6 +152,8 @@ def test_a_drained_worker_finishes_its_replies_and_gets_no_more(launch, stand_in
 
     client.admin.DrainWorker(admin.DrainWorkerRequest(worker=home.address))
     assert client.generate(**REQUEST).finish.worker == other.address
+    source = other.requests[0].prefix_source
+    assert (source.address, source.tokens) == (home.address, 96)
     gate.opened.set()
     assert (Reply.collect(stream).finish.worker, len(home.requests)) == (home.address, 1)
     with fails_with("NOT_FOUND", "nobody:1"):
