@@ -65,7 +65,7 @@ Status Worker::Prepare() {
   const ModelTraits traits = loaded_.model->traits();
   // This comes first, while the device has memory to spare.
   const StatusOr<Sha256Digest> attention_digest =
-      CheckAttention(backend, traits.attention, options_.chunk_tokens);
+      CheckAttention(backend, traits, options_.chunk_tokens);
   RETURN_IF_ERROR(WithContext(attention_digest.status(), kSelfCheckFailed));
 
   DeviceFacts device{.is_gpu = loaded_.on_gpu, .asynchronous = backend.asynchronous()};

@@ -1,5 +1,6 @@
 reprise_library(reprise_model_files
   SOURCES file_hash.cc generation_defaults.cc json_fields.cc model_config.cc model_files.cc
+          optional_config.cc
           safetensors.cc
   DEPS reprise_base)
 

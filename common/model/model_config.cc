@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/model/json_fields.h"
+#include "common/model/optional_config.h"
 
 namespace reprise {
 namespace {
@@ -17,10 +18,6 @@ constexpr int kMostContext = 1 << 24;
 constexpr double kMostFactor = 1e6;
 
 Status RefuseUnsupportedFeatures(const Json& object) {
-  if (const Json* quantization = Member(object, "quantization_config")) {
-    return Unimplemented("quantised weights are not supported: quantization_config is {}",
-                         Excerpt(quantization));
-  }
   JsonFields fields(object);
   for (const std::string_view feature :
        {"attention_bias", "mlp_bias", "use_sliding_window", "rope_interleaved"}) {
@@ -34,7 +31,8 @@ Status RefuseUnsupportedFeatures(const Json& object) {
   }
   if (const Json* layer_types = Member(object, "layer_types")) {
     for (const Json& type : *layer_types) {
-      if (type != "full_attention") {
+      if (type != (fields.String("model_type") == kGlmType ? "deepseek_sparse_attention"
+                                                           : "full_attention")) {
         return Unimplemented("{} in layer_types is not supported", Excerpt(&type));
       }
     }
@@ -126,6 +124,7 @@ Status ReadSizes(JsonFields& fields, ModelConfig& config) {
   config.max_context = fields.Integer("max_position_embeddings", 2, kMostContext)
                            .value_or(config.model_type == "llama" ? 2048 : 32'768);
   RETURN_IF_ERROR(fields.status());
+  if (config.model_type == kGlmType) return OkStatus();  // Its heads have sizes of their own.
   if (config.heads % config.kv_heads != 0) {
     return InvalidArgument("num_key_value_heads is {}, and must divide num_attention_heads, {}",
                            config.kv_heads, config.heads);
@@ -142,14 +141,20 @@ StatusOr<ModelConfig> ReadConfig(const Json& object) {
   ModelConfig config;
   config.model_type = fields.String("model_type").value_or("");
   config.qkv_bias = config.model_type == "qwen2";
-  config.qk_norm = config.model_type == "qwen3";
-  if (config.model_type != "llama" && !config.qkv_bias && !config.qk_norm) {
-    return Unimplemented("model_type {} is not supported, only llama, qwen2 and qwen3",
-                         Excerpt(Member(object, "model_type")));
+  config.qk_norm = config.model_type == "qwen3" || config.model_type == kQwenMoeType;
+  if (config.model_type != "llama" && config.model_type != kGlmType && !config.qkv_bias &&
+      !config.qk_norm) {
+    return Unimplemented(
+        "model_type {} is not supported, only llama, qwen2, qwen3, qwen3_moe and glm_moe_dsa",
+        Excerpt(Member(object, "model_type")));
   }
   RETURN_IF_ERROR(RefuseUnsupportedFeatures(object));
   RETURN_IF_ERROR(ReadSizes(fields, config));
-  config.norm_epsilon = static_cast<float>(fields.Number("rms_norm_eps", 1e-30, 1).value_or(1e-6));
+  RETURN_IF_ERROR(ReadExperts(object, config));
+  RETURN_IF_ERROR(ReadLatentAttention(object, config));
+  RETURN_IF_ERROR(ReadQuantization(object, config));
+  config.norm_epsilon = static_cast<float>(
+      fields.Number("rms_norm_eps", 1e-30, 1).value_or(config.latent ? 1e-5 : 1e-6));
   config.tied_head = fields.Boolean("tie_word_embeddings").value_or(false);
   config.initializer_range =
       static_cast<float>(fields.Number("initializer_range", 0, 100).value_or(0.02));

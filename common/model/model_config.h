@@ -1,9 +1,11 @@
-// What config.json says about a decoder of the Llama 3, SmolLM2, Qwen2.5 or Qwen3 family.
+// What config.json says about a decoder of the Llama 3, SmolLM2, Qwen2.5, Qwen3 or GLM-5 family.
 #pragma once
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
+#include <vector>
 
 #include "common/base/status.h"
 #include "common/model/model_files.h"
@@ -39,8 +41,43 @@ struct RopeConfig {
   friend bool operator==(const RopeConfig&, const RopeConfig&) = default;
 };
 
+inline constexpr std::string_view kQwenMoeType = "qwen3_moe";
+inline constexpr std::string_view kGlmType = "glm_moe_dsa";
+
+struct ExpertConfig {
+  int count = 0;  // 0 in a dense model.
+  int chosen = 0;
+  int ffn_size = 0;
+  int shared_ffn_size = 0;  // Of the network that every token also goes through. May be 0.
+  bool sigmoid = false;     // Scores are sigmoids, and a bias helps choose. Else a softmax.
+  bool renormalize = false;
+  float scale = 1;
+  std::vector<bool> layers;  // Which have experts in place of a dense FFN.
+
+  bool InLayer(int layer) const { return count > 0 && layers[layer]; }
+
+  friend bool operator==(const ExpertConfig&, const ExpertConfig&) = default;
+};
+
+struct LatentConfig {
+  int query_rank = 0;
+  int latent_dim = 0;
+  int plain_dim = 0;  // A query head's part that is not rotated.
+  int rotary_dim = 0;
+  int index_heads = 0;
+  int index_dim = 0;
+  int index_topk = 0;
+  // Which layers select keys. The first does, and the others use the selection of the last that
+  // did.
+  std::vector<bool> indexed_layers;
+
+  friend bool operator==(const LatentConfig&, const LatentConfig&) = default;
+};
+
+enum class Quantization { kNone, kFp8, kNvfp4 };
+
 struct ModelConfig {
-  std::string model_type;  // "llama", "qwen2" or "qwen3".
+  std::string model_type;  // "llama", "qwen2", "qwen3", kQwenMoeType or kGlmType.
   int layers = 0;
   int hidden_size = 0;
   int ffn_size = 0;
@@ -55,6 +92,10 @@ struct ModelConfig {
   bool qk_norm = false;
   bool tied_head = false;
   float initializer_range = 0;  // The deviation of random weights.
+  ExpertConfig experts;
+  // With this, `kv_heads` equals `heads`, and `head_dim` is the size of a head's value.
+  std::optional<LatentConfig> latent;
+  Quantization quantization = Quantization::kNone;
 
   friend bool operator==(const ModelConfig&, const ModelConfig&) = default;
 };

@@ -43,8 +43,10 @@ std::optional<std::vector<int64_t>> ReadSizeList(const Json* list) {
 }
 
 bool BytesAgreeWithShape(const StoredTensor& tensor) {
-  if (tensor.dtype != "BF16" && tensor.dtype != "F16" && tensor.dtype != "F32") return true;
-  int64_t bytes = tensor.dtype == "F32" ? 4 : 2;
+  static const std::map<std::string_view, int> kElementBytes = {
+      {"F32", 4}, {"BF16", 2}, {"F16", 2}, {"F8_E4M3", 1}, {"U8", 1}};
+  if (!kElementBytes.contains(tensor.dtype)) return true;
+  int64_t bytes = kElementBytes.at(tensor.dtype);
   for (const int64_t size : tensor.shape) {
     if (__builtin_mul_overflow(bytes, size, &bytes)) return false;
   }

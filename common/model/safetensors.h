@@ -21,11 +21,11 @@ inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
 inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
 
 struct StoredTensor {
-  std::string dtype;  // As the format spells it: "BF16", "F16", "F32".
+  std::string dtype;  // As the format spells it: "BF16", "F16", "F32", "F8_E4M3", "U8".
   std::vector<int64_t> shape;
   int file = 0;        // Index into Safetensors::paths().
   int64_t offset = 0;  // In that file. Elements are row-major and little-endian.
-  int64_t bytes = 0;   // Agrees with the shape, for the three types above.
+  int64_t bytes = 0;   // Agrees with the shape, for the types above.
 };
 
 // Which file of the folder holds each tensor, by the tensor's name.

@@ -1,6 +1,32 @@
 #include "tests/support/tiny_model.h"
 
 namespace reprise {
+namespace {
+
+// Members of config.json, each after a comma.
+std::string OptionalMembers(const TinyModelSpec& spec) {
+  std::string members;
+  if (spec.family == kQwenMoeType) {
+    members += R"(, "num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 192,
+      "norm_topk_prob": true, "mlp_only_layers": [1])";
+  } else if (spec.family == kGlmType) {
+    members += fmt::format(R"(, "n_routed_experts": 6, "num_experts_per_tok": 2,
+      "moe_intermediate_size": 192, "first_k_dense_replace": 1, "q_lora_rank": 64,
+      "kv_lora_rank": 512, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": {},
+      "index_n_heads": 16, "index_head_dim": 128, "index_topk": 40, "index_topk_freq": 2,
+      "index_skip_topk_offset": 1)",
+                           spec.head_dim);
+  }
+  if (spec.quantization == Quantization::kFp8) {
+    members +=
+        R"(, "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})";
+  } else if (spec.quantization == Quantization::kNvfp4) {
+    members += R"(, "quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"})";
+  }
+  return members;
+}
+
+}  // namespace
 
 ModelFiles TinyModelFiles(const TinyModelSpec& spec) {
   constexpr std::string_view kLlama3Scaling = R"({"rope_type": "llama3", "factor": 8,
@@ -10,10 +36,10 @@ ModelFiles TinyModelFiles(const TinyModelSpec& spec) {
       R"({{"model_type": "{}", "num_hidden_layers": {}, "hidden_size": {}, "intermediate_size": {},
       "num_attention_heads": {}, "num_key_value_heads": {}, "head_dim": {}, "vocab_size": {},
       "max_position_embeddings": {}, "tie_word_embeddings": {}, "rope_theta": 10000,
-      "rope_scaling": {}, "initializer_range": 0.15}})",
+      "rope_scaling": {}, "initializer_range": 0.15{}}})",
       spec.family, spec.layers, spec.hidden_size, spec.ffn_size, spec.heads, spec.kv_heads,
       spec.head_dim, spec.vocabulary, spec.max_context, spec.tied_head,
-      spec.family == "llama" ? kLlama3Scaling : "null");
+      spec.family == "llama" ? kLlama3Scaling : "null", OptionalMembers(spec));
   return ModelFiles(ModelFiles::Contents{{std::string(kConfigFile), std::move(config)}});
 }
 

@@ -12,6 +12,10 @@ namespace reprise {
 // Llama scales its RoPE, Qwen2 has biases, and Qwen3 normalises queries and keys.
 inline constexpr std::array<std::string_view, 3> kModelFamilies = {"llama", "qwen2", "qwen3"};
 
+// Qwen3-MoE has a dense layer among its expert ones. GLM starts with a dense layer, has a shared
+// expert, selects 40 keys, and in every second layer shares the selection.
+inline constexpr std::array<std::string_view, 2> kExpertFamilies = {kQwenMoeType, kGlmType};
+
 // The defaults suit every backend. At four slices, attention has an empty one and the FFN's are
 // uneven.
 struct TinyModelSpec {
@@ -25,6 +29,7 @@ struct TinyModelSpec {
   int vocabulary = 500;
   int max_context = 4096;
   bool tied_head = false;
+  Quantization quantization = Quantization::kNone;
 };
 
 // Holds config.json alone, which names no end-of-sequence id.

@@ -5,6 +5,7 @@
 #include "common/base/log.h"
 #include "common/model/file_hash.h"
 #include "worker/model/parallel.h"
+#include "worker/model/quantised_tensors.h"
 #include "worker/model/tensor_source.h"
 
 namespace reprise {
@@ -33,7 +34,8 @@ Status CheckTensors(const ModelConfig& config, const StoredTensors& stored) {
   std::vector<std::string_view> unused;
   for (const auto& [name, tensor] : stored.files().tensors()) {
     // Old checkpoints store the rotary frequencies, which follow from the config.
-    if (!used.contains(name) && !name.ends_with(".inv_freq")) unused.push_back(name);
+    if (name.ends_with(".inv_freq")) continue;
+    if (!used.contains(name) && !IsScaleName(name)) unused.push_back(name);
   }
   if (!unused.empty()) {
     LogWarning("the weights hold tensors that config.json has no use for",

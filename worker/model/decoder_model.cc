@@ -41,6 +41,19 @@ std::vector<int32_t> KvOrder(const Backend& backend, const KvLayout& kv) {
   return order;
 }
 
+int RotaryDim(const ModelConfig& config) {
+  return config.latent ? config.latent->rotary_dim : config.head_dim;
+}
+
+// How many of a rank's layers have each of the caches of latent attention.
+int LatentLayers(const DecoderWeights& weights) {
+  return weights.latent().heads > 0 ? weights.config.layers : 0;
+}
+int IndexedLayers(const DecoderWeights& weights) {
+  return static_cast<int>(std::ranges::count_if(
+      weights.layers, [](const LayerWeights& layer) { return layer.latent.indexer >= 0; }));
+}
+
 }  // namespace
 
 class DecoderModel::DecoderRunner final : public Runner {
@@ -52,7 +65,7 @@ class DecoderModel::DecoderRunner final : public Runner {
     ASSIGN_OR_RETURN(buffer_, backend_.Allocate(model_.LayOut(limits, nullptr, memory_)));
     model_.LayOut(limits, buffer_.get(), memory_);
     const std::vector<float> table =
-        MakeRotaryTable(config.rope, config.head_dim, limits.max_context);
+        MakeRotaryTable(config.rope, RotaryDim(config), limits.max_context);
     RETURN_IF_ERROR(backend_.CopyToDevice(std::as_bytes(std::span(table)), memory_.rotary_table));
     ASSIGN_OR_RETURN(program_, backend_.Compile(model_.SpecFor(limits), [this](Operations& ops) {
       RunDecoder(model_.weights_, memory_, model_.communicator_, ops);
@@ -74,6 +87,7 @@ class DecoderModel::DecoderRunner final : public Runner {
     if (layer < 0 || layer >= model_.weights_.config.layers || page < 0 || page >= kv.pages) {
       return InvalidArgument("there is no page {} of layer {}", page, layer);
     }
+    if (model_.weights_.latent().heads > 0) return ReadLatentRows(layer, page);
     std::vector<Bf16> blocks(kv.BlockOffset(1, 0));
     RETURN_IF_ERROR(backend_.CopyToHost(memory_.LayerCache(layer) + kv.BlockOffset(page, 0),
                                         std::as_writable_bytes(std::span(blocks))));
@@ -118,6 +132,27 @@ class DecoderModel::DecoderRunner final : public Runner {
   }
 
  private:
+  StatusOr<std::vector<Bf16>> ReadLatentRows(int layer, int page) {
+    const LatentShape shape = model_.weights_.latent();
+    const int tokens = memory_.kv.page_tokens;
+    const int width = shape.cached_dim() + shape.index_dim;
+    std::vector<Bf16> rows(tokens * width);
+    const auto read = [&](const Bf16* cache, int first_column, int columns) -> Status {
+      if (cache == nullptr) return OkStatus();
+      std::vector<Bf16> block(tokens * columns);
+      RETURN_IF_ERROR(backend_.CopyToHost(cache + page * block.size(),
+                                          std::as_writable_bytes(std::span(block))));
+      for (int slot = 0; slot < tokens; ++slot) {
+        std::copy_n(&block[slot * columns], columns, &rows[slot * width + first_column]);
+      }
+      return OkStatus();
+    };
+    RETURN_IF_ERROR(read(memory_.latent.LatentCache(shape, layer), 0, shape.cached_dim()));
+    RETURN_IF_ERROR(read(memory_.latent.IndexCache(shape, model_.weights_.layers[layer].latent),
+                         shape.cached_dim(), shape.index_dim));
+    return rows;
+  }
+
   const DecoderModel& model_;
   Backend& backend_;
   Buffer buffer_;
@@ -129,26 +164,35 @@ class DecoderModel::DecoderRunner final : public Runner {
 
 ModelTraits DecoderModel::traits() const {
   const ModelConfig& config = weights_.config;
-  return {.layers = config.layers,
-          .kv_row_elements = 2 * weights_.shard.kv_heads.size() * config.head_dim,
-          .vocabulary = vocabulary_,
-          .max_context = config.max_context,
-          .attention = {config.heads, config.kv_heads, config.head_dim}};
+  ModelTraits traits{
+      .layers = config.layers, .vocabulary = vocabulary_, .max_context = config.max_context};
+  if (config.latent) {
+    traits.latent = weights_.latent();
+    traits.latent.heads = config.heads;
+    traits.kv_row_elements = traits.latent.cached_dim() + traits.latent.index_dim;
+  } else {
+    traits.attention = {config.heads, config.kv_heads, config.head_dim};
+    traits.kv_row_elements = 2 * weights_.shard.kv_heads.size() * config.head_dim;
+  }
+  return traits;
 }
 
 int64_t DecoderModel::FixedBytes(const RunnerLimits& limits) const {
   RunnerLimits without_pages = limits;
   without_pages.pages = 0;
   DecoderMemory unused;
-  // The KV cache and the token log may each be padded.
-  return LayOut(without_pages, nullptr, unused) + 2 * kAlignment +
+  // Two caches and the token log may each be padded.
+  return LayOut(without_pages, nullptr, unused) + 3 * kAlignment +
          backend_.ProgramBytes(SpecFor(limits));
 }
 
 int64_t DecoderModel::PageBytes(int page_tokens) const {
-  const ModelTraits model = traits();
-  const int64_t kv_bytes = int64_t{model.layers} * model.kv_row_elements * sizeof(Bf16);
-  return page_tokens * (kv_bytes + int64_t{sizeof(TokenId)});
+  const AttentionShape heads = weights_.attention();
+  const LatentShape latent = weights_.latent();
+  const int64_t elements = int64_t{weights_.config.layers} * 2 * heads.kv_heads * heads.head_dim +
+                           LatentLayers(weights_) * latent.cached_dim() +
+                           IndexedLayers(weights_) * latent.index_dim;
+  return page_tokens * (elements * sizeof(Bf16) + sizeof(TokenId));
 }
 
 StatusOr<std::unique_ptr<Runner>> DecoderModel::MakeRunner(const RunnerLimits& limits) {
@@ -165,7 +209,9 @@ ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
           .max_rows = limits.max_rows,
           .max_sequences = limits.max_sequences,
           .max_outputs = limits.max_outputs,
-          .profile = limits.profile};
+          .profile = limits.profile,
+          .experts = weights_.experts(),
+          .latent = weights_.latent()};
 }
 
 int64_t DecoderModel::LayOut(const RunnerLimits& limits, std::byte* base,
@@ -185,17 +231,35 @@ int64_t DecoderModel::LayOut(const RunnerLimits& limits, std::byte* base,
   memory.kv = {shape, limits.page_tokens, limits.pages};
   place(memory.residual, rows * config.hidden_size);
   place(memory.normed, rows * config.hidden_size);
-  place(memory.qkv, rows * shape.qkv_columns());
-  place(memory.attended, rows * shape.heads * shape.head_dim);
-  place(memory.gated, rows * shard.ffn.size());
-  place(memory.scratch, rows * shard.ffn.size() * 2);
+  const int attended = shard.heads.size() * config.head_dim;
+  const int ffn = std::max(shard.ffn.size(), shard.shared_expert.columns.size());
+  place(memory.qkv, rows * std::max(shape.qkv_columns(), attended));
+  place(memory.attended, rows * attended);
+  place(memory.gated, rows * ffn);
+  place(memory.scratch, rows * ffn * 2);
+  place(memory.router_logits, rows * config.experts.count);
+  place(memory.choices, rows * config.experts.chosen);
   place(memory.parts, rows * config.hidden_size * shard.slices());
   place(memory.inbox, inbox_rows * config.hidden_size);
   place(memory.logits, logits);
   place(memory.logit_shards, ranks() > 1 ? logits : 0);
-  place(memory.rotary_table, int64_t{limits.max_context} * config.head_dim);
+  place(memory.rotary_table, int64_t{limits.max_context} * RotaryDim(config));
   place(memory.token_log, int64_t{limits.pages} * limits.page_tokens);
   place(memory.kv_cache, config.layers * memory.kv.layer_elements());
+
+  const LatentShape latent = weights_.latent();
+  LatentMemory& of_latent = memory.latent;
+  of_latent.slots = int64_t{limits.pages} * limits.page_tokens;
+  place(of_latent.compressed, rows * (latent.query_rank + latent.cached_dim() + latent.index_dim));
+  place(of_latent.query, rows * latent.query_rank);
+  place(of_latent.queries,
+        rows * (latent.heads * latent.query_dim() + latent.index_heads * latent.index_dim));
+  place(of_latent.head_weights, rows * latent.index_heads);
+  place(of_latent.selection, rows * latent.index_topk);
+  place(of_latent.absorbed, rows * latent.heads * latent.latent_dim);
+  place(of_latent.mixed, rows * latent.heads * latent.latent_dim);
+  place(of_latent.latent_cache, of_latent.slots * LatentLayers(weights_) * latent.cached_dim());
+  place(of_latent.index_cache, of_latent.slots * IndexedLayers(weights_) * latent.index_dim);
   return size;
 }
 

@@ -13,11 +13,12 @@ class DecoderPass {
         memory_(memory),
         communicator_(communicator),
         ops_(operations),
-        shape_(weights.attention()),
+        heads_(weights.shard.heads.size()),
+        latent_(weights, memory.latent, memory.rotary_table, operations),
         stream_(ops_, communicator, {memory.residual, ops_.rows(), weights.config.hidden_size},
                 memory.normed, memory.inbox),
-        qkv_{memory.qkv, ops_.rows(), shape_.qkv_columns()},
-        attended_{memory.attended, ops_.rows(), shape_.heads * shape_.head_dim} {}
+        qkv_{memory.qkv, ops_.rows(), weights.attention().qkv_columns()},
+        attended_{memory.attended, ops_.rows(), heads_ * weights.config.head_dim} {}
 
   void Run() {
     const std::vector<LayerWeights>& layers = weights_.layers;
@@ -39,12 +40,15 @@ class DecoderPass {
   }
 
  private:
+  bool alone() const { return communicator_ == nullptr; }
+
   RmsNorm Norm(const Buffer& gain) const {
     return {DataOf<Bf16>(gain), weights_.config.norm_epsilon};
   }
 
   void StoreKv(int index) {
-    if (shape_.heads == 0) return;
+    if (heads_ == 0) return;
+    if (weights_.config.latent) return latent_.Store(index, stream_.normed());
     const LayerWeights& layer = weights_.layers[index];
     ops_.Multiply(stream_.normed(), *layer.qkv, qkv_);
     ops_.RotateAndStore(qkv_,
@@ -56,31 +60,46 @@ class DecoderPass {
   }
 
   void Attend(int index) {
-    if (shape_.heads > 0) ops_.Attend(qkv_, memory_.LayerCache(index), attended_);
+    if (heads_ == 0) return;
+    if (weights_.config.latent) return latent_.Attend(index, stream_.normed(), attended_);
+    ops_.Attend(qkv_, memory_.LayerCache(index), attended_);
   }
 
   void KeepOutputRows() {
     // Attention has finished with `qkv_`, so they go there.
     const Matrix<Bf16> kept = {qkv_.data, ops_.outputs(), attended_.columns};
-    if (shape_.heads > 0) ops_.GatherOutputs(attended_, kept);
+    if (heads_ > 0) ops_.GatherOutputs(attended_, kept);
     attended_ = kept;
     stream_.KeepOutputRows();
   }
 
   // From attention's result to the input of whatever follows, normalised with `next_gain`.
   void FinishLayer(const LayerWeights& layer, const Buffer& next_gain) {
-    stream_.Add(Project(attended_, *layer.output), Norm(layer.ffn_norm));
-    stream_.Add(FeedForward(layer, stream_.normed()), Norm(next_gain));
+    stream_.Add(ops_.MultiplySliced(attended_, *layer.output, alone(), memory_.parts),
+                Norm(layer.ffn_norm));
+    const Matrix<Bf16> x = stream_.normed();
+    stream_.Add(layer.router ? MixExperts(layer, x) : FeedForward(layer.ffn, x, alone()),
+                Norm(next_gain));
   }
 
-  Parts FeedForward(const LayerWeights& layer, Matrix<Bf16> x) {
-    const Matrix<Bf16> gated = {memory_.gated, x.rows, weights_.shard.ffn.size()};
-    if (gated.columns > 0) ops_.MultiplyGated(x, *layer.gate_and_up, memory_.scratch, gated);
-    return Project(gated, *layer.down);
+  Parts FeedForward(const FfnWeights& ffn, Matrix<Bf16> x, bool may_add) {
+    const Matrix<Bf16> gated = {memory_.gated, x.rows, ffn.down->spec().inputs};
+    if (gated.columns > 0) ops_.MultiplyGated(x, *ffn.gate_and_up, memory_.scratch, gated);
+    return ops_.MultiplySliced(gated, *ffn.down, may_add, memory_.parts);
   }
 
-  Parts Project(Matrix<Bf16> x, const Weight& weight) {
-    return ops_.MultiplySliced(x, weight, /*may_add=*/communicator_ == nullptr, memory_.parts);
+  // Every rank routes for itself, from the same bits, so all make the same choices.
+  Parts MixExperts(const LayerWeights& layer, Matrix<Bf16> x) {
+    const ExpertConfig& config = weights_.config.experts;
+    const Matrix<float> logits = {memory_.router_logits, x.rows, config.count};
+    const Matrix<ExpertChoice> choices = {memory_.choices, x.rows, config.chosen};
+    ops_.MultiplyLogits(x, *layer.router, logits);
+    ops_.Route(logits, DataOf<float>(layer.router_bias), choices);
+    const Parts shared =
+        layer.ffn.down ? FeedForward(layer.ffn, x, /*may_add=*/false) : Parts{.count = 0};
+    return ops_.MultiplyExperts(x, choices,
+                                {layer.experts.gate_and_up.get(), layer.experts.down.get()}, shared,
+                                alone(), memory_.parts);
   }
 
   // Every rank samples whole rows, so each knows the picks that the next step may refer to.
@@ -100,7 +119,8 @@ class DecoderPass {
   const DecoderMemory& memory_;
   Communicator* const communicator_;
   Operations& ops_;
-  const AttentionShape shape_;
+  const int heads_;
+  LatentPass latent_;
   ResidualStream stream_;
   const Matrix<Bf16> qkv_;
   Matrix<Bf16> attended_;

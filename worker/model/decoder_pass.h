@@ -1,23 +1,27 @@
-// The forward pass of Llama, Qwen2 and Qwen3, for every backend.
+// The forward pass of every model family, for every backend.
 #pragma once
 
 #include "kernels/contract/operations.h"
 #include "worker/model/decoder_weights.h"
+#include "worker/model/latent_pass.h"
 
 namespace reprise {
 
 // A runner's memory on its device. Each activation has room for the largest step's rows.
 struct DecoderMemory {
-  Bf16* residual = nullptr;       // [hidden]
-  Bf16* normed = nullptr;         // [hidden]
-  Bf16* qkv = nullptr;            // [qkv_columns]
-  Bf16* attended = nullptr;       // [heads * head_dim]
-  Bf16* gated = nullptr;          // [ffn]
-  Bf16* scratch = nullptr;        // [2 * ffn]
-  Bf16* parts = nullptr;          // slices x [hidden]
-  Bf16* inbox = nullptr;          // Other ranks' parts.
-  float* logits = nullptr;        // [every rank's vocabulary], for each output.
-  float* logit_shards = nullptr;  // The same, rank by rank.
+  Bf16* residual = nullptr;         // [hidden]
+  Bf16* normed = nullptr;           // [hidden]
+  Bf16* qkv = nullptr;              // [qkv_columns], and at least as wide as `attended`
+  Bf16* attended = nullptr;         // [heads * head_dim]
+  Bf16* gated = nullptr;            // [ffn]
+  Bf16* scratch = nullptr;          // [2 * ffn]
+  Bf16* parts = nullptr;            // slices x [hidden]
+  Bf16* inbox = nullptr;            // Other ranks' parts.
+  float* logits = nullptr;          // [every rank's vocabulary], for each output.
+  float* logit_shards = nullptr;    // The same, rank by rank.
+  float* router_logits = nullptr;   // [experts]
+  ExpertChoice* choices = nullptr;  // [chosen]
+  LatentMemory latent;
 
   float* rotary_table = nullptr;
   KvLayout kv;

@@ -9,17 +9,40 @@
 
 namespace reprise {
 
+struct FfnWeights {
+  std::unique_ptr<Weight> gate_and_up;  // Null on a rank with no columns of it.
+  std::unique_ptr<Weight> down;
+};
+
+struct LatentWeights {
+  std::unique_ptr<Weight> compress;  // Makes the input of Operations::StoreLatent.
+  Buffer query_norm;
+  Buffer latent_norm;
+  std::unique_ptr<Weight> queries;  // The heads' and the indexer's.
+  std::unique_ptr<Weight> absorb;   // For each head, from its query into the latent's space.
+  std::unique_ptr<Weight> values;   // And from there to its value.
+
+  int indexer =
+      -1;  // How many layers below have one, or -1 if this has none. Then the rest is null.
+  Buffer index_gain;
+  Buffer index_bias;
+  std::unique_ptr<Weight> index_head_weights;
+};
+
 struct LayerWeights {
   Buffer attention_norm;
   std::unique_ptr<Weight> qkv;  // Null on a rank with no heads.
   Buffer qkv_bias;              // These three are null where the model has none.
   Buffer query_norm;
   Buffer key_norm;
+  LatentWeights latent;  // In place of those four, in a model with latent attention.
   std::unique_ptr<Weight> output;
 
   Buffer ffn_norm;
-  std::unique_ptr<Weight> gate_and_up;  // Null on a rank with no columns of the FFN.
-  std::unique_ptr<Weight> down;
+  FfnWeights ffn;  // Beside experts, the shared one, which is all null if there is none.
+  std::unique_ptr<Weight> router;  // Null in a dense layer.
+  Buffer router_bias;              // In fp32. May be null.
+  FfnWeights experts;
 };
 
 // One rank's shard of a decoder, on its backend.
@@ -33,8 +56,14 @@ struct DecoderWeights {
   std::unique_ptr<Weight> untied_head;
 
   const Weight& head() const { return untied_head ? *untied_head : *embedding; }
-  AttentionShape attention() const { return shard.attention(config.head_dim); }
+  // The rank's shapes. Of the first two, the one that the model does not use is all zeros.
+  AttentionShape attention() const;
+  LatentShape latent() const;
+  ExpertShape experts() const;
 };
+
+// What a shard's matrices take on a backend, to within its padding. Reads no weights.
+int64_t WeightBytes(const Checkpoint& checkpoint, const Shard& shard);
 
 // RESOURCE_EXHAUSTED, before anything is read, if the shard cannot fit.
 StatusOr<DecoderWeights> LoadDecoderWeights(Backend& backend, const Checkpoint& checkpoint,

@@ -37,7 +37,9 @@ struct PageRegion {
 class Runner : public Program {
  public:
   // One layer's rows of one page, as [page_tokens][ModelTraits::kv_row_elements]. The order is the
-  // same on every backend: a token's keys head by head, then its values. No step may be in flight.
+  // same on every backend: a token's keys head by head, then its values. With latent
+  // attention: its latent, its rotary key, and its index key, which is zeros in a layer with no
+  // indexer. No step may be in flight.
   virtual StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) = 0;
 
   // The raw logits, one for each id, of an output of the last step. No step may be in flight.
@@ -51,10 +53,12 @@ class Runner : public Program {
 
 struct ModelTraits {
   int layers = 0;
-  int kv_row_elements = 0;   // What one token adds to one layer's cache.
-  int vocabulary = 0;        // The ids that may be read and picked; the tokenizer knows each.
-  int max_context = 0;       // The longest sequence that the model was made for.
-  AttentionShape attention;  // Of the whole model, however it is sharded.
+  int kv_row_elements = 0;  // What one token adds to one layer's cache.
+  int vocabulary = 0;       // The ids that may be read and picked; the tokenizer knows each.
+  int max_context = 0;      // The longest sequence that the model was made for.
+  // Of the whole model, however it is sharded. One of the two has no heads.
+  AttentionShape attention;
+  LatentShape latent;
 };
 
 // Weights on a backend, which outlives them.

@@ -25,9 +25,16 @@ int HeadsBefore(int slice, int slices, const ModelConfig& config) {
   return slice / runs * group + ItemsBefore(slice % runs, runs, group);
 }
 
-int FfnColumnsBefore(int slice, int slices, const ModelConfig& config) {
-  const int blocks = DivideRoundingUp(config.ffn_size, kFfnBlock);
-  return std::min(ItemsBefore(slice, slices, blocks) * kFfnBlock, config.ffn_size);
+FfnShard CutFfn(int size, int slices, Range held) {
+  const auto columns_before = [&](int slice) {
+    return std::min(ItemsBefore(slice, slices, DivideRoundingUp(size, kFfnBlock)) * kFfnBlock,
+                    size);
+  };
+  FfnShard shard{.columns = {columns_before(held.begin), columns_before(held.end)}};
+  for (int next = held.begin + 1; next <= held.end; ++next) {
+    shard.slice_ends.push_back(columns_before(next) - shard.columns.begin);
+  }
+  return shard;
 }
 
 }  // namespace
@@ -50,14 +57,16 @@ StatusOr<Shard> MakeShard(const ModelConfig& config, int slices, int rank, int r
     const int group = config.heads / config.kv_heads;
     shard.kv_heads = {shard.heads.begin / group, DivideRoundingUp(shard.heads.end, group)};
   }
-  shard.ffn = {FfnColumnsBefore(held.begin, slices, config),
-               FfnColumnsBefore(held.end, slices, config)};
+  FfnShard dense = CutFfn(config.ffn_size, slices, held);
+  shard.ffn = dense.columns;
+  shard.ffn_slice_ends = std::move(dense.slice_ends);
+  shard.expert = CutFfn(config.experts.ffn_size, slices, held);
+  shard.shared_expert = CutFfn(config.experts.shared_ffn_size, slices, held);
   shard.vocabulary = Range{rank, rank + 1}.Scaled(
       DivideRoundingUp(config.embedding_rows, ranks * kVocabularyBlock) * kVocabularyBlock);
   for (int next = held.begin + 1; next <= held.end; ++next) {
     shard.attention_slice_ends.push_back((HeadsBefore(next, slices, config) - shard.heads.begin) *
                                          config.head_dim);
-    shard.ffn_slice_ends.push_back(FfnColumnsBefore(next, slices, config) - shard.ffn.begin);
   }
   return shard;
 }

@@ -26,6 +26,12 @@ struct Range {
   friend bool operator==(Range, Range) = default;
 };
 
+// A rank's columns of one kind of feed-forward network, and where each of its slices ends in them.
+struct FfnShard {
+  Range columns;
+  std::vector<int> slice_ends;
+};
+
 // One rank's part of every layer. Any range but the vocabulary's may be empty.
 struct Shard {
   Range heads;
@@ -36,6 +42,8 @@ struct Shard {
   // Where each of the rank's slices ends, in columns from the start of its first.
   std::vector<int> attention_slice_ends;
   std::vector<int> ffn_slice_ends;
+  FfnShard expert;  // Every rank has a part of every expert.
+  FfnShard shared_expert;
 
   int slices() const { return static_cast<int>(ffn_slice_ends.size()); }
   AttentionShape attention(int head_dim) const { return {heads.size(), kv_heads.size(), head_dim}; }

@@ -1,11 +1,11 @@
 #include "worker/model/tensor_source.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "common/base/sha256.h"
+#include "worker/model/quantised_tensors.h"
+#include "worker/model/stored_rows.h"
 
 namespace reprise {
 namespace {
@@ -22,47 +22,33 @@ std::vector<Range> PiecesOf(const TensorWindow& window) {
   return pieces;
 }
 
-// Exact for every fp16 number, the subnormal ones included.
-float WidenFp16(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16;
-  const uint32_t magnitude = bits & 0x7FFFU;
-  if (magnitude >= 0x7C00U) return FloatFromBits(sign | 0x7F800000U | (magnitude << 13));
-  return FloatFromBits(sign | BitsOf(FloatFromBits(magnitude << 13) * 0x1p112F));
-}
-
-// Reads the window's rows as elements of type Stored, and converts those in its columns.
-template <typename Stored, typename Convert>
-StatusOr<std::vector<Bf16>> ReadAs(const Safetensors& files, const StoredTensor& stored,
-                                   const TensorWindow& window, Convert convert) {
-  const int64_t width = window.tensor.columns;
-  std::vector<Stored> rows(window.rows.size() * width);
-  RETURN_IF_ERROR(files.Read(stored, window.rows.begin * width * sizeof(Stored),
-                             std::as_writable_bytes(std::span(rows))));
-  std::vector<Bf16> values(int64_t{window.rows.size()} * window.columns.size());
-  auto next = values.begin();
-  for (auto row = rows.begin(); row != rows.end(); row += width) {
-    next = std::transform(row + window.columns.begin, row + window.columns.end, next, convert);
-  }
-  return values;
+// What Weight::Randomize stores in a weight of `format`, widened.
+Bf16 RandomElement(const RandomTensor& source, WeightFormat format, int row, int column) {
+  if (format == WeightFormat::kBf16) return source.At(row, column);
+  if (format == WeightFormat::kFp8) return WidenFp8(source.Fp8At(row, column), source.fp8_scale());
+  return WidenNvfp4(source.Nvfp4At(row, column / 2).bits >> (column % 2 * 4), ToFp8(1),
+                    source.nvfp4_scale());
 }
 
 }  // namespace
 
-Status StoredTensors::Check(const TensorInfo& tensor) const {
-  const auto entry = files_.tensors().find(tensor.name);
-  if (entry == files_.tensors().end()) return NotFound("the weights lack {}", tensor.name);
-  const StoredTensor& stored = entry->second;
-  if (stored.dtype != "BF16" && stored.dtype != "F16" && stored.dtype != "F32") {
-    return Unimplemented("{} is stored as {}, and only BF16, F16 and F32 are supported",
-                         tensor.name, stored.dtype);
-  }
-  std::vector<int64_t> shape = {tensor.columns};
-  if (tensor.kind == TensorKind::kMatrix) shape.insert(shape.begin(), tensor.rows);
-  if (stored.shape != shape) {
-    return InvalidArgument("{} has the shape {}, and config.json implies {}", tensor.name,
-                           stored.shape, shape);
+Status TensorSource::FillWithBf16(const TensorWindow& window, Weight& weight, int first_row) const {
+  for (const Range rows : PiecesOf(window)) {
+    ASSIGN_OR_RETURN(const std::vector<Bf16> values, Read({window.tensor, rows, window.columns}));
+    RETURN_IF_ERROR(weight.Write(first_row + rows.begin - window.rows.begin, values));
   }
   return OkStatus();
+}
+
+Status StoredTensors::Check(const TensorInfo& tensor) const {
+  std::vector<int64_t> shape = {tensor.columns};
+  if (tensor.kind == TensorKind::kMatrix) {
+    if (files_.tensors().contains(tensor.name) && FormatOf(tensor) != WeightFormat::kBf16) {
+      return CheckQuantised(files_, tensor);
+    }
+    shape.insert(shape.begin(), tensor.rows);
+  }
+  return CheckStored(files_, tensor.name, {"BF16", "F16", "F32"}, shape);
 }
 
 StatusOr<bool> StoredTensors::AreEqual(const TensorInfo& first, const TensorInfo& second) const {
@@ -75,30 +61,43 @@ StatusOr<bool> StoredTensors::AreEqual(const TensorInfo& first, const TensorInfo
   return true;
 }
 
+WeightFormat StoredTensors::FormatOf(const TensorInfo& tensor) const {
+  return FormatOfType(files_.tensors().at(tensor.name).dtype);
+}
+
 StatusOr<std::vector<Bf16>> StoredTensors::Read(const TensorWindow& window) const {
-  const StoredTensor& stored = files_.tensors().at(window.tensor.name);
-  if (stored.dtype == "BF16") return ReadAs<Bf16>(files_, stored, window, std::identity());
-  if (stored.dtype == "F16") {
-    return ReadAs<uint16_t>(files_, stored, window,
-                            [](uint16_t bits) { return ToBf16(WidenFp16(bits)); });
-  }
-  return ReadAs<float>(files_, stored, window, [](float value) { return ToBf16(value); });
+  if (FormatOf(window.tensor) != WeightFormat::kBf16) return ReadWidened(files_, window);
+  const std::string& name = window.tensor.name;
+  if (files_.tensors().at(name).dtype == "BF16")
+    return ReadRows<Bf16>(files_, name, window.rows, window.columns);
+  ASSIGN_OR_RETURN(const std::vector<float> wide,
+                   ReadFloatRows(files_, name, window.rows, window.columns));
+  std::vector<Bf16> values(wide.size());
+  std::ranges::transform(wide, values.begin(), [](float value) { return ToBf16(value); });
+  return values;
+}
+
+StatusOr<std::vector<float>> StoredTensors::ReadFloats(const TensorInfo& tensor) const {
+  return ReadFloatRows(files_, tensor.name, {0, 1}, {0, tensor.columns});
 }
 
 Status StoredTensors::Fill(const TensorWindow& window, Weight& weight, int first_row) const {
+  if (weight.spec().format == WeightFormat::kBf16) return FillWithBf16(window, weight, first_row);
   for (const Range rows : PiecesOf(window)) {
-    ASSIGN_OR_RETURN(const std::vector<Bf16> values, Read({window.tensor, rows, window.columns}));
-    RETURN_IF_ERROR(weight.Write(first_row + rows.begin - window.rows.begin, values));
+    RETURN_IF_ERROR(WriteQuantised(files_, {window.tensor, rows, window.columns}, weight,
+                                   first_row + rows.begin - window.rows.begin));
   }
   return OkStatus();
 }
+
+WeightFormat RandomTensors::FormatOf(const TensorInfo& tensor) const { return tensor.format; }
 
 StatusOr<std::vector<Bf16>> RandomTensors::Read(const TensorWindow& window) const {
   const RandomTensor generator = Generator(window);
   std::vector<Bf16> values;
   for (int row = 0; row < window.rows.size(); ++row) {
     for (int column = 0; column < window.columns.size(); ++column) {
-      const Bf16 value = generator.At(row, column);
+      const Bf16 value = RandomElement(generator, window.tensor.format, row, column);
       values.push_back(window.tensor.kind == TensorKind::kGain ? ToBf16(1 + ToFloat(value))
                                                                : value);
     }
@@ -106,7 +105,15 @@ StatusOr<std::vector<Bf16>> RandomTensors::Read(const TensorWindow& window) cons
   return values;
 }
 
+StatusOr<std::vector<float>> RandomTensors::ReadFloats(const TensorInfo& tensor) const {
+  ASSIGN_OR_RETURN(const std::vector<Bf16> rounded, Read({tensor, {0, 1}, {0, tensor.columns}}));
+  std::vector<float> values(rounded.size());
+  std::ranges::transform(rounded, values.begin(), ToFloat);
+  return values;
+}
+
 Status RandomTensors::Fill(const TensorWindow& window, Weight& weight, int first_row) const {
+  if (weight.spec().format != window.tensor.format) return FillWithBf16(window, weight, first_row);
   return weight.Randomize(first_row, window.rows.size(), Generator(window));
 }
 

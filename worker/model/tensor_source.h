@@ -23,14 +23,24 @@ class TensorSource {
  public:
   virtual ~TensorSource() = default;
 
-  // The window's elements, row-major. For small windows.
-  virtual StatusOr<std::vector<Bf16>> Read(const TensorWindow& window) const = 0;
+  virtual WeightFormat FormatOf(const TensorInfo& tensor) const = 0;
 
-  // Makes the window the rows of `weight` from `first_row` on, in a few MiB of host memory.
+  // The window's elements, row-major, and widened if they are quantised. For small windows.
+  virtual StatusOr<std::vector<Bf16>> Read(const TensorWindow& window) const = 0;
+  // A bias, not rounded.
+  virtual StatusOr<std::vector<float>> ReadFloats(const TensorInfo& tensor) const = 0;
+
+  // Makes the window the rows of `weight` from `first_row` on, in a few MiB of host memory. The
+  // weight is in bf16, or else in the tensor's format and the window's columns cut no block.
   virtual Status Fill(const TensorWindow& window, Weight& weight, int first_row) const = 0;
+
+ protected:
+  // Fill, by way of Read.
+  Status FillWithBf16(const TensorWindow& window, Weight& weight, int first_row) const;
 };
 
-// Tensors in bf16, fp16 or fp32, rounded to bf16. Only those that pass Check may be read.
+// Tensors in bf16, fp16 or fp32, rounded to bf16, or quantised. Only those that pass Check may be
+// read.
 class StoredTensors final : public TensorSource {
  public:
   explicit StoredTensors(Safetensors files) : files_(std::move(files)) {}
@@ -42,7 +52,9 @@ class StoredTensors final : public TensorSource {
   // Whether two tensors of one shape are the same in bf16.
   StatusOr<bool> AreEqual(const TensorInfo& first, const TensorInfo& second) const;
 
+  WeightFormat FormatOf(const TensorInfo& tensor) const override;
   StatusOr<std::vector<Bf16>> Read(const TensorWindow& window) const override;
+  StatusOr<std::vector<float>> ReadFloats(const TensorInfo& tensor) const override;
   Status Fill(const TensorWindow& window, Weight& weight, int first_row) const override;
 
  private:
@@ -55,7 +67,9 @@ class RandomTensors final : public TensorSource {
  public:
   explicit RandomTensors(float deviation) : deviation_(deviation) {}
 
+  WeightFormat FormatOf(const TensorInfo& tensor) const override;
   StatusOr<std::vector<Bf16>> Read(const TensorWindow& window) const override;
+  StatusOr<std::vector<float>> ReadFloats(const TensorInfo& tensor) const override;
   Status Fill(const TensorWindow& window, Weight& weight, int first_row) const override;
 
  private:

@@ -109,6 +109,7 @@ class ParallelModel::ParallelRunner final : public Runner {
   StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override {
     const Command command = {.verb = Verb::kReadKv, .runner = id_, .layer = layer, .page = page};
     ASSIGN_OR_RETURN(const auto shards, UnpackEach<std::vector<Bf16>>(group_.AskAll(command)));
+    if (model_.traits_.latent.heads > 0) return shards.front();  // Ranks have the same rows.
     // A token's keys and its values are two runs of heads, of which a rank has the same part.
     const int runs = 2 * page_tokens_;
     const int run_elements = model_.traits_.kv_row_elements / 2;
@@ -162,7 +163,7 @@ StatusOr<std::unique_ptr<Runner>> ParallelModel::MakeRunner(const RunnerLimits& 
 StatusOr<std::unique_ptr<Model>> MakeParallelModel(std::unique_ptr<Group> group,
                                                    const ModelConfig& config) {
   ASSIGN_OR_RETURN(ModelTraits traits, group->AwaitShards());
-  traits.kv_row_elements = 2 * traits.attention.kv_heads * traits.attention.head_dim;
+  if (!config.latent) traits.kv_row_elements = 2 * config.kv_heads * config.head_dim;
   const GroupOptions& options = group->options();
   std::vector<Range> kv_heads;
   for (int rank = 0; rank < options.ranks; ++rank) {

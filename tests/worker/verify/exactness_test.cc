@@ -37,7 +37,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, ExactnessTest,
                          });
 
 TEST_P(ExactnessTest, EveryCheckOfVerifyPasses) {
-  EXPECT_OK(CheckAttention(*backend_, traits_.attention, 64));
+  EXPECT_OK(CheckAttention(*backend_, traits_, 64));
   ASSERT_OK_AND_ASSIGN(const auto verifier, Verifier::Make(*model_, {.long_prompt_tokens = 600}));
   const auto expect_pass = [](const CheckResult& result) {
     EXPECT_OK(result.outcome) << result.name;
