@@ -28,6 +28,29 @@ Exact Dot(const Bf16* a, const Bf16* b, int count) {
   return {sum, count * kFloatRounding * magnitude};
 }
 
+// Appends softmax(scores / sqrt(query_dim)) . values to `out`.
+void AppendAttention(const ExactRow& scores, int query_dim, const std::vector<const Bf16*>& values,
+                     int value_dim, ExactRow& out) {
+  double total = 0;
+  double worst_score_error = 0;
+  ExactRow sums(value_dim);  // Here `error` holds the sum of the terms' magnitudes.
+  for (size_t i = 0; i < scores.size(); ++i) {
+    worst_score_error = std::max(worst_score_error, scores[i].error / std::sqrt(query_dim));
+    const double odds = std::exp(scores[i].value / std::sqrt(query_dim));
+    total += odds;
+    for (int dim = 0; dim < value_dim; ++dim) {
+      sums[dim].value += odds * ToFloat(values[i][dim]);
+      sums[dim].error += odds * std::abs(ToFloat(values[i][dim]));
+    }
+  }
+  // A backend may round the odds to bf16, in the sums and in their total.
+  const double relative = kBf16Rounding + worst_score_error + kFormulaError +
+                          static_cast<double>(scores.size()) * kFloatRounding;
+  for (const Exact& sum : sums) {
+    out.push_back({sum.value / total, relative * (sum.error + std::abs(sum.value)) / total});
+  }
+}
+
 template <typename T>
 testing::AssertionResult AllNear(std::span<const T> actual, const ExactRow& expected) {
   if (actual.size() != expected.size()) return testing::AssertionFailure() << "the sizes differ";
@@ -119,6 +142,12 @@ ExactRow ExactSum(ExactRow a, const ExactRow& b) {
   return a;
 }
 
+ExactRow ExactCentred(std::span<const Bf16> values) {
+  const auto count = static_cast<int>(values.size());
+  const Exact sum = Dot(values.data(), std::vector(count, ToBf16(1)).data(), count);
+  return ExactSum(Exactly(values), ExactRow(count, {-sum.value / count, sum.error / count}));
+}
+
 ExactRow ExactNorm(ExactRow x, std::span<const Bf16> gain, float epsilon) {
   const auto count = static_cast<double>(x.size());
   double squares = 0;
@@ -156,28 +185,73 @@ ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, 
   ExactRow row;
   for (int head = 0; head < shape.heads; ++head) {
     const int key = shape.heads + head / shape.group();
-    double total = 0;
-    double worst_score_error = 0;
-    ExactRow sums(head_dim);  // Here `error` holds the sum of the terms' magnitudes.
+    ExactRow scores;
+    std::vector<const Bf16*> values;
     for (int i = 0; i <= position; ++i) {
-      const Exact score = Dot(head_at(position, head), head_at(i, key), head_dim);
-      worst_score_error = std::max(worst_score_error, score.error / std::sqrt(head_dim));
-      const double odds = std::exp(score.value / std::sqrt(head_dim));
-      total += odds;
-      const Bf16* value = head_at(i, key + shape.kv_heads);
-      for (int dim = 0; dim < head_dim; ++dim) {
-        sums[dim].value += odds * ToFloat(value[dim]);
-        sums[dim].error += odds * std::abs(ToFloat(value[dim]));
-      }
+      scores.push_back(Dot(head_at(position, head), head_at(i, key), head_dim));
+      values.push_back(head_at(i, key + shape.kv_heads));
     }
-    // A backend may round the odds to bf16, in the sums and in their total.
-    const double relative =
-        kBf16Rounding + worst_score_error + kFormulaError + position * kFloatRounding;
-    for (const Exact& sum : sums) {
-      row.push_back({sum.value / total, relative * (sum.error + std::abs(sum.value)) / total});
-    }
+    AppendAttention(scores, head_dim, values, head_dim, row);
   }
   return row;
+}
+
+ExactRow ExactIndexScores(const LatentShape& shape, std::span<const Bf16> queries,
+                          std::span<const float> head_weights, std::span<const Bf16> keys) {
+  const int dim = shape.index_dim;
+  ExactRow scores(keys.size() / dim);
+  for (size_t i = 0; i < scores.size(); ++i) {
+    for (int head = 0; head < shape.index_heads; ++head) {
+      const Exact dot =
+          Dot(&queries[shape.heads * shape.query_dim() + head * dim], &keys[i * dim], dim);
+      scores[i].value += head_weights[head] * std::max(dot.value, 0.0);
+      scores[i].error += std::abs(head_weights[head]) *
+                         (dot.error + shape.index_heads * kFloatRounding * std::abs(dot.value));
+    }
+  }
+  return scores;
+}
+
+ExactRow ExactLatentAttention(const LatentShape& shape, std::span<const Bf16> absorbed,
+                              std::span<const Bf16> queries, std::span<const int32_t> selection,
+                              std::span<const Bf16> cached) {
+  ExactRow row;
+  for (int head = 0; head < shape.heads; ++head) {
+    const std::span plain = absorbed.subspan(head * shape.latent_dim, shape.latent_dim);
+    const std::span rotary =
+        queries.subspan(head * shape.query_dim() + shape.plain_dim, shape.rotary_dim);
+    std::vector<Bf16> query(plain.begin(), plain.end());
+    query.insert(query.end(), rotary.begin(), rotary.end());
+    ExactRow scores;
+    std::vector<const Bf16*> latents;
+    for (const int64_t position : selection) {
+      latents.push_back(&cached[position * shape.cached_dim()]);
+      scores.push_back(Dot(query.data(), latents.back(), shape.cached_dim()));
+    }
+    AppendAttention(scores, shape.query_dim(), latents, shape.latent_dim, row);
+  }
+  return row;
+}
+
+testing::AssertionResult SelectsTheBest(std::span<const int32_t> selection,
+                                        const ExactRow& scores) {
+  double worst_inside = INFINITY;
+  double best_outside = -INFINITY;
+  auto next = selection.begin();
+  for (int position = 0; position < std::ssize(scores); ++position) {
+    const auto [value, error] = scores[position];
+    if (next != selection.end() && *next == position) {
+      worst_inside = std::min(worst_inside, value + error);
+      ++next;
+    } else {
+      best_outside = std::max(best_outside, value - error);
+    }
+  }
+  if (next != selection.end())
+    return testing::AssertionFailure() << "position " << *next << " is out of place";
+  if (best_outside <= worst_inside) return testing::AssertionSuccess();
+  return testing::AssertionFailure()
+         << "a score of " << best_outside << " lost to one of " << worst_inside;
 }
 
 testing::AssertionResult Near(std::span<const Bf16> actual, const ExactRow& expected) {

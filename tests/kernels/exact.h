@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/contract/kv_layout.h"
+#include "kernels/contract/latent.h"
 
 namespace reprise {
 
@@ -30,10 +31,22 @@ ExactRow ExactScaledProduct(float factor, std::span<const Bf16> weight, int outp
 // silu(first half) * second half.
 ExactRow ExactGate(const ExactRow& both);
 ExactRow ExactSum(ExactRow a, const ExactRow& b);
+// `values` less their mean.
+ExactRow ExactCentred(std::span<const Bf16> values);
 ExactRow ExactNorm(ExactRow x, std::span<const Bf16> gain, float epsilon);
 ExactRow ExactRotation(const ExactRow& head, std::span<const float> cosines_then_sines);
 // All heads of one position, where `qkv` holds a sequence's transformed rows from position 0.
 ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, int position);
+// The score of each of `keys` for one row of queries.
+ExactRow ExactIndexScores(const LatentShape& shape, std::span<const Bf16> queries,
+                          std::span<const float> head_weights, std::span<const Bf16> keys);
+// All heads of one row, where `cached` holds a sequence's latent rows from position 0.
+ExactRow ExactLatentAttention(const LatentShape& shape, std::span<const Bf16> absorbed,
+                              std::span<const Bf16> queries, std::span<const int32_t> selection,
+                              std::span<const Bf16> cached);
+
+// Whether `selection` ascends, and no position outside it surely scores above one inside.
+testing::AssertionResult SelectsTheBest(std::span<const int32_t> selection, const ExactRow& scores);
 
 // A bf16 result is allowed its final rounding.
 testing::AssertionResult Near(std::span<const Bf16> actual, const ExactRow& expected);

@@ -110,6 +110,7 @@ class DecoderModel::DecoderRunner final : public Runner {
   }
 
   // An image is the page's tokens, then its blocks as [layers][the whole model's KV heads].
+  // With latent attention they are each layer's latents and then each indexer's keys.
   StatusOr<std::vector<PageRegion>> PageRegions() const override {
     const ModelConfig& config = model_.weights_.config;
     const KvLayout& kv = memory_.kv;
@@ -119,6 +120,17 @@ class DecoderModel::DecoderRunner final : public Runner {
         {.backend = &backend_,
          .first_page = reinterpret_cast<std::byte*>(memory_.token_log),
          .row_bytes = token_bytes}};
+    int64_t image_offset = token_bytes;
+    const auto add_latent = [&](Bf16* cache, int layers, int columns) {
+      if (layers == 0) return;
+      const int64_t bytes = int64_t{sizeof(Bf16)} * kv.page_tokens * columns;
+      regions.push_back({&backend_, reinterpret_cast<std::byte*>(cache), bytes, layers,
+                         bytes * kv.pages, image_offset, bytes});
+      image_offset += layers * bytes;
+    };
+    const DecoderWeights& weights = model_.weights_;
+    add_latent(memory_.latent.latent_cache, LatentLayers(weights), weights.latent().cached_dim());
+    add_latent(memory_.latent.index_cache, IndexedLayers(weights), weights.latent().index_dim);
     if (kv.attention.kv_heads == 0) return regions;
     regions.push_back(
         {.backend = &backend_,

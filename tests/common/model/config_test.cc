@@ -112,6 +112,58 @@ TEST(ModelConfigTest, RefusesWhatItCannotRunByName) {
   }
 }
 
+// A GLM of eight layers. `more` is further members, which override.
+StatusOr<ModelConfig> GlmWith(std::string_view more) {
+  return ConfigWith(fmt::format(R"({{"model_type": "glm_moe_dsa", "num_hidden_layers": 8,
+    "n_routed_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 32,
+    "q_lora_rank": 8, "kv_lora_rank": 16, "qk_nope_head_dim": 12, "qk_rope_head_dim": 4,
+    "v_head_dim": 20, "head_dim": 12, "index_n_heads": 2, "index_head_dim": 8, "index_topk": 5,
+    {}}})",
+                                more)
+                        .c_str());
+}
+
+TEST(ModelConfigTest, ReadsWhichLayersHaveExpertsAndIndexersInEverySpelling) {
+  ASSERT_OK_AND_ASSIGN(const ModelConfig glm,
+                       GlmWith(R"("index_topk_freq": 4, "index_skip_topk_offset": 3)"));
+  EXPECT_EQ(glm.head_dim, 20);
+  EXPECT_EQ(glm.latent->indexed_layers,
+            (std::vector<bool>{true, true, true, false, false, false, true, false}));
+  EXPECT_EQ(glm.experts.layers,
+            (std::vector<bool>{false, false, false, true, true, true, true, true}));
+  EXPECT_EQ(*GlmWith(R"("index_topk_pattern": "FFFSSSFS")"), glm);
+  EXPECT_EQ(*GlmWith(R"("first_k_dense_replace": 0, "index_topk_freq": 2,
+    "indexer_types": ["full", "full", "full", "shared", "shared", "shared", "full", "shared"],
+    "mlp_layer_types": ["dense", "dense", "dense", "sparse", "sparse", "sparse", "sparse", "sparse"])"),
+            glm);
+
+  ASSERT_OK_AND_ASSIGN(const ModelConfig qwen, ConfigWith(R"({"model_type": "qwen3_moe",
+    "num_hidden_layers": 4, "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32,
+    "decoder_sparse_step": 2, "mlp_only_layers": [3, 99]})"));
+  EXPECT_EQ(qwen.experts.layers, (std::vector<bool>{false, true, false, false}));
+}
+
+TEST(ModelConfigTest, NamesWhatIsWrongWithAGlm) {
+  for (const auto& [more, name] : std::vector<std::pair<const char*, const char*>>{
+           {R"("n_group": 8)", "n_group"},
+           {R"("scoring_func": "softmax")", "scoring_func"},
+           {R"("rope_interleave": false)", "rope_interleave"},
+           {R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 32]})",
+            "fp8"}}) {
+    EXPECT_THAT(GlmWith(more), FailsWith(kUnimplemented, name));
+  }
+  for (const auto& [more, name] : std::vector<std::pair<const char*, const char*>>{
+           {R"("num_experts_per_tok": 17)", "num_experts_per_tok"},
+           {R"("q_lora_rank": null)", "q_lora_rank"},
+           {R"("qk_rope_head_dim": 10)", "qk_rope_head_dim"},
+           {R"("indexer_types": ["full"])", "indexer_types"},
+           {R"("mlp_layer_types": 3)", "mlp_layer_types"},
+           {R"("index_topk_pattern": "FFFF")", "index_topk_pattern"},
+           {R"("index_topk_pattern": "SFFFFFFF")", "first layer"}}) {
+    EXPECT_THAT(GlmWith(more), FailsWith(kInvalidArgument, name));
+  }
+}
+
 TEST(ModelConfigTest, NamesABadField) {
   for (const auto& [changes, name] : std::vector<std::pair<const char*, const char*>>{
            {R"({"hidden_size": null})", "config.json: hidden_size is missing"},

@@ -66,8 +66,8 @@ TEST_F(CheckpointTest, NamesATensorThatIsMissingMisshapenOrOfAnotherType) {
   RawTensor& up = tensors_["model.layers.1.mlp.up_proj.weight"];
   std::swap(up.shape[0], up.shape[1]);
   EXPECT_THAT(Open(), FailsWith(kInvalidArgument, "1.mlp.up_proj.weight has the shape [64, 320]"));
-  up.dtype = "F8_E4M3";
-  EXPECT_THAT(Open(), FailsWith(kUnimplemented, "F8_E4M3"));
+  up.dtype = "I16";
+  EXPECT_THAT(Open(), FailsWith(kUnimplemented, "I16"));
   tensors_.erase("model.layers.0.self_attn.k_proj.bias");
   EXPECT_THAT(Open(), FailsWith(kNotFound, "model.layers.0.self_attn.k_proj.bias"));
 }

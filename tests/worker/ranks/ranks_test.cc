@@ -122,6 +122,17 @@ TEST_F(RanksTest, EachFamilyHasTheBitsOfOneRank) {
   }
 }
 
+// On four ranks, some have no heads, or no columns of the experts. With heads of 64, whether a rank
+// keeps its attention output in FP8 or widens it differs from rank to rank.
+TEST_F(RanksTest, ExpertsLatentsAndQuantisedWeightsHaveTheBitsOfOneRank) {
+  for (const std::string_view family : kExpertFamilies) {
+    for (const auto format : {Quantization::kNone, Quantization::kFp8, Quantization::kNvfp4}) {
+      ExpectEqualBits({.family = family, .layers = 4, .heads = 3, .quantization = format}, 4,
+                      {2, 4});
+    }
+  }
+}
+
 TEST_F(RanksTest, RanksMayShareAKvHeadUnevenly) {
   ExpectEqualBits({.family = "qwen2", .heads = 14, .kv_heads = 2, .head_dim = 16}, 8, {2, 4, 8});
 }

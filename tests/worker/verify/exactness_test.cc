@@ -51,6 +51,33 @@ TEST_P(ExactnessTest, EveryCheckOfVerifyPasses) {
   expect_pass(verifier->CheckTwin("threads", *twin, ""));
 }
 
+// The parameter is the device.
+using ExpertExactnessTest = testing::TestWithParam<std::string_view>;
+INSTANTIATE_TEST_SUITE_P(Devices, ExpertExactnessTest, testing::Values("cpu", "cuda"),
+                         [](const auto& test) { return std::string(test.param); });
+
+TEST_P(ExpertExactnessTest, EveryCheckOfVerifyPasses) {
+  if (const Status found = ResolveDevice(GetParam()).status(); !found.ok()) GTEST_SKIP() << found;
+  ASSERT_OK_AND_ASSIGN(const auto backend, MakeBackend(GetParam(), 2));
+  for (const TinyModelSpec& spec : {
+           TinyModelSpec{.family = kGlmType, .layers = 4, .heads = 3},
+           {.family = kGlmType, .heads = 3, .quantization = Quantization::kNvfp4},
+           {.family = kQwenMoeType,
+            .layers = 3,
+            .head_dim = 128,
+            .quantization = Quantization::kFp8},
+       }) {
+    SCOPED_TRACE(fmt::format("{}, {} layers", spec.family, spec.layers));
+    ASSERT_OK_AND_ASSIGN(const auto model, MakeTinyModel(*backend, spec));
+    EXPECT_OK(CheckAttention(*backend, model->traits(), 64));
+    ASSERT_OK_AND_ASSIGN(const auto verifier, Verifier::Make(*model, {}));
+    verifier->RunChecks([](const CheckResult& result) {
+      EXPECT_OK(result.outcome) << result.name;
+      EXPECT_GE(result.comparisons, 2) << result.name;
+    });
+  }
+}
+
 TEST_P(ExactnessTest, ALongPromptIsTheSameInAnyCompanyAndWhenDecodeWritesIt) {
   EngineOptions options{.pages = 128, .max_context = 1600, .slots = 32, .step_tokens = 1024};
   ASSERT_OK_AND_ASSIGN(const auto runner, model_->MakeRunner(options.runner_limits()));

@@ -1,0 +1,388 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace reprise {
+namespace {
+
+constexpr float kEpsilon = 1e-6F;
+
+std::vector<LatentShape> LatentShapes(bool gpu) {
+  if (gpu) {
+    return {{3, 64, 512, 64, 64, 16, 128, 40},
+            {20, 128, 512, 128, 64, 32, 128, 300},
+            {16, 2048, 512, 192, 64, 32, 128, 2048},
+            {64, 64, 512, 192, 64, 16, 128, 513}};
+  }
+  return {{3, 21, 38, 5, 6, 35, 10, 7}, {18, 8, 16, 8, 4, 4, 8, 290}};
+}
+
+std::span<const Bf16> Part(std::span<const Bf16> row, int first, int count) {
+  return row.subspan(first, count);
+}
+
+// Turns the neighbours of `row` from `first` on.
+void RotatePart(ExactRow& row, int first, std::span<const float> rotation) {
+  const int half = std::ssize(rotation) / 2;
+  ExactRow halves(rotation.size());
+  for (int i = 0; i < 2 * half; ++i) halves[i % 2 * half + i / 2] = row[first + i];
+  halves = ExactRotation(halves, rotation);
+  for (int i = 0; i < 2 * half; ++i) row[first + i] = halves[i % 2 * half + i / 2];
+}
+
+// What the operations make of some rows. A short selection ends in -1.
+struct LatentResults {
+  std::vector<Bf16> query;
+  std::vector<Bf16> queries;
+  std::vector<int32_t> selection;
+  std::vector<Bf16> attended;
+};
+
+// The inputs of every position of one sequence.
+struct LatentSequence {
+  int length = 0;
+  std::vector<Bf16> x;
+  std::vector<Bf16> queries;
+  std::vector<float> head_weights;
+  std::vector<Bf16> absorbed;
+  std::vector<int32_t> pages;
+  LatentResults prefilled;
+};
+
+struct LatentPiece {
+  const LatentSequence* sequence = nullptr;
+  int first = 0;
+  int rows = 0;
+};
+
+// One layer's latent attention, less its products.
+class LatentRig {
+ public:
+  LatentRig(Backend& backend, const LatentShape& shape, int page_tokens, int context, int max_rows)
+      : shape_(shape),
+        spec_{.kv = {.page_tokens = page_tokens, .pages = 2 * context / page_tokens + 4},
+              .vocabulary = 8,
+              .max_context = context,
+              .max_rows = max_rows,
+              .max_sequences = 3,
+              .max_outputs = 1,
+              .latent = shape},
+        gains_(random_.Normal(shape.query_rank + shape.latent_dim + 2 * shape.index_dim)),
+        table_(random_.NormalFloats(context * shape.rotary_dim, 0.25F)),
+        device_gains_(backend, gains_),
+        device_table_(backend, table_),
+        latents_(backend, spec_.kv.pages * page_tokens, shape.cached_dim()),
+        keys_(backend, spec_.kv.pages * page_tokens, shape.index_dim),
+        x_(backend, max_rows, x_columns()),
+        query_(backend, max_rows, shape.query_rank),
+        queries_(backend, max_rows, query_columns()),
+        head_weights_(backend, max_rows, shape.index_heads),
+        selection_(backend, max_rows, shape.index_topk),
+        absorbed_(backend, max_rows, out_columns()),
+        out_(backend, max_rows, out_columns()) {
+    const Bf16* index_gain = device_gains_.data() + shape.query_rank + shape.latent_dim;
+    const LatentTransform transform{{device_gains_.data(), kEpsilon},
+                                    {device_gains_.data() + shape.query_rank, kEpsilon},
+                                    index_gain,
+                                    index_gain + shape.index_dim,
+                                    kEpsilon,
+                                    device_table_.data()};
+    program_ = Must(backend.Compile(spec_, [=, this](Operations& ops) {
+      const int rows = ops.rows();
+      ops.StoreLatent(x_.Top(rows), transform, query_.Top(rows), latents_.data(), keys_.data());
+      ops.RotateLatentQueries(queries_.Top(rows), device_table_.data());
+      ops.SelectKeys(queries_.Top(rows), head_weights_.Top(rows), keys_.data(),
+                     selection_.Top(rows));
+      ops.AttendLatent(absorbed_.Top(rows), queries_.Top(rows), selection_.Top(rows),
+                       latents_.data(), out_.Top(rows));
+    }));
+  }
+
+  int max_rows() const { return spec_.max_rows; }
+
+  LatentSequence RandomSequence(int length) const {
+    Random random(length);
+    return {length, random.Normal(int64_t{length} * x_columns()),
+            random.Normal(int64_t{length} * query_columns()),
+            random.NormalFloats(length * shape_.index_heads, 1),
+            random.Normal(int64_t{length} * out_columns(),
+                          2 * std::sqrt(shape_.query_dim() / (shape_.latent_dim + 0.0F)))};
+  }
+
+  // Fills the caches with garbage, and deals their pages out anew.
+  void Reset(std::initializer_list<LatentSequence*> sequences) {
+    latents_.Upload(random_.Huge(latents_.size()));
+    keys_.Upload(random_.Huge(keys_.size()));
+    const std::vector<int> order = random_.Shuffled(spec_.kv.pages);
+    for (auto next = order.begin(); LatentSequence* sequence : sequences) {
+      sequence->pages.assign(next, next + (sequence->length - 1) / spec_.kv.page_tokens + 1);
+      next += std::ssize(sequence->pages);
+    }
+  }
+
+  LatentResults Run(const std::vector<LatentPiece>& pieces) {
+    StepPlan plan;
+    for (const auto& [sequence, first, rows] : pieces) {
+      AddSequence(plan, first, std::vector<TokenId>(rows), sequence->pages);
+    }
+    Upload(pieces, &LatentSequence::x, x_);
+    Upload(pieces, &LatentSequence::queries, queries_);
+    Upload(pieces, &LatentSequence::head_weights, head_weights_);
+    Upload(pieces, &LatentSequence::absorbed, absorbed_);
+    const int rows = std::ssize(plan.tokens);
+    query_.Poison(rows);
+    selection_.Poison(rows);
+    out_.Poison(rows);
+    RunStep(*program_, plan);
+    LatentResults results{query_.Download(rows), queries_.Download(rows), selection_.Download(rows),
+                          out_.Download(rows)};
+    for (auto row = results.selection.begin(); const LatentPiece& piece : pieces) {
+      for (int i = 0; i < piece.rows; ++i, row += shape_.index_topk) {
+        std::fill(row + std::min(piece.first + i + 1, shape_.index_topk), row + shape_.index_topk,
+                  -1);
+      }
+    }
+    return results;
+  }
+
+  void Prefill(LatentSequence& sequence) {
+    Reset({&sequence});
+    LatentResults& all = sequence.prefilled = {};
+    const auto append = [](auto& to, const auto& more) {
+      to.insert(to.end(), more.begin(), more.end());
+    };
+    for (int first = 0; first < sequence.length; first += max_rows()) {
+      const LatentResults some =
+          Run({{&sequence, first, std::min(max_rows(), sequence.length - first)}});
+      append(all.query, some.query);
+      append(all.queries, some.queries);
+      append(all.selection, some.selection);
+      append(all.attended, some.attended);
+    }
+  }
+
+  // Compares the first `rows` rows of each piece, or all.
+  void ExpectEqualsPrefill(const std::vector<LatentPiece>& pieces, int rows = INT32_MAX) {
+    const LatentResults results = Run(pieces);
+    for (int row = 0; const LatentPiece& piece : pieces) {
+      SCOPED_TRACE(fmt::format("{} rows from position {}, among {}", piece.rows, piece.first,
+                               pieces.size()));
+      const int count = std::min(rows, piece.rows);
+      const LatentResults& expected = piece.sequence->prefilled;
+      ASSERT_TRUE(
+          std::ranges::equal(RowsOf(results.selection, shape_.index_topk, row, count),
+                             RowsOf(expected.selection, shape_.index_topk, piece.first, count)));
+      ASSERT_TRUE(SameBits(RowsOf(results.query, shape_.query_rank, row, count),
+                           RowsOf(expected.query, shape_.query_rank, piece.first, count),
+                           shape_.query_rank));
+      ASSERT_TRUE(SameBits(RowsOf(results.attended, out_columns(), row, count),
+                           RowsOf(expected.attended, out_columns(), piece.first, count),
+                           out_columns()));
+      row += piece.rows;
+    }
+  }
+
+  // For the sequence last prefilled. Each stage is judged from the results of those before it.
+  void CheckAccuracy(const LatentSequence& sequence, std::initializer_list<int> positions) {
+    const std::vector<Bf16> latents = InOrder(latents_, shape_.cached_dim(), sequence);
+    const std::vector<Bf16> keys = InOrder(keys_, shape_.index_dim, sequence);
+    for (const int position : positions) {
+      SCOPED_TRACE(fmt::format("position {}", position));
+      CheckTransforms(sequence, position, RowsOf(latents, shape_.cached_dim(), position),
+                      RowsOf(keys, shape_.index_dim, position));
+      const std::span selection = RowsOf(sequence.prefilled.selection, shape_.index_topk, position)
+                                      .first(std::min(position + 1, shape_.index_topk));
+      const std::span queries = RowsOf(sequence.prefilled.queries, query_columns(), position);
+      EXPECT_TRUE(SelectsTheBest(
+          selection, ExactIndexScores(shape_, queries,
+                                      RowsOf(sequence.head_weights, shape_.index_heads, position),
+                                      RowsOf(keys, shape_.index_dim, 0, position + 1))));
+      EXPECT_TRUE(
+          Near(RowsOf(sequence.prefilled.attended, out_columns(), position),
+               ExactLatentAttention(shape_, RowsOf(sequence.absorbed, out_columns(), position),
+                                    queries, selection, latents)));
+    }
+  }
+
+ private:
+  int x_columns() const { return shape_.query_rank + shape_.cached_dim() + shape_.index_dim; }
+  int query_columns() const {
+    return shape_.heads * shape_.query_dim() + shape_.index_heads * shape_.index_dim;
+  }
+  int out_columns() const { return shape_.heads * shape_.latent_dim; }
+
+  template <typename T>
+  static void Upload(const std::vector<LatentPiece>& pieces,
+                     std::vector<T> LatentSequence::* member, DeviceMatrix<T>& to) {
+    std::vector<T> rows;
+    for (const auto& [sequence, first, count] : pieces) {
+      const std::span part = RowsOf(sequence->*member, to.Top(0).columns, first, count);
+      rows.insert(rows.end(), part.begin(), part.end());
+    }
+    to.Upload(rows);
+  }
+
+  std::vector<Bf16> InOrder(const DeviceMatrix<Bf16>& cache, int columns,
+                            const LatentSequence& sequence) const {
+    const std::vector<Bf16> paged = cache.Download(cache.size() / columns);
+    std::vector<Bf16> rows;
+    for (const int page : sequence.pages) {
+      const std::span block = RowsOf(paged, spec_.kv.page_tokens * columns, page);
+      rows.insert(rows.end(), block.begin(), block.end());
+    }
+    return rows;
+  }
+
+  void CheckTransforms(const LatentSequence& sequence, int position, std::span<const Bf16> cached,
+                       std::span<const Bf16> key) const {
+    const std::span x = RowsOf(sequence.x, x_columns(), position);
+    const std::span rotation = RowsOf(table_, shape_.rotary_dim, position);
+    const int rank = shape_.query_rank;
+    const int latent = shape_.latent_dim;
+    const int index = shape_.index_dim;
+    EXPECT_TRUE(Near(RowsOf(sequence.prefilled.query, rank, position),
+                     ExactNorm(Exactly(x.first(rank)), Part(gains_, 0, rank), kEpsilon)));
+    EXPECT_TRUE(Near(cached.first(latent), ExactNorm(Exactly(Part(x, rank, latent)),
+                                                     Part(gains_, rank, latent), kEpsilon)));
+    ExactRow expected = Exactly(Part(x, rank + latent, shape_.rotary_dim));
+    RotatePart(expected, 0, rotation);
+    EXPECT_TRUE(Near(cached.subspan(latent), expected));
+
+    expected = ExactSum(
+        ExactNorm(ExactCentred(x.last(index)), Part(gains_, rank + latent, index), kEpsilon),
+        Exactly(Part(gains_, rank + latent + index, index)));
+    RotatePart(expected, 0, rotation);
+    EXPECT_TRUE(Near(key, expected));
+
+    expected = Exactly(RowsOf(sequence.queries, query_columns(), position));
+    for (int head = 0; head < shape_.heads; ++head)
+      RotatePart(expected, head * shape_.query_dim() + shape_.plain_dim, rotation);
+    for (int head = 1; head <= shape_.index_heads; ++head)
+      RotatePart(expected, query_columns() - head * index, rotation);
+    EXPECT_TRUE(Near(RowsOf(sequence.prefilled.queries, query_columns(), position), expected));
+  }
+
+  Random random_{19};
+  LatentShape shape_;
+  ProgramSpec spec_;
+  std::vector<Bf16> gains_;  // The query's, the latent's, the index key's, and its bias.
+  std::vector<float> table_;
+  DeviceMatrix<Bf16> device_gains_;
+  DeviceMatrix<float> device_table_;
+  DeviceMatrix<Bf16> latents_;
+  DeviceMatrix<Bf16> keys_;
+  DeviceMatrix<Bf16> x_;
+  DeviceMatrix<Bf16> query_;
+  DeviceMatrix<Bf16> queries_;
+  DeviceMatrix<float> head_weights_;
+  DeviceMatrix<int32_t> selection_;
+  DeviceMatrix<Bf16> absorbed_;
+  DeviceMatrix<Bf16> out_;
+  std::unique_ptr<Program> program_;
+};
+
+// Two sequences advance together, the longer one row by row where selection starts.
+void CheckInterleavedSteps(LatentRig& rig, LatentSequence& longer, LatentSequence& shorter,
+                           int topk) {
+  rig.Reset({&longer, &shorter});
+  Random random(20);
+  for (int first = 0, other = 0; first < longer.length && !testing::Test::HasFailure();) {
+    int rows =
+        std::min(random.OneOf({1, 1, 2, 5, 17, 64, rig.max_rows() / 2}), longer.length - first);
+    if (first < topk + 2) rows = std::clamp(topk - 2 - first, 1, rows);
+    std::vector<LatentPiece> pieces = {{&longer, first, rows}};
+    if (const int more = std::min(random.OneOf({0, 1, 1, 9}), shorter.length - other); more > 0) {
+      pieces.insert(pieces.begin() + random.Below(2), {&shorter, other, more});
+      other += more;
+    }
+    rig.ExpectEqualsPrefill(pieces);
+    first += rows;
+  }
+  rig.ExpectEqualsPrefill({{&longer, longer.length - 1, 1}});
+}
+
+TEST_P(KernelTest, LatentAttentionIsAccurateAndEqualHoweverItIsRun) {
+  for (int page_tokens = 16; const LatentShape& shape : LatentShapes(gpu())) {
+    SCOPED_TRACE(fmt::format("{} heads, {} keys", shape.heads, shape.index_topk));
+    const int topk = shape.index_topk;
+    const int context = gpu() ? std::max(1100, 2 * topk + 150) : topk + 110;
+    const int max_rows = gpu() ? 600 : 100;
+    LatentRig rig(backend(), shape, 64, context, max_rows);
+    LatentSequence shorter = rig.RandomSequence(60);
+    LatentSequence longer = rig.RandomSequence(context);
+    rig.Prefill(shorter);
+    rig.Prefill(longer);
+    Witness(longer.prefilled.attended);
+    rig.CheckAccuracy(longer, {0, 1, topk - 1, topk, topk + 64, context - 1});
+
+    LatentRig other(backend(), shape, page_tokens, context, max_rows);
+    CheckInterleavedSteps(other, longer, shorter, topk);
+    page_tokens = page_tokens == 16 ? 256 : 16;
+
+    // A step's later rows are in the caches while its earlier ones select and attend.
+    const int64_t sound = std::ssize(longer.x) / context * (context - 5);
+    std::fill(longer.x.begin() + sound, longer.x.end(), kBf16NaN);
+    other.ExpectEqualsPrefill({{&longer, context - 12, 12}}, 7);
+  }
+}
+
+TEST_P(KernelTest, TiedKeysAreSelectedFromTheLowestPosition) {
+  const LatentShape shape = LatentShapes(gpu()).front();
+  constexpr int kLength = 300;
+  LatentRig rig(backend(), shape, 16, kLength, kLength);
+  LatentSequence sequence = rig.RandomSequence(kLength);
+  std::vector<int32_t> lowest(shape.index_topk);
+  std::iota(lowest.begin(), lowest.end(), 0);
+  for (const float weight : {0.0F, -0.0F, NAN}) {
+    std::ranges::fill(sequence.head_weights, weight);
+    rig.Prefill(sequence);
+    EXPECT_TRUE(std::ranges::equal(
+        RowsOf(sequence.prefilled.selection, shape.index_topk, kLength - 1), lowest))
+        << weight;
+  }
+}
+
+TEST_P(KernelTest, MultiplyHeadsIsAccurateAndRowInvariant) {
+  using Specs = std::vector<WeightSpec>;
+  const int max_rows = RowCounts().back();
+  for (const WeightSpec& spec : gpu() ? Specs{{.outputs = 512, .inputs = 64, .experts = 3},
+                                              {.outputs = 256, .inputs = 512, .experts = 20}}
+                                      : Specs{{.outputs = 37, .inputs = 71, .experts = 3}}) {
+    const int stride = spec.inputs + 64;
+    const int columns = spec.experts * stride + 128;
+    Random random(21);
+    const std::vector<Bf16> values = random.Normal(int64_t{spec.rows()} * spec.inputs);
+    const std::vector<Bf16> x = random.Normal(int64_t{max_rows} * columns);
+    const auto weight = MakeFilledWeight(backend(), spec, values);
+    DeviceMatrix<Bf16> in(backend(), max_rows, columns);
+    DeviceMatrix<Bf16> out(backend(), max_rows, spec.rows());
+    const auto program = Must(backend().Compile(SpecForRows(max_rows), [&](Operations& ops) {
+      ops.MultiplyHeads(in.Top(ops.rows()), stride, *weight, out.Top(ops.rows()));
+    }));
+    const auto run = [&](int first, int rows) {
+      in.Upload(RowsOf(x, columns, first, rows));
+      out.Poison(rows);
+      RunStep(*program, PlanOfRows(rows));
+      return out.Download(rows);
+    };
+    const std::vector<Bf16> all = run(0, max_rows);
+    Witness(all);
+    for (int head = 0; head < spec.experts; ++head) {
+      const int row = random.Below(max_rows);
+      EXPECT_TRUE(Near(
+          RowsOf(all, spec.outputs, row * spec.experts + head),
+          ExactProduct(RowsOf(values, spec.outputs * spec.inputs, head), spec.outputs,
+                       Part(RowsOf(x, columns, row), head * stride, spec.inputs), 0, spec.inputs)));
+    }
+    for (const int rows : RowCounts()) {
+      const int first = random.Below(max_rows - rows + 1);
+      EXPECT_TRUE(SameBits(run(first, rows), RowsOf(all, spec.rows(), first, rows), spec.rows()))
+          << rows;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace reprise

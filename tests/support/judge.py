@@ -1,0 +1,109 @@
+"""transformers as the judge of our logits, and checkpoints that it writes with random weights."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from support import checkpoints
+from support.programs import ROOT, run
+
+ALLOWED_RATIO = 1.5
+
+OWN_QUESTIONS = [
+    "Why is the sky blue at noon and red at dusk? Answer for a child of eight.",
+    "Write a Python function that merges two sorted lists, and give its running time.",
+    "A train covers 210 km in 1 hour and 45 minutes. What is its mean speed? Show each step.",
+    "Traduis en anglais : « Le phare s'allume dès que la nuit tombe sur le port. »",
+    "Here are my notes from a meeting. "
+    + " ".join(
+        f"Item {n} was moved to week {n * 7 % 13}, since it needs item {n + 1}." for n in range(12)
+    )
+    + " Which items can start first?",
+]
+
+
+def questions():
+    data = Path(os.environ.get("REPRISE_DATA_DIR", ROOT.parent / "shared/data"))
+    path = data / "conversations/mt_bench_question.jsonl"
+    if not path.exists():
+        warnings.warn(f"{path} is absent, so the prompts are not MT-Bench's", stacklevel=1)
+        return OWN_QUESTIONS
+    # The file has eight categories of ten questions.
+    return [json.loads(line)["turns"][0] for line in path.read_bytes().splitlines()[::10]]
+
+
+class Judge:
+    """What transformers makes of one checkpoint."""
+
+    def __init__(self, name, folder):
+        self.name, self.folder = name, folder
+        tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+        self.vocabulary = len(tokenizer)
+        self.prompts = [
+            tokenizer.apply_chat_template(
+                [{"role": "user", "content": question}], add_generation_prompt=True
+            )["input_ids"]
+            for question in questions()
+        ]
+        # Prompts start alike. Of the rows with equal prefixes, only one counts.
+        prefixes = [tuple(ids[: end + 1]) for ids in self.prompts for end in range(len(ids))]
+        self.distinct = list({prefix: row for row, prefix in enumerate(prefixes)}.values())
+        self.truth = self._logits(torch.float32)
+        self.bf16_error = self.error(self._logits(torch.bfloat16))
+
+    def _logits(self, dtype):
+        model = transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype=dtype)
+        with torch.no_grad():
+            rows = [model(torch.tensor([prompt])).logits[0] for prompt in self.prompts]
+        return torch.cat(rows)[:, : self.vocabulary].float().numpy()
+
+    def error(self, logits):
+        """The root-mean-square error of each position."""
+        return np.sqrt(np.square(logits - self.truth).mean(axis=1))[self.distinct]
+
+    def our_logits(self, device, scratch, folder=None):
+        lines = "\n".join(" ".join(map(str, prompt)) for prompt in self.prompts)
+        output = scratch / "logits"
+        result = run("dump_logits", folder or self.folder, device, output, stdin=lines)
+        assert result.returncode == 0, result.stderr
+        logits = np.fromfile(output, np.float32).reshape(self.truth.shape)
+        output.unlink()
+        return logits
+
+    def ratio(self, device, scratch, folder=None):
+        """Our error over bf16's: the worse of that overall and at the 99th percentile."""
+        error = self.error(self.our_logits(device, scratch, folder))
+        overall = np.linalg.norm(error) / np.linalg.norm(self.bf16_error)
+        tail = np.quantile(error, 0.99) / np.quantile(self.bf16_error, 0.99)
+        print(f"{self.name}, {device}, {len(error)} positions: {overall=:.2f} {tail=:.2f}")
+        assert np.isfinite(overall)
+        return max(overall, tail)
+
+
+def write_with_transformers(folder, family, dtype, shard_size, changes):
+    fields = json.loads(json.dumps(checkpoints.tiny_config(family, **changes)))
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**fields)
+    )
+    # They start as ones and zeros, which would hide a gain or a bias that is dropped or misplaced.
+    for name, parameter in model.named_parameters():
+        if parameter.ndim == 1:
+            torch.nn.init.normal_(parameter, 0.0 if name.endswith("bias") else 1.0, 0.3)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
+    assert (folder / "model.safetensors.index.json").exists() == (shard_size != "1GB")
+    checkpoints.write_text_files(folder)
+
+
+def edit_tensors(folder, suffixes, change):
+    for path in folder.glob("*.safetensors"):
+        tensors = {
+            name: change(tensor).contiguous() if name.endswith(suffixes) else tensor
+            for name, tensor in load_file(path).items()
+        }
+        save_file(tensors, path)
