@@ -40,7 +40,9 @@ class CudaBackend final : public Backend {
   StatusOr<std::unique_ptr<Weight>> MakeWeight(WeightSpec spec) override {
     if (spec.use != WeightUse::kVocabulary) {
       const absl::MutexLock lock(&mutex_);
-      tuning_bytes_ = std::max(tuning_bytes_, int64_t{sizeof(Bf16)} * spec.outputs * spec.inputs);
+      const int64_t copies = spec.format == WeightFormat::kBf16 ? 1 : 2;
+      tuning_bytes_ =
+          std::max<int64_t>(tuning_bytes_, copies * spec.outputs * spec.inputs * sizeof(Bf16));
     }
     return CudaWeight::Make(*gpu_, std::move(spec));
   }
@@ -70,7 +72,7 @@ class CudaBackend final : public Backend {
   const std::unique_ptr<Gpu> gpu_;
   ProductTuner products_;
   mutable absl::Mutex mutex_;
-  int64_t tuning_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // What ProductTuner::Tune borrows.
+  int64_t tuning_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // What ProductTuner::Tune takes.
 };
 
 }  // namespace

@@ -4,22 +4,10 @@
 #include <vector>
 
 #include "kernels/contract/operations.h"
-#include "kernels/cuda/product/tuner.h"
+#include "kernels/cuda/program_context.h"
 #include "kernels/cuda/step_timer.h"
-#include "kernels/cuda/step_view.h"
 
 namespace reprise::cuda {
-
-// What all steps of a program share. The pointers are to device memory.
-struct ProgramContext {
-  Queue queue;
-  ProgramSpec spec;
-  const ProductTuner* products = nullptr;
-  const StepView* step = nullptr;
-  float* partials = nullptr;
-  float* scores = nullptr;
-  Pick* picks = nullptr;
-};
 
 // All that the host must know of a step to launch it. The rest, kernels read from the StepView.
 struct StepShape {
@@ -77,14 +65,14 @@ class CudaOperations final : public Operations {
   template <typename Launcher>
   void Run(std::string_view name, const Launcher& launch);
   // Returns the number of parts written.
-  int RunProduct(std::string_view name, ProductResult result, Matrix<Bf16> x, const Weight& weight,
-                 void* out, Bf16* scratch = nullptr);
+  int RunProduct(std::string_view name, Product product);
 
   const ProgramContext& context_;
   const Queue& queue_;
   const StepShape shape_;
   StepTimer* const timer_;
   std::vector<Product>* const survey_;
+  bool gathered_ = false;  // From GatherOutputs on, the rows of a matrix are the outputs.
   Status status_;
 };
 

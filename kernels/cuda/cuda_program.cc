@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/cuda_operations.h"
 #include "kernels/cuda/step_packer.h"
 
@@ -20,32 +19,6 @@ int Bucket(int rows, int limit) {
   return std::min(CeilDiv(rows, multiple) * multiple, limit);
 }
 
-Status CheckAttentionShape(const AttentionShape& shape) {
-  if (shape.head_dim != 64 && shape.head_dim != 128) {
-    return Unimplemented("the CUDA backend has heads of 64 and 128 dimensions, not of {}",
-                         shape.head_dim);
-  }
-  if (shape.heads > 0 && shape.group() > kDecodeRows) {
-    return Unimplemented("the CUDA backend takes up to {} query heads for a KV head, not {}",
-                         kDecodeRows, shape.group());
-  }
-  return OkStatus();
-}
-
-struct MemorySizes {
-  MemorySizes(const ProgramSpec& spec, const AttentionPlanner& planner)
-      : step(PackedStepBytes(spec, planner)),
-        partials(int64_t{sizeof(float)} * planner.slots() * spec.kv.attention.heads *
-                 PartialFloats(spec.kv.attention.head_dim)),
-        scores(int64_t{sizeof(float)} * spec.max_outputs * spec.vocabulary),
-        picks(int64_t{sizeof(Pick)} * spec.max_outputs) {}
-
-  int64_t step;
-  int64_t partials;
-  int64_t scores;
-  int64_t picks;
-};
-
 // The host's side of one step in flight.
 struct Flight {
   Buffer step;
@@ -61,20 +34,15 @@ class CudaProgram final : public Program {
       : gpu_(gpu),
         spec_(spec),
         forward_(std::move(forward)),
-        planner_(spec, gpu.queue().multiprocessors) {}
+        planner_(spec, gpu.queue().multiprocessors),
+        context_{gpu.queue(), spec} {}
 
   // Steps in flight use memory that is about to go.
   ~CudaProgram() override { gpu_.Synchronize().IgnoreError(); }
 
   Status Compile(ProductTuner& products) {
     RETURN_IF_ERROR(Allocate());
-    context_ = {gpu_.queue(),
-                spec_,
-                &products,
-                DataOf<StepView>(step_),
-                DataOf<float>(partials_),
-                DataOf<float>(scores_),
-                DataOf<Pick>(picks_)};
+    context_.products = &products;
     std::vector<Product> survey;
     for (const int rows : Buckets(spec_.max_rows)) {
       RETURN_IF_ERROR(Run(WidestShape(rows), nullptr, &survey));
@@ -114,15 +82,12 @@ class CudaProgram final : public Program {
 
  private:
   Status Allocate() {
-    const MemorySizes sizes(spec_, planner_);
-    ASSIGN_OR_RETURN(step_, gpu_.Allocate(sizes.step));
-    ASSIGN_OR_RETURN(partials_, gpu_.Allocate(sizes.partials));
-    ASSIGN_OR_RETURN(scores_, gpu_.Allocate(sizes.scores));
-    ASSIGN_OR_RETURN(picks_, gpu_.Allocate(sizes.picks));
+    ASSIGN_OR_RETURN(memory_, gpu_.Allocate(context_.LayOut(planner_, nullptr)));
+    context_.LayOut(planner_, memory_.get());
     while (flights_.size() < kMaxStepsInFlight) {
       Flight& flight = flights_.emplace_back(Flight{.timer = StepTimer(gpu_)});
-      ASSIGN_OR_RETURN(flight.step, gpu_.AllocatePinned(sizes.step));
-      ASSIGN_OR_RETURN(flight.picks, gpu_.AllocatePinned(sizes.picks));
+      ASSIGN_OR_RETURN(flight.step, gpu_.AllocatePinned(PackedStepBytes(spec_, planner_)));
+      ASSIGN_OR_RETURN(flight.picks, gpu_.AllocatePinned(spec_.max_outputs * sizeof(Pick)));
       ASSIGN_OR_RETURN(flight.finished, gpu_.MakeEvent(/*timed=*/false));
     }
     return OkStatus();
@@ -158,10 +123,10 @@ class CudaProgram final : public Program {
     cudaStream_t stream = gpu_.queue().stream;
     const AttentionPlan& attention = planner_.Plan(plan.sequences);
     const int64_t bytes =
-        PackStep(plan, attention, spec_.kv.page_tokens, flight.step.get(), step_.get());
-    RETURN_IF_ERROR(ToStatus(
-        cudaMemcpyAsync(step_.get(), flight.step.get(), bytes, cudaMemcpyHostToDevice, stream),
-        "send a step"));
+        PackStep(plan, attention, spec_.kv.page_tokens, flight.step.get(), context_.packed_step);
+    RETURN_IF_ERROR(ToStatus(cudaMemcpyAsync(context_.packed_step, flight.step.get(), bytes,
+                                             cudaMemcpyHostToDevice, stream),
+                             "send a step"));
 
     flight.outputs = static_cast<int>(plan.outputs.size());
     const StepShape shape = {.rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
@@ -177,7 +142,7 @@ class CudaProgram final : public Program {
     }
 
     RETURN_IF_ERROR(
-        ToStatus(cudaMemcpyAsync(flight.picks.get(), picks_.get(), flight.outputs * sizeof(Pick),
+        ToStatus(cudaMemcpyAsync(flight.picks.get(), context_.picks, flight.outputs * sizeof(Pick),
                                  cudaMemcpyDeviceToHost, stream),
                  "fetch a step's picks"));
     return ToStatus(cudaEventRecord(flight.finished.get(), stream), "record an event");
@@ -187,10 +152,7 @@ class CudaProgram final : public Program {
   const ProgramSpec spec_;
   const ForwardPass forward_;
   AttentionPlanner planner_;
-  Buffer step_;
-  Buffer partials_;
-  Buffer scores_;
-  Buffer picks_;
+  Buffer memory_;
   ProgramContext context_;
   std::map<int, Graph> graphs_;  // By rows.
   std::vector<Flight> flights_;
@@ -204,14 +166,14 @@ class CudaProgram final : public Program {
 }  // namespace
 
 int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec) {
-  const MemorySizes sizes(spec, AttentionPlanner(spec, gpu.queue().multiprocessors));
-  return sizes.step + sizes.partials + sizes.scores + sizes.picks;
+  return ProgramContext{gpu.queue(), spec}.LayOut(
+      AttentionPlanner(spec, gpu.queue().multiprocessors), nullptr);
 }
 
 StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
                                                       const ProgramSpec& spec,
                                                       ForwardPass forward) {
-  RETURN_IF_ERROR(CheckAttentionShape(spec.kv.attention));
+  RETURN_IF_ERROR(CheckSupported(spec));
   auto program = std::make_unique<CudaProgram>(gpu, spec, std::move(forward));
   RETURN_IF_ERROR(program->Compile(products));
   return program;

@@ -11,12 +11,6 @@ namespace {
 constexpr int kWidthMultiple = 8;
 
 Status CheckWeightShape(const WeightSpec& spec) {
-  if (spec.format != WeightFormat::kBf16) {
-    return Unimplemented("the CUDA backend lacks FP8 and NVFP4 weights, which --device cpu has");
-  }
-  if (spec.experts != 1) {
-    return Unimplemented("the CUDA backend lacks experts, which --device cpu has");
-  }
   const int width = spec.use == WeightUse::kGated ? spec.outputs / 2 : spec.outputs;
   if (spec.inputs % kWidthMultiple != 0 ||
       (spec.use != WeightUse::kVocabulary && width % kWidthMultiple != 0)) {
@@ -36,31 +30,55 @@ Status CheckWeightShape(const WeightSpec& spec) {
   return OkStatus();
 }
 
+WeightLayout LayoutOf(const WeightSpec& spec) {
+  return {spec.format, spec.experts, spec.outputs, spec.inputs, spec.use == WeightUse::kGated};
+}
+
 }  // namespace
 
 StatusOr<std::unique_ptr<Weight>> CudaWeight::Make(const Gpu& gpu, WeightSpec spec) {
   RETURN_IF_ERROR(CheckWeightShape(spec));
-  ASSIGN_OR_RETURN(Buffer memory, gpu.Allocate(int64_t{spec.outputs} * spec.inputs * sizeof(Bf16)));
+  ASSIGN_OR_RETURN(Buffer memory, gpu.Allocate(LayoutOf(spec).bytes()));
   return std::unique_ptr<Weight>(new CudaWeight(gpu, std::move(spec), std::move(memory)));
 }
 
 Status CudaWeight::Write(int first_row, std::span<const Bf16> rows) {
   if (rows.empty()) return OkStatus();
   const int count = static_cast<int>(rows.size() / spec().inputs);
-  REPRISE_CHECK(first_row >= 0 && first_row + count <= spec().outputs);
+  REPRISE_CHECK(first_row >= 0 && first_row + count <= spec().rows());
   if (spec().use == WeightUse::kGated) return WriteInterleaved(first_row, count, rows.data());
   return gpu_.Copy(rows.data(), DataOf<Bf16>(memory_) + int64_t{first_row} * spec().inputs,
                    static_cast<int64_t>(rows.size_bytes()));
 }
 
-Status CudaWeight::WriteFp8(int /*first_row*/, std::span<const Fp8> /*rows*/,
-                            std::span<const float> /*scales*/) {
-  return Internal("FP8 rows for a bf16 weight");
+Status CudaWeight::WriteFp8(int first_row, std::span<const Fp8> rows,
+                            std::span<const float> scales) {
+  if (rows.empty()) return OkStatus();
+  REPRISE_CHECK(spec().format == WeightFormat::kFp8);
+  return WriteQuantised(first_row, static_cast<int>(rows.size() / spec().inputs),
+                        std::as_bytes(rows), std::as_bytes(scales), 1);
 }
 
-Status CudaWeight::WriteNvfp4(int /*first_row*/, std::span<const Fp4Pair> /*rows*/,
-                              std::span<const Fp8> /*scales*/, float /*tensor_scale*/) {
-  return Internal("NVFP4 rows for a bf16 weight");
+Status CudaWeight::WriteNvfp4(int first_row, std::span<const Fp4Pair> rows,
+                              std::span<const Fp8> scales, float tensor_scale) {
+  if (rows.empty()) return OkStatus();
+  REPRISE_CHECK(spec().format == WeightFormat::kNvfp4);
+  return WriteQuantised(first_row, static_cast<int>(2 * rows.size() / spec().inputs),
+                        std::as_bytes(rows), std::as_bytes(scales), tensor_scale);
+}
+
+Status CudaWeight::WriteQuantised(int first_row, int rows, std::span<const std::byte> codes,
+                                  std::span<const std::byte> scales, float tensor_scale) {
+  REPRISE_CHECK(first_row >= 0 && first_row + rows <= spec().rows());
+  // The scales go first, for they may be floats and the codes need no alignment.
+  ASSIGN_OR_RETURN(const Buffer staging, gpu_.Allocate(std::ssize(scales) + std::ssize(codes)));
+  RETURN_IF_ERROR(gpu_.Copy(scales.data(), staging.get(), std::ssize(scales)));
+  RETURN_IF_ERROR(gpu_.Copy(codes.data(), staging.get() + scales.size(), std::ssize(codes)));
+  const StoredRows source = {DataOf<uint8_t>(staging) + scales.size(), staging.get(), tensor_scale};
+  RETURN_IF_ERROR(
+      ToStatus(LaunchPack(gpu_.queue(), {memory_.get(), LayoutOf(spec()), first_row, rows}, source),
+               "pack a weight"));
+  return gpu_.Synchronize();
 }
 
 Status CudaWeight::WriteInterleaved(int first_row, int rows, const Bf16* source) {
@@ -75,7 +93,7 @@ Status CudaWeight::WriteInterleaved(int first_row, int rows, const Bf16* source)
     const int runs = run_rows == kGateRun ? in_half / kGateRun : 1;
     const size_t run_bytes = run_rows * columns * sizeof(Bf16);
     RETURN_IF_ERROR(ToStatus(
-        cudaMemcpy2DAsync(DataOf<Bf16>(memory_) + InterleavedGateRow(row, spec().outputs) * columns,
+        cudaMemcpy2DAsync(DataOf<Bf16>(memory_) + LayoutOf(spec()).StoredRow(row) * columns,
                           2 * kGateRun * columns * sizeof(Bf16),
                           source + (row - first_row) * columns, run_bytes, run_bytes, runs,
                           cudaMemcpyHostToDevice, gpu_.queue().stream),
@@ -86,16 +104,17 @@ Status CudaWeight::WriteInterleaved(int first_row, int rows, const Bf16* source)
 }
 
 Status CudaWeight::Randomize(int first_row, int rows, const RandomTensor& source) {
-  REPRISE_CHECK(first_row >= 0 && first_row + rows <= spec().outputs);
+  REPRISE_CHECK(first_row >= 0 && first_row + rows <= spec().rows());
   RETURN_IF_ERROR(gpu_.Select());
-  const int gated_outputs = spec().use == WeightUse::kGated ? spec().outputs : 0;
-  return ToStatus(LaunchRandomize(gpu_.queue(), {DataOf<Bf16>(memory_), spec().inputs, first_row,
-                                                 rows, source, gated_outputs}),
-                  "make random weights");
+  return ToStatus(
+      LaunchRandomize(gpu_.queue(), {memory_.get(), LayoutOf(spec()), first_row, rows}, source),
+      "make random weights");
 }
 
 ProductShape CudaWeight::ShapeOf(ProductResult result, int rows) const {
-  ProductShape shape = {result, rows, spec().outputs, spec().inputs, 1, {spec().inputs}};
+  ProductShape shape = {result,          rows,         spec().outputs, spec().inputs, 1,
+                        {spec().inputs}, spec().format};
+  shape.experts = spec().experts;
   if (spec().use == WeightUse::kSliced) {
     shape.slices = static_cast<int>(spec().slice_ends.size());
     std::ranges::copy(spec().slice_ends, shape.slice_ends);

@@ -4,11 +4,11 @@
 
 #include "kernels/contract/weight.h"
 #include "kernels/cuda/gpu.h"
-#include "kernels/cuda/product/product.h"
+#include "kernels/cuda/product/weight_layout.h"
 
 namespace reprise::cuda {
 
-// Row-major bf16, which our kernels and cuBLASLt both read. A gated weight's rows are interleaved.
+// Laid out as product/weight_layout.h says.
 class CudaWeight final : public Weight {
  public:
   static StatusOr<std::unique_ptr<Weight>> Make(const Gpu& gpu, WeightSpec spec);
@@ -22,7 +22,7 @@ class CudaWeight final : public Weight {
                     float tensor_scale) override;
   Status Randomize(int first_row, int rows, const RandomTensor& source) override;
 
-  const Bf16* data() const { return DataOf<Bf16>(memory_); }
+  const void* data() const { return memory_.get(); }
   ProductShape ShapeOf(ProductResult result, int rows) const;
 
  private:
@@ -30,6 +30,8 @@ class CudaWeight final : public Weight {
       : Weight(std::move(spec)), gpu_(gpu), memory_(std::move(memory)) {}
 
   Status WriteInterleaved(int first_row, int rows, const Bf16* source);
+  Status WriteQuantised(int first_row, int rows, std::span<const std::byte> codes,
+                        std::span<const std::byte> scales, float tensor_scale);
 
   const Gpu& gpu_;
   Buffer memory_;

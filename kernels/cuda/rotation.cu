@@ -11,10 +11,7 @@ constexpr int kThreads = 128;
 
 __device__ Bf16Vector Finite(Bf16Vector vector) {
 #pragma unroll
-  for (Bf16Pair& pair : vector.pairs) {
-    pair = FiniteOrClamped({static_cast<uint16_t>(pair)}).bits |
-           Bf16Pair{FiniteOrClamped({static_cast<uint16_t>(pair >> 16)}).bits} << 16;
-  }
+  for (Bf16Pair& pair : vector.pairs) pair = FinitePair(pair);
   return vector;
 }
 
@@ -94,10 +91,10 @@ __global__ void __launch_bounds__(kThreads) RotateAndStore(const Rotation rotati
     }
 #pragma unroll
     for (int i = 0; i < kVectorElements; ++i) {
-      const float u = share.value[0][i];
-      const float v = share.value[1][i];
-      share.value[0][i] = fmaf(u, angle[0][i], -(v * angle[1][i]));
-      share.value[1][i] = fmaf(v, angle[0][i], u * angle[1][i]);
+      const float2 turned =
+          Turned({share.value[0][i], share.value[1][i]}, angle[0][i], angle[1][i]);
+      share.value[0][i] = turned.x;
+      share.value[1][i] = turned.y;
     }
   }
   if (key_head >= 0) {

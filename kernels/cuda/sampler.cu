@@ -1,49 +1,12 @@
 // A block takes one output and makes a few passes over its logits, which stay in L2. Nothing is
 // sorted. Every reduction is over integers, so its order cannot matter.
-#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/device/selection.cuh"
 #include "kernels/cuda/sampler.h"
 
 namespace reprise::cuda {
 namespace {
 
-constexpr int kThreads = 1024;
-
-// Unsigned integers in the order of the floats, with -0 equal to +0.
-__device__ uint32_t OrderOf(float value) {
-  const uint32_t bits = BitsOf(value + 0.0F);
-  return bits ^ ((bits >> 31) != 0 ? 0xFFFFFFFFU : 0x80000000U);
-}
-__device__ float FloatOfOrder(uint32_t order) {
-  return FloatFromBits(order ^ ((order >> 31) != 0 ? 0x80000000U : 0xFFFFFFFFU));
-}
-
-// A token and its value in one integer, so that the greater is the better, ties to the lower id.
-using Rank = unsigned long long;
-__device__ Rank RankOf(float value, TokenId id) {
-  return Rank{OrderOf(value)} << 32 | ~static_cast<uint32_t>(id);
-}
-__device__ TokenId IdOf(Rank rank) { return static_cast<TokenId>(~rank); }
-
-// One value for each id of the vocabulary.
-struct Values {
-  const float* data;
-  int size;
-
-  // Calls `visit(id, value)` for this thread's share.
-  template <typename Visit>
-  __device__ void ForEach(const Visit& visit) const {
-    constexpr int kAtOnce = 8;  // Loads in flight, to cover L2's latency.
-    for (int first = threadIdx.x; first < size; first += kAtOnce * kThreads) {
-      float value[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) value[i] = data[min(first + i * kThreads, size - 1)];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * kThreads < size) visit(first + i * kThreads, value[i]);
-      }
-    }
-  }
-};
+constexpr int kThreads = kSelectionThreads;
 
 struct Survey {
   TokenId best;
@@ -61,8 +24,8 @@ __device__ Survey SurveyOf(Values values) {
     finite &= IsFinite(value);
     hash += LogitHashTerm(id, value);
   });
-  return {IdOf(ReduceBlock(RankOf(best_value, best_id), Greater{})), __syncthreads_and(finite) != 0,
-          ReduceBlock(hash, Plus{})};
+  return {IdOfRank(ReduceBlock(RankOf(best_value, best_id), Greater{})),
+          __syncthreads_and(finite) != 0, ReduceBlock(hash, Plus{})};
 }
 
 // Applies penalties and biases into `scores`, which first serves to count each id's occurrences.
@@ -95,37 +58,6 @@ __device__ void Adjust(const Sampling& sampling, const OutputView& output, Value
   __syncthreads();
 }
 
-// The `k`th highest value, found a digit at a time from the top.
-__device__ float KthHighest(Values values, int k) {
-  constexpr int kDigitBits = 8;
-  constexpr int kDigits = 1 << kDigitBits;
-  __shared__ int counts[kDigits];
-  __shared__ int found_digit;
-  __shared__ int found_k;
-  uint32_t prefix = 0;
-  for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
-    if (threadIdx.x < kDigits) counts[threadIdx.x] = 0;
-    __syncthreads();
-    values.ForEach([&](TokenId, float value) {
-      const uint32_t digits = OrderOf(value) >> shift;
-      if (digits / kDigits == prefix) atomicAdd(&counts[digits % kDigits], 1);
-    });
-    __syncthreads();
-    if (threadIdx.x < kDigits) {
-      int above = 0;
-      for (int digit = threadIdx.x + 1; digit < kDigits; ++digit) above += counts[digit];
-      if (above < k && k <= above + counts[threadIdx.x]) {
-        found_digit = threadIdx.x;
-        found_k = k - above;
-      }
-    }
-    __syncthreads();
-    prefix = prefix * kDigits + found_digit;
-    k = found_k;
-  }
-  return FloatOfOrder(prefix);
-}
-
 // Sampling at a temperature above 0.
 class NoisyPicker {
  public:
@@ -140,7 +72,8 @@ class NoisyPicker {
   // again above it. That happens with probability 1 - p.
   __device__ TokenId Pick() const {
     const bool has_top_k = params_.top_k > 0 && params_.top_k < scores_.size;
-    const float top_k_floor = has_top_k ? Z(KthHighest(scores_, params_.top_k)) : -INFINITY;
+    const float top_k_floor =
+        has_top_k ? Z(FloatOfOrder(KthHighest(scores_, params_.top_k).order)) : -INFINITY;
     float floor = params_.min_p > 0 ? fmaxf(top_k_floor, MinPFloor(params_.min_p)) : top_k_floor;
     while (true) {
       const TokenId winner = Race(floor);
@@ -162,7 +95,7 @@ class NoisyPicker {
     __shared__ uint32_t leader;
     if (threadIdx.x == 0) leader = OrderOf(kLeastGumbelNoise);
     __syncthreads();
-    Rank best = 0;
+    uint64_t best = 0;
     scores_.ForEach([&](TokenId id, float score) {
       const float z = Z(score);
       if (z < floor) return;
@@ -173,7 +106,7 @@ class NoisyPicker {
       best = max(best, RankOf(value, id));
       atomicMax(&leader, OrderOf(value));
     });
-    return IdOf(ReduceBlock(best, Greater{}));
+    return IdOfRank(ReduceBlock(best, Greater{}));
   }
 
   __device__ bool TopPKeeps(float z_of_id, float top_k_floor) const {
@@ -205,14 +138,14 @@ __device__ void ReportLogprobs(Values logits, TokenId best, TokenId picked, int 
     pick.logprob = LogProbability(logits.data[picked], best_logit, total);
     pick.top_count = top_count;
   }
-  Rank previous = ~Rank{0};
+  uint64_t previous = ~uint64_t{0};
   for (int place = 0; place < top_count; ++place) {
-    Rank next = 0;
+    uint64_t next = 0;
     logits.ForEach([&](TokenId id, float logit) {
-      if (const Rank rank = RankOf(logit, id); rank < previous) next = max(next, rank);
+      if (const uint64_t rank = RankOf(logit, id); rank < previous) next = max(next, rank);
     });
     previous = ReduceBlock(next, Greater{});
-    if (const TokenId id = IdOf(previous); threadIdx.x == 0) {
+    if (const TokenId id = IdOfRank(previous); threadIdx.x == 0) {
       pick.top[place] = {id, LogProbability(logits.data[id], best_logit, total)};
     }
   }

@@ -18,7 +18,8 @@ std::vector<RowView> RowViews(const StepPlan& plan, int page_tokens) {
     for (int i = 0; i < sequence.rows; ++i) {
       const int position = sequence.first_position + i;
       rows.push_back({plan.tokens[rows.size()], position,
-                      plan.pages[sequence.first_page + position / page_tokens]});
+                      plan.pages[sequence.first_page + position / page_tokens],
+                      sequence.first_page});
     }
   }
   return rows;

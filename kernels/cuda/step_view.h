@@ -17,6 +17,7 @@ struct RowView {
   TokenId token = 0;  // Or a PreviousPick.
   int32_t position = 0;
   int32_t page = 0;
+  int32_t first_page = 0;  // Of its sequence's table, in StepView::pages.
 };
 
 struct OutputView {

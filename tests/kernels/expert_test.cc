@@ -8,9 +8,6 @@
 namespace reprise {
 namespace {
 
-const WeightSpec kSomeExperts{
-    .use = WeightUse::kGated, .outputs = 256, .inputs = 128, .experts = 2};
-
 // Routing in float64.
 std::vector<std::pair<int, double>> ExactChoices(std::span<const float> logits,
                                                  std::span<const float> bias,
@@ -55,7 +52,6 @@ std::vector<ExpertChoice> RouteOn(Backend& backend, const Routing& routing,
 }
 
 TEST_P(KernelTest, RoutingTakesTheBestScoresAndBreaksTiesById) {
-  if (LacksOnGpu(kSomeExperts)) return;
   constexpr int kRows = 40;
   for (const Routing& routing : {Routing{1, 1, true},
                                  {6, 6, false},
@@ -86,7 +82,6 @@ TEST_P(KernelTest, RoutingTakesTheBestScoresAndBreaksTiesById) {
 }
 
 TEST_P(KernelTest, ARowOfGarbageStillChoosesDistinctExperts) {
-  if (LacksOnGpu(kSomeExperts)) return;
   const std::vector<float> logits = {NAN, NAN, NAN, NAN, -NAN, NAN, -INFINITY, INFINITY};
   std::vector<int> experts;
   for (const ExpertChoice& choice : RouteOn(backend(), {4, 2, true}, logits))
@@ -192,7 +187,6 @@ std::vector<ExpertCase> ExpertCases(bool gpu) {
 }
 
 TEST_P(KernelTest, ExpertsAreAccurateAndRowInvariant) {
-  if (LacksOnGpu(kSomeExperts)) return;
   const int max_rows = RowCounts().back();
   for (const ExpertCase& shape : ExpertCases(gpu())) {
     SCOPED_TRACE(fmt::format("{} experts of width {}", shape.routing.experts, shape.ffn()));
@@ -234,7 +228,6 @@ TEST_P(KernelTest, ExpertsAreAccurateAndRowInvariant) {
 
 // With equal experts, weights of 2^30 and -2^30 cancel, and wipe out all that came before them.
 TEST_P(KernelTest, ExpertsAreAddedByRisingId) {
-  if (LacksOnGpu(kSomeExperts)) return;
   const ExpertCase shape{{3, 3, false}, 64, {128}};
   Random random(16);
   const auto thrice = [&](int count) {
@@ -256,7 +249,6 @@ TEST_P(KernelTest, ExpertsAreAddedByRisingId) {
 }
 
 TEST_P(KernelTest, ARankWithNoColumnsOfTheExpertsGivesZeros) {
-  if (LacksOnGpu(kSomeExperts)) return;
   const ExpertCase shape{{4, 2, true}, 64, {0, 0}};
   const auto down = Must(backend().MakeWeight(shape.down()));
   ExpertRig rig(backend(), shape, {nullptr, down.get()}, 16, false);
@@ -265,7 +257,6 @@ TEST_P(KernelTest, ARankWithNoColumnsOfTheExpertsGivesZeros) {
 }
 
 TEST_P(KernelTest, TheSharedPartsStartEachTotal) {
-  if (LacksOnGpu(kSomeExperts)) return;
   constexpr int kRows = 16;
   const ExpertCase shape{{3, 1, true}, 64, {128, 128, 256}};
   Random random(18);
@@ -287,7 +278,6 @@ TEST_P(KernelTest, TheSharedPartsStartEachTotal) {
 }
 
 TEST_P(KernelTest, QuantisedExpertsEqualTheirWidenedWeights) {
-  if (LacksOnGpu(kSomeExperts)) return;
   const ExpertCase shape{{5, 2, true}, 192, {128, 128, 320}};
   for (const WeightFormat format : {WeightFormat::kFp8, WeightFormat::kNvfp4}) {
     const Twins gate_and_up = MakeTwins(backend(), shape.gate_and_up(), format);

@@ -32,12 +32,6 @@ void KernelTest::TearDown() {
                                       << backend_->arithmetic() << ", and gave other bits";
 }
 
-bool KernelTest::LacksOnGpu(const WeightSpec& spec) {
-  if (!gpu()) return false;
-  EXPECT_TRUE(absl::IsUnimplemented(backend().MakeWeight(spec).status()));
-  return true;
-}
-
 std::vector<int> KernelTest::RowCounts() {
   std::vector<int> counts = {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, 33, 64, 65, 128, 129, 300};
   if (gpu()) counts.insert(counts.end(), {513, 1024, 1100});

@@ -21,10 +21,6 @@ class KernelTest : public testing::TestWithParam<BackendCase> {
   // Either side of every tile and bucket, ascending. The last is the most.
   static std::vector<int> RowCounts();
 
-  // For a case that needs a kind of weight that GPUs lack: whether to leave it out. Checks that the
-  // backend then refuses such a weight.
-  bool LacksOnGpu(const WeightSpec& spec);
-
   // Notes a result. Backends that name the same arithmetic must note the same bits in a case,
   // whatever their instruction set, kernels or thread count.
   template <typename T>

@@ -62,12 +62,10 @@ void ExpectProductsEqualWidenedOnes(Backend& backend, WeightFormat format, bool 
 }
 
 TEST_P(KernelTest, Fp8ProductsEqualThoseOfTheWidenedWeights) {
-  if (LacksOnGpu(kSomeFp8Weight)) return;
   ExpectProductsEqualWidenedOnes(backend(), WeightFormat::kFp8, gpu(), RowCounts());
 }
 
 TEST_P(KernelTest, Nvfp4ProductsEqualThoseOfTheWidenedWeights) {
-  if (LacksOnGpu(kSomeNvfp4Weight)) return;
   ExpectProductsEqualWidenedOnes(backend(), WeightFormat::kNvfp4, gpu(), RowCounts());
 }
 
@@ -91,7 +89,6 @@ void ExpectRandomWeight(Backend& backend, const WeightSpec& spec, const RandomTe
 constexpr RandomTensor kSource{.key = 12, .deviation = 0.3F, .first_index = 6, .row_stride = 1000};
 
 TEST_P(KernelTest, RandomFp8WeightsFollowTheirTensor) {
-  if (LacksOnGpu(kSomeFp8Weight)) return;
   const auto widened = [](int row, int column) {
     return WidenFp8(kSource.Fp8At(row, column), kSource.fp8_scale());
   };
@@ -99,7 +96,6 @@ TEST_P(KernelTest, RandomFp8WeightsFollowTheirTensor) {
 }
 
 TEST_P(KernelTest, RandomNvfp4WeightsFollowTheirTensor) {
-  if (LacksOnGpu(kSomeNvfp4Weight)) return;
   const auto widened = [](int row, int column) {
     const uint32_t code = kSource.Nvfp4At(row, column / 2).bits >> (column % 2 * 4);
     return WidenNvfp4(code, ToFp8(1), kSource.nvfp4_scale());

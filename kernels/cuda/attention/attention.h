@@ -4,6 +4,7 @@
 // A block of the cache holds a page's keys and then its values, each [page_tokens][head_dim].
 #pragma once
 
+#include "kernels/cuda/attention/spans.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/step_view.h"
 
@@ -18,9 +19,6 @@ inline constexpr int kDecodeBlocksPerMultiprocessor = 2;
 constexpr int KvElementIndex(const KvLayout& kv, KvPart part, int slot, int dim) {
   return ((part == KvPart::kValue ? kv.page_tokens : 0) + slot) * kv.attention.head_dim + dim;
 }
-
-// A head's partial result is its weighted values, then the softmax's peak and sum.
-constexpr int PartialFloats(int head_dim) { return head_dim + 2; }
 
 struct Attention {
   const StepView* step = nullptr;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/attention/attention.h"
-#include "kernels/cuda/attention/softmax.cuh"
+#include "kernels/cuda/attention/results.cuh"
 
 namespace reprise::cuda {
 
@@ -66,7 +66,6 @@ class AttentionJob {
   __device__ void Store(int first_row, int first_dim, const Softmax (&total)[2],
                         const float (&values)[kCount]) const {
     const int heads = attention_.kv.attention.heads;
-    const int dim = first_dim + 2 * (LaneIndex() % 4);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_row + LaneIndex() / 4 + 8 * half;
@@ -75,22 +74,11 @@ class AttentionJob {
       if (task.first_slot < 0) {
         Bf16* out =
             attention_.out + (int64_t{task.first_row + token} * heads + HeadOf(row)) * kHeadDim;
-#pragma unroll
-        for (int i = 0; i < kCount / 2; i += 2) {
-          *reinterpret_cast<Bf16Pair*>(out + dim + ColumnOf(i)) =
-              Normalized(values[InHalf(half, i)], values[InHalf(half, i + 1)], total[half]);
-        }
+        StoreNormalized(values, half, total[half], first_dim, out);
       } else {
         const int64_t slot = task.first_slot + token * task.slots_per_token;
         float* out = attention_.partials + (slot * heads + HeadOf(row)) * PartialFloats(kHeadDim);
-#pragma unroll
-        for (int i = 0; i < kCount / 2; i += 2) {
-          *reinterpret_cast<float2*>(out + dim + ColumnOf(i)) = {values[InHalf(half, i)],
-                                                                 values[InHalf(half, i + 1)]};
-        }
-        if (dim == 0) {
-          *reinterpret_cast<float2*>(out + kHeadDim) = {total[half].peak, total[half].sum};
-        }
+        StorePartial<kHeadDim>(values, half, total[half], first_dim, out);
       }
     }
   }

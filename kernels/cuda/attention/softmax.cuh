@@ -25,27 +25,28 @@ struct Softmax {
 };
 
 // Hides from one row the tile's keys past `last_visible`, which counts from the tile's start.
-__device__ inline void HideKeys(float (&scores)[kTileScores], int half, int last_visible) {
+template <int kScores>
+__device__ void HideKeys(float (&scores)[kScores], int half, int last_visible) {
   last_visible -= 2 * (LaneIndex() % 4);
 #pragma unroll
-  for (int i = 0; i < kTileScores / 2; ++i) {
+  for (int i = 0; i < kScores / 2; ++i) {
     if (ColumnOf(i) > last_visible) scores[InHalf(half, i)] = -INFINITY;
   }
 }
 
 // Turns one row's scores into weights. Returns the factor for what the span has summed before.
-__device__ inline float WeighTile(float (&scores)[kTileScores], int half, float log2_scale,
-                                  Softmax& span) {
+template <int kScores>
+__device__ float WeighTile(float (&scores)[kScores], int half, float log2_scale, Softmax& span) {
   // Two chains, even and odd columns, halve the latency of each reduction.
   float top[2] = {scores[InHalf(half, 0)], scores[InHalf(half, 1)]};
 #pragma unroll
-  for (int i = 2; i < kTileScores / 2; ++i) top[i % 2] = fmaxf(top[i % 2], scores[InHalf(half, i)]);
+  for (int i = 2; i < kScores / 2; ++i) top[i % 2] = fmaxf(top[i % 2], scores[InHalf(half, i)]);
   const float peak =
       fmaxf(span.peak, ReduceLanes<4>(fmaxf(top[0], top[1]), Greater{}) * log2_scale);
   const float rescale = HardwareExp2(span.peak - peak);
   float sum[2];
 #pragma unroll
-  for (int i = 0; i < kTileScores / 2; ++i) {
+  for (int i = 0; i < kScores / 2; ++i) {
     float& score = scores[InHalf(half, i)];
     score = HardwareExp2(fmaf(score, log2_scale, -peak));
     sum[i % 2] = i < 2 ? score : sum[i % 2] + score;

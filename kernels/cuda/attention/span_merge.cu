@@ -1,12 +1,11 @@
 // Merges the spans of rows that were spread over several blocks. A thread takes two dimensions.
 #include "kernels/cuda/attention/attention.h"
-#include "kernels/cuda/attention/softmax.cuh"
+#include "kernels/cuda/attention/results.cuh"
 
 namespace reprise::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kSpansAtOnce = 8;  // Loaded together, since the merge itself is a serial chain.
 
 __global__ void __launch_bounds__(kThreads) MergeSpans(const Attention attention) {
   AllowNextKernel();
@@ -20,27 +19,11 @@ __global__ void __launch_bounds__(kThreads) MergeSpans(const Attention attention
   if (!has_work) return;
 
   const int floats = PartialFloats(shape.head_dim);
-  Softmax total;
-  float2 merged = {};
-  for (int first = 0; first < merge.spans; first += kSpansAtOnce) {
-    float2 values[kSpansAtOnce];
-    float2 softmax[kSpansAtOnce];
-#pragma unroll
-    for (int i = 0; i < kSpansAtOnce; ++i) {
-      const int64_t slot = merge.first_slot + min(first + i, merge.spans - 1);
-      const float* partial = attention.partials + (slot * shape.heads + head) * floats;
-      values[i] = *reinterpret_cast<const float2*>(partial + column % shape.head_dim);
-      softmax[i] = *reinterpret_cast<const float2*>(partial + shape.head_dim);
-    }
-#pragma unroll
-    for (int i = 0; i < kSpansAtOnce; ++i) {
-      if (first + i >= merge.spans) continue;
-      const SpanBlend blend = MergeSpan(total, {softmax[i].x, softmax[i].y});
-      merged = {blend(merged.x, values[i].x), blend(merged.y, values[i].y)};
-    }
-  }
+  const float* first =
+      attention.partials + (int64_t{merge.first_slot} * shape.heads + head) * floats;
   Bf16* out = attention.out + int64_t{merge.row} * shape.heads * shape.head_dim + column;
-  *reinterpret_cast<Bf16Pair*>(out) = Normalized(merged.x, merged.y, total);
+  *reinterpret_cast<Bf16Pair*>(out) = MergePartials(first, shape.heads * floats, merge.spans,
+                                                    shape.head_dim, column % shape.head_dim);
 }
 
 }  // namespace

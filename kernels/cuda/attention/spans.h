@@ -25,4 +25,7 @@ constexpr int SpanCount(int keys) {
   return count;
 }
 
+// A head's result for one span is its weighted values, then the softmax's peak and sum.
+constexpr int PartialFloats(int head_dim) { return head_dim + 2; }
+
 }  // namespace reprise::cuda

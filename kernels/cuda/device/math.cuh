@@ -73,6 +73,16 @@ __device__ inline Bf16Pair Gated(Bf16Pair gate, Bf16Pair up) {
   return RoundToPair(silu(LowOf(gate)) * LowOf(up), silu(HighOf(gate)) * HighOf(up));
 }
 
+// A rotary embedding's turn of one pair.
+__device__ inline float2 Turned(float2 pair, float cosine, float sine) {
+  return {fmaf(pair.x, cosine, -(pair.y * sine)), fmaf(pair.y, cosine, pair.x * sine)};
+}
+
+__device__ inline Bf16Pair FinitePair(Bf16Pair pair) {
+  return FiniteOrClamped({static_cast<uint16_t>(pair)}).bits |
+         Bf16Pair{FiniteOrClamped({static_cast<uint16_t>(pair >> 16)}).bits} << 16;
+}
+
 __device__ inline float InverseRms(float sum_of_squares, int count, float epsilon) {
   return 1.0F / sqrtf(sum_of_squares / static_cast<float>(count) + epsilon);
 }

@@ -32,7 +32,7 @@ struct SwizzledTile {
 };
 
 // Starts copying one vector, or zeros if it is not `present`.
-__device__ inline void CopyVectorAsync(const Bf16* source, bool present, SharedAddress target) {
+__device__ inline void CopyVectorAsync(const void* source, bool present, SharedAddress target) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
                "r"(present ? 16 : 0)
                : "memory");

@@ -84,7 +84,7 @@ StatusOr<std::unique_ptr<CublasLt>> CublasLt::Open(const Gpu& gpu) {
 
 std::vector<ProductKernel> CublasLt::Kernels(const ProductShape& shape, int most) const {
   std::vector<ProductKernel> kernels;
-  if (!HasEqualSlices(shape)) return kernels;
+  if (!shape.ordinary() || !HasEqualSlices(shape)) return kernels;
   const auto problem = std::make_shared<const Problem>(shape);
   const bool gated = shape.result == ProductResult::kGated;
   for (const auto& found : UnsplitAlgorithms(handle_.get(), *problem, most)) {

@@ -1,20 +1,29 @@
 // Making the operands of products on the device, and comparing their results there.
 #pragma once
 
-#include "kernels/cuda/product/product.h"
+#include "kernels/cuda/product/weight_layout.h"
 #include "kernels/numerics/random_tensor.h"
 
 namespace reprise::cuda {
 
-struct RandomRows {
-  Bf16* matrix = nullptr;
-  int columns = 0;
+// Rows of a weight, numbered as in its WeightSpec.
+struct WeightRows {
+  void* weight = nullptr;
+  WeightLayout layout;
   int first_row = 0;
   int rows = 0;
-  RandomTensor source;
-  int gated_outputs = 0;  // If not 0, the rows of a gated weight, which go to InterleavedGateRow.
 };
-cudaError_t LaunchRandomize(const Queue& queue, const RandomRows& target);
+
+cudaError_t LaunchRandomize(const Queue& queue, const WeightRows& target,
+                            const RandomTensor& source);
+
+// Quantised rows as checkpoints store them, in device memory. See Weight::WriteFp8 and WriteNvfp4.
+struct StoredRows {
+  const uint8_t* codes = nullptr;
+  const void* scales = nullptr;
+  float tensor_scale = 1;
+};
+cudaError_t LaunchPack(const Queue& queue, const WeightRows& target, const StoredRows& source);
 
 // Overwrites the second half of every slice of each row with the first half, reversed, and negated
 // if `negate`. The product of a matrix of each kind is zero in exact arithmetic. What a kernel

@@ -8,8 +8,8 @@
 #include <compare>
 #include <cstdint>
 
+#include "kernels/contract/weight.h"
 #include "kernels/cuda/queue.h"
-#include "kernels/numerics/bf16.h"
 
 namespace reprise::cuda {
 
@@ -20,11 +20,6 @@ inline constexpr int kMaxSlices = 16;
 // A gated weight is stored as alternating runs of this many gate rows and up rows. A thread of any
 // kernel then holds both factors of its outputs.
 inline constexpr int kGateRun = 8;
-
-constexpr int InterleavedGateRow(int row, int outputs) {
-  const int in_half = row % (outputs / 2);
-  return in_half / kGateRun * 2 * kGateRun + row / (outputs / 2) * kGateRun + in_half % kGateRun;
-}
 
 enum class ProductResult {
   kParts,  // bf16 [slices][rows][outputs]
@@ -40,10 +35,21 @@ struct ProductShape {
   int inputs = 0;
   int slices = 1;
   int slice_ends[kMaxSlices] = {};
+  WeightFormat format = WeightFormat::kBf16;
+  int x_columns = inputs;
+  // If not 0, each run of this many outputs is a head, whose inputs start `head_stride` columns of
+  // x after those of the head before.
+  int head_outputs = 0;
+  int head_stride = 0;
+  int experts = 1;  // Weights of this shape, one after another.
 
   constexpr int SliceBegin(int slice) const { return slice == 0 ? 0 : slice_ends[slice - 1]; }
   constexpr int SliceBlocks(int slice) const {
     return CeilDiv(slice_ends[slice] - SliceBegin(slice), kProductBlock);
+  }
+  constexpr bool ordinary() const { return format == WeightFormat::kBf16 && head_outputs == 0; }
+  constexpr int FirstXColumn(int output) const {
+    return head_outputs == 0 ? 0 : output / head_outputs * head_stride;
   }
   constexpr int result_columns() const {
     return result == ProductResult::kGated ? outputs / 2 : outputs;
@@ -57,24 +63,53 @@ struct ProductShape {
   friend auto operator<=>(const ProductShape&, const ProductShape&) = default;
 };
 
-struct Product {
-  ProductShape shape;
-  const Bf16* x = nullptr;       // [rows][inputs]
-  const Bf16* weight = nullptr;  // [outputs][inputs]
-  void* out = nullptr;
-  Bf16* scratch = nullptr;  // For kGated: room for [rows][outputs].
+// Rows of x that go through one expert's weight.
+struct RowTile {
+  int32_t first_row = 0;
+  int32_t rows = 0;
+  int32_t expert = 0;
 };
 
-// Any result but kSum, on any GPU.
+// A list that an earlier kernel of the step has made.
+struct ExpertTiles {
+  const RowTile* tiles = nullptr;
+  const int32_t* count = nullptr;
+  int most = 0;       // A bound on the count.
+  int tile_rows = 0;  // A bound on each tile's rows: 8, 16, 32, 64 or kWideRows.
+};
+
+struct Product {
+  ProductShape shape;
+  const Bf16* x = nullptr;       // [rows][x_columns]
+  const void* weight = nullptr;  // As weight_layout.h says.
+  void* out = nullptr;
+  Bf16* scratch = nullptr;   // For kGated: room for [rows][outputs].
+  ExpertTiles expert_tiles;  // If there are none, all rows go through the first weight.
+
+  constexpr bool routed() const { return expert_tiles.tiles != nullptr; }
+  // The rows that a kernel's tile should hold, if it can take up to `most`.
+  constexpr int TileRows(int most) const {
+    return routed() ? expert_tiles.tile_rows : CeilDiv(shape.rows, CeilDiv(shape.rows, most));
+  }
+};
+
+// Any format, and any result but kSum, on any GPU.
 cudaError_t LaunchSm80Product(const Queue& queue, const Product& product);
 
-// For few rows on Hopper: streams the weights once, at the speed of memory. Any result but kSum.
-// A block has 1 or 2 warpgroups, each for 64 outputs.
+// For few rows on Hopper: streams the weights once, at the speed of memory. For kBf16, and
+// any result but kSum. A block has 1 or 2 warpgroups, each for 64 outputs.
 cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups);
 
-// For many rows on Hopper: tiles of 128 rows by 256 outputs. Any result but kFloat. With `paired`,
-// two blocks share each load of weights.
+// For many rows on Hopper. For kBf16, and any result but kFloat. With `paired`, which is not for
+// routed products, two blocks share each load of weights. A routed tile's rows are written up to a
+// multiple of kWideRowGrain.
+inline constexpr int kWideRows = 128;
+inline constexpr int kWideOutputs = 256;
+inline constexpr int kWideRowGrain = 16;
 cudaError_t LaunchWideProduct(const Queue& queue, const Product& product, bool paired);
+
+// Writes the quantised weight of a product that is not routed as the kBf16 one with equal results.
+cudaError_t LaunchWiden(const Queue& queue, const Product& product, Bf16* out);
 
 // Finishes a kGated product whose interleaved factors are in its scratch.
 cudaError_t LaunchGate(const Queue& queue, const Product& product);

@@ -1,114 +1,174 @@
-// The definition of a product. A block takes 64 outputs of one slice for a tile of rows.
-#include "kernels/cuda/product/product.h"
+// The definition of a product, and the kernel for quantised weights on every GPU. A block takes 64
+// outputs of one slice for a tile of rows, through a ring of asynchronous copies.
 #include "kernels/cuda/product/transposed_result.cuh"
+#include "kernels/cuda/product/weight_reader.cuh"
 
 namespace reprise::cuda {
 namespace {
 
-using Tile = SwizzledTile<kProductBlock>;
-constexpr int kWarps = 4;
-constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kTileOutputs = 16 * kWarps;
-constexpr int kStages = 4;
+// The fewer blocks share a multiprocessor, the more copies each must keep in flight.
+constexpr int kShallow = 4;
+constexpr int kMedium = 8;
+constexpr int kDeep = 16;
 
-constexpr int StageBytes(int tile_rows) { return (kTileOutputs + tile_rows) * Tile::kRowBytes; }
+template <WeightFormat kFormat, int kRows>
+constexpr int kStageBytes = WeightReader<kFormat>::kBlockBytes + kRows * BlockTile::kRowBytes;
 
-// Starts copying one block of columns of `kRows` rows of `matrix`, with zeros past its edges.
-template <int kRows>
-__device__ void CopyTile(const Bf16* matrix, int rows, int columns, int first_row, int first_column,
-                         Tile tile) {
-#pragma unroll
-  for (int i = 0; i < kRows * Tile::kVectors / kThreads; ++i) {
-    const int row = (i * kThreads + threadIdx.x) / Tile::kVectors;
-    const int vector = threadIdx.x % Tile::kVectors;
-    const int column = first_column + vector * kVectorElements;
-    const bool present = first_row + row < rows && column < columns;
-    CopyVectorAsync(present ? matrix + int64_t{first_row + row} * columns + column : matrix,
-                    present, tile.At(row, vector));
+// Waits for the oldest stage of those in flight. The instruction takes only a constant.
+__device__ void AwaitOldestStage(int stages) {
+  if (stages == kShallow) {
+    AwaitCopyGroups<kShallow - 2>();
+  } else if (stages == kMedium) {
+    AwaitCopyGroups<kMedium - 2>();
+  } else {
+    AwaitCopyGroups<kDeep - 2>();
   }
 }
 
-template <int kTileRows>
-__global__ void __launch_bounds__(kThreads) Sm80Product(const __grid_constant__ Product product) {
-  extern __shared__ uint4 dynamic_shared[];
+template <WeightFormat kFormat, int kRows>
+__device__ void MultiplyTile(const Product& product, const TilePlace& place, SharedAddress memory,
+                             int stages, bool last) {
+  using Reader = WeightReader<kFormat>;
   const ProductShape& shape = product.shape;
-  const int first_row = blockIdx.x * kTileRows;
-  const int first_output = blockIdx.y * kTileOutputs;
-  const int slice = blockIdx.z;
-  const int blocks = shape.SliceBlocks(slice);
-  const int warp_output = WarpIndex() * 16;
-
-  const auto weight_tile = [&](int block) {
-    return Tile{AddressOf(dynamic_shared) + block % kStages * StageBytes(kTileRows)};
+  const Reader reader(product, place.rows.expert, place.first_output);
+  const Bf16* x = product.x + int64_t{place.rows.first_row} * shape.x_columns +
+                  shape.FirstXColumn(place.first_output);
+  const int warp = WarpIndex();
+  const auto stage = [&](int block) {
+    return memory + (block & (stages - 1)) * kStageBytes<kFormat, kRows>;
   };
-  const auto x_tile = [&](int block) { return Tile{weight_tile(block).At(kTileOutputs, 0)}; };
-  const auto start_copy = [&](int block) {
-    if (block < blocks) {
-      const int column = shape.SliceBegin(slice) + block * kProductBlock;
-      CopyTile<kTileOutputs>(product.weight, shape.outputs, shape.inputs, first_output, column,
-                             weight_tile(block));
-      CopyTile<kTileRows>(product.x, shape.rows, shape.inputs, first_row, column, x_tile(block));
+  const auto copy_weights = [&](int block) {
+    reader.StartCopy(place.first_column + block * kProductBlock, stage(block));
+  };
+  const auto copy_x = [&](int block) {
+    const int column = place.first_column + block * kProductBlock;
+    CopyBlock<kRows>(x + column, shape.x_columns, place.rows.rows, shape.inputs - column,
+                     {stage(block) + Reader::kBlockBytes});
+  };
+
+  __syncthreads();  // The last tile has been read.
+  const int ahead = min(stages - 1, place.blocks);
+  for (int block = 0; block < ahead; ++block) copy_weights(block);
+  AwaitEarlierKernels();
+  for (int block = 0; block < stages - 1; ++block) {
+    if (block < ahead) copy_x(block);
+    EndCopyGroup();
+  }
+
+  float sums[kRows / 2] = {};
+  for (int block = 0; block < place.blocks; ++block) {
+    AwaitOldestStage(stages);
+    __syncthreads();
+    if (const int next = block + stages - 1; next < place.blocks) {
+      copy_weights(next);
+      copy_x(next);
+    } else if (last) {
+      AllowNextKernel();
     }
     EndCopyGroup();
-  };
-
-  AwaitEarlierKernels();
-  for (int block = 0; block < kStages - 1; ++block) start_copy(block);
-  float sums[kTileRows / 2] = {};
-  for (int block = 0; block < blocks; ++block) {
-    AwaitCopyGroups<kStages - 2>();
-    __syncthreads();
-    start_copy(block + kStages - 1);
+    const BlockTile rows{stage(block) + Reader::kBlockBytes};
+    reader.Read(stage(block), warp, [&](int step, const Fragments& weights) {
 #pragma unroll
-    for (int step = 0; step < kProductBlock / 16; ++step) {
-      const Fragments weights = LoadLeft(weight_tile(block), warp_output, step);
-#pragma unroll
-      for (int row = 0; row < kTileRows; row += 16) {
-        MultiplyAdd(weights, LoadRightRows(x_tile(block), row, step), sums + row / 2);
+      for (int row = 0; row < kRows; row += 16) {
+        MultiplyAdd(weights, LoadRightRows(rows, row, step), sums + row / 2);
       }
-    }
+    });
   }
-  AllowNextKernel();
-  StoreTransposedResult(sums, product, slice, first_output + warp_output, first_row);
+  StoreTransposedResult(sums, product, place, warp);
 }
 
-template <int kTileRows>
+// Its registers let this many blocks share a multiprocessor.
+constexpr int MostBlocks(int tile_rows) { return tile_rows <= 32 ? 6 : 3; }
+
+template <WeightFormat kFormat, int kRows>
+__global__ void __launch_bounds__(kReaderThreads, MostBlocks(kRows))
+    Sm80Product(const __grid_constant__ Product product, int stages) {
+  extern __shared__ uint4 dynamic_shared[];
+  if (product.routed()) AwaitEarlierKernels();
+  const ProductTiles<kRows, kWeightTile> tiles(product);
+  for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
+    MultiplyTile<kFormat, kRows>(product, tiles.At(tile), AddressOf(dynamic_shared), stages,
+                                 /*last=*/tile + gridDim.x >= tiles.count());
+  }
+}
+
+template <WeightFormat kFormat, int kRows>
 cudaError_t LaunchTiled(const Queue& queue, const Product& product) {
-  const ProductShape& shape = product.shape;
-  const dim3 grid(CeilDiv(shape.rows, kTileRows), CeilDiv(shape.outputs, kTileOutputs),
-                  shape.slices);
-  return Launch<Sm80Product<kTileRows>>(queue, {grid, kThreads, kStages * StageBytes(kTileRows)},
-                                        product);
+  constexpr int kReservedBytes = 1024;  // By the driver, for each block.
+  const auto fitting = [&](int stages) {
+    return (queue.max_shared_bytes + kReservedBytes) /
+           (stages * kStageBytes<kFormat, kRows> + kReservedBytes);
+  };
+  const int resident = std::min(MostBlocks(kRows), fitting(kShallow)) * queue.multiprocessors;
+  const int blocks = ProductTiles<kRows, kWeightTile>::Blocks(product, resident);
+  int stages = kDeep;
+  while (fitting(stages) * queue.multiprocessors < blocks) stages /= 2;
+  return Launch<Sm80Product<kFormat, kRows>>(
+      queue, {dim3(blocks), kReaderThreads, stages * kStageBytes<kFormat, kRows>}, product, stages);
 }
 
-__global__ void Gate(const Bf16* factors, Bf16* out, int64_t vectors) {
-  static_assert(kGateRun == kVectorElements);
-  AllowNextKernel();
-  AwaitEarlierKernels();
-  const int64_t index = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (index >= vectors) return;
-  Bf16Vector gate = LoadVector(factors + 2 * index * kGateRun);
-  const Bf16Vector up = LoadVector(factors + (2 * index + 1) * kGateRun);
+template <WeightFormat kFormat>
+cudaError_t LaunchForFormat(const Queue& queue, const Product& product) {
+  const int rows = product.TileRows(128);
+  if (rows <= 16) return LaunchTiled<kFormat, 16>(queue, product);
+  if (rows <= 32) return LaunchTiled<kFormat, 32>(queue, product);
+  if (rows <= 64) return LaunchTiled<kFormat, 64>(queue, product);
+  return LaunchTiled<kFormat, 128>(queue, product);
+}
+
+// A block takes one block of one tile.
+template <WeightFormat kFormat>
+__global__ void __launch_bounds__(kReaderThreads)
+    Widen(const __grid_constant__ Product product, Bf16* out) {
+  __shared__ alignas(128) std::byte block[WeightReader<kFormat>::kBlockBytes];
+  __shared__ alignas(128) Bf16Pair widened[kWeightTile][kProductBlock / 2 + 4];
+  const ProductShape& shape = product.shape;
+  const int column = blockIdx.x * kProductBlock;
+  const int first_output = blockIdx.y * kWeightTile;
+  const WeightReader<kFormat> reader(product, 0, first_output);
+  reader.StartCopy(column, AddressOf(block));
+  EndCopyGroup();
+  AwaitCopyGroups<0>();
+  __syncthreads();
+  const int warp = WarpIndex();
+  reader.Read(AddressOf(block), warp, [&](int step, const Fragments& weights) {
 #pragma unroll
-  for (int i = 0; i < kVectorElements / 2; ++i) gate.pairs[i] = Gated(gate.pairs[i], up.pairs[i]);
-  StoreVector(gate, out + index * kGateRun);
+    for (int m = 0; m < 4; ++m) {
+      widened[16 * warp + m % 2 * 8 + LaneIndex() / 4][8 * step + m / 2 * 4 + LaneIndex() % 4] =
+          weights.matrix[m];
+    }
+  });
+  __syncthreads();
+  AwaitEarlierKernels();
+  for (int i = threadIdx.x; i < kWeightTile * BlockTile::kVectors; i += kReaderThreads) {
+    const int row = i / BlockTile::kVectors;
+    const int offset = i % BlockTile::kVectors * kVectorElements;
+    if (first_output + row >= shape.outputs || column + offset >= shape.inputs) continue;
+    StoreVector(LoadVector(reinterpret_cast<const Bf16*>(widened[row]) + offset),
+                out + int64_t{first_output + row} * shape.inputs + column + offset);
+  }
 }
 
 }  // namespace
 
 cudaError_t LaunchSm80Product(const Queue& queue, const Product& product) {
-  if (product.shape.rows <= 16) return LaunchTiled<16>(queue, product);
-  if (product.shape.rows <= 32) return LaunchTiled<32>(queue, product);
-  if (product.shape.rows <= 64) return LaunchTiled<64>(queue, product);
-  return LaunchTiled<128>(queue, product);
+  switch (product.shape.format) {
+    case WeightFormat::kBf16:
+      return LaunchForFormat<WeightFormat::kBf16>(queue, product);
+    case WeightFormat::kFp8:
+      return LaunchForFormat<WeightFormat::kFp8>(queue, product);
+    case WeightFormat::kNvfp4:
+      return LaunchForFormat<WeightFormat::kNvfp4>(queue, product);
+  }
+  return cudaErrorNotSupported;
 }
 
-cudaError_t LaunchGate(const Queue& queue, const Product& product) {
-  constexpr int kGateThreads = 256;
-  const int64_t vectors = int64_t{product.shape.rows} * product.shape.result_columns() / kGateRun;
-  const dim3 grid((vectors + kGateThreads - 1) / kGateThreads);
-  return Launch<Gate>(queue, {grid, kGateThreads}, product.scratch, static_cast<Bf16*>(product.out),
-                      vectors);
+cudaError_t LaunchWiden(const Queue& queue, const Product& product, Bf16* out) {
+  const WeightLayout layout = WeightLayout::Of(product.shape);
+  const LaunchShape shape = {dim3(layout.blocks(), layout.expert_tiles()), kReaderThreads};
+  return layout.format == WeightFormat::kFp8
+             ? Launch<Widen<WeightFormat::kFp8>>(queue, shape, product, out)
+             : Launch<Widen<WeightFormat::kNvfp4>>(queue, shape, product, out);
 }
 
 }  // namespace reprise::cuda

@@ -38,4 +38,13 @@ __device__ void MultiplyStages(RingCursor& ring, int blocks, int left_offset, in
   if (blocks > 0) previous.Release<kClusterBlocks>();
 }
 
+// Releases the next `blocks` stages unread.
+template <int kClusterBlocks>
+__device__ void SkipStages(RingCursor& ring, int blocks) {
+  for (int block = 0; block < blocks; ++block, ring.Advance()) {
+    ring.AwaitFilled();
+    ring.Release<kClusterBlocks>();
+  }
+}
+
 }  // namespace reprise::cuda

@@ -28,6 +28,23 @@ std::string Describe(const ProductShape& shape) {
                      shape.inputs, shape.slices);
 }
 
+// Rounding to bf16 hides most reordered sums unless they cancel. An fp32 result hides none, and
+// only ordinary products are offered to cuBLASLt, whose order is unknown.
+bool NeedsCancelling(const ProductShape& shape) {
+  return shape.ordinary() && shape.result != ProductResult::kFloat;
+}
+
+// With many rows, a quantised weight may be widened once and multiplied as bf16.
+bool MayWiden(const ProductShape& shape) {
+  return shape.format != WeightFormat::kBf16 && shape.rows >= kFewRows && shape.inputs > 0;
+}
+
+Product Widened(Product product, const Bf16* widened_weight) {
+  product.shape.format = WeightFormat::kBf16;
+  product.weight = widened_weight;
+  return product;
+}
+
 // Checks and times kernels on the products of one shape.
 class Trial {
  public:
@@ -36,16 +53,18 @@ class Trial {
 
   Trial(const Gpu& gpu, std::span<const Product> products) : gpu_(gpu), products_(products) {}
 
-  // `spare_weight` has room for the shape's weight, unless its result is kFloat.
+  // `spare_weight` has room for the shape's weight, if it NeedsCancelling.
   Status Prepare(Bf16* spare_weight) {
     ASSIGN_OR_RETURN(hashes_, gpu_.Allocate(sizeof(Bits)));
     ASSIGN_OR_RETURN(start_, gpu_.MakeEvent(/*timed=*/true));
     ASSIGN_OR_RETURN(end_, gpu_.MakeEvent(/*timed=*/true));
-    RETURN_IF_ERROR(FillMirrored(const_cast<Bf16*>(products_[0].x), shape().rows, true));
-    // Rounding to bf16 hides most reordered sums unless they cancel. An fp32 result hides none.
-    if (shape().result == ProductResult::kFloat) return OkStatus();
+    auto* x = const_cast<Bf16*>(products_[0].x);
+    RETURN_IF_ERROR(Fill(x, shape().rows, shape().x_columns, /*key=*/1));
+    if (!NeedsCancelling(shape())) return OkStatus();
     cancelling_weight_ = spare_weight;
-    return FillMirrored(spare_weight, shape().outputs, false);
+    RETURN_IF_ERROR(Fill(spare_weight, shape().outputs, shape().inputs, /*key=*/2));
+    RETURN_IF_ERROR(Mirror(x, shape().rows, /*negate=*/true));
+    return Mirror(spare_weight, shape().outputs, /*negate=*/false);
   }
 
   StatusOr<Bits> BitsOf(const ProductKernel& kernel) const {
@@ -55,7 +74,7 @@ class Trial {
     uint64_t* hash = DataOf<uint64_t>(hashes_);
     Product product = products_[0];
     product.shape.result = kernel.result;
-    for (const Bf16* weight : {product.weight, cancelling_weight_}) {
+    for (const void* weight : {product.weight, cancelling_weight_}) {
       if (weight == nullptr) continue;
       product.weight = weight;
       RETURN_IF_ERROR(
@@ -100,27 +119,31 @@ class Trial {
  private:
   const ProductShape& shape() const { return products_[0].shape; }
 
-  Status FillMirrored(Bf16* matrix, int rows, bool negate) const {
-    const RandomTensor source = {.key = negate, .deviation = 1, .row_stride = shape().inputs};
-    RETURN_IF_ERROR(ToStatus(
-        LaunchRandomize(gpu_.queue(), {matrix, shape().inputs, 0, rows, source}), "make inputs"));
+  Status Fill(Bf16* matrix, int rows, int columns, uint64_t key) const {
+    const WeightRows target = {matrix, {.outputs = rows, .inputs = columns}, 0, rows};
+    return ToStatus(
+        LaunchRandomize(gpu_.queue(), target, {.key = key, .deviation = 1, .row_stride = columns}),
+        "make inputs");
+  }
+
+  Status Mirror(Bf16* matrix, int rows, bool negate) const {
     return ToStatus(LaunchMirrorSlices(gpu_.queue(), shape(), matrix, rows, negate), "make inputs");
   }
 
   const Gpu& gpu_;
   std::span<const Product> products_;
-  const Bf16* cancelling_weight_ = nullptr;
+  const void* cancelling_weight_ = nullptr;
   Buffer hashes_;
   Event start_;
   Event end_;
 };
 
+// `exact` are our own kernels to try beside the definition.
 StatusOr<ProductKernel> Choose(const Trial& trial, const ProductShape& shape, const Queue& queue,
-                               const CublasLt* library) {
+                               const CublasLt* library, std::vector<ProductKernel> exact) {
   const ProductKernel definition = DefiningKernel(queue, shape);
   ASSIGN_OR_RETURN(const Trial::Bits defined, trial.BitsOf(definition));
 
-  std::vector<ProductKernel> exact = HopperKernels(queue, shape);
   for (const ProductKernel& kernel : exact) {
     const StatusOr<Trial::Bits> bits = trial.BitsOf(kernel);
     RETURN_IF_ERROR(WithContext(bits.status(), kernel.name + " kernel for " + Describe(shape)));
@@ -128,7 +151,7 @@ StatusOr<ProductKernel> Choose(const Trial& trial, const ProductShape& shape, co
       return Internal("the {} kernel gives wrong bits for {}", kernel.name, Describe(shape));
     }
   }
-  if (exact.empty()) exact.push_back(definition);
+  if (exact.empty() || shape.format != WeightFormat::kBf16) exact.push_back(definition);
   if (library != nullptr) {
     for (ProductKernel& kernel : library->Kernels(shape, shape.rows <= kFewRows ? 6 : 2)) {
       const StatusOr<Trial::Bits> bits = trial.BitsOf(kernel);
@@ -154,21 +177,52 @@ StatusOr<ProductKernel> Choose(const Trial& trial, const ProductShape& shape, co
 Status ProductTuner::Tune(std::span<const Product> products) {
   std::map<ProductShape, std::vector<Product>> untuned;
   int64_t spare_elements = 0;
+  int64_t widened_elements = 0;
   for (const Product& product : products) {
     const ProductShape& shape = product.shape;
     if (chosen_.contains(shape)) continue;
     untuned[shape].push_back(product);
-    if (shape.result != ProductResult::kFloat) {
-      spare_elements = std::max(spare_elements, int64_t{shape.outputs} * shape.inputs);
-    }
+    const int64_t elements = int64_t{shape.outputs} * shape.inputs;
+    if (MayWiden(shape)) widened_elements = std::max(widened_elements, elements);
+    if (MayWiden(shape) || NeedsCancelling(shape))
+      spare_elements = std::max(spare_elements, elements);
+  }
+  if (widened_elements > widened_elements_) {
+    ASSIGN_OR_RETURN(Buffer larger, gpu_.Allocate(widened_elements * sizeof(Bf16)));
+    widened_.push_back(std::move(larger));
+    widened_elements_ = widened_elements;
   }
   ASSIGN_OR_RETURN(const Buffer spare, gpu_.Allocate(spare_elements * sizeof(Bf16)));
   for (const auto& [shape, of_shape] : untuned) {
-    Trial trial(gpu_, of_shape);
-    RETURN_IF_ERROR(trial.Prepare(DataOf<Bf16>(spare)));
-    ASSIGN_OR_RETURN(ProductKernel kernel, Choose(trial, shape, gpu_.queue(), library_.get()));
-    chosen_.emplace(shape, std::move(kernel));
+    RETURN_IF_ERROR(TuneShape(of_shape, DataOf<Bf16>(spare)));
   }
+  return OkStatus();
+}
+
+Status ProductTuner::TuneShape(std::span<const Product> products, Bf16* spare_weight) {
+  const ProductShape& shape = products[0].shape;
+  if (chosen_.contains(shape)) return OkStatus();
+  const Queue& queue = gpu_.queue();
+  std::vector<ProductKernel> own = HopperKernels(queue, shape);
+  if (MayWiden(shape)) {
+    Bf16* widened = DataOf<Bf16>(widened_.back());
+    const auto widen = [queue, widened](const Product& product) {
+      return ToStatus(LaunchWiden(queue, product, widened), "widen a weight");
+    };
+    const Product twin = Widened(products[0], widened);
+    RETURN_IF_ERROR(widen(products[0]));
+    RETURN_IF_ERROR(TuneShape({&twin, 1}, spare_weight));
+    const ProductKernel& then = chosen_.at(twin.shape);
+    own.push_back({"widened " + then.name, then.result, [=](const Product& product) {
+                     RETURN_IF_ERROR(widen(product));
+                     return then.launch(Widened(product, widened));
+                   }});
+  }
+  Trial trial(gpu_, products);
+  RETURN_IF_ERROR(trial.Prepare(spare_weight));
+  ASSIGN_OR_RETURN(ProductKernel kernel,
+                   Choose(trial, shape, queue, library_.get(), std::move(own)));
+  chosen_.emplace(shape, std::move(kernel));
   return OkStatus();
 }
 

@@ -4,28 +4,27 @@
 #include <algorithm>
 
 #include "kernels/cuda/product/ring_product.cuh"
+#include "kernels/cuda/product/tiles.cuh"
 
 namespace reprise::cuda {
 namespace {
 
 constexpr int kReaders = 2 * kGroupWarps;
 constexpr int kThreads = 3 * kGroupThreads;
-constexpr int kTileRows = 2 * kGroupRows;
-constexpr int kTileOutputs = 256;
-constexpr int kSums = kTileOutputs / 2;
-constexpr int kXBytes = kTileRows * BoxTile::kRowBytes;
-constexpr int kStageBytes = kXBytes + kTileOutputs * BoxTile::kRowBytes;
-constexpr int kWarpRows = 16;
+static_assert(kWideRows == 2 * kGroupRows);
+constexpr int kSums = kWideOutputs / 2;
+constexpr int kXBytes = kWideRows * BoxTile::kRowBytes;
+constexpr int kStageBytes = kXBytes + kWideOutputs * BoxTile::kRowBytes;
 // Tiles go down a band of this many rows before the next outputs, so the band's rows stay in L2.
 constexpr int kBandRows = 2048;
 
 // Each warp's results leave through a staging area of its own. Gated results are half as wide,
 // which leaves room for a fourth stage.
 constexpr int ResultColumns(ProductResult result) {
-  return result == ProductResult::kGated ? kTileOutputs / 2 : kTileOutputs;
+  return result == ProductResult::kGated ? kWideOutputs / 2 : kWideOutputs;
 }
 constexpr int StagingBytes(ProductResult result) {
-  return kWarpRows * ResultColumns(result) * sizeof(Bf16);
+  return kWideRowGrain * ResultColumns(result) * sizeof(Bf16);
 }
 constexpr int Stages(ProductResult result) { return result == ProductResult::kGated ? 4 : 3; }
 
@@ -35,33 +34,35 @@ struct WideMaps {
   CUtensorMap out;
 };
 
-// Calls `visit(first_row, first_output)` for each tile of this block.
+// Calls `visit(rows, first_output)` for each tile of this block. A tile has all the slices.
 template <int kCluster, typename Visit>
-__device__ void ForEachTile(const ProductShape& shape, const Visit& visit) {
-  constexpr int kClusterRows = kCluster * kTileRows;
-  constexpr int kBand = kBandRows / kClusterRows;
-  const int down = CeilDiv(shape.rows, kClusterRows);
-  const int across = CeilDiv(shape.outputs, kTileOutputs);
+__device__ void ForEachTile(const Product& product, const Visit& visit) {
+  constexpr int kClusterRows = kCluster * kWideRows;
+  const int band = product.routed() ? 1 : kBandRows / kClusterRows;
+  const int down = RowTileCount<kClusterRows>(product);
+  const int across = CeilDiv(product.shape.outputs, kWideOutputs);
   for (int tile = blockIdx.x / kCluster; tile < down * across; tile += gridDim.x / kCluster) {
-    const int band_top = tile / (kBand * across) * kBand;
-    const int band_height = min(kBand, down - band_top);
+    const int band_top = tile / (band * across) * band;
+    const int band_height = min(band, down - band_top);
     const int in_band = tile - band_top * across;
-    visit((band_top + in_band % band_height) * kClusterRows + blockIdx.x % kCluster * kTileRows,
-          in_band / band_height * kTileOutputs);
+    const int row_tile = (band_top + in_band % band_height) * kCluster + blockIdx.x % kCluster;
+    visit(RowTileAt<kWideRows>(product, row_tile), in_band / band_height * kWideOutputs);
   }
 }
 
 template <int kCluster>
-__device__ void LoadTiles(const WideMaps& maps, const ProductShape& shape, RingCursor ring) {
-  const uint64_t weight_policy = CachePolicy(/*read_once=*/true);
-  ForEachTile<kCluster>(shape, [&](int first_row, int first_output) {
+__device__ void LoadTiles(const WideMaps& maps, const Product& product, RingCursor ring) {
+  const ProductShape& shape = product.shape;
+  const uint64_t weight_policy = CachePolicy(/*read_once=*/!product.routed());
+  ForEachTile<kCluster>(product, [&](RowTile rows, int first_output) {
+    const int x_column = shape.FirstXColumn(first_output);
     for (int column = 0; column < shape.inputs; column += kProductBlock, ring.Advance()) {
       ring.Claim(kStageBytes);
-      LoadBox(maps.x, {column, first_row}, ring, 0);
+      LoadBox(maps.x, {x_column + column, rows.first_row}, ring, 0);
       if constexpr (kCluster == 1) {
-        LoadBox(maps.weight, {column, first_output}, ring, kXBytes, weight_policy);
+        LoadBox(maps.weight, {column, first_output, rows.expert}, ring, kXBytes, weight_policy);
       } else {
-        const int share = blockIdx.x % kCluster * (kTileOutputs / kCluster);
+        const int share = blockIdx.x % kCluster * (kWideOutputs / kCluster);
         LoadBoxIntoPair(maps.weight, {column, first_output + share}, ring,
                         kXBytes + share * BoxTile::kRowBytes, weight_policy);
       }
@@ -82,7 +83,7 @@ __device__ void StoreRows(const MakeFragments& fragments, SharedAddress staging,
   AwaitStagingFree();
 #pragma unroll
   for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    const BoxTile tile{staging + box * kWarpRows * BoxTile::kRowBytes};
+    const BoxTile tile{staging + box * kWideRowGrain * BoxTile::kRowBytes};
 #pragma unroll
     for (int step = 0; step < kStepsInBox; ++step) {
       StoreMatrices(fragments(box * kStepsInBox + step),
@@ -93,7 +94,7 @@ __device__ void StoreRows(const MakeFragments& fragments, SharedAddress staging,
   __syncwarp();
   if (LaneIndex() != 0) return;
   for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    StoreBox(staging + box * kWarpRows * BoxTile::kRowBytes, out,
+    StoreBox(staging + box * kWideRowGrain * BoxTile::kRowBytes, out,
              {corner.column + box * kBoxColumns, corner.row, corner.plane});
   }
 }
@@ -141,11 +142,18 @@ class SliceTotal {
 };
 
 template <ProductResult kResult, int kCluster>
-__device__ void MultiplyTiles(const CUtensorMap& out, const ProductShape& shape, RingCursor ring,
+__device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, RingCursor ring,
                               int warp, SharedAddress staging) {
+  const ProductShape& shape = product.shape;
   constexpr int kColumns = ResultColumns(kResult);
-  ForEachTile<kCluster>(shape, [&](int first_row, int first_output) {
-    const int row = first_row + warp * kWarpRows;
+  ForEachTile<kCluster>(product, [&](RowTile rows, int first_output) {
+    if (warp / kGroupWarps * kGroupRows >= rows.rows) {
+      SkipStages<kCluster>(ring, CeilDiv(shape.inputs, kProductBlock));
+      return;
+    }
+    // A warp past the tile's rows stores past the tensor's, so nowhere.
+    const int row =
+        warp * kWideRowGrain < rows.rows ? rows.first_row + warp * kWideRowGrain : shape.rows;
     float sums[kSums];
     const auto multiply = [&](int slice) {
       MultiplyStages<kCluster>(ring, shape.SliceBlocks(slice),
@@ -183,7 +191,7 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const ProductShape& shape,
 
 template <ProductResult kResult, int kCluster>
 __global__ void __launch_bounds__(kThreads, 1)
-    WideProduct(const __grid_constant__ WideMaps maps, const __grid_constant__ ProductShape shape) {
+    WideProduct(const __grid_constant__ WideMaps maps, const __grid_constant__ Product product) {
   __shared__ RingBarriers<Stages(kResult)> barriers;
   if (threadIdx.x == 0) {
     barriers.Initialize(kReaders * kCluster);
@@ -199,14 +207,14 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (warp >= kReaders) {
     ShrinkRegisters<40>();
     if (warp == kReaders && LaneIndex() == 0) {
-      LoadTiles<kCluster>(maps, shape, ring);
+      LoadTiles<kCluster>(maps, product, ring);
       AllowNextKernel();
     }
     __syncwarp();
   } else {
     GrowRegisters<232>();
     MultiplyTiles<kResult, kCluster>(
-        maps.out, shape, ring, warp,
+        maps.out, product, ring, warp,
         memory + Stages(kResult) * kStageBytes + warp * StagingBytes(kResult));
   }
   // A block's barriers must outlast its partner's last release.
@@ -218,21 +226,22 @@ cudaError_t LaunchClusters(const Queue& queue, const Product& product) {
   const ProductShape& shape = product.shape;
   WideMaps maps;
   for (const cudaError_t error :
-       {MakeTensorMap({product.x, shape.inputs, shape.rows, kTileRows}, maps.x),
-        MakeTensorMap({product.weight, shape.inputs, shape.outputs, kTileOutputs / kCluster},
-                      maps.weight),
+       {MakeTensorMap({product.x, shape.x_columns, shape.rows, kWideRows}, maps.x),
         MakeTensorMap(
-            {product.out, shape.result_columns(), shape.rows, kWarpRows, shape.result_parts()},
+            {product.weight, shape.inputs, shape.outputs, kWideOutputs / kCluster, shape.experts},
+            maps.weight),
+        MakeTensorMap(
+            {product.out, shape.result_columns(), shape.rows, kWideRowGrain, shape.result_parts()},
             maps.out)}) {
     if (error != cudaSuccess) return error;
   }
   const int tiles =
-      CeilDiv(shape.rows, kCluster * kTileRows) * CeilDiv(shape.outputs, kTileOutputs);
+      MostRowTiles<kCluster * kWideRows>(product) * CeilDiv(shape.outputs, kWideOutputs);
   const dim3 grid(std::min(tiles, queue.multiprocessors / kCluster) * kCluster);
   constexpr int kSharedBytes =
       Stages(kResult) * kStageBytes + kReaders * StagingBytes(kResult) + kTileAlignment;
   return Launch<WideProduct<kResult, kCluster>>(queue, {grid, kThreads, kSharedBytes, kCluster},
-                                                maps, shape);
+                                                maps, product);
 }
 
 template <ProductResult kResult>
