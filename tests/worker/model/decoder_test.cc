@@ -146,6 +146,32 @@ TEST_P(RunnerTest, RefusesWhatIsOutOfRange) {
 
 INSTANTIATE_TEST_SUITE_P(Families, RunnerTest, ::testing::ValuesIn(kModelFamilies));
 
+// Lower tiers store a page as its image, so the regions must fill one and hold all of the page.
+TEST(LatentRunnerTest, APagesRegionsHoldAllOfIt) {
+  const std::unique_ptr<Backend> backend = MakeReferenceBackend();
+  ASSERT_OK_AND_ASSIGN(
+      const auto model,
+      MakeTinyModel(*backend, {.family = kGlmType, .layers = 3, .heads = 1, .kv_heads = 1}));
+  ASSERT_OK_AND_ASSIGN(const auto runner, model->MakeRunner({16, 4, 16, 16, 1, 1}));
+  ASSERT_OK(
+      runner->Launch({.sequences = {{0, 16, 0}}, .tokens = std::vector(16, 7), .pages = {3}}));
+  ASSERT_OK(runner->Await());
+  ASSERT_OK_AND_ASSIGN(const std::vector<PageRegion> regions, runner->PageRegions());
+  int64_t image_bytes = 0;
+  for (const PageRegion& region : regions) {
+    for (int row = 0; row < region.rows; ++row, image_bytes += region.row_bytes) {
+      EXPECT_EQ(region.image_offset + row * region.image_stride, image_bytes);
+      std::byte* pages = region.first_page + row * region.device_stride;
+      std::copy_n(pages + 3 * region.row_bytes, region.row_bytes, pages + region.row_bytes);
+    }
+  }
+  EXPECT_EQ(image_bytes, model->PageBytes(16));
+  for (int layer = 0; layer < 3; ++layer) {
+    EXPECT_EQ(*runner->ReadKv(layer, 1), *runner->ReadKv(layer, 3));
+    EXPECT_NE(*runner->ReadKv(layer, 1), *runner->ReadKv(layer, 2));
+  }
+}
+
 TEST(LoadModelTest, WeightsThatCannotFitAreRefusedBeforeAnyIsMade) {
   const std::unique_ptr<Backend> backend = MakeReferenceBackend();
   EXPECT_THAT(MakeTinyModel(*backend, {.hidden_size = 1 << 20, .ffn_size = 1 << 20}),
