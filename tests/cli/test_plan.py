@@ -35,6 +35,20 @@ def test_llama_8b(ranks):
     assert context == 131072
 
 
+def test_glm_in_nvfp4_fits_four_h200s_and_not_two(tmp_path):
+    config = json.loads((SHAPES / "glm-5.2/config.json").read_bytes())
+    config["quantization_config"] = {"quant_algo": "NVFP4"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    rows = plan(tmp_path, 139)
+    assert rows[2] == "the weights alone are too large"
+    _, weights, _, cache, tokens, _ = rows[4]
+    # The routed experts, at four bits and a scale of eight for every sixteen, are most of it.
+    experts = 75 * 256 * 3 * 2048 * 6144 * 4.5 / 8 / 4 / GIB
+    assert experts < weights < 1.2 * experts
+    # Every rank holds every token's latents, and the index keys of 21 layers.
+    assert tokens * 2 * (78 * 576 + 21 * 128) / GIB == pytest.approx(cache, abs=0.1)
+
+
 def test_says_why_a_model_does_not_fit():
     rows = plan(SHAPES / "llama-3.1-70b" / "config.json", 67)
     assert rows[1] == "the weights alone are too large"
