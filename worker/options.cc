@@ -87,6 +87,8 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.Add("kv-host-gb", &options->kv_host_gb, "GiB of host memory for a worker's evicted chunks");
   flags.Add("kv-dir", &options->kv_dir, "Keep chunks and records in this folder, across restarts");
   flags.Add("kv-disk-gb", &options->kv_disk_gb, "GiB that a worker's chunks may take in --kv-dir");
+  flags.Add("kv-transfer", &options->kv_transfer,
+            "Fetch chunks from other workers, and give them ours");
   flags.Add("kv-ttl", &options->kv_ttl, "Drop chunks and records that are unused for this long");
 
   flags.StartSection("Diagnosis");

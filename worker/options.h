@@ -48,6 +48,7 @@ struct WorkerOptions {
   double kv_host_gb = 0;
   std::filesystem::path kv_dir;
   double kv_disk_gb = 100;
+  bool kv_transfer = true;
   absl::Duration kv_ttl = absl::InfiniteDuration();
 
   std::filesystem::path kv_dump;

@@ -108,7 +108,9 @@ StatusOr<Sha256Digest> Worker::MakeCheckedRunner() {
 }
 
 StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
-  if (options_.kv_host_gb == 0 && options_.kv_dir.empty()) return nullptr;
+  const bool stores = options_.kv_host_gb > 0 || !options_.kv_dir.empty();
+  const bool transfers = options_.kv_transfer && runner_->PageRegions().ok();
+  if (!options_.prefix_cache || !(stores || transfers)) return nullptr;
   TierOptions tiers{.host_bytes = BytesOf(options_.kv_host_gb),
                     .disk_bytes = BytesOf(options_.kv_disk_gb)};
   ASSIGN_OR_RETURN(const int64_t free_bytes, FreeHostBytes());
@@ -117,17 +119,22 @@ StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
                              options_.kv_host_gb, free_bytes >> 20);
   }
   ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(*runner_));
+  const KvLayout layout{loaded_.model->traits().attention, options_.chunk_tokens, 1};
+  const ChunkKind kind{.fingerprint = fingerprint_,
+                       .chunk_tokens = options_.chunk_tokens,
+                       .image_bytes = mover.image_bytes(),
+                       .layout = HashBlockOrder(*loaded_.backend, layout)};
+  if (transfers) transfer_kind_ = kind.Hash();
+  int64_t lower_chunks = tiers.host_bytes / kind.image_bytes;
   if (!options_.kv_dir.empty()) {
-    const KvLayout layout{loaded_.model->traits().attention, options_.chunk_tokens, 1};
-    ASSIGN_OR_RETURN(
-        folder_,
-        ChunkFolder::Open(options_.kv_dir, {.fingerprint = fingerprint_,
-                                            .chunk_tokens = options_.chunk_tokens,
-                                            .image_bytes = mover.image_bytes(),
-                                            .layout = HashBlockOrder(*loaded_.backend, layout)}));
+    ASSIGN_OR_RETURN(folder_, ChunkFolder::Open(options_.kv_dir, kind));
+    // The disk also has a copy of what the other tiers hold.
+    lower_chunks = std::max(lower_chunks,
+                            tiers.disk_bytes / folder_->FileOf({}).bytes - engine_options_.pages);
     tiers.folder = folder_.get();
     for (TurnRecord& record : folder_->TakeRecords()) records_.Put(std::move(record));
   }
+  lower_tier_tokens_ = lower_chunks * options_.chunk_tokens;
   return LowerTiers::Make(std::move(mover), tiers);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -20,6 +21,10 @@ class Worker {
   const EngineOptions& engine_options() const { return engine_options_; }
   // Workers with equal fingerprints give equal answers.
   const std::string& fingerprint() const { return fingerprint_; }
+  // Unset if it exchanges no chunks with other workers.
+  std::optional<uint64_t> transfer_kind() const { return transfer_kind_; }
+  // What the host or the disk adds to the device's capacity.
+  int64_t lower_tier_tokens() const { return lower_tier_tokens_; }
   Engine& engine() { return *engine_; }
   ConversationRecords& records() { return records_; }
 
@@ -39,6 +44,8 @@ class Worker {
   const LoadedModel loaded_;
   EngineOptions engine_options_;
   std::string fingerprint_;
+  std::optional<uint64_t> transfer_kind_;
+  int64_t lower_tier_tokens_ = 0;
   ConversationRecords records_;
   std::unique_ptr<ChunkFolder> folder_;
   std::unique_ptr<Runner> runner_;

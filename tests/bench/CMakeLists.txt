@@ -13,3 +13,5 @@ reprise_test_program(scheduler_bench
   SOURCES scheduler_bench.cc
   DEPS reprise_cache reprise_launcher reprise_model_files reprise_rpc)
 add_dependencies(scheduler_bench reprise-scheduler)
+
+reprise_test_program(tiers_bench SOURCES tiers_bench.cc DEPS reprise_worker)

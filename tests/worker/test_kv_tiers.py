@@ -4,10 +4,13 @@ import os
 import random
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 from support.programs import run
 from support.protos import worker as pb
+from support.protos import worker_grpc
 from support.worker_peer import Mirror, Peer, request
 
 # A penalty reads the tokens that a page carries, so they must come back with it.
@@ -100,3 +103,55 @@ def test_chunks_and_records_expire(start, on_disk, tmp_path):
     mirror.follow_until(lambda: not mirror.chunks and not mirror.records)
     assert peer.server.stop() == 0
     assert not list((tmp_path / "kv").glob("*.kv"))
+
+
+def moved(first, source, **fields):
+    hint = pb.PrefixSource(address=getattr(source, "address", source), tokens=192)
+    return history(first, prefix_source=hint, **fields)
+
+
+def test_a_turn_that_moves_fetches_its_prefix_even_from_a_draining_worker(start):
+    old, new = start("--kv-host-gb=0.05"), start()
+    cold = [old.generate(history(first, tenant="a")) for first in range(2)]
+    old.stub.Drain(pb.DrainRequest())
+    for first in range(2):
+        warm = new.generate(moved(first, old.server, tenant="a"))
+        assert (warm.cached_tokens, warm.tokens) == (192, cold[first].tokens)
+    assert new.metrics()['cached_tokens_total{tier="peer"}'] == 2 * 192
+    assert new.generate(moved(0, old.server, tenant="b")).cached_tokens == 0
+
+
+@pytest.mark.parametrize("fate", ["frozen", "dead", "unwilling", "other_slices", "misnamed"])
+def test_a_source_that_fails_costs_only_time(start, fate):
+    flags = {"unwilling": ["--kv-transfer=false"], "other_slices": ["--slices=2"]}
+    old, new = start(*flags.get(fate, [])), start()
+    old.generate(history(0))
+    if fate == "frozen":
+        old.server.process.send_signal(signal.SIGSTOP)
+    elif fate == "dead":
+        old.server.kill()
+    reply = new.generate(moved(0, "no port" if fate == "misnamed" else old.server))
+    assert reply.cached_tokens == 0
+    assert reply.tokens == new.generate(history(0, bypass_cache=True)).tokens
+
+
+def test_a_chunk_that_arrives_damaged_is_computed_again(start):
+    old, new = start(), start()
+    cold = old.generate(history(0))
+    _, victim = max(Mirror(old).chunks)
+
+    class Garbler(worker_grpc.WorkerServicer):
+        def FetchChunk(self, message, context):
+            chunk = old.stub.FetchChunk(message)
+            if message.key == victim:
+                chunk.image = chunk.image[:999] + bytes([chunk.image[999] ^ 1]) + chunk.image[1000:]
+            return chunk
+
+    relay = grpc.server(ThreadPoolExecutor(2))
+    worker_grpc.add_WorkerServicer_to_server(Garbler(), relay)
+    port = relay.add_insecure_port("127.0.0.1:0")
+    relay.start()
+    reply = new.generate(moved(0, f"127.0.0.1:{port}"))
+    relay.stop(None)
+    assert (reply.cached_tokens < 192, reply.tokens) == (True, cold.tokens)
+    assert new.metrics()["fetch_errors_total"] == 1

@@ -35,6 +35,7 @@ Engine::Engine(Runner& runner, const ModelTraits& traits, std::string fingerprin
 void Engine::TraceKv(std::function<void(KvTrace)> on_trace) {
   tracer_.emplace(runner_, traits_, options_.pages, options_.grid.chunk_tokens);
   on_trace_ = std::move(on_trace);
+  if (tiers_) tiers_->WatchLoads([this](int32_t page) { tracer_->NoteRestore(page); });
 }
 
 void Engine::Submit(Request request) {
@@ -59,6 +60,12 @@ void Engine::Purge(std::string_view tenant, std::function<void(StatusOr<int>)> d
   tiers_->WhenRemoved([dropped, done = std::move(done)](const Status& status) {
     done(status.ok() ? StatusOr<int>(dropped) : status);
   });
+}
+
+void Engine::Export(const ChunkKey& key, std::string_view tenant, ImageReader reader) {
+  REPRISE_CHECK(tiers_ != nullptr);
+  tiers_->peers().Export(key, TagOf(tenant), std::move(reader));
+  if (!health_.ok()) tiers_->peers().RefuseExports(health_);
 }
 
 void Engine::Expire(absl::Time cutoff) {
@@ -134,6 +141,7 @@ Status Engine::SettleOldest() {
 
 void Engine::Fail(const Status& cause) {
   health_ = Unavailable("the worker's device has failed: {}", MessageOf(cause));
+  if (tiers_) tiers_->peers().RefuseExports(health_);
   planned_.reset();
   in_flight_.clear();
   batcher_.CancelAll(health_);

@@ -33,6 +33,8 @@ class Engine {
   // Drops a tenant's chunks from every tier. Its requests go on, and cache nothing more. `done` is
   // called, perhaps later and on another thread, with the number of copies dropped.
   void Purge(std::string_view tenant, std::function<void(StatusOr<int>)> done);
+  // Gives another worker a chunk of `tenant`, from whichever tier has it. Needs `tiers`.
+  void Export(const ChunkKey& key, std::string_view tenant, ImageReader reader);
   // Drops the chunks that were last used before `cutoff` from every tier.
   void Expire(absl::Time cutoff);
 

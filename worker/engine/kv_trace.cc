@@ -50,6 +50,10 @@ void KvTracer::NoteLaunch(const Step& step) {
   }
 }
 
+void KvTracer::NoteRestore(int32_t page) {
+  std::fill_n(&origins_[int64_t{page} * page_tokens_], page_tokens_, RowOrigin{});
+}
+
 StatusOr<KvTrace> KvTracer::Read(const Sequence& sequence) {
   const int rows = sequence.ending()->rows;
   const std::span<const int32_t> table = sequence.pages().Covering(rows);

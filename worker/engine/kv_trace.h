@@ -14,12 +14,16 @@ namespace reprise {
 
 // The step that wrote a position's rows, perhaps for another request.
 struct RowOrigin {
-  int64_t step = 0;  // Counts the engine's steps from 1.
+  int64_t step =
+      0;  // Counts the engine's steps from 1. 0: the row came from a lower tier or a peer.
   int step_rows = 0;
   int step_sequences = 0;
   bool decoded = false;
 
-  const char* phase() const { return decoded ? "decode" : "prefill"; }
+  const char* phase() const {
+    if (step == 0) return "restore";
+    return decoded ? "decode" : "prefill";
+  }
 };
 
 struct KvTrace {
@@ -42,6 +46,7 @@ class KvTracer {
   KvTracer(Runner& runner, const ModelTraits& traits, int pages, int page_tokens);
 
   void NoteLaunch(const Step& step);
+  void NoteRestore(int32_t page);
   // Of a sequence that has ended. No step may be in flight.
   StatusOr<KvTrace> Read(const Sequence& sequence);
 

@@ -1,4 +1,4 @@
-// What goes into the engine and what comes out, as plain data.
+// What goes into the engine and what comes out.
 #pragma once
 
 #include <array>
@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "kernels/contract/step_plan.h"
 #include "worker/kv/chunk.h"
+#include "worker/tiers/peer_exchange.h"
 
 namespace reprise {
 
@@ -29,6 +30,7 @@ struct Request {
   int top_logprobs = -1;  // As in StepOutput.
   int priority = 0;       // A higher one goes first among the requests of its tenant.
   int earlier_turns = 0;  // Of its conversation: a hint for eviction.
+  PeerPrefix peer;
   bool bypass_cache = false;
   // Only cache the prompt's full chunks, giving way to every other request, and pick nothing.
   bool warm_only = false;
@@ -72,7 +74,7 @@ struct EngineCounters {
   int64_t accepted_tokens = 0;
   // Of requests at their first admission, warming aside.
   int64_t prompt_tokens = 0;
-  std::array<int64_t, kTiers> cached_tokens{};  // By the tier that they came from.
+  std::array<int64_t, kChunkSources> cached_tokens{};  // By the tier that they came from.
   TierCounters tiers;
 };
 

@@ -80,18 +80,23 @@ bool Sequence::Admit(int spare_pages) {
   const int chunk_tokens = options_.grid.chunk_tokens;
   const int length = tokens_.size();
   const int on_device = pages_.CachedPrefix(tokens_);
-  int matched = on_device;
+  std::vector<Tier> sources;
   if (tiers_ != nullptr && pages_.caching()) {
-    matched += chunk_tokens * tiers_->CountRestorable(pages_.KeysFrom(on_device));
+    // A peer is asked once. After a preemption its hint is stale.
+    const int peer_tokens = ever_admitted_ ? 0 : std::max(request_.peer.tokens, 0);
+    sources =
+        tiers_->FindSources(pages_.KeysFrom(on_device), (peer_tokens - on_device) / chunk_tokens);
   }
+  const int matched = on_device + chunk_tokens * std::ssize(sources);
   // Warming needs no logits, so even its last token may come from the cache.
   const int offset = request_.warm_only ? matched : options_.grid.ResumeOffset(matched, length);
   const int shared = std::min(offset, on_device);
   if (pages_.PagesToOpen(shared, length) + spare_pages > pool_.available_pages()) return false;
 
   if (offset > shared) {
-    restore_ =
-        tiers_->BeginRestore(pages_.KeysFrom(shared).first((offset - shared) / chunk_tokens));
+    sources.resize((offset - shared) / chunk_tokens);
+    restore_ = tiers_->BeginRestore(pages_.KeysFrom(shared), sources, TagOf(request_.tenant),
+                                    request_.peer.fetch);
   }
   pages_.Open(shared, length);
   if (restore_) restore_->SetPages(pages_.pages().subspan(shared / chunk_tokens));
@@ -114,19 +119,23 @@ void Sequence::Resume(Report& report) {
 }
 
 void Sequence::ReportAdmission(int device_tokens, Report& report) const {
-  int cached = std::min(settled_, prompt_tokens_);
+  const int cached = std::min(settled_, prompt_tokens_);
   report.updates.push_back({.id = request_.id, .cached_tokens = cached});
   if (request_.warm_only) return;
   report.counters.prompt_tokens += prompt_tokens_;
-  const int host_tokens =
-      restore_ ? restore_->RestoredFrom(Tier::kHost) * options_.grid.chunk_tokens : 0;
-  for (const auto& [tier, most] : {std::pair(Tier::kDevice, device_tokens),
-                                   {Tier::kHost, host_tokens},
-                                   {Tier::kDisk, cached}}) {
-    const int tokens = std::min(most, cached);
-    report.counters.cached_tokens[static_cast<int>(tier)] += tokens;
-    cached -= tokens;
+  const int chunk_tokens = options_.grid.chunk_tokens;
+  for (int start = 0; start < cached; start += chunk_tokens) {
+    const Tier source = start < device_tokens
+                            ? Tier::kDevice
+                            : restore_->SourceOf((start - device_tokens) / chunk_tokens);
+    report.counters.cached_tokens[static_cast<int>(source)] +=
+        std::min(chunk_tokens, cached - start);
   }
+}
+
+void Sequence::StopCaching() {
+  pages_.StopCaching();
+  restore_.reset();  // Or it might fetch chunks after their purge.
 }
 
 void Sequence::Preempt() {

@@ -73,7 +73,7 @@ class Sequence {
   // The pages are held until the sequence is destroyed.
   void End(Status status, bool stopped = false);
   // Offers the cache nothing more.
-  void StopCaching() { pages_.StopCaching(); }
+  void StopCaching();
 
  private:
   enum class State { kWaiting, kAdmitted, kRunning };

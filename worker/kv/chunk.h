@@ -31,13 +31,16 @@ struct ChunkLabel {
 // Selects chunks to drop: a tenant's, or those that have expired.
 using ChunkFilter = std::function<bool(const ChunkLabel&)>;
 
-enum class Tier { kDevice, kHost, kDisk };
+// Where a chunk may lie. The first kTiers are this worker's own.
+enum class Tier { kDevice, kHost, kDisk, kPeer };
 inline constexpr int kTiers = 3;
+inline constexpr int kChunkSources = 4;
 
 struct TierCounters {
   int64_t lost_evictions = 0;  // Chunks that left the device while every host slot was in use.
   int64_t read_errors = 0;     // Chunks on disk that were damaged, missing or unreadable.
   int64_t write_errors = 0;
+  int64_t fetch_errors = 0;  // Chunks that a peer did not deliver whole.
 };
 
 // A chunk has entered a tier or left it.

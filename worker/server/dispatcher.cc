@@ -16,12 +16,14 @@ Status Draining() { return Unavailable("the worker is draining"); }
 
 }  // namespace
 
-Dispatcher::Dispatcher(Worker& worker, WorkerMetrics& metrics, size_t max_unread_bytes)
+Dispatcher::Dispatcher(Worker& worker, WorkerMetrics& metrics, const WorkerListenOptions& options)
     : worker_(worker),
-      max_unread_bytes_(max_unread_bytes),
+      max_unread_bytes_(options.max_unread_bytes),
       metrics_(metrics),
       feed_(Describe(worker), worker.records()),
-      engine_(worker.engine(), std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse) {}
+      engine_(worker.engine(), std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse) {
+  if (worker.transfer_kind()) peers_.emplace(options.tls, *worker.transfer_kind());
+}
 
 Dispatcher::ReplyStream* Dispatcher::Generate(const v1::WorkerGenerateRequest& message) {
   const RequestId id = next_id_++;
@@ -41,6 +43,9 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
   }
   ASSIGN_OR_RETURN(Request request, FromWire(message));
   request.id = id;
+  if (peers_ && message.has_prefix_source()) {
+    request.peer = peers_->Reach(message.prefix_source(), message.tenant());
+  }
   const bool leaves_record = !request.warm_only && !request.bypass_cache;
   auto call =
       std::make_shared<Call>(Call{.stream = std::move(stream),
@@ -156,6 +161,26 @@ void Dispatcher::Purge(const std::string& tenant,
       feed_.ForgetIf([&](const TurnRecord& record) { return record.tenant == tenant; });
   engine_.Post([=, done = std::move(done)](Engine& engine) {
     engine.Purge(tenant, [=](const StatusOr<int>& chunks) { done(chunks, records); });
+  });
+}
+
+void Dispatcher::FetchChunk(const v1::FetchChunkRequest& request, v1::FetchChunkResponse* response,
+                            std::function<void(const Status&)> done) {
+  ChunkKey key{};
+  if (request.kind() != worker_.transfer_kind()) {
+    done(FailedPrecondition("this worker gives no chunks of kind {:016x}", request.kind()));
+    return;
+  }
+  if (request.key().size() != key.size()) {
+    done(InvalidArgument("key has {} bytes, and must have {}", request.key().size(), key.size()));
+    return;
+  }
+  std::ranges::copy(request.key(), key.begin());
+  engine_.Post([=, tenant = request.tenant(), done = std::move(done)](Engine& engine) {
+    engine.Export(key, tenant, [=](const StatusOr<std::span<const std::byte>>& image) {
+      if (image.ok()) PackImage(*image, *response);
+      done(image.status());
+    });
   });
 }
 

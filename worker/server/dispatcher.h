@@ -10,6 +10,7 @@
 #include "worker/engine/engine_thread.h"
 #include "worker/server/cache_feed.h"
 #include "worker/server/metrics.h"
+#include "worker/server/peer_client.h"
 #include "worker/worker.h"
 
 namespace reprise {
@@ -21,7 +22,7 @@ class Dispatcher {
   using ReplyStream = Outbox<v1::WorkerGenerateResponse>;
 
   // `worker` and `metrics` outlive the dispatcher, which has the engine and the records to itself.
-  Dispatcher(Worker& worker, WorkerMetrics& metrics, size_t max_unread_bytes);
+  Dispatcher(Worker& worker, WorkerMetrics& metrics, const WorkerListenOptions& options);
 
   const Worker& worker() const { return worker_; }
   CacheFeed& feed() { return feed_; }
@@ -30,6 +31,9 @@ class Dispatcher {
   // Calls `done` on another thread.
   void Purge(const std::string& tenant,
              std::function<void(const StatusOr<int>& chunks, int records)> done);
+  // Fills `response` and calls `done`, perhaps on another thread.
+  void FetchChunk(const v1::FetchChunkRequest& request, v1::FetchChunkResponse* response,
+                  std::function<void(const Status&)> done);
 
   // Refuses requests from now on, and gives up warming.
   void Drain();
@@ -64,6 +68,7 @@ class Dispatcher {
   const Worker& worker_;
   const size_t max_unread_bytes_;
   WorkerMetrics& metrics_;
+  std::optional<PeerClient> peers_;
   CacheFeed feed_;
   absl::Time next_expiry_;
   std::atomic<RequestId> next_id_ = 1;

@@ -12,17 +12,19 @@ struct WorkerMetrics::Series : MetricRegistry {
 
   Series() : MetricRegistry("reprise_worker_") {}
 
-  template <typename T>
-  static std::array<T*, kTiers> ByTier(prometheus::Family<T>& family) {
-    return {&family.Add({{"tier", "device"}}), &family.Add({{"tier", "host"}}),
-            &family.Add({{"tier", "disk"}})};
+  template <size_t kCount, typename T>
+  static std::array<T*, kCount> ByTier(prometheus::Family<T>& family) {
+    constexpr std::array<const char*, kChunkSources> kNames = {"device", "host", "disk", "peer"};
+    std::array<T*, kCount> series{};
+    for (size_t i = 0; i < kCount; ++i) series[i] = &family.Add({{"tier", kNames[i]}});
+    return series;
   }
 
   Counters& requests = Count("requests_total", "Requests that have ended, by status.");
   Counter& prompt_tokens =
       Count("prompt_tokens_total", "Prompt tokens of admitted requests.").Add({});
-  std::array<Counter*, kTiers> cached_tokens =
-      ByTier(Count("cached_tokens_total", "Prompt tokens that were reused, by their tier."));
+  std::array<Counter*, kChunkSources> cached_tokens = ByTier<kChunkSources>(
+      Count("cached_tokens_total", "Prompt tokens that were reused, by their tier."));
   Counter& completion_tokens = Count("completion_tokens_total", "Tokens generated.").Add({});
   Counter& steps = Count("steps_total", "Steps of the model.").Add({});
   Counters& rows = Count("rows_total", "Rows that steps computed, by phase.");
@@ -36,6 +38,8 @@ struct WorkerMetrics::Series : MetricRegistry {
   Counters& disk_errors = Count("disk_errors_total", "Chunks that the disk lost or refused.");
   Counter& read_errors = disk_errors.Add({{"operation", "read"}});
   Counter& write_errors = disk_errors.Add({{"operation", "write"}});
+  Counter& fetch_errors =
+      Count("fetch_errors_total", "Chunks that a peer did not deliver.").Add({});
 
   prometheus::Histogram& queue_time = Time("queue_seconds", "From arrival to admission.");
   prometheus::Histogram& time_to_first_token =
@@ -50,7 +54,7 @@ struct WorkerMetrics::Series : MetricRegistry {
   Level& kv_usage = Gauge("kv_usage_ratio", "The part of the device's KV that is held.").Add({});
   Level& kv_capacity = Gauge("kv_capacity_tokens", "The device's KV.").Add({});
   std::array<Level*, kTiers> kv_stored =
-      ByTier(Gauge("kv_stored_tokens", "Tokens in the chunks of each tier."));
+      ByTier<kTiers>(Gauge("kv_stored_tokens", "Tokens in the chunks of each tier."));
 };
 
 WorkerMetrics::WorkerMetrics() : series_(std::make_unique<Series>()) {}
@@ -68,7 +72,7 @@ void WorkerMetrics::Observe(const Report& report) {
   };
   const EngineCounters& totals = report.counters;
   raise(series.prompt_tokens, totals.prompt_tokens);
-  for (int tier = 0; tier < kTiers; ++tier) {
+  for (int tier = 0; tier < kChunkSources; ++tier) {
     raise(*series.cached_tokens[tier], totals.cached_tokens[tier]);
   }
   raise(series.steps, totals.steps);
@@ -80,6 +84,7 @@ void WorkerMetrics::Observe(const Report& report) {
   raise(series.lost_evictions, totals.tiers.lost_evictions);
   raise(series.read_errors, totals.tiers.read_errors);
   raise(series.write_errors, totals.tiers.write_errors);
+  raise(series.fetch_errors, totals.tiers.fetch_errors);
 
   for (const Update& update : report.updates)
     series.completion_tokens.Increment(update.picks.size());

@@ -106,6 +106,7 @@ v1::WorkerDescription Describe(const Worker& worker) {
   message.set_reuse_replies(options.reuse_replies);
   message.set_vocabulary(worker.loaded().model->traits().vocabulary);
   message.set_max_context(options.max_context);
+  message.set_lower_tier_tokens(worker.lower_tier_tokens());
   message.set_slots(options.slots);
   message.set_kv_capacity_tokens(int64_t{options.pages} * options.grid.chunk_tokens);
   return message;

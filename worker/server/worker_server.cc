@@ -62,7 +62,7 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
 
   void Serve(Worker& worker) override {
     metrics_.SetCapacity(worker.engine_options().pages, worker.options().chunk_tokens);
-    dispatcher_ = std::make_unique<Dispatcher>(worker, metrics_, options_.max_unread_bytes);
+    dispatcher_ = std::make_unique<Dispatcher>(worker, metrics_, options_);
     ready_ = true;
     SetReady(true);
   }
@@ -135,6 +135,16 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
       response->set_chunks(chunks.value_or(0));
       response->set_conversations(records);
       reactor->Finish(ToGrpcStatus(chunks.status()));
+    });
+    return reactor;
+  }
+
+  grpc::ServerUnaryReactor* FetchChunk(Context* context, const v1::FetchChunkRequest* request,
+                                       v1::FetchChunkResponse* response) override {
+    if (!ready_) return Answer(context, NotReady());
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    dispatcher_->FetchChunk(*request, response, [reactor](const Status& status) {
+      reactor->Finish(ToGrpcStatus(status));
     });
     return reactor;
   }

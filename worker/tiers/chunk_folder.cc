@@ -55,11 +55,6 @@ Header MakeHeader(const ChunkKind& kind, const ChunkLabel& label,
   return header;
 }
 
-uint64_t HashOf(const ChunkKind& kind) {
-  const Header header = MakeHeader(kind, {}, {});
-  return XXH3_64bits_withSeed(&header, sizeof header, kind.image_bytes);
-}
-
 std::string NameOf(const ChunkFile& file) {
   return fmt::format("{:016x}-{:016x}-{}.kv", file.kind, static_cast<uint64_t>(file.chunk.tenant),
                      ToHex(file.chunk.key));
@@ -108,10 +103,15 @@ Status SetModified(const fs::path& path, absl::Time time) {
 
 }  // namespace
 
+uint64_t ChunkKind::Hash() const {
+  const Header header = MakeHeader(*this, {}, {});
+  return XXH3_64bits_withSeed(&header, sizeof header, image_bytes);
+}
+
 ChunkFolder::ChunkFolder(fs::path path, ChunkKind kind, int descriptor)
     : path_(std::move(path)),
       kind_(std::move(kind)),
-      kind_hash_(HashOf(kind_)),
+      kind_hash_(kind_.Hash()),
       descriptor_(descriptor) {}
 
 ChunkFolder::~ChunkFolder() { close(descriptor_); }

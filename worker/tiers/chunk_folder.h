@@ -20,12 +20,15 @@ struct ChunkKind {
   int chunk_tokens = 0;
   int64_t image_bytes = 0;  // A multiple of 4096.
   uint64_t layout = 0;      // A hash of the order of an image's elements.
+
+  // Covers the format's version too.
+  uint64_t Hash() const;
 };
 
 // What a file's name and metadata say.
 struct ChunkFile {
   ChunkLabel chunk;
-  uint64_t kind = 0;  // A hash of the format's version and the ChunkKind.
+  uint64_t kind = 0;  // ChunkKind::Hash
   int64_t bytes = 0;
 };
 

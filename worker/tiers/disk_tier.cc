@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "absl/time/clock.h"
 #include "common/base/log.h"
 
 namespace reprise {
@@ -95,51 +94,34 @@ bool DiskTier::Touch(const ChunkLabel& chunk) {
   return true;
 }
 
-void DiskTier::Begin(std::list<Transfer>& transfers, TaskQueue& threads, HostTier::Pin slot,
-                     std::function<Status(const Transfer&)> io) {
-  Transfer& transfer = transfers.emplace_back();
-  transfer.chunk = *slot->chunk;
-  transfer.slot = std::move(slot);
-  threads.Post([&transfer, io = std::move(io)] {
-    const absl::Time start = absl::Now();
-    transfer.status = io(transfer);
-    transfer.time = absl::Now() - start;
-    transfer.ended = true;
-  });
-}
-
 void DiskTier::Write(HostTier::Pin slot) {
   const ChunkLabel& chunk = *slot->chunk;
   if (entries_.contains(chunk.key) || !MakeRoom(file_bytes_, chunk.last_used)) return;
   Insert({.chunk = chunk, .writing_from = slot.get()});
-  Begin(writes_, writer_, std::move(slot),
-        [this](const Transfer& write) { return folder_.Write(write.chunk, write.slot->image); });
+  writer_.Post([this, &write = writes_.Begin(std::move(slot))] {
+    write.End(folder_.Write(write.chunk, write.image));
+  });
 }
 
 HostTier::Pin DiskTier::Read(const ChunkKey& key) {
   HostTier::Pin slot = host_.Claim(entries_.at(key).chunk, /*duplicate=*/true);
   if (slot == nullptr) return nullptr;
-  Begin(reads_, readers_, std::move(slot),
-        [this](const Transfer& read) { return folder_.Read(read.chunk, read.slot->image); });
+  readers_.Post([this, &read = reads_.Begin(std::move(slot))] {
+    read.End(folder_.Read(read.chunk, read.image));
+  });
   return host_.Find(key);
 }
 
 void DiskTier::Collect() {
-  const auto collect = [this](std::list<Transfer>& transfers, auto end) {
-    transfers.remove_if([&](const Transfer& transfer) {
-      if (!transfer.ended) return false;
-      (this->*end)(transfer);
-      return true;
-    });
-  };
-  collect(reads_, &DiskTier::EndRead);
-  collect(writes_, &DiskTier::EndWrite);
+  const int concurrent = reads_.size();
+  reads_.Collect([&](const Transfer& read) { EndRead(read, concurrent); });
+  writes_.Collect([&](const Transfer& write) { EndWrite(write); });
 }
 
-void DiskTier::EndRead(const Transfer& read) {
+void DiskTier::EndRead(const Transfer& read, int concurrent) {
   if (read.status.ok()) {
     read.slot->filled = true;
-    time_per_read_ += (read.time / kReaders - time_per_read_) / 8;
+    read_time_.Note(read.time, concurrent);
     return;
   }
   host_.Discard(*read.slot);

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <atomic>
 #include <deque>
 #include <functional>
-#include <list>
 #include <set>
 #include <utility>
 #include <vector>
@@ -11,7 +9,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "worker/tiers/chunk_folder.h"
 #include "worker/tiers/host_tier.h"
+#include "worker/tiers/slot_transfers.h"
 #include "worker/tiers/task_queue.h"
+#include "worker/tiers/time_per_chunk.h"
 
 namespace reprise {
 
@@ -45,8 +45,7 @@ class DiskTier {
 
   int reads_in_progress() const { return reads_.size(); }
   int writes_in_progress() const { return writes_.size(); }
-  // What one more chunk adds to a run of reads, going by those of late.
-  absl::Duration time_per_read() const { return time_per_read_; }
+  const TimePerChunk& read_time() const { return read_time_; }
   int64_t read_errors() const { return read_errors_; }
   int64_t write_errors() const { return write_errors_; }
 
@@ -55,14 +54,7 @@ class DiskTier {
     ChunkLabel chunk;
     const HostTier::Slot* writing_from = nullptr;  // Null once it is written.
   };
-  // The I/O thread sets the results and then `ended`.
-  struct Transfer {
-    HostTier::Pin slot;
-    ChunkLabel chunk;
-    Status status;
-    absl::Duration time;
-    std::atomic<bool> ended = false;
-  };
+  using Transfer = SlotTransfers::Transfer;
 
   void Insert(const Entry& entry);
   void Erase(ChunkKey key);
@@ -70,9 +62,7 @@ class DiskTier {
   // Drops other kinds, then chunks used before `time`, until `bytes` more fit. False if they do
   // not.
   bool MakeRoom(int64_t bytes, absl::Time time);
-  void Begin(std::list<Transfer>& transfers, TaskQueue& threads, HostTier::Pin slot,
-             std::function<Status(const Transfer&)> io);
-  void EndRead(const Transfer& read);
+  void EndRead(const Transfer& read, int concurrent);
   void EndWrite(const Transfer& write);
 
   const ChunkFolder& folder_;
@@ -84,9 +74,9 @@ class DiskTier {
   std::set<std::pair<absl::Time, ChunkKey>> oldest_first_;
   std::deque<ChunkFile> other_kinds_;  // Oldest first.
 
-  std::list<Transfer> reads_;
-  std::list<Transfer> writes_;
-  absl::Duration time_per_read_;
+  SlotTransfers reads_;
+  SlotTransfers writes_;
+  TimePerChunk read_time_;
   int64_t read_errors_ = 0;
   int64_t write_errors_ = 0;
   Status removal_error_;  // Belongs to the writer's thread.

@@ -7,10 +7,8 @@ namespace reprise {
 namespace {
 
 constexpr int64_t kLeastStagingSlots = 4;
-constexpr int kMaxDiskWindow = 16;
+constexpr int kMaxWindow = 16;
 
-// A load spares the device for others, so it may take this much longer than computing would.
-constexpr absl::Duration kLoadAllowance = absl::Milliseconds(500);
 // A restore that has had nothing for this long makes do with what has come.
 constexpr absl::Duration kStallLimit = absl::Seconds(10);
 
@@ -21,14 +19,6 @@ std::span<std::byte> AlignedImages(const Buffer& memory, int64_t bytes) {
 
 }  // namespace
 
-void Restore::SetPages(std::span<const int32_t> pages) {
-  for (size_t i = 0; i < chunks_.size(); ++i) chunks_[i].page = pages[i];
-}
-
-int Restore::RestoredFrom(Tier tier) const {
-  return std::ranges::count(chunks_, tier, &Chunk::source);
-}
-
 StatusOr<std::unique_ptr<LowerTiers>> LowerTiers::Make(PageMover mover,
                                                        const TierOptions& options) {
   int64_t slots = options.host_bytes / mover.image_bytes();
@@ -36,9 +26,9 @@ StatusOr<std::unique_ptr<LowerTiers>> LowerTiers::Make(PageMover mover,
     return InvalidArgument("--kv-host-gb gives {} bytes, and one chunk takes {}",
                            options.host_bytes, mover.image_bytes());
   }
+  slots = std::max({slots, options.staging_bytes / mover.image_bytes(), kLeastStagingSlots});
   std::vector<ChunkFile> files;
   if (options.folder != nullptr) {
-    slots = std::max({slots, options.staging_bytes / mover.image_bytes(), kLeastStagingSlots});
     ASSIGN_OR_RETURN(files, options.folder->List());
   }
   ASSIGN_OR_RETURN(Buffer memory, mover.AllocateImages(slots));
@@ -56,7 +46,8 @@ LowerTiers::LowerTiers(PageMover mover, Buffer memory, int64_t slots, bool keeps
       mover_(std::move(mover)),
       keeps_on_host_(keeps_on_host),
       host_(AlignedImages(memory_, slots * mover_.image_bytes()), mover_.image_bytes(), changes_),
-      disk_window_(std::min(kMaxDiskWindow, host_.slots() / 4)),
+      window_(std::min(kMaxWindow, host_.slots() / 4)),
+      peers_(host_, window_),
       saves_(mover_, CopyDirection::kToHost),
       loads_(mover_, CopyDirection::kToDevice) {}
 
@@ -71,7 +62,7 @@ void LowerTiers::OnEvict(int32_t page, const ChunkLabel& chunk) {
   if (const HostTier::Pin slot = host_.Find(chunk.key)) {
     slot->chunk = chunk;
     slot->duplicate = false;
-  } else if (keeps_on_host_ || !disk_->Holds(chunk.key)) {
+  } else if (keeps_on_host_ || (disk_ && !disk_->Holds(chunk.key))) {
     lost_evictions_ += !Save(page, chunk, /*duplicate=*/false);
   }
 }
@@ -102,11 +93,12 @@ bool LowerTiers::Save(int32_t page, const ChunkLabel& chunk, bool duplicate) {
 
 void LowerTiers::Persist() {
   while (!unwritten_.empty() &&
-         std::ssize(awaiting_write_) + disk_->writes_in_progress() < disk_window_) {
+         std::ssize(awaiting_write_) + disk_->writes_in_progress() < window_) {
     const ChunkKey key = unwritten_.front();
-    const std::optional<int32_t> page = pool_->Find(key);
-    if (!host_.Holds(key) && page && !Save(*page, pool_->LabelOf(*page), /*duplicate=*/true)) break;
-    if (HostTier::Pin slot = host_.Find(key)) awaiting_write_.push_back(std::move(slot));
+    if (StatusOr<HostTier::Pin> slot = Stage(key); slot.ok()) {
+      if (*slot == nullptr) break;
+      awaiting_write_.push_back(*std::move(slot));
+    }
     is_unwritten_.erase(key);
     unwritten_.pop_front();
   }
@@ -116,43 +108,66 @@ void LowerTiers::Persist() {
   std::erase_if(awaiting_write_, [](const HostTier::Pin& slot) { return !slot || !slot->chunk; });
 }
 
-int LowerTiers::CountRestorable(std::span<const ChunkKey> keys) const {
-  int on_host = 0;  // Before the first that is not.
-  int held = 0;
-  int reads = 0;
+std::vector<Tier> LowerTiers::FindSources(std::span<const ChunkKey> keys, int peer_chunks) const {
+  std::vector<Tier> sources;
   for (const ChunkKey& key : keys) {
-    if (!host_.Holds(key)) {
-      if (!disk_ || !disk_->Holds(key)) break;
-      ++reads;
+    if (host_.Holds(key)) {
+      sources.push_back(Tier::kHost);
+    } else if (disk_ && disk_->Holds(key)) {
+      sources.push_back(Tier::kDisk);
+    } else if (std::ssize(sources) < peer_chunks) {
+      sources.push_back(Tier::kPeer);
+    } else {
+      break;
     }
-    ++held;
-    on_host += reads == 0;
   }
-  if (reads == 0) return held;
-  const absl::Duration computing = prefill_time_per_row_ * (held - on_host) * pool_->chunk_tokens();
-  return disk_->time_per_read() * reads <= computing + kLoadAllowance ? held : on_host;
+  const auto skip_if_slow = [&](Tier tier, const TimePerChunk& loading) {
+    const auto first = std::ranges::find(sources, tier);
+    if (!loading.Beats(prefill_time_, std::ranges::count(sources, tier), sources.end() - first)) {
+      sources.erase(first, sources.end());
+    }
+  };
+  skip_if_slow(Tier::kPeer, peers_.fetch_time());
+  if (disk_) skip_if_slow(Tier::kDisk, disk_->read_time());
+  return sources;
 }
 
 void LowerTiers::NotePrefill(int rows, absl::Duration time) {
-  if (prefill_time_per_row_ == absl::InfiniteDuration()) prefill_time_per_row_ = time / rows;
-  prefill_time_per_row_ += (time / rows - prefill_time_per_row_) / 8;
+  prefill_time_.Note(time * pool_->chunk_tokens() / rows);
 }
 
-std::shared_ptr<Restore> LowerTiers::BeginRestore(std::span<const ChunkKey> keys) {
+std::shared_ptr<Restore> LowerTiers::BeginRestore(std::span<const ChunkKey> keys,
+                                                  std::span<const Tier> sources, TenantTag tenant,
+                                                  PeerPrefix::Fetch fetch) {
   auto restore = std::make_shared<Restore>();
-  for (const ChunkKey& key : keys) restore->chunks_.push_back({key, host_.Find(key)});
+  for (size_t i = 0; i < sources.size(); ++i) {
+    restore->chunks_.push_back({keys[i], sources[i], host_.Find(keys[i])});
+  }
+  restore->tenant_ = tenant;
+  restore->fetch_ = std::move(fetch);
   restores_.push_back(restore);
   return restore;
 }
 
-bool LowerTiers::Fetch(Restore::Chunk& chunk) {
-  if (chunk.slot == nullptr) {
-    chunk.source = Tier::kDisk;
-    chunk.slot = host_.Find(chunk.key);  // Another request may have read it meanwhile.
+StatusOr<HostTier::Pin> LowerTiers::Stage(const ChunkKey& key) {
+  if (host_.Holds(key)) return host_.Find(key);
+  if (const std::optional<int32_t> page = pool_->Find(key)) {
+    Save(*page, pool_->LabelOf(*page), /*duplicate=*/true);
+    return host_.Find(key);
   }
+  if (!disk_ || !disk_->Holds(key)) return NotFound("no tier holds the chunk");
+  return disk_->reads_in_progress() < window_ ? disk_->Read(key) : nullptr;
+}
+
+bool LowerTiers::Fetch(const Restore& restore, Restore::Chunk& chunk, absl::Time now) {
   if (chunk.slot != nullptr) return chunk.slot->chunk.has_value();
-  if (!disk_ || !disk_->Holds(chunk.key)) return false;
-  if (disk_->reads_in_progress() < disk_window_) chunk.slot = disk_->Read(chunk.key);
+  if (StatusOr<HostTier::Pin> staged = Stage(chunk.key); staged.ok()) {
+    chunk.slot = *std::move(staged);
+  } else if (chunk.source == Tier::kPeer) {
+    chunk.slot = peers_.Fetch({chunk.key, restore.tenant_, now}, restore.fetch_);
+  } else {
+    return false;
+  }
   return true;
 }
 
@@ -163,6 +178,7 @@ void LowerTiers::Load(const std::shared_ptr<Restore>& restore, Restore::Chunk& c
   loads_.Add(chunk.page, std::move(chunk.slot),
              [this, wanted = std::weak_ptr(restore)](int32_t page, HostTier::Slot& slot) {
                --copies_of_page_[page];
+               if (on_load_) on_load_(page);
                if (const std::shared_ptr<Restore> owner = wanted.lock()) {
                  --owner->copies_in_progress_;
                  slot.duplicate = true;
@@ -176,7 +192,7 @@ void LowerTiers::Advance(const std::shared_ptr<Restore>& restore, absl::Time now
   bool all_copying = true;
   for (auto chunk = chunks.begin(); chunk != chunks.end(); ++chunk) {
     if (chunk->copying) continue;
-    const bool held = Fetch(*chunk);
+    const bool held = Fetch(*restore, *chunk, now);
     if (held && chunk->slot != nullptr && chunk->slot->filled && !IsBusy(chunk->page)) {
       Load(restore, *chunk);
       restore->last_progress_ = now;
@@ -193,6 +209,7 @@ void LowerTiers::Advance(const std::shared_ptr<Restore>& restore, absl::Time now
 Status LowerTiers::Pump(absl::Time now) {
   if (disk_) disk_->Collect();
   RETURN_IF_ERROR(saves_.Pump());
+  peers_.Pump(std::bind_front(&LowerTiers::Stage, this));
   std::erase_if(restores_, [&](const std::weak_ptr<Restore>& wanted) {
     const std::shared_ptr<Restore> restore = wanted.lock();
     if (restore != nullptr) Advance(restore, now);
@@ -203,8 +220,8 @@ Status LowerTiers::Pump(absl::Time now) {
 }
 
 bool LowerTiers::idle() const {
-  return changes_.empty() && saves_.idle() && loads_.idle() && unwritten_.empty() &&
-         awaiting_write_.empty() &&
+  return changes_.empty() && saves_.idle() && loads_.idle() && peers_.idle() &&
+         unwritten_.empty() && awaiting_write_.empty() &&
          (!disk_ || disk_->reads_in_progress() + disk_->writes_in_progress() == 0);
 }
 
@@ -223,7 +240,8 @@ void LowerTiers::WhenRemoved(std::function<void(Status)> done) {
 TierCounters LowerTiers::counters() const {
   return {.lost_evictions = lost_evictions_,
           .read_errors = disk_ ? disk_->read_errors() : 0,
-          .write_errors = disk_ ? disk_->write_errors() : 0};
+          .write_errors = disk_ ? disk_->write_errors() : 0,
+          .fetch_errors = peers_.fetch_errors()};
 }
 
 }  // namespace reprise

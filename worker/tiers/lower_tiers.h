@@ -2,13 +2,12 @@
 //
 //   device --(on eviction)--> host      A page stays busy until its chunk has been copied out.
 //   device or host --(as soon as a request lets go, at the disk's own pace)--> disk
-//   host or disk --(at admission)--> the request's own pages
+//   host, disk or another worker --(at admission)--> the request's own pages
 //
 // Nothing here waits. A sequence that needs a busy page or a restored chunk sits out of steps while
 // the others go on. Whatever cannot be kept or read back is computed again.
 #pragma once
 
-#include <array>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -19,6 +18,7 @@
 #include "worker/kv/page_pool.h"
 #include "worker/tiers/copy_lane.h"
 #include "worker/tiers/disk_tier.h"
+#include "worker/tiers/restore.h"
 
 namespace reprise {
 
@@ -26,35 +26,8 @@ struct TierOptions {
   int64_t host_bytes = 0;
   const ChunkFolder* folder = nullptr;  // Null: no disk tier. It outlives the tiers.
   int64_t disk_bytes = 0;
-  // The least host memory with a disk tier, whose reads and writes pass through it.
+  // The least host memory, for chunks on their way to or from the disk and peers.
   int64_t staging_bytes = int64_t{256} << 20;
-};
-
-// Consecutive chunks on their way into a sequence's pages. Dropping it calls off the rest.
-class Restore {
- public:
-  // Call it once, before the next Pump, with at least a page for each chunk.
-  void SetPages(std::span<const int32_t> pages);
-
-  bool done() const { return done_; }
-  // Once it is done: how many of the leading chunks arrived, from any tier or from one.
-  int restored() const { return chunks_.size(); }
-  int RestoredFrom(Tier tier) const;
-
- private:
-  friend class LowerTiers;
-  struct Chunk {
-    ChunkKey key;
-    HostTier::Pin slot;
-    Tier source = Tier::kHost;
-    int32_t page = 0;
-    bool copying = false;
-  };
-
-  std::vector<Chunk> chunks_;  // Cut short at the first that is lost.
-  int copies_in_progress_ = 0;
-  absl::Time last_progress_;
-  bool done_ = false;
 };
 
 // For one thread at a time. It outlives its restores.
@@ -64,16 +37,23 @@ class LowerTiers {
 
   // Starts taking the chunks of the mover's runner's pool, which may be destroyed first.
   void Attach(PagePool& pool);
+  // `on_load` hears of each page into which a chunk has been restored.
+  void WatchLoads(std::function<void(int32_t page)> on_load) { on_load_ = std::move(on_load); }
 
   // Whether a copy has yet to read or write the page. No step may write it until then.
   bool IsBusy(int32_t page) const { return copies_of_page_[page] > 0; }
 
-  // How many of the leading `keys` are here, and no slower to load than to compute.
-  int CountRestorable(std::span<const ChunkKey> keys) const;
+  // Where to get each of the leading `keys`, as far as that beats computing them. The first
+  // `peer_chunks` of them are said to be on a peer.
+  std::vector<Tier> FindSources(std::span<const ChunkKey> keys, int peer_chunks) const;
   // Call it before taking the pages, or their evicted chunks might displace those wanted.
-  std::shared_ptr<Restore> BeginRestore(std::span<const ChunkKey> keys);
+  std::shared_ptr<Restore> BeginRestore(std::span<const ChunkKey> keys,
+                                        std::span<const Tier> sources, TenantTag tenant,
+                                        PeerPrefix::Fetch fetch);
   // A step that was mostly prefill took this long.
   void NotePrefill(int rows, absl::Duration time);
+
+  PeerExchange& peers() { return peers_; }
 
   // Starts and takes in copies, reads and writes. An error is the device's.
   Status Pump(absl::Time now);
@@ -94,27 +74,30 @@ class LowerTiers {
   bool Save(int32_t page, const ChunkLabel& chunk, bool duplicate);
   void Persist();
   void Advance(const std::shared_ptr<Restore>& restore, absl::Time now);
-  // False if the chunk is in neither tier.
-  bool Fetch(Restore::Chunk& chunk);
+  StatusOr<HostTier::Pin> Stage(const ChunkKey& key);
+  // False if the chunk is not to be had.
+  bool Fetch(const Restore& restore, Restore::Chunk& chunk, absl::Time now);
   void Load(const std::shared_ptr<Restore>& restore, Restore::Chunk& chunk);
 
   Buffer memory_;
   PageMover mover_;
-  const bool keeps_on_host_;  // Else the slots are only a way to the disk.
+  const bool keeps_on_host_;  // Else the slots are only a way to the disk and to peers.
   std::vector<CacheChange> changes_;
   HostTier host_;
   std::optional<DiskTier> disk_;
-  const int disk_window_;  // The most reads in progress, and the most writes.
+  const int window_;  // The most slots for each of: reads, writes, fetches and exports.
+  PeerExchange peers_;
   CopyLane saves_;
   CopyLane loads_;
 
   const PagePool* pool_ = nullptr;
+  std::function<void(int32_t)> on_load_;
   std::vector<int> copies_of_page_;
   std::vector<std::weak_ptr<Restore>> restores_;
   std::deque<ChunkKey> unwritten_;  // Each before the chunks that follow it.
   absl::flat_hash_set<ChunkKey, ChunkKeyPrefixHash> is_unwritten_;
   std::vector<HostTier::Pin> awaiting_write_;
-  absl::Duration prefill_time_per_row_ = absl::InfiniteDuration();
+  TimePerChunk prefill_time_;
   int64_t lost_evictions_ = 0;
 };
 

@@ -112,7 +112,7 @@ class EngineRig {
                             {.host_bytes = tiers.host_chunks * kImageBytes,
                              .folder = folder.get(),
                              .disk_bytes = tiers.disk_chunks * 2 * kImageBytes,
-                             .staging_bytes = 8 * kImageBytes})
+                             .staging_bytes = 4 * kImageBytes})
         .value();
   }
 

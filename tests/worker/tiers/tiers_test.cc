@@ -50,7 +50,7 @@ TEST_F(TiersTest, TheCapacitiesOfTheDeviceAndTheHostAddUp) {
   for (int seed = 0; seed < 4; ++seed) EXPECT_EQ(rig.Run(History(seed)).cached_tokens, 0);
   EXPECT_EQ(rig.chunks.size() + rig.host_chunks.size(), 32);
   EXPECT_EQ(rig.Run(History(0)).cached_tokens, 128);
-  EXPECT_THAT(rig.last.counters.cached_tokens, ElementsAre(0, 128, 0));
+  EXPECT_THAT(rig.last.counters.cached_tokens, ElementsAre(0, 128, 0, 0));
   EXPECT_EQ(rig.last.counters.prefill_rows, 4 * 129 + 1);
 }
 
@@ -58,6 +58,15 @@ TEST_F(TiersTest, AFullHostDropsTheEndOfTheOldestHistory) {
   EngineRig rig(options_, {.host_chunks = 13});
   for (int seed = 0; seed < 3; ++seed) rig.Run(History(seed));
   EXPECT_EQ(rig.Run(History(0)).cached_tokens, 5 * kTestChunk);
+}
+
+TEST_F(TiersTest, ATraceSaysWhichRowsWereRestored) {
+  EngineRig rig(options_, {.host_chunks = 24});
+  KvTrace trace;
+  rig.engine.TraceKv([&](KvTrace latest) { trace = std::move(latest); });
+  for (const int seed : {0, 1, 0}) rig.Run(History(seed));
+  EXPECT_STREQ(trace.origins[127].phase(), "restore");
+  EXPECT_STREQ(trace.origins[128].phase(), "prefill");
 }
 
 TEST_F(TiersTest, OthersDecodeWhileCopiesAreHeldUp) {
@@ -96,7 +105,7 @@ TEST_F(TiersTest, ARestartIsAsWarmAsBefore) {
   }
   EngineRig after(options_, disk_);
   for (int seed = 0; seed < 3; ++seed) EXPECT_EQ(after.Run(History(seed)).cached_tokens, 128);
-  EXPECT_THAT(after.last.counters.cached_tokens, ElementsAre(0, 0, 3 * 128));
+  EXPECT_THAT(after.last.counters.cached_tokens, ElementsAre(0, 0, 3 * 128, 0));
 }
 
 TEST_F(TiersTest, TheFolderIsPrivateAndLocked) {
@@ -209,6 +218,44 @@ TEST_F(TiersTest, ExpiryDropsWhatWasNotUsedSince) {
   rig.engine.Expire(cutoff);
   EXPECT_EQ(rig.Run(History(1)).cached_tokens, 0);
   EXPECT_EQ(rig.Run(History(0)).cached_tokens, 3 * kTestChunk);
+}
+
+TEST_F(TiersTest, APeerGivesChunksFromEachOfItsTiersAndOnlyToTheirTenant) {
+  disk_.host_chunks = 8;
+  EngineRig source(options_, disk_);
+  for (int seed = 0; seed < 3; ++seed) source.Run(History(seed, "a"));
+  EngineRig target(options_, {.host_chunks = 1});
+  const auto move = [&](int seed, const char* asking_for, int most_chunks) {
+    Request request = History(seed, "a");
+    request.peer.tokens = 1000;
+    request.peer.fetch = [&](const ChunkKey& key, std::span<std::byte> image, const auto& done) {
+      if (most_chunks-- <= 0) return done(Unavailable("the peer has died"));
+      source.engine.Export(key, asking_for, [=](StatusOr<std::span<const std::byte>> found) {
+        if (found.ok()) std::ranges::copy(*found, image.begin());
+        done(found.status());
+      });
+      source.RunToIdle();
+    };
+    target.Purge("a").value();
+    return target.Run(request).cached_tokens;
+  };
+  for (const int seed : {2, 1, 0}) EXPECT_EQ(move(seed, "a", 8), 128);
+  EXPECT_THAT(target.last.counters.cached_tokens, ElementsAre(0, 0, 0, 3 * 128));
+  EXPECT_EQ(move(0, "a", 3), 3 * kTestChunk);
+  EXPECT_EQ(move(0, "b", 8), 0);
+  EXPECT_EQ(move(7, "a", 8), 0);
+  EXPECT_GE(target.last.counters.tiers.fetch_errors, 3);
+}
+
+TEST(TimePerChunkTest, ALongLoadMustBeatComputingAndAShortOneGoesAnyway) {
+  TimePerChunk loading;
+  TimePerChunk computing;
+  computing.Note(absl::Milliseconds(2));
+  EXPECT_TRUE(loading.Beats(computing, 500, 500));
+  loading.Note(absl::Milliseconds(32), /*concurrent=*/4);
+  EXPECT_FALSE(loading.Beats(computing, 500, 500));
+  EXPECT_TRUE(loading.Beats(computing, 100, 500));
+  EXPECT_TRUE(loading.Beats(computing, 10, 10));
 }
 
 // This folder was written once and must stay readable. Its chunks are FakeRunner's.
