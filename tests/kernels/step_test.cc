@@ -26,7 +26,7 @@ TEST_P(KernelTest, CopyQueuesMoveStridedRowsAndNothingElse) {
   const std::span host(DataOf<char>(pinned), 8);
   DeviceMatrix<char> device(backend(), std::vector<char>(12, '.'));
   auto* const base = reinterpret_cast<std::byte*>(device.data());
-  const auto run = [&](CopyDirection direction, std::vector<StridedCopy> batches) {
+  const auto run = [&](CopyDirection direction, const std::vector<StridedCopy>& batches) {
     const auto queue = Must(backend().MakeCopyQueue(direction));
     for (const StridedCopy& copy : batches) Must(queue->Start({&copy, 1}));
     while (Must(queue->CountFinished()) < std::ssize(batches)) continue;
