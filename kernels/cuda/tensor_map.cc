@@ -23,7 +23,7 @@ cudaError_t MakeTensorMap(const BoxedTensor& tensor, CUtensorMap& map) {
   if (kEncode == nullptr) return cudaErrorCallRequiresNewerDriver;
   const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
   const std::array sizes = {wide(tensor.columns), wide(tensor.rows), wide(tensor.planes)};
-  const std::array strides = {wide(tensor.columns) * sizeof(Bf16),
+  const std::array strides = {wide(tensor.row_stride) * sizeof(Bf16),
                               wide(tensor.plane_stride) * sizeof(Bf16)};
   const std::array<cuuint32_t, 3> box = {kBoxColumns, static_cast<cuuint32_t>(tensor.box_rows),
                                          static_cast<cuuint32_t>(tensor.box_planes)};

@@ -11,7 +11,7 @@ namespace reprise::cuda {
 // Every box is this wide: 128 bytes, the span of the shared-memory swizzle.
 inline constexpr int kBoxColumns = 64;
 
-// [planes][rows][columns], with dense rows.
+// [planes][rows][columns].
 struct BoxedTensor {
   const void* data = nullptr;
   int64_t columns = 0;
@@ -20,6 +20,7 @@ struct BoxedTensor {
   int64_t planes = 1;
   int box_planes = 1;
   int64_t plane_stride = rows * columns;  // In elements.
+  int64_t row_stride = columns;
 };
 
 // Takes well under a microsecond, so maps are made for each launch.

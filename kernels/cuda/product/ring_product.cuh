@@ -7,41 +7,45 @@ namespace reprise::cuda {
 
 static_assert(kProductBlock == kBoxColumns);
 
-// Sets a warpgroup's `sums` to the product over the next `blocks` stages of `ring`, whose operands
-// are at these offsets in each stage, and releases the stages.
-template <int kClusterBlocks, int kCount>
-__device__ void MultiplyStages(RingCursor& ring, int blocks, int left_offset, int right_offset,
+// Sets a warpgroup's `sums` to the product over the next `stages` stages of `ring`, whose operands
+// are at these offsets in each stage, and releases the stages. A stage holds `kBlocks` blocks of
+// each operand, one after another: `kLeftRows` and 2 * kCount rows each.
+template <int kClusterBlocks, int kBlocks = 1, int kLeftRows = 0, int kCount>
+__device__ void MultiplyStages(RingCursor& ring, int stages, int left_offset, int right_offset,
                                float (&sums)[kCount]) {
+  constexpr int kSteps = kProductBlock / 16;
 #pragma unroll
   for (float& sum : sums) sum = 0;
   RingCursor previous = ring;
 #pragma unroll 1
-  for (int block = 0; block < blocks; ++block) {
+  for (int stage = 0; stage < stages; ++stage) {
     ring.AwaitFilled();
     const uint64_t left = Operand(ring.memory() + left_offset);
     const uint64_t right = Operand(ring.memory() + right_offset);
     Pin(sums);
     BeginProducts();
 #pragma unroll
-    for (int step = 0; step < kProductBlock / 16; ++step) {
-      const int bytes = step * 16 * sizeof(Bf16);
-      GroupMultiplyAdd(Advanced(left, bytes), Advanced(right, bytes), sums);
+    for (int step = 0; step < kBlocks * kSteps; ++step) {
+      const int along = step % kSteps * 16 * sizeof(Bf16);
+      const int down = step / kSteps * BoxTile::kRowBytes;
+      GroupMultiplyAdd(Advanced(left, down * kLeftRows + along),
+                       Advanced(right, down * 2 * kCount + along), sums);
     }
     EndProducts();
     AwaitProducts<1>();
-    if (block > 0) previous.Release<kClusterBlocks>();
+    if (stage > 0) previous.Release<kClusterBlocks>();
     previous = ring;
     ring.Advance();
   }
   AwaitProducts<0>();
   Pin(sums);
-  if (blocks > 0) previous.Release<kClusterBlocks>();
+  if (stages > 0) previous.Release<kClusterBlocks>();
 }
 
-// Releases the next `blocks` stages unread.
+// Releases the next `stages` stages unread.
 template <int kClusterBlocks>
-__device__ void SkipStages(RingCursor& ring, int blocks) {
-  for (int block = 0; block < blocks; ++block, ring.Advance()) {
+__device__ void SkipStages(RingCursor& ring, int stages) {
+  for (int stage = 0; stage < stages; ++stage, ring.Advance()) {
     ring.AwaitFilled();
     ring.Release<kClusterBlocks>();
   }
