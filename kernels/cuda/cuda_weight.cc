@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/contract/weight_format.h"
 #include "kernels/cuda/product/fill.h"
 
 namespace reprise::cuda {
@@ -37,6 +38,7 @@ WeightLayout LayoutOf(const WeightSpec& spec) {
 }  // namespace
 
 StatusOr<std::unique_ptr<Weight>> CudaWeight::Make(const Gpu& gpu, WeightSpec spec) {
+  RETURN_IF_ERROR(CheckFormat(spec));
   RETURN_IF_ERROR(CheckWeightShape(spec));
   ASSIGN_OR_RETURN(Buffer memory, gpu.Allocate(LayoutOf(spec).bytes()));
   return std::unique_ptr<Weight>(new CudaWeight(gpu, std::move(spec), std::move(memory)));

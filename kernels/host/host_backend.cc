@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/contract/weight_format.h"
 #include "kernels/host/machine.h"
 
 namespace reprise {
@@ -67,20 +68,7 @@ Status HostWeight::Check(const WeightSpec& spec) {
        !std::ranges::is_sorted(ends))) {
     return Internal("a weight's {} slices do not cover its {} inputs", ends.size(), spec.inputs);
   }
-  if (spec.format == WeightFormat::kBf16) return OkStatus();
-  const bool fp8 = spec.format == WeightFormat::kFp8;
-  const std::string_view name = fp8 ? "FP8" : "NVFP4";
-  if (spec.use == WeightUse::kVocabulary) {
-    return Unimplemented("an embedding, a head or a router cannot be in {}", name);
-  }
-  for (const int end : spec.use == WeightUse::kSliced ? ends : std::vector{spec.inputs}) {
-    // Only FP8 has short last blocks.
-    if (end % spec.block() != 0 && !(fp8 && end == spec.inputs)) {
-      return Unimplemented("a slice ends at column {}, inside one of {}'s blocks of {}", end, name,
-                           spec.block());
-    }
-  }
-  return OkStatus();
+  return CheckFormat(spec);
 }
 
 Status HostWeight::CheckRows(int first_row, int64_t rows) const {

@@ -12,7 +12,12 @@ constexpr int kMedium = 8;
 constexpr int kDeep = 16;
 
 template <WeightFormat kFormat, int kRows>
-constexpr int kStageBytes = WeightReader<kFormat>::kBlockBytes + kRows * BlockTile::kRowBytes;
+constexpr int kBlockBytes = WeightReader<kFormat>::kBlockBytes + kRows * BlockTile::kRowBytes;
+// A warp alone on its scheduler needs two small blocks at once to hide the latency of widening.
+template <WeightFormat kFormat, int kRows>
+constexpr int kStageBlocks = kFormat != WeightFormat::kBf16 && kRows <= 16 ? 2 : 1;
+template <WeightFormat kFormat, int kRows>
+constexpr int kStageBytes = kStageBlocks<kFormat, kRows> * kBlockBytes<kFormat, kRows>;
 
 // Waits for the oldest stage of those in flight. The instruction takes only a constant.
 __device__ void AwaitOldestStage(int stages) {
@@ -29,56 +34,65 @@ template <WeightFormat kFormat, int kRows>
 __device__ void MultiplyTile(const Product& product, const TilePlace& place, SharedAddress memory,
                              int stages, bool last) {
   using Reader = WeightReader<kFormat>;
+  constexpr int kBlocks = kStageBlocks<kFormat, kRows>;
   const ProductShape& shape = product.shape;
   const Reader reader(product, place.rows.expert, place.first_output);
   const Bf16* x = product.x + int64_t{place.rows.first_row} * shape.x_columns +
                   shape.FirstXColumn(place.first_output);
   const int warp = WarpIndex();
-  const auto stage = [&](int block) {
-    return memory + (block & (stages - 1)) * kStageBytes<kFormat, kRows>;
+  const auto memory_of = [&](int block) {
+    return memory + (block & (kBlocks * stages - 1)) * kBlockBytes<kFormat, kRows>;
   };
   const auto copy_weights = [&](int block) {
-    reader.StartCopy(place.first_column + block * kProductBlock, stage(block));
+    reader.StartCopy(place.first_column + block * kProductBlock, memory_of(block));
   };
   const auto copy_x = [&](int block) {
     const int column = place.first_column + block * kProductBlock;
     CopyBlock<kRows>(x + column, shape.x_columns, place.rows.rows, shape.inputs - column,
-                     {stage(block) + Reader::kBlockBytes});
+                     {memory_of(block) + Reader::kBlockBytes});
+  };
+  // Calls `visit` for each block of the stage that starts with `first`. A full stage has no branch
+  // between its blocks, so their instructions interleave.
+  const auto for_stage = [&](int first, const auto& visit) {
+    if (first + kBlocks <= place.blocks) {
+#pragma unroll
+      for (int i = 0; i < kBlocks; ++i) visit(first + i);
+    } else if (kBlocks == 2 && first < place.blocks) {
+      visit(first);
+    }
   };
 
   __syncthreads();  // The last tile has been read.
-  const int ahead = min(stages - 1, place.blocks);
-  for (int block = 0; block < ahead; ++block) copy_weights(block);
+  const int ahead = (stages - 1) * kBlocks;
+  for (int first = 0; first < ahead; first += kBlocks) for_stage(first, copy_weights);
   AwaitEarlierKernels();
-  for (int block = 0; block < stages - 1; ++block) {
-    if (block < ahead) copy_x(block);
+  for (int first = 0; first < ahead; first += kBlocks) {
+    for_stage(first, copy_x);
     EndCopyGroup();
   }
 
   float sums[kRows / 2] = {};
-  for (int block = 0; block < place.blocks; ++block) {
+  for (int first = 0; first < place.blocks; first += kBlocks) {
     AwaitOldestStage(stages);
     __syncthreads();
-    if (const int next = block + stages - 1; next < place.blocks) {
-      copy_weights(next);
-      copy_x(next);
-    } else if (last) {
-      AllowNextKernel();
-    }
+    for_stage(first + ahead, [&](int block) { copy_weights(block), copy_x(block); });
     EndCopyGroup();
-    const BlockTile rows{stage(block) + Reader::kBlockBytes};
-    reader.Read(stage(block), warp, [&](int step, const Fragments& weights) {
+    if (last && first + ahead >= place.blocks) AllowNextKernel();
+    for_stage(first, [&](int block) {
+      const BlockTile rows{memory_of(block) + Reader::kBlockBytes};
+      reader.Read(memory_of(block), warp, [&](int step, const Fragments& weights) {
 #pragma unroll
-      for (int row = 0; row < kRows; row += 16) {
-        MultiplyAdd(weights, LoadRightRows(rows, row, step), sums + row / 2);
-      }
+        for (int row = 0; row < kRows; row += 16) {
+          MultiplyAdd(weights, LoadRightRows(rows, row, step), sums + row / 2);
+        }
+      });
     });
   }
   StoreTransposedResult(sums, product, place, warp);
 }
 
 // Its registers let this many blocks share a multiprocessor.
-constexpr int MostBlocks(int tile_rows) { return tile_rows <= 32 ? 6 : 3; }
+constexpr int MostBlocks(int tile_rows) { return tile_rows <= 32 ? 4 : 3; }
 
 template <WeightFormat kFormat, int kRows>
 __global__ void __launch_bounds__(kReaderThreads, MostBlocks(kRows))

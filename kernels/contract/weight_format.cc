@@ -1,0 +1,23 @@
+#include "kernels/contract/weight_format.h"
+
+namespace reprise {
+
+Status CheckFormat(const WeightSpec& spec) {
+  if (spec.format == WeightFormat::kBf16) return OkStatus();
+  const bool fp8 = spec.format == WeightFormat::kFp8;
+  const std::string_view name = fp8 ? "FP8" : "NVFP4";
+  if (spec.use == WeightUse::kVocabulary) {
+    return Unimplemented("an embedding, a head or a router cannot be in {}", name);
+  }
+  for (const int end :
+       spec.use == WeightUse::kSliced ? spec.slice_ends : std::vector{spec.inputs}) {
+    // Only FP8 has short last blocks.
+    if (end % spec.block() != 0 && !(fp8 && end == spec.inputs)) {
+      return Unimplemented("a slice ends at column {}, inside one of {}'s blocks of {}", end, name,
+                           spec.block());
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace reprise
