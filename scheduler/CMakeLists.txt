@@ -7,7 +7,9 @@ reprise_library(reprise_routing
   SOURCES routing/dispatcher.cc routing/prefix_index.cc routing/prompt_history.cc routing/router.cc
   DEPS reprise_cache absl::inlined_vector)
 
-reprise_library(reprise_simulator SOURCES simulation/simulator.cc DEPS reprise_routing reprise_trace)
+reprise_library(reprise_simulator
+  SOURCES simulation/simulator.cc
+  DEPS reprise_routing reprise_trace)
 
 set(fleet
   fleet/conversation_table.cc fleet/discovery.cc fleet/fleet.cc fleet/model_catalog.cc fleet/pool.cc

@@ -275,13 +275,12 @@ TEST(Simulator, AFleetBeatsOnePooledLruCacheAndTheSimplePolicies) {
 }
 
 TEST(Simulator, CountsFullBlocksAndKeepsWhatFits) {
-  ASSERT_OK_AND_ASSIGN(
-      const auto trace,
-      ParseTrace(
-          "\xEF\xBB\xBF"
-          R"({"timestamp": 9, "input_length": 1700, "output_length": 1, "hash_ids": [1, 2, 3, 4]})"
-          "\r\n\r\n"
-          R"({"hash_ids": [1, 2, 3, 4], "output_length": 1, "input_length": 1700, "timestamp": 0})"));
+  const std::string text =
+      "\xEF\xBB\xBF"
+      R"({"timestamp": 9, "input_length": 1700, "output_length": 1, "hash_ids": [1, 2, 3, 4]})"
+      "\r\n\r\n"
+      R"({"hash_ids": [1, 2, 3, 4], "output_length": 1, "input_length": 1700, "timestamp": 0})";
+  ASSERT_OK_AND_ASSIGN(const auto trace, ParseTrace(text));
   EXPECT_EQ(Simulate(trace, {.kv_cache_tokens = 9999}).cached_tokens, 3 * 512);
   EXPECT_EQ(Simulate(trace, {.kv_cache_tokens = 1100}).cached_tokens, 2 * 512);
   EXPECT_EQ(Simulate(trace, {.kv_cache_tokens = 0}).cached_tokens, 0);
