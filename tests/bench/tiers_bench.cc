@@ -157,8 +157,8 @@ class Bench {
   Request History(int seed) const { return Probe(seed, history_ + 32, 1); }
   // Their lengths differ, so that they take new pages at different steps.
   std::vector<Request> Streams() const {
-    std::vector<Request> requests;
-    for (int i = 0; i < kStreams; ++i) requests.push_back(Probe(10 + i, 1 + i, kStreamTokens));
+    std::vector<Request> requests(kStreams);
+    for (int i = 0; i < kStreams; ++i) requests[i] = Probe(10 + i, 1 + i, kStreamTokens);
     return requests;
   }
 

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from support.programs import run
+from support.programs import run, wait_until
+from support.protos import admin, worker_grpc
 from support.protos import worker as pb
-from support.protos import worker_grpc
 from support.worker_peer import Mirror, Peer, request
 
 # A penalty reads the tokens that a page carries, so they must come back with it.
@@ -155,3 +155,19 @@ def test_a_chunk_that_arrives_damaged_is_computed_again(start):
     relay.stop(None)
     assert (reply.cached_tokens < 192, reply.tokens) == (True, cold.tokens)
     assert new.metrics()["fetch_errors_total"] == 1
+
+
+def test_a_conversation_stays_warm_when_its_worker_is_drained(launch, start):
+    workers = {peer.server.address: peer for peer in (start(), start())}
+    client = launch.scheduler(list(workers)).client()
+    turn = {"tokens": {"ids": range(200)}, "max_tokens": 4, "sampling": {"seed": 1}}
+    cold = client.generate(**turn)
+    old = workers.pop(cold.finish.worker)
+    old.stub.Drain(pb.DrainRequest())
+    wait_until(
+        lambda: any(w.state == admin.WORKER_STATE_DRAINING for w in client.workers()),
+        "the scheduler knows of the drain",
+    )
+    warm = client.generate(**turn)
+    assert (warm.start.cached_tokens, warm.digest) == (192, cold.digest)
+    assert workers[warm.finish.worker].metrics()['cached_tokens_total{tier="peer"}'] == 192

@@ -69,8 +69,9 @@ Status CompareAnswers(const Answer& reference, const Answer& other) {
                   reference.kv.origins.size());
 }
 
-Trial::Trial(Runner& runner, const ModelTraits& traits, const EngineOptions& options)
-    : engine_(runner, traits, "trial", options) {
+Trial::Trial(Runner& runner, const ModelTraits& traits, const EngineOptions& options,
+             std::unique_ptr<LowerTiers> tiers)
+    : engine_(runner, traits, "trial", options, std::move(tiers)) {
   engine_.TraceKv([this](KvTrace trace) {
     const RequestId id = trace.id;
     answers_[id].kv = std::move(trace);

@@ -29,7 +29,8 @@ Status CompareAnswers(const Answer& reference, const Answer& other);
 // An engine with an empty cache, on a runner that nothing else uses meanwhile.
 class Trial {
  public:
-  Trial(Runner& runner, const ModelTraits& traits, const EngineOptions& options);
+  Trial(Runner& runner, const ModelTraits& traits, const EngineOptions& options,
+        std::unique_ptr<LowerTiers> tiers = nullptr);
 
   // Submits the requests, the last `latecomers` of them a step after the others, and runs until all
   // have ended. Their ids are ignored. Fails if one fails, or if pages go unaccounted for.

@@ -129,6 +129,8 @@ void Verifier::RunChecks(const std::function<void(const CheckResult&)>& on_resul
   on_result(RunCheck("preemption", [&] { return CheckPreemption(); }));
   on_result(RunCheck("decoded rows", [&] { return CheckDecodedRows(); }));
   on_result(RunCheck("drafts", [&] { return CheckDrafts(); }));
+  if (runner_->PageRegions().ok())
+    on_result(RunCheck("host tier", [&] { return CheckHostTier(); }));
 }
 
 Verifier::Outcome Verifier::CheckResumeOffsets() {
@@ -257,6 +259,25 @@ Verifier::Outcome Verifier::CheckDrafts() {
   }
   RETURN_IF_ERROR(Require(kept > 0 && kept < drafted, "drafts both kept and rejected"));
   return fmt::format("{} of {} drafts kept", kept, drafted);
+}
+
+Verifier::Outcome Verifier::CheckHostTier() {
+  // The pool holds one long request, so each sends the other to the host.
+  EngineOptions cramped = engine_;
+  cramped.pages = (cramped.max_context + kChunk - 1) / kChunk;
+  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(*runner_));
+  const TierOptions room{.host_bytes = 2 * cramped.pages * mover.image_bytes(), .staging_bytes = 0};
+  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, LowerTiers::Make(std::move(mover), room));
+  Trial trial(*runner_, traits_, cramped, std::move(tiers));
+  const int length = long_runs_[0].request.prompt.size();
+  for (const Reference& cold : long_runs_) RETURN_IF_ERROR(trial.Warm(cold.request, length));
+  for (const Reference& cold : long_runs_) {
+    const int offset = cramped.grid.ResumeOffset(length, length);
+    RETURN_IF_ERROR(RunAndCompare(trial, cold.request, offset, cold.answer));
+  }
+  const int64_t restored = trial.counters().cached_tokens[static_cast<int>(Tier::kHost)];
+  RETURN_IF_ERROR(Require(restored > 0, "a restore from the host"));
+  return fmt::format("{} tokens evicted and restored", restored);
 }
 
 CheckResult Verifier::CheckTwin(std::string name, Model& twin, std::string description) {

@@ -57,6 +57,7 @@ class Verifier {
   Outcome CheckPreemption();
   Outcome CheckDecodedRows();
   Outcome CheckDrafts();
+  Outcome CheckHostTier();
 
   // Greedy for an even seed, and seeded for an odd one. The prompt is cut to fit the context.
   Request Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const;

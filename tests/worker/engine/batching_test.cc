@@ -94,6 +94,7 @@ TEST_P(BatchingTest, APriorityReordersOnlyItsOwnTenant) {
   rig.RunToIdle();
   std::ranges::sort(results, {}, &EngineRig::Result::admitted_turn);
   std::vector<RequestId> order;
+  order.reserve(results.size());
   for (const auto* result : results) order.push_back(result->request.id);
   EXPECT_THAT(order, ElementsAre(4, 1, 0, 3, 2));
 }

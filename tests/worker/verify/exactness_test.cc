@@ -87,6 +87,7 @@ TEST_P(ExactnessTest, ALongPromptIsTheSameInAnyCompanyAndWhenDecodeWritesIt) {
     ASSERT_TRUE(decoded.kv.origins[1].decoded);
 
     std::vector<Request> crowd;
+    crowd.reserve(32);
     for (int i = 0; i < 31; ++i) {
       crowd.push_back(MakeProbe(10 + i, 1 + i, 60, traits_.vocabulary, sampling));
     }
