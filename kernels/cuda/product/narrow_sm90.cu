@@ -52,7 +52,7 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
 
   PrefetchMap(x);
   int loaded_early = 0;
-  if (!product.routed()) {
+  if (product.may_load_early()) {
     const TilePlace first = typename R::Tiles(product).At(blockIdx.x);
     const int stages = min(R::kStages, first.blocks / R::kBlocks);
     for (RingCursor ahead = ring; loaded_early < stages; ahead.Advance()) {

@@ -83,10 +83,12 @@ struct Product {
   const Bf16* x = nullptr;       // [rows][x_columns]
   const void* weight = nullptr;  // As weight_layout.h says.
   void* out = nullptr;
-  Bf16* scratch = nullptr;   // For kGated: room for [rows][outputs].
-  ExpertTiles expert_tiles;  // If there are none, all rows go through the first weight.
+  Bf16* scratch = nullptr;     // For kGated: room for [rows][outputs].
+  ExpertTiles expert_tiles;    // If there are none, all rows go through the first weight.
+  bool weight_is_new = false;  // The kernel before wrote it, so it may not be loaded early.
 
   constexpr bool routed() const { return expert_tiles.tiles != nullptr; }
+  constexpr bool may_load_early() const { return !routed() && !weight_is_new; }
   // The rows that a kernel's tile should hold, if it can take up to `most`.
   constexpr int TileRows(int most) const {
     return routed() ? expert_tiles.tile_rows : CeilDiv(shape.rows, CeilDiv(shape.rows, most));

@@ -98,7 +98,7 @@ template <WeightFormat kFormat, int kRows>
 __global__ void __launch_bounds__(kReaderThreads, MostBlocks(kRows))
     Sm80Product(const __grid_constant__ Product product, int stages) {
   extern __shared__ uint4 dynamic_shared[];
-  if (product.routed()) AwaitEarlierKernels();
+  if (!product.may_load_early()) AwaitEarlierKernels();
   const ProductTiles<kRows, kWeightTile> tiles(product);
   for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
     MultiplyTile<kFormat, kRows>(product, tiles.At(tile), AddressOf(dynamic_shared), stages,

@@ -42,6 +42,7 @@ bool MayWiden(const ProductShape& shape) {
 Product Widened(Product product, const Bf16* widened_weight) {
   product.shape.format = WeightFormat::kBf16;
   product.weight = widened_weight;
+  product.weight_is_new = true;
   return product;
 }
 
