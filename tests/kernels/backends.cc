@@ -20,6 +20,8 @@ std::vector<BackendCase> BackendCases() {
       {"cuda_own", true, [] { return MakeCudaBackend({.cublaslt = false}); }},
       {"cuda_sm80", true,
        [] { return MakeCudaBackend({.hopper_kernels = false, .cublaslt = false}); }},
+#else
+      {"cuda", true, [] { return FailedPrecondition("this build has no CUDA backend"); }},
 #endif
   };
 }

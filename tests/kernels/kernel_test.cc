@@ -1,15 +1,15 @@
 #include "tests/kernels/kernel_test.h"
 
-#include <unistd.h>
-
 #include <map>
+
+#include "tests/support/gpu.h"
 
 namespace reprise {
 
 void PrintTo(const BackendCase& backend, std::ostream* out) { *out << backend.name; }
 
 void KernelTest::SetUp() {
-  if (gpu() && access("/dev/nvidiactl", F_OK) != 0 && access("/dev/nvidia0", F_OK) != 0) {
+  if (gpu() && !MachineHasGpu()) {
     GTEST_SKIP() << "this machine has no GPU";
   }
   StatusOr<std::unique_ptr<Backend>> made = GetParam().make();

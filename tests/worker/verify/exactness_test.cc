@@ -2,6 +2,7 @@
 #include <random>
 #include <tuple>
 
+#include "tests/support/gpu.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 #include "worker/backends.h"
@@ -18,7 +19,7 @@ class ExactnessTest
  protected:
   void SetUp() override {
     const auto [device, family] = GetParam();
-    if (const Status found = ResolveDevice(device).status(); !found.ok()) GTEST_SKIP() << found;
+    if (device == "cuda" && !MachineHasGpu()) GTEST_SKIP() << "this machine has no GPU";
     ASSERT_OK_AND_ASSIGN(backend_, MakeBackend(device, 1));
     ASSERT_OK_AND_ASSIGN(model_, MakeTinyModel(*backend_, {.family = family}));
     traits_ = model_->traits();
@@ -57,7 +58,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, ExpertExactnessTest, testing::Values("cpu", "c
                          [](const auto& test) { return std::string(test.param); });
 
 TEST_P(ExpertExactnessTest, EveryCheckOfVerifyPasses) {
-  if (const Status found = ResolveDevice(GetParam()).status(); !found.ok()) GTEST_SKIP() << found;
+  if (GetParam() == "cuda" && !MachineHasGpu()) GTEST_SKIP() << "this machine has no GPU";
   ASSERT_OK_AND_ASSIGN(const auto backend, MakeBackend(GetParam(), 2));
   for (const TinyModelSpec& spec : {
            TinyModelSpec{.family = kGlmType, .layers = 4, .heads = 3},
