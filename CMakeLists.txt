@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(reprise VERSION 0.1.0 LANGUAGES C CXX)
 
-set(REPRISE_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO where nvcc is found")
+set(REPRISE_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO where a toolkit is found")
 option(REPRISE_TESTS "Build the tests and benchmarks" ON)
 option(REPRISE_WERROR "Treat warnings as errors" OFF)
 

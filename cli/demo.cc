@@ -100,7 +100,7 @@ Status RunDemo(Arguments arguments) {
 
   Show(fmt::format("Starting a scheduler and two workers for {}\n", Styled(Style::kBold, model)));
   CommandLine serve = {"reprise",
-                       {"serve", "--model=" + model, "--device=" + device, "--workers=2",
+                       {"serve", "--model=" + model, "--device=" + device, "--workers=2", "--tp=1",
                         "--grpc-port=0", "--http-port=0", "--max-context=2048",
                         "--kv-cache-tokens=8192", "--log-level=warning", "--log-format=text"}};
   std::ranges::copy(flags.GivenArguments(), std::back_inserter(serve.arguments));

@@ -18,7 +18,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 find_library(REPRISE_CIVETWEB civetweb REQUIRED)
 
 if(REPRISE_HAS_CUDA)
-  find_package(CUDAToolkit 12.4 REQUIRED)
+  find_package(CUDAToolkit ${REPRISE_LEAST_CUDA} REQUIRED)
 endif()
 
 if(REPRISE_TESTS)
