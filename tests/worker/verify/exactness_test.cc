@@ -29,13 +29,15 @@ class ExactnessTest
   std::unique_ptr<Model> model_;
   ModelTraits traits_;
 };
-INSTANTIATE_TEST_SUITE_P(Devices, ExactnessTest,
-                         testing::Combine(testing::Values("cpu", "cuda"),
-                                          testing::ValuesIn(kModelFamilies)),
-                         [](const auto& test) {
-                           return fmt::format("{}_{}", std::get<0>(test.param),
-                                              std::get<1>(test.param));
-                         });
+
+const auto kDevices = testing::Values("cpu", "cuda");
+const auto kCaseName = [](const auto& test) {
+  return fmt::format("{}_{}", std::get<0>(test.param), std::get<1>(test.param));
+};
+INSTANTIATE_TEST_SUITE_P(Dense, ExactnessTest,
+                         testing::Combine(kDevices, testing::ValuesIn(kModelFamilies)), kCaseName);
+INSTANTIATE_TEST_SUITE_P(Experts, ExactnessTest,
+                         testing::Combine(kDevices, testing::ValuesIn(kExpertFamilies)), kCaseName);
 
 TEST_P(ExactnessTest, EveryCheckOfVerifyPasses) {
   EXPECT_OK(CheckAttention(*backend_, traits_, 64));
