@@ -208,6 +208,19 @@ def test_a_drain_that_runs_out_of_time_sends_requests_elsewhere(fresh):
     assert "Attend" in peer.server.log
 
 
+def test_a_hung_engine_fails_its_calls_and_exits_but_an_idle_one_does_not(fresh, tmp_path):
+    peer = fresh("--rank-timeout=1s", f"--kv-dump={tmp_path}")
+    mirror = Mirror(peer)
+    mirror.follow_until(lambda: mirror.messages > 10)  # Two seconds of pulses.
+    # The engine's thread will block for good when it opens the draft of its first dump.
+    for thread in os.listdir(f"/proc/{peer.server.process.pid}/task"):
+        os.mkfifo(tmp_path / f"request-1.tsv.{thread}.tmp")
+    with fails_with("UNAVAILABLE"):
+        peer.generate(request())
+    assert peer.server.process.wait(DEADLINE) == 1
+    assert "the engine has hung" in peer.server.log
+
+
 def test_an_idle_worker_uses_no_cpu(fresh):
     peer = fresh("--threads=2")
     peer.generate(request())

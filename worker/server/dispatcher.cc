@@ -1,6 +1,7 @@
 #include "worker/server/dispatcher.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -14,6 +15,17 @@ constexpr absl::Duration kMaxExpiryInterval = absl::Minutes(1);
 
 Status Draining() { return Unavailable("the worker is draining"); }
 
+// A thread that is stuck cannot be stopped or joined. Exiting breaks every stream, and schedulers
+// then continue them elsewhere. Several ranks have a watchdog of their own.
+TurnWatchdog WatchdogFor(const Worker& worker) {
+  if (worker.loaded().ranks > 1) return {};
+  const absl::Duration limit = worker.options().rank_timeout;
+  return {.limit = limit, .computing_is_progress = !worker.loaded().on_gpu, .on_hang = [limit] {
+            LogError("the engine has hung", {{"rank_timeout", absl::FormatDuration(limit)}});
+            std::_Exit(EXIT_FAILURE);
+          }};
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(Worker& worker, WorkerMetrics& metrics, const WorkerListenOptions& options)
@@ -21,7 +33,8 @@ Dispatcher::Dispatcher(Worker& worker, WorkerMetrics& metrics, const WorkerListe
       max_unread_bytes_(options.max_unread_bytes),
       metrics_(metrics),
       feed_(Describe(worker), worker.records()),
-      engine_(worker.engine(), std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse) {
+      engine_(worker.engine(), std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse,
+              WatchdogFor(worker)) {
   if (worker.transfer_kind()) peers_.emplace(options.tls, *worker.transfer_kind());
 }
 

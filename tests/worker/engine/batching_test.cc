@@ -1,4 +1,5 @@
 // Who runs when, and how requests end.
+#include <atomic>
 #include <cmath>
 #include <functional>
 
@@ -282,6 +283,38 @@ TEST(EngineThreadTest, ThePulseGoesOnWhileTheEngineIsHeldUp) {
     });
   }
   EXPECT_THAT(ending, FailsWith(StatusCode::kUnavailable, "enough"));
+}
+
+// Whether the watchdog fires while the engine's thread is held for `pulses`, computing or asleep.
+bool HangIsReported(bool computing_is_progress, bool computes, int pulses) {
+  const EngineOptions options = SmallEngine(1);
+  FakeRunner runner(options.runner_limits());
+  Engine engine(runner, FakeRunner::kTraits, "test", options);
+  std::atomic<int> rounds = 0;
+  std::atomic<bool> hung = false;
+  absl::Notification released;
+  int pulses_held = 0;
+  const auto listener = [&](const Report&) {
+    if (rounds == 0 || released.HasBeenNotified()) return;
+    // However busy the machine, a computing thread gets some time in every pulse.
+    for (const int seen = rounds; computes && rounds == seen;) std::this_thread::yield();
+    if (++pulses_held == pulses) released.Notify();
+  };
+  EngineThread thread(engine, listener, absl::Milliseconds(1),
+                      {absl::Milliseconds(10), computing_is_progress, [&] { hung = true; }});
+  thread.Post([&](Engine&) {
+    ++rounds;
+    while (computes && !released.HasBeenNotified()) ++rounds;
+    released.WaitForNotification();
+  });
+  released.WaitForNotification();
+  return hung;
+}
+
+TEST(EngineThreadTest, ATurnThatDoesNotEndIsAHangUnlessTheCpuIsWorkingOnIt) {
+  EXPECT_TRUE(HangIsReported(/*computing_is_progress=*/false, /*computes=*/true, 40));
+  EXPECT_TRUE(HangIsReported(/*computing_is_progress=*/true, /*computes=*/false, 200));
+  EXPECT_FALSE(HangIsReported(/*computing_is_progress=*/true, /*computes=*/true, 40));
 }
 
 }  // namespace
