@@ -1,7 +1,6 @@
 #include "worker/loaded_model.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 #include <filesystem>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "worker/backends.h"
 #include "worker/model/load_model.h"
 #include "worker/ranks/parallel_model.h"
+#include "worker/sizing.h"
 
 namespace reprise {
 namespace {
@@ -44,10 +44,6 @@ StatusOr<std::vector<std::unique_ptr<Backend>>> MakeBackends(const WorkerOptions
                                                              std::string_view device, int ranks) {
   const int count = options.leader.empty() ? ranks : 1;
   const int gpus = device == "cuda" && !options.share_gpu ? CountGpus() : 1;
-  if (device == "cuda" && !options.share_gpu && gpus < count) {
-    return FailedPrecondition("--tp is {}, and this worker sees only {} of the GPUs for that",
-                              ranks, gpus);
-  }
   const int threads = std::max((options.threads > 0 ? options.threads : UsableCores()) / count, 1);
   std::vector<std::unique_ptr<Backend>> backends(count);
   for (int index = 0; index < count; ++index) {
@@ -60,9 +56,7 @@ StatusOr<std::vector<std::unique_ptr<Backend>>> MakeBackends(const WorkerOptions
 StatusOr<LoadedModel> Prepare(const WorkerOptions& options) {
   ASSIGN_OR_RETURN(const std::string_view device, ResolveDevice(options.device));
   const bool on_gpu = device == "cuda";
-  const int ranks = options.tp.value_or(
-      on_gpu ? static_cast<int>(std::bit_floor<unsigned>(std::min(CountGpus(), options.slices)))
-             : 1);
+  ASSIGN_OR_RETURN(const int ranks, ChooseRanks(options, on_gpu ? CountGpus() : 0));
   ASSIGN_OR_RETURN(auto backends, MakeBackends(options, device, ranks));
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options));
   std::unique_ptr<Backend> first = std::move(backends.front());

@@ -1,6 +1,7 @@
 #include "worker/sizing.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "worker/draft/ngram_drafter.h"
@@ -60,6 +61,13 @@ StatusOr<int> CountPages(const WorkerOptions& options, const Model& model,
 }
 
 }  // namespace
+
+StatusOr<int> ChooseRanks(const WorkerOptions& options, int gpus) {
+  const int ranks = options.tp.value_or(
+      static_cast<int>(std::bit_floor<unsigned>(std::clamp(gpus, 1, options.slices))));
+  if (gpus == 0 || gpus >= ranks || options.share_gpu || !options.leader.empty()) return ranks;
+  return FailedPrecondition("--tp {0} needs {0} GPUs, and this worker sees {1}", ranks, gpus);
+}
 
 StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& model,
                                    const DeviceFacts& device) {

@@ -13,6 +13,10 @@ struct DeviceFacts {
   int64_t free_bytes = 0;  // With the weights loaded.
 };
 
+// --tp, or its default. `gpus` is how many this process sees, and 0 for a worker on the CPU.
+// FAILED_PRECONDITION if they are too few for the ranks that it is to run.
+StatusOr<int> ChooseRanks(const WorkerOptions& options, int gpus);
+
 // Settles what `options` leave open, the size of the KV pool above all. If the pool cannot fit the
 // device, or cannot hold one whole context, the error gives the sizes and the flags to change.
 StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& model,

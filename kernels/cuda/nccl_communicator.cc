@@ -13,22 +13,16 @@
 
 #include "absl/time/clock.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/shared_memory_hint.h"
 #include "kernels/host/thread_ranks.h"
 
 namespace reprise {
 namespace {
 
-// NCCL uses /dev/shm between GPUs that cannot reach each other's memory, and reports a lack of it
-// only as a system error.
-std::string SharedMemoryHint() {
-  constexpr uintmax_t kAmpleBytes = 1 << 30;
+// The largest number if it cannot be found out.
+uintmax_t SharedMemoryCapacity() {
   std::error_code error;
-  const uintmax_t bytes = std::filesystem::space("/dev/shm", error).capacity;
-  if (error || bytes >= kAmpleBytes) return "";
-  return fmt::format(
-      " /dev/shm holds only {} MiB: give it {} MiB, with docker's --shm-size or a Kubernetes "
-      "emptyDir whose medium is Memory.",
-      bytes >> 20, kAmpleBytes >> 20);
+  return std::filesystem::space("/dev/shm", error).capacity;
 }
 
 // No reduction is among these, for the order of NCCL's sums follows the size of the message.
@@ -38,7 +32,8 @@ struct Nccl {
   Status Check(ncclResult_t result, std::string_view action) const {
     if (result == ncclSuccess) return OkStatus();
     return Unavailable("NCCL failed to {}: {}.{} {}", action, error_string(result),
-                       result == ncclSystemError ? SharedMemoryHint() : "", last_error(nullptr));
+                       result == ncclSystemError ? SharedMemoryHint(SharedMemoryCapacity()) : "",
+                       last_error(nullptr));
   }
 
   decltype(&ncclGetUniqueId) get_unique_id;

@@ -3,8 +3,10 @@
 On CUDA the ranks share one GPU: threads through device copies, and processes through NCCL.
 """
 
+import contextlib
 import signal
 import socket
+import urllib.request
 
 import grpc
 import pytest
@@ -17,7 +19,8 @@ RANK_TIMEOUT = 6
 
 
 def flags_for(device, ranks):
-    flags = [f"--device={device}", f"--tp={ranks}", "--slots=8", "--step-tokens=128"]
+    flags = [f"--device={device}", f"--tp={ranks}", "--slots=48", "--step-tokens=128"]
+    flags += ["--kv-cache-tokens=65536", "--metrics-port=0"]
     return flags + ["--share-gpu"] * (device == "cuda")
 
 
@@ -36,7 +39,28 @@ def client_of(launch, worker):
     return launch.scheduler([worker.wait_ready()]).client()
 
 
-def answers(client):
+def decode_rows_and_steps(worker):
+    with urllib.request.urlopen(f"{worker.url}/metrics", timeout=DEADLINE) as page:
+        text = page.read().decode()
+    names = ('rows_total{phase="decode"}', "steps_total")
+    return [float(text.split(f"\nreprise_worker_{name} ")[1].split()[0]) for name in names]
+
+
+@contextlib.contextmanager
+def in_a_crowd(client, worker):
+    """Keeps 40 replies running, so that decode steps spread their rows over the ranks."""
+    crowd = [client.stream(tokens={"ids": [5 + n]}, ignore_eos=True) for n in range(40)]
+    for stream in crowd:
+        next(stream), next(stream)
+    rows_before, steps_before = decode_rows_and_steps(worker)
+    yield
+    rows, steps = decode_rows_and_steps(worker)
+    for stream in crowd:
+        stream.cancel()
+    assert rows - rows_before > 32 * (steps - steps_before) > 0
+
+
+def answers(client, worker):
     """The fingerprint and the digests of requests that run cold, resumed and batched."""
     sampling = {"temperature": 0.9, "top_p": 0.9, "repetition_penalty": 1.2, "seed": 7}
     common = {"max_tokens": 5, "ignore_eos": True, "sampling": sampling}
@@ -45,12 +69,14 @@ def answers(client):
     resumed = client.generate(chat=question, **common)
     assert cold.start.cached_tokens == 0 and resumed.start.cached_tokens > 0
     assert resumed.digest == cold.digest
-    streams = [client.stream(text="one two " * count, **common) for count in (1, 3, 8, 20)]
-    return cold.start.fingerprint, cold.digest, [Reply.collect(s).digest for s in streams]
+    with in_a_crowd(client, worker):
+        streams = [client.stream(text="one two " * count, **common) for count in (1, 3, 8, 20)]
+        batched = [Reply.collect(stream).digest for stream in streams]
+    return cold.start.fingerprint, cold.digest, batched
 
 
 def expect_equal_answers(launch, workers):
-    alone, *others = (answers(client_of(launch, worker)) for worker in workers)
+    alone, *others = (answers(client_of(launch, worker), worker) for worker in workers)
     assert others == [alone] * len(others)
 
 

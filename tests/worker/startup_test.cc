@@ -2,6 +2,7 @@
 #include <map>
 
 #include "common/base/file.h"
+#include "kernels/cuda/shared_memory_hint.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 #include "tests/support/tiny_model.h"
@@ -33,6 +34,23 @@ StatusOr<std::string> Fingerprint(WorkerOptions options, const TinyModelSpec& sp
   ASSIGN_OR_RETURN(LoadedModel loaded, LoadTiny(options, spec, fault));
   ASSIGN_OR_RETURN(const auto worker, Worker::Start(options, std::move(loaded)));
   return worker->fingerprint();
+}
+
+TEST(ChooseRanksTest, TakesTheGpusThatTheSlicesAllowAndNamesTooFew) {
+  for (const auto& [gpus, ranks] : {std::pair{0, 1}, {1, 1}, {3, 2}, {4, 4}, {8, 4}}) {
+    EXPECT_EQ(*ChooseRanks({}, gpus), ranks) << gpus;
+  }
+  EXPECT_EQ(*ChooseRanks({.slices = 8}, 8), 8);
+  EXPECT_THAT(ChooseRanks({.tp = 4}, 3), FailsWith(StatusCode::kFailedPrecondition,
+                                                   "--tp 4 needs 4 GPUs, and this worker sees 3"));
+  EXPECT_EQ(*ChooseRanks({.tp = 4}, 0), 4);
+  EXPECT_EQ(*ChooseRanks({.tp = 4, .share_gpu = true}, 1), 4);
+  EXPECT_EQ(*ChooseRanks({.tp = 4, .leader = "localhost:1"}, 1), 4);
+}
+
+TEST(SharedMemoryHintTest, NamesTheSizeThatIsThereAndTheSizeToGive) {
+  EXPECT_THAT(SharedMemoryHint(64 << 20), ::testing::HasSubstr("only 64 MiB: give it 1024 MiB"));
+  EXPECT_EQ(SharedMemoryHint(1 << 30), "");
 }
 
 TEST(FingerprintTest, FollowsTheArithmeticAndNothingElse) {

@@ -11,6 +11,8 @@ namespace {
 // Enough to keep a fast disk busy.
 constexpr unsigned kMostLoadingThreads = 8;
 
+}  // namespace
+
 int64_t BytesOf(const WeightSpec& spec) {
   int64_t of_row = int64_t{sizeof(Bf16)} * spec.inputs;
   if (spec.format == WeightFormat::kFp8)
@@ -19,8 +21,6 @@ int64_t BytesOf(const WeightSpec& spec) {
     of_row = spec.inputs / 2 + spec.scales_per_row() + sizeof(float);
   return of_row * spec.rows();
 }
-
-}  // namespace
 
 StatusOr<Buffer> WeightLoader::Vector(std::initializer_list<TensorWindow> windows) {
   if (backend_ == nullptr || windows.begin()->tensor.name.empty()) return nullptr;

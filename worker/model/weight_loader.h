@@ -67,4 +67,7 @@ class WeightLoader {
   int64_t bytes_ = 0;
 };
 
+// What a weight takes on a backend, to within its padding.
+int64_t BytesOf(const WeightSpec& spec);
+
 }  // namespace reprise

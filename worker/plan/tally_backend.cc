@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/model/weight_loader.h"
+
 namespace reprise {
 namespace {
 
@@ -16,18 +18,6 @@ class TalliedWeight final : public Weight {
   }
   Status Randomize(int, int, const RandomTensor&) override { return OkStatus(); }
 };
-
-int64_t RowBytes(const WeightSpec& spec) {
-  switch (spec.format) {
-    case WeightFormat::kFp8:
-      return spec.inputs + spec.scales_per_row() * int64_t{sizeof(float)};
-    case WeightFormat::kNvfp4:
-      return spec.inputs / 2 + spec.scales_per_row() + int64_t{sizeof(float)};
-    case WeightFormat::kBf16:
-      break;
-  }
-  return spec.inputs * int64_t{sizeof(Bf16)};
-}
 
 }  // namespace
 
@@ -49,9 +39,9 @@ StatusOr<Buffer> TallyBackend::Allocate(int64_t bytes) {
 }
 
 StatusOr<std::unique_ptr<Weight>> TallyBackend::MakeWeight(WeightSpec spec) {
-  taken_bytes_ += spec.rows() * RowBytes(spec);
+  taken_bytes_ += BytesOf(spec);
   if (spec.use != WeightUse::kVocabulary) {
-    largest_product_bytes_ = std::max(largest_product_bytes_, spec.outputs * RowBytes(spec));
+    largest_product_bytes_ = std::max(largest_product_bytes_, BytesOf(spec) / spec.experts);
   }
   return std::make_unique<TalliedWeight>(std::move(spec));
 }
