@@ -11,9 +11,11 @@ reprise_library(reprise_cuda
   SOURCES ${any_gpu_sources} ${hopper_sources}
           attention/planner.cc cuda_backend.cc cuda_copy_queue.cc cuda_operations.cc cuda_program.cc
           cuda_weight.cc experts/experts.cc gpu.cc latent/latent.cc product/cublaslt.cc
-          product/kernel_choice.cc product/tuner.cc program_context.cc step_packer.cc step_timer.cc
-          tensor_map.cc
-  DEPS reprise_kernel_contract CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
+          product/kernel_choice.cc product/tuner.cc program_context.cc shared_library.cc
+          step_packer.cc step_timer.cc tensor_map.cc
+  DEPS reprise_kernel_contract CUDA::cudart_static ${CMAKE_DL_LIBS})
+set_source_files_properties(shared_library.cc PROPERTIES
+  COMPILE_DEFINITIONS REPRISE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 target_compile_definitions(reprise_cuda INTERFACE REPRISE_HAS_CUDA)
 # fmt 9 turns constexpr off for nvcc, and then its own C++20 code does not compile.
 target_compile_definitions(reprise_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)

@@ -2,7 +2,6 @@
 
 #if __has_include(<nccl.h>)
 
-#include <dlfcn.h>
 #include <nccl.h>
 
 #include <atomic>
@@ -13,6 +12,7 @@
 
 #include "absl/time/clock.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/shared_library.h"
 #include "kernels/cuda/shared_memory_hint.h"
 #include "kernels/host/thread_ranks.h"
 
@@ -51,22 +51,22 @@ struct Nccl {
 
 const StatusOr<Nccl>& Nccl::Get() {
   static const StatusOr<Nccl> kLoaded = []() -> StatusOr<Nccl> {
-    void* const library = dlopen("libnccl.so.2", RTLD_NOW);
-    const auto find = [library]<typename Function>(Function& function, const char* name) {
-      function = reinterpret_cast<Function>(dlsym(library, name));
-      return function != nullptr;
-    };
+    cuda::SharedLibrary library("libnccl.so.2");
     Nccl nccl{};
-    if (library != nullptr && find(nccl.get_unique_id, "ncclGetUniqueId") &&
-        find(nccl.init_rank, "ncclCommInitRank") && find(nccl.abort, "ncclCommAbort") &&
-        find(nccl.async_error, "ncclCommGetAsyncError") &&
-        find(nccl.error_string, "ncclGetErrorString") &&
-        find(nccl.last_error, "ncclGetLastError") && find(nccl.all_gather, "ncclAllGather") &&
-        find(nccl.send, "ncclSend") && find(nccl.receive, "ncclRecv") &&
-        find(nccl.group_start, "ncclGroupStart") && find(nccl.group_end, "ncclGroupEnd")) {
-      return nccl;
-    }
-    return FailedPrecondition("several GPUs need NCCL 2.13 or later (or --tp 1): {}", dlerror());
+    library.Find(nccl.get_unique_id, "ncclGetUniqueId");
+    library.Find(nccl.init_rank, "ncclCommInitRank");
+    library.Find(nccl.abort, "ncclCommAbort");
+    library.Find(nccl.async_error, "ncclCommGetAsyncError");
+    library.Find(nccl.error_string, "ncclGetErrorString");
+    library.Find(nccl.last_error, "ncclGetLastError");
+    library.Find(nccl.all_gather, "ncclAllGather");
+    library.Find(nccl.send, "ncclSend");
+    library.Find(nccl.receive, "ncclRecv");
+    library.Find(nccl.group_start, "ncclGroupStart");
+    library.Find(nccl.group_end, "ncclGroupEnd");
+    RETURN_IF_ERROR(
+        WithContext(library.status(), "several GPUs need NCCL 2.13 or later (or --tp 1)"));
+    return nccl;
   }();
   return kLoaded;
 }

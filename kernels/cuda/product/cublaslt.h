@@ -13,7 +13,9 @@ namespace reprise::cuda {
 // cuBLASLt as a source of product kernels.
 class CublasLt {
  public:
+  // FAILED_PRECONDITION if the library is not installed.
   static StatusOr<std::unique_ptr<CublasLt>> Open(const Gpu& gpu);
+  ~CublasLt();
 
   // Its best guesses for `shape` among algorithms that do not split a sum. NVIDIA promises nothing
   // of their bits, so none may be used unchecked. They must not outlive this object.
@@ -23,7 +25,7 @@ class CublasLt {
   explicit CublasLt(const Queue& queue) : queue_(queue) {}
 
   Queue queue_;
-  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
+  cublasLtHandle_t handle_ = nullptr;
   Buffer workspace_;
 };
 
