@@ -9,34 +9,32 @@ void ConversationTable::Put(std::string_view tenant, std::string_view id, const 
     return;
   }
   Erase(tenant, id);
-  const auto entry = entries_.insert(
-      entries_.end(), {.tenant = std::string(tenant), .id = std::string(id), .record = record});
-  by_name_[{entry->tenant, entry->id}] = entry;
   ++counts_[record.worker];
-  if (entries_.size() > capacity_) Drop(entries_.begin());
+  const std::optional<Entry> evicted = entries_.Put(
+      {.tenant = std::string(tenant), .conversation_id = std::string(id), .record = record});
+  if (evicted) Uncount(*evicted);
 }
 
 const ConversationTable::Record* ConversationTable::Find(std::string_view tenant,
                                                          std::string_view id) const {
-  const auto found = by_name_.find({tenant, id});
-  return found == by_name_.end() ? nullptr : &found->second->record;
+  const Entry* const entry = entries_.Find(tenant, id);
+  return entry == nullptr ? nullptr : &entry->record;
 }
 
 void ConversationTable::Erase(std::string_view tenant, std::string_view id) {
-  if (const auto found = by_name_.find({tenant, id}); found != by_name_.end()) Drop(found->second);
+  if (const std::optional<Entry> entry = entries_.Take(tenant, id)) Uncount(*entry);
 }
 
 void ConversationTable::EraseTenant(std::string_view tenant) {
-  for (auto entry = entries_.begin(); entry != entries_.end();) {
-    entry = entry->tenant == tenant ? Drop(entry) : std::next(entry);
-  }
+  const auto is_tenants = [&](const Entry& entry) { return entry.tenant == tenant; };
+  for (const Entry& entry : entries_.TakeIf(is_tenants)) Uncount(entry);
 }
 
 void ConversationTable::Orphan(WorkerId worker) {
   if (counts_.erase(worker) == 0) return;
-  for (Entry& entry : entries_) {
+  entries_.ForEach([worker](Entry& entry) {
     if (entry.record.worker == worker) entry.record.worker = 0;
-  }
+  });
 }
 
 int64_t ConversationTable::CountOn(WorkerId worker) const {
@@ -44,10 +42,8 @@ int64_t ConversationTable::CountOn(WorkerId worker) const {
   return found == counts_.end() ? 0 : found->second;
 }
 
-ConversationTable::Entries::iterator ConversationTable::Drop(Entries::iterator entry) {
-  if (entry->record.worker != 0) --counts_[entry->record.worker];
-  by_name_.erase({entry->tenant, entry->id});
-  return entries_.erase(entry);
+void ConversationTable::Uncount(const Entry& entry) {
+  if (entry.record.worker != 0) --counts_[entry.record.worker];
 }
 
 }  // namespace reprise

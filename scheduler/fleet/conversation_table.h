@@ -2,20 +2,19 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/cache/record_table.h"
 
 namespace reprise {
 
 // Names one connection to one process of a worker. Never reused, and never 0.
 using WorkerId = uint64_t;
 
-// The newest record of each conversation, over all workers. When it is full, the record that was
-// written longest ago goes. Not thread-safe.
+// The newest record of each conversation, over all workers. It is bounded as a RecordTable is. Not
+// thread-safe.
 class ConversationTable {
  public:
   struct Record {
@@ -26,7 +25,7 @@ class ConversationTable {
     int64_t updated_unix_ms = 0;
   };
 
-  explicit ConversationTable(size_t capacity) : capacity_(capacity) {}
+  explicit ConversationTable(size_t capacity) : entries_(capacity) {}
 
   // Keeps the present record instead, if that is newer and its worker is still there.
   void Put(std::string_view tenant, std::string_view id, const Record& record);
@@ -44,16 +43,13 @@ class ConversationTable {
  private:
   struct Entry {
     std::string tenant;
-    std::string id;
+    std::string conversation_id;
     Record record;
   };
-  using Entries = std::list<Entry>;
 
-  Entries::iterator Drop(Entries::iterator entry);
+  void Uncount(const Entry& entry);
 
-  const size_t capacity_;
-  Entries entries_;  // The oldest first.
-  absl::flat_hash_map<std::pair<std::string_view, std::string_view>, Entries::iterator> by_name_;
+  RecordTable<Entry> entries_;
   absl::flat_hash_map<WorkerId, int64_t> counts_;
 };
 

@@ -30,10 +30,29 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
 
   void Start() {
     connection_->OnAbandoned([self = shared_from_this()] { self->End(); });
-    if (!has_ended_) Generate(shape_.choices == 1 ? std::move(request_) : request_);
+    if (has_ended_) return;
+    if (const Status fits = CheckChoicesFit(0); !fits.ok()) return Fail(fits);
+    Generate(shape_.choices == 1 ? std::move(request_) : request_);
   }
 
  private:
+  // Choices that the tenant's quotas could never admit together are not worth a retry.
+  Status CheckChoicesFit(int64_t prompt_tokens) const {
+    const Tenant& tenant = *caller_.tenant;
+    if (tenant.max_concurrent && shape_.choices > *tenant.max_concurrent) {
+      return InvalidArgument("n is {}, over the tenant's limit of {} requests at once",
+                             shape_.choices, *tenant.max_concurrent);
+    }
+    // The last choice may run into debt.
+    if (tenant.tokens_per_minute &&
+        (shape_.choices - 1) * prompt_tokens >= *tenant.tokens_per_minute) {
+      return InvalidArgument(
+          "n is {}, and so many prompts of {} tokens are over the tenant's limit of {} a minute",
+          shape_.choices, prompt_tokens, *tenant.tokens_per_minute);
+    }
+    return OkStatus();
+  }
+
   void Generate(v1::GenerateRequest request) {
     const int index = static_cast<int>(streams_.size());
     request.set_choice_index(index);
@@ -63,6 +82,8 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
     if (!read.ok()) return Fail(read.status());
     if (index == 0 && read->has_start()) {
       request_id_ = read->start().request_id();
+      const Status fits = CheckChoicesFit(read->start().prompt_tokens());
+      if (!fits.ok()) return Fail(fits);
       if (shape_.choices > 1) GenerateOthers(read->start());
     }
     output_ += writer_.Add(index, *read);

@@ -96,8 +96,7 @@ Status Generation::Prepare() {
   keys_ = std::make_shared<const PromptKeys>(KeysOf(resolved_, target_.chunk_sizes));
   reply_.emplace(request_, resolved_, model, std::move(parser));
   finish_.set_prompt_tokens(resolved_.prompt_size());
-  pass_->Spend(resolved_.prompt_size());
-  return OkStatus();
+  return pass_->SpendOnPrompt(resolved_.prompt_size());
 }
 
 void Generation::Enqueue() {

@@ -5,6 +5,17 @@
 #include "scheduler/tenants/retry_delay.h"
 
 namespace reprise {
+namespace {
+
+// Nobody knows when a request will end, so the default delay is a guess.
+Status AtLimit(const Tenant& tenant, std::string_view limit,
+               absl::Duration delay = absl::Seconds(1)) {
+  return WithRetryDelay(ResourceExhausted("tenant \"{}\" is at its limit of {}; retry in {}",
+                                          tenant.name, limit, absl::FormatDuration(delay)),
+                        delay);
+}
+
+}  // namespace
 
 StatusOr<std::unique_ptr<Quotas::Pass>> Quotas::Admit(const Tenant& tenant, size_t bytes,
                                                       absl::Time now) {
@@ -20,32 +31,29 @@ StatusOr<std::unique_ptr<Quotas::Pass>> Quotas::Admit(const Tenant& tenant, size
   ++account.open;
   ++account.queued;
   account.queued_bytes += bytes;
-  return std::unique_ptr<Pass>(
-      new Pass(*this, account, bytes, tenant.tokens_per_minute.has_value()));
+  return std::unique_ptr<Pass>(new Pass(*this, account, bytes, tenant));
+}
+
+Status Quotas::CheckRate(const Tenant& tenant, const Account& account) {
+  const auto rate = static_cast<double>(tenant.tokens_per_minute.value_or(0));
+  if (rate == 0 || account.tokens_spent < rate) return OkStatus();
+  const absl::Duration delay = absl::Minutes((account.tokens_spent + 1 - rate) / rate);
+  return AtLimit(tenant, fmt::format("{} tokens a minute", *tenant.tokens_per_minute),
+                 absl::Ceil(delay, absl::Milliseconds(1)));
 }
 
 Status Quotas::Check(const Tenant& tenant, const Account& account, size_t bytes) const {
-  // Nobody knows when a request will end, so for a count this is a guess.
-  absl::Duration delay = absl::Seconds(1);
-  std::string limit;
-  const auto rate = static_cast<double>(tenant.tokens_per_minute.value_or(0));
-  const int max_queued = tenant.max_queued.value_or(max_queued_);
-  if (rate > 0 && account.tokens_spent >= rate) {
-    limit = fmt::format("{} tokens a minute", *tenant.tokens_per_minute);
-    delay =
-        absl::Ceil(absl::Minutes((account.tokens_spent + 1 - rate) / rate), absl::Milliseconds(1));
-  } else if (tenant.max_concurrent && account.open >= *tenant.max_concurrent) {
-    limit = fmt::format("{} requests at once", *tenant.max_concurrent);
-  } else if (account.queued >= max_queued) {
-    limit = fmt::format("{} queued requests", max_queued);
-  } else if (account.queued > 0 && account.queued_bytes + bytes > max_queued_bytes_) {
-    limit = fmt::format("{} bytes of queued requests", max_queued_bytes_);
-  } else {
-    return OkStatus();
+  RETURN_IF_ERROR(CheckRate(tenant, account));
+  if (tenant.max_concurrent && account.open >= *tenant.max_concurrent) {
+    return AtLimit(tenant, fmt::format("{} requests at once", *tenant.max_concurrent));
   }
-  return WithRetryDelay(ResourceExhausted("tenant \"{}\" is at its limit of {}; retry in {}",
-                                          tenant.name, limit, absl::FormatDuration(delay)),
-                        delay);
+  if (const int most = tenant.max_queued.value_or(max_queued_); account.queued >= most) {
+    return AtLimit(tenant, fmt::format("{} queued requests", most));
+  }
+  if (account.queued > 0 && account.queued_bytes + bytes > max_queued_bytes_) {
+    return AtLimit(tenant, fmt::format("{} bytes of queued requests", max_queued_bytes_));
+  }
+  return OkStatus();
 }
 
 Quotas::Pass::~Pass() {
@@ -61,8 +69,16 @@ void Quotas::Pass::LeaveQueue() {
   account_.queued_bytes -= bytes_;
 }
 
+Status Quotas::Pass::SpendOnPrompt(int64_t tokens) {
+  if (!tenant_.tokens_per_minute) return OkStatus();
+  absl::MutexLock lock(&quotas_.mutex_);
+  RETURN_IF_ERROR(CheckRate(tenant_, account_));
+  account_.tokens_spent += static_cast<double>(tokens);
+  return OkStatus();
+}
+
 void Quotas::Pass::Spend(int64_t tokens) {
-  if (!metered_) return;
+  if (!tenant_.tokens_per_minute) return;
   absl::MutexLock lock(&quotas_.mutex_);
   account_.tokens_spent += static_cast<double>(tokens);
 }

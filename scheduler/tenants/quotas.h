@@ -27,18 +27,21 @@ class Quotas {
 
     // The request has been sent to a worker. Calling it again does nothing.
     void LeaveQueue();
-    // Counts against `tokens_per_minute`. A request is never cut short: later ones repay any debt.
+    // Counts a prompt against `tokens_per_minute`. Fails as Admit does if requests that were
+    // admitted along with this one have used up the quota.
+    Status SpendOnPrompt(int64_t tokens);
+    // A reply is never cut short: later requests repay any debt.
     void Spend(int64_t tokens);
 
    private:
     friend class Quotas;
-    Pass(Quotas& quotas, Account& account, size_t bytes, bool metered)
-        : quotas_(quotas), account_(account), bytes_(bytes), metered_(metered) {}
+    Pass(Quotas& quotas, Account& account, size_t bytes, Tenant tenant)
+        : quotas_(quotas), account_(account), bytes_(bytes), tenant_(std::move(tenant)) {}
 
     Quotas& quotas_;
     Account& account_;
     const size_t bytes_;
-    const bool metered_;
+    const Tenant tenant_;
     bool queued_ = true;
   };
 
@@ -58,6 +61,7 @@ class Quotas {
     absl::Time leaked_at = absl::InfinitePast();
   };
 
+  static Status CheckRate(const Tenant& tenant, const Account& account);
   Status Check(const Tenant& tenant, const Account& account, size_t bytes) const;
 
   const int max_queued_;

@@ -1,7 +1,6 @@
 """Real workers and schedulers that are killed, stopped and restarted."""
 
 import signal
-import time
 
 import pytest
 from support.client import Reply, chat
@@ -76,9 +75,7 @@ def test_a_restarted_scheduler_routes_the_next_turn_warm(launch, tiny_model, sur
     assert len(set(homes)) == 2
     scheduler.kill()
 
-    began = time.monotonic()
     client = launch.scheduler(workers, "--await-workers=0").client()
-    print(f"The scheduler was ready after {time.monotonic() - began:.2f} s")
     for i in reversed(range(4)):
         finish = client.generate(**turn(i, 300)).finish
         assert (finish.worker, finish.cached_tokens) == (homes[i], 192)

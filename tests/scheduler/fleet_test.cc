@@ -11,7 +11,7 @@ namespace {
 using absl::StatusCode;
 using ::testing::ElementsAre;
 
-TEST(ConversationTable, KeepsTheNewestOfEachAndDropsTheOldestWhenFull) {
+TEST(ConversationTable, KeepsTheNewestOfEachAndMakesRoomAtTheLargestTenant) {
   ConversationTable table(2);
   table.Put("a", "x", {.worker = 1, .updated_unix_ms = 20});
   table.Put("a", "x", {.worker = 2, .updated_unix_ms = 10});
@@ -21,12 +21,13 @@ TEST(ConversationTable, KeepsTheNewestOfEachAndDropsTheOldestWhenFull) {
 
   table.Put("a", "x", {.worker = 2, .updated_unix_ms = 30});
   table.Put("a", "y", {.worker = 2});
-  EXPECT_EQ(table.Find("b", "x"), nullptr);
+  EXPECT_EQ(table.Find("a", "x"), nullptr);
+  EXPECT_NE(table.Find("b", "x"), nullptr);
   EXPECT_EQ(std::pair(table.CountOn(1), table.CountOn(2)), std::pair(0L, 2L));
 
   table.EraseTenant("a");
-  EXPECT_EQ(table.size(), 0);
-  EXPECT_EQ(table.CountOn(2), 0);
+  EXPECT_EQ(table.size(), 1);
+  EXPECT_EQ(table.CountOn(2), 1);
 }
 
 class FleetTest : public ::testing::Test {

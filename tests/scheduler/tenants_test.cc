@@ -118,6 +118,17 @@ TEST(Quotas, ATokenDebtIsRepaidByTheAdvisedTime) {
   EXPECT_OK(quotas.Admit(a, 1, now + delay));
 }
 
+TEST(Quotas, ABurstThatWasAdmittedTogetherCannotOverrunTheRate) {
+  Quotas quotas(100, 1000);
+  const Tenant a = {.name = "a", .tokens_per_minute = 1000};
+  std::vector<std::unique_ptr<Quotas::Pass>> burst(32);
+  for (auto& pass : burst) pass = quotas.Admit(a, 1, absl::UnixEpoch()).value();
+  int passed = 0;
+  for (const auto& pass : burst) passed += pass->SpendOnPrompt(900).ok();
+  EXPECT_EQ(passed, 2);
+  EXPECT_TRUE(RetryDelayOf(burst.back()->SpendOnPrompt(1)));
+}
+
 TEST(FairExecutor, ASmallTaskDoesNotWaitForAnotherTenantsBacklog) {
   FairExecutor executor(1);
   absl::Notification all_posted;

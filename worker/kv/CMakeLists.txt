@@ -1,3 +1,3 @@
 reprise_library(reprise_kv
-  SOURCES conversation_records.cc page_pool.cc page_table.cc
+  SOURCES page_pool.cc page_table.cc
   DEPS reprise_cache absl::hash)

@@ -1,15 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <list>
-#include <optional>
 #include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
+#include "common/cache/record_table.h"
 
 namespace reprise {
 
@@ -24,24 +19,7 @@ struct TurnRecord {
 
 using RecordFilter = std::function<bool(const TurnRecord&)>;
 
-// The records of the conversations that were active last. Not thread-safe.
-class ConversationRecords {
- public:
-  explicit ConversationRecords(size_t capacity) : capacity_(capacity) {}
-
-  // Replaces any record of the same tenant and id. Returns the record that made room, if one did.
-  std::optional<TurnRecord> Put(TurnRecord record);
-  std::optional<TurnRecord> Take(std::string_view tenant, std::string_view conversation_id);
-  std::vector<TurnRecord> TakeIf(const RecordFilter& filter);
-
-  const std::list<TurnRecord>& oldest_first() const { return records_; }
-
- private:
-  using Name = std::pair<std::string_view, std::string_view>;  // Views into a record.
-
-  const size_t capacity_;
-  std::list<TurnRecord> records_;
-  absl::flat_hash_map<Name, std::list<TurnRecord>::iterator> by_name_;
-};
+// The records of the conversations that were active last.
+using ConversationRecords = RecordTable<TurnRecord>;
 
 }  // namespace reprise

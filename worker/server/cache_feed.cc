@@ -72,7 +72,7 @@ grpc::ServerWriteReactor<v1::WatchResponse>* CacheFeed::Watch() {
       snapshot.AddChunk({.key = key, .stored = true, .tier = static_cast<Tier>(tier)});
     }
   }
-  for (const TurnRecord& record : records_.oldest_first()) snapshot.AddRecorded(record);
+  records_.ForEach([&](const TurnRecord& record) { snapshot.AddRecorded(record); });
 
   const size_t pages = snapshot.messages().size();
   Watcher watcher{.outbox = Outbox<v1::WatchResponse>::Make(2 * pages * kPageBytes + kMaxLagBytes)};

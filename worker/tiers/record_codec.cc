@@ -19,13 +19,13 @@ struct RecordHead {
 
 std::string EncodeRecords(const ConversationRecords& records) {
   std::string bytes;
-  for (const TurnRecord& record : records.oldest_first()) {
+  records.ForEach([&](const TurnRecord& record) {
     const RecordHead head = {absl::ToUnixMillis(record.updated), record.tokens,
                              record.canonical_end, static_cast<uint32_t>(record.tenant.size()),
                              static_cast<uint32_t>(record.conversation_id.size())};
     bytes.append(reinterpret_cast<const char*>(&head), sizeof head);
     bytes.append(record.tenant).append(record.conversation_id);
-  }
+  });
   return bytes;
 }
 

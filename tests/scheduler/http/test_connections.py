@@ -14,6 +14,7 @@ import pytest
 from support.certificates import Authority
 from support.http_client import COMPLETIONS, Answer, connect, fetch, request_bytes
 from support.programs import DEADLINE, run, wait_until
+from support.tenants import write_tenants
 
 SHORT = {"prompt": [5, 6, 7], "max_tokens": 3, "seed": 1}
 ENDLESS = SHORT | {"max_tokens": 1_000_000, "ignore_eos": True}
@@ -143,13 +144,30 @@ def test_keys_and_quotas(launch, stand_in, tmp_path):
     assert worker.requests[-1].tenant == "a"
     assert [fetch(server, path).status for path in ("/healthz", "/readyz", "/metrics")] == [200] * 3
 
+    answer = fetch(server, COMPLETIONS, SHORT | {"n": 3}, authorization="Bearer key")
+    assert answer.status == 400
+    assert "n is 3, over the tenant's limit of 2 requests" in answer.error["message"]
+
     hold_after_first_token(worker)
-    answer = fetch(
-        server, COMPLETIONS, SHORT | {"n": 3, "stream": True}, authorization="Bearer key"
-    )
+    other = server.client("key").stream(text="a", max_tokens=9)
+    next(other)
+    body = SHORT | {"n": 2, "stream": True}
+    answer = fetch(server, COMPLETIONS, body, authorization="Bearer key")
     assert (answer.status, answer.error["type"]) == (429, "rate_limit_error")
     assert int(answer.headers["retry-after"]) >= 1
+    other.cancel()
     wait_until(lambda: worker.running == 0, "the other choices are cancelled")
+
+
+def test_choices_cannot_overrun_a_token_rate(launch, stand_in, tmp_path):
+    worker = stand_in()
+    server = launch.scheduler(
+        [worker], write_tenants(tmp_path / "t", a={"tokens_per_minute": 1000})
+    )
+    body = {"prompt": [7] * 900, "max_tokens": 1, "n": 32}
+    answer = fetch(server, COMPLETIONS, body, authorization="Bearer a-key")
+    assert (answer.status, len(worker.requests)) == (400, 1)
+    assert "n is 32, and so many prompts of 900 tokens" in answer.error["message"]
 
 
 def test_tls_with_client_certificates(launch, stand_in, tmp_path):

@@ -157,12 +157,22 @@ TEST(ConversationRecordsTest, KeepsTheLatestOfEachTenantWithinItsBound) {
   EXPECT_FALSE(records.Put({"b", "x", 2}));
   EXPECT_FALSE(records.Put({"a", "y", 3}));
   EXPECT_FALSE(records.Put({"a", "x", 4}));
-  EXPECT_EQ(records.Put({"c", "x", 5})->tokens, 2);
-  EXPECT_FALSE(records.Take("b", "x"));
-  EXPECT_EQ(records.TakeIf([](const TurnRecord& record) { return record.tenant == "a"; }).size(),
+  EXPECT_EQ(records.Put({"c", "x", 5})->tokens, 3) << "b's is older, but a has more";
+  EXPECT_FALSE(records.Take("a", "y"));
+  EXPECT_EQ(records.TakeIf([](const TurnRecord& record) { return record.tenant != "c"; }).size(),
             2);
   EXPECT_EQ(records.Take("c", "x")->tokens, 5);
-  EXPECT_TRUE(records.oldest_first().empty());
+  EXPECT_EQ(records.size(), 0);
+}
+
+TEST(ConversationRecordsTest, AFloodLeavesAnotherTenantAnEqualShare) {
+  ConversationRecords records(10);
+  for (int i = 0; i < 8; ++i) records.Put({"quiet", std::to_string(i)});
+  for (int i = 0; i < 100; ++i) records.Put({"flood", std::to_string(i)});
+  for (int i = 0; i < 8; ++i)
+    EXPECT_EQ(records.Find("quiet", std::to_string(i)) != nullptr, i >= 3);
+  EXPECT_NE(records.Find("flood", "99"), nullptr);
+  EXPECT_EQ(records.size(), 10);
 }
 
 }  // namespace
