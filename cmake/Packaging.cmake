@@ -2,10 +2,8 @@
 
 include(GNUInstallDirs)
 
-# `reprise` looks for the two servers beside itself. The run path finds a CUDA Toolkit that is not
-# on the linker's own path.
+# `reprise` looks for the two servers beside itself.
 set(programs reprise reprise-scheduler reprise-worker)
-set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${programs})
 install(DIRECTORY proto/reprise TYPE INCLUDE FILES_MATCHING PATTERN "*.proto")
 install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
