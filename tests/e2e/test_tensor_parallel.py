@@ -20,17 +20,19 @@ RANK_TIMEOUT = 6
 
 def flags_for(device, ranks):
     flags = [f"--device={device}", f"--tp={ranks}", "--slots=48", "--step-tokens=128"]
-    flags += ["--kv-cache-tokens=65536", "--metrics-port=0"]
-    return flags + ["--share-gpu"] * (device == "cuda")
+    if device == "cuda":  # Where a crowd's replies grow by thousands of tokens a second.
+        return [*flags, "--share-gpu", "--kv-cache-tokens=700000"]
+    return [*flags, "--kv-cache-tokens=65536"]
 
 
 def start_threads(launch, model, device, ranks):
-    return launch.worker(model, *flags_for(device, ranks), wait=False)
+    return launch.worker(model, *flags_for(device, ranks), "--metrics-port=0", wait=False)
 
 
 def start_processes(launch, model, device, ranks, *flags):
     """Returns them by rank. The leader is started last."""
     flags = [*flags_for(device, ranks), f"--leader=127.0.0.1:{free_port()}", "--threads=1", *flags]
+    flags.append("--metrics-port=0")
     started = [launch.worker(model, *flags, f"--rank={r}", wait=False) for r in range(ranks)[::-1]]
     return started[::-1]
 
@@ -60,7 +62,7 @@ def in_a_crowd(client, worker):
     assert rows - rows_before > 32 * (steps - steps_before) > 0
 
 
-def answers(client, worker):
+def answers(client, worker, crowded=True):
     """The fingerprint and the digests of requests that run cold, resumed and batched."""
     sampling = {"temperature": 0.9, "top_p": 0.9, "repetition_penalty": 1.2, "seed": 7}
     common = {"max_tokens": 5, "ignore_eos": True, "sampling": sampling}
@@ -69,22 +71,24 @@ def answers(client, worker):
     resumed = client.generate(chat=question, **common)
     assert cold.start.cached_tokens == 0 and resumed.start.cached_tokens > 0
     assert resumed.digest == cold.digest
-    with in_a_crowd(client, worker):
+    with in_a_crowd(client, worker) if crowded else contextlib.nullcontext():
         streams = [client.stream(text="one two " * count, **common) for count in (1, 3, 8, 20)]
         batched = [Reply.collect(stream).digest for stream in streams]
     return cold.start.fingerprint, cold.digest, batched
 
 
 def expect_equal_answers(launch, workers):
-    alone, *others = (answers(client_of(launch, worker), worker) for worker in workers)
-    assert others == [alone] * len(others)
+    one_rank, *others = workers
+    expected = answers(client_of(launch, one_rank), one_rank, crowded=False)
+    for worker in others:
+        assert answers(client_of(launch, worker), worker) == expected
 
 
 @on_every_device
 @pytest.mark.parametrize("family", checkpoints.FAMILIES)
 def test_threads_give_the_answers_of_one_rank(launch, tmp_path, family, device):
     heads = {"num_key_value_heads": 2} if family == "qwen2" else {}  # Which four ranks share.
-    model = checkpoints.write_checkpoint(tmp_path, family, **heads)
+    model = checkpoints.write_checkpoint(tmp_path, family, max_position_embeddings=16384, **heads)
     expect_equal_answers(launch, [start_threads(launch, model, device, n) for n in (1, 2, 4)])
 
 
