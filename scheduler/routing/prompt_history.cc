@@ -8,7 +8,7 @@ int PromptHistory::NoteTurn(std::span<const IndexKey> keys) {
   if (keys.empty()) return 0;
   int earlier_turns = 0;
   for (size_t depth = keys.size(); depth > 0; --depth) {
- const IndexKey key = keys[depth - 1];
+    const IndexKey key = keys[depth - 1];
     End& end = ends_[key % kEntries];
     if (end.key != key) continue;
     // A short prompt may end where a system prompt does. Not all that follow are its next turn.

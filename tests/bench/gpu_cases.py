@@ -68,7 +68,9 @@ class Cases:
     def decode_step(self, batch: int, context: int, sampling: Fields = GREEDY) -> float:
         """The median stream's mean gap over the 64 steps centred on `context`."""
         requests = self._cached_prompts(batch, context - CHUNK + 1, 2 * CHUNK, sampling)
-        streams = [times for part in self._start(requests) for times in part.result()]
+        streams: list[list[float]] = [
+            times for part in self._start(requests) for times in part.result()
+        ]
         first, last = CHUNK // 2 - 1, CHUNK // 2 - 1 + CHUNK
         if max(t[0] for t in streams) > min(t[first] for t in streams):
             raise RuntimeError(f"the {batch} streams did not all run during the measured steps")
@@ -81,7 +83,8 @@ class Cases:
 
     def warm_first_token(self, cached: int, new: int) -> float:
         """For a turn of `new` tokens after a history of 32 messages."""
-        history = self._extend([self._text(cached // 32 - 8) for _ in range(31)], cached, opens=False)
+        messages = [self._text(cached // 32 - 8) for _ in range(31)]
+        history = self._extend(messages, cached, opens=False)
         self._first_token(chat(*history) | {"add_generation_prompt": False}, cached, cached=0)
         turns = [self._extend(history, cached + new) for _ in range(9)]
         return statistics.median(self._first_token(chat(*t), cached + new, cached) for t in turns)
