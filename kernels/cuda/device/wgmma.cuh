@@ -76,9 +76,8 @@ __device__ void GrowRegisters() {
   REPRISE_NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define REPRISE_NAMES_112 \
   REPRISE_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
-#define REPRISE_NAMES_128 \
-  REPRISE_NAMES_112       \
-      ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define REPRISE_NAMES_120 REPRISE_NAMES_112 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define REPRISE_NAMES_128 REPRISE_NAMES_120 ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define REPRISE_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define REPRISE_SUMS_8(i) REPRISE_SUMS_4(i), REPRISE_SUMS_4(i + 4)
 #define REPRISE_SUMS_16(i) REPRISE_SUMS_8(i), REPRISE_SUMS_8(i + 8)
