@@ -53,6 +53,7 @@ __device__ void ForEachTile(const Product& product, const Visit& visit) {
 template <int kCluster>
 __device__ void LoadTiles(const WideMaps& maps, const Product& product, RingCursor ring) {
   const ProductShape& shape = product.shape;
+  // Dense weights stream past a band once, and should not push its rows out of L2.
   const uint64_t weight_policy = CachePolicy(/*read_once=*/!product.routed());
   ForEachTile<kCluster>(product, [&](RowTile rows, int first_output) {
     const int x_column = shape.FirstXColumn(first_output);
