@@ -151,13 +151,14 @@ def test_changes_lead_to_what_a_fresh_snapshot_says(fresh):
     snapshot = Mirror(peer)
     assert (mirror.chunks, mirror.records) == (snapshot.chunks, snapshot.records)
     assert len(mirror.chunks) == 7
+    assert set(mirror.records) == {("a", "2"), ("a", "4"), ("b", "5")}  # Each evicted its own.
 
     delete = peer.stub.DeleteConversation
     assert not delete(pb.WorkerDeleteConversationRequest(tenant="b", conversation_id="4")).found
     assert delete(pb.WorkerDeleteConversationRequest(tenant="a", conversation_id="4")).found
     purged = peer.stub.PurgeTenant(pb.WorkerPurgeTenantRequest(tenant="b"))
-    assert (purged.chunks, purged.conversations) == (4, 2)
-    mirror.follow_until(lambda: len(mirror.chunks) == 3 and not mirror.records)
+    assert (purged.chunks, purged.conversations) == (4, 1)
+    mirror.follow_until(lambda: len(mirror.chunks) == 3 and set(mirror.records) == {("a", "2")})
 
 
 def test_a_large_snapshot_comes_in_pages(fresh):
