@@ -122,7 +122,7 @@ class CpuOperations final : public HostOperations {
   void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
                     const Bf16* latent_cache, Matrix<Bf16> out) override {
     const LatentShape& shape = spec().latent;
-    const int tasks = DivideUp(shape.heads, kLatentHeadsPerTask);
+    const int tasks = CeilDiv(shape.heads, kLatentHeadsPerTask);
     pool_.ForGrid(out.rows, tasks, [&](int row, int begin, int end) {
       const SubnormalsAsZero mode;
       const auto cached = [&](int position) {
@@ -137,7 +137,7 @@ class CpuOperations final : public HostOperations {
 
  private:
   void ForRows(int rows, absl::FunctionRef<void(int row)> body) {
-    pool_.ForRanges(DivideUp(rows, kRowsPerTask), [&](int begin, int end) {
+    pool_.ForRanges(CeilDiv(rows, kRowsPerTask), [&](int begin, int end) {
       const SubnormalsAsZero mode;
       for (int row = begin * kRowsPerTask; row < std::min(rows, end * kRowsPerTask); ++row)
         body(row);
@@ -147,7 +147,7 @@ class CpuOperations final : public HostOperations {
   // A task is one panel of the weight and one block of rows.
   void Run(const Product& product) {
     const int rows = product.x.rows;
-    const int blocks = DivideUp(rows, kMaxProductRows);
+    const int blocks = CeilDiv(rows, kMaxProductRows);
     pool_.ForGrid(blocks, product.weight.panels, [&](int block, int begin, int end) {
       const SubnormalsAsZero mode;
       routines_.multiply(product, {block * rows / blocks, (block + 1) * rows / blocks},

@@ -48,7 +48,7 @@ void SelectKeysOfRow(const Routines& routines, const LatentShape& shape, const B
   std::vector<float> dots(kKeyRun * shape.index_heads);
   Product product{.weight = {.elements = reinterpret_cast<const std::byte*>(packed.data()),
                              .outputs = shape.index_heads,
-                             .panels = DivideUp(shape.index_heads, kPanelWidth),
+                             .panels = CeilDiv(shape.index_heads, kPanelWidth),
                              .panel_bytes = shape.index_dim / 2 * kPanelLineBytes,
                              .slice_ends = {&shape.index_dim, 1}},
                   .result = ProductResult::kUnrounded,

@@ -30,9 +30,9 @@ StatusOr<std::unique_ptr<Weight>> PackedWeight::Make(WeightSpec spec) {
 
 PackedWeight::PackedWeight(WeightSpec given) : HostWeight(std::move(given)) {
   slice_ends_ = spec().use == WeightUse::kSliced ? spec().slice_ends : std::vector{spec().inputs};
-  panels_ = DivideUp(spec().outputs, kPanelWidth);
+  panels_ = CeilDiv(spec().outputs, kPanelWidth);
   for (int begin = 0; const int end : slice_ends_) {
-    panel_bytes_ += int64_t{DivideUp(end - begin, 2)} * kPanelLineBytes;
+    panel_bytes_ += int64_t{CeilDiv(end - begin, 2)} * kPanelLineBytes;
     begin = end;
   }
   if (spec().format == WeightFormat::kFp8) panel_bytes_ /= 2;

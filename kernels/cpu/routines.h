@@ -11,12 +11,12 @@
 #include <span>
 #include <utility>
 
+#include "common/base/ceil_div.h"
 #include "kernels/contract/operations.h"
 
 namespace reprise::cpu {
 
-constexpr int DivideUp(int value, int divisor) { return (value + divisor - 1) / divisor; }
-constexpr int RoundUp(int value, int multiple) { return DivideUp(value, multiple) * multiple; }
+constexpr int RoundUp(int value, int multiple) { return CeilDiv(value, multiple) * multiple; }
 
 // Weights, keys and values all reach the one product kernel as strips. A strip is 16 sums' worth
 // of operands, as [term / 2][16][term % 2]: one cache line for each pair of terms.

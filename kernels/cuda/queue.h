@@ -2,6 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include "common/base/ceil_div.h"
+
 namespace reprise::cuda {
 
 // Where kernels are launched, and what launchers need to know of that GPU.
@@ -13,7 +15,5 @@ struct Queue {
   // Use Hopper's instructions, and let each kernel start while the one before it ends.
   bool hopper = false;
 };
-
-constexpr int CeilDiv(int dividend, int divisor) { return (dividend + divisor - 1) / divisor; }
 
 }  // namespace reprise::cuda

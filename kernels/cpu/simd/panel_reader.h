@@ -15,7 +15,7 @@ class PanelReader {
         // A lone tile streams its panel from memory. Several read theirs from cache, and each
         // fetches a share of the next. Widening does its own fetching.
         prefetch_(next_ + (tiles == 1 ? kPrefetchBytes : weight.panel_bytes)),
-        prefetch_step_(format_ == WeightFormat::kBf16 ? DivideUp(kPanelLineBytes, tiles) : 0) {
+        prefetch_step_(format_ == WeightFormat::kBf16 ? CeilDiv(kPanelLineBytes, tiles) : 0) {
     const int64_t first_row = int64_t{panel} * kPanelWidth;
     if (format_ == WeightFormat::kFp8) scales_ = weight.scales + first_row * weight.blocks;
     if (format_ == WeightFormat::kNvfp4) {
@@ -51,7 +51,7 @@ class PanelReader {
  private:
   static constexpr int kPrefetchBytes = 4096;
 
-  int pairs() const { return DivideUp(terms_, 2); }
+  int pairs() const { return CeilDiv(terms_, 2); }
 
   void WidenFp8Run() {
     constexpr int kVectors = kPanelLine / kLanes;

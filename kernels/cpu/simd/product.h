@@ -84,8 +84,8 @@ inline void FinishSlice(const Product& product, PanelPlace place, int slice, con
 }
 
 inline void MultiplyPanel(const Product& product, PanelPlace place) {
-  const int tiles = DivideUp(place.rows, kTileRows);
-  const int tile_rows = DivideUp(place.rows, tiles);
+  const int tiles = CeilDiv(place.rows, kTileRows);
+  const int tile_rows = CeilDiv(place.rows, tiles);
   PanelReader reader(product.weight, place.panel, tiles);
   PanelSums sums;
   PanelSums total;
