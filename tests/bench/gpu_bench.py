@@ -11,7 +11,6 @@ drafts off. It prints Markdown tables, and needs PyTorch and about 70 GB of GPU 
 import argparse
 import contextlib
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -110,10 +109,6 @@ def gpu_bytes_used() -> int:
     return int(subprocess.check_output(query)) << 20
 
 
-def resident_bytes(pid: int) -> int:
-    return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) << 10
-
-
 def plot(rows: list[Comparison], device: str, path: Path) -> None:
     from matplotlib import pyplot
 
@@ -161,7 +156,7 @@ def main() -> None:
             f"| GPU memory that is neither weights nor KV | {at_start / 1e9:.2f} GB at start-up, "
             f"{(gpu_bytes_used() - expected) / 1e9:.2f} GB at the end |"
         )
-        print(f"| The worker's host memory | {resident_bytes(worker.process.pid) / 1e9:.2f} GB |")
+        print(f"| The worker's host memory | {worker.resident_bytes() / 1e9:.2f} GB |")
         if arguments.plot:
             plot(rows, floor.device, arguments.plot)
 

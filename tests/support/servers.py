@@ -1,11 +1,13 @@
 """Real server processes on free loopback ports."""
 
 import contextlib
+import ctypes
 import os
 import re
 import select
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 from support.client import Client
@@ -51,6 +53,16 @@ class Server:
     def log(self):
         """Its standard output and error so far."""
         return self.log_path.read_text(errors="replace")
+
+    def resident_bytes(self, peak=False):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[1]) << 10
+
+    def cpu_seconds(self):
+        """What all its threads have used so far."""
+        clock = ctypes.c_int()
+        assert ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)) == 0
+        return time.clock_gettime(clock.value)
 
     def client(self, key=None):
         return Client(self.address, key)
