@@ -30,6 +30,10 @@ struct PageRegion {
   int64_t device_stride = 0;
   int64_t image_offset = 0;
   int64_t image_stride = 0;
+  // It holds the drafter's state, which follows all else in the image. A runner with no drafter has
+  // the same image without it.
+  bool drafter = false;
+  bool remote = false;  // It lies in another process, and copies cross a socket.
 };
 
 // A model's program with a KV cache of its own. Beyond that cache and the last step's picks it
