@@ -43,8 +43,8 @@ class Reply:
 class Client:
     """Calls one scheduler. `inference` and `admin` are the bare stubs, which need `metadata`."""
 
-    def __init__(self, address, key=None):
-        self.channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+    def __init__(self, address, key=None, options=()):
+        self.channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0), *options])
         self.metadata = [("authorization", f"Bearer {key}")] if key else []
         self.inference = inference_grpc.InferenceStub(self.channel)
         self.admin = admin_grpc.AdminStub(self.channel)

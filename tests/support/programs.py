@@ -1,5 +1,6 @@
 """Where the built programs are, and how to wait for them."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -47,3 +48,12 @@ def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def reserved_port():
+    """A port on which servers may listen in turn. The system gives it to nobody between them."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]

@@ -64,8 +64,8 @@ class Server:
         assert ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)) == 0
         return time.clock_gettime(clock.value)
 
-    def client(self, key=None):
-        return Client(self.address, key)
+    def client(self, key=None, options=()):
+        return Client(self.address, key, options)
 
     def stop(self, how=signal.SIGTERM):
         """Signals the process alone, and returns its exit status."""
@@ -92,11 +92,11 @@ class Launcher:
 
     def __init__(self, log_folder: Path):
         self._log_folder = log_folder
-        self._servers = []
+        self.servers = []
 
     def start(self, *command, wait=True, env=None):
-        server = Server(command, self._log_folder / f"server-{len(self._servers)}.log", env)
-        self._servers.append(server)
+        server = Server(command, self._log_folder / f"server-{len(self.servers)}.log", env)
+        self.servers.append(server)
         return server.wait_ready() if wait else server
 
     def worker(self, model, *flags, **options):
@@ -115,7 +115,7 @@ class Launcher:
         return self.start(*command, *flags, **options)
 
     def close(self):
-        for server in self._servers:
+        for server in self.servers:
             server.close()
             print(f"--- {server.process.args}\n{server.log[-4000:]}")  # Shown if a test failed.
 

@@ -1,0 +1,123 @@
+"""The whole service under every fault at once.
+
+$REPRISE_CHAOS_REQUESTS asks for a longer run, and $REPRISE_CHAOS_SEED for another.
+"""
+
+import collections
+import os
+import random
+import time
+
+import pytest
+from e2e.chaos import cluster, traffic
+from e2e.chaos.calls import Call, over_http
+from support import checkpoints
+from support.programs import DEADLINE, wait_until
+
+REQUESTS = int(os.environ.get("REPRISE_CHAOS_REQUESTS", "1000"))
+SEED = int(os.environ.get("REPRISE_CHAOS_SEED", "1"))
+REQUESTS_BETWEEN_FAULTS = 40
+EVIDENCE = cluster.EVIDENCE + traffic.EVIDENCE
+# An allocator keeps some of what is freed, so resident memory creeps up to a plateau.
+MEMORY_ALLOWANCE = 4 << 20
+
+
+@pytest.fixture
+def model(tmp_path):
+    """The least in which a row's keys depend on the rows before it."""
+    shape = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
+    return checkpoints.write_checkpoint(
+        tmp_path / "model", num_key_value_heads=1, initializer_range=0.2, **shape
+    )
+
+
+def shuffled_for_ever(faults, chance):
+    while True:
+        yield from chance.sample(faults, len(faults))
+
+
+def run_under_faults(service, clients, faults, chance, until):
+    with clients:
+        while True:
+            due = clients.count() + chance.randrange(2 * REQUESTS_BETWEEN_FAULTS)
+            wait_until(lambda due=due: clients.count() >= due, "more requests have ended")
+            if until():
+                break
+            service.inflict(next(faults), chance)
+    service.check_at_rest()
+    for tenant in cluster.TENANTS:
+        call = Call(tenant, {"prompt": [5], "max_tokens": 1, "bypass_cache": True})
+        over_http(call, service.fronts[0].server)
+        assert call.code == "OK", call
+
+
+def differences_from_cold(calls, reference):
+    """Asks for each reply again. Of a call that failed, what did arrive must begin that reply."""
+    for call in calls:
+        if not (call.token_ids or call.text):
+            continue
+        cold = Call(call.tenant, call.body)
+        over_http(cold, reference)
+        assert cold.code == "OK", cold
+        if call.digest:
+            same = (call.digest, call.token_ids, call.text) == (
+                cold.digest,
+                cold.token_ids,
+                cold.text,
+            )
+        else:
+            same = cold.text.startswith(call.text)
+            same &= cold.token_ids[: len(call.token_ids)] == call.token_ids
+        if not same:
+            yield call, cold
+
+
+@pytest.mark.timeout(600 + REQUESTS)
+def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch, model, tmp_path):
+    chance = random.Random(SEED)
+    faults = shuffled_for_ever(cluster.FAULTS, chance)
+    with cluster.Cluster(launch, model, tmp_path) as service:
+        clients = traffic.Traffic(service, SEED)
+        veterans = {"worker": service.workers[0].server, "scheduler": service.fronts[0].server}
+
+        def lacking():
+            seen = service.evidence() + clients.evidence
+            return [what for what in EVIDENCE if not seen[what]]
+
+        # The first part fills the pools and tables, so that the rest should need no more memory.
+        run_under_faults(
+            service, clients, faults, chance, until=lambda: len(clients.calls) >= REQUESTS / 4
+        )
+        first = {name: server.resident_bytes() for name, server in veterans.items()}
+
+        # Which faults strike a request depends on timing, so the run goes on until each has.
+        patience = time.monotonic() + DEADLINE
+        run_under_faults(
+            service,
+            clients,
+            faults,
+            chance,
+            until=lambda: (
+                len(clients.calls) >= REQUESTS and (not lacking() or time.monotonic() > patience)
+            ),
+        )
+        last = {name: server.resident_bytes() for name, server in veterans.items()}
+
+        codes = collections.Counter(call.code for call in clients.calls)
+        print(f"{len(clients.calls)} requests: {dict(codes)}")
+        for what, count in sorted((service.evidence() + clients.evidence).items()):
+            print(f"{count:8} {what}")
+        for name in veterans:
+            print(f"The {name}'s memory: {first[name] / 2**20:.1f} to {last[name] / 2**20:.1f} MiB")
+
+        assert not lacking()
+        excused = {"UNAVAILABLE"} if service.veteran_was_missed() else set()
+        assert [error for error in clients.unexplained if error[1] not in excused] == []
+        assert codes["OK"] > len(clients.calls) / 2
+        assert all(last[name] - first[name] < MEMORY_ALLOWANCE for name in veterans)
+
+    # One request at a time, with no cache and no drafts, on another grid.
+    alone = ["--threads=1", "--slots=1", "--prefix-cache=false", "--draft=off"]
+    worker = launch.worker(model, *alone, f"--max-context={cluster.POOL_TOKENS}")
+    reference = launch.scheduler([worker], "--log-level=warning")
+    assert list(differences_from_cold(clients.calls, reference)) == []
