@@ -4,8 +4,10 @@ import random
 
 import grpc
 import pytest
+from support import checkpoints
 from support.client import Reply, chat
 from support.programs import wait_until
+from support.tenants import write_tenants
 
 CHUNK = 64
 SEEDED = {"sampling": {"temperature": 0.9, "seed": 7}, "ignore_eos": True}
@@ -62,6 +64,33 @@ def test_a_stop_string_ends_text_ids_and_digest_together(client):
     same_length = client.generate(**request, max_tokens=stopped.finish.completion_tokens)
     assert stop in same_length.text
     assert (stopped.token_ids, stopped.digest) == (same_length.token_ids, same_length.digest)
+
+
+def test_no_padding_row_is_picked_even_if_it_has_the_largest_logit(launch, tmp_path):
+    def inflate_padding(tensors):
+        padding = tensors["lm_head.weight"][checkpoints.TOKENIZER_SIZE :]
+        padding *= 100
+        padding[1] = -padding[0]
+
+    client = launch.serve(checkpoints.write_checkpoint(tmp_path, edit=inflate_padding)).client()
+    reply = client.generate(text="a", max_tokens=50, top_logprobs=5, **SEEDED)
+    entries = [entry for delta in reply.deltas for entry in delta.logprobs]
+    assert all(top.token_bytes for entry in entries for top in (entry, *entry.top))
+    assert client.generate(tokens={"ids": reply.token_ids}, max_tokens=1).finish.prompt_tokens == 50
+
+
+def test_two_tenants_use_one_id_at_once_and_one_cancels(launch, tiny_model, tmp_path):
+    server = launch.serve(tiny_model, write_tenants(tmp_path / "t", a={}, b={}))
+    a, b = server.client("a-key"), server.client("b-key")
+    request = {"text": "Once", "conversation_id": "x", **SEEDED}
+    doomed = a.stream(**request)
+    doomed_start = next(doomed)
+    kept = b.stream(**request, max_tokens=300)
+    start = next(kept)
+    doomed.cancel()
+    reply = Reply.collect([start, *kept])
+    assert reply.start.request_id != doomed_start.start.request_id
+    assert reply.digest == b.generate(**request, max_tokens=300, bypass_cache=True).digest
 
 
 INVALID = grpc.StatusCode.INVALID_ARGUMENT

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import socket
 import subprocess
 import threading
 
@@ -37,6 +38,11 @@ def abort_before_token(at, code=grpc.StatusCode.UNAVAILABLE):
 
 def cached_chunks(client):
     return [status.kv_cached_tokens // CHUNK for status in client.workers()]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_a_reply_moves_with_its_tokens_seed_and_cached_count(launch, stand_in):
@@ -109,9 +115,12 @@ def test_a_worker_restarted_in_place_gets_no_credit_even_from_a_late_event(launc
     client = launch.scheduler([old, other]).client()
     assert client.generate(**REQUEST).finish.worker == old.address
 
-    old.stop()
+    old.stop_listening()
+    wait_until(lambda: not is_listening(old.port), "its port is free")
     stand_in(port=old.port, device="new")
-    old.publish(stored(keys))
+    old.publish(stored(chunk_keys([8] * 100)))
+    wait_until(lambda: sorted(cached_chunks(client)) == [1, 12], "the late event has arrived")
+    old.stop()
     wait_until(lambda: any(w.device == "new" for w in client.workers()), "the worker is back")
     assert sorted(cached_chunks(client)) == [0, 1]
     assert client.generate(**REQUEST).finish.worker == other.address

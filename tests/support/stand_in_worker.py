@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 from support.checkpoints import TOKENIZER_SIZE
+from support.programs import DEADLINE
 from support.protos import worker as pb
 from support.protos import worker_grpc
 
@@ -82,6 +83,10 @@ class StandInWorker(worker_grpc.WorkerServicer):
 
     def stop(self):
         self._server.stop(0).wait()
+
+    def stop_listening(self):
+        """Frees its port. Calls in progress go on."""
+        self._server.stop(DEADLINE)
 
     def publish(self, *events, lose=False):
         """Tells every watcher. With `lose`, the message takes a number and is never sent."""

@@ -209,13 +209,26 @@ def test_a_drain_that_runs_out_of_time_sends_requests_elsewhere(fresh):
     assert "Attend" in peer.server.log
 
 
+def block_the_engine_at_its_first_dump(peer, folder):
+    """Its thread will block for good when it opens the dump's draft."""
+    for thread in os.listdir(f"/proc/{peer.server.process.pid}/task"):
+        os.mkfifo(folder / f"request-1.tsv.{thread}.tmp")
+
+
+def test_probes_never_wait_for_the_engine(fresh, tmp_path):
+    peer = fresh("--rank-timeout=1h", f"--kv-dump={tmp_path}", "--metrics-port=0")
+    block_the_engine_at_its_first_dump(peer, tmp_path)
+    with fails_with("DEADLINE_EXCEEDED"):
+        read(peer.start(request(max_tokens=1), timeout=1))
+    assert peer.health("liveness") == SERVING
+    assert urllib.request.urlopen(f"{peer.server.url}/healthz", timeout=DEADLINE).status == 200
+
+
 def test_a_hung_engine_fails_its_calls_and_exits_but_an_idle_one_does_not(fresh, tmp_path):
     peer = fresh("--rank-timeout=1s", f"--kv-dump={tmp_path}")
     mirror = Mirror(peer)
     mirror.follow_until(lambda: mirror.messages > 10)  # Two seconds of pulses.
-    # The engine's thread will block for good when it opens the draft of its first dump.
-    for thread in os.listdir(f"/proc/{peer.server.process.pid}/task"):
-        os.mkfifo(tmp_path / f"request-1.tsv.{thread}.tmp")
+    block_the_engine_at_its_first_dump(peer, tmp_path)
     with fails_with("UNAVAILABLE"):
         peer.generate(request())
     assert peer.server.process.wait(DEADLINE) == 1

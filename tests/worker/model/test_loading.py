@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support import checkpoints
 from support.programs import run
+from support.worker_peer import Peer, request
 
 
 def test_the_cpu_holds_little_more_than_the_weights(launch, real_model):
@@ -29,3 +30,14 @@ def test_start_up_names_a_lost_or_truncated_shard(tmp_path, damage):
     result = run("reprise-worker", f"--model={tmp_path}", "--device=cpu", "--grpc-port=0")
     assert result.returncode == 1
     assert "part-1.safetensors" in result.stderr
+
+
+def test_rope_theta_gives_the_same_bits_wherever_the_config_has_it(launch, tmp_path):
+    def tokens(name, **fields):
+        model = checkpoints.write_checkpoint(tmp_path / name, **fields)
+        return Peer(launch.worker(model)).generate(request()).tokens
+
+    nested = {"rope_type": "default", "rope_theta": 777.0}
+    older = tokens("older", rope_theta=777.0)
+    assert tokens("newer", rope_theta=None, rope_parameters=nested) == older
+    assert tokens("unset", rope_theta=None) != older
