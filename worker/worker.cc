@@ -109,8 +109,7 @@ StatusOr<Sha256Digest> Worker::MakeCheckedRunner() {
 
 StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
   const bool stores = options_.kv_host_gb > 0 || !options_.kv_dir.empty();
-  const bool transfers = options_.kv_transfer && runner_->PageRegions().ok();
-  if (!options_.prefix_cache || !(stores || transfers)) return nullptr;
+  if (!options_.prefix_cache || !(stores || options_.kv_transfer)) return nullptr;
   TierOptions tiers{.host_bytes = BytesOf(options_.kv_host_gb),
                     .disk_bytes = BytesOf(options_.kv_disk_gb)};
   ASSIGN_OR_RETURN(const int64_t free_bytes, FreeHostBytes());
@@ -122,17 +121,17 @@ StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
   const KvLayout layout{loaded_.model->traits().attention, options_.chunk_tokens, 1};
   const ChunkKind kind{.fingerprint = fingerprint_,
                        .chunk_tokens = options_.chunk_tokens,
-                       .image_bytes = mover.image_bytes(),
+                       .image = mover.image(),
                        .layout = HashBlockOrder(*loaded_.backend, layout)};
-  if (transfers) transfer_kind_ = kind.Hash();
-  int64_t lower_chunks = tiers.host_bytes / kind.image_bytes;
+  if (options_.kv_transfer) transfer_kind_ = kind;
+  int64_t lower_chunks = tiers.host_bytes / kind.image.bytes();
   if (!options_.kv_dir.empty()) {
     ASSIGN_OR_RETURN(folder_, ChunkFolder::Open(options_.kv_dir, kind));
     // The disk also has a copy of what the other tiers hold.
     lower_chunks = std::max(lower_chunks,
                             tiers.disk_bytes / folder_->FileOf({}).bytes - engine_options_.pages);
     tiers.folder = folder_.get();
-    for (TurnRecord& record : folder_->TakeRecords()) records_.Put(std::move(record));
+    records_.Open(options_.kv_dir, kind.Hash());
   }
   lower_tier_tokens_ = lower_chunks * options_.chunk_tokens;
   return LowerTiers::Make(std::move(mover), tiers);
@@ -148,11 +147,6 @@ Status Worker::DumpKvTraces() {
   return OkStatus();
 }
 
-void Worker::Stop() {
-  if (const Status status = folder_ ? folder_->PutRecords(records_) : OkStatus(); !status.ok()) {
-    LogWarning("the conversation records were not stored", {{"error", status}});
-  }
-  LogProfile(runner_->Profile());
-}
+void Worker::Stop() { LogProfile(runner_->Profile()); }
 
 }  // namespace reprise

@@ -7,6 +7,7 @@
 
 #include "worker/engine/engine.h"
 #include "worker/loaded_model.h"
+#include "worker/tiers/record_store.h"
 
 namespace reprise {
 
@@ -22,13 +23,13 @@ class Worker {
   // Workers with equal fingerprints give equal answers.
   const std::string& fingerprint() const { return fingerprint_; }
   // Unset if it exchanges no chunks with other workers.
-  std::optional<uint64_t> transfer_kind() const { return transfer_kind_; }
+  const std::optional<ChunkKind>& transfer_kind() const { return transfer_kind_; }
   // What the host or the disk adds to the device's capacity.
   int64_t lower_tier_tokens() const { return lower_tier_tokens_; }
   Engine& engine() { return *engine_; }
-  ConversationRecords& records() { return records_; }
+  RecordStore& records() { return records_; }
 
-  // Stores the records in --kv-dir, and logs the table of --profile. The engine must be at rest.
+  // Logs the table of --profile. The engine must be at rest.
   void Stop();
 
  private:
@@ -44,10 +45,10 @@ class Worker {
   const LoadedModel loaded_;
   EngineOptions engine_options_;
   std::string fingerprint_;
-  std::optional<uint64_t> transfer_kind_;
+  std::optional<ChunkKind> transfer_kind_;
   int64_t lower_tier_tokens_ = 0;
-  ConversationRecords records_;
-  std::unique_ptr<ChunkFolder> folder_;
+  std::unique_ptr<ChunkFolder> folder_;  // Its lock covers the records' file too.
+  RecordStore records_;
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Engine> engine_;
 };

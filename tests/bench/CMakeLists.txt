@@ -14,4 +14,4 @@ reprise_test_program(scheduler_bench
   DEPS reprise_cache reprise_launcher reprise_model_files reprise_rpc)
 add_dependencies(scheduler_bench reprise-scheduler)
 
-reprise_test_program(tiers_bench SOURCES tiers_bench.cc DEPS reprise_worker)
+reprise_test_program(tiers_bench SOURCES raw_rates.cc tiers_bench.cc DEPS reprise_worker)

@@ -1,16 +1,16 @@
 // Times the first token after a long history that lies in each tier, against the bus and the disk,
-// and what offloading costs the replies that are being decoded. It takes a worker's flags:
+// and what moving chunks costs the replies that are being decoded. It takes a worker's flags:
 //
 //   tiers_bench --model DIR --random-weights --kv-dir EMPTY_FOLDER
-#include <fcntl.h>
-#include <unistd.h>
+#include <sys/resource.h>
 
-#include <atomic>
+#include <algorithm>
 #include <filesystem>
-#include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "common/flags/flag_set.h"
+#include "tests/bench/raw_rates.h"
 #include "worker/loaded_model.h"
 #include "worker/sizing.h"
 #include "worker/verify/trial.h"
@@ -18,205 +18,329 @@
 namespace reprise {
 namespace {
 
-constexpr int kStreams = 64;
-constexpr int kStreamTokens = 128;  // Of each stream's reply. Its prompt is shorter.
+constexpr int kStreamTokens = 128;  // Of each stream's reply. Its prompt is at most half as long.
+constexpr int kRounds = 3;
+constexpr std::string_view kFingerprint = "bench";
 
-double SecondsSince(absl::Time start) { return absl::ToDoubleSeconds(absl::Now() - start); }
+struct BenchOptions {
+  int history = 32768;
+  int streams = 64;
+  bool disk_only = false;
+};
 
+// Of the last of some requests, in seconds from their arrival.
 struct Timing {
   int cached_tokens = 0;
   double admitted = 0;  // When the history was in place.
-  double first_token = 0;
-  double step = 0;  // Between the first token and the last.
+  std::vector<double> tokens;
+  std::array<int, kTiers> stored{};  // The chunks that entered each tier meanwhile.
+
+  double MeanStep() const { return (tokens.back() - tokens.front()) / (tokens.size() - 1); }
+  double LongestStep() const {
+    double longest = 0;
+    for (size_t i = 1; i < tokens.size(); ++i) {
+      longest = std::max(longest, tokens[i] - tokens[i - 1]);
+    }
+    return longest;
+  }
 };
 
-// Of the last of the requests.
-StatusOr<Timing> Time(Engine& engine, std::vector<Request> requests) {
+// Returns when the requests have ended, though the tiers may still be busy. The `latecomer` arrives
+// with the last request's first token.
+StatusOr<Timing> Time(Engine& engine, std::vector<Request> requests,
+                      std::optional<Request> latecomer = std::nullopt) {
   Timing timing;
   const absl::Time start = absl::Now();
-  const int steps = std::max(requests.back().max_tokens - 1, 1);
-  RequestId last = 0;
-  for (Request& request : requests) {
-    request.id = ++last;
+  const RequestId last = requests.size();
+  RequestId submitted = 0;
+  const auto submit = [&](Request request) {
+    request.id = ++submitted;
     engine.Submit(std::move(request));
-  }
-  while (!engine.idle()) {
-    for (const Update& update : engine.Turn().updates) {
-      if (update.ending) RETURN_IF_ERROR(update.ending->status);
-      if (update.id != last) continue;
-      const double now = SecondsSince(start);
-      if (update.cached_tokens) timing = {.cached_tokens = *update.cached_tokens, .admitted = now};
-      if (update.picks.empty()) continue;
-      if (timing.first_token == 0) timing.first_token = now;
-      timing.step = (now - timing.first_token) / steps;
+  };
+  for (Request& request : requests) submit(std::move(request));
+  for (RequestId ended = 0; ended < submitted;) {
+    const Report report = engine.Turn();
+    const double now = absl::ToDoubleSeconds(absl::Now() - start);
+    for (const CacheChange& change : report.cache_changes) {
+      timing.stored[static_cast<int>(change.tier)] += change.stored;
     }
+    for (const Update& update : report.updates) {
+      if (update.ending) RETURN_IF_ERROR(update.ending->status);
+      ended += update.ending.has_value();
+      if (update.id == last && !update.picks.empty()) timing.tokens.push_back(now);
+      if (update.id < last || !update.cached_tokens) continue;
+      timing.cached_tokens = *update.cached_tokens;
+      timing.admitted = now;
+    }
+    if (latecomer && !timing.tokens.empty()) submit(*std::exchange(latecomer, std::nullopt));
   }
   return timing;
 }
 
-// Bytes a second, in one plain copy.
-StatusOr<double> MeasureBus(Backend& backend) {
-  constexpr int64_t kBytes = 256 << 20;
-  ASSIGN_OR_RETURN(const Buffer host, backend.AllocatePinned(kBytes));
-  ASSIGN_OR_RETURN(const Buffer device, backend.Allocate(kBytes));
-  std::fill_n(host.get(), kBytes, std::byte{1});
-  double best = 0;
-  for (int round = 0; round < 4; ++round) {
-    const absl::Time start = absl::Now();
-    RETURN_IF_ERROR(backend.CopyToDevice({host.get(), kBytes}, device.get()));
-    best = std::max(best, kBytes / SecondsSince(start));
-  }
-  return best;
+void Settle(Engine& engine) {
+  while (!engine.idle()) engine.Turn();
 }
 
-// Bytes a second, reading the folder's files on four threads, past the page cache.
-StatusOr<double> MeasureDisk(const std::filesystem::path& folder) {
-  struct alignas(4096) Block {
-    std::array<char, 8 << 20> bytes;
-  };
-  const std::vector<std::filesystem::path> files(std::filesystem::directory_iterator(folder), {});
-  std::atomic<size_t> next = 0;
-  std::atomic<int64_t> total = 0;
-  const absl::Time start = absl::Now();
-  std::vector<std::jthread> threads(4);
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      const auto block = std::make_unique<Block>();
-      for (size_t i = next++; i < files.size(); i = next++) {
-        const int file = open(files[i].c_str(), O_RDONLY | O_DIRECT);
-        for (ssize_t got = 0; (got = read(file, block.get(), sizeof(Block))) > 0;) total += got;
-        close(file);
-      }
-    });
-  }
-  threads.clear();
-  if (total == 0) return FailedPrecondition("{} does not allow direct reads", folder.string());
-  return total / SecondsSince(start);
+template <typename T, typename Key = std::identity>
+T Median(std::vector<T> values, Key key = {}) {
+  std::ranges::sort(values, {}, key);
+  return values[values.size() / 2];
+}
+
+int64_t BytesReadFromDisks() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_inblock * int64_t{512};
 }
 
 class Bench {
  public:
-  Bench(const LoadedModel& loaded, const EngineOptions& options, Runner& runner, int history)
-      : loaded_(loaded), options_(options), runner_(runner), history_(history) {}
+  // `runner` has pages for a history and the streams.
+  Bench(const LoadedModel& loaded, EngineOptions engine, Runner& runner, const ImageShape& image,
+        const BenchOptions& options)
+      : loaded_(loaded),
+        engine_(std::move(engine)),
+        runner_(runner),
+        kind_{std::string(kFingerprint), engine_.grid.chunk_tokens, image},
+        options_(options),
+        chunks_(options.history / kind_.chunk_tokens) {}
 
-  Status RunHost() {
-    ASSIGN_OR_RETURN(const double bus, MeasureBus(*loaded_.backend));
-    ASSIGN_OR_RETURN(const auto engine, MakeEngine({.host_bytes = 2 * HistoryBytes()}));
-    ASSIGN_OR_RETURN(const Timing cold, Time(*engine, {History(0)}));
-    ASSIGN_OR_RETURN(const Timing device, Time(*engine, {History(0)}));
-    ASSIGN_OR_RETURN(const Timing evicting, Time(*engine, {History(1)}));
-    ASSIGN_OR_RETURN(const Timing host, Time(*engine, {History(0)}));
-    Print("Nowhere", cold);
-    Print("Nowhere, and another goes to the host", evicting);
-    Print("On the device", device);
-    Print("On the host, and another goes there", host, bus);
-    ASSIGN_OR_RETURN(offloading_, Time(*engine, Streams()));
-    ASSIGN_OR_RETURN(const auto plain, MakeEngine({}));
-    ASSIGN_OR_RETURN(plain_, Time(*plain, Streams()));
+  Status MeasureCopies() {
+    ASSIGN_OR_RETURN(bus_, MeasureBus(*loaded_.backend));
+    ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(runner_));
+    ASSIGN_OR_RETURN(const CopyRates pages, MeasurePageCopies(mover, engine_.pages));
+    PrintHead({"GB/s", "To the device", "To the host", "Each way, both at once"});
+    for (const auto& [name, rates] : {std::pair("Plain copies", bus_), {"Pages", pages}}) {
+      fmt::print("| {} | {:.1f} | {:.1f} | {:.1f} |\n", name, rates.to_device / 1e9,
+                 rates.to_host / 1e9, rates.each_way / 1e9);
+    }
     return OkStatus();
   }
 
-  Status RunDisk(const std::filesystem::path& path) {
-    ASSIGN_OR_RETURN(const PageMover mover, PageMover::Make(runner_));
-    ASSIGN_OR_RETURN(
-        const auto folder,
-        ChunkFolder::Open(path, {"bench", options_.grid.chunk_tokens, mover.image_bytes()}));
-    if (!std::filesystem::is_empty(path)) return InvalidArgument("--kv-dir must be empty");
-    Timing timing;
-    for (int life = 0; life < 2; ++life) {
-      ASSIGN_OR_RETURN(const auto engine,
-                       MakeEngine({.folder = folder.get(), .disk_bytes = 2 * HistoryBytes()}));
-      ASSIGN_OR_RETURN(timing, Time(*engine, {History(0)}));
-    }
-    const StatusOr<double> disk = MeasureDisk(path);
-    ASSIGN_OR_RETURN(const std::vector<ChunkFile> files, folder->List());
-    for (const ChunkFile& file : files) RETURN_IF_ERROR(folder->Remove(file));
-    if (disk.ok()) Print("On disk, after a restart", timing, *disk);
-    return disk.status();
+  static void BeginLoads() {
+    PrintHead({"History", "Cached", "In place, ms", "First token, ms", "Loaded at"});
   }
 
-  void PrintDecoding() const {
-    fmt::print(
-        "\nA step of {} streams: {:.3f} ms, and {:.3f} ms while their pages' chunks go to "
-        "the host ({:+.1f}%)\n",
-        kStreams, 1e3 * plain_.step, 1e3 * offloading_.step,
-        100 * (offloading_.step / plain_.step - 1));
+  Status LoadFromHost() {
+    ASSIGN_OR_RETURN(const auto engine, MakeEngine(chunks_ + 1, WithHost()));
+    RETURN_IF_ERROR(Time(*engine, {Probe(9, options_.history / 8, 2, /*cached=*/false)}).status());
+    RETURN_IF_ERROR(Print("Nowhere", Time(*engine, {History(0)})));
+    RETURN_IF_ERROR(Print("On the device", Time(*engine, {History(0)})));
+    RETURN_IF_ERROR(Print("Nowhere, and another goes to the host", Time(*engine, {History(1)})));
+    RETURN_IF_ERROR(
+        Print("On the host, and another goes there", Time(*engine, {History(0)}), bus_.each_way));
+    engine->Purge(History(0).tenant, [](const StatusOr<int>&) {});
+    Settle(*engine);
+    return Print("On the host, into free pages", Time(*engine, {History(1)}), bus_.to_device);
+  }
+
+  Status LoadFromDisk(const ChunkFolder& folder, const std::filesystem::path& path) {
+    RETURN_IF_ERROR(StoreHistory(folder, History(2)));
+    std::vector<Timing> loads;
+    std::vector<double> disk_rates;
+    int64_t bytes_read = 0;
+    for (int round = 0; round < kRounds; ++round) {
+      ASSIGN_OR_RETURN(const double few, MeasureDisk(path, 4));
+      ASSIGN_OR_RETURN(const double many, MeasureDisk(path, 16));
+      disk_rates.push_back(std::max(few, many));
+      ASSIGN_OR_RETURN(const auto engine, MakeEngine(chunks_ + 1, WithDisk(folder)));
+      bytes_read -= BytesReadFromDisks();
+      ASSIGN_OR_RETURN(loads.emplace_back(), Time(*engine, {History(2)}));
+      bytes_read += BytesReadFromDisks();
+    }
+    const double share = 100.0 * bytes_read / (kRounds * chunks_ * folder.FileOf({}).bytes);
+    RETURN_IF_ERROR(Print(fmt::format("On disk, after a restart ({:.0f}% read from it)", share),
+                          Median(loads, &Timing::admitted), Median(disk_rates)));
+    if (options_.disk_only) return OkStatus();
+
+    ASSIGN_OR_RETURN(const auto engine, MakeEngine(chunks_ + 1, WithDisk(folder)));
+    RETURN_IF_ERROR(Time(*engine, {Probe(9, options_.history, 1, /*cached=*/false)}).status());
+    RETURN_IF_ERROR(DropFromPageCache(path));
+    return Print("On disk, once prefill has been timed", Time(*engine, {History(2)}));
+  }
+
+  // The pool is full of chunks that no other tier has, so each page that a stream takes evicts one.
+  Status Decode(const ChunkFolder* folder) {
+    PrintHead({fmt::format("{} streams", options_.streams), "Step, ms", "Slower by", "Longest, ms",
+               "Chunks to the host", "To the disk", "Tokens loaded"});
+    RETURN_IF_ERROR(DecodeWith("No lower tiers", std::nullopt));
+    RETURN_IF_ERROR(DecodeWith("Host tier", WithHost()));
+    if (folder != nullptr) RETURN_IF_ERROR(DecodeWith("Disk tier", WithDisk(*folder)));
+    return DecodeWith("No lower tiers, again", std::nullopt);
   }
 
  private:
-  int64_t BytesOf(int tokens) const {
-    const int chunk_tokens = options_.grid.chunk_tokens;
-    return tokens / chunk_tokens * loaded_.model->PageBytes(chunk_tokens) * loaded_.ranks;
-  }
-  int64_t HistoryBytes() const { return BytesOf(history_) * 65 / 64; }  // Images are padded.
-
-  Request Probe(int seed, int prompt_tokens, int reply_tokens) const {
-    return MakeProbe(seed, prompt_tokens, reply_tokens, loaded_.model->traits().vocabulary,
-                     ProbeSampling::kGreedy);
-  }
-  Request History(int seed) const { return Probe(seed, history_ + 32, 1); }
-  // Their lengths differ, so that they take new pages at different steps.
-  std::vector<Request> Streams() const {
-    std::vector<Request> requests(kStreams);
-    for (int i = 0; i < kStreams; ++i) requests[i] = Probe(10 + i, 1 + i, kStreamTokens);
-    return requests;
+  TierOptions WithHost() const { return {.host_bytes = 2 * (chunks_ + 1) * kind_.image.bytes()}; }
+  TierOptions WithDisk(const ChunkFolder& folder) const {
+    return {.folder = &folder, .disk_bytes = 2 * chunks_ * folder.FileOf({}).bytes};
   }
 
-  StatusOr<std::unique_ptr<Engine>> MakeEngine(const TierOptions& tier_options) {
-    ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(runner_));
-    ASSIGN_OR_RETURN(auto tiers, LowerTiers::Make(std::move(mover), tier_options));
-    return std::make_unique<Engine>(runner_, loaded_.model->traits(), "bench", options_,
+  StatusOr<std::unique_ptr<Engine>> MakeEngine(int pages, std::optional<TierOptions> lower) {
+    std::unique_ptr<LowerTiers> tiers;
+    if (lower) {
+      ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(runner_));
+      ASSIGN_OR_RETURN(tiers, LowerTiers::Make(std::move(mover), *lower));
+    }
+    EngineOptions options = engine_;
+    options.pages = pages;
+    return std::make_unique<Engine>(runner_, loaded_.model->traits(), kind_.fingerprint, options,
                                     std::move(tiers));
   }
 
-  void Print(std::string_view where, const Timing& timing, double limit = 0) const {
-    const double rate = BytesOf(timing.cached_tokens) / timing.admitted;
-    fmt::print("| {} | {} | {:.1f} | {} |\n", where, timing.cached_tokens, 1e3 * timing.first_token,
+  Request Probe(int seed, int prompt_tokens, int reply_tokens, bool cached = true) const {
+    Request request = MakeProbe(seed, prompt_tokens, reply_tokens,
+                                loaded_.model->traits().vocabulary, ProbeSampling::kGreedy);
+    request.tenant = std::to_string(seed);
+    request.bypass_cache = !cached;
+    return request;
+  }
+  Request History(int seed) const { return Probe(seed, chunks_ * kind_.chunk_tokens + 1, 1); }
+  // Their lengths differ, so that they take new pages at different steps.
+  std::vector<Request> Streams() {
+    std::vector<Request> requests(options_.streams);
+    for (int i = 0; i < options_.streams; ++i) {
+      requests[i] = Probe(next_seed_++, 1 + i % (kStreamTokens / 2), kStreamTokens);
+    }
+    return requests;
+  }
+
+  // Small random numbers stand for its KV, so that no prefill is needed.
+  Status StoreHistory(const ChunkFolder& folder, const Request& history) const {
+    struct alignas(PageMover::kImageAlignment) Block {
+      std::array<uint64_t, PageMover::kImageAlignment / 8> words;
+    };
+    std::vector<Block> blocks(kind_.image.bytes() / sizeof(Block));
+    uint64_t state = 0;
+    for (Block& block : std::span(blocks).subspan(1)) {  // The first has the token ids.
+      for (uint64_t& word : block.words) word = Mix64(++state) & 0xbbffbbffbbffbbff;
+    }
+    const ChunkKey root = RootKey(kind_.fingerprint, kind_.chunk_tokens, history.tenant, "");
+    for (const ChunkKey& key : ChunkKeys(root, history.prompt, kind_.chunk_tokens)) {
+      RETURN_IF_ERROR(folder.Write({key, TagOf(history.tenant), absl::Now()},
+                                   std::as_bytes(std::span(blocks))));
+    }
+    return OkStatus();
+  }
+
+  Status DecodeWith(std::string_view name, std::optional<TierOptions> lower) {
+    ASSIGN_OR_RETURN(const auto engine, MakeEngine(engine_.pages, lower));
+    const int filler_tokens = (engine_.pages - chunks_) * kind_.chunk_tokens;
+    RETURN_IF_ERROR(Time(*engine, {History(0)}).status());
+    RETURN_IF_ERROR(
+        Time(*engine, {Probe(1, std::min(filler_tokens, options_.history), 1)}).status());
+    std::vector<Timing> rounds(kRounds);
+    for (Timing& round : rounds) {
+      ASSIGN_OR_RETURN(round, Time(*engine, Streams()));
+    }
+    const Timing usual = Median(rounds, &Timing::MeanStep);
+    if (plain_step_ == 0) plain_step_ = usual.MeanStep();
+    PrintSteps(name, usual);
+    if (!lower || lower->host_bytes == 0) return OkStatus();
+    ASSIGN_OR_RETURN(const Timing loading, Time(*engine, Streams(), History(0)));
+    PrintSteps("Host tier, while a history returns", loading);
+    return OkStatus();
+  }
+
+  static void PrintHead(const std::vector<std::string>& names) {
+    std::string head = "\n|";
+    std::string rule = "|";
+    for (const std::string& name : names) {
+      head += " " + name + " |";
+      rule += "---|";
+    }
+    fmt::print("{}\n{}\n", head, rule);
+  }
+
+  Status Print(std::string_view where, const StatusOr<Timing>& timing, double limit = 0) const {
+    RETURN_IF_ERROR(timing.status());
+    const int chunks = timing->cached_tokens / kind_.chunk_tokens;
+    const double rate = chunks * kind_.image.bytes() / timing->admitted;
+    fmt::print("| {} | {} | {:.1f} | {:.1f} | {} |\n", where, timing->cached_tokens,
+               1e3 * timing->admitted, 1e3 * timing->tokens.front(),
                limit == 0 ? ""
-                          : fmt::format("{:.1f} of {:.1f} GB/s ({:.0f}%)", rate / 1e9, limit / 1e9,
+                          : fmt::format("{:.2f} of {:.2f} GB/s ({:.0f}%)", rate / 1e9, limit / 1e9,
                                         100 * rate / limit));
+    return OkStatus();
+  }
+
+  void PrintSteps(std::string_view name, const Timing& timing) const {
+    fmt::print("| {} | {:.3f} | {:+.1f}% | {:.1f} | {} | {} | {} |\n", name,
+               1e3 * timing.MeanStep(), 100 * (timing.MeanStep() / plain_step_ - 1),
+               1e3 * timing.LongestStep(), timing.stored[static_cast<int>(Tier::kHost)],
+               timing.stored[static_cast<int>(Tier::kDisk)], timing.cached_tokens);
   }
 
   const LoadedModel& loaded_;
-  const EngineOptions options_;
+  const EngineOptions engine_;
   Runner& runner_;
-  const int history_;
-  Timing plain_;
-  Timing offloading_;
+  const ChunkKind kind_;
+  const BenchOptions options_;
+  const int chunks_;  // Of a history.
+  CopyRates bus_;
+  double plain_step_ = 0;
+  int next_seed_ = 10;
 };
 
-Status Run(WorkerOptions options, int history) {
-  options.draft = "off";
-  options.slots = kStreams;
-  options.kv_cache_tokens = history + options.chunk_tokens;
-  RETURN_IF_ERROR(Validate(options));
-  ASSIGN_OR_RETURN(const LoadedModel loaded, LoadedModel::Load(options));
+StatusOr<EngineOptions> SizeBench(WorkerOptions worker, const LoadedModel& loaded,
+                                  const BenchOptions& options) {
+  const int stream_tokens = kStreamTokens * 3 / 2 + worker.chunk_tokens;
+  worker.draft = "off";
+  worker.slots = options.streams + 1;
+  worker.max_context = options.history + worker.chunk_tokens;
+  worker.kv_cache_tokens = *worker.max_context + options.streams * stream_tokens;
   DeviceFacts device{.is_gpu = loaded.on_gpu, .asynchronous = loaded.backend->asynchronous()};
   ASSIGN_OR_RETURN(device.free_bytes, loaded.backend->FreeBytes());
-  ASSIGN_OR_RETURN(const EngineOptions engine, SizeEngine(options, *loaded.model, device));
-  ASSIGN_OR_RETURN(const auto runner, loaded.model->MakeRunner(engine.runner_limits()));
+  return SizeEngine(worker, *loaded.model, device);
+}
 
-  fmt::print(
-      "{}, {} tokens\n\n| History | Cached | First token, ms | Loaded at |\n|---|---|---|---|\n",
-      loaded.backend->description(), history);
-  Bench bench(loaded, engine, *runner, history);
-  RETURN_IF_ERROR(bench.RunHost());
-  Status disk = options.kv_dir.empty() ? OkStatus() : bench.RunDisk(options.kv_dir);
-  bench.PrintDecoding();
-  return disk;
+Status Run(const WorkerOptions& worker, const BenchOptions& options) {
+  RETURN_IF_ERROR(Validate(worker));
+  if (options.history < 4 * kStreamTokens || options.history % worker.chunk_tokens != 0) {
+    return InvalidArgument("--history is {}, and must be whole chunks of at least {} tokens in all",
+                           options.history, 4 * kStreamTokens);
+  }
+  if (options.streams < 1) return InvalidArgument("--streams is {}", options.streams);
+  ASSIGN_OR_RETURN(const LoadedModel loaded, LoadedModel::Load(worker));
+  ASSIGN_OR_RETURN(const EngineOptions engine, SizeBench(worker, loaded, options));
+  ASSIGN_OR_RETURN(const auto runner, loaded.model->MakeRunner(engine.runner_limits()));
+  ASSIGN_OR_RETURN(const PageMover mover, PageMover::Make(*runner));
+
+  std::unique_ptr<ChunkFolder> folder;
+  if (!worker.kv_dir.empty()) {
+    const ChunkKind kind{std::string(kFingerprint), worker.chunk_tokens, mover.image()};
+    ASSIGN_OR_RETURN(folder, ChunkFolder::Open(worker.kv_dir, kind));
+    if (!std::filesystem::is_empty(worker.kv_dir)) return InvalidArgument("--kv-dir must be empty");
+  }
+  const absl::Cleanup tidy = [&] {
+    if (folder == nullptr) return;
+    for (const ChunkFile& file : folder->List().value()) folder->Remove(file).IgnoreError();
+  };
+
+  fmt::print("{}, {} tokens in chunks of {} bytes\n", loaded.backend->description(),
+             options.history, mover.image_bytes());
+  Bench bench(loaded, engine, *runner, mover.image(), options);
+  if (!options.disk_only) RETURN_IF_ERROR(bench.MeasureCopies());
+  Bench::BeginLoads();
+  if (!options.disk_only) RETURN_IF_ERROR(bench.LoadFromHost());
+  Status status = folder ? bench.LoadFromDisk(*folder, worker.kv_dir) : OkStatus();
+  if (!options.disk_only) status.Update(bench.Decode(folder.get()));
+  return status;
 }
 
 }  // namespace
 }  // namespace reprise
 
 int main(int argc, char** argv) {
-  reprise::WorkerOptions options;
-  int history = 32768;
+  reprise::WorkerOptions worker;
+  reprise::BenchOptions options;
   reprise::FlagSet flags("tiers_bench", "Times the tiers of the KV cache.");
-  flags.Add("history", &history, "Its tokens");
-  reprise::AddWorkerFlags(flags, &options);
+  flags.Add("history", &options.history, "Its tokens");
+  flags.Add("streams", &options.streams, "Replies that are decoded at once");
+  flags.Add("disk-only", &options.disk_only,
+            "Time just the load from disk, which needs no prefill");
+  reprise::AddWorkerFlags(flags, &worker);
   flags.ParseOrExit(argc, argv);
-  const reprise::Status status = reprise::Run(options, history);
+  const reprise::Status status = reprise::Run(worker, options);
   if (!status.ok()) fmt::print(stderr, "{}\n", reprise::MessageOf(status));
   return status.ok() ? 0 : 1;
 }

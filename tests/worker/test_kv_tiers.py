@@ -1,36 +1,35 @@
 """The host and disk tiers of real workers."""
 
+import functools
 import os
 import random
 import signal
+import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
-from support.programs import run, wait_until
-from support.protos import admin, worker_grpc
+from support import checkpoints
+from support.devices import on_every_device
+from support.histories import CRAMPED, cramped_worker, history
+from support.programs import program, run, wait_until
 from support.protos import worker as pb
+from support.rpc_errors import fails_with
 from support.worker_peer import Mirror, Peer, request
-
-# A penalty reads the tokens that a page carries, so they must come back with it.
-PENALISED = pb.ResolvedSampling(temperature=1, top_p=1, repetition_penalty=3, seed=1)
-
-
-def history(first, **fields):
-    """Three chunks and a little: as much as the workers here hold on their device."""
-    return request(200, first, sampling=PENALISED, top_logprobs=1, **fields)
 
 
 @pytest.fixture
 def start(launch, tiny_model):
-    flags = ["--threads=1", "--kv-cache-tokens=256", "--metrics-port=0"]
-    return lambda *more: Peer(launch.worker(tiny_model, *flags, *more))
+    return functools.partial(cramped_worker, launch, tiny_model)
 
 
 @pytest.fixture
 def on_disk(tmp_path):
     return f"--kv-dir={tmp_path / 'kv'}"
+
+
+def stop(peer):
+    peer.channel.close()  # The worker would give an open one time to end.
+    assert peer.server.stop() == 0
 
 
 def test_an_evicted_history_comes_back_from_the_host(start):
@@ -43,13 +42,41 @@ def test_an_evicted_history_comes_back_from_the_host(start):
     assert peer.metrics()['cached_tokens_total{tier="host"}'] == 4 * 192
 
 
+def test_the_host_tier_keeps_to_its_size(start):
+    peer = start("--kv-host-gb=0.0005")  # Five chunks.
+    for first in range(4):
+        peer.generate(history(first))
+    assert sum(tier == pb.TIER_HOST for tier, _ in Mirror(peer).chunks) == 5
+
+
+@on_every_device
+def test_ranks_that_are_processes_share_a_store_with_any_other_tp(
+    launch, on_disk, tmp_path, device
+):
+    model = checkpoints.write_checkpoint(tmp_path / "model", "qwen2", num_key_value_heads=2)
+    flags = [f"--device={device}", "--share-gpu", "--kv-host-gb=0.05", on_disk]
+    four = cramped_worker(launch, model, *flags, processes=4)
+    cold = [four.generate(history(first)).tokens for first in range(2)]
+    assert four.generate(history(0)).tokens == cold[0]
+    assert four.metrics()['cached_tokens_total{tier="host"}'] == 192
+    stop(four)
+
+    for processes in (1, 2):
+        other = cramped_worker(launch, model, *flags, processes=processes)
+        stored = len(cold)
+        assert [other.generate(history(first)).tokens for first in range(stored)] == cold
+        assert other.metrics()['cached_tokens_total{tier="disk"}'] == stored * 192
+        cold.append(other.generate(history(stored)).tokens)
+        stop(other)
+
+
 def test_after_a_restart_the_next_turn_is_as_warm_and_has_the_cold_bits(start, on_disk, tiny_model):
     before = start(on_disk)
     first = request(100, max_tokens=40, tenant="a", conversation_id="c")
     reply = before.generate(first)
     second = run("reprise-worker", f"--model={tiny_model}", "--grpc-port=0", on_disk)
     assert (second.returncode, "in use by another worker" in second.stderr) == (1, True)
-    assert before.server.stop() == 0
+    stop(before)
 
     after = start(on_disk)
     assert Mirror(after).records == {("a", "c"): reply.finished.record}
@@ -57,6 +84,16 @@ def test_after_a_restart_the_next_turn_is_as_warm_and_has_the_cold_bits(start, o
     warm = after.generate(history(0, **turn))
     assert warm.cached_tokens == after.metrics()['cached_tokens_total{tier="disk"}'] == 128
     assert warm.tokens == after.generate(history(0, **turn, bypass_cache=True)).tokens
+
+
+def test_records_outlive_a_kill_and_deleted_ones_stay_deleted(start, on_disk, tmp_path):
+    before = start(on_disk)
+    before.generate(request(conversation_id="deleted"))
+    before.stub.DeleteConversation(pb.WorkerDeleteConversationRequest(conversation_id="deleted"))
+    record = before.generate(request(conversation_id="kept")).finished.record
+    wait_until(lambda: b"kept" in (tmp_path / "kv/records").read_bytes(), "the record is logged")
+    before.server.kill()
+    assert Mirror(start(on_disk)).records == {("", "kept"): record}
 
 
 def test_no_answer_is_wrong_after_kills_at_random_moments(start, on_disk):
@@ -80,15 +117,65 @@ def test_no_answer_is_wrong_after_kills_at_random_moments(start, on_disk):
     assert from_disk > 0
 
 
+@pytest.fixture
+def start_on_mount(launch, tiny_model, tmp_path, on_disk):
+    """Starts a worker that alone sees a file system mounted on its folder."""
+    folder = tmp_path / "kv"
+    folder.mkdir()
+    private = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*private, "mount", "-t", "tmpfs", "none", folder]).returncode != 0:
+        pytest.skip("this user may not mount in a namespace")
+    worker = [program("reprise-worker"), f"--model={tiny_model}", "--device=cpu", "--grpc-port=0"]
+
+    def start(mount):
+        shell = ["sh", "-c", f'mount {mount} "$0" && exec "$@"', folder]
+        return Peer(launch.start(*private, *shell, *worker, *CRAMPED, on_disk))
+
+    return start
+
+
+def chunks_on_disk(mirror):
+    return {key for tier, key in mirror.chunks if tier == pb.TIER_DISK}
+
+
+def test_a_full_disk_fails_no_request_and_makes_room_for_newer_chunks(start, start_on_mount):
+    reference = start()
+    peer = start_on_mount("-t tmpfs -o size=800k none")  # Seven chunks.
+    for first in range(3):
+        assert peer.generate(history(first)).tokens == reference.generate(history(first)).tokens
+    wait_until(lambda: peer.metrics()['disk_errors_total{operation="write"}'], "a write fails")
+    assert peer.generate(history(3)).tokens == reference.generate(history(3)).tokens
+    mirror = Mirror(peer)
+    newest = {key for tier, key in mirror.chunks if tier == pb.TIER_DEVICE}
+    assert len(newest) == 3
+    mirror.follow_until(lambda: newest <= chunks_on_disk(mirror))
+
+
+def test_a_read_only_disk_is_still_read_and_fails_only_a_purge(start_on_mount, start, on_disk):
+    before = start(on_disk)
+    cold = before.generate(history(0, conversation_id="c"))
+    stop(before)
+
+    peer = start_on_mount('--bind -o ro "$0"')
+    assert list(Mirror(peer).records) == [("", "c")]
+    peer.generate(history(1, conversation_id="d"))
+    wait_until(lambda: peer.metrics()['disk_errors_total{operation="write"}'] == 3, "writes fail")
+    warm = peer.generate(history(0))
+    assert (warm.cached_tokens, warm.tokens) == (192, cold.tokens)
+    with fails_with("FAILED_PRECONDITION", "Read-only file system"):
+        peer.stub.PurgeTenant(pb.WorkerPurgeTenantRequest())
+    stop(peer)
+
+
 def test_purge_leaves_no_file_of_the_tenant(start, on_disk, tmp_path):
     peer = start(on_disk, "--kv-host-gb=0.05")
     mirror = Mirror(peer)
     for tenant in "ab":
         peer.generate(history(0, tenant=tenant, conversation_id="c"))
-    mirror.follow_until(lambda: sum(tier == pb.TIER_DISK for tier, _ in mirror.chunks) == 6)
+    mirror.follow_until(lambda: len(chunks_on_disk(mirror)) == 6)
     peer.stub.PurgeTenant(pb.WorkerPurgeTenantRequest(tenant="a"))
-    assert len(list((tmp_path / "kv").iterdir())) == 3
-    assert peer.server.stop() == 0
+    assert len(list((tmp_path / "kv").glob("*.kv"))) == 3
+    peer.server.kill()
 
     after = start(on_disk)
     assert list(Mirror(after).records) == [("b", "c")]
@@ -101,73 +188,6 @@ def test_chunks_and_records_expire(start, on_disk, tmp_path):
     peer.generate(history(0, conversation_id="c"))
     mirror.follow_until(lambda: mirror.chunks and mirror.records)
     mirror.follow_until(lambda: not mirror.chunks and not mirror.records)
-    assert peer.server.stop() == 0
+    stop(peer)
     assert not list((tmp_path / "kv").glob("*.kv"))
-
-
-def moved(first, source, **fields):
-    hint = pb.PrefixSource(address=getattr(source, "address", source), tokens=192)
-    return history(first, prefix_source=hint, **fields)
-
-
-def test_a_turn_that_moves_fetches_its_prefix_even_from_a_draining_worker(start):
-    old, new = start("--kv-host-gb=0.05"), start()
-    cold = [old.generate(history(first, tenant="a")) for first in range(2)]
-    old.stub.Drain(pb.DrainRequest())
-    for first in range(2):
-        warm = new.generate(moved(first, old.server, tenant="a"))
-        assert (warm.cached_tokens, warm.tokens) == (192, cold[first].tokens)
-    assert new.metrics()['cached_tokens_total{tier="peer"}'] == 2 * 192
-    assert new.generate(moved(0, old.server, tenant="b")).cached_tokens == 0
-
-
-@pytest.mark.parametrize("fate", ["frozen", "dead", "unwilling", "other_slices", "misnamed"])
-def test_a_source_that_fails_costs_only_time(start, fate):
-    flags = {"unwilling": ["--kv-transfer=false"], "other_slices": ["--slices=2"]}
-    old, new = start(*flags.get(fate, [])), start()
-    old.generate(history(0))
-    if fate == "frozen":
-        old.server.process.send_signal(signal.SIGSTOP)
-    elif fate == "dead":
-        old.server.kill()
-    reply = new.generate(moved(0, "no port" if fate == "misnamed" else old.server))
-    assert reply.cached_tokens == 0
-    assert reply.tokens == new.generate(history(0, bypass_cache=True)).tokens
-
-
-def test_a_chunk_that_arrives_damaged_is_computed_again(start):
-    old, new = start(), start()
-    cold = old.generate(history(0))
-    _, victim = max(Mirror(old).chunks)
-
-    class Garbler(worker_grpc.WorkerServicer):
-        def FetchChunk(self, message, context):
-            chunk = old.stub.FetchChunk(message)
-            if message.key == victim:
-                chunk.image = chunk.image[:999] + bytes([chunk.image[999] ^ 1]) + chunk.image[1000:]
-            return chunk
-
-    relay = grpc.server(ThreadPoolExecutor(2))
-    worker_grpc.add_WorkerServicer_to_server(Garbler(), relay)
-    port = relay.add_insecure_port("127.0.0.1:0")
-    relay.start()
-    reply = new.generate(moved(0, f"127.0.0.1:{port}"))
-    relay.stop(None)
-    assert (reply.cached_tokens < 192, reply.tokens) == (True, cold.tokens)
-    assert new.metrics()["fetch_errors_total"] == 1
-
-
-def test_a_conversation_stays_warm_when_its_worker_is_drained(launch, start):
-    workers = {peer.server.address: peer for peer in (start(), start())}
-    client = launch.scheduler(list(workers)).client()
-    turn = {"tokens": {"ids": range(200)}, "max_tokens": 4, "sampling": {"seed": 1}}
-    cold = client.generate(**turn)
-    old = workers.pop(cold.finish.worker)
-    old.stub.Drain(pb.DrainRequest())
-    wait_until(
-        lambda: any(w.state == admin.WORKER_STATE_DRAINING for w in client.workers()),
-        "the scheduler knows of the drain",
-    )
-    warm = client.generate(**turn)
-    assert (warm.start.cached_tokens, warm.digest) == (192, cold.digest)
-    assert workers[warm.finish.worker].metrics()['cached_tokens_total{tier="peer"}'] == 192
+    assert not Mirror(start(on_disk)).records

@@ -57,7 +57,7 @@ void Engine::Purge(std::string_view tenant, std::function<void(StatusOr<int>)> d
     return;
   }
   dropped += tiers_->Drop([tag](const ChunkLabel& chunk) { return chunk.tenant == tag; });
-  tiers_->WhenRemoved([dropped, done = std::move(done)](const Status& status) {
+  tiers_->WhenRemoved(tag, [dropped, done = std::move(done)](const Status& status) {
     done(status.ok() ? StatusOr<int>(dropped) : status);
   });
 }

@@ -50,9 +50,7 @@ class Runner : public Program {
   virtual StatusOr<std::vector<float>> ReadLogits(int output) = 0;
 
   // Where all that a page holds lies, with each backend's regions together.
-  virtual StatusOr<std::vector<PageRegion>> PageRegions() const {
-    return Unimplemented("this worker's KV is not all in one process, so it has no lower tiers");
-  }
+  virtual StatusOr<std::vector<PageRegion>> PageRegions() const = 0;
 };
 
 struct ModelTraits {

@@ -25,7 +25,8 @@ enum class Verb : int32_t {
   kProfile,      // The names, the calls, the seconds.
   kReadKv,       // The rows, of the rank's own heads.
   kReadLogits,   // The logits.
-  kPageRegions,  // The regions, which mean something only in the leader's process.
+  kPageRegions,  // The regions, whose addresses mean something only in the rank's process.
+  kServePages,   // The same. Ranks above 0, which are processes, also start a PageServer.
 };
 
 // Which fields matter depends on the verb.

@@ -26,8 +26,8 @@ class Link {
   Link(Socket socket, std::string peer, absl::Duration timeout, Alarm& alarm);
   ~Link() { Close(); }
 
-  // `kind` is kControl or kTransfer, each of which keeps its own order. If the message is lost,
-  // the alarm will say why.
+  // `kind` is kControl, kTransfer or kPages, each of which keeps its own order. If the message is
+  // lost, the alarm will say why.
   void Send(FrameKind kind, std::string_view message);
 
   // Fails with the alarm's status, and raises it after `patience`. CANCELLED if the link was
@@ -54,7 +54,7 @@ class Link {
   absl::Mutex writing_;
   absl::Mutex mutex_;
   absl::CondVar changed_;
-  std::array<std::deque<std::string>, 2> inboxes_ ABSL_GUARDED_BY(mutex_);  // By kind.
+  std::array<std::deque<std::string>, 3> inboxes_ ABSL_GUARDED_BY(mutex_);  // By kind.
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::jthread watcher_;

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "worker/model/shard.h"
+#include "worker/ranks/remote_pages.h"
 
 namespace reprise::ranks {
 namespace {
@@ -77,7 +78,10 @@ class ParallelModel::ParallelRunner final : public Runner {
   ParallelRunner(const ParallelModel& model, int32_t id, int page_tokens)
       : model_(model), group_(*model.group_), id_(id), page_tokens_(page_tokens) {}
 
-  ~ParallelRunner() override { group_.AskAll({Verb::kDropRunner, id_}).IgnoreError(); }
+  ~ParallelRunner() override {
+    remote_pages_.clear();
+    group_.AskAll({Verb::kDropRunner, id_}).IgnoreError();
+  }
 
   Status Launch(const StepPlan& plan) override {
     return group_.AskAll({Verb::kLaunch, id_}, plan).status();
@@ -136,13 +140,20 @@ class ParallelModel::ParallelRunner final : public Runner {
   }
 
   StatusOr<std::vector<PageRegion>> PageRegions() const override {
-    if (!group_.in_one_process()) return Runner::PageRegions();
-    ASSIGN_OR_RETURN(const auto by_rank,
-                     UnpackEach<std::vector<PageRegion>>(group_.AskAll({Verb::kPageRegions, id_})));
-    std::vector<PageRegion> regions;
-    for (const auto& of_rank : by_rank)
-      regions.insert(regions.end(), of_rank.begin(), of_rank.end());
-    return regions;
+    if (!regions_.empty()) return regions_;
+    const Verb verb = group_.in_one_process() ? Verb::kPageRegions : Verb::kServePages;
+    ASSIGN_OR_RETURN(auto by_rank, UnpackEach<std::vector<PageRegion>>(group_.AskAll({verb, id_})));
+    const absl::Duration patience = (kMaxStepsInFlight + 1) * group_.options().timeout;
+    for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
+      std::vector<PageRegion>& of_rank = by_rank[rank];
+      if (rank > 0 && verb == Verb::kServePages) {
+        remote_pages_.push_back(
+            std::make_unique<RemotePages>(*group_.link(rank), of_rank, patience));
+        of_rank = remote_pages_.back()->regions();
+      }
+      regions_.insert(regions_.end(), of_rank.begin(), of_rank.end());
+    }
+    return regions_;
   }
 
  private:
@@ -150,6 +161,8 @@ class ParallelModel::ParallelRunner final : public Runner {
   Group& group_;
   const int32_t id_;
   const int page_tokens_;
+  mutable std::vector<PageRegion> regions_;  // These two are made when they are first needed.
+  mutable std::vector<std::unique_ptr<RemotePages>> remote_pages_;
 };
 
 StatusOr<std::unique_ptr<Runner>> ParallelModel::MakeRunner(const RunnerLimits& limits) {

@@ -6,6 +6,7 @@
 #include "common/base/log.h"
 #include "worker/model/load_model.h"
 #include "worker/ranks/command.h"
+#include "worker/ranks/remote_pages.h"
 
 namespace reprise::ranks {
 namespace {
@@ -65,9 +66,12 @@ class RankLoop {
         return Pack(model_->PageBytes(command.limits.page_tokens));
       case Verb::kMakeRunner: {
         ASSIGN_OR_RETURN(runners_[command.runner], model_->MakeRunner(command.limits));
+        pages_[command.runner] = command.limits.pages;
         return "";
       }
       case Verb::kDropRunner:
+        page_servers_.erase(command.runner);
+        pages_.erase(command.runner);
         runners_.erase(command.runner);
         return "";
       default:
@@ -76,8 +80,7 @@ class RankLoop {
     }
   }
 
-  static StatusOr<std::string> ExecuteOn(Runner& runner, const Command& command,
-                                         const StepPlan& plan) {
+  StatusOr<std::string> ExecuteOn(Runner& runner, const Command& command, const StepPlan& plan) {
     switch (command.verb) {
       case Verb::kLaunch:
         RETURN_IF_ERROR(runner.Launch(plan));
@@ -92,9 +95,20 @@ class RankLoop {
         return PackResult(runner.ReadLogits(command.output));
       case Verb::kPageRegions:
         return PackResult(runner.PageRegions());
+      case Verb::kServePages:
+        return ServePages(runner, command.runner);
       default:
         return Internal("unknown command {}", static_cast<int>(command.verb));
     }
+  }
+
+  StatusOr<std::string> ServePages(const Runner& runner, int32_t id) {
+    ASSIGN_OR_RETURN(const std::vector<PageRegion> regions, runner.PageRegions());
+    if (setup_.rank > 0) {
+      if (!page_servers_.empty()) return Internal("another runner's pages are being served");
+      ASSIGN_OR_RETURN(page_servers_[id], PageServer::Start(regions, pages_[id], link_, alarm_));
+    }
+    return Pack(regions);
   }
 
   const RankSetup setup_;
@@ -103,6 +117,8 @@ class RankLoop {
   std::unique_ptr<Communicator> communicator_;
   std::unique_ptr<Model> model_;
   std::map<int32_t, std::unique_ptr<Runner>> runners_;
+  std::map<int32_t, int> pages_;  // These two are by runner as well.
+  std::map<int32_t, std::unique_ptr<PageServer>> page_servers_;
 };
 
 }  // namespace

@@ -16,6 +16,7 @@ namespace reprise::ranks {
 enum class FrameKind : uint64_t {
   kControl,    // Commands and their answers.
   kTransfer,   // Blocks, for ranks that have no other way to move them.
+  kPages,      // Copies of KV pages, for the leader's lower tiers.
   kHeartbeat,  // Empty.
   kFarewell,   // The last frame: why the sender leaves, or nothing if all is well.
 };

@@ -61,7 +61,7 @@ class CacheFeed::Pages {
   size_t last_bytes_ = 0;
 };
 
-CacheFeed::CacheFeed(v1::WorkerDescription description, ConversationRecords& records)
+CacheFeed::CacheFeed(v1::WorkerDescription description, RecordStore& records)
     : description_(std::move(description)), records_(records) {}
 
 grpc::ServerWriteReactor<v1::WatchResponse>* CacheFeed::Watch() {

@@ -11,8 +11,8 @@
 #include "absl/synchronization/mutex.h"
 #include "reprise/v1/worker.pb.h"
 #include "worker/engine/request.h"
-#include "worker/kv/conversation_records.h"
 #include "worker/server/outbox.h"
+#include "worker/tiers/record_store.h"
 
 namespace reprise {
 
@@ -24,7 +24,7 @@ class CacheFeed {
   static constexpr absl::Duration kPulse = absl::Milliseconds(200);
 
   // `records` outlive the feed, which has them to itself.
-  CacheFeed(v1::WorkerDescription description, ConversationRecords& records);
+  CacheFeed(v1::WorkerDescription description, RecordStore& records);
 
   // A stream of the description, a snapshot, and every change from then on.
   grpc::ServerWriteReactor<v1::WatchResponse>* Watch();
@@ -55,7 +55,7 @@ class CacheFeed {
   absl::Mutex mutex_;
   std::array<absl::flat_hash_set<ChunkKey, ChunkKeyPrefixHash>, kTiers> chunks_
       ABSL_GUARDED_BY(mutex_);
-  ConversationRecords& records_ ABSL_GUARDED_BY(mutex_);
+  RecordStore& records_ ABSL_GUARDED_BY(mutex_);
   EngineLoad load_ ABSL_GUARDED_BY(mutex_);
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;

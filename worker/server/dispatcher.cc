@@ -172,29 +172,21 @@ void Dispatcher::Purge(const std::string& tenant,
   }
   const int records =
       feed_.ForgetIf([&](const TurnRecord& record) { return record.tenant == tenant; });
-  engine_.Post([=, done = std::move(done)](Engine& engine) {
-    engine.Purge(tenant, [=](const StatusOr<int>& chunks) { done(chunks, records); });
-  });
+  const auto finish = [&store = worker_.records(), records,
+                       done = std::move(done)](const StatusOr<int>& chunks) {
+    store.WhenRemoved([=](const Status& status) { done(status.ok() ? chunks : status, records); });
+  };
+  engine_.Post([tenant, finish](Engine& engine) { engine.Purge(tenant, finish); });
 }
 
-void Dispatcher::FetchChunk(const v1::FetchChunkRequest& request, v1::FetchChunkResponse* response,
-                            std::function<void(const Status&)> done) {
-  ChunkKey key{};
-  if (request.kind() != worker_.transfer_kind()) {
-    done(FailedPrecondition("this worker gives no chunks of kind {:016x}", request.kind()));
-    return;
-  }
-  if (request.key().size() != key.size()) {
-    done(InvalidArgument("key has {} bytes, and must have {}", request.key().size(), key.size()));
-    return;
-  }
-  std::ranges::copy(request.key(), key.begin());
-  engine_.Post([=, tenant = request.tenant(), done = std::move(done)](Engine& engine) {
-    engine.Export(key, tenant, [=](const StatusOr<std::span<const std::byte>>& image) {
-      if (image.ok()) PackImage(*image, *response);
-      done(image.status());
+ChunkSender* Dispatcher::FetchChunk(const v1::FetchChunkRequest& request) {
+  auto* const sender = new ChunkSender(request, worker_.transfer_kind());
+  if (!sender->refused()) {
+    engine_.Post([sender, tenant = request.tenant()](Engine& engine) {
+      engine.Export(sender->key(), tenant, std::bind_front(&ChunkSender::Send, sender));
     });
-  });
+  }
+  return sender;
 }
 
 void Dispatcher::Drain() {

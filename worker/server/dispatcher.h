@@ -9,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "worker/engine/engine_thread.h"
 #include "worker/server/cache_feed.h"
+#include "worker/server/chunk_stream.h"
 #include "worker/server/metrics.h"
 #include "worker/server/peer_client.h"
 #include "worker/worker.h"
@@ -31,9 +32,7 @@ class Dispatcher {
   // Calls `done` on another thread.
   void Purge(const std::string& tenant,
              std::function<void(const StatusOr<int>& chunks, int records)> done);
-  // Fills `response` and calls `done`, perhaps on another thread.
-  void FetchChunk(const v1::FetchChunkRequest& request, v1::FetchChunkResponse* response,
-                  std::function<void(const Status&)> done);
+  ChunkSender* FetchChunk(const v1::FetchChunkRequest& request);
 
   // Refuses requests from now on, and gives up warming.
   void Drain();
@@ -65,7 +64,7 @@ class Dispatcher {
   static void Send(const Call& call, const Update& update, const std::optional<TurnRecord>& record);
   static std::optional<TurnRecord> RecordOf(const Call& call, const Update& update, absl::Time now);
 
-  const Worker& worker_;
+  Worker& worker_;
   const size_t max_unread_bytes_;
   WorkerMetrics& metrics_;
   std::optional<PeerClient> peers_;

@@ -1,45 +1,18 @@
 #include "worker/server/peer_client.h"
 
 #include <grpcpp/channel.h>
-#include <xxhash.h>
 
-#include <cstring>
-
-#include "absl/time/clock.h"
 #include "common/base/log.h"
 #include "common/rpc/channel.h"
-#include "common/rpc/status.h"
+#include "worker/server/chunk_stream.h"
 
 namespace reprise {
 namespace {
 
-// A request waits this long for a frozen peer, and then computes the rest.
-constexpr absl::Duration kFetchDeadline = absl::Seconds(3);
 // Workers come and go under new addresses. Past this many, all are dialled afresh.
 constexpr size_t kMaxPeers = 64;
 
-struct FetchCall {
-  grpc::ClientContext context;
-  v1::FetchChunkRequest request;
-  v1::FetchChunkResponse response;
-};
-
-Status UnpackImage(const v1::FetchChunkResponse& message, std::span<std::byte> image) {
-  const std::string& bytes = message.image();
-  if (bytes.size() != image.size() ||
-      XXH3_64bits(bytes.data(), bytes.size()) != message.checksum()) {
-    return DataLoss("a chunk of {} bytes arrived damaged", bytes.size());
-  }
-  std::memcpy(image.data(), bytes.data(), bytes.size());
-  return OkStatus();
-}
-
 }  // namespace
-
-void PackImage(std::span<const std::byte> image, v1::FetchChunkResponse& message) {
-  message.set_image(image.data(), image.size());
-  message.set_checksum(XXH3_64bits(image.data(), image.size()));
-}
 
 StatusOr<std::shared_ptr<v1::Worker::Stub>> PeerClient::StubFor(const v1::PrefixSource& source) {
   RETURN_IF_ERROR(HostPort::Parse(source.address()).status());
@@ -59,23 +32,15 @@ PeerPrefix PeerClient::Reach(const v1::PrefixSource& source, const std::string& 
                {{"address", source.address()}, {"error", stub.status()}});
     return {};
   }
-  const auto fetch = [stub = *stub, tenant, kind = kind_](const ChunkKey& key,
-                                                          std::span<std::byte> image,
-                                                          std::function<void(Status)> done) {
-    const auto call = std::make_shared<FetchCall>();
-    call->context.set_deadline(absl::ToChronoTime(absl::Now() + kFetchDeadline));
-    call->request.set_tenant(tenant);
-    call->request.set_key(key.data(), key.size());
-    call->request.set_kind(kind);
-    stub->async()->FetchChunk(&call->context, &call->request, &call->response,
-                              [call, image, done = std::move(done)](const grpc::Status& outcome) {
-                                const Status status = outcome.ok()
-                                                          ? UnpackImage(call->response, image)
-                                                          : FromGrpcStatus(outcome);
-                                if (!status.ok())
-                                  LogDebug("a chunk was not fetched", {{"error", status}});
-                                done(status);
-                              });
+  v1::FetchChunkRequest common;
+  common.set_tenant(tenant);
+  common.set_kind(kind_);
+  common.set_drafter(static_cast<uint64_t>(drafter_));
+  const auto fetch = [stub = *stub, common](const ChunkKey& key, std::span<std::byte> image,
+                                            std::function<void(Status)> done) {
+    v1::FetchChunkRequest request = common;
+    request.set_key(key.data(), key.size());
+    ReceiveChunk(stub, std::move(request), image, std::move(done));
   };
   return {.fetch = fetch, .tokens = source.tokens()};
 }

@@ -139,14 +139,10 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
     return reactor;
   }
 
-  grpc::ServerUnaryReactor* FetchChunk(Context* context, const v1::FetchChunkRequest* request,
-                                       v1::FetchChunkResponse* response) override {
-    if (!ready_) return Answer(context, NotReady());
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    dispatcher_->FetchChunk(*request, response, [reactor](const Status& status) {
-      reactor->Finish(ToGrpcStatus(status));
-    });
-    return reactor;
+  grpc::ServerWriteReactor<v1::FetchChunkResponse>* FetchChunk(
+      Context*, const v1::FetchChunkRequest* request) override {
+    if (!ready_) return RefuseStream<v1::FetchChunkResponse>(NotReady());
+    return dispatcher_->FetchChunk(*request);
   }
 
   const WorkerListenOptions options_;

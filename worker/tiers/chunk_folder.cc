@@ -6,71 +6,82 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
+#include <csignal>
 #include <optional>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/time/clock.h"
 #include "common/base/file.h"
-#include "worker/tiers/record_codec.h"
 
 namespace reprise {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint32_t kFormatVersion = 1;
 constexpr size_t kBlockBytes = 4096;
 constexpr std::string_view kScratchName = "writing.tmp";
-constexpr std::string_view kRecordsName = "records";
 
-// The first block of every file. It has no gaps, and integers are little-endian.
+struct Section {
+  uint64_t bytes = 0;
+  XXH128_canonical_t checksum{};
+};
+
+// The first block of a chunk's file. It has no gaps, and integers are little-endian.
 struct alignas(kBlockBytes) Header {
   std::array<char, 8> magic = {'R', 'E', 'P', 'R', 'I', 'S', 'K', 'V'};
-  uint32_t version = kFormatVersion;
+  uint32_t version = kStoreFormat;
   uint32_t chunk_tokens = 0;
   uint64_t layout = 0;
-  uint64_t payload_bytes = 0;
   std::array<char, 64> fingerprint{};
   ChunkKey key{};
   TenantTag tenant{};
-  XXH128_canonical_t checksum{};
-  std::array<char, kBlockBytes - 152> zeros{};
+  DrafterTag drafter{};
+  Section of_model;
+  Section of_drafter;
+  std::array<char, kBlockBytes - 184> zeros{};
 };
 static_assert(sizeof(Header) == kBlockBytes && std::has_unique_object_representations_v<Header>);
 
-Header MakeHeader(const ChunkKind& kind, const ChunkLabel& label,
-                  std::span<const std::byte> payload) {
+Section Describe(std::span<const std::byte> bytes) {
+  Section section{.bytes = bytes.size()};
+  if (bytes.empty()) return section;
+  XXH128_canonicalFromHash(&section.checksum, XXH3_128bits(bytes.data(), bytes.size()));
+  return section;
+}
+
+Header MakeHeader(const ChunkKind& kind, const ChunkFile& file, std::span<const std::byte> image) {
   Header header{.chunk_tokens = static_cast<uint32_t>(kind.chunk_tokens),
                 .layout = kind.layout,
-                .payload_bytes = payload.size(),
-                .key = label.key,
-                .tenant = label.tenant};
+                .key = file.chunk.key,
+                .tenant = file.chunk.tenant,
+                .drafter = file.drafter,
+                .of_model = Describe(image.first(kind.image.model_bytes)),
+                .of_drafter = Describe(image.subspan(kind.image.model_bytes))};
   kind.fingerprint.copy(header.fingerprint.data(), header.fingerprint.size());
-  XXH128_canonicalFromHash(&header.checksum, XXH3_128bits(payload.data(), payload.size()));
   return header;
 }
 
 std::string NameOf(const ChunkFile& file) {
-  return fmt::format("{:016x}-{:016x}-{}.kv", file.kind, static_cast<uint64_t>(file.chunk.tenant),
+  return fmt::format("{:016x}-{:016x}-{:016x}-{}.kv", file.kind,
+                     static_cast<uint64_t>(file.drafter), static_cast<uint64_t>(file.chunk.tenant),
                      ToHex(file.chunk.key));
 }
 
 std::optional<ChunkFile> ParseName(std::string_view name) {
-  ChunkFile file;
-  if (name.size() != NameOf(file).size()) return std::nullopt;
+  static const size_t name_bytes = NameOf({}).size();
+  if (name.size() != name_bytes) return std::nullopt;
   const auto number = [&](size_t start, size_t digits) {
     uint64_t value = 0;
     std::from_chars(&name[start], &name[start + digits], value, 16);
     return value;
   };
-  file.kind = number(0, 16);
-  file.chunk.tenant = TenantTag{number(17, 16)};
-  for (size_t i = 0; i < file.chunk.key.size(); ++i) file.chunk.key[i] = number(34 + 2 * i, 2);
+  ChunkFile file{.chunk = {.tenant = TenantTag{number(34, 16)}},
+                 .kind = number(0, 16),
+                 .drafter = DrafterTag{number(17, 16)}};
+  for (size_t i = 0; i < file.chunk.key.size(); ++i) file.chunk.key[i] = number(51 + 2 * i, 2);
   return NameOf(file) == name ? std::optional(file) : std::nullopt;
 }
 
@@ -95,6 +106,12 @@ bool TransferAll(Call call, int descriptor, std::span<Byte> bytes) {
   return true;
 }
 
+Status WriteError(std::string_view action, const fs::path& path) {
+  const bool full = errno == ENOSPC || errno == EDQUOT;
+  Status error = FileError(action, path);
+  return full ? ResourceExhausted("{}", MessageOf(error)) : error;
+}
+
 Status SetModified(const fs::path& path, absl::Time time) {
   const std::array times = {absl::ToTimespec(time), absl::ToTimespec(time)};
   if (utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW) == 0) return OkStatus();
@@ -103,34 +120,34 @@ Status SetModified(const fs::path& path, absl::Time time) {
 
 }  // namespace
 
-uint64_t ChunkKind::Hash() const {
-  const Header header = MakeHeader(*this, {}, {});
-  return XXH3_64bits_withSeed(&header, sizeof header, image_bytes);
-}
-
-ChunkFolder::ChunkFolder(fs::path path, ChunkKind kind, int descriptor)
+ChunkFolder::ChunkFolder(fs::path path, ChunkKind kind, UniqueFd lock)
     : path_(std::move(path)),
       kind_(std::move(kind)),
       kind_hash_(kind_.Hash()),
-      descriptor_(descriptor) {}
-
-ChunkFolder::~ChunkFolder() { close(descriptor_); }
+      descriptor_(std::move(lock)) {}
 
 StatusOr<std::unique_ptr<ChunkFolder>> ChunkFolder::Open(const fs::path& path, ChunkKind kind) {
   RETURN_IF_ERROR(MakePrivateFolder(path));
-  const int descriptor = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return FileError("open", path);
-  std::unique_ptr<ChunkFolder> folder(new ChunkFolder(path, std::move(kind), descriptor));
-  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0) {
+  UniqueFd lock(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!lock) return FileError("open", path);
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return FileError("lock", path);
     return FailedPrecondition("--kv-dir {} is in use by another worker", path.string());
   }
+  std::signal(SIGXFSZ, SIG_IGN);          // A limit on the size of files must fail only the write.
   unlink((path / kScratchName).c_str());  // Left by a crash, if it is there.
-  return folder;
+  return std::unique_ptr<ChunkFolder>(new ChunkFolder(path, std::move(kind), std::move(lock)));
 }
 
 ChunkFile ChunkFolder::FileOf(const ChunkLabel& chunk) const {
-  return {.chunk = chunk, .kind = kind_hash_, .bytes = int64_t{kBlockBytes} + kind_.image_bytes};
+  return {.chunk = chunk,
+          .kind = kind_hash_,
+          .drafter = kind_.image.drafter(),
+          .bytes = int64_t{kBlockBytes} + kind_.image.bytes()};
+}
+
+bool ChunkFolder::CanUse(const ChunkFile& file) const {
+  return file.kind == kind_hash_ && Suffices(file.drafter, kind_.image.drafter());
 }
 
 fs::path ChunkFolder::PathOf(const ChunkFile& file) const { return path_ / NameOf(file); }
@@ -139,9 +156,13 @@ StatusOr<std::vector<ChunkFile>> ChunkFolder::List() const {
   std::vector<ChunkFile> files;
   std::error_code error;
   for (fs::directory_iterator entry(path_, error); entry != end(entry); entry.increment(error)) {
-    std::optional<ChunkFile> file = ParseName(entry->path().filename().native());
+    const fs::path name = entry->path().filename();
+    std::optional<ChunkFile> file = ParseName(name.native());
     struct stat facts{};
-    if (!file || lstat(entry->path().c_str(), &facts) != 0 || !S_ISREG(facts.st_mode)) continue;
+    if (!file || fstatat(descriptor_.get(), name.c_str(), &facts, AT_SYMLINK_NOFOLLOW) != 0 ||
+        !S_ISREG(facts.st_mode)) {
+      continue;
+    }
     file->bytes = facts.st_size;
     file->chunk.last_used = absl::TimeFromTimespec(facts.st_mtim);
     files.push_back(*file);
@@ -151,49 +172,39 @@ StatusOr<std::vector<ChunkFile>> ChunkFolder::List() const {
 }
 
 // Nothing is synced: a file that a loss of power has torn fails its checksum.
-Status ChunkFolder::WriteFile(const fs::path& path, const ChunkLabel& label,
-                              std::span<const std::byte> payload) const {
+Status ChunkFolder::Write(const ChunkLabel& chunk, std::span<const std::byte> image) const {
   const fs::path scratch = path_ / kScratchName;
-  const int descriptor = open(scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (descriptor < 0) return FileError("create", scratch);
-  const absl::Cleanup tidy = [&] {
-    close(descriptor);
-    unlink(scratch.c_str());
-  };
-  const Header header = MakeHeader(kind_, label, payload);
-  if (!TransferAll(write, descriptor, std::as_bytes(std::span(&header, 1))) ||
-      !TransferAll(write, descriptor, payload)) {
-    return FileError("write", scratch);
+  const UniqueFd target(open(scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!target) return WriteError("create", scratch);
+  const absl::Cleanup tidy = [&] { unlink(scratch.c_str()); };
+  const ChunkFile file = FileOf(chunk);
+  const Header header = MakeHeader(kind_, file, image);
+  if (!TransferAll(write, target.get(), std::as_bytes(std::span(&header, 1))) ||
+      !TransferAll(write, target.get(), image)) {
+    return WriteError("write", scratch);
   }
-  RETURN_IF_ERROR(SetModified(scratch, label.last_used));
-  return rename(scratch.c_str(), path.c_str()) == 0 ? OkStatus() : FileError("create", path);
+  RETURN_IF_ERROR(SetModified(scratch, chunk.last_used));
+  const fs::path path = PathOf(file);
+  return rename(scratch.c_str(), path.c_str()) == 0 ? OkStatus() : WriteError("create", path);
 }
 
-Status ChunkFolder::ReadFile(const fs::path& path, const ChunkLabel& label,
-                             std::span<std::byte> payload) const {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-  if (descriptor < 0) return FileError("open", path);
-  const absl::Cleanup tidy = [&] { close(descriptor); };
+Status ChunkFolder::Read(const ChunkFile& file, std::span<std::byte> image) const {
+  const fs::path path = PathOf(file);
+  const UniqueFd source(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+  if (!source) return FileError("open", path);
   Header found;
-  if (!TransferAll(read, descriptor, std::as_writable_bytes(std::span(&found, 1))) ||
-      !TransferAll(read, descriptor, payload)) {
+  if (!TransferAll(read, source.get(), std::as_writable_bytes(std::span(&found, 1))) ||
+      !TransferAll(read, source.get(), image)) {
     return FileError("read", path);
   }
-  const Header expected = MakeHeader(kind_, label, payload);
+  Header expected = MakeHeader(kind_, file, image);
+  if (file.drafter != kind_.image.drafter()) expected.of_drafter = found.of_drafter;  // Unread.
   if (std::memcmp(&found, &expected, sizeof found) == 0) return OkStatus();
   return DataLoss("{} is damaged", path.string());
 }
 
-Status ChunkFolder::Write(const ChunkLabel& chunk, std::span<const std::byte> image) const {
-  return WriteFile(PathOf(FileOf(chunk)), chunk, image);
-}
-
-Status ChunkFolder::Read(const ChunkLabel& chunk, std::span<std::byte> image) const {
-  return ReadFile(PathOf(FileOf(chunk)), chunk, image);
-}
-
-Status ChunkFolder::Touch(const ChunkLabel& chunk) const {
-  return SetModified(PathOf(FileOf(chunk)), chunk.last_used);
+Status ChunkFolder::Touch(const ChunkFile& file) const {
+  return SetModified(PathOf(file), file.chunk.last_used);
 }
 
 Status ChunkFolder::Remove(const ChunkFile& file) const {
@@ -201,26 +212,14 @@ Status ChunkFolder::Remove(const ChunkFile& file) const {
   return unlink(path.c_str()) == 0 || errno == ENOENT ? OkStatus() : FileError("remove", path);
 }
 
-Status ChunkFolder::Sync() const {
-  return fsync(descriptor_) == 0 ? OkStatus() : FileError("sync", path_);
-}
-
-Status ChunkFolder::PutRecords(const ConversationRecords& records) const {
-  const std::string payload = EncodeRecords(records);
-  return WriteFile(path_ / kRecordsName, {.last_used = absl::Now()},
-                   std::as_bytes(std::span(payload)));
-}
-
-std::vector<TurnRecord> ChunkFolder::TakeRecords() const {
-  const fs::path path = path_ / kRecordsName;
-  std::error_code error;
-  const uintmax_t bytes = fs::file_size(path, error);
-  if (error) return {};
-  std::string payload(std::max<uintmax_t>(bytes, kBlockBytes) - kBlockBytes, '\0');
-  const Status status = ReadFile(path, {}, std::as_writable_bytes(std::span(payload)));
-  // Records that cannot be removed might outlive a purge, so they are not used either.
-  if (unlink(path.c_str()) != 0 || !status.ok()) return {};
-  return DecodeRecords(payload);
+Status ChunkFolder::RemoveTenant(TenantTag tenant) const {
+  ASSIGN_OR_RETURN(const std::vector<ChunkFile> files, List());
+  Status status;
+  for (const ChunkFile& file : files) {
+    if (file.chunk.tenant == tenant) status.Update(Remove(file));
+  }
+  if (fsync(descriptor_.get()) != 0) status.Update(FileError("sync", path_));
+  return status;
 }
 
 }  // namespace reprise

@@ -1,82 +1,62 @@
-// The files of --kv-dir, in the format that docs/kv-tiers.md defines.
+// The chunks' files in --kv-dir, in the format that docs/kv-tiers.md defines.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/base/unique_fd.h"
 #include "worker/kv/chunk.h"
-#include "worker/kv/conversation_records.h"
+#include "worker/tiers/chunk_kind.h"
 
 namespace reprise {
-
-// Chunks may be used only where all of these are equal.
-struct ChunkKind {
-  std::string fingerprint;
-  int chunk_tokens = 0;
-  int64_t image_bytes = 0;  // A multiple of 4096.
-  uint64_t layout = 0;      // A hash of the order of an image's elements.
-
-  // Covers the format's version too.
-  uint64_t Hash() const;
-};
 
 // What a file's name and metadata say.
 struct ChunkFile {
   ChunkLabel chunk;
   uint64_t kind = 0;  // ChunkKind::Hash
+  DrafterTag drafter = DrafterTag::kNone;
   int64_t bytes = 0;
 };
 
 // Every call blocks. Any thread may make them, but only one at a time may write a chunk. Images are
-// aligned to 4096 bytes.
+// of the folder's own kind, and aligned to 4096 bytes.
 class ChunkFolder {
  public:
   // Creates the folder if it is missing, and locks it. FAILED_PRECONDITION if it is locked already.
   static StatusOr<std::unique_ptr<ChunkFolder>> Open(const std::filesystem::path& path,
                                                      ChunkKind kind);
-  ChunkFolder(const ChunkFolder&) = delete;
-  ChunkFolder& operator=(const ChunkFolder&) = delete;
-  ~ChunkFolder();
 
-  // The file that holds, or would hold, a chunk of this folder's own kind.
+  // The file that Write would make of a chunk.
   ChunkFile FileOf(const ChunkLabel& chunk) const;
+  // Whether, by its name, the file holds all of an image.
+  bool CanUse(const ChunkFile& file) const;
 
   // Chunks of every kind. Files with other names are none of its business.
   StatusOr<std::vector<ChunkFile>> List() const;
 
-  // The file appears whole or not at all.
+  // The file appears whole or not at all. RESOURCE_EXHAUSTED if the disk is full.
   Status Write(const ChunkLabel& chunk, std::span<const std::byte> image) const;
-  // Fails unless the file is, bit for bit, what Write wrote.
-  Status Read(const ChunkLabel& chunk, std::span<std::byte> image) const;
+  // Fails unless the image is, bit for bit, what was written.
+  Status Read(const ChunkFile& file, std::span<std::byte> image) const;
   // Notes the chunk's last use.
-  Status Touch(const ChunkLabel& chunk) const;
+  Status Touch(const ChunkFile& file) const;
   Status Remove(const ChunkFile& file) const;
-  // Makes removals outlast a loss of power.
-  Status Sync() const;
-
-  // Records lie here only while no worker does: TakeRecords removes them. It returns none unless
-  // they are whole and of this folder's kind.
-  Status PutRecords(const ConversationRecords& records) const;
-  std::vector<TurnRecord> TakeRecords() const;
+  // Removes the tenant's chunks of every kind, so that not even a loss of power brings them back.
+  Status RemoveTenant(TenantTag tenant) const;
 
  private:
-  ChunkFolder(std::filesystem::path path, ChunkKind kind, int descriptor);
+  ChunkFolder(std::filesystem::path path, ChunkKind kind, UniqueFd lock);
 
   std::filesystem::path PathOf(const ChunkFile& file) const;
-  Status WriteFile(const std::filesystem::path& path, const ChunkLabel& label,
-                   std::span<const std::byte> payload) const;
-  Status ReadFile(const std::filesystem::path& path, const ChunkLabel& label,
-                  std::span<std::byte> payload) const;
 
   const std::filesystem::path path_;
   const ChunkKind kind_;
   const uint64_t kind_hash_;
-  const int descriptor_;  // Of the folder. It holds the lock.
+  const UniqueFd descriptor_;  // Of the folder. It holds the lock.
 };
 
 }  // namespace reprise

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "common/cache/time_per_chunk.h"
 #include "worker/tiers/host_tier.h"
 #include "worker/tiers/page_mover.h"
 
@@ -23,7 +24,10 @@ class CopyLane {
   // `done` is called from Pump, and adds no copy.
   void Add(int32_t page, HostTier::Pin slot, Done done);
   // Starts what there is room for, and takes in what has finished. Never waits.
-  Status Pump();
+  Status Pump(absl::Time now);
+
+  const TimePerChunk& copy_time() const { return copy_time_; }
+  void Reassess() { copy_time_.Forget(); }
 
  private:
   struct Copy {
@@ -38,6 +42,8 @@ class CopyLane {
   size_t started_ = 0;
   std::deque<size_t> batch_sizes_;  // Of those.
   int64_t finished_batches_ = 0;
+  absl::Time timed_until_;
+  TimePerChunk copy_time_;
 };
 
 }  // namespace reprise

@@ -1,9 +1,6 @@
 #include "worker/tiers/disk_tier.h"
 
 #include <algorithm>
-#include <bit>
-
-#include "common/base/log.h"
 
 namespace reprise {
 namespace {
@@ -11,13 +8,6 @@ namespace {
 constexpr int kReaders = 4;
 // Beyond this the disk is far behind, and the times of files may as well be stale.
 constexpr size_t kMaxBacklogForTouches = 1 << 16;
-
-// Logs the first, second, fourth and so on, since a failing disk fails often.
-void CountError(int64_t& count, std::string_view message, const Status& error) {
-  if (std::has_single_bit<uint64_t>(++count)) {
-    LogWarning(message, {{"error", error}, {"count", count}});
-  }
-}
 
 }  // namespace
 
@@ -30,20 +20,27 @@ DiskTier::DiskTier(const ChunkFolder& folder, std::vector<ChunkFile> files, int6
       free_bytes_(capacity_bytes),
       readers_(kReaders) {
   std::ranges::sort(files, {}, [](const ChunkFile& file) { return file.chunk.last_used; });
-  for (const ChunkFile& file : files) {
-    if (file.kind != folder.FileOf({}).kind) {
-      other_kinds_.push_back(file);
-      free_bytes_ -= file.bytes;
-    } else if (file.bytes != file_bytes_ || entries_.contains(file.chunk.key)) {
-      CountError(read_errors_, "a stored chunk is unusable",
-                 DataLoss("its file has {} bytes of {}, or is a copy", file.bytes, file_bytes_));
-      RemoveFile(file);
-    } else {
-      Insert({.chunk = file.chunk});
-      changes_.push_back({.key = file.chunk.key, .stored = true, .tier = Tier::kDisk});
-    }
-  }
+  entries_.reserve(files.size());
+  for (const ChunkFile& file : files) Adopt(file);
   MakeRoom(0, absl::InfiniteFuture());
+}
+
+void DiskTier::Adopt(const ChunkFile& file) {
+  if (!folder_.CanUse(file)) {
+    other_kinds_.push_back(file);
+    free_bytes_ -= file.bytes;
+    return;
+  }
+  const bool has_more_state = file.drafter != folder_.FileOf({}).drafter;
+  if (has_more_state ? file.bytes < file_bytes_ : file.bytes != file_bytes_) {
+    read_errors_.Note(DataLoss("its file has {} bytes of {}", file.bytes, file_bytes_));
+    RemoveFile(file);
+    return;
+  }
+  // Workers with and without a drafter may each have stored the chunk. The later file stays.
+  if (entries_.contains(file.chunk.key)) RemoveFile(Forget(file.chunk.key));
+  Insert({.file = file});
+  changes_.push_back({.key = file.chunk.key, .stored = true, .tier = Tier::kDisk});
 }
 
 bool DiskTier::Holds(const ChunkKey& key) const {
@@ -52,23 +49,24 @@ bool DiskTier::Holds(const ChunkKey& key) const {
 }
 
 void DiskTier::Insert(const Entry& entry) {
-  entries_.emplace(entry.chunk.key, entry);
-  oldest_first_.emplace(entry.chunk.last_used, entry.chunk.key);
-  free_bytes_ -= file_bytes_;
+  const ChunkLabel& chunk = entry.file.chunk;
+  entries_.emplace(chunk.key, entry);
+  oldest_first_.emplace_hint(oldest_first_.end(), chunk.last_used, chunk.key);
+  free_bytes_ -= entry.file.bytes;
 }
 
-void DiskTier::Erase(ChunkKey key) {
+ChunkFile DiskTier::Forget(ChunkKey key) {
   const Entry entry = entries_.extract(key).mapped();
-  oldest_first_.erase({entry.chunk.last_used, key});
-  free_bytes_ += file_bytes_;
+  oldest_first_.erase({entry.file.chunk.last_used, key});
+  free_bytes_ += entry.file.bytes;
   if (entry.writing_from == nullptr) {
     changes_.push_back({.key = key, .stored = false, .tier = Tier::kDisk});
   }
-  RemoveFile(folder_.FileOf(entry.chunk));
+  return entry.file;
 }
 
 void DiskTier::RemoveFile(const ChunkFile& file) {
-  writer_.Post([this, file] { removal_error_.Update(folder_.Remove(file)); });
+  writer_.Post([this, file] { removal_errors_.Note(folder_.Remove(file)); });
 }
 
 bool DiskTier::MakeRoom(int64_t bytes, absl::Time time) {
@@ -77,7 +75,7 @@ bool DiskTier::MakeRoom(int64_t bytes, absl::Time time) {
     RemoveFile(other_kinds_.front());
   }
   while (free_bytes_ < bytes && !oldest_first_.empty() && oldest_first_.begin()->first < time) {
-    Erase(oldest_first_.begin()->second);
+    RemoveFile(Forget(oldest_first_.begin()->second));
   }
   return free_bytes_ >= bytes;
 }
@@ -85,11 +83,11 @@ bool DiskTier::MakeRoom(int64_t bytes, absl::Time time) {
 bool DiskTier::Touch(const ChunkLabel& chunk) {
   const auto found = entries_.find(chunk.key);
   if (found == entries_.end()) return false;
-  ChunkLabel& stored = found->second.chunk;
-  oldest_first_.erase({std::exchange(stored.last_used, chunk.last_used), chunk.key});
+  ChunkFile& file = found->second.file;
+  oldest_first_.erase({std::exchange(file.chunk.last_used, chunk.last_used), chunk.key});
   oldest_first_.emplace(chunk.last_used, chunk.key);
   if (writer_.backlog() < kMaxBacklogForTouches) {
-    writer_.Post([this, stored] { folder_.Touch(stored).IgnoreError(); });
+    writer_.Post([this, file] { folder_.Touch(file).IgnoreError(); });
   }
   return true;
 }
@@ -97,17 +95,18 @@ bool DiskTier::Touch(const ChunkLabel& chunk) {
 void DiskTier::Write(HostTier::Pin slot) {
   const ChunkLabel& chunk = *slot->chunk;
   if (entries_.contains(chunk.key) || !MakeRoom(file_bytes_, chunk.last_used)) return;
-  Insert({.chunk = chunk, .writing_from = slot.get()});
+  Insert({.file = folder_.FileOf(chunk), .writing_from = slot.get()});
   writer_.Post([this, &write = writes_.Begin(std::move(slot))] {
     write.End(folder_.Write(write.chunk, write.image));
   });
 }
 
 HostTier::Pin DiskTier::Read(const ChunkKey& key) {
-  HostTier::Pin slot = host_.Claim(entries_.at(key).chunk, /*duplicate=*/true);
+  const ChunkFile& file = entries_.at(key).file;
+  HostTier::Pin slot = host_.Claim(file.chunk, /*duplicate=*/true);
   if (slot == nullptr) return nullptr;
-  readers_.Post([this, &read = reads_.Begin(std::move(slot))] {
-    read.End(folder_.Read(read.chunk, read.image));
+  readers_.Post([this, file, &read = reads_.Begin(std::move(slot))] {
+    read.End(folder_.Read(file, read.image));
   });
   return host_.Find(key);
 }
@@ -121,13 +120,13 @@ void DiskTier::Collect() {
 void DiskTier::EndRead(const Transfer& read, int concurrent) {
   if (read.status.ok()) {
     read.slot->filled = true;
-    read_time_.Note(read.time, concurrent);
+    read_time_.Note(read.time / concurrent);
     return;
   }
   host_.Discard(*read.slot);
   if (!Holds(read.chunk.key)) return;  // It was dropped meanwhile, which is no fault of the disk.
-  Erase(read.chunk.key);
-  CountError(read_errors_, "a stored chunk is unusable", read.status);
+  RemoveFile(Forget(read.chunk.key));
+  read_errors_.Note(read.status);
 }
 
 void DiskTier::EndWrite(const Transfer& write) {
@@ -136,18 +135,20 @@ void DiskTier::EndWrite(const Transfer& write) {
   if (write.status.ok()) {
     found->second.writing_from = nullptr;
     changes_.push_back({.key = write.chunk.key, .stored = true, .tier = Tier::kDisk});
-  } else {
-    Erase(write.chunk.key);
-    CountError(write_errors_, "a chunk was not stored", write.status);
+    return;
   }
+  Forget(write.chunk.key);
+  write_errors_.Note(write.status);
+  // Or a disk that is smaller than the capacity would keep its first chunks for ever.
+  if (absl::IsResourceExhausted(write.status)) withheld_bytes_ += std::exchange(free_bytes_, 0);
 }
 
 int DiskTier::Drop(const ChunkFilter& filter) {
   std::vector<ChunkKey> keys;
   for (const auto& [key, entry] : entries_) {
-    if (filter(entry.chunk)) keys.push_back(key);
+    if (filter(entry.file.chunk)) keys.push_back(key);
   }
-  for (const ChunkKey& key : keys) Erase(key);
+  for (const ChunkKey& key : keys) RemoveFile(Forget(key));
   return keys.size() + std::erase_if(other_kinds_, [&](const ChunkFile& file) {
            if (!filter(file.chunk)) return false;
            free_bytes_ += file.bytes;
@@ -156,11 +157,13 @@ int DiskTier::Drop(const ChunkFilter& filter) {
          });
 }
 
-void DiskTier::WhenRemoved(std::function<void(Status)> done) {
-  writer_.Post([this, done = std::move(done)] {
-    removal_error_.Update(folder_.Sync());
-    done(std::exchange(removal_error_, OkStatus()));
-  });
+void DiskTier::WhenRemoved(TenantTag tenant, std::function<void(Status)> done) {
+  writer_.Post([this, tenant, done = std::move(done)] { done(folder_.RemoveTenant(tenant)); });
+}
+
+void DiskTier::Reassess() {
+  read_time_.Forget();
+  free_bytes_ += std::exchange(withheld_bytes_, 0);
 }
 
 }  // namespace reprise

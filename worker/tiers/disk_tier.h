@@ -7,11 +7,12 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/base/task_queue.h"
+#include "common/cache/time_per_chunk.h"
 #include "worker/tiers/chunk_folder.h"
+#include "worker/tiers/error_count.h"
 #include "worker/tiers/host_tier.h"
 #include "worker/tiers/slot_transfers.h"
-#include "worker/tiers/task_queue.h"
-#include "worker/tiers/time_per_chunk.h"
 
 namespace reprise {
 
@@ -39,25 +40,30 @@ class DiskTier {
 
   // Drops chunks of every kind, and returns how many. Their files go a little later.
   int Drop(const ChunkFilter& filter);
-  // Calls `done`, on another thread, when every file dropped so far is gone for good. It gets the
-  // first error in removing one since the call before.
-  void WhenRemoved(std::function<void(Status)> done);
+  // Call it after dropping a tenant's chunks. It calls `done`, on another thread, when their files
+  // are gone for good, those that an earlier call left included, or with the error that keeps one.
+  void WhenRemoved(TenantTag tenant, std::function<void(Status)> done);
+
+  // Forgets what it has found of the disk's speed and of its room.
+  void Reassess();
 
   int reads_in_progress() const { return reads_.size(); }
   int writes_in_progress() const { return writes_.size(); }
   const TimePerChunk& read_time() const { return read_time_; }
-  int64_t read_errors() const { return read_errors_; }
-  int64_t write_errors() const { return write_errors_; }
+  int64_t read_errors() const { return read_errors_.count(); }
+  int64_t write_errors() const { return write_errors_.count(); }
 
  private:
   struct Entry {
-    ChunkLabel chunk;
+    ChunkFile file;
     const HostTier::Slot* writing_from = nullptr;  // Null once it is written.
   };
   using Transfer = SlotTransfers::Transfer;
 
+  void Adopt(const ChunkFile& file);
   void Insert(const Entry& entry);
-  void Erase(ChunkKey key);
+  // Leaves the file alone, and returns it.
+  ChunkFile Forget(ChunkKey key);
   void RemoveFile(const ChunkFile& file);
   // Drops other kinds, then chunks used before `time`, until `bytes` more fit. False if they do
   // not.
@@ -70,6 +76,7 @@ class DiskTier {
   HostTier& host_;
   std::vector<CacheChange>& changes_;
   int64_t free_bytes_;
+  int64_t withheld_bytes_ = 0;  // Of the capacity, because the disk has been found full.
   absl::flat_hash_map<ChunkKey, Entry, ChunkKeyPrefixHash> entries_;
   std::set<std::pair<absl::Time, ChunkKey>> oldest_first_;
   std::deque<ChunkFile> other_kinds_;  // Oldest first.
@@ -77,9 +84,9 @@ class DiskTier {
   SlotTransfers reads_;
   SlotTransfers writes_;
   TimePerChunk read_time_;
-  int64_t read_errors_ = 0;
-  int64_t write_errors_ = 0;
-  Status removal_error_;  // Belongs to the writer's thread.
+  ErrorCount read_errors_{"a stored chunk is unusable"};
+  ErrorCount write_errors_{"a chunk was not stored"};
+  ErrorCount removal_errors_{"a chunk's file was not removed"};  // Belongs to the writer's thread.
   TaskQueue readers_;
   TaskQueue writer_{1};  // One thread, so that changes to the folder happen in order.
 };

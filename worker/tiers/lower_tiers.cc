@@ -11,6 +11,8 @@ constexpr int kMaxWindow = 16;
 
 // A restore that has had nothing for this long makes do with what has come.
 constexpr absl::Duration kStallLimit = absl::Seconds(10);
+// A source that was slow, or a disk that was full, is tried again this often.
+constexpr absl::Duration kReassessmentInterval = absl::Minutes(1);
 
 std::span<std::byte> AlignedImages(const Buffer& memory, int64_t bytes) {
   const uintptr_t skip = -reinterpret_cast<uintptr_t>(memory.get()) % PageMover::kImageAlignment;
@@ -26,7 +28,8 @@ StatusOr<std::unique_ptr<LowerTiers>> LowerTiers::Make(PageMover mover,
     return InvalidArgument("--kv-host-gb gives {} bytes, and one chunk takes {}",
                            options.host_bytes, mover.image_bytes());
   }
-  slots = std::max({slots, options.staging_bytes / mover.image_bytes(), kLeastStagingSlots});
+  if (slots == 0) slots = options.staging_bytes / mover.image_bytes();
+  slots = std::max(slots, kLeastStagingSlots);
   std::vector<ChunkFile> files;
   if (options.folder != nullptr) {
     ASSIGN_OR_RETURN(files, options.folder->List());
@@ -121,19 +124,39 @@ std::vector<Tier> LowerTiers::FindSources(std::span<const ChunkKey> keys, int pe
       break;
     }
   }
-  const auto skip_if_slow = [&](Tier tier, const TimePerChunk& loading) {
-    const auto first = std::ranges::find(sources, tier);
-    if (!loading.Beats(prefill_time_, std::ranges::count(sources, tier), sources.end() - first)) {
-      sources.erase(first, sources.end());
-    }
-  };
-  skip_if_slow(Tier::kPeer, peers_.fetch_time());
-  if (disk_) skip_if_slow(Tier::kDisk, disk_->read_time());
+  sources.resize(CountWorthLoading(sources));
   return sources;
 }
 
+size_t LowerTiers::CountWorthLoading(std::span<const Tier> sources) const {
+  const auto stop_if_slow = [&](Tier tier, const TimePerChunk& loading) {
+    const auto first = std::ranges::find(sources, tier);
+    if (!loading.Beats(prefill_time_, std::ranges::count(sources, tier), sources.end() - first)) {
+      sources = {sources.begin(), first};
+    }
+  };
+  stop_if_slow(Tier::kPeer, peers_.fetch_time());
+  if (disk_) stop_if_slow(Tier::kDisk, disk_->read_time());
+  // A bus always beats computing. The socket to a rank may not.
+  const int chunks = sources.size();
+  return !mover_.remote() || loads_.copy_time().Beats(prefill_time_, chunks, chunks) ? chunks : 0;
+}
+
+// A source's speed may be known only once its first chunks have come.
+void LowerTiers::GiveUpIfSlow(Restore& restore) const {
+  std::vector<Restore::Chunk>& chunks = restore.chunks_;
+  const auto first = std::find_if(chunks.rbegin(), chunks.rend(), [](const Restore::Chunk& chunk) {
+                       return chunk.copying;
+                     }).base();
+  std::vector<Tier> rest;
+  for (const Restore::Chunk& chunk : std::span(first, chunks.end())) {
+    rest.push_back(chunk.slot ? Tier::kHost : chunk.source);
+  }
+  chunks.erase(first + CountWorthLoading(rest), chunks.end());
+}
+
 void LowerTiers::NotePrefill(int rows, absl::Duration time) {
-  prefill_time_.Note(time * pool_->chunk_tokens() / rows);
+  prefill_time_.Note(time, static_cast<double>(rows) / pool_->chunk_tokens());
 }
 
 std::shared_ptr<Restore> LowerTiers::BeginRestore(std::span<const ChunkKey> keys,
@@ -189,6 +212,7 @@ void LowerTiers::Load(const std::shared_ptr<Restore>& restore, Restore::Chunk& c
 void LowerTiers::Advance(const std::shared_ptr<Restore>& restore, absl::Time now) {
   std::vector<Restore::Chunk>& chunks = restore->chunks_;
   if (restore->last_progress_ == absl::Time()) restore->last_progress_ = now;
+  GiveUpIfSlow(*restore);
   bool all_copying = true;
   for (auto chunk = chunks.begin(); chunk != chunks.end(); ++chunk) {
     if (chunk->copying) continue;
@@ -206,9 +230,19 @@ void LowerTiers::Advance(const std::shared_ptr<Restore>& restore, absl::Time now
   restore->done_ = all_copying && restore->copies_in_progress_ == 0;
 }
 
+void LowerTiers::Reassess() {
+  if (disk_) disk_->Reassess();
+  peers_.Reassess();
+  loads_.Reassess();
+}
+
 Status LowerTiers::Pump(absl::Time now) {
+  if (now >= next_reassessment_) {
+    Reassess();
+    next_reassessment_ = now + kReassessmentInterval;
+  }
   if (disk_) disk_->Collect();
-  RETURN_IF_ERROR(saves_.Pump());
+  RETURN_IF_ERROR(saves_.Pump(now));
   peers_.Pump(std::bind_front(&LowerTiers::Stage, this));
   std::erase_if(restores_, [&](const std::weak_ptr<Restore>& wanted) {
     const std::shared_ptr<Restore> restore = wanted.lock();
@@ -216,7 +250,7 @@ Status LowerTiers::Pump(absl::Time now) {
     return restore == nullptr || restore->done();
   });
   if (disk_) Persist();
-  return loads_.Pump();
+  return loads_.Pump(now);
 }
 
 bool LowerTiers::idle() const {
@@ -229,9 +263,9 @@ int LowerTiers::Drop(const ChunkFilter& filter) {
   return host_.Drop(filter) + (disk_ ? disk_->Drop(filter) : 0);
 }
 
-void LowerTiers::WhenRemoved(std::function<void(Status)> done) {
+void LowerTiers::WhenRemoved(TenantTag tenant, std::function<void(Status)> done) {
   if (disk_) {
-    disk_->WhenRemoved(std::move(done));
+    disk_->WhenRemoved(tenant, std::move(done));
   } else {
     done(OkStatus());
   }

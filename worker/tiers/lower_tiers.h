@@ -26,7 +26,7 @@ struct TierOptions {
   int64_t host_bytes = 0;
   const ChunkFolder* folder = nullptr;  // Null: no disk tier. It outlives the tiers.
   int64_t disk_bytes = 0;
-  // The least host memory, for chunks on their way to or from the disk and peers.
+  // Without a host tier, the memory for chunks on their way to or from the disk and peers.
   int64_t staging_bytes = int64_t{256} << 20;
 };
 
@@ -61,7 +61,7 @@ class LowerTiers {
 
   // As in DiskTier, for both tiers. Without a disk, `done` is called at once.
   int Drop(const ChunkFilter& filter);
-  void WhenRemoved(std::function<void(Status)> done);
+  void WhenRemoved(TenantTag tenant, std::function<void(Status)> done);
 
   std::vector<CacheChange> TakeChanges() { return std::exchange(changes_, {}); }
   TierCounters counters() const;
@@ -73,6 +73,10 @@ class LowerTiers {
   void OnUse(const ChunkLabel& chunk);
   bool Save(int32_t page, const ChunkLabel& chunk, bool duplicate);
   void Persist();
+  // How many of the leading chunks, which lie in `sources`, are quicker to load than to compute.
+  size_t CountWorthLoading(std::span<const Tier> sources) const;
+  void GiveUpIfSlow(Restore& restore) const;
+  void Reassess();
   void Advance(const std::shared_ptr<Restore>& restore, absl::Time now);
   StatusOr<HostTier::Pin> Stage(const ChunkKey& key);
   // False if the chunk is not to be had.
@@ -98,6 +102,7 @@ class LowerTiers {
   absl::flat_hash_set<ChunkKey, ChunkKeyPrefixHash> is_unwritten_;
   std::vector<HostTier::Pin> awaiting_write_;
   TimePerChunk prefill_time_;
+  absl::Time next_reassessment_;
   int64_t lost_evictions_ = 0;
 };
 

@@ -2,13 +2,43 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
+#include <tuple>
 
 namespace reprise {
+namespace {
+
+int64_t PaddedToBlocks(int64_t bytes) {
+  return (bytes + PageMover::kImageAlignment - 1) / PageMover::kImageAlignment *
+         PageMover::kImageAlignment;
+}
+
+// Moves the drafter's regions to a section of their own.
+ImageShape LayOutSections(std::vector<PageRegion>& regions) {
+  int64_t model_end = 0;
+  int64_t end = 0;
+  for (const PageRegion& region : regions) {
+    const int64_t region_end =
+        region.image_offset + (region.rows - 1) * region.image_stride + region.row_bytes;
+    end = std::max(end, region_end);
+    if (!region.drafter) model_end = std::max(model_end, region_end);
+  }
+  const ImageShape image = {PaddedToBlocks(model_end), PaddedToBlocks(end - model_end)};
+  for (PageRegion& region : regions) {
+    if (!region.drafter) continue;
+    REPRISE_CHECK(region.image_offset >= model_end);
+    region.image_offset += image.model_bytes - model_end;
+  }
+  return image;
+}
+
+}  // namespace
 
 StatusOr<PageMover> PageMover::Make(const Runner& runner) {
-  ASSIGN_OR_RETURN(const std::vector<PageRegion> regions, runner.PageRegions());
+  ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner.PageRegions());
   PageMover mover;
-  int64_t end = 0;
+  mover.image_ = LayOutSections(regions);
+  std::set<std::tuple<int64_t, int64_t, int64_t, int>> saved;
   for (const PageRegion& region : regions) {
     if (mover.devices_.empty() || mover.devices_.back().backend != region.backend) {
       Device& device = mover.devices_.emplace_back(Device{.backend = region.backend});
@@ -17,23 +47,26 @@ StatusOr<PageMover> PageMover::Make(const Runner& runner) {
                          region.backend->MakeCopyQueue(direction));
       }
     }
-    mover.devices_.back().regions.push_back(region);
-    end = std::max(
-        end, region.image_offset + (region.rows - 1) * region.image_stride + region.row_bytes);
+    auto& by_direction = mover.devices_.back().regions;
+    by_direction[static_cast<int>(CopyDirection::kToDevice)].push_back(region);
+    if (saved.emplace(region.image_offset, region.image_stride, region.row_bytes, region.rows)
+            .second) {
+      by_direction[static_cast<int>(CopyDirection::kToHost)].push_back(region);
+    }
+    mover.remote_ |= region.remote;
   }
-  mover.image_bytes_ = (end + kImageAlignment - 1) / kImageAlignment * kImageAlignment;
   return mover;
 }
 
 StatusOr<Buffer> PageMover::AllocateImages(int64_t count) const {
-  return devices_.front().backend->AllocatePinned(count * image_bytes_ + kImageAlignment);
+  return devices_.front().backend->AllocatePinned(count * image_bytes() + kImageAlignment);
 }
 
 Status PageMover::Start(CopyDirection direction, std::span<const PageCopy> batch) {
   for (Device& device : devices_) {
     std::vector<StridedCopy> copies;
     for (const PageCopy& copy : batch) {
-      for (const PageRegion& region : device.regions) {
+      for (const PageRegion& region : device.regions[static_cast<int>(direction)]) {
         copies.push_back({.device = region.first_page + copy.page * region.row_bytes,
                           .device_stride = region.device_stride,
                           .host = copy.image + region.image_offset,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "worker/model/model.h"
+#include "worker/tiers/chunk_kind.h"
 
 namespace reprise {
 
@@ -19,13 +20,16 @@ struct PageCopy {
 // are those of CopyQueue.
 class PageMover {
  public:
-  // Images are this many bytes apart and aligned alike, as direct disk I/O requires.
+  // Images and their sections are aligned to this, as direct disk I/O requires.
   static constexpr int64_t kImageAlignment = 4096;
 
   // `runner` outlives the mover.
   static StatusOr<PageMover> Make(const Runner& runner);
 
-  int64_t image_bytes() const { return image_bytes_; }  // Padded to kImageAlignment.
+  const ImageShape& image() const { return image_; }
+  int64_t image_bytes() const { return image_.bytes(); }
+  // Whether part of each page lies in another process.
+  bool remote() const { return remote_; }
   // Pinned room for `count` images, from the first aligned address on.
   StatusOr<Buffer> AllocateImages(int64_t count) const;
 
@@ -35,14 +39,16 @@ class PageMover {
  private:
   struct Device {
     Copier* backend = nullptr;
-    std::vector<PageRegion> regions;
-    std::array<std::unique_ptr<CopyQueue>, 2> queues;  // By direction.
+    // By direction. What several ranks hold alike is loaded into each, and saved from the first.
+    std::array<std::vector<PageRegion>, 2> regions;
+    std::array<std::unique_ptr<CopyQueue>, 2> queues;
   };
 
   PageMover() = default;
 
   std::vector<Device> devices_;
-  int64_t image_bytes_ = 0;
+  ImageShape image_;
+  bool remote_ = false;
 };
 
 }  // namespace reprise

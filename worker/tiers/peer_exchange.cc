@@ -48,8 +48,11 @@ bool PeerExchange::Serve(Order& order, const Stage& stage) {
   }
   if (!order.slot->filled) return false;
   sender_.Post([&send = sends_.Begin(std::move(order.slot)), reader = std::move(order.reader)] {
-    reader(std::span<const std::byte>(send.image));
-    send.End(OkStatus());
+    const auto give_back = [&send](const std::span<const std::byte>* image) {
+      delete image;
+      send.End(OkStatus());
+    };
+    reader(LentImage(new std::span<const std::byte>(send.image), give_back));
   });
   return true;
 }
@@ -60,7 +63,7 @@ void PeerExchange::Pump(const Stage& stage) {
   fetches_.Collect([&](const SlotTransfers::Transfer& fetch) {
     if (fetch.status.ok()) {
       fetch.slot->filled = true;
-      fetch_time_.Note(fetch.time, concurrent);
+      fetch_time_.Note(fetch.time / concurrent);
     } else {
       host_.Discard(*fetch.slot);
       ++fetch_errors_;

@@ -2,11 +2,12 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <span>
 
+#include "common/base/task_queue.h"
+#include "common/cache/time_per_chunk.h"
 #include "worker/tiers/slot_transfers.h"
-#include "worker/tiers/task_queue.h"
-#include "worker/tiers/time_per_chunk.h"
 
 namespace reprise {
 
@@ -19,9 +20,10 @@ struct PeerPrefix {
   int tokens = 0;
 };
 
-// Gets a chunk's image, which lasts only for the call, or why there is none. Any thread may call
-// it.
-using ImageReader = std::function<void(StatusOr<std::span<const std::byte>>)>;
+// A chunk's image. It takes one of the few slots for exports until the last pointer has gone.
+using LentImage = std::shared_ptr<const std::span<const std::byte>>;
+// Gets an image, or why there is none. Any thread may call it.
+using ImageReader = std::function<void(StatusOr<LentImage>)>;
 
 // Chunks on their way to or from other workers, through host slots. For one thread at a time.
 class PeerExchange {
@@ -45,6 +47,7 @@ class PeerExchange {
   bool idle() const { return waiting_.empty() && fetches_.size() + sends_.size() == 0; }
 
   const TimePerChunk& fetch_time() const { return fetch_time_; }
+  void Reassess() { fetch_time_.Forget(); }
   int64_t fetch_errors() const { return fetch_errors_; }
 
  private:
@@ -65,7 +68,7 @@ class PeerExchange {
   std::deque<Order> waiting_;
   TimePerChunk fetch_time_;
   int64_t fetch_errors_ = 0;
-  TaskQueue sender_{1};  // Copying an image into a message would hold up a step.
+  TaskQueue sender_{1};  // Beginning to send an image would hold up a step.
 };
 
 }  // namespace reprise

@@ -129,8 +129,7 @@ void Verifier::RunChecks(const std::function<void(const CheckResult&)>& on_resul
   on_result(RunCheck("preemption", [&] { return CheckPreemption(); }));
   on_result(RunCheck("decoded rows", [&] { return CheckDecodedRows(); }));
   on_result(RunCheck("drafts", [&] { return CheckDrafts(); }));
-  if (runner_->PageRegions().ok())
-    on_result(RunCheck("host tier", [&] { return CheckHostTier(); }));
+  on_result(RunCheck("host tier", [&] { return CheckHostTier(); }));
 }
 
 Verifier::Outcome Verifier::CheckResumeOffsets() {
@@ -266,7 +265,7 @@ Verifier::Outcome Verifier::CheckHostTier() {
   EngineOptions cramped = engine_;
   cramped.pages = (cramped.max_context + kChunk - 1) / kChunk;
   ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(*runner_));
-  const TierOptions room{.host_bytes = 2 * cramped.pages * mover.image_bytes(), .staging_bytes = 0};
+  const TierOptions room{.host_bytes = 2 * cramped.pages * mover.image_bytes()};
   ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, LowerTiers::Make(std::move(mover), room));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
   const int length = long_runs_[0].request.prompt.size();

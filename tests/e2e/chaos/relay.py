@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 from support.programs import DEADLINE
 
-_STREAMS = ("Generate", "Watch", "GetModelFiles")
+_STREAMS = ("Generate", "Watch", "GetModelFiles", "FetchChunk")
 
 
 class Relay(grpc.GenericRpcHandler):

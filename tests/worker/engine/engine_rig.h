@@ -34,6 +34,7 @@ struct TestTiers {
   std::filesystem::path folder;
   int disk_chunks = 1000;
   std::string fingerprint = "test";
+  bool drafter_state = false;
 };
 
 // An engine on a FakeRunner. Every turn is audited, and every pick is checked against the fake's
@@ -50,7 +51,7 @@ class EngineRig {
   };
 
   explicit EngineRig(const EngineOptions& options, const TestTiers& tiers = {})
-      : runner(options.runner_limits()),
+      : runner(options.runner_limits(), tiers.drafter_state),
         engine(runner, FakeRunner::kTraits, tiers.fingerprint, options, OpenTiers(tiers)) {}
 
   const Result& Submit(Request request) {
@@ -103,16 +104,15 @@ class EngineRig {
  private:
   std::unique_ptr<LowerTiers> OpenTiers(const TestTiers& tiers) {
     if (tiers.host_chunks == 0 && tiers.folder.empty()) return nullptr;
-    constexpr int64_t kImageBytes = PageMover::kImageAlignment;
-    if (!tiers.folder.empty()) {
-      folder =
-          ChunkFolder::Open(tiers.folder, {tiers.fingerprint, kTestChunk, kImageBytes}).value();
-    }
-    return LowerTiers::Make(PageMover::Make(runner).value(),
-                            {.host_bytes = tiers.host_chunks * kImageBytes,
-                             .folder = folder.get(),
-                             .disk_bytes = tiers.disk_chunks * 2 * kImageBytes,
-                             .staging_bytes = 4 * kImageBytes})
+    PageMover mover = PageMover::Make(runner).value();
+    const ChunkKind kind = {tiers.fingerprint, kTestChunk, mover.image()};
+    if (!tiers.folder.empty()) folder = ChunkFolder::Open(tiers.folder, kind).value();
+    return LowerTiers::Make(
+               std::move(mover),
+               {.host_bytes = tiers.host_chunks * kind.image.bytes(),
+                .folder = folder.get(),
+                .disk_bytes = folder ? tiers.disk_chunks * folder->FileOf({}).bytes : 0,
+                .staging_bytes = 0})
         .value();
   }
 

@@ -47,14 +47,15 @@ class LateCopyQueue final : public CopyQueue {
 
 }  // namespace
 
-FakeRunner::FakeRunner(const RunnerLimits& limits)
+FakeRunner::FakeRunner(const RunnerLimits& limits, bool drafter_state)
     : spec_{.kv = {.page_tokens = limits.page_tokens, .pages = limits.pages},
             .vocabulary = kTraits.vocabulary,
             .max_context = limits.max_context,
             .max_rows = limits.max_rows,
             .max_sequences = limits.max_sequences,
             .max_outputs = limits.max_outputs},
-      cache_(limits.pages * limits.page_tokens) {}
+      cache_(limits.pages * limits.page_tokens),
+      drafter_state_(drafter_state ? limits.pages : 0) {}
 
 std::vector<Pick> FakeRunner::Expected(const Request& request, int count) {
   std::vector<TokenId> tokens = request.prompt;
@@ -89,6 +90,9 @@ Status FakeRunner::Launch(const StepPlan& plan) {
         row = rows.emplace_back(RandomBits(earlier_rows, tokens.back()));
       }
       earlier_rows += row;
+      if (drafter_state_.empty() || (position + 1) % page_tokens != 0) continue;
+      if (position >= sequence.first_position) drafter_state_[page] = ~row;
+      if (drafter_state_[page] != ~row) return Internal("page {} lacks its drafter's state", page);
     }
   }
   last_picks_.clear();
@@ -119,9 +123,17 @@ StatusOr<std::vector<Bf16>> FakeRunner::ReadKv(int, int page) {
 
 StatusOr<std::vector<PageRegion>> FakeRunner::PageRegions() const {
   auto& self = const_cast<FakeRunner&>(*this);
-  return std::vector{PageRegion{.backend = &self,
-                                .first_page = reinterpret_cast<std::byte*>(self.cache_.data()),
-                                .row_bytes = spec_.kv.page_tokens * int64_t{sizeof(uint64_t)}}};
+  std::vector<PageRegion> regions = {
+      {.backend = &self,
+       .first_page = reinterpret_cast<std::byte*>(self.cache_.data()),
+       .row_bytes = spec_.kv.page_tokens * int64_t{sizeof(uint64_t)}}};
+  if (drafter_state_.empty()) return regions;
+  regions.push_back({.backend = &self,
+                     .first_page = reinterpret_cast<std::byte*>(self.drafter_state_.data()),
+                     .row_bytes = sizeof(uint64_t),
+                     .image_offset = regions[0].row_bytes,
+                     .drafter = true});
+  return regions;
 }
 
 StatusOr<Buffer> FakeRunner::AllocatePinned(int64_t bytes) {

@@ -21,7 +21,8 @@ class FakeRunner final : public Runner, private Copier {
   // With this choice index, the reply mostly repeats a short cycle of tokens.
   static constexpr uint32_t kLoopingChoice = 7;
 
-  explicit FakeRunner(const RunnerLimits& limits);
+  // With `drafter_state`, each page also has a word for a drafter. A step fails if one is wrong.
+  explicit FakeRunner(const RunnerLimits& limits, bool drafter_state = false);
 
   // The next `count` picks for a request, worked out with no pages and no steps.
   static std::vector<Pick> Expected(const Request& request, int count);
@@ -45,7 +46,8 @@ class FakeRunner final : public Runner, private Copier {
   StatusOr<std::unique_ptr<CopyQueue>> MakeCopyQueue(CopyDirection direction) override;
 
   const ProgramSpec spec_;
-  std::vector<uint64_t> cache_;  // [page][slot]
+  std::vector<uint64_t> cache_;          // [page][slot]
+  std::vector<uint64_t> drafter_state_;  // [page], or empty. The complement of its last row.
   std::vector<StepPlan> plans_;
   std::vector<Pick> last_picks_;
   std::deque<std::vector<Pick>> results_;

@@ -1,49 +1,12 @@
-// The host and disk tiers under a whole engine, whose rig checks every pick.
-#include <sys/resource.h>
-
-#include <csignal>
-#include <fstream>
+#include <numeric>
 
 #include "absl/time/clock.h"
-#include "common/base/file.h"
-#include "tests/support/temp_dir.h"
-#include "tests/worker/engine/engine_rig.h"
+#include "tests/worker/tiers/tiers_fixture.h"
 
 namespace reprise {
 namespace {
 
-namespace fs = std::filesystem;
 using testing::ElementsAre;
-
-class TiersTest : public testing::Test {
- protected:
-  TiersTest() {
-    options_.pages = 9;
-    options_.max_context = 144;
-  }
-
-  // Eight chunks and a token, which fill the device.
-  static Request History(uint64_t seed, const char* tenant = "") {
-    Request request = Prompt(seed, 129, 1);
-    request.tenant = tenant;
-    return request;
-  }
-
-  std::vector<fs::path> Files() const { return {fs::directory_iterator(disk_.folder), {}}; }
-
-  fs::path FileOfChunk(const Request& request, int chunk) const {
-    const ChunkKey root = RootKey("test", kTestChunk, request.tenant, "");
-    const std::string key = ToHex(ChunkKeys(root, request.prompt, kTestChunk)[chunk]);
-    for (const fs::path& file : Files()) {
-      if (file.string().ends_with(key + ".kv")) return file;
-    }
-    return "";
-  }
-
-  EngineOptions options_ = SmallEngine(2);
-  TempDir temp_;
-  TestTiers disk_{.folder = temp_.path() / "kv"};
-};
 
 TEST_F(TiersTest, TheCapacitiesOfTheDeviceAndTheHostAddUp) {
   EngineRig rig(options_, {.host_chunks = 24});
@@ -96,105 +59,6 @@ TEST_F(TiersTest, ARestoreThatIsCancelledCannotSpoilThePagesNextOwner) {
   }
 }
 
-TEST_F(TiersTest, ARestartIsAsWarmAsBefore) {
-  {
-    EngineRig before(options_, disk_);
-    for (int seed = 0; seed < 3; ++seed) before.Run(History(seed));
-    EXPECT_EQ(before.disk_chunks.size(), 24);
-    EXPECT_EQ(before.Run(History(0)).cached_tokens, 128);
-  }
-  EngineRig after(options_, disk_);
-  for (int seed = 0; seed < 3; ++seed) EXPECT_EQ(after.Run(History(seed)).cached_tokens, 128);
-  EXPECT_THAT(after.last.counters.cached_tokens, ElementsAre(0, 0, 3 * 128, 0));
-}
-
-TEST_F(TiersTest, TheFolderIsPrivateAndLocked) {
-  EngineRig rig(options_, disk_);
-  rig.Run(History(0));
-  EXPECT_EQ(fs::status(disk_.folder).permissions(), fs::perms::owner_all);
-  for (const fs::path& file : Files()) {
-    EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
-  }
-  EXPECT_THAT(ChunkFolder::Open(disk_.folder, {}),
-              FailsWith(absl::StatusCode::kFailedPrecondition, "in use by another worker"));
-}
-
-TEST_F(TiersTest, ASmallerDiskKeepsTheStartOfWhatWasUsedLast) {
-  {
-    EngineRig before(options_, disk_);
-    for (const int seed : {0, 1, 2, 0}) before.Run(History(seed));
-  }
-  disk_.disk_chunks = 11;
-  EngineRig after(options_, disk_);
-  EXPECT_EQ(after.Run(History(0)).cached_tokens, 128);
-  EXPECT_EQ(after.Run(History(2)).cached_tokens, 3 * kTestChunk);
-  EXPECT_EQ(Files().size(), 11);
-}
-
-TEST_F(TiersTest, ChunksOfAnotherFingerprintAreNeverUsedAndGoFirst) {
-  EngineRig(options_, disk_).Run(History(0));
-  const fs::path stranger = disk_.folder / "notes.txt";
-  ASSERT_OK(WriteFileAtomically(stranger, "not a chunk"));
-  disk_.fingerprint = "other";
-  disk_.disk_chunks = 10;
-  EngineRig rig(options_, disk_);
-  EXPECT_EQ(rig.Run(History(0)).cached_tokens, 0);
-  EXPECT_EQ(rig.disk_chunks.size(), 8);
-  EXPECT_EQ(Files().size(), 11);
-  EXPECT_TRUE(fs::exists(stranger));
-}
-
-TEST_F(TiersTest, ADamagedChunkIsCountedComputedAgainAndReplaced) {
-  const auto flip = [](int offset) {
-    return [offset](const fs::path& file) {
-      std::string bytes = ReadFile(file).value();
-      bytes[offset] ^= 1;
-      std::ofstream(file) << bytes;
-    };
-  };
-  const std::function<void(const fs::path&)> harms[] = {
-      flip(0),
-      flip(140),
-      flip(4095),
-      flip(4096),
-      flip(8191),
-      [](const fs::path& file) { fs::resize_file(file, 5000); },
-      [](const fs::path& file) { fs::resize_file(file, 0); },
-      [](const fs::path& file) { fs::remove(file); },
-      [&](const fs::path& file) { std::ofstream(file) << *ReadFile(FileOfChunk(History(0), 1)); }};
-  EngineRig(options_, disk_).Run(History(0));
-  for (const auto& harm : harms) {
-    EngineRig rig(options_, disk_);
-    harm(FileOfChunk(History(0), 5));
-    EXPECT_EQ(rig.Run(History(0)).cached_tokens, 5 * kTestChunk);
-    EXPECT_EQ(rig.last.counters.tiers.read_errors, 1);
-  }
-  fs::resize_file(FileOfChunk(History(0), 6), 100);  // This one is found at start-up.
-  EngineRig rig(options_, disk_);
-  EXPECT_EQ(rig.Run(History(0)).cached_tokens, 6 * kTestChunk);
-  EXPECT_EQ(rig.last.counters.tiers.read_errors, 1);
-}
-
-TEST_F(TiersTest, ADiskThatTakesNoWritesFailsNoRequest) {
-  EngineRig rig(options_, disk_);
-  rig.Run(History(0));
-  // Writes past this size fail, as they do on a full disk.
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  const rlimit tight = {4096, limit.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &tight);
-  const Status status = rig.Run(History(1)).ending->status;
-  setrlimit(RLIMIT_FSIZE, &limit);
-  std::signal(SIGXFSZ, handler);
-  std::clearerr(stderr);
-
-  EXPECT_OK(status);
-  EXPECT_EQ(rig.last.counters.tiers.write_errors, 8);
-  EXPECT_EQ(Files().size(), 8);
-  EXPECT_EQ(rig.Run(History(0)).cached_tokens, 128);
-}
-
 TEST_F(TiersTest, PurgeReachesEveryTierAndEveryFingerprint) {
   EngineRig(options_, {.folder = disk_.folder, .fingerprint = "old"}).Run(History(0, "a"));
   disk_.host_chunks = 100;
@@ -230,8 +94,8 @@ TEST_F(TiersTest, APeerGivesChunksFromEachOfItsTiersAndOnlyToTheirTenant) {
     request.peer.tokens = 1000;
     request.peer.fetch = [&](const ChunkKey& key, std::span<std::byte> image, const auto& done) {
       if (most_chunks-- <= 0) return done(Unavailable("the peer has died"));
-      source.engine.Export(key, asking_for, [=](StatusOr<std::span<const std::byte>> found) {
-        if (found.ok()) std::ranges::copy(*found, image.begin());
+      source.engine.Export(key, asking_for, [=](const StatusOr<LentImage>& found) {
+        if (found.ok()) std::ranges::copy(**found, image.begin());
         done(found.status());
       });
       source.RunToIdle();
@@ -247,28 +111,54 @@ TEST_F(TiersTest, APeerGivesChunksFromEachOfItsTiersAndOnlyToTheirTenant) {
   EXPECT_GE(target.last.counters.tiers.fetch_errors, 3);
 }
 
+TEST_F(TiersTest, ADraftersStateComesBackFromTheHost) {
+  EngineRig rig(options_, {.host_chunks = 24, .drafter_state = true});
+  for (const int seed : {0, 1}) rig.Run(History(seed));
+  const auto& returning = rig.Run(History(0));
+  EXPECT_EQ(returning.cached_tokens, 128);
+  EXPECT_OK(returning.ending->status);
+}
+
+TEST(SlowSourceTest, IsGivenUpOnceItIsMeasuredAndTriedAgainLater) {
+  constexpr int kChunks = 200;
+  FakeRunner runner({.page_tokens = kTestChunk, .pages = kChunks});
+  ASSERT_OK_AND_ASSIGN(const auto tiers,
+                       LowerTiers::Make(PageMover::Make(runner).value(), {.staging_bytes = 0}));
+  PagePool pool(kChunks, kTestChunk, "test");
+  tiers->Attach(pool);
+  tiers->NotePrefill(kTestChunk, absl::Microseconds(1));
+  const auto keys = ChunkKeys({}, Prompt(0, kChunks * kTestChunk).prompt, kTestChunk);
+  std::vector<int32_t> pages(kChunks);
+  std::iota(pages.begin(), pages.end(), 0);
+
+  const auto restore = tiers->BeginRestore(keys, tiers->FindSources(keys, kChunks), {},
+                                           [](const auto&, auto, const auto& done) {
+                                             absl::SleepFor(absl::Milliseconds(1));
+                                             done(OkStatus());
+                                           });
+  restore->SetPages(pages);
+  const absl::Time now = absl::Now();
+  while (!restore->done()) ASSERT_OK(tiers->Pump(now));
+  EXPECT_EQ(restore->restored(), TimePerChunk::kLeastChunks);
+
+  const auto unseen = std::span(keys).last(150);
+  EXPECT_EQ(tiers->FindSources(unseen, kChunks).size(), 0);
+  ASSERT_OK(tiers->Pump(now + absl::Minutes(1)));
+  EXPECT_EQ(tiers->FindSources(unseen, kChunks).size(), 150);
+}
+
 TEST(TimePerChunkTest, ALongLoadMustBeatComputingAndAShortOneGoesAnyway) {
   TimePerChunk loading;
   TimePerChunk computing;
   computing.Note(absl::Milliseconds(2));
+  loading.Note(absl::Milliseconds(80), 10);
   EXPECT_TRUE(loading.Beats(computing, 500, 500));
-  loading.Note(absl::Milliseconds(32), /*concurrent=*/4);
+  loading.Note(absl::Milliseconds(800), 100);
   EXPECT_FALSE(loading.Beats(computing, 500, 500));
   EXPECT_TRUE(loading.Beats(computing, 100, 500));
   EXPECT_TRUE(loading.Beats(computing, 10, 10));
-}
-
-// This folder was written once and must stay readable. Its chunks are FakeRunner's.
-TEST_F(TiersTest, ReadsAStoreOfFormatOne) {
-  fs::copy("tests/worker/tiers/format1", disk_.folder);
-  EngineRig rig(options_, disk_);
-  EXPECT_EQ(rig.Run(Prompt(0, 40)).cached_tokens, 32);
-  const std::vector<TurnRecord> records = rig.folder->TakeRecords();
-  ASSERT_EQ(records.size(), 1);
-  EXPECT_EQ(std::tie(records[0].tenant, records[0].conversation_id, records[0].tokens,
-                     records[0].canonical_end, records[0].updated),
-            std::tuple("a", "c", 43, 40, absl::FromUnixMillis(1234)));
-  EXPECT_TRUE(rig.folder->TakeRecords().empty());
+  for (int i = 0; i < 2000; ++i) loading.Note(absl::Milliseconds(1));
+  EXPECT_TRUE(loading.Beats(computing, 500, 500));
 }
 
 }  // namespace

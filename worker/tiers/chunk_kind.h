@@ -1,0 +1,40 @@
+// Which stored or fetched chunks a worker can use.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace reprise {
+
+// Of the folder that docs/kv-tiers.md defines.
+inline constexpr uint32_t kStoreFormat = 1;
+
+// Whose state an image carries after the model's. Files and peers may name others than these.
+enum class DrafterTag : uint64_t { kNone = 0, kMtp = 1 };
+
+// An image is the model's section and then the drafter's. Each is a multiple of 4096 bytes.
+struct ImageShape {
+  int64_t model_bytes = 0;
+  int64_t drafter_bytes = 0;
+
+  int64_t bytes() const { return model_bytes + drafter_bytes; }
+  DrafterTag drafter() const { return drafter_bytes > 0 ? DrafterTag::kMtp : DrafterTag::kNone; }
+};
+
+// Whether an image with the state of `held` will do for a worker that drafts with `needed`. One
+// that needs no state leaves it unread.
+inline bool Suffices(DrafterTag held, DrafterTag needed) {
+  return needed == DrafterTag::kNone || needed == held;
+}
+
+struct ChunkKind {
+  std::string fingerprint;
+  int chunk_tokens = 0;
+  ImageShape image;
+  uint64_t layout = 0;  // A hash of the order of an image's elements.
+
+  // Equal where the model's sections are interchangeable. It leaves the drafter out.
+  uint64_t Hash() const;
+};
+
+}  // namespace reprise
