@@ -8,7 +8,7 @@ reprise_library(reprise_routing
   DEPS reprise_cache absl::inlined_vector)
 
 reprise_library(reprise_simulator
-  SOURCES simulation/simulator.cc
+  SOURCES simulation/simulated_cache.cc simulation/simulator.cc
   DEPS reprise_routing reprise_trace)
 
 set(fleet

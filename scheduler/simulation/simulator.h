@@ -2,6 +2,7 @@
 // clock. Only prompts' full blocks are cached, since a trace does not name the blocks of replies.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -15,7 +16,9 @@ namespace reprise {
 struct SimulatedFleet {
   int workers = 8;
   int64_t kv_cache_tokens = 450'000;  // On each worker's device.
-  int64_t kv_host_tokens = 0;         // In the tier below it.
+  int64_t kv_host_tokens = 0;         // In the tiers below it.
+  int64_t kv_disk_tokens = 0;
+  bool kv_transfer = false;  // Whether a worker fetches from the source that the router names.
   RoutingPolicy routing = RoutingPolicy::kPrefix;
   // Whether eviction is told which conversations have come back. If not, it is plain LRU.
   bool favour_returning = true;
@@ -23,12 +26,24 @@ struct SimulatedFleet {
   // decide the load that the router sees, while a request's effect on the cache is instant.
   double prefill_tokens_per_second = 30'000;
   absl::Duration decode_step = absl::Milliseconds(12);
+  // Beside those, a worker loads one prefix after another, where that pays.
+  double host_tokens_per_second = 300'000;
+  double disk_tokens_per_second = 60'000;
+  double peer_tokens_per_second = 15'000;
+
+  // Of one worker. The disk also has a copy of what the other tiers hold.
+  int64_t capacity_tokens() const {
+    return std::max(kv_cache_tokens + kv_host_tokens, kv_disk_tokens);
+  }
 };
 
 struct SimulationResult {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
-  int64_t host_tokens = 0;           // Those of the cached tokens that came from a host tier.
+  int64_t host_tokens = 0;  // Those of the cached tokens that were loaded from each source.
+  int64_t disk_tokens = 0;
+  int64_t peer_tokens = 0;
+  absl::Duration mean_time_to_first_token;
   std::vector<int64_t> cold_tokens;  // For each worker.
 
   double Reuse() const;            // Cached over prompt tokens.

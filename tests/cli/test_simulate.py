@@ -32,6 +32,35 @@ def test_a_second_turn_is_warm_unless_routing_ignores_the_cache(two_turns):
     assert "33.0%" in run("reprise", "simulate", "--trace", two_turns).stdout
 
 
+def test_a_turn_that_moves_fetches_its_prefix_where_that_beats_computing(two_turns):
+    flags = ["--workers=2", "--routing=round-robin", "--kv-transfer", "--prefill-rate=1000"]
+    fast = simulate(two_turns, *flags, "--peer-rate=2048")
+    assert (fast["cached_tokens"], fast["peer_tokens"]) == (1024, 1024)
+    assert fast["mean_first_token_seconds"] == pytest.approx((1.1 + 0.5 + 0.976) / 2)
+    slow = simulate(two_turns, *flags, "--peer-rate=512")
+    assert (slow["cached_tokens"], slow["peer_tokens"]) == (0, 0)
+    assert slow["mean_first_token_seconds"] == pytest.approx((1.1 + 2) / 2)
+
+
+def test_each_tier_gives_what_the_one_above_has_lost_unless_it_is_too_slow(tmp_path):
+    turns = [([1, 2, 3, 4], 0), ([5, 6, 7, 8], 5000), ([1, 2, 3, 4], 10000)]
+    lines = [
+        {"timestamp": at, "input_length": 2000, "output_length": 1, "hash_ids": ids}
+        for ids, at in turns
+    ]
+    (tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    flags = [
+        "--workers=1",
+        "--kv-cache-tokens=1536",
+        "--kv-host-tokens=512",
+        "--kv-disk-tokens=2560",
+    ]
+    for rate, from_disk in [(60000, 512), (1000, 0)]:
+        result = simulate(tmp_path / "trace.jsonl", *flags, f"--disk-rate={rate}")
+        assert (result["host_tokens"], result["disk_tokens"]) == (512, from_disk)
+        assert result["cached_tokens"] == 512 + from_disk
+
+
 def test_mistakes_are_named(two_turns):
     assert (
         "--workers is 0" in run("reprise", "simulate", "--trace", two_turns, "--workers=0").stderr
