@@ -21,7 +21,7 @@ class Attention {
   void Run(const StepPlan& plan, Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out);
 
  private:
-  static constexpr int kBundleQueries = 32;
+  static constexpr int kBundleQueries = 48;  // Whole tiles in every instruction set.
 
   // Queries of one sequence and KV head, which read a span's keys and values while they are in
   // cache. The sequence's queries for that head are numbered row by row.

@@ -14,6 +14,8 @@ namespace reprise {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+// For estimates of memory. Llama-3.1-70B's is 28,672.
+constexpr int kWidestInput = 32768;
 
 class CpuBackend final : public HostBackend {
  public:
@@ -27,8 +29,10 @@ class CpuBackend final : public HostBackend {
   }
 
   int64_t ProgramBytes(const ProgramSpec& spec) const override {
-    // A thread's stack, and a gathered span of latents with two softmaxes for each head.
-    const int64_t fixed = (1 << 20) + 4 * sizeof(cpu::Softmax) * spec.latent.heads;
+    // A thread's stack, its copy of a product's rows, and a gathered span of latents with two
+    // softmaxes for each head.
+    const int64_t fixed = (1 << 20) + sizeof(float) * cpu::kMaxProductRows * kWidestInput +
+                          4 * sizeof(cpu::Softmax) * spec.latent.heads;
     // A thread that samples or selects keys has a number for each position and two for each id.
     const int64_t sampler = 8 * (spec.max_context + int64_t{spec.vocabulary});
     // Vectors of bundles, rows and picks, which may have grown to twice their need.
@@ -38,7 +42,7 @@ class CpuBackend final : public HostBackend {
   }
 
   StatusOr<std::unique_ptr<Weight>> MakeWeight(WeightSpec spec) override {
-    return cpu::PackedWeight::Make(std::move(spec));
+    return cpu::PackedWeight::Make(std::move(spec), arena_);
   }
 
   int KvIndex(const KvLayout& layout, KvPart part, int slot, int dim) const override {
@@ -56,11 +60,12 @@ class CpuBackend final : public HostBackend {
     }
     const LatentShape& latent = spec.latent;
     if (latent.latent_dim % 2 != 0 || latent.index_dim % 2 != 0 ||
-        latent.latent_dim > cpu::kMaxValueDim) {
+        latent.latent_dim > cpu::kMaxValueDim || latent.rotary_dim > cpu::kMaxHeadDim) {
       return Unimplemented(
-          "the latent has {} dimensions and index keys {}; on a CPU both must be even, "
-          "and the first at most {}",
-          latent.latent_dim, latent.index_dim, cpu::kMaxValueDim);
+          "the latent has {} dimensions, its rotary key {} and index keys {}; on a CPU all must "
+          "be even, the first at most {} and the second at most {}",
+          latent.latent_dim, latent.rotary_dim, latent.index_dim, cpu::kMaxValueDim,
+          cpu::kMaxHeadDim);
     }
     return MakeHostProgram(cpu::MakeCpuOperations(spec, *instructions_.routines, threads_),
                            std::move(forward));
@@ -69,6 +74,7 @@ class CpuBackend final : public HostBackend {
  private:
   cpu::InstructionSet instructions_;
   int threads_;
+  cpu::WeightArena arena_;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace reprise {
 struct CpuOptions {
   // For each program, counting the thread that calls Launch. 0: every core this process may use.
   int threads = 0;
-  // "avx512-bf16", "avx2" or "portable". Empty: $REPRISE_CPU_ISA, or else the best that runs here.
+  // "avx512-bf16", "avx512", "avx2" or "portable". Empty: $REPRISE_CPU_ISA, or else the best here.
   std::string isa;
 };
 

@@ -1,5 +1,6 @@
 #include "kernels/cpu/cpu_operations.h"
 
+#include "absl/container/flat_hash_map.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/experts.h"
 #include "kernels/cpu/instruction_sets.h"
@@ -13,6 +14,8 @@ namespace {
 
 // Fewer rows than this are not worth handing to another thread.
 constexpr int kRowsPerTask = 16;
+// A row's keys and values go to many lines that are not in cache, so even one is worth it.
+constexpr int kStoredRowsPerTask = 1;
 // Nor are fewer heads than this, which would have to gather the row's latents again.
 constexpr int kLatentHeadsPerTask = 16;
 
@@ -68,7 +71,7 @@ class CpuOperations final : public HostOperations {
 
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                       Bf16* layer_cache) override {
-    ForRows(qkv.rows, [&](int row) {
+    ForRows<kStoredRowsPerTask>(qkv.rows, [&](int row) {
       TransformHeads(qkv.Row(row), transform, step_row(row).position);
       StoreKv(qkv.Row(row), step_row(row), layer_cache);
     });
@@ -136,16 +139,17 @@ class CpuOperations final : public HostOperations {
   }
 
  private:
+  template <int kRows = kRowsPerTask>
   void ForRows(int rows, absl::FunctionRef<void(int row)> body) {
-    pool_.ForRanges(CeilDiv(rows, kRowsPerTask), [&](int begin, int end) {
+    pool_.ForRanges(CeilDiv(rows, kRows), [&](int begin, int end) {
       const SubnormalsAsZero mode;
-      for (int row = begin * kRowsPerTask; row < std::min(rows, end * kRowsPerTask); ++row)
-        body(row);
+      for (int row = begin * kRows; row < std::min(rows, end * kRows); ++row) body(row);
     });
   }
 
   // A task is one panel of the weight and one block of rows.
   void Run(const Product& product) {
+    AnticipateSuccessor(product.weight);
     const int rows = product.x.rows;
     const int blocks = CeilDiv(rows, kMaxProductRows);
     pool_.ForGrid(blocks, product.weight.panels, [&](int block, int begin, int end) {
@@ -153,6 +157,14 @@ class CpuOperations final : public HostOperations {
       routines_.multiply(product, {block * rows / blocks, (block + 1) * rows / blocks},
                          {begin, end});
     });
+  }
+
+  // Steps take the weights in one order. A small model's products last microseconds, and memory
+  // would stand idle for a good part of a step if threads did not fetch ahead between them.
+  void AnticipateSuccessor(const PackedMatrix& weight) {
+    successors_[std::exchange(last_weight_, weight.elements)] = {
+        weight.elements, static_cast<size_t>(weight.panels * weight.panel_bytes)};
+    pool_.Anticipate(successors_[weight.elements]);
   }
 
   void TransformHeads(Bf16* row, const HeadTransform& transform, int position) const {
@@ -192,6 +204,8 @@ class CpuOperations final : public HostOperations {
   ThreadPool pool_;
   Attention attention_;
   ExpertMixer mixer_;
+  const std::byte* last_weight_ = nullptr;
+  absl::flat_hash_map<const std::byte*, std::span<const std::byte>> successors_;
 };
 
 }  // namespace

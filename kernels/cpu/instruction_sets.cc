@@ -7,6 +7,7 @@
 namespace reprise::cpu {
 
 // clang-format off
+namespace avx512_bf16 { extern const Routines kRoutines; }
 namespace avx512 { extern const Routines kRoutines; }
 namespace avx2 { extern const Routines kRoutines; }
 namespace portable { extern const Routines kRoutines; }
@@ -14,23 +15,28 @@ namespace portable { extern const Routines kRoutines; }
 
 StatusOr<InstructionSet> ChooseInstructionSet(std::string_view name) {
   // Best first. The routines of a set that cannot run here stay null.
-  std::array<InstructionSet, 3> sets = {
-      {{"avx512-bf16"}, {"avx2"}, {"portable", &portable::kRoutines}}};
+  std::array<InstructionSet, 4> sets = {
+      {{"avx512-bf16"}, {"avx512"}, {"avx2"}, {"portable", &portable::kRoutines}}};
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    sets[0].routines = &avx512::kRoutines;
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    if (__builtin_cpu_supports("avx512bf16")) sets[0].routines = &avx512_bf16::kRoutines;
+    sets[1].routines = &avx512::kRoutines;
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("f16c")) {
-    sets[1].routines = &avx2::kRoutines;
+    sets[2].routines = &avx2::kRoutines;
   }
+  // By the figures that cpufp publishes, the bf16 product has twice the rate of fp32's on Zen 4 and
+  // Zen 5, and half of it on Sapphire Rapids.
+  if (__builtin_cpu_is("intel")) std::swap(sets[0], sets[1]);
 #endif
   for (const InstructionSet& set : sets) {
     if (set.routines != nullptr && (name.empty() || name == set.name)) return set;
     if (name == set.name) return FailedPrecondition("this processor lacks {}", name);
   }
-  return InvalidArgument("the instruction set \"{}\" is not avx512-bf16, avx2 or portable", name);
+  return InvalidArgument("the instruction set \"{}\" is not avx512-bf16, avx512, avx2 or portable",
+                         name);
 }
 
 #ifdef __x86_64__

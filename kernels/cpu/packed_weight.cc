@@ -1,7 +1,5 @@
 #include "kernels/cpu/packed_weight.h"
 
-#include "kernels/host/machine.h"
-
 namespace reprise::cpu {
 namespace {
 
@@ -15,13 +13,11 @@ void Interleave(const T* values, int count, int64_t packed_row, const Buffer& ar
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Weight>> PackedWeight::Make(WeightSpec spec) {
+StatusOr<std::unique_ptr<Weight>> PackedWeight::Make(WeightSpec spec, WeightArena& arena) {
   RETURN_IF_ERROR(Check(spec));
   auto weight = std::make_unique<PackedWeight>(std::move(spec));
   const int64_t panels = int64_t{weight->panels_} * weight->spec().experts;
-  const auto allocate = [panels](int64_t bytes_each) {
-    return AllocateHostMemory(panels * bytes_each, Paging::kHuge);
-  };
+  const auto allocate = [&](int64_t bytes_each) { return arena.Allocate(panels * bytes_each); };
   ASSIGN_OR_RETURN(weight->elements_, allocate(weight->panel_bytes_));
   ASSIGN_OR_RETURN(weight->scales_, allocate(kPanelWidth * weight->ScalesOfRow() * sizeof(float)));
   ASSIGN_OR_RETURN(weight->block_scales_, allocate(kPanelWidth * weight->BlockScalesOfRow()));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/cpu/routines.h"
+#include "kernels/cpu/weight_arena.h"
 #include "kernels/host/host_backend.h"
 
 namespace reprise::cpu {
@@ -11,7 +12,7 @@ namespace reprise::cpu {
 // A weight in the order that products read it: a PackedMatrix for each expert.
 class PackedWeight final : public HostWeight {
  public:
-  static StatusOr<std::unique_ptr<Weight>> Make(WeightSpec spec);
+  static StatusOr<std::unique_ptr<Weight>> Make(WeightSpec spec, WeightArena& arena);
 
   // Has no memory until Make gives it some.
   explicit PackedWeight(WeightSpec spec);

@@ -13,6 +13,7 @@
 
 #include "common/base/ceil_div.h"
 #include "kernels/contract/operations.h"
+#include "kernels/cpu/thread_scratch.h"
 
 namespace reprise::cpu {
 
@@ -42,7 +43,7 @@ struct PackedMatrix {
 };
 
 // The most rows in a call of `multiply`. They stay in the core's cache while the weight goes by.
-inline constexpr int kMaxProductRows = 256;
+inline constexpr int kMaxProductRows = 96;
 
 // A row of the step that chose an expert.
 struct ExpertUse {
@@ -101,6 +102,7 @@ inline float ScoreScale(int query_dim) {
 
 inline constexpr int kMaxHeadDim = 256;
 inline constexpr int kMaxValueDim = 512;
+inline constexpr int kMaxKeyDim = kMaxValueDim + kMaxHeadDim;  // A latent and its rotary key.
 // The softmax restarts at each multiple of this position.
 inline constexpr int kSpanKeys = 256;
 
@@ -134,6 +136,7 @@ struct Routines {
   void (*finish_softmax)(const Softmax& all, int value_dim, Bf16* out);
 
   Extremes (*scan)(std::span<const float> values);
+  uint64_t (*hash)(std::span<const float> logits);  // The sum of their LogitHashTerms.
   // out = Tempered(value, best, temperature). `out` may be `values`.
   void (*temper)(std::span<const float> values, float best, float temperature, float* out);
   // out = Mass(z), before it is cut to an integer. `out` may be `z`.

@@ -107,9 +107,7 @@ Pick SampleRow(const Routines& routines, std::span<const float> logits, const St
   if (!of_logits.finite || !of_scores.finite) return {.finite = false};
 
   Pick pick;
-  for (TokenId id = 0; id < std::ssize(logits); ++id) {
-    pick.logits_hash += LogitHashTerm(id, logits[id]);
-  }
+  pick.logits_hash = routines.hash(logits);
   if (params.temperature == 0) {
     pick.token =
         static_cast<TokenId>(std::ranges::find(scores, of_scores.highest) - scores.begin());

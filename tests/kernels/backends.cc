@@ -12,7 +12,8 @@ std::vector<BackendCase> BackendCases() {
   return {
       {"reference", false, MakeReferenceBackend},
       {"cpu_one_thread", false, [] { return MakeCpuBackend({.threads = 1}); }},
-      {"cpu_avx512", false, [] { return MakeCpuBackend({.threads = 5, .isa = "avx512-bf16"}); }},
+      {"cpu_bf16", false, [] { return MakeCpuBackend({.threads = 4, .isa = "avx512-bf16"}); }},
+      {"cpu_avx512", false, [] { return MakeCpuBackend({.threads = 5, .isa = "avx512"}); }},
       {"cpu_avx2", false, [] { return MakeCpuBackend({.threads = 3, .isa = "avx2"}); }},
       {"cpu_portable", false, [] { return MakeCpuBackend({.threads = 2, .isa = "portable"}); }},
 #ifdef REPRISE_HAS_CUDA

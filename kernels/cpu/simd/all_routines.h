@@ -21,6 +21,7 @@ constinit const Routines kRoutines = {
     .merge_span = MergeSpan,
     .finish_softmax = FinishSoftmax,
     .scan = Scan,
+    .hash = Hash,
     .temper = Temper,
     .weigh = Weigh,
 };

@@ -23,7 +23,7 @@ struct SpanTile {
   int keys = 0;
 };
 
-inline void ScoreKeys(const Bf16* queries, const HeadCache& cache, const SpanTile& tile,
+inline void ScoreKeys(const Factor* queries, const HeadCache& cache, const SpanTile& tile,
                       float* scores) {
   for (int key = 0; key < tile.keys; key += kPanelWidth) {
     const int position = tile.first_key + key;
@@ -33,7 +33,6 @@ inline void ScoreKeys(const Bf16* queries, const HeadCache& cache, const SpanTil
                             ? CachedAt(cache, KvPart::kKey, position + kStripWidth)
                             : left;
     AddTile({.x = queries,
-             .x_stride = cache.key_dim,
              .terms = cache.key_dim,
              .strips = {left, right},
              .line_stride = kStripLine,
@@ -47,8 +46,8 @@ inline void ScoreKeys(const Bf16* queries, const HeadCache& cache, const SpanTil
   }
 }
 
-// Sets the odds of the first `seen` keys, rounded to bf16, and zeros up to `keys`.
-inline void WeighKeys(float* scores, int seen, int keys, float scale, Bf16* odds, Softmax& out) {
+// Sets one row of factors to the odds of the first `seen` keys, rounded to bf16, and then zeros.
+inline void WeighKeys(float* scores, int seen, int keys, float scale, Factor* odds, Softmax& out) {
   const int padded = RoundUp(keys, WideSum::kWidth);
   std::fill(scores + seen, scores + padded, -INFINITY);
   Floats highest = Splat(-INFINITY);
@@ -58,13 +57,13 @@ inline void WeighKeys(float* scores, int seen, int keys, float scale, Bf16* odds
   for (int i = 0; i < padded; i += kLanes) {
     const Floats rounded = RoundedNumbers(Exp2((Load(scores + i) - highest) * scale));
     total.vectors[i / kLanes % WideSum::kVectors] += rounded;
-    StoreHalves(Words(rounded) >> 16, odds + i);
+    StoreFactors(rounded, odds + FactorIndex(0, i));
   }
   out.highest = highest[0];
   out.total = Total(total);
 }
 
-inline void SumValues(const Bf16* odds, const HeadCache& cache, const SpanTile& tile,
+inline void SumValues(const Factor* odds, const HeadCache& cache, const SpanTile& tile,
                       Softmax* out) {
   const int value_dim = cache.value_dim;
   for (int key = 0; key < tile.keys; key += cache.page_tokens) {
@@ -73,8 +72,7 @@ inline void SumValues(const Bf16* odds, const HeadCache& cache, const SpanTile& 
     const Bf16* next = CachedAt(cache, KvPart::kValue, tile.first_key + next_key);
     for (int dim = 0; dim < value_dim; dim += kPanelWidth) {
       const Bf16* left = values + 2 * dim;
-      AddTile({.x = odds + key,
-               .x_stride = kSpanKeys,
+      AddTile({.x = odds + FactorIndex(0, key),
                .terms = std::min(cache.page_tokens, tile.keys - key),
                .strips = {left, dim + kStripWidth < value_dim ? left + kStripLine : left},
                .line_stride = 2 * value_dim,
@@ -91,19 +89,22 @@ inline void SumValues(const Bf16* odds, const HeadCache& cache, const SpanTile& 
 inline void AttendSpan(const Bf16* queries, std::span<const int> positions, const HeadCache& cache,
                        int span, Softmax* out) {
   alignas(64) float scores[kTileRows][kSpanKeys];
-  alignas(64) Bf16 odds[kTileRows][kSpanKeys];
+  alignas(64) Factor odds[FactorCount(kSpanKeys)];
+  alignas(64) Factor factors[FactorCount(kMaxKeyDim)];
   const int first_key = span * kSpanKeys;
   const auto count = static_cast<int>(positions.size());
   for (int first = 0; first < count; first += kTileRows) {
     const int rows = std::min(kTileRows, count - first);
     const SpanTile tile{rows, first_key,
                         std::min(kSpanKeys, positions[first + rows - 1] + 1 - first_key)};
-    ScoreKeys(queries + first * cache.key_dim, cache, tile, scores[0]);
+    PackFactors(queries + first * cache.key_dim, cache.key_dim, rows, cache.key_dim, factors);
+    ScoreKeys(factors, cache, tile, scores[0]);
     for (int row = 0; row < rows; ++row) {
       const int seen = std::min(kSpanKeys, positions[first + row] + 1 - first_key);
-      WeighKeys(scores[row], seen, tile.keys, cache.score_scale, odds[row], out[first + row]);
+      WeighKeys(scores[row], seen, tile.keys, cache.score_scale, odds + FactorIndex(row, 0),
+                out[first + row]);
     }
-    SumValues(odds[0], cache, tile, out + first);
+    SumValues(odds, cache, tile, out + first);
   }
 }
 

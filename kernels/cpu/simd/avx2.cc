@@ -10,8 +10,8 @@ REPRISE_BEGIN_TARGET("avx2,fma,f16c")
 namespace reprise::cpu::avx2 {
 
 constexpr int kLanes = 8;
-constexpr int kTileRows = 4;
-constexpr int kTileSums = 8;
+constexpr int kTileRows = 5;
+constexpr int kTileSums = 10;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
@@ -37,9 +37,9 @@ inline Floats LoadFp8Over256(const void* from) {
   return _mm256_cvtph_ps(_mm_slli_epi16(halves, 7) & ~_mm_set1_epi16(0x4000));
 }
 
-inline Floats AddPairProducts(Floats sums, Words a, Words b) {
-  sums = Fma(Floats(a & 0xFFFF0000), Floats(b & 0xFFFF0000), sums);
-  return Fma(Floats(a << 16), Floats(b << 16), sums);
+using Factor = float;
+inline Floats AddProducts(Floats sums, Words operands, const Factor* factor) {
+  return Fma(Floats(operands), _mm256_set1_ps(*factor), sums);
 }
 
 }  // namespace reprise::cpu::avx2

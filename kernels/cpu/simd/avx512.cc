@@ -5,38 +5,18 @@
 #include "kernels/cpu/routines.h"
 
 #define REPRISE_CPU_TARGET avx512
-#define REPRISE_CPU_ROUNDS_TO_BF16
-REPRISE_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,fma")
+REPRISE_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma")
+
+#include "kernels/cpu/simd/avx512_vectors.h"
 
 namespace reprise::cpu::avx512 {
 
-constexpr int kLanes = 16;
-constexpr int kTileRows = 8;
-constexpr int kTileSums = 16;
+constexpr int kTileRows = 12;
+constexpr int kTileSums = 24;
 
-using Floats = float __attribute__((vector_size(4 * kLanes)));
-using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
-
-inline Floats Fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-
-inline Words LoadHalves(const void* from) {
-  return Words(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from))));
-}
-inline void StoreHalves(Words words, void* to) {
-  _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_cvtepi32_epi16(__m512i(words)));
-}
-
-inline Words LoadBytes(const void* from) {
-  return Words(_mm512_cvtepu8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
-}
-
-inline Floats LoadFp8Over256(const void* from) {
-  const __m256i halves = _mm256_cvtepi8_epi16(_mm_loadu_si128(static_cast<const __m128i*>(from)));
-  return _mm512_cvtph_ps(_mm256_slli_epi16(halves, 7) & ~_mm256_set1_epi16(0x4000));
-}
-
-inline Floats AddPairProducts(Floats sums, Words a, Words b) {
-  return _mm512_dpbf16_ps(sums, __m512bh(a), __m512bh(b));
+using Factor = float;
+inline Floats AddProducts(Floats sums, Words operands, const Factor* factor) {
+  return Fma(Floats(operands), _mm512_set1_ps(*factor), sums);
 }
 
 }  // namespace reprise::cpu::avx512

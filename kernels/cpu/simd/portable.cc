@@ -1,5 +1,5 @@
 // What the routines need of an instruction set, in plain C++ with the vectors of GCC and Clang.
-// avx2.cc and avx512.cc define the same names to mean the same.
+// The other sets' files define the same names to mean the same.
 #include "kernels/cpu/routines.h"
 
 #define REPRISE_CPU_TARGET portable
@@ -45,11 +45,11 @@ inline Floats LoadFp8Over256(const void* from) {
          256;
 }
 
-// Each lane of `a` and `b` is a pair of bf16 numbers. Adds the product of the second numbers and
-// then that of the first: the order of AVX-512's instruction.
-inline Floats AddPairProducts(Floats sums, Words a, Words b) {
-  sums = Fma(Floats(a & 0xFFFF0000), Floats(b & 0xFFFF0000), sums);
-  return Fma(Floats(a << 16), Floats(b << 16), sums);
+// A product's rows reach the kernel as these, and each lane of `operands` is as many of the
+// weight's numbers as fit it: one widened, or where factors are bf16, a pair.
+using Factor = float;
+inline Floats AddProducts(Floats sums, Words operands, const Factor* factor) {
+  return Fma(Floats(operands), *factor - Floats{}, sums);
 }
 
 }  // namespace reprise::cpu::portable

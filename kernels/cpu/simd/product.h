@@ -83,35 +83,62 @@ inline void FinishSlice(const Product& product, PanelPlace place, int slice, con
   }
 }
 
-inline void MultiplyPanel(const Product& product, PanelPlace place) {
-  const int tiles = CeilDiv(place.rows, kTileRows);
-  const int tile_rows = CeilDiv(place.rows, tiles);
-  PanelReader reader(product.weight, place.panel, tiles);
+// Some rows of x as factors: tile after tile, and in each tile slice after slice.
+struct TiledRows {
+  const Factor* factors = nullptr;
+  int tiles = 0;
+  int tile_rows = 0;  // Of each but the last, which may have fewer.
+  int64_t tile_size = 0;
+};
+
+// The result lasts until this thread's next call.
+inline TiledRows PackRows(const Product& product, Range rows) {
+  TiledRows x{.tiles = CeilDiv(rows.end - rows.begin, kTileRows)};
+  x.tile_rows = CeilDiv(rows.end - rows.begin, x.tiles);
+  for (int begin = 0; const int end : product.weight.slice_ends) {
+    x.tile_size += FactorCount(end - std::exchange(begin, end));
+  }
+  auto* next = static_cast<Factor*>(ThreadScratch(x.tiles * x.tile_size * sizeof(Factor)));
+  x.factors = next;
+  for (int row = rows.begin; row < rows.end; row += x.tile_rows) {
+    for (int begin = 0; const int end : product.weight.slice_ends) {
+      PackFactors(product.x.Row(row) + begin, product.x.columns,
+                  std::min(x.tile_rows, rows.end - row), end - begin, next);
+      next += FactorCount(end - std::exchange(begin, end));
+    }
+  }
+  return x;
+}
+
+inline void MultiplyPanel(const Product& product, const TiledRows& x, PanelPlace place) {
+  PanelReader reader(product.weight, place.panel, x.tiles);
   PanelSums sums;
   PanelSums total;
+  const Factor* run_of_first_tile = x.factors;
   for (int slice = 0, term = 0; const int end : product.weight.slice_ends) {
     const int begin = term;
     do {  // Once even for an empty slice, to clear its sums.
       const int run = reader.NextRun(end - term);
-      for (int row = 0; row < place.rows; row += tile_rows) {
+      for (int row = 0, index = 0; row < place.rows; row += x.tile_rows, ++index) {
         Tile tile = reader.NextTile();
-        tile.x = product.x.Row(place.first_row + row) + term;
-        tile.x_stride = product.x.columns;
+        tile.x = run_of_first_tile + index * x.tile_size;
         tile.sums = sums.at[row];
         tile.sums_stride = kPanelWidth;
         tile.from_zero = term == begin;
-        AddTile(tile, std::min(tile_rows, place.rows - row));
+        AddTile(tile, std::min(x.tile_rows, place.rows - row));
       }
       term += run;
+      run_of_first_tile += FactorCount(run);
     } while (term < end);
     FinishSlice(product, place, slice++, sums, total);
   }
 }
 
 inline void Multiply(const Product& product, Range rows, Range panels) {
+  const TiledRows x = PackRows(product, rows);
   for (int panel = panels.begin; panel < panels.end; ++panel) {
     const int width = std::min(kPanelWidth, product.weight.outputs - panel * kPanelWidth);
-    MultiplyPanel(product, {rows.begin, rows.end - rows.begin, panel, width});
+    MultiplyPanel(product, x, {rows.begin, rows.end - rows.begin, panel, width});
   }
 }
 

@@ -57,7 +57,7 @@ StatusOr<uint64_t> DigestOf(Backend& backend, const TinyModelSpec& spec) {
 
 TEST(GoldenTest, EveryInstructionSetGivesThePinnedBits) {
   ASSERT_EQ(kNumericsVersion, kPinnedVersion) << "pin the new version's digests";
-  for (const char* isa : {"portable", "avx2", "avx512-bf16"}) {
+  for (const char* isa : {"portable", "avx2", "avx512", "avx512-bf16"}) {
     const StatusOr<std::unique_ptr<Backend>> backend = MakeCpuBackend({.isa = isa});
     if (absl::IsFailedPrecondition(backend.status())) continue;
     ASSERT_OK(backend.status());
