@@ -13,6 +13,8 @@ namespace reprise {
 namespace {
 
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(20);
+// Once it serves, so that an idle scheduler hardly wakes.
+constexpr absl::Duration kReadyPollPeriod = absl::Milliseconds(200);
 // For last messages, and the errors of streams that were cut, to reach their clients.
 constexpr absl::Duration kFlushTime = absl::Seconds(2);
 
@@ -20,7 +22,7 @@ constexpr absl::Duration kFlushTime = absl::Seconds(2);
 Status Serve(Core& core, RpcServer& server, const ReadyReport& ports) {
   bool was_ready = false;
   bool has_reported = false;
-  while (!AwaitTerminationSignal(kPollPeriod)) {
+  while (!AwaitTerminationSignal(was_ready ? kReadyPollPeriod : kPollPeriod)) {
     // A launcher would wait for ever for workers whose model cannot be read.
     if (!has_reported && core.options.await_workers > 0) RETURN_IF_ERROR(core.catalog.broken());
     const bool ready = core.ready();
