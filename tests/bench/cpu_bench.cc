@@ -2,11 +2,12 @@
 // Counters named after operations are milliseconds per step.
 #include <benchmark/benchmark.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
-#include <thread>
 
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/host/machine.h"
 #include "worker/model/load_model.h"
 
@@ -112,38 +113,65 @@ void Prefill(benchmark::State& state) {
   bench.Measure(state, tokens, [&] { bench.Prefill(0, tokens); });
 }
 
+// Does nothing but read as much memory as the weights take.
+class MemoryReader {
+ public:
+  explicit MemoryReader(int threads)
+      : memory_(Must(AllocateHostMemory(kWeightBytes, Paging::kHuge))), pool_(threads) {
+    std::memset(memory_.get(), 1, kWeightBytes);
+  }
+
+  void Read() {
+    pool_.ForRanges(kWeightBytes / kLine, [&](int begin, int end) {
+      Stream(memory_.get() + begin * kLine, (end - begin) * kLine);
+    });
+  }
+
+ private:
+  static constexpr int64_t kLine = 64;
+
+  // Loads one byte of each cache line, from two streams at once, which is faster than from one.
+  static void Stream(const std::byte* memory, int64_t bytes) {
+    std::byte seen{};
+    for (const std::byte* line = memory; line < memory + bytes / 2; line += kLine) {
+      __builtin_prefetch(line + 4096, 0, 2);
+      __builtin_prefetch(line + bytes / 2 + 4096, 0, 2);
+      seen |= line[0] | line[bytes / 2];
+    }
+    benchmark::DoNotOptimize(seen);
+  }
+
+  Buffer memory_;
+  cpu::ThreadPool pool_;
+};
+
+double Seconds(absl::FunctionRef<void()> work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+void ReadMemory(benchmark::State& state) {
+  MemoryReader reader(state.range(0));
+  while (state.KeepRunning()) reader.Read();
+  state.SetBytesProcessed(state.iterations() * kWeightBytes);
+}
+
 void Decode(benchmark::State& state) {
   const int batch = state.range(1);
   const int context = state.range(2);
   Bench bench(state.range(0), batch, context);
   for (int i = 0; i < batch; ++i) bench.Prefill(i, context - 1);
-  bench.Measure(state, batch, [&] { bench.Decode(batch, context - 1); });
-  state.SetBytesProcessed(state.iterations() * (kWeightBytes + batch * bench.KvBytes(context)));
-}
+  const auto step = [&] { bench.Decode(batch, context - 1); };
+  bench.Measure(state, batch, step);
 
-// Loads one byte of each cache line, from two streams at once, which is faster than from one.
-void Stream(const std::byte* memory, int64_t bytes) {
-  std::byte seen{};
-  for (const std::byte* line = memory; line < memory + bytes / 2; line += 64) {
-    __builtin_prefetch(line + 4096, 0, 2);
-    __builtin_prefetch(line + bytes / 2 + 4096, 0, 2);
-    seen |= line[0] | line[bytes / 2];
-  }
-  benchmark::DoNotOptimize(seen);
-}
-
-void ReadMemory(benchmark::State& state) {
-  const int64_t share = kWeightBytes / state.range(0);
-  const Buffer memory = Must(AllocateHostMemory(kWeightBytes, Paging::kHuge));
-  std::memset(memory.get(), 1, kWeightBytes);
-  while (state.KeepRunning()) {
-    std::vector<std::jthread> readers(state.range(0));
-    for (int64_t offset = 0; std::jthread& reader : readers) {
-      reader = std::jthread(Stream, memory.get() + offset, share);
-      offset += share;
-    }
-  }
-  state.SetBytesProcessed(state.iterations() * kWeightBytes);
+  // On a shared host the bandwidth changes from moment to moment, so the two take turns.
+  MemoryReader reader(state.range(0));
+  const double more_bytes = 1 + 1.0 * batch * bench.KvBytes(context) / kWeightBytes;
+  std::vector<double> shares(31);
+  for (double& share : shares) share = more_bytes * Seconds([&] { reader.Read(); }) / Seconds(step);
+  std::ranges::sort(shares);
+  state.counters["share_of_bandwidth"] = shares[shares.size() / 2];
 }
 
 void Timed(benchmark::internal::Benchmark* benchmark) {

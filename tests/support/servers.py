@@ -7,6 +7,7 @@ import re
 import select
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -117,7 +118,8 @@ class Launcher:
     def close(self):
         for server in self.servers:
             server.close()
-            print(f"--- {server.process.args}\n{server.log[-4000:]}")  # Shown if a test failed.
+            # Shown if a test failed.
+            print(f"--- {server.process.args}\n{server.log[-4000:]}", file=sys.stderr)
 
 
 _FREE_PORTS = ["--grpc-port=0", "--http-port=0"]
