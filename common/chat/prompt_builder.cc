@@ -20,6 +20,19 @@ StatusOr<std::vector<TokenId>> FindEosTokens(const ModelFiles& files, const Toke
   return std::vector<TokenId>(ids.begin(), ids.end());
 }
 
+StatusOr<std::vector<TokenId>> EncodeWithin(std::optional<int> context, const Tokenizer& tokenizer,
+                                            std::string_view text, EncodeOptions options) {
+  // The slowest text of this size takes a tenth of a second.
+  constexpr size_t kAlwaysCountedBytes = 256 << 10;
+  if (!context || text.size() <= kAlwaysCountedBytes) return tokenizer.Encode(text, options);
+  options.max_tokens = *context;
+  StatusOr<std::vector<TokenId>> tokens = tokenizer.Encode(text, options);
+  if (!absl::IsResourceExhausted(tokens.status())) return tokens;
+  return InvalidArgument(
+      "the prompt has {} bytes and at least {} tokens, which leaves no room in a context of {}",
+      text.size(), *context, *context);
+}
+
 }  // namespace
 
 PromptBuilder::PromptBuilder() = default;
@@ -37,20 +50,22 @@ StatusOr<std::unique_ptr<PromptBuilder>> PromptBuilder::Create(const ModelFiles&
 }
 
 StatusOr<Prompt> PromptBuilder::FromChat(const ChatRequest& chat, absl::CivilDay date,
-                                         const PromptMemo& memo) const {
+                                         const PromptMemo& memo, std::optional<int> context) const {
   if (!accepts_chat()) return InvalidArgument("the model has no chat template; send it text");
   ASSIGN_OR_RETURN(RenderedChat rendered, template_->Render(chat, date));
-  ASSIGN_OR_RETURN(std::vector<TokenId> tokens,
-                   tokenizer_->Encode(rendered.text, {.message_ranges = rendered.from_request,
-                                                      .memo = memo.memo,
-                                                      .tenant = memo.tenant}));
+  ASSIGN_OR_RETURN(
+      std::vector<TokenId> tokens,
+      EncodeWithin(
+          context, *tokenizer_, rendered.text,
+          {.message_ranges = rendered.from_request, .memo = memo.memo, .tenant = memo.tenant}));
   return Prompt{std::move(rendered.text), std::move(tokens)};
 }
 
-StatusOr<Prompt> PromptBuilder::FromText(std::string text, const PromptMemo& memo) const {
-  ASSIGN_OR_RETURN(
-      std::vector<TokenId> tokens,
-      tokenizer_->Encode(text, {.post_process = true, .memo = memo.memo, .tenant = memo.tenant}));
+StatusOr<Prompt> PromptBuilder::FromText(std::string text, const PromptMemo& memo,
+                                         std::optional<int> context) const {
+  ASSIGN_OR_RETURN(std::vector<TokenId> tokens,
+                   EncodeWithin(context, *tokenizer_, text,
+                                {.post_process = true, .memo = memo.memo, .tenant = memo.tenant}));
   // A text that a client rendered from the template has its BOS already.
   ASSIGN_OR_RETURN(const std::vector<TokenId> added,
                    tokenizer_->Encode("", {.post_process = true}));
@@ -59,6 +74,21 @@ StatusOr<Prompt> PromptBuilder::FromText(std::string text, const PromptMemo& mem
     tokens.erase(tokens.begin());
   }
   return Prompt{std::move(text), std::move(tokens)};
+}
+
+// A template may print tools in some chats only, so its source cannot tell.
+Status PromptBuilder::CheckToolsAreShown(const ChatRequest& chat, absl::CivilDay date,
+                                         const Prompt& prompt) const {
+  if (chat.tools.empty()) return OkStatus();
+  const StatusOr<RenderedChat> without =
+      template_->Render({.messages = chat.messages,
+                         .template_arguments = chat.template_arguments,
+                         .add_generation_prompt = chat.add_generation_prompt},
+                        date);
+  if (!without.ok() || without->text != prompt.text) return OkStatus();
+  return InvalidArgument(
+      "tools is set, but the model's chat template does not print tools, so the model would never "
+      "see them");
 }
 
 ReplyParser PromptBuilder::MakeReplyParser(const ChatRequest& chat, const Prompt& prompt) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,6 +34,10 @@ struct PromptMemo {
 
 // Turns requests into one model's prompts. A prompt is a pure function of the request and the
 // date. Thread-safe.
+//
+// Given a `context`, a long text that cannot fit in it is INVALID_ARGUMENT before all of it has
+// been tokenized. A short one is not refused, so that the caller can say by how much it is too
+// long.
 class PromptBuilder {
  public:
   // Fails, naming the file, if the tokenizer is missing or broken or the chat template is broken.
@@ -44,11 +49,18 @@ class PromptBuilder {
   // Only the template's own text can become a token flagged `special`, and the template alone
   // places BOS. A bad message, or a chat that the template rejects, is INVALID_ARGUMENT.
   StatusOr<Prompt> FromChat(const ChatRequest& chat, absl::CivilDay date,
-                            const PromptMemo& memo = {}) const;
+                            const PromptMemo& memo = {},
+                            std::optional<int> context = std::nullopt) const;
 
   // Special tokens in `text` are parsed. BOS is added if the tokenizer adds one and the text does
   // not begin with it.
-  StatusOr<Prompt> FromText(std::string text, const PromptMemo& memo = {}) const;
+  StatusOr<Prompt> FromText(std::string text, const PromptMemo& memo = {},
+                            std::optional<int> context = std::nullopt) const;
+
+  // INVALID_ARGUMENT if `chat` has tools and they left no mark on `prompt`, which FromChat made of
+  // it.
+  Status CheckToolsAreShown(const ChatRequest& chat, absl::CivilDay date,
+                            const Prompt& prompt) const;
 
   // For the reply to `prompt`, which FromChat made of `chat`.
   ReplyParser MakeReplyParser(const ChatRequest& chat, const Prompt& prompt) const;

@@ -24,6 +24,9 @@ Bpe::Bpe(const absl::flat_hash_map<std::string, TokenId>& ids, std::span<const M
   }
   for (const auto& [bytes, id] : ids) {
     if (bytes.size() == 1) byte_ids_[static_cast<unsigned char>(bytes[0])] = id;
+    for (const unsigned char byte : bytes) {
+      longest_token_with_[byte] = std::max(longest_token_with_[byte], bytes.size());
+    }
   }
   whole_words_.reserve(ids.size());
   std::vector<TokenId> encoded;
@@ -49,6 +52,17 @@ void Bpe::Encode(std::string_view word, std::vector<TokenId>& ids) const {
   } else {
     MergeByScanning(ids, first);
   }
+}
+
+// A byte is at least 1/n of a token, if no token that has it is longer than n.
+size_t Bpe::FewestTokens(std::string_view word) const {
+  std::array<size_t, 256> counts{};
+  for (const unsigned char byte : word) ++counts[byte];
+  size_t tokens = 0;
+  for (size_t byte = 0; byte < counts.size(); ++byte) {
+    if (byte_ids_[byte]) tokens += counts[byte] / longest_token_with_[byte];
+  }
+  return tokens;
 }
 
 const Bpe::Rule* Bpe::FindRule(TokenId left, TokenId right) const {

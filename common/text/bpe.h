@@ -30,6 +30,9 @@ class Bpe {
   // Appends the ids of `word`, in O(n log n) time. Bytes that have no token are left out.
   void Encode(std::string_view word, std::vector<TokenId>& ids) const;
 
+  // Encode gives `word` at least this many ids. Takes linear time and no memory.
+  size_t FewestTokens(std::string_view word) const;
+
  private:
   struct Rule {
     uint32_t rank;
@@ -42,6 +45,7 @@ class Bpe {
   void MergeByHeap(std::vector<TokenId>& ids, size_t first) const;
 
   std::array<std::optional<TokenId>, 256> byte_ids_;
+  std::array<size_t, 256> longest_token_with_{};  // By byte; its size in bytes.
   absl::flat_hash_map<uint64_t, Rule> rules_;
   absl::flat_hash_map<std::string, TokenId> whole_words_;  // Those that encode as one token.
 };

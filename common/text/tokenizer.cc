@@ -17,6 +17,8 @@ namespace {
 constexpr size_t kSegmentBytes = 2048;
 // Shorter text is as quickly encoded as looked up.
 constexpr size_t kMinMemoBytes = 64;
+// From here on, bounding the number of a word's tokens costs little beside merging them.
+constexpr size_t kLongWordBytes = 1024;
 // Positions within a word are 32-bit.
 constexpr size_t kMaxTextBytes = 1 << 30;
 
@@ -50,6 +52,11 @@ Status Interleave(std::span<const AddedTokenMatcher::Match> matches, ByteRange w
 
 std::string_view Slice(std::string_view text, ByteRange range) {
   return text.substr(range.begin, range.end - range.begin);
+}
+
+Status CheckCount(size_t tokens, const EncodeOptions& options) {
+  if (tokens <= options.max_tokens) return OkStatus();
+  return ResourceExhausted("the text has more than {} tokens", options.max_tokens);
 }
 
 }  // namespace
@@ -94,7 +101,7 @@ struct Tokenizer::Pipeline {
   // is what makes the memo safe.
   Status EncodePlain(std::string_view text, const EncodeOptions& options,
                      std::vector<TokenId>& ids) const {
-    while (!text.empty()) {
+    while (!text.empty() && ids.size() <= options.max_tokens) {
       const SegmentMemo::Key key = {identity, options.tenant,
                                     text.substr(0, pre_tokenizer.NextSafeCut(text, kSegmentBytes))};
       text.remove_prefix(key.text.size());
@@ -102,12 +109,15 @@ struct Tokenizer::Pipeline {
       if (memo != nullptr && memo->Append(key, ids)) continue;
       const size_t first = ids.size();
       RETURN_IF_ERROR(pre_tokenizer.Split(key.text, [&](std::string_view word) {
+        if (word.size() >= kLongWordBytes) {
+          RETURN_IF_ERROR(CheckCount(ids.size() + bpe.FewestTokens(word), options));
+        }
         bpe.Encode(word, ids);
-        return OkStatus();
+        return CheckCount(ids.size(), options);
       }));
       if (memo != nullptr) memo->Remember(key, std::span(ids).subspan(first));
     }
-    return OkStatus();
+    return CheckCount(ids.size(), options);
   }
 
   const uint64_t identity = NewTokenizerIdentity();
@@ -154,6 +164,7 @@ StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
       pipeline_->raw_tokens.FindAll(text, all, message_ranges), all,
       [&](ByteRange gap) { return pipeline_->EncodeGap(text, gap, tidied, ids); }, ids));
   if (options.post_process) std::ranges::copy(pipeline_->suffix, std::back_inserter(ids));
+  RETURN_IF_ERROR(CheckCount(ids.size(), options));
   return ids;
 }
 

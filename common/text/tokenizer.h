@@ -1,6 +1,7 @@
 // Byte-level BPE from a tokenizer.json, giving the ids that Hugging Face's `tokenizers` gives.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -27,6 +28,9 @@ struct EncodeOptions {
   // Spares the work of encoding text that `tenant` has sent before. It never changes the ids.
   SegmentMemo* memo = nullptr;
   std::string_view tenant;
+
+  // A text of more ids than this is RESOURCE_EXHAUSTED, as soon as that is certain.
+  size_t max_tokens = SIZE_MAX;
 };
 
 // Immutable, and so thread-safe.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
+#include <tuple>
 
 #include "absl/time/clock.h"
 #include "common/base/log.h"
@@ -78,15 +80,13 @@ Status Generation::Prepare() {
   const ServedModel& model = *target_.model;
   Prompt prompt;
   ReplyParser parser;
-  if (request_.has_chat()) {
-    ASSIGN_OR_RETURN(prompt, core_.prompts.FromChat(request_.chat(), model, tenant, &parser));
-  } else if (request_.has_text()) {
-    ASSIGN_OR_RETURN(prompt,
-                     core_.prompts.FromText(std::move(*request_.mutable_text()), model, tenant));
-  } else {
-    prompt.tokens.assign(request_.tokens().ids().begin(), request_.tokens().ids().end());
+  std::span<const TokenId> tokens(request_.tokens().ids().data(), request_.tokens().ids_size());
+  if (!request_.has_tokens()) {
+    ASSIGN_OR_RETURN(std::tie(prompt, parser),
+                     core_.prompts.ForReply(request_, model, tenant, target_.max_context));
+    tokens = prompt.tokens;
   }
-  ASSIGN_OR_RETURN(resolved_, ResolveRequest(request_, prompt.tokens, model, target_.max_context));
+  ASSIGN_OR_RETURN(resolved_, ResolveRequest(request_, tokens, model, target_.max_context));
   resolved_.set_request_id(id_);
   resolved_.set_trace_id(caller_.trace_id);
   resolved_.set_tenant(tenant);

@@ -24,14 +24,10 @@ Status CheckHasTokenizer(const ServedModel& model) {
   return InvalidArgument("the model has no tokenizer.json, so its prompts must be token ids");
 }
 
-}  // namespace
-
-StatusOr<Prompt> PromptMaker::FromChat(const v1::Chat& chat, const ServedModel& model,
-                                       std::string_view tenant, ReplyParser* parser) {
-  RETURN_IF_ERROR(CheckHasTokenizer(model));
-  if (chat.messages_size() > limits_.max_messages) {
+StatusOr<ChatRequest> ToChatRequest(const v1::Chat& chat, int max_messages) {
+  if (chat.messages_size() > max_messages) {
     return InvalidArgument("messages has {} entries; the limit is {}", chat.messages_size(),
-                           limits_.max_messages);
+                           max_messages);
   }
   ChatRequest request = {
       .tools = {chat.tools().begin(), chat.tools().end()},
@@ -41,16 +37,43 @@ StatusOr<Prompt> PromptMaker::FromChat(const v1::Chat& chat, const ServedModel& 
   for (const v1::Message& message : chat.messages()) {
     request.messages.push_back(ToChatMessage(message));
   }
-  ASSIGN_OR_RETURN(Prompt prompt, model.prompts->FromChat(request, date_.At(absl::Now()),
-                                                          {.memo = &memo_, .tenant = tenant}));
-  if (parser != nullptr) *parser = model.prompts->MakeReplyParser(request, prompt);
-  return prompt;
+  return request;
+}
+
+}  // namespace
+
+StatusOr<Prompt> PromptMaker::FromChat(const v1::Chat& chat, const ServedModel& model,
+                                       std::string_view tenant) {
+  RETURN_IF_ERROR(CheckHasTokenizer(model));
+  ASSIGN_OR_RETURN(const ChatRequest request, ToChatRequest(chat, limits_.max_messages));
+  return model.prompts->FromChat(request, date_.At(absl::Now()),
+                                 {.memo = &memo_, .tenant = tenant});
 }
 
 StatusOr<Prompt> PromptMaker::FromText(std::string text, const ServedModel& model,
                                        std::string_view tenant) {
   RETURN_IF_ERROR(CheckHasTokenizer(model));
   return model.prompts->FromText(std::move(text), {.memo = &memo_, .tenant = tenant});
+}
+
+StatusOr<std::pair<Prompt, ReplyParser>> PromptMaker::ForReply(v1::GenerateRequest& request,
+                                                               const ServedModel& model,
+                                                               std::string_view tenant,
+                                                               int context) {
+  RETURN_IF_ERROR(CheckHasTokenizer(model));
+  const PromptBuilder& builder = *model.prompts;
+  const PromptMemo memo = {.memo = &memo_, .tenant = tenant};
+  if (request.has_text()) {
+    ASSIGN_OR_RETURN(Prompt prompt,
+                     builder.FromText(std::move(*request.mutable_text()), memo, context));
+    return std::pair(std::move(prompt), ReplyParser());
+  }
+  ASSIGN_OR_RETURN(const ChatRequest chat, ToChatRequest(request.chat(), limits_.max_messages));
+  const absl::CivilDay date = date_.At(absl::Now());
+  ASSIGN_OR_RETURN(Prompt prompt, builder.FromChat(chat, date, memo, context));
+  RETURN_IF_ERROR(builder.CheckToolsAreShown(chat, date, prompt));
+  ReplyParser parser = builder.MakeReplyParser(chat, prompt);
+  return std::pair(std::move(prompt), std::move(parser));
 }
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "common/base/status.h"
 #include "common/chat/prompt_builder.h"
@@ -20,10 +21,15 @@ class PromptMaker {
   PromptMaker(const RequestLimits& limits, TemplateDate date, size_t memo_bytes)
       : limits_(limits), date_(date), memo_(memo_bytes) {}
 
-  // Also sets `*parser`, unless it is null, to the parser of the reply.
-  StatusOr<Prompt> FromChat(const v1::Chat& chat, const ServedModel& model, std::string_view tenant,
-                            ReplyParser* parser = nullptr);
+  StatusOr<Prompt> FromChat(const v1::Chat& chat, const ServedModel& model,
+                            std::string_view tenant);
   StatusOr<Prompt> FromText(std::string text, const ServedModel& model, std::string_view tenant);
+
+  // From a request's chat, or from its text, which is moved out of it. It also refuses tools that
+  // the model would not see, and gives up early on a long text that cannot fit in `context`.
+  StatusOr<std::pair<Prompt, ReplyParser>> ForReply(v1::GenerateRequest& request,
+                                                    const ServedModel& model,
+                                                    std::string_view tenant, int context);
 
   void ForgetTenant(std::string_view tenant) { memo_.Forget(tenant); }
 

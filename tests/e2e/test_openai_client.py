@@ -4,9 +4,12 @@ import json
 
 import openai
 import pytest
+from support.checkpoints import CHAT_TEMPLATE
 from support.http_client import openai_client
 
 QUESTION = {"role": "user", "content": "What is the capital of France?"}
+PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": PARAMETERS}}]
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +25,10 @@ def client(service):
 
 @pytest.fixture(scope="module")
 def ask(client):
+    return asker(client)
+
+
+def asker(client):
     (model,) = client.models.list()
     defaults = {"model": model.id, "temperature": 0, "max_completion_tokens": 40}
     return lambda *messages, **options: client.chat.completions.create(
@@ -73,10 +80,25 @@ def test_each_choice_is_the_grpc_reply_of_its_index(ask, service):
     assert len(set(digests)) == 3
 
 
-def test_it_calls_a_tool_and_reads_the_result(ask):
-    parameters = {"type": "object", "properties": {"city": {"type": "string"}}}
-    tools = [{"type": "function", "function": {"name": "weather", "parameters": parameters}}]
-    # This model's template prints no tools, so examples teach it the call.
+def test_tools_are_refused_since_this_models_template_prints_none(ask):
+    with pytest.raises(openai.BadRequestError) as refusal:
+        ask(QUESTION, tools=TOOLS)
+    assert refusal.value.param == "tools"
+
+
+def test_with_a_template_that_prints_tools_it_calls_one_and_reads_the_result(
+    launch, real_model, tmp_path
+):
+    for path in real_model.iterdir():
+        (tmp_path / path.name).symlink_to(path)
+    listing = (
+        "{% for tool in tools or [] %}"
+        "<|im_start|>system\nYou can call {{ tool.function.name }}.<|im_end|>\n"
+        "{% endfor %}"
+    )
+    (tmp_path / "chat_template.jinja").write_text(listing + CHAT_TEMPLATE)
+    ask = asker(openai_client(launch.serve(tmp_path)))
+    # This model was not trained to call tools, so examples teach it.
     messages = []
     for city in ("Oslo", "Lima", "Cairo"):
         call = json.dumps({"name": "weather", "arguments": {"city": city}})
@@ -84,11 +106,11 @@ def test_it_calls_a_tool_and_reads_the_result(ask):
         messages.append({"role": "assistant", "content": f"<tool_call>{call}</tool_call>"})
     messages.append({"role": "user", "content": "Weather in Paris?"})
 
-    choice = ask(*messages, tools=tools).choices[0]
+    choice = ask(*messages, tools=TOOLS).choices[0]
     (call,) = choice.message.tool_calls
     assert (choice.finish_reason, call.function.name) == ("tool_calls", "weather")
     assert json.loads(call.function.arguments) == {"city": "Paris"}
-    chunks = ask(*messages, tools=tools, stream=True)
+    chunks = ask(*messages, tools=TOOLS, stream=True)
     (streamed,) = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or []]
     assert (streamed.id, streamed.function.arguments) == (call.id, call.function.arguments)
 

@@ -51,6 +51,35 @@ TEST(TokenizerTest, RefusesTextThatIsNotUtf8) {
   }
 }
 
+TEST(TokenizerTest, RefusesExactlyTheTextsOfMoreThanMaxTokens) {
+  const auto tokenizer = SmallTokenizer();
+  std::mt19937 random(1);
+  SegmentMemo memo(1 << 20);
+  // Short words; long ones, of which some bytes have no token; and added tokens alone.
+  std::vector<std::string> texts = {"<end><think><end>"};
+  for (const char* alphabet : {"ab ", "ab", "abzzz", " "}) {
+    texts.push_back(RandomText(random, alphabet, 9000));
+  }
+  texts.emplace_back();
+  for (int i = 0; i < 2000; ++i) texts.back() += "ab";
+  for (const std::string& text : texts) {
+    const std::vector<TokenId> ids = *tokenizer->Encode(text);
+    for (int remembered = 0; remembered < 2; ++remembered) {
+      EXPECT_THAT(tokenizer->Encode(text, {.memo = &memo, .max_tokens = ids.size() - 1}),
+                  FailsWith(absl::StatusCode::kResourceExhausted, "more than"));
+      EXPECT_EQ(tokenizer->Encode(text, {.memo = &memo, .max_tokens = ids.size()}).value(), ids);
+    }
+  }
+}
+
+TEST(TokenizerTest, StopsAtTheSegmentThatPassesMaxTokens) {
+  std::mt19937 random(1);
+  SegmentMemo memo(1 << 20);
+  const std::string text = RandomText(random, "ab ", 100'000);
+  EXPECT_FALSE(SmallTokenizer()->Encode(text, {.memo = &memo, .max_tokens = 100}).ok());
+  EXPECT_EQ(memo.stats().misses, 1);
+}
+
 TEST(StreamDecoderTest, HoldsBackACharacterUntilItIsWhole) {
   const auto tokenizer = SmallTokenizer();
   StreamDecoder decoder(*tokenizer);
