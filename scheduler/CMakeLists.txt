@@ -19,7 +19,7 @@ set(request
   request/reply_stream.cc request/resolve.cc request/route_keys.cc request/warmer.cc)
 set(tenants tenants/fair_executor.cc tenants/quotas.cc tenants/tenant_directory.cc)
 set(core administration.cc core.cc frontend.cc metrics.cc)
-set(grpc fleet/worker_client.cc grpc/services.cc)
+set(grpc fleet/worker_client.cc grpc/read_message.cc grpc/services.cc)
 reprise_library(reprise_scheduler
   SOURCES ${fleet} ${request} ${tenants} ${core} ${grpc}
   DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_rpc absl::cord

@@ -42,6 +42,9 @@ StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(const TlsFi
 
 void SetConnectionRules(const RpcServerOptions& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(options.max_request_bytes);
+  // That limit is checked only after a message has been inflated, perhaps a thousandfold.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   // By default two servers could share a port, each taking half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // A call is silent while it is queued or prefilled, and clients may ping all the while.

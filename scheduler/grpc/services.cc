@@ -5,12 +5,15 @@
 #include "common/rpc/status.h"
 #include "reprise/v1/admin.grpc.pb.h"
 #include "reprise/v1/inference.grpc.pb.h"
+#include "scheduler/grpc/read_message.h"
 #include "scheduler/tenants/retry_delay.h"
 
 namespace reprise {
 namespace {
 
 using Context = grpc::CallbackServerContext;
+// Methods take their requests unparsed, so that no parsing comes before the key and ReadMessage.
+using Bytes = grpc::ByteBuffer;
 
 std::string_view MetadataOf(const Context& context, const char* key) {
   const auto found = context.client_metadata().find(key);
@@ -31,34 +34,52 @@ grpc::Status Outcome(Context& context, const Status& status) {
   return ToGrpcStatus(status);
 }
 
-// Answers a unary call with what `handle(caller, done)` passes to `done`.
-template <typename Response, typename Handle>
-grpc::ServerUnaryReactor* Answer(Context* context, const Frontend& frontend, Response* response,
-                                 const Handle& handle) {
+template <typename Request>
+StatusOr<Request> Decode(const Bytes& bytes) {
+  grpc::Slice whole;
+  RETURN_IF_ERROR(FromGrpcStatus(bytes.DumpToSingleSlice(&whole)));
+  Request request;
+  RETURN_IF_ERROR(
+      ReadMessage({reinterpret_cast<const char*>(whole.begin()), whole.size()}, request));
+  return request;
+}
+
+Bytes Encode(const google::protobuf::Message& message) {
+  const grpc::Slice whole(message.SerializeAsString());
+  return {&whole, 1};
+}
+
+// Answers a unary call with what `handle(caller, request, done)` passes to `done`.
+template <typename Request, typename Response, typename Handle>
+grpc::ServerUnaryReactor* Answer(Context* context, const Frontend& frontend, const Bytes& in,
+                                 Bytes* out, const Handle& handle) {
   grpc::ServerUnaryReactor* const reactor = context->DefaultReactor();
-  const Frontend::Callback<Response> done = [=](StatusOr<Response> result) {
-    if (result.ok()) *response = std::move(*result);
+  const Frontend::Callback<Response> done = [=](const StatusOr<Response>& result) {
+    if (result.ok()) *out = Encode(*result);
     reactor->Finish(Outcome(*context, result.status()));
   };
-  if (const StatusOr<Caller> caller = CallerOf(*context, frontend); caller.ok()) {
-    handle(*caller, done);
+  const StatusOr<Caller> caller = CallerOf(*context, frontend);
+  StatusOr<Request> request = caller.ok() ? Decode<Request>(in) : caller.status();
+  if (request.ok()) {
+    handle(*caller, *std::move(request), done);
   } else {
-    done(caller.status());
+    done(request.status());
   }
   return reactor;
 }
 
 // Reads a message from the reply's stream, writes it, and only then reads the next.
-class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateResponse> {
+class GenerateReactor final : public grpc::ServerWriteReactor<Bytes> {
  public:
-  GenerateReactor(Context& context, Frontend& frontend, const v1::GenerateRequest& request)
-      : context_(context) {
+  GenerateReactor(Context& context, Frontend& frontend, const Bytes& in) : context_(context) {
     const StatusOr<Caller> caller = CallerOf(context, frontend);
-    if (!caller.ok()) {
-      Finish(Outcome(context, caller.status()));
+    StatusOr<v1::GenerateRequest> request =
+        caller.ok() ? Decode<v1::GenerateRequest>(in) : caller.status();
+    if (!request.ok()) {
+      Finish(Outcome(context, request.status()));
       return;
     }
-    stream_ = frontend.Generate(*caller, request, [&context, life = life_] {
+    stream_ = frontend.Generate(*caller, *std::move(request), [&context, life = life_] {
       absl::MutexLock lock(&life->mutex);
       if (!life->is_over) context.TryCancel();
     });
@@ -73,10 +94,10 @@ class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateRespon
   };
 
   void ReadNext() {
-    stream_->Read([this](StatusOr<v1::GenerateResponse> next) {
+    stream_->Read([this](const StatusOr<v1::GenerateResponse>& next) {
       if (!next.ok()) return Finish(Outcome(context_, next.status()));
-      message_ = *std::move(next);
-      if (!message_.has_finish()) return StartWrite(&message_);
+      message_ = Encode(*next);
+      if (!next->has_finish()) return StartWrite(&message_);
       StartWriteAndFinish(&message_, {}, grpc::Status::OK);
     });
   }
@@ -101,75 +122,87 @@ class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateRespon
   Context& context_;
   const std::shared_ptr<Life> life_ = std::make_shared<Life>();
   std::shared_ptr<ReplyStream> stream_;
-  v1::GenerateResponse message_;
+  Bytes message_;
 };
 
-class InferenceService final : public v1::Inference::CallbackService {
+using RawInference = v1::Inference::WithRawCallbackMethod_Generate<
+    v1::Inference::WithRawCallbackMethod_Tokenize<v1::Inference::WithRawCallbackMethod_ListModels<
+        v1::Inference::WithRawCallbackMethod_GetConversation<
+            v1::Inference::WithRawCallbackMethod_DeleteConversation<v1::Inference::Service>>>>>;
+
+class InferenceService final : public RawInference {
  public:
   explicit InferenceService(Frontend& frontend) : frontend_(frontend) {}
 
-  grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(
-      Context* context, const v1::GenerateRequest* request) override {
-    return new GenerateReactor(*context, frontend_, *request);  // It deletes itself.
+  grpc::ServerWriteReactor<Bytes>* Generate(Context* context, const Bytes* in) override {
+    return new GenerateReactor(*context, frontend_, *in);  // It deletes itself.
   }
 
-  grpc::ServerUnaryReactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
-                                     v1::TokenizeResponse* response) override {
-    return Answer(context, frontend_, response, [&](const Caller& caller, const auto& done) {
-      frontend_.Tokenize(caller, *request, done);
-    });
+  grpc::ServerUnaryReactor* Tokenize(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<v1::TokenizeRequest, v1::TokenizeResponse>(
+        context, frontend_, *in, out, [&](const Caller& caller, auto request, const auto& done) {
+          frontend_.Tokenize(caller, std::move(request), done);
+        });
   }
 
-  grpc::ServerUnaryReactor* ListModels(Context* context, const v1::ListModelsRequest*,
-                                       v1::ListModelsResponse* response) override {
-    return Answer(context, frontend_, response,
-                  [&](const Caller&, const auto& done) { done(frontend_.ListModels()); });
+  grpc::ServerUnaryReactor* ListModels(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<v1::ListModelsRequest, v1::ListModelsResponse>(
+        context, frontend_, *in, out,
+        [&](const Caller&, const auto&, const auto& done) { done(frontend_.ListModels()); });
   }
 
-  grpc::ServerUnaryReactor* GetConversation(Context* context,
-                                            const v1::GetConversationRequest* request,
-                                            v1::GetConversationResponse* response) override {
-    return Answer(context, frontend_, response, [&](const Caller& caller, const auto& done) {
-      done(frontend_.GetConversation(caller, request->conversation_id()));
-    });
+  grpc::ServerUnaryReactor* GetConversation(Context* context, const Bytes* in,
+                                            Bytes* out) override {
+    return Answer<v1::GetConversationRequest, v1::GetConversationResponse>(
+        context, frontend_, *in, out,
+        [&](const Caller& caller, const auto& request, const auto& done) {
+          done(frontend_.GetConversation(caller, request.conversation_id()));
+        });
   }
 
-  grpc::ServerUnaryReactor* DeleteConversation(Context* context,
-                                               const v1::DeleteConversationRequest* request,
-                                               v1::DeleteConversationResponse* response) override {
-    return Answer(context, frontend_, response, [&](const Caller& caller, const auto& done) {
-      frontend_.DeleteConversation(caller, request->conversation_id(), done);
-    });
+  grpc::ServerUnaryReactor* DeleteConversation(Context* context, const Bytes* in,
+                                               Bytes* out) override {
+    return Answer<v1::DeleteConversationRequest, v1::DeleteConversationResponse>(
+        context, frontend_, *in, out,
+        [&](const Caller& caller, const auto& request, const auto& done) {
+          frontend_.DeleteConversation(caller, request.conversation_id(), done);
+        });
   }
 
  private:
   Frontend& frontend_;
 };
 
-class AdminService final : public v1::Admin::CallbackService {
+using RawAdmin =
+    v1::Admin::WithRawCallbackMethod_ListWorkers<v1::Admin::WithRawCallbackMethod_DrainWorker<
+        v1::Admin::WithRawCallbackMethod_PurgeTenant<v1::Admin::Service>>>;
+
+class AdminService final : public RawAdmin {
  public:
   AdminService(const Frontend& frontend, Administration& administration)
       : frontend_(frontend), administration_(administration) {}
 
-  grpc::ServerUnaryReactor* ListWorkers(Context* context, const v1::ListWorkersRequest*,
-                                        v1::ListWorkersResponse* response) override {
-    return Answer(context, frontend_, response, [&](const Caller& caller, const auto& done) {
-      done(administration_.ListWorkers(caller));
-    });
+  grpc::ServerUnaryReactor* ListWorkers(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<v1::ListWorkersRequest, v1::ListWorkersResponse>(
+        context, frontend_, *in, out, [&](const Caller& caller, const auto&, const auto& done) {
+          done(administration_.ListWorkers(caller));
+        });
   }
 
-  grpc::ServerUnaryReactor* DrainWorker(Context* context, const v1::DrainWorkerRequest* request,
-                                        v1::DrainWorkerResponse* response) override {
-    return Answer(context, frontend_, response, [&](const Caller& caller, const auto& done) {
-      administration_.DrainWorker(caller, request->worker(), done);
-    });
+  grpc::ServerUnaryReactor* DrainWorker(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<v1::DrainWorkerRequest, v1::DrainWorkerResponse>(
+        context, frontend_, *in, out,
+        [&](const Caller& caller, const auto& request, const auto& done) {
+          administration_.DrainWorker(caller, request.worker(), done);
+        });
   }
 
-  grpc::ServerUnaryReactor* PurgeTenant(Context* context, const v1::PurgeTenantRequest* request,
-                                        v1::PurgeTenantResponse* response) override {
-    return Answer(context, frontend_, response, [&](const Caller& caller, const auto& done) {
-      administration_.PurgeTenant(caller, request->tenant(), done);
-    });
+  grpc::ServerUnaryReactor* PurgeTenant(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<v1::PurgeTenantRequest, v1::PurgeTenantResponse>(
+        context, frontend_, *in, out,
+        [&](const Caller& caller, const auto& request, const auto& done) {
+          administration_.PurgeTenant(caller, request.tenant(), done);
+        });
   }
 
  private:

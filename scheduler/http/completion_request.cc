@@ -18,11 +18,29 @@ constexpr int kMostInt = std::numeric_limits<int32_t>::max();
 
 // Room for a prompt of twice the longest context, given as ids.
 constexpr size_t kMaxBodyValues = size_t{1} << 21;
+// A number takes 16 bytes once it is parsed, and a member of an object several hundred.
+constexpr size_t kMaxBodyMembers = size_t{1} << 19;
 
 // OpenAI's own figures.
 constexpr int kMaxChoices = 128;
 constexpr int kMaxTopLogprobs = 20;
 constexpr int kDefaultCompletionTokens = 16;
+
+// Of all the objects in `json`, if it is valid.
+size_t CountMembers(std::string_view json) {
+  size_t members = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < json.size(); ++at) {
+    if (json[at] == '\\') {
+      ++at;
+    } else if (json[at] == '"') {
+      in_string = !in_string;
+    } else if (json[at] == ':' && !in_string) {
+      ++members;
+    }
+  }
+  return members;
+}
 
 void WriteChat(ChatRequest chat, v1::Chat& out) {
   for (ChatMessage& message : chat.messages) {
@@ -169,6 +187,9 @@ Status ReadDelivery(const Json& body, CompletionRequest& request) {
 
 StatusOr<CompletionRequest> ReadCompletionRequest(Endpoint endpoint, std::string_view body,
                                                   const RequestLimits& limits) {
+  if (body.size() > kMaxBodyMembers && CountMembers(body) > kMaxBodyMembers) {
+    return InvalidArgument("JSON has more than {} members of objects", kMaxBodyMembers);
+  }
   ASSIGN_OR_RETURN(const Json json, ParseJson(body, limits.max_json_depth, kMaxBodyValues));
   if (!json.is_object()) return BadMember("the body", &json, "a JSON object");
   CompletionRequest request;

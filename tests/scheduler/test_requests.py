@@ -8,7 +8,7 @@ import struct
 
 import pytest
 from support.checkpoints import TOKENIZER_SIZE, write_text_files
-from support.client import chat
+from support.client import Reply, chat
 from support.programs import run, wait_until
 from support.protos import inference
 from support.rpc_errors import fails_with
@@ -143,6 +143,9 @@ BAD_REQUESTS = [
     ({}, "no prompt"),
     ({"text": ""}, "no tokens"),
     ({"tokens": {"ids": [1] * 4096}}, "4096 tokens, which leaves no room in a context of 4096"),
+    ({"text": "z" * 5000}, "the prompt has 5000 tokens"),
+    ({"text": "z" * 300_000}, "the prompt has 300000 bytes and at least 4096 tokens"),
+    ({"chat": chat("a") | {"tools": ["{}"]}}, "tools is set, but the model's chat template"),
     ({"chat": chat(*"abcdef")}, "messages has 6 entries; the limit is 5"),
     ({"chat": {"messages": [{"role": "narrator", "content": "a"}]}}, "narrator"),
     ({"text": "a", "max_tokens": 0}, "max_tokens is 0"),
@@ -174,6 +177,30 @@ def test_a_bad_field_is_named_and_reaches_no_worker(worker, client, fields, mess
     with fails_with("INVALID_ARGUMENT", message):
         next(client.stream(**fields))
     assert len([request for request in worker.requests if not request.warm_only]) == before
+
+
+@pytest.mark.parametrize(
+    ("encoded", "message"),
+    [
+        (b"\x2a\x05ab", "a GenerateRequest that is not valid"),
+        (b"\x22\x02\x0a\x7f", "a Chat that is not valid"),
+        (b"\x00", "not valid"),
+        (b"\xfb\x01\xfc\x01", "not valid"),
+        (b"\x2a\x01\xff", "not UTF-8"),
+    ],
+)
+def test_bytes_that_are_no_request_are_refused(client, encoded, message):
+    with fails_with("INVALID_ARGUMENT", message):
+        next(client.channel.unary_stream("/reprise.v1.Inference/Generate")(encoded))
+
+
+def test_fields_from_a_newer_client_are_ignored(client):
+    request = inference.GenerateRequest(tokens=IDS, max_tokens=2, sampling={"seed": 1})
+    of_each_type = b"\xf8\x01\x07" + b"\xf9\x0112345678" + b"\xfa\x01\x02ab" + b"\xfd\x011234"
+    newer = inference.GenerateRequest.FromString(request.SerializeToString() + of_each_type)
+    assert newer.ByteSize() > request.ByteSize()
+    digests = {Reply.collect(client.inference.Generate(sent)).digest for sent in (request, newer)}
+    assert len(digests) == 1
 
 
 def test_an_unknown_model_or_fingerprint_is_refused(client):

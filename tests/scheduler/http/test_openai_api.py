@@ -211,6 +211,7 @@ TOOLS = [
         {"tool_choice": "required"},
         {"parallel_tool_calls": False, "tools": TOOLS},
         {"tools": [{"function": {"name": "f", "strict": True}}]},
+        {"tools": TOOLS},  # This model's template prints none.
         {"echo": True},
         {"temprature": 0},
     ],
@@ -246,6 +247,11 @@ def test_a_body_of_countless_small_values_is_refused(server):
     assert (answer.status, answer.error["message"]) == (400, "JSON has more than 2097152 values")
 
 
+def test_what_looks_like_members_inside_a_string_is_not_counted(server):
+    body = {"messages": HELLO, "max_tokens": 1, "metadata": ["\\", '":' * 1_100_000]}
+    assert fetch(server, CHAT, body).status == 200
+
+
 REPLIES = {
     "llama": ('{# "parameters" #}', '{"name": "f", "parameters": {"zip": "123"}}'),
     "qwen": (
@@ -266,7 +272,7 @@ def test_tool_calls_and_reasoning_come_over_both_protocols(
 ):
     marks, text = REPLIES[family]
     folder = shutil.copytree(tiny_model, tmp_path / "model")
-    (folder / "chat_template.jinja").write_text("{{ messages }}" + marks)
+    (folder / "chat_template.jinja").write_text("{{ tools }}{{ messages }}" + marks)
     worker = stand_in(folder)
     worker.script = say(text)
     server = launch.scheduler([worker], "--warm-ahead=false")
