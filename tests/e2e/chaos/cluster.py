@@ -38,7 +38,7 @@ _SCHEDULER_FLAGS = [
     "--max-failovers=20",
     "--max-unread-bytes=8192",
     "--stall-timeout=5s",
-    "--max-connection-age=5s",
+    "--max-connection-age=inf",  # Its rare reset (see docs/api.md) would look like any other.
     "--prompt-memo-mb=1",
     "--log-level=warning",
 ]

@@ -112,7 +112,8 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
 
         assert not lacking()
         excused = {"UNAVAILABLE"} if service.veteran_was_missed() else set()
-        assert [error for error in clients.unexplained if error[1] not in excused] == []
+        unexplained = [entry for entry in clients.unexplained if entry[-1].code not in excused]
+        assert not unexplained, "\n".join(map(str, unexplained))
         assert codes["OK"] > len(clients.calls) / 2
         assert all(last[name] - first[name] < MEMORY_ALLOWANCE for name in veterans)
 

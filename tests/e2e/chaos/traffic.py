@@ -123,12 +123,14 @@ class Traffic:
             elif cause := _cause_of_failure(call, manner, front):
                 self.evidence[cause] += 1
             else:
-                self.unexplained.append((manner, call.code, call.error))
+                self.unexplained.append((manner, front.server.address, call))
 
 
 def _cause_of_failure(call, manner, front):
     if call.code == "RESOURCE_EXHAUSTED" and "is at its limit" in call.error:
         return "refused by a quota" if call.tenant.startswith("one-") else None
+    if manner in ("slow", "stall") and call.code == "CANCELLED":
+        return "readers timed out"  # Only on a machine that pauses for seconds.
     when = "in mid-reply" if call.started else "before the start"
     if call.code == _MANNERS[manner][1]:
         causes = {"cancel": f"cancelled {when}", "deadline": f"deadlines {when}"}

@@ -169,6 +169,24 @@ TEST_P(BatchingTest, CancellingStopsWorkAtOnceAndKeepsTheChunks) {
   EXPECT_EQ(rig.chunks.size(), 3);
 }
 
+TEST_P(BatchingTest, APreemptedRequestThatIsCancelledNeverRunsAgain) {
+  options_.pages = 16;
+  options_.max_context = 256;
+  EngineRig rig(options_);
+  const auto& neighbour = rig.Submit(Prompt(1, 20, 200));
+  const auto& preempted = rig.Submit(Prompt(2, 20, 200));
+  while (rig.last.counters.preemptions == 0) rig.Turn();
+  ASSERT_EQ(rig.last.load.waiting, 1);
+  const size_t steps = rig.runner.plans().size();
+  rig.engine.Cancel(preempted.request.id, Cancelled("gone"));
+  rig.RunToIdle();
+  EXPECT_THAT(preempted.ending->status, FailsWith(StatusCode::kCancelled, "gone"));
+  EXPECT_EQ(neighbour.reply.size(), 200);
+  for (const StepPlan& plan : std::span(rig.runner.plans()).subspan(steps)) {
+    EXPECT_EQ(plan.tokens.size(), 1);
+  }
+}
+
 TEST_P(BatchingTest, AFullQueueRefusesRequestsAndDropsWarmingFirst) {
   options_.slots = 1;
   options_.max_waiting = 1;
