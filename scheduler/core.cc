@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "common/base/log.h"
+#include "scheduler/heap.h"
 #include "scheduler/request/resolve.h"
 
 namespace reprise {
@@ -48,6 +49,7 @@ StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Res
   core->Every(kTick, [self] { self->Tick(); });
   core->Every(options.resolve_interval, [self] { self->discovery.Refresh(); });
   core->Every(absl::Milliseconds(500), [self] { self->RefreshTenants(); });
+  core->Every(absl::Seconds(2), ReleaseFreePages);
   return core;
 }
 

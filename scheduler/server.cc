@@ -7,6 +7,7 @@
 #include "common/rpc/signals.h"
 #include "scheduler/core.h"
 #include "scheduler/grpc/services.h"
+#include "scheduler/heap.h"
 #include "scheduler/http/http_server.h"
 
 namespace reprise {
@@ -48,6 +49,7 @@ void Drain(Core& core, RpcServer& server) {
 }  // namespace
 
 Status RunScheduler(const SchedulerOptions& options) {
+  KeepNoLargeBlocks();
   ASSIGN_OR_RETURN(const std::unique_ptr<Core> core, Core::Start(options, ResolveName));
   Frontend frontend(*core);
   Administration administration(*core);

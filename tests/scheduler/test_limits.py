@@ -8,6 +8,7 @@ import pytest
 from support import excess
 from support.checkpoints import write_text_files
 from support.client import chat
+from support.programs import wait_until
 
 MEMORY_CAP = 512 << 20
 CPU_SECONDS = 10  # For runaway work only: tests/bench/limits_bench.py has the real figures.
@@ -47,3 +48,13 @@ def test_a_request_over_a_limit_is_refused_by_name_under_a_memory_cap(server, wo
     assert server.cpu_seconds() - cpu_seconds < CPU_SECONDS
     assert len(worker.requests) == served
     assert server.client().generate(**NEIGHBOUR).digest == digest
+
+
+def test_the_memory_of_large_requests_goes_back_to_the_system(launch, worker):
+    server = launch.scheduler([worker])
+    server.client().generate(**NEIGHBOUR)
+    before = server.resident_bytes()
+    for name in ("gRPC: stop strings", "HTTP: tool calls", "gRPC: template steps"):
+        excess.EXCESSES[name].send(server)
+    assert server.resident_bytes(peak=True) > before + (100 << 20)
+    wait_until(lambda: server.resident_bytes() < before + (24 << 20), "it has been given back")
