@@ -29,7 +29,7 @@ _WORKER_FLAGS = [
     f"--kv-cache-tokens={POOL_TOKENS}",
     "--slots=6",
     "--max-records=50",
-    "--drain-timeout=5ms",
+    "--drain-timeout=0",
     "--metrics-port=0",
     "--log-level=warning",
 ]
@@ -103,9 +103,9 @@ class Cluster(contextlib.ExitStack):
             self.enter_context(reserved_port()) for _ in range(5)
         )
         self._worker_flags = [
-            ["--kv-transfer=false"],
-            [f"--kv-dir={folder / 'kv'}", "--kv-disk-gb=0.004"],
-            ["--kv-host-gb=0.25", "--draft=off", "--reuse-replies=false"],
+            ["--kv-host-gb=0.001"],
+            [f"--kv-dir={folder / 'kv'}", "--kv-disk-gb=0.016"],
+            ["--kv-host-gb=0.002", "--draft=off", "--reuse-replies=false"],
         ]
         self.workers = [self._start_worker(index) for index in range(3)]
         self._relay = self.enter_context(contextlib.closing(Relay(self.workers[2].server.address)))
@@ -136,7 +136,7 @@ class Cluster(contextlib.ExitStack):
         return any("worker left" in line and self._addresses[0] in line for line in lines)
 
     def inflict(self, fault, chance):
-        """Causes one of FAULTS and mends it. It is counted only if the service shows its mark."""
+        """Causes one of FAULTS and mends it, until the service shows that it took effect."""
         victim = chance.choice([1, 2])
         cause = {
             "workers killed under a request": lambda: self._end_worker(victim, signal.SIGKILL),
@@ -146,9 +146,13 @@ class Cluster(contextlib.ExitStack):
             "lost events noticed": self._lose_event,
             "schedulers killed": lambda: self._end_front(signal.SIGKILL),
             "schedulers terminated": lambda: self._end_front(signal.SIGTERM),
-            "tenants purged of chunks": lambda: self.fronts[0].purge(f"t{victim}").chunks > 0,
+            "tenants purged of chunks": lambda: self.fronts[0]
+            .purge(chance.choice(list(TENANTS)))
+            .chunks
+            > 0,
         }[fault]
-        self._evidence[fault] += cause()
+        wait_until(cause, f"there are {fault}")
+        self._evidence[fault] += 1
 
     def _await_work_on(self, index):
         front, address = self.fronts[0], self._addresses[index]
@@ -167,9 +171,9 @@ class Cluster(contextlib.ExitStack):
     def _end_worker(self, index, how):
         old, failovers = self.workers[index], self._failovers()
         self._evidence += _worker_evidence(old)
+        old.channel.close()
         self._await_work_on(index)
         assert old.server.stop(how) == _EXIT_STATUS[how], old.server.log
-        old.channel.close()
         self.workers[index] = self._start_worker(index)
         self._await_state(index, admin.WORKER_STATE_READY)
         return self._failovers() > failovers
@@ -184,22 +188,17 @@ class Cluster(contextlib.ExitStack):
         return self._failovers() > failovers
 
     def _cut_reply(self):
-        def noticed():
-            return self._count_in_logs("it ended the reply early")
-
-        # A reply that is cut after its last token, or as it is cancelled, need not move.
-        before = noticed()
-        wait_until(lambda: noticed() > before or self._relay.cut_a_reply(), "a cut is noticed")
-        return True
+        return self._until_logged("it ended the reply early", self._relay.cut_a_reply)
 
     def _lose_event(self):
-        before = self._count_in_logs("missed a worker's events")
-        self._relay.lose_an_event()
-        wait_until(lambda: self._count_in_logs("missed a worker's events") > before, "it is missed")
-        return True
+        return self._until_logged("missed a worker's events", self._relay.lose_an_event)
 
-    def _count_in_logs(self, words):
-        return sum(front.server.log.count(words) for front in self.fronts)
+    def _until_logged(self, words, cause):
+        def count():
+            return sum(front.server.log.count(words) for front in self.fronts)
+
+        before = count()
+        return wait_until(lambda: cause() or count() > before, f"a scheduler logs '{words}'")
 
     def _end_front(self, how):
         old = self.fronts[1]

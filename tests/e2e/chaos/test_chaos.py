@@ -7,6 +7,7 @@ import collections
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from e2e.chaos import cluster, traffic
@@ -51,25 +52,16 @@ def run_under_faults(service, clients, faults, chance, until):
         assert call.code == "OK", call
 
 
-def differences_from_cold(calls, reference):
-    """Asks for each reply again. Of a call that failed, what did arrive must begin that reply."""
-    for call in calls:
-        if not (call.token_ids or call.text):
-            continue
-        cold = Call(call.tenant, call.body)
-        over_http(cold, reference)
-        assert cold.code == "OK", cold
-        if call.digest:
-            same = (call.digest, call.token_ids, call.text) == (
-                cold.digest,
-                cold.token_ids,
-                cold.text,
-            )
-        else:
-            same = cold.text.startswith(call.text)
-            same &= cold.token_ids[: len(call.token_ids)] == call.token_ids
-        if not same:
-            yield call, cold
+def check_against_cold(call, reference):
+    """Asks for its reply again. If the call failed, what did arrive must begin that reply."""
+    cold = Call(call.tenant, call.body)
+    over_http(cold, reference)
+    assert cold.code == "OK", cold
+    if call.digest:
+        assert (call.digest, call.token_ids, call.text) == (cold.digest, cold.token_ids, cold.text)
+    else:
+        assert cold.token_ids[: len(call.token_ids)] == call.token_ids, call
+        assert cold.text.startswith(call.text), call
 
 
 @pytest.mark.timeout(600 + REQUESTS)
@@ -82,6 +74,11 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
 
         def lacking():
             seen = service.evidence() + clients.evidence
+            print(
+                len(clients.calls),
+                time.time() % 1000,
+                [what for what in EVIDENCE if not seen[what]],
+            )  # DBG
             return [what for what in EVIDENCE if not seen[what]]
 
         # The first part fills the pools and tables, so that the rest should need no more memory.
@@ -90,7 +87,7 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
         )
         first = {name: server.resident_bytes() for name, server in veterans.items()}
 
-        # Which faults strike a request depends on timing, so the run goes on until each has.
+        # What befalls a request depends on timing, so the run goes on until everything has.
         patience = time.monotonic() + DEADLINE
         run_under_faults(
             service,
@@ -121,4 +118,7 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
     alone = ["--threads=1", "--slots=1", "--prefix-cache=false", "--draft=off"]
     worker = launch.worker(model, *alone, f"--max-context={cluster.POOL_TOKENS}")
     reference = launch.scheduler([worker], "--log-level=warning")
-    assert list(differences_from_cold(clients.calls, reference)) == []
+    answered = [call for call in clients.calls if call.token_ids or call.text]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda call: check_against_cold(call, reference), answered))
+    print(f"{len(answered)} replies, whole or begun, equal their cold ones")
