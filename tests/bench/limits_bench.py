@@ -3,7 +3,7 @@
 Usage: PYTHONPATH=tests limits_bench.py [over | under]
 
 It has the real model's tokenizer, and a stand-in worker that computes nothing. Every request gets
-a new scheduler, so that nothing is remembered and no freed memory hides its peak.
+a new scheduler, so that nothing is remembered.
 """
 
 import contextlib
@@ -121,7 +121,7 @@ def under_the_limits(launch: Any, model: Path) -> None:
                 body = {"max_tokens": 1, "ignore_eos": True} | shape(scale)
                 runs = [cost(launch, worker, functools.partial(ask, body)) for _ in range(ROUNDS)]
                 time, memory = map(min, zip(*runs, strict=True))
-                cells.append(f"{time:.1f} ms, {memory:.1f} MiB")
+                cells.append(f"{time:.1f} ms, {max(memory, 0):.1f} MiB")
             print(f"| {name} | {protocol} | {' | '.join(cells)} |", flush=True)
     worker.stop()
 

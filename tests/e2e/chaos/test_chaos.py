@@ -74,11 +74,6 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
 
         def lacking():
             seen = service.evidence() + clients.evidence
-            print(
-                len(clients.calls),
-                time.time() % 1000,
-                [what for what in EVIDENCE if not seen[what]],
-            )  # DBG
             return [what for what in EVIDENCE if not seen[what]]
 
         # The first part fills the pools and tables, so that the rest should need no more memory.
