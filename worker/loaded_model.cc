@@ -20,9 +20,9 @@ StatusOr<Checkpoint> OpenCheckpoint(const WorkerOptions& options) {
   const ModelParts parts =
       options.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
   ASSIGN_OR_RETURN(const std::filesystem::path folder, ResolveModel(options.model, parts));
-  if (!options.random_weights) return Checkpoint::Open(folder);
+  if (!options.random_weights) return Checkpoint::Open(folder, ChooseMtpUse(options));
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
-  return Checkpoint::WithRandomWeights(std::move(files));
+  return Checkpoint::WithRandomWeights(std::move(files), ChooseMtpUse(options));
 }
 
 std::string ServedName(const WorkerOptions& options) {
@@ -59,6 +59,7 @@ StatusOr<LoadedModel> Prepare(const WorkerOptions& options) {
   ASSIGN_OR_RETURN(const int ranks, ChooseRanks(options, on_gpu ? CountGpus() : 0));
   ASSIGN_OR_RETURN(auto backends, MakeBackends(options, device, ranks));
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options));
+  RETURN_IF_ERROR(CheckDraft(options, checkpoint));
   std::unique_ptr<Backend> first = std::move(backends.front());
   backends.erase(backends.begin());
   return LoadedModel{.name = ServedName(options),

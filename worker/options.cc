@@ -9,6 +9,7 @@
 
 #include "common/flags/flag_set.h"
 #include "common/flags/ready_report.h"
+#include "kernels/contract/weight.h"
 
 namespace reprise {
 namespace {
@@ -135,7 +136,7 @@ Status Validate(const WorkerOptions& options) {
   }
   Status status = CheckOneOf("device", options.device, {"auto", "cpu", "cuda"});
   status.Update(CheckOneOf("draft", options.draft, {"off", "ngram", "mtp", "auto"}));
-  status.Update(CheckPowerOfTwo("slices", options.slices, 1, 16));
+  status.Update(CheckPowerOfTwo("slices", options.slices, 1, kMaxSlices));
   if (options.tp && (*options.tp < 1 || options.slices % *options.tp != 0)) {
     status.Update(InvalidArgument("--tp is {}, and must divide --slices, which is {}", *options.tp,
                                   options.slices));

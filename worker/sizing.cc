@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "worker/draft/mtp_drafter.h"
 #include "worker/draft/ngram_drafter.h"
 
 namespace reprise {
@@ -26,10 +27,9 @@ constexpr int64_t kGpuHeadroomBytes = 512 * kMebibyte;
 constexpr int64_t kCpuPoolBytes = 1024 * kMebibyte;
 constexpr int kCpuPoolTokens = 32768;
 
-StatusOr<DrafterFactory> ChooseDrafter(std::string_view draft) {
-  if (draft == "off") return DrafterFactory();
-  if (draft == "mtp") return InvalidArgument("--draft is mtp, and this model has no MTP layer");
-  return DrafterFactory([] { return std::make_unique<NgramDrafter>(); });
+DrafterFactory ChooseDrafter(std::string_view draft, const ModelTraits& traits) {
+  if (draft == "off") return nullptr;
+  return traits.mtp ? MakeMtpDrafter : MakeNgramDrafter;
 }
 
 StatusOr<int> CountPages(const WorkerOptions& options, const Model& model,
@@ -62,6 +62,15 @@ StatusOr<int> CountPages(const WorkerOptions& options, const Model& model,
 
 }  // namespace
 
+MtpUse ChooseMtpUse(const WorkerOptions& options) {
+  return options.draft == "mtp" || options.draft == "auto" ? MtpUse::kLoad : MtpUse::kSkip;
+}
+
+Status CheckDraft(const WorkerOptions& options, const Checkpoint& checkpoint) {
+  if (options.draft != "mtp" || checkpoint.config().mtp) return OkStatus();
+  return InvalidArgument("--draft is mtp, and this model has no MTP layer");
+}
+
 StatusOr<int> ChooseRanks(const WorkerOptions& options, int gpus) {
   const int ranks = options.tp.value_or(
       static_cast<int>(std::bit_floor<unsigned>(std::clamp(gpus, 1, options.slices))));
@@ -80,6 +89,8 @@ StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& mo
   }
   const int step_tokens =
       std::max(options.step_tokens.value_or(defaults.step_tokens) / chunk_tokens, 1) * chunk_tokens;
+  const int draft_tokens = model.traits().mtp ? std::min(options.draft_tokens, kMostDraftsWithMtp)
+                                              : options.draft_tokens;
   EngineOptions engine{
       .grid = {.chunk_tokens = chunk_tokens, .keep_min = options.keep_min.value_or(chunk_tokens)},
       .prefix_cache = options.prefix_cache,
@@ -91,10 +102,10 @@ StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& mo
       .mixed_step_tokens =
           options.mixed_step_tokens.value_or(std::min(defaults.mixed_step_tokens, step_tokens)),
       .pipeline_depth = device.asynchronous ? kMaxStepsInFlight : 1,
-      .draft_tokens = options.draft_tokens,
-      .draft_step_tokens = std::max(defaults.draft_step_tokens, options.draft_tokens + 1),
+      .make_drafter = ChooseDrafter(options.draft, model.traits()),
+      .draft_tokens = draft_tokens,
+      .draft_step_tokens = std::max(defaults.draft_step_tokens, draft_tokens + 1),
   };
-  ASSIGN_OR_RETURN(engine.make_drafter, ChooseDrafter(options.draft));
   ASSIGN_OR_RETURN(engine.pages, CountPages(options, model, device, engine.runner_limits()));
 
   const int64_t pool_tokens = int64_t{engine.pages} * chunk_tokens;

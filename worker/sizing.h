@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "worker/engine/engine_options.h"
+#include "worker/model/checkpoint.h"
 #include "worker/options.h"
 
 namespace reprise {
@@ -12,6 +13,11 @@ struct DeviceFacts {
   bool asynchronous = false;
   int64_t free_bytes = 0;  // With the weights loaded.
 };
+
+// Whether --draft has a use for an MTP layer.
+MtpUse ChooseMtpUse(const WorkerOptions& options);
+// INVALID_ARGUMENT if it needs one that the checkpoint lacks.
+Status CheckDraft(const WorkerOptions& options, const Checkpoint& checkpoint);
 
 // --tp, or its default. `gpus` is how many this process sees, and 0 for a worker on the CPU.
 // FAILED_PRECONDITION if they are too few for the ranks that it is to run.

@@ -54,8 +54,6 @@ struct ExpertConfig {
   float scale = 1;
   std::vector<bool> layers;  // Which have experts in place of a dense FFN.
 
-  bool InLayer(int layer) const { return count > 0 && layers[layer]; }
-
   friend bool operator==(const ExpertConfig&, const ExpertConfig&) = default;
 };
 
@@ -96,6 +94,21 @@ struct ModelConfig {
   // With this, `kv_heads` equals `heads`, and `head_dim` is the size of a head's value.
   std::optional<LatentConfig> latent;
   Quantization quantization = Quantization::kNone;
+  // Whether an MTP layer follows, as layer number `layers`. It has experts and an indexer.
+  bool mtp = false;
+
+  int layers_with_mtp() const { return mtp ? layers + 1 : layers; }
+  bool HasExperts(int layer) const {
+    return experts.count > 0 && (layer == layers || experts.layers[layer]);
+  }
+  bool HasIndexer(int layer) const {
+    return latent && (layer == layers || latent->indexed_layers[layer]);
+  }
+  int IndexersBelow(int layer) const {
+    int count = 0;
+    for (int below = 0; below < layer; ++below) count += HasIndexer(below) ? 1 : 0;
+    return count;
+  }
 
   friend bool operator==(const ModelConfig&, const ModelConfig&) = default;
 };

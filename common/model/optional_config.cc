@@ -132,6 +132,7 @@ Status ReadLatentAttention(const Json& object, ModelConfig& config) {
                    .index_topk = fields.RequiredInteger("index_topk", 1, kMostWidth)});
   config.kv_heads = config.heads;
   config.head_dim = fields.RequiredInteger("v_head_dim", 1, kMostHeadDim);
+  config.mtp = fields.Integer("num_nextn_predict_layers", 0, kMostWidth).value_or(0) > 0;
   ASSIGN_OR_RETURN(latent.indexed_layers, ReadIndexedLayers(object, fields, config.layers));
   RETURN_IF_ERROR(fields.status());
   if (latent.rotary_dim % 2 != 0 || latent.rotary_dim > latent.index_dim) {

@@ -32,7 +32,7 @@ struct StoredTensor {
 using WeightsIndex = std::map<std::string, std::string>;
 StatusOr<WeightsIndex> ReadWeightsIndex(const std::filesystem::path& path);
 
-// Immutable, and safe to read from many threads.
+// Safe to read from many threads.
 class Safetensors {
  public:
   using Tensors = std::map<std::string, StoredTensor, std::less<>>;
@@ -43,6 +43,12 @@ class Safetensors {
 
   const std::vector<std::filesystem::path>& paths() const { return paths_; }  // Sorted.
   const Tensors& tensors() const { return tensors_; }
+
+  // Lists `pieces`, which lie within the tensor called `name`, in place of it. Not thread-safe.
+  void Replace(const std::string& name, Tensors pieces) {
+    tensors_.erase(name);
+    tensors_.merge(pieces);
+  }
 
   // Fills `out` with the tensor's bytes from `offset` on, all of which it must have.
   Status Read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const;

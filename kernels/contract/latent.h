@@ -22,9 +22,13 @@ struct LatentShape {
   int index_heads = 0;  // All of them, on every rank.
   int index_dim = 0;
   int index_topk = 0;
+  // Positions below this hold no key: none is selected, and no step runs a row there.
+  int first_key = 0;
 
   REPRISE_HOST_DEVICE int cached_dim() const { return latent_dim + rotary_dim; }
   REPRISE_HOST_DEVICE int query_dim() const { return plain_dim + rotary_dim; }
+  // How many keys a row at `position` selects from.
+  REPRISE_HOST_DEVICE int CandidateKeys(int position) const { return position + 1 - first_key; }
 };
 
 }  // namespace reprise

@@ -59,6 +59,10 @@ struct Experts {
   const Weight* down = nullptr;         // kSliced.
 };
 
+// A page keeps the hidden states of this many of its positions, each in place of the one so many
+// before it. They lie as [kStatesPerPage][pages][columns], a position's at its remainder.
+inline constexpr int kStatesPerPage = 8;
+
 // One step of one program. Calls take effect in order, perhaps later; a failure is reported by
 // Program::Launch or Program::Await. Inputs and outputs do not overlap unless a comment says so.
 class Operations {
@@ -123,6 +127,13 @@ class Operations {
   // Copies the row of each of the step's outputs. `out` has outputs() rows.
   virtual void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) = 0;
 
+  // Gives each row the state of the position before its own: from `x` if that position is the
+  // step's row before, else from `states`. Position 0 gets zeros.
+  virtual void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) = 0;
+
+  // Copies each row into `states`. Of rows that share a place, the latest position stays.
+  virtual void KeepStates(Matrix<Bf16> x, Bf16* states) = 0;
+
   // Runs `transfer`, unless the backend is only looking the forward pass over.
   virtual void Exchange(Communicator& communicator, const Transfer& transfer) = 0;
 
@@ -151,8 +162,8 @@ class Operations {
   virtual void MultiplyHeads(Matrix<Bf16> x, int head_stride, const Weight& weight,
                              Matrix<Bf16> out) = 0;
 
-  // Starts each row of `selection`, which is index_topk wide, with the min(position + 1,
-  // index_topk) positions up to the row's own that have the highest RankOf, ascending. The rest of
+  // Starts each row of `selection`, which is index_topk wide, with the positions from first_key up
+  // to the row's own that have the highest RankOf, ascending. If there are too few, the rest of
   // the row is unspecified. A position's score is the sum over index heads of
   // head_weights[row][head] * max(0, query . key). `index_cache` already holds this step's rows.
   virtual void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,

@@ -18,6 +18,9 @@ Status CheckSequences(const StepPlan& plan, const ProgramSpec& spec) {
       return Internal("a step has {} rows from position {}, and the context holds {}",
                       sequence.rows, sequence.first_position, spec.max_context);
     }
+    if (sequence.first_position < spec.latent.first_key) {
+      return Internal("a step has a row at position {}, which has no key", sequence.first_position);
+    }
     const int pages = (sequence.first_position + sequence.rows - 1) / page_tokens + 1;
     if (!Within(sequence.first_page, pages, std::ssize(plan.pages))) {
       return Internal("a page table from entry {} lacks its {} pages", sequence.first_page, pages);

@@ -9,6 +9,9 @@
 
 namespace reprise {
 
+// The most slices that a weight, and so a model, is cut into.
+inline constexpr int kMaxSlices = 16;
+
 // Which operation reads a weight. A backend lays the weight out to suit it.
 enum class WeightUse {
   kPlain,       // Multiply or MultiplyHeads.

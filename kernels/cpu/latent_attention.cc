@@ -43,7 +43,9 @@ void GatherBlock(const HeadCache& layout, std::span<const int32_t> positions, Ca
 
 void SelectKeysOfRow(const Routines& routines, const LatentShape& shape, const Bf16* queries,
                      const float* head_weights, int position, CachedRow keys, int32_t* selection) {
-  if (position < shape.index_topk) return std::iota(selection, selection + position + 1, 0);
+  if (const int candidates = shape.CandidateKeys(position); candidates <= shape.index_topk) {
+    return std::iota(selection, selection + candidates, shape.first_key);
+  }
   const std::vector<Bf16> packed = PackIndexQueries(shape, queries);
   std::vector<float> dots(kKeyRun * shape.index_heads);
   Product product{.weight = {.elements = reinterpret_cast<const std::byte*>(packed.data()),
@@ -67,6 +69,7 @@ void SelectKeysOfRow(const Routines& routines, const LatentShape& shape, const B
       ranks[key] = RankOf(scores[key - first], key);
     }
   }
+  ranks.erase(ranks.begin(), ranks.begin() + shape.first_key);
   std::ranges::copy(IdsOfHighest(std::move(ranks), shape.index_topk), selection);
 }
 

@@ -160,6 +160,17 @@ void CudaOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
   Run("GatherOutputs", [&] { return LaunchGatherOutputs(queue_, context_.step(), x, out); });
 }
 
+void CudaOperations::RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) {
+  Run("RecallStates", [&] {
+    return LaunchRecallStates(queue_, context_.step(), context_.spec.kv, x, states, out);
+  });
+}
+
+void CudaOperations::KeepStates(Matrix<Bf16> x, Bf16* states) {
+  Run("KeepStates",
+      [&] { return LaunchKeepStates(queue_, context_.step(), context_.spec.kv, x, states); });
+}
+
 void CudaOperations::Exchange(Communicator& communicator, const Transfer& transfer) {
   Run("Exchange", [&] {
     communicator.Run(transfer);

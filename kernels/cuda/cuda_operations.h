@@ -47,6 +47,8 @@ class CudaOperations final : public Operations {
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform, Bf16* layer_cache) override;
   void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override;
+  void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) override;
+  void KeepStates(Matrix<Bf16> x, Bf16* states) override;
   void Exchange(Communicator& communicator, const Transfer& transfer) override;
   void JoinColumns(Matrix<float> first, Matrix<float> out) override;
   void Sample(Matrix<float> logits, const TokenId* token_log) override;

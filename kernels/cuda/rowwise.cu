@@ -46,6 +46,47 @@ __global__ void GatherOutputs(const StepView* step, Matrix<Bf16> x, Matrix<Bf16>
   CopyRow(source, x.columns, out.data + int64_t{blockIdx.x} * x.columns);
 }
 
+// The row that holds a position's state, among those of KeepStates.
+__device__ int64_t StateOf(const StepView* step, const KvLayout& kv, const RowView& row,
+                           int position) {
+  const int page = step->pages.data[row.first_page + position / kv.page_tokens];
+  return int64_t{position % kStatesPerPage} * kv.pages + page;
+}
+
+__global__ void RecallStates(const StepView* step, const KvLayout kv, Matrix<Bf16> x,
+                             const Bf16* states, Matrix<Bf16> out) {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  const DeviceSpan<RowView> rows = step->rows;
+  const int index = blockIdx.x;
+  const Bf16* source = nullptr;
+  if (index < rows.size && rows.data[index].position > 0) {
+    const RowView row = rows.data[index];
+    const bool follows = index > 0 && rows.data[index - 1].first_page == row.first_page &&
+                         rows.data[index - 1].position == row.position - 1;
+    source = follows ? x.data + int64_t{index - 1} * x.columns
+                     : states + StateOf(step, kv, row, row.position - 1) * x.columns;
+  }
+  CopyRow(source, x.columns, out.data + int64_t{index} * x.columns);
+}
+
+__global__ void KeepStates(const StepView* step, const KvLayout kv, Matrix<Bf16> x, Bf16* states) {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  const DeviceSpan<RowView> rows = step->rows;
+  const int index = blockIdx.x;
+  if (index >= rows.size) return;
+  const RowView row = rows.data[index];
+  // Blocks run in any order, so a row yields to the later one that has the same place.
+  const int later = index + kStatesPerPage;
+  if (later < rows.size && rows.data[later].page == row.page &&
+      rows.data[later].position == row.position + kStatesPerPage) {
+    return;
+  }
+  CopyRow(x.data + int64_t{index} * x.columns, x.columns,
+          states + StateOf(step, kv, row, row.position) * x.columns);
+}
+
 // The grid is [vectors of a row][rows][parts].
 __global__ void JoinColumns(Matrix<float> first, Matrix<float> out) {
   AllowNextKernel();
@@ -133,6 +174,16 @@ cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding) {
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,
                                 Matrix<Bf16> out) {
   return Launch<GatherOutputs>(queue, {dim3(out.rows), kCopyThreads}, step, x, out);
+}
+
+cudaError_t LaunchRecallStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+                               Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) {
+  return Launch<RecallStates>(queue, {dim3(out.rows), kCopyThreads}, step, kv, x, states, out);
+}
+
+cudaError_t LaunchKeepStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+                             Matrix<Bf16> x, Bf16* states) {
+  return Launch<KeepStates>(queue, {dim3(x.rows), kCopyThreads}, step, kv, x, states);
 }
 
 cudaError_t LaunchJoinColumns(const Queue& queue, Matrix<float> first, Matrix<float> out) {

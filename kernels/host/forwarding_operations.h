@@ -60,6 +60,12 @@ class ForwardingOperations : public Operations {
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override {
     Forward(__func__, [&] { inner_.GatherOutputs(x, out); });
   }
+  void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.RecallStates(x, states, out); });
+  }
+  void KeepStates(Matrix<Bf16> x, Bf16* states) override {
+    Forward(__func__, [&] { inner_.KeepStates(x, states); });
+  }
   void Exchange(Communicator& communicator, const Transfer& transfer) override {
     Forward(__func__, [&] { inner_.Exchange(communicator, transfer); });
   }

@@ -52,6 +52,26 @@ void HostOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
   for (int i = 0; i < outputs(); ++i) std::copy_n(x.Row(output_rows_[i]), x.columns, out.Row(i));
 }
 
+void HostOperations::RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) {
+  for (int i = 0; i < rows(); ++i) {
+    const StepRow& row = rows_[i];
+    if (row.position == 0) {
+      std::fill_n(out.Row(i), x.columns, Bf16{});
+    } else if (i > 0 && rows_[i - 1].pages == row.pages &&
+               rows_[i - 1].position == row.position - 1) {
+      std::copy_n(x.Row(i - 1), x.columns, out.Row(i));
+    } else {
+      std::copy_n(states + StateOf(row, row.position - 1) * x.columns, x.columns, out.Row(i));
+    }
+  }
+}
+
+void HostOperations::KeepStates(Matrix<Bf16> x, Bf16* states) {
+  for (int i = 0; i < rows(); ++i) {
+    std::copy_n(x.Row(i), x.columns, states + StateOf(rows_[i], rows_[i].position) * x.columns);
+  }
+}
+
 void HostOperations::Exchange(Communicator& communicator, const Transfer& transfer) {
   communicator.Run(transfer);
 }
@@ -66,7 +86,8 @@ void HostOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
 }
 
 std::span<const int32_t> HostOperations::Selected(Matrix<int32_t> selection, int row) const {
-  return {selection.Row(row), std::min<size_t>(rows_[row].position + 1, spec_.latent.index_topk)};
+  const int keys = spec_.latent.CandidateKeys(rows_[row].position);
+  return {selection.Row(row), std::min<size_t>(keys, spec_.latent.index_topk)};
 }
 
 std::vector<TokenId> HostOperations::History(int output, const TokenId* token_log) const {
@@ -84,6 +105,10 @@ std::span<const LogitBias> HostOperations::Biases(int output) const {
 int64_t HostOperations::SlotOf(const StepRow& row, int position) const {
   const PageSlot at = Locate(row, position);
   return int64_t{at.page} * spec_.kv.page_tokens + at.slot;
+}
+
+int64_t HostOperations::StateOf(const StepRow& row, int position) const {
+  return int64_t{position % kStatesPerPage} * spec_.kv.pages + Locate(row, position).page;
 }
 
 }  // namespace reprise

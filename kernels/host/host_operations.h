@@ -41,6 +41,8 @@ class HostOperations : public Operations {
                    Bf16* latent_cache, Bf16* index_cache) final;
   void RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) final;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) final;
+  void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) final;
+  void KeepStates(Matrix<Bf16> x, Bf16* states) final;
   void Exchange(Communicator& communicator, const Transfer& transfer) final;
   void JoinColumns(Matrix<float> first, Matrix<float> out) final;
 
@@ -65,6 +67,9 @@ class HostOperations : public Operations {
   std::span<const LogitBias> Biases(int output) const;
 
  private:
+  // The row that holds a position's state, among those of KeepStates.
+  int64_t StateOf(const StepRow& row, int position) const;
+
   const ProgramSpec spec_;
   const StepPlan* plan_ = nullptr;
   std::vector<StepRow> rows_;

@@ -232,7 +232,7 @@ class ReferenceOperations final : public HostOperations {
     for (int row = 0; row < queries.rows; ++row) {
       const Bf16* index_queries = queries.Row(row) + shape.heads * shape.query_dim();
       std::vector<uint64_t> ranks;
-      for (int position = 0; position <= step_row(row).position; ++position) {
+      for (int position = shape.first_key; position <= step_row(row).position; ++position) {
         const Bf16* key = index_cache + SlotOf(step_row(row), position) * shape.index_dim;
         float score = 0;
         for (int head = 0; head < shape.index_heads; ++head) {

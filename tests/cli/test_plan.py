@@ -39,7 +39,7 @@ def test_glm_in_nvfp4_fits_four_h200s_and_not_two(tmp_path):
     config = json.loads((SHAPES / "glm-5.2/config.json").read_bytes())
     config["quantization_config"] = {"quant_algo": "NVFP4"}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    rows = plan(tmp_path, 139)
+    rows = plan(tmp_path, 139, "--draft=off")
     assert rows[2] == "the weights alone are too large"
     _, weights, _, cache, tokens, _ = rows[4]
     # The routed experts, at four bits and a scale of eight for every sixteen, are most of it.
@@ -47,6 +47,12 @@ def test_glm_in_nvfp4_fits_four_h200s_and_not_two(tmp_path):
     assert experts < weights < 1.2 * experts
     # Every rank holds every token's latents, and the index keys of 21 layers.
     assert tokens * 2 * (78 * 576 + 21 * 128) / GIB == pytest.approx(cache, abs=0.1)
+
+    # The MTP layer has 9.95 billion weights in bf16. It adds a layer's cache, and 8 states a page.
+    _, with_mtp, _, cache, tokens, _ = plan(tmp_path, 139)[4]
+    assert 1 < (with_mtp - weights) / (2 * 9.95e9 / 4 / GIB) < 1.06
+    token_bytes = 2 * (79 * 576 + 22 * 128 + 8 * 6144 / 64)
+    assert tokens * token_bytes / GIB == pytest.approx(cache, abs=0.1)
 
 
 def test_says_why_a_model_does_not_fit():

@@ -140,8 +140,7 @@ class LatentRig {
                           out_.Download(rows)};
     for (auto row = results.selection.begin(); const LatentPiece& piece : pieces) {
       for (int i = 0; i < piece.rows; ++i, row += shape_.index_topk) {
-        std::fill(row + std::min(piece.first + i + 1, shape_.index_topk), row + shape_.index_topk,
-                  -1);
+        std::fill(row + SelectedAt(piece.first + i), row + shape_.index_topk, -1);
       }
     }
     return results;
@@ -149,11 +148,15 @@ class LatentRig {
 
   void Prefill(LatentSequence& sequence) {
     Reset({&sequence});
-    LatentResults& all = sequence.prefilled = {};
+    const size_t skipped = shape_.first_key;
+    LatentResults& all = sequence.prefilled = {std::vector<Bf16>(skipped * shape_.query_rank),
+                                               std::vector<Bf16>(skipped * query_columns()),
+                                               std::vector<int32_t>(skipped * shape_.index_topk),
+                                               std::vector<Bf16>(skipped * out_columns())};
     const auto append = [](auto& to, const auto& more) {
       to.insert(to.end(), more.begin(), more.end());
     };
-    for (int first = 0; first < sequence.length; first += max_rows()) {
+    for (int first = shape_.first_key; first < sequence.length; first += max_rows()) {
       const LatentResults some =
           Run({{&sequence, first, std::min(max_rows(), sequence.length - first)}});
       append(all.query, some.query);
@@ -193,12 +196,14 @@ class LatentRig {
       CheckTransforms(sequence, position, RowsOf(latents, shape_.cached_dim(), position),
                       RowsOf(keys, shape_.index_dim, position));
       const std::span selection = RowsOf(sequence.prefilled.selection, shape_.index_topk, position)
-                                      .first(std::min(position + 1, shape_.index_topk));
+                                      .first(SelectedAt(position));
       const std::span queries = RowsOf(sequence.prefilled.queries, query_columns(), position);
-      EXPECT_TRUE(SelectsTheBest(
-          selection, ExactIndexScores(shape_, queries,
-                                      RowsOf(sequence.head_weights, shape_.index_heads, position),
-                                      RowsOf(keys, shape_.index_dim, 0, position + 1))));
+      ExactRow scores = ExactIndexScores(
+          shape_, queries, RowsOf(sequence.head_weights, shape_.index_heads, position),
+          RowsOf(keys, shape_.index_dim, 0, position + 1));
+      std::fill_n(scores.begin(), shape_.first_key, ExactRow::value_type{-INFINITY, 0});
+      EXPECT_GE(selection.front(), shape_.first_key);
+      EXPECT_TRUE(SelectsTheBest(selection, scores));
       EXPECT_TRUE(
           Near(RowsOf(sequence.prefilled.attended, out_columns(), position),
                ExactLatentAttention(shape_, RowsOf(sequence.absorbed, out_columns(), position),
@@ -210,6 +215,9 @@ class LatentRig {
   int x_columns() const { return shape_.query_rank + shape_.cached_dim() + shape_.index_dim; }
   int query_columns() const {
     return shape_.heads * shape_.query_dim() + shape_.index_heads * shape_.index_dim;
+  }
+  int SelectedAt(int position) const {
+    return std::min(shape_.CandidateKeys(position), shape_.index_topk);
   }
   int out_columns() const { return shape_.heads * shape_.latent_dim; }
 
@@ -326,6 +334,22 @@ TEST_P(KernelTest, LatentAttentionIsAccurateAndEqualHoweverItIsRun) {
     std::fill(longer.x.begin() + sound, longer.x.end(), kBf16NaN);
     other.ExpectEqualsPrefill({{&longer, context - 12, 12}}, 7);
   }
+}
+
+// Its slot holds huge numbers, which would win the selection and swamp the attention.
+TEST_P(KernelTest, APositionBelowTheFirstKeyIsNeitherSelectedNorAttendedTo) {
+  LatentShape shape = LatentShapes(gpu()).front();
+  shape.first_key = 1;
+  constexpr int kLength = 150;
+  LatentRig rig(backend(), shape, 16, kLength, 100);
+  LatentSequence sequence = rig.RandomSequence(kLength);
+  rig.Prefill(sequence);
+  const int topk = shape.index_topk;
+  rig.CheckAccuracy(sequence, {1, 2, topk - 1, topk, topk + 1, topk + 2, kLength - 1});
+  for (const int position : {1, topk, topk + 1, kLength - 1}) {
+    rig.ExpectEqualsPrefill({{&sequence, position, 1}});
+  }
+  EXPECT_ANY_THROW(rig.Run({{&sequence, 0, 1}}));
 }
 
 TEST_P(KernelTest, TiedKeysAreSelectedFromTheLowestPosition) {

@@ -14,8 +14,8 @@ std::string OptionalMembers(const TinyModelSpec& spec) {
       "moe_intermediate_size": 192, "first_k_dense_replace": 1, "q_lora_rank": 64,
       "kv_lora_rank": 512, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": {},
       "index_n_heads": 16, "index_head_dim": 128, "index_topk": 40, "index_topk_freq": 2,
-      "index_skip_topk_offset": 1)",
-                           spec.head_dim);
+      "index_skip_topk_offset": 1, "num_nextn_predict_layers": {:d})",
+                           spec.head_dim, spec.mtp);
   }
   if (spec.quantization == Quantization::kFp8) {
     members +=
@@ -46,7 +46,7 @@ ModelFiles TinyModelFiles(const TinyModelSpec& spec) {
 StatusOr<std::unique_ptr<Model>> MakeTinyModel(Backend& backend, const TinyModelSpec& spec,
                                                int slices) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                   Checkpoint::WithRandomWeights(TinyModelFiles(spec)));
+                   Checkpoint::WithRandomWeights(TinyModelFiles(spec), MtpUse::kLoad));
   return LoadModel(backend, checkpoint, slices);
 }
 

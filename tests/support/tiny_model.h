@@ -30,6 +30,7 @@ struct TinyModelSpec {
   int max_context = 4096;
   bool tied_head = false;
   Quantization quantization = Quantization::kNone;
+  bool mtp = false;  // For GLM.
 };
 
 // Holds config.json alone, which names no end-of-sequence id.

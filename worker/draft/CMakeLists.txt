@@ -1,1 +1,3 @@
-reprise_library(reprise_draft SOURCES ngram_drafter.cc paced_drafter.cc)
+reprise_library(reprise_draft
+  SOURCES draft_pacer.cc mtp_drafter.cc ngram_drafter.cc
+  DEPS reprise_kernel_contract)

@@ -1,25 +1,50 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "common/base/token.h"
+#include "worker/model/model.h"
 
 namespace reprise {
 
-// Guesses how one sequence goes on. A guess is kept only if it equals the model's own pick, so a
-// drafter changes the speed and never the answer.
+// One sequence's call for a guess. The spans are valid during the call alone.
+struct DraftRequest {
+  uint64_t sequence = 0;            // Names it for as long as it lives.
+  std::span<const TokenId> tokens;  // Only grows from one request to the next.
+  int count = 0;                    // At least 1.
+
+  // The rest is for a drafter that runs on the device. The pages hold the rows of all but the last
+  // token, and the `count` slots after those may be overwritten.
+  std::span<const int32_t> pages;
+  // How the model will pick, as in StepOutput.
+  int reply_start = 0;
+  SamplingParams sampling;
+  std::span<const LogitBias> biases;
+};
+
+// Ids of the vocabulary that may follow a request's tokens: its `count`, or fewer.
+using Guess = std::vector<TokenId>;
+
+// Guesses how an engine's sequences go on. A guess is kept only if it equals the model's own pick,
+// so a drafter changes the speed and never the answer.
 class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // Up to `count` ids of the vocabulary that may follow `tokens`. From one call to the next
-  // `tokens` only grows.
-  virtual std::vector<TokenId> Propose(std::span<const TokenId> tokens, int count) = 0;
+  // If so it is called only while no step is in flight, and only as often as its guesses pay.
+  virtual bool runs_on_device() const { return false; }
+
+  // One guess for each request. Fails only if the device does.
+  virtual StatusOr<std::vector<Guess>> Propose(std::span<const DraftRequest> requests) = 0;
+
+  // The sequence has ended.
+  virtual void Forget(uint64_t /*sequence*/) {}
 };
 
-using DrafterFactory = std::function<std::unique_ptr<Drafter>()>;
+// The runner is the engine's, and outlives the drafter.
+using DrafterFactory = std::function<std::unique_ptr<Drafter>(Runner&)>;
 
 }  // namespace reprise

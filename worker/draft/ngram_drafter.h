@@ -6,11 +6,12 @@
 
 namespace reprise {
 
-// Guesses that the last few tokens will be followed by what followed them last time. A call costs
-// constant time for each token that is new to it.
-class NgramDrafter final : public Drafter {
+// What followed each few tokens of one growing text. A call costs constant time for each token that
+// is new to it.
+class NgramIndex {
  public:
-  std::vector<TokenId> Propose(std::span<const TokenId> tokens, int count) override;
+  // Guesses that the last few tokens will be followed by what followed them last time.
+  Guess Continue(std::span<const TokenId> tokens, int count);
 
  private:
   void Index(std::span<const TokenId> tokens);
@@ -20,5 +21,8 @@ class NgramDrafter final : public Drafter {
   std::vector<int32_t> ends_;
   size_t indexed_ = 0;  // N-grams that end before this position are in the table.
 };
+
+// A DrafterFactory. The drafter keeps an NgramIndex for each sequence, and suits any model.
+std::unique_ptr<Drafter> MakeNgramDrafter(Runner& runner);
 
 }  // namespace reprise

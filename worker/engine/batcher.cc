@@ -12,6 +12,10 @@ namespace {
 
 bool WarmsOnly(const Sequence* sequence) { return sequence->request().warm_only; }
 
+bool Decodes(const Sequence* sequence) {
+  return sequence->decoding() && sequence->rows_ready() > 0;
+}
+
 bool Prefills(const Sequence* sequence) {
   return !sequence->decoding() && sequence->rows_ready() > 0;
 }
@@ -31,7 +35,7 @@ void Batcher::Add(Request request) {
     Cancel(order_.back()->request().id, full);
   }
   const auto [place, added] = sequences_.emplace(
-      id, std::make_unique<Sequence>(std::move(request), options_, pool_, tiers_));
+      id, std::make_unique<Sequence>(std::move(request), options_, pool_, tiers_, drafter_));
   REPRISE_CHECK(added);
   Enqueue(place->second.get());
 }
@@ -75,6 +79,7 @@ void Batcher::StopCaching(std::string_view tenant) {
 }
 
 void Batcher::Retire(Sequence* sequence) {
+  if (drafter_ != nullptr) drafter_->Forget(sequence->request().id);
   std::erase(order_, sequence);
   ended_.push_back(std::move(sequences_.extract(sequence->request().id).mapped()));
 }
@@ -92,11 +97,12 @@ Sequence* Batcher::LastRunning() const {
 
 int Batcher::CountRunning() const { return std::ranges::count_if(order_, &Sequence::holds_pages); }
 
-std::optional<Step> Batcher::Plan(bool step_in_flight) {
+StatusOr<std::optional<Step>> Batcher::Plan(bool step_in_flight) {
   if (!ReserveDecodeRows(step_in_flight) || !AdmitWaiting(step_in_flight)) return std::nullopt;
   ResumeAdmitted();
+  if (step_in_flight && DraftsNeedDevice()) return std::nullopt;
   Step step;
-  PlanDecodes(step);
+  RETURN_IF_ERROR(PlanDecodes(step));
   PlanPrefills(step);
   if (step.entries.empty()) return std::nullopt;
   ++report_.counters.steps;
@@ -156,13 +162,36 @@ void Batcher::ResumeAdmitted() {
   for (Sequence* sequence : ended) Retire(sequence);
 }
 
-void Batcher::PlanDecodes(Step& step) {
+int Batcher::MostDrafts() const {
   const int running = std::max(CountRunning(), 1);
-  const int most_drafts = std::min(options_.draft_tokens, options_.draft_step_tokens / running - 1);
-  for (Sequence* sequence : order_) {
-    if (sequence->decoding() && sequence->rows_ready() > 0) sequence->PlanDecode(most_drafts, step);
+  return std::min(options_.draft_tokens, options_.draft_step_tokens / running - 1);
+}
+
+bool Batcher::DraftsNeedDevice() const {
+  if (drafter_ == nullptr || !drafter_->runs_on_device()) return false;
+  return std::ranges::any_of(order_, [most_drafts = MostDrafts()](const Sequence* sequence) {
+    return Decodes(sequence) && sequence->WantsGuess(most_drafts);
+  });
+}
+
+Status Batcher::PlanDecodes(Step& step) {
+  const int most_drafts = MostDrafts();
+  std::vector<Sequence*> decoders;
+  std::ranges::copy_if(order_, std::back_inserter(decoders), Decodes);
+  std::vector<DraftRequest> requests;
+  for (Sequence* sequence : decoders) {
+    if (sequence->WantsGuess(most_drafts)) requests.push_back(sequence->RequestGuess(most_drafts));
+  }
+  std::vector<Guess> guesses;
+  if (!requests.empty()) {
+    ASSIGN_OR_RETURN(guesses, drafter_->Propose(requests));
+  }
+  for (size_t next = 0; Sequence* sequence : decoders) {
+    const bool asked = next < requests.size() && requests[next].sequence == sequence->request().id;
+    sequence->PlanDecode(most_drafts, asked ? &guesses[next++] : nullptr, step);
   }
   report_.counters.decode_rows += step.plan.tokens.size();
+  return OkStatus();
 }
 
 void Batcher::PlanPrefills(Step& step) {

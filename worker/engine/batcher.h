@@ -11,13 +11,13 @@
 
 namespace reprise {
 
-// Decides who is admitted, who is preempted and what each step runs. It touches no device, thread
-// or clock: steps go out and picks come back as plain data.
+// Decides who is admitted, who is preempted and what each step runs. It touches no thread or
+// clock, and no device but through its drafter: steps go out and picks come back as plain data.
 class Batcher {
  public:
-  // These outlive the batcher. `tiers` may be null.
-  Batcher(const EngineOptions& options, PagePool& pool, LowerTiers* tiers)
-      : options_(options), pool_(pool), tiers_(tiers) {}
+  // These outlive the batcher. `tiers` and `drafter` may be null.
+  Batcher(const EngineOptions& options, PagePool& pool, LowerTiers* tiers, Drafter* drafter)
+      : options_(options), pool_(pool), tiers_(tiers), drafter_(drafter) {}
 
   // Queues a valid request, or ends it with RESOURCE_EXHAUSTED.
   void Add(Request request);
@@ -30,8 +30,9 @@ class Batcher {
   void StopCaching(std::string_view tenant);
 
   // The next step, if there is one to run. It may follow one step in flight, which has no drafts;
-  // then nobody is preempted, and a step that needs a preemption is put off.
-  std::optional<Step> Plan(bool step_in_flight);
+  // then nobody is preempted, and a step that needs a preemption, or the device for its drafts, is
+  // put off. Fails only if the drafter does.
+  StatusOr<std::optional<Step>> Plan(bool step_in_flight);
   // Steps are settled in the order in which they were planned.
   void Settle(const Step& step, std::span<const Pick> picks);
 
@@ -59,12 +60,15 @@ class Batcher {
   bool AdmitWaiting(bool step_in_flight);
 
   void ResumeAdmitted();
-  void PlanDecodes(Step& step);
+  int MostDrafts() const;  // For each sequence of the next step.
+  bool DraftsNeedDevice() const;
+  Status PlanDecodes(Step& step);
   void PlanPrefills(Step& step);
 
   const EngineOptions& options_;
   PagePool& pool_;
   LowerTiers* const tiers_;
+  Drafter* const drafter_;
   absl::flat_hash_map<RequestId, std::unique_ptr<Sequence>> sequences_;
   // The order of service, of running and waiting sequences alike: the first is admitted and
   // prefilled first, and preempted last. Those that only warm the cache come after all others.

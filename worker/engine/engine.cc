@@ -25,10 +25,12 @@ Engine::Engine(Runner& runner, const ModelTraits& traits, std::string fingerprin
       traits_(traits),
       options_(std::move(options)),
       tiers_(std::move(tiers)),
+      drafter_(options_.make_drafter ? options_.make_drafter(runner) : nullptr),
       pool_(options_.pages, options_.grid.chunk_tokens, std::move(fingerprint)),
-      batcher_(options_, pool_, tiers_.get()) {
+      batcher_(options_, pool_, tiers_.get(), drafter_.get()) {
   REPRISE_CHECK(int64_t{options_.pages} * options_.grid.chunk_tokens >= options_.max_context);
   REPRISE_CHECK(options_.pipeline_depth >= 1 && options_.pipeline_depth <= kMaxStepsInFlight);
+  REPRISE_CHECK(!traits.mtp || options_.draft_tokens <= kMostDraftsWithMtp);
   if (tiers_) tiers_->Attach(pool_);
 }
 
@@ -101,7 +103,9 @@ Status Engine::Advance() {
     RETURN_IF_ERROR(PumpTiers());
     // After drafts, where a sequence goes on is not known until their step is settled.
     const bool may_plan = in_flight_.empty() || !HasDrafts(in_flight_.back());
-    if (may_plan) planned_ = batcher_.Plan(!in_flight_.empty());
+    if (may_plan) {
+      ASSIGN_OR_RETURN(planned_, batcher_.Plan(!in_flight_.empty()));
+    }
     RETURN_IF_ERROR(PumpTiers());
     // Admissions are reported without waiting for their first step.
     if (planned_ && batcher_.has_updates()) return OkStatus();

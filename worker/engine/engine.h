@@ -60,6 +60,7 @@ class Engine {
   const ModelTraits traits_;
   const EngineOptions options_;
   const std::unique_ptr<LowerTiers> tiers_;
+  const std::unique_ptr<Drafter> drafter_;  // Null with drafts off.
   PagePool pool_;
   Batcher batcher_;
   std::optional<Step> planned_;

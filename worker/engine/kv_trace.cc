@@ -58,15 +58,15 @@ StatusOr<KvTrace> KvTracer::Read(const Sequence& sequence) {
   const int rows = sequence.ending()->rows;
   const std::span<const int32_t> table = sequence.pages().Covering(rows);
   KvTrace trace{.id = sequence.request().id,
-                .layers = traits_.layers,
+                .layers = traits_.layers_with_mtp(),
                 .tokens = {sequence.tokens().begin(), sequence.tokens().begin() + rows},
-                .hashes = std::vector<uint64_t>(int64_t{rows} * traits_.layers)};
+                .hashes = std::vector<uint64_t>(int64_t{rows} * traits_.layers_with_mtp())};
   for (int position = 0; position < rows; ++position) {
     trace.origins.push_back(OriginOf(table, position));
   }
   const size_t width = traits_.kv_row_elements;
   for (int first = 0; first < rows; first += page_tokens_) {
-    for (int layer = 0; layer < traits_.layers; ++layer) {
+    for (int layer = 0; layer < trace.layers; ++layer) {
       ASSIGN_OR_RETURN(const std::vector<Bf16> page,
                        runner_.ReadKv(layer, table[first / page_tokens_]));
       for (int slot = 0; slot < std::min(page_tokens_, rows - first); ++slot) {

@@ -11,7 +11,8 @@ constexpr int kRowsToEmptyAPage = 8;
 
 }  // namespace
 
-Sequence::Sequence(Request request, const EngineOptions& options, PagePool& pool, LowerTiers* tiers)
+Sequence::Sequence(Request request, const EngineOptions& options, PagePool& pool, LowerTiers* tiers,
+                   const Drafter* drafter)
     : options_(options),
       pool_(pool),
       tiers_(tiers),
@@ -32,8 +33,8 @@ Sequence::Sequence(Request request, const EngineOptions& options, PagePool& pool
     const int chunk_tokens = options.grid.chunk_tokens;
     tokens_.resize(pages_.caching() ? prompt_tokens_ / chunk_tokens * chunk_tokens : 0);
     max_length_ = options.max_context;
-  } else if (options.make_drafter) {
-    drafter_.emplace(options.make_drafter());
+  } else if (drafter != nullptr) {
+    pacer_.emplace(*drafter);
   }
   cached_on_arrival_ = pages_.CachedPrefix(tokens_);
 }
@@ -153,14 +154,34 @@ bool Sequence::ReserveNextRow() {
 
 void Sequence::PlanPrefill(int rows, Step& step) { Plan(rows, {}, step); }
 
-void Sequence::PlanDecode(int most_drafts, Step& step) {
-  // The last row must leave room for its own pick.
-  most_drafts = std::min(most_drafts, max_length_ - launched_ - 2);
+bool Sequence::WantsGuess(int most_drafts) const {
+  return pacer_ && std::min(most_drafts, drafts_to_limit()) > 0 && pacer_->WantsGuess();
+}
+
+// Returns how many drafts are worthwhile and have room.
+int Sequence::MakeRoomForDrafts(int most_drafts) {
+  const int rows = 1 + pacer_->Worthwhile(std::min(most_drafts, drafts_to_limit()));
+  return pages_.Cover(launched_ + rows) ? WritableRows(rows) - 1 : 0;
+}
+
+DraftRequest Sequence::RequestGuess(int most_drafts) {
+  const int drafts = MakeRoomForDrafts(most_drafts);
+  return {.sequence = request_.id,
+          .tokens = tokens_,
+          .count = std::max(unseen_picks_ + drafts, 1),
+          .pages = pages_.Covering(launched_ + 1 + drafts),
+          .reply_start = prompt_tokens_,
+          .sampling = request_.sampling,
+          .biases = request_.biases};
+}
+
+void Sequence::PlanDecode(int most_drafts, const Guess* guess, Step& step) {
   std::vector<TokenId> drafts;
-  if (drafter_ && most_drafts > 0) {
-    drafts = drafter_->Draft(tokens_, unseen_picks_, most_drafts);
-    const int rows = 1 + drafts.size();
-    drafts.resize(pages_.Cover(launched_ + rows) ? WritableRows(rows) - 1 : 0);
+  if (guess != nullptr) {
+    pacer_->NoteGuess(*guess);
+    // It begins with the tokens that steps in flight are picking.
+    const int end = std::min<int>(guess->size(), unseen_picks_ + MakeRoomForDrafts(most_drafts));
+    drafts.assign(guess->begin() + std::min(unseen_picks_, end), guess->begin() + end);
   }
   Plan(1, std::move(drafts), step);
 }
@@ -236,6 +257,7 @@ void Sequence::Append(const Pick& pick) {
     return;
   }
   tokens_.push_back(pick.token);
+  if (pacer_) pacer_->NoteToken(pick.token);
   const bool stopped = std::ranges::binary_search(request_.stop_ids, pick.token);
   if (stopped || std::ssize(tokens_) == max_length_) End(OkStatus(), stopped);
 }

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "worker/draft/paced_drafter.h"
+#include "worker/draft/draft_pacer.h"
 #include "worker/engine/engine_options.h"
 #include "worker/engine/request.h"
 #include "worker/kv/page_table.h"
@@ -33,8 +33,9 @@ struct Step {
 // It waits, is admitted, runs (and may be sent back to wait), and ends.
 class Sequence {
  public:
-  // `request` is valid. The rest outlive the sequence. `tiers` may be null.
-  Sequence(Request request, const EngineOptions& options, PagePool& pool, LowerTiers* tiers);
+  // `request` is valid. The rest outlive the sequence. `tiers` and `drafter` may be null.
+  Sequence(Request request, const EngineOptions& options, PagePool& pool, LowerTiers* tiers,
+           const Drafter* drafter);
 
   const Request& request() const { return request_; }  // Less `prompt` and `generated`.
   std::span<const TokenId> tokens() const { return tokens_; }
@@ -65,8 +66,14 @@ class Sequence {
   // Takes the page that its next row needs, if it needs one. False if the pool has none.
   bool ReserveNextRow();
 
+  // These three are for a sequence that decodes in the next step, with up to `most_drafts` drafts.
+  bool WantsGuess(int most_drafts) const;
+  // Takes pages for the drafts that it would run, if they are to be had.
+  DraftRequest RequestGuess(int most_drafts);
+  // `guess` answers that request. Null if it wanted none.
+  void PlanDecode(int most_drafts, const Guess* guess, Step& step);
+
   void PlanPrefill(int rows, Step& step);
-  void PlanDecode(int most_drafts, Step& step);
   // Takes in the picks of a finished step, and caches the chunks that it completed.
   void Settle(const StepEntry& entry, std::span<const Pick> picks, Report& report);
 
@@ -80,6 +87,9 @@ class Sequence {
 
   int canonical_end() const;
   int WritableRows(int rows) const;
+  // The last row must leave room for its own pick.
+  int drafts_to_limit() const { return max_length_ - launched_ - 2; }
+  int MakeRoomForDrafts(int most_drafts);
   void ReportAdmission(int device_tokens, Report& report) const;
   void Plan(int rows, std::vector<TokenId> drafts, Step& step);
   void Append(const Pick& pick);
@@ -93,7 +103,7 @@ class Sequence {
   int max_length_;               // Of tokens_.
   PageTable pages_;
   std::shared_ptr<Restore> restore_;
-  std::optional<PacedDrafter> drafter_;
+  std::optional<DraftPacer> pacer_;
 
   int launched_ = 0;      // Rows below this position are written, or will be by a step in flight.
   int settled_ = 0;       // Rows below this position are written, and are rows of tokens_.

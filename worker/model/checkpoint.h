@@ -12,17 +12,21 @@ namespace reprise {
 
 class TensorSource;
 
+// Whether to take a checkpoint's MTP layer, if it has one. Its content_hash is the same either way.
+enum class MtpUse { kSkip, kLoad };
+
 // A model as it is stored, checked and ready to load. Immutable, and cheap to move.
 class Checkpoint {
  public:
   // Reads the text files and the weights' headers, and hashes the weights unless their hashes are
   // known. Anything missing, truncated or unsupported is an error that names it.
-  static StatusOr<Checkpoint> Open(const std::filesystem::path& folder);
+  static StatusOr<Checkpoint> Open(const std::filesystem::path& folder, MtpUse mtp = MtpUse::kSkip);
 
   // Seeded weights in place of stored ones. Of `files`, only config.json is needed.
-  static StatusOr<Checkpoint> WithRandomWeights(ModelFiles files);
+  static StatusOr<Checkpoint> WithRandomWeights(ModelFiles files, MtpUse mtp = MtpUse::kSkip);
 
   const ModelFiles& files() const { return files_; }
+  // Its `mtp` says whether the layer is both there and taken.
   const ModelConfig& config() const { return config_; }
   const TensorSource& tensors() const { return *tensors_; }
 
@@ -36,7 +40,7 @@ class Checkpoint {
  private:
   Checkpoint() = default;
 
-  static StatusOr<Checkpoint> WithoutWeights(ModelFiles files);
+  static StatusOr<Checkpoint> WithoutWeights(ModelFiles files, MtpUse mtp);
 
   ModelFiles files_;
   ModelConfig config_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 
 #include "worker/model/residual_stream.h"
 #include "worker/model/rotary_table.h"
@@ -45,9 +46,11 @@ int RotaryDim(const ModelConfig& config) {
   return config.latent ? config.latent->rotary_dim : config.head_dim;
 }
 
+int64_t MtpColumns(const ModelConfig& config) { return config.mtp ? config.hidden_size : 0; }
+
 // How many of a rank's layers have each of the caches of latent attention.
 int LatentLayers(const DecoderWeights& weights) {
-  return weights.latent().heads > 0 ? weights.config.layers : 0;
+  return weights.latent().heads > 0 ? weights.config.layers_with_mtp() : 0;
 }
 int IndexedLayers(const DecoderWeights& weights) {
   return static_cast<int>(std::ranges::count_if(
@@ -70,21 +73,44 @@ class DecoderModel::DecoderRunner final : public Runner {
     ASSIGN_OR_RETURN(program_, backend_.Compile(model_.SpecFor(limits), [this](Operations& ops) {
       RunDecoder(model_.weights_, memory_, model_.communicator_, ops);
     }));
+    if (!config.mtp) return OkStatus();
+    ASSIGN_OR_RETURN(mtp_program_,
+                     backend_.Compile(model_.MtpSpecFor(limits), [this](Operations& ops) {
+                       RunMtpLayer(model_.weights_, memory_, model_.communicator_, ops);
+                     }));
     return OkStatus();
   }
 
-  Status Launch(const StepPlan& plan) override {
-    RETURN_IF_ERROR(program_->Launch(plan));
-    last_outputs_ = static_cast<int>(plan.outputs.size());
-    return OkStatus();
+  Status Launch(const StepPlan& plan) override { return LaunchOn(*program_, plan); }
+
+  Status LaunchMtp(const StepPlan& plan) override {
+    if (mtp_program_ == nullptr) return Runner::LaunchMtp(plan);
+    if (plan.tokens.size() != plan.sequences.size()) {
+      return Internal("an MTP step has {} rows of {} sequences", plan.tokens.size(),
+                      plan.sequences.size());
+    }
+    return LaunchOn(*mtp_program_, plan);
   }
 
-  StatusOr<std::vector<Pick>> Await() override { return program_->Await(); }
-  std::vector<OperationTime> Profile() const override { return program_->Profile(); }
+  StatusOr<std::vector<Pick>> Await() override {
+    if (unawaited_.empty()) return Internal("no step is in flight");
+    Program* oldest = unawaited_.front();
+    unawaited_.pop_front();
+    return oldest->Await();
+  }
+
+  std::vector<OperationTime> Profile() const override {
+    std::vector<OperationTime> times = program_->Profile();
+    if (mtp_program_ == nullptr) return times;
+    for (OperationTime& time : mtp_program_->Profile()) {
+      times.emplace_back(std::move(time)).name.insert(0, "MTP ");
+    }
+    return times;
+  }
 
   StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override {
     const KvLayout& kv = memory_.kv;
-    if (layer < 0 || layer >= model_.weights_.config.layers || page < 0 || page >= kv.pages) {
+    if (layer < 0 || layer >= std::ssize(model_.weights_.layers) || page < 0 || page >= kv.pages) {
       return InvalidArgument("there is no page {} of layer {}", page, layer);
     }
     if (model_.weights_.latent().heads > 0) return ReadLatentRows(layer, page);
@@ -110,7 +136,6 @@ class DecoderModel::DecoderRunner final : public Runner {
   }
 
   // An image is the page's tokens, then its blocks as [layers][the whole model's KV heads].
-  // With latent attention they are each layer's latents and then each indexer's keys.
   StatusOr<std::vector<PageRegion>> PageRegions() const override {
     const ModelConfig& config = model_.weights_.config;
     const KvLayout& kv = memory_.kv;
@@ -120,17 +145,7 @@ class DecoderModel::DecoderRunner final : public Runner {
         {.backend = &backend_,
          .first_page = reinterpret_cast<std::byte*>(memory_.token_log),
          .row_bytes = token_bytes}};
-    int64_t image_offset = token_bytes;
-    const auto add_latent = [&](Bf16* cache, int layers, int columns) {
-      if (layers == 0) return;
-      const int64_t bytes = int64_t{sizeof(Bf16)} * kv.page_tokens * columns;
-      regions.push_back({&backend_, reinterpret_cast<std::byte*>(cache), bytes, layers,
-                         bytes * kv.pages, image_offset, bytes});
-      image_offset += layers * bytes;
-    };
-    const DecoderWeights& weights = model_.weights_;
-    add_latent(memory_.latent.latent_cache, LatentLayers(weights), weights.latent().cached_dim());
-    add_latent(memory_.latent.index_cache, IndexedLayers(weights), weights.latent().index_dim);
+    if (config.latent) AddLatentRegions(token_bytes, regions);
     if (kv.attention.kv_heads == 0) return regions;
     regions.push_back(
         {.backend = &backend_,
@@ -144,6 +159,44 @@ class DecoderModel::DecoderRunner final : public Runner {
   }
 
  private:
+  Status LaunchOn(Program& program, const StepPlan& plan) {
+    RETURN_IF_ERROR(program.Launch(plan));
+    unawaited_.push_back(&program);
+    last_outputs_ = static_cast<int>(plan.outputs.size());
+    return OkStatus();
+  }
+
+  // In place of blocks: each layer's latents, and then each indexer's keys. An MTP layer adds its
+  // own latents and keys after those, and the state of the page's last position.
+  void AddLatentRegions(int64_t image_offset, std::vector<PageRegion>& regions) const {
+    const ModelConfig& config = model_.weights_.config;
+    const LatentShape shape = model_.weights_.latent();
+    const KvLayout& kv = memory_.kv;
+    // `array` is [rows][pages][elements]. A rank with no heads holds no cache, but does hold
+    // states.
+    const auto add = [&](bool held, Bf16* array, Range rows, int elements) {
+      const int64_t bytes = int64_t{sizeof(Bf16)} * elements;
+      const int64_t stride = bytes * kv.pages;
+      if (held) {
+        regions.push_back({&backend_, reinterpret_cast<std::byte*>(array) + rows.begin * stride,
+                           bytes, rows.size(), stride, image_offset, bytes});
+      }
+      image_offset += rows.size() * bytes;
+    };
+    const auto add_caches = [&](Range layers) {
+      const Range indexers = {config.IndexersBelow(layers.begin), config.IndexersBelow(layers.end)};
+      const LatentMemory& caches = memory_.latent;
+      add(shape.heads > 0, caches.latent_cache, layers, kv.page_tokens * shape.cached_dim());
+      add(shape.heads > 0, caches.index_cache, indexers, kv.page_tokens * shape.index_dim);
+    };
+    add_caches({0, config.layers});
+    if (!config.mtp) return;
+    const size_t first_of_drafter = regions.size();
+    add_caches({config.layers, config.layers + 1});
+    add(true, memory_.mtp.states, {kStatesPerPage - 1, kStatesPerPage}, config.hidden_size);
+    for (PageRegion& region : std::span(regions).subspan(first_of_drafter)) region.drafter = true;
+  }
+
   StatusOr<std::vector<Bf16>> ReadLatentRows(int layer, int page) {
     const LatentShape shape = model_.weights_.latent();
     const int tokens = memory_.kv.page_tokens;
@@ -169,15 +222,19 @@ class DecoderModel::DecoderRunner final : public Runner {
   Backend& backend_;
   Buffer buffer_;
   DecoderMemory memory_;
-  std::unique_ptr<Program> program_;  // Goes first, for its steps use the buffer.
+  std::unique_ptr<Program> program_;      // These go first, for their steps use the buffer.
+  std::unique_ptr<Program> mtp_program_;  // Null without an MTP layer.
+  std::deque<Program*> unawaited_;
   int last_outputs_ = 0;
   std::vector<int32_t> kv_order_;  // Made when it is first needed.
 };
 
 ModelTraits DecoderModel::traits() const {
   const ModelConfig& config = weights_.config;
-  ModelTraits traits{
-      .layers = config.layers, .vocabulary = vocabulary_, .max_context = config.max_context};
+  ModelTraits traits{.layers = config.layers,
+                     .vocabulary = vocabulary_,
+                     .max_context = config.max_context,
+                     .mtp = config.mtp};
   if (config.latent) {
     traits.latent = weights_.latent();
     traits.latent.heads = config.heads;
@@ -193,9 +250,10 @@ int64_t DecoderModel::FixedBytes(const RunnerLimits& limits) const {
   RunnerLimits without_pages = limits;
   without_pages.pages = 0;
   DecoderMemory unused;
-  // Two caches and the token log may each be padded.
-  return LayOut(without_pages, nullptr, unused) + 3 * kAlignment +
-         backend_.ProgramBytes(SpecFor(limits));
+  // Two caches, the states and the token log may each be padded.
+  return LayOut(without_pages, nullptr, unused) + 4 * kAlignment +
+         backend_.ProgramBytes(SpecFor(limits)) +
+         (weights_.config.mtp ? backend_.ProgramBytes(MtpSpecFor(limits)) : 0);
 }
 
 int64_t DecoderModel::PageBytes(int page_tokens) const {
@@ -204,7 +262,8 @@ int64_t DecoderModel::PageBytes(int page_tokens) const {
   const int64_t elements = int64_t{weights_.config.layers} * 2 * heads.kv_heads * heads.head_dim +
                            LatentLayers(weights_) * latent.cached_dim() +
                            IndexedLayers(weights_) * latent.index_dim;
-  return page_tokens * (elements * sizeof(Bf16) + sizeof(TokenId));
+  return page_tokens * (elements * sizeof(Bf16) + sizeof(TokenId)) +
+         kStatesPerPage * MtpColumns(weights_.config) * sizeof(Bf16);
 }
 
 StatusOr<std::unique_ptr<Runner>> DecoderModel::MakeRunner(const RunnerLimits& limits) {
@@ -224,6 +283,14 @@ ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
           .profile = limits.profile,
           .experts = weights_.experts(),
           .latent = weights_.latent()};
+}
+
+ProgramSpec DecoderModel::MtpSpecFor(const RunnerLimits& limits) const {
+  ProgramSpec spec = SpecFor(limits);
+  spec.max_rows = spec.max_sequences = spec.max_outputs =
+      std::min(limits.max_sequences, limits.max_outputs);
+  spec.latent.first_key = 1;
+  return spec;
 }
 
 int64_t DecoderModel::LayOut(const RunnerLimits& limits, std::byte* base,
@@ -272,6 +339,10 @@ int64_t DecoderModel::LayOut(const RunnerLimits& limits, std::byte* base,
   place(of_latent.mixed, rows * latent.heads * latent.latent_dim);
   place(of_latent.latent_cache, of_latent.slots * LatentLayers(weights_) * latent.cached_dim());
   place(of_latent.index_cache, of_latent.slots * IndexedLayers(weights_) * latent.index_dim);
+
+  place(memory.mtp.previous, rows * MtpColumns(config));
+  place(memory.mtp.output_states, rows * MtpColumns(config));
+  place(memory.mtp.states, MtpColumns(config) * kStatesPerPage * limits.pages);
   return size;
 }
 

@@ -28,6 +28,7 @@ class DecoderModel final : public Model {
   int ranks() const { return communicator_ != nullptr ? communicator_->ranks() : 1; }
   int logit_columns() const { return ranks() * weights_.shard.vocabulary.size(); }
   ProgramSpec SpecFor(const RunnerLimits& limits) const;
+  ProgramSpec MtpSpecFor(const RunnerLimits& limits) const;
   // Points `memory` into one allocation at `base`, and returns its size. `base` may be null.
   int64_t LayOut(const RunnerLimits& limits, std::byte* base, DecoderMemory& memory) const;
 

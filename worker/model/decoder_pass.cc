@@ -22,28 +22,75 @@ class DecoderPass {
 
   void Run() {
     const std::vector<LayerWeights>& layers = weights_.layers;
-    const int last = static_cast<int>(layers.size()) - 1;
-    stream_.Start(*weights_.embedding, weights_.shard.vocabulary.begin, memory_.token_log,
-                  Norm(layers[0].attention_norm));
+    const int last = weights_.config.layers - 1;
+    Embed(layers[0].attention_norm);
     for (int layer = 0; layer < last; ++layer) {
       StoreKv(layer);
       Attend(layer);
       FinishLayer(layers[layer], layers[layer + 1].attention_norm);
     }
-    // All that the last layer leaves for later steps is its KV. The rest serves outputs alone.
     StoreKv(last);
+    if (weights_.config.mtp) return FinishWithMtp(last);
+    // All that the last layer leaves for later steps is its KV. The rest serves outputs alone.
     if (ops_.outputs() == 0) return;
     Attend(last);
     KeepOutputRows();
     FinishLayer(layers[last], weights_.final_norm);
-    PickTokens();
+    PickTokens(stream_.normed());
+  }
+
+  void RunMtp() {
+    const int layer = weights_.config.layers;
+    ops_.RecallStates(stream_.normed(), memory_.mtp.states, previous_states());
+    StoreMtpKv();
+    Attend(layer);
+    FinishLayer(weights_.layers[layer], weights_.mtp.final_norm);
+    ops_.KeepStates(stream_.normed(), memory_.mtp.states);
+    if (ops_.outputs() == 0) return;
+    ops_.GatherOutputs(stream_.normed(), output_states());
+    PickTokens(output_states());
   }
 
  private:
   bool alone() const { return communicator_ == nullptr; }
 
+  Matrix<Bf16> previous_states() const {
+    return {memory_.mtp.previous, ops_.rows(), weights_.config.hidden_size};
+  }
+  Matrix<Bf16> output_states() const {
+    return {memory_.mtp.output_states, ops_.outputs(), weights_.config.hidden_size};
+  }
+
   RmsNorm Norm(const Buffer& gain) const {
     return {DataOf<Bf16>(gain), weights_.config.norm_epsilon};
+  }
+
+  void Embed(const Buffer& gain) {
+    stream_.Start(*weights_.embedding, weights_.shard.vocabulary.begin, memory_.token_log,
+                  Norm(gain));
+  }
+
+  // The MTP layer needs every row's state, so the last layer runs in full.
+  void FinishWithMtp(int last) {
+    Attend(last);
+    FinishLayer(weights_.layers[last], weights_.final_norm);
+    ops_.RecallStates(stream_.normed(), memory_.mtp.states, previous_states());
+    ops_.KeepStates(stream_.normed(), memory_.mtp.states);
+    if (ops_.outputs() > 0) ops_.GatherOutputs(stream_.normed(), output_states());
+    StoreMtpKv();  // Before the picks replace those that Embed may refer to.
+    if (ops_.outputs() > 0) PickTokens(output_states());
+  }
+
+  // Starts the stream again from the tokens and previous_states(), which it overwrites.
+  void StoreMtpKv() {
+    const MtpWeights& mtp = weights_.mtp;
+    const int layer = weights_.config.layers;
+    ops_.Normalize(previous_states(), Norm(mtp.state_norm), stream_.normed());
+    ops_.Multiply(stream_.normed(), *mtp.from_state, previous_states());
+    Embed(mtp.embedding_norm);
+    stream_.Restart(*mtp.from_embedding, previous_states(),
+                    Norm(weights_.layers[layer].attention_norm));
+    StoreKv(layer);
   }
 
   void StoreKv(int index) {
@@ -103,10 +150,10 @@ class DecoderPass {
   }
 
   // Every rank samples whole rows, so each knows the picks that the next step may refer to.
-  void PickTokens() {
+  void PickTokens(Matrix<Bf16> states) {
     const int columns = weights_.shard.vocabulary.size();
     Matrix<float> logits = {memory_.logits, ops_.outputs(), columns};
-    ops_.MultiplyLogits(stream_.normed(), weights_.head(), logits);
+    ops_.MultiplyLogits(states, weights_.head(), logits);
     if (communicator_ != nullptr) {
       ops_.Exchange(*communicator_, AllGather(logits, memory_.logit_shards));
       logits.columns *= communicator_->ranks();
@@ -131,6 +178,11 @@ class DecoderPass {
 void RunDecoder(const DecoderWeights& weights, const DecoderMemory& memory,
                 Communicator* communicator, Operations& operations) {
   DecoderPass(weights, memory, communicator, operations).Run();
+}
+
+void RunMtpLayer(const DecoderWeights& weights, const DecoderMemory& memory,
+                 Communicator* communicator, Operations& operations) {
+  DecoderPass(weights, memory, communicator, operations).RunMtp();
 }
 
 }  // namespace reprise

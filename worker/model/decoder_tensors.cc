@@ -18,11 +18,12 @@ class LayerNames {
     return {Name(module, name), TensorKind::kBias, 1, size};
   }
 
-  // A matrix that may be quantised. Of a model with experts, NVFP4 is taken to cover those alone.
+  // A matrix that may be quantised. Of a model with experts, NVFP4 is taken to cover those alone,
+  // and not the MTP layer's, as in NVIDIA's releases.
   TensorInfo Projection(std::string_view module, int rows, int columns) const {
     TensorInfo tensor = Matrix(module, rows, columns);
     if (config_.quantization == Quantization::kFp8) tensor.format = WeightFormat::kFp8;
-    if (config_.quantization == Quantization::kNvfp4 &&
+    if (config_.quantization == Quantization::kNvfp4 && layer_ < config_.layers &&
         (config_.experts.count == 0 || module.starts_with("mlp.experts."))) {
       tensor.format = WeightFormat::kNvfp4;
     }
@@ -37,7 +38,7 @@ class LayerNames {
 
  private:
   std::string Name(std::string_view module, std::string_view name) const {
-    return fmt::format("model.layers.{}.{}.{}", layer_, module, name);
+    return fmt::format("{}{}.{}", LayerPrefix(layer_), module, name);
   }
 
   const ModelConfig& config_;
@@ -101,6 +102,8 @@ void NameExperts(const ModelConfig& config, const LayerNames& names, LayerTensor
 
 }  // namespace
 
+std::string LayerPrefix(int layer) { return fmt::format("model.layers.{}.", layer); }
+
 LayerTensors TensorsOfLayer(const ModelConfig& config, int layer) {
   const LayerNames names(config, layer);
   const int hidden = config.hidden_size;
@@ -109,16 +112,25 @@ LayerTensors TensorsOfLayer(const ModelConfig& config, int layer) {
       .output = names.Projection("self_attn.o_proj", hidden, config.heads * config.head_dim),
       .ffn_norm = names.Gain("post_attention_layernorm", hidden)};
   if (config.latent) {
-    tensors.latent = NameLatent(config, names, config.latent->indexed_layers[layer]);
+    tensors.latent = NameLatent(config, names, config.HasIndexer(layer));
   } else {
     NameHeads(config, names, tensors);
   }
-  if (config.experts.InLayer(layer)) {
+  if (config.HasExperts(layer)) {
     NameExperts(config, names, tensors);
   } else {
     tensors.ffn = names.Ffn("mlp", config.ffn_size);
   }
   return tensors;
+}
+
+MtpTensors TensorsOfMtp(const ModelConfig& config) {
+  const LayerNames names(config, config.layers);
+  const int hidden = config.hidden_size;
+  return {.embedding_norm = names.Gain("enorm", hidden),
+          .state_norm = names.Gain("hnorm", hidden),
+          .input = names.Matrix("eh_proj", hidden, 2 * hidden),
+          .final_norm = names.Gain("shared_head.norm", hidden)};
 }
 
 TensorInfo EmbeddingTensor(const ModelConfig& config) {
@@ -137,7 +149,7 @@ TensorInfo HeadTensor(const ModelConfig& config) {
 std::vector<TensorInfo> RequiredTensors(const ModelConfig& config) {
   std::vector<TensorInfo> all = {EmbeddingTensor(config), FinalNormTensor(config)};
   if (!config.tied_head) all.push_back(HeadTensor(config));
-  for (int index = 0; index < config.layers; ++index) {
+  for (int index = 0; index < config.layers_with_mtp(); ++index) {
     const LayerTensors layer = TensorsOfLayer(config, index);
     const LatentTensors& latent = layer.latent;
     all.insert(all.end(), {layer.attention_norm, layer.query, layer.key, layer.value, layer.output,
@@ -151,6 +163,10 @@ std::vector<TensorInfo> RequiredTensors(const ModelConfig& config) {
                            layer.router, layer.router_bias});
     for (const FfnTensors& expert : layer.experts)
       all.insert(all.end(), {expert.gate, expert.up, expert.down});
+  }
+  if (config.mtp) {
+    const MtpTensors mtp = TensorsOfMtp(config);
+    all.insert(all.end(), {mtp.embedding_norm, mtp.state_norm, mtp.input, mtp.final_norm});
   }
   std::erase_if(all, [](const TensorInfo& tensor) { return tensor.name.empty(); });
   return all;

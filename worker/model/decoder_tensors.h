@@ -45,7 +45,18 @@ struct LayerTensors {
   std::vector<FfnTensors> experts;
 };
 
+// What the MTP layer has beside the tensors of a layer.
+struct MtpTensors {
+  TensorInfo embedding_norm, state_norm;
+  TensorInfo input;  // Its columns take the embedding, and then the state.
+  TensorInfo final_norm;
+};
+
+// How the names of a layer's tensors begin.
+std::string LayerPrefix(int layer);
+
 LayerTensors TensorsOfLayer(const ModelConfig& config, int layer);
+MtpTensors TensorsOfMtp(const ModelConfig& config);
 TensorInfo EmbeddingTensor(const ModelConfig& config);
 TensorInfo FinalNormTensor(const ModelConfig& config);
 TensorInfo HeadTensor(const ModelConfig& config);

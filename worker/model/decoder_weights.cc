@@ -1,7 +1,5 @@
 #include "worker/model/decoder_weights.h"
 
-#include <algorithm>
-
 #include "worker/model/weight_loader.h"
 
 namespace reprise {
@@ -29,8 +27,8 @@ Status LoadLatent(WeightLoader& loader, const DecoderWeights& model, const Laten
   const Range heads = model.shard.heads;
   std::vector compress = {Whole(tensors.query_down), Whole(tensors.latent_down)};
   std::vector queries = {RowsOf(tensors.query_up, heads.Scaled(shape.query_dim()))};
-  if (const std::vector<bool>& indexed = model.config.latent->indexed_layers; indexed[index]) {
-    layer.indexer = static_cast<int>(std::count(indexed.begin(), indexed.begin() + index, true));
+  if (model.config.HasIndexer(index)) {
+    layer.indexer = model.config.IndexersBelow(index);
     compress.push_back(Whole(tensors.index_key));
     queries.push_back(Whole(tensors.index_query));
     ASSIGN_OR_RETURN(layer.index_gain, loader.Vector(tensors.index_gain));
@@ -107,6 +105,20 @@ StatusOr<LayerWeights> LoadLayer(WeightLoader& loader, const DecoderWeights& mod
   return layer;
 }
 
+Status LoadMtp(WeightLoader& loader, const ModelConfig& config, MtpWeights& mtp) {
+  const MtpTensors tensors = TensorsOfMtp(config);
+  const auto load_half = [&](Range half) {
+    return loader.Stack({WeightUse::kPlain},
+                        {ColumnsOf(tensors.input, half.Scaled(config.hidden_size))});
+  };
+  ASSIGN_OR_RETURN(mtp.from_embedding, load_half({0, 1}));
+  ASSIGN_OR_RETURN(mtp.from_state, load_half({1, 2}));
+  ASSIGN_OR_RETURN(mtp.embedding_norm, loader.Vector(tensors.embedding_norm));
+  ASSIGN_OR_RETURN(mtp.state_norm, loader.Vector(tensors.state_norm));
+  ASSIGN_OR_RETURN(mtp.final_norm, loader.Vector(tensors.final_norm));
+  return OkStatus();
+}
+
 StatusOr<DecoderWeights> MakeWeights(WeightLoader& loader, const ModelConfig& config,
                                      const Shard& shard) {
   DecoderWeights weights{.config = config, .shard = shard};
@@ -115,11 +127,12 @@ StatusOr<DecoderWeights> MakeWeights(WeightLoader& loader, const ModelConfig& co
   if (!config.tied_head) {
     ASSIGN_OR_RETURN(weights.untied_head, loader.Vocabulary(HeadTensor(config), shard.vocabulary));
   }
-  for (int index = 0; index < config.layers; ++index) {
+  for (int index = 0; index < config.layers_with_mtp(); ++index) {
     ASSIGN_OR_RETURN(LayerWeights layer, LoadLayer(loader, weights, index));
     weights.layers.push_back(std::move(layer));
   }
   ASSIGN_OR_RETURN(weights.final_norm, loader.Vector(FinalNormTensor(config)));
+  if (config.mtp) RETURN_IF_ERROR(LoadMtp(loader, config, weights.mtp));
   return weights;
 }
 

@@ -22,8 +22,8 @@ struct LatentWeights {
   std::unique_ptr<Weight> absorb;   // For each head, from its query into the latent's space.
   std::unique_ptr<Weight> values;   // And from there to its value.
 
-  int indexer =
-      -1;  // How many layers below have one, or -1 if this has none. Then the rest is null.
+  // How many layers below have one, or -1 if this has none. Then the rest is null.
+  int indexer = -1;
   Buffer index_gain;
   Buffer index_bias;
   std::unique_ptr<Weight> index_head_weights;
@@ -45,15 +45,25 @@ struct LayerWeights {
   FfnWeights experts;
 };
 
+// What the MTP layer has beside the weights of a layer. Every rank holds all of it.
+struct MtpWeights {
+  Buffer embedding_norm;
+  Buffer state_norm;
+  std::unique_ptr<Weight> from_embedding;  // The layer's input is the sum of these two products.
+  std::unique_ptr<Weight> from_state;
+  Buffer final_norm;
+};
+
 // One rank's shard of a decoder, on its backend.
 struct DecoderWeights {
   ModelConfig config;
   Shard shard;
 
   std::unique_ptr<Weight> embedding;
-  std::vector<LayerWeights> layers;
+  std::vector<LayerWeights> layers;  // With config.mtp, the last is the MTP layer.
   Buffer final_norm;
   std::unique_ptr<Weight> untied_head;
+  MtpWeights mtp;
 
   const Weight& head() const { return untied_head ? *untied_head : *embedding; }
   // The rank's shapes. Of the first two, the one that the model does not use is all zeros.

@@ -36,14 +36,26 @@ struct PageRegion {
   bool remote = false;  // It lies in another process, and copies cross a socket.
 };
 
+// The most drafts of one sequence in a step of a model with an MTP layer. More would displace the
+// state of a row that the sequence may have to go on from.
+inline constexpr int kMostDraftsWithMtp = kStatesPerPage - 1;
+
 // A model's program with a KV cache of its own. Beyond that cache and the last step's picks it
 // keeps no state, and it knows nothing of requests. It must not outlive its model.
 class Runner : public Program {
  public:
+  // Like Launch, but runs the MTP layer alone, whose picks are guesses at the model's. A sequence
+  // has one row, past position 0, and its row before came from a step of either kind. A
+  // PreviousPick is of the last step of this kind. The pages' slots for these rows hold anything
+  // afterwards.
+  virtual Status LaunchMtp(const StepPlan& /*plan*/) {
+    return Unimplemented("the model has no MTP layer");
+  }
+
   // One layer's rows of one page, as [page_tokens][ModelTraits::kv_row_elements]. The order is the
   // same on every backend: a token's keys head by head, then its values. With latent
   // attention: its latent, its rotary key, and its index key, which is zeros in a layer with no
-  // indexer. No step may be in flight.
+  // indexer. An MTP layer comes after the others. No step may be in flight.
   virtual StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) = 0;
 
   // The raw logits, one for each id, of an output of the last step. No step may be in flight.
@@ -61,6 +73,9 @@ struct ModelTraits {
   // Of the whole model, however it is sharded. One of the two has no heads.
   AttentionShape attention;
   LatentShape latent;
+  bool mtp = false;  // Whether an MTP layer is loaded, so that pages hold its cache too.
+
+  int layers_with_mtp() const { return mtp ? layers + 1 : layers; }
 };
 
 // Weights on a backend, which outlives them.

@@ -32,6 +32,11 @@ void ResidualStream::Start(const Weight& table, TokenId first_token, TokenId* to
   Add({normed_}, norm);
 }
 
+void ResidualStream::Restart(const Weight& weight, Matrix<Bf16> more, const RmsNorm& norm) {
+  ops_.Multiply(normed_, weight, residual_);
+  ops_.AddAndNormalize({more}, residual_, norm, normed_);
+}
+
 void ResidualStream::Add(Parts own, const RmsNorm& norm) {
   if (communicator_ == nullptr) return ops_.AddAndNormalize(own, residual_, norm, normed_);
 

@@ -35,6 +35,9 @@ class ResidualStream {
   // Starts from the rows' embeddings. This rank's `table` begins at `first_token`.
   void Start(const Weight& table, TokenId first_token, TokenId* token_log, const RmsNorm& norm);
 
+  // Starts afresh from `weight` times normed(), plus `more`. Every rank has the whole of both.
+  void Restart(const Weight& weight, Matrix<Bf16> more, const RmsNorm& norm);
+
   // Adds the parts of all ranks, in the order of the ranks, and normalises.
   void Add(Parts own, const RmsNorm& norm);
 

@@ -9,11 +9,11 @@
 #include "common/base/status.h"
 #include "common/model/model_config.h"
 #include "kernels/contract/kv_layout.h"
+#include "kernels/contract/weight.h"
 
 namespace reprise {
 
 inline constexpr int kDefaultSlices = 4;
-inline constexpr int kMaxSlices = 16;
 
 // The indices from `begin` up to, and not including, `end`.
 struct Range {

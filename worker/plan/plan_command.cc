@@ -5,6 +5,7 @@
 #include "common/model/hub.h"
 #include "worker/model/shard.h"
 #include "worker/plan/memory_plan.h"
+#include "worker/sizing.h"
 
 namespace reprise {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 constexpr double kGibibyte = 1 << 30;
 constexpr double kMostGibibytes = 100'000;
 
-StatusOr<Checkpoint> OpenConfig(const std::string& model) {
+StatusOr<Checkpoint> OpenConfig(const std::string& model, MtpUse mtp) {
   std::filesystem::path file = model;
   if (std::error_code error; !is_regular_file(file, error)) {
     ASSIGN_OR_RETURN(file, ResolveModel(model, ModelParts::kTextFiles));
@@ -20,7 +21,7 @@ StatusOr<Checkpoint> OpenConfig(const std::string& model) {
   }
   ASSIGN_OR_RETURN(std::string config, ReadFile(file));
   return Checkpoint::WithRandomWeights(
-      ModelFiles(ModelFiles::Contents{{std::string(kConfigFile), std::move(config)}}));
+      ModelFiles(ModelFiles::Contents{{std::string(kConfigFile), std::move(config)}}), mtp);
 }
 
 std::string PlanRow(int ranks, const MemoryPlan& plan) {
@@ -46,6 +47,7 @@ Status RunPlan(std::span<const std::string> arguments) {
   flags.Add("gpu-memory", &gpu_memory, "GiB on each GPU: 79 for an H100, 139 for an H200");
   flags.Add("max-context", &options.max_context, "Fit only if the cache holds so many tokens");
   flags.Add("slices", &options.slices, "As for a worker; raised where --tp needs more");
+  flags.Add("draft", &options.draft, "As for a worker; off and ngram load no MTP layer");
   flags.Add("slots", &options.slots, "As for a worker");
   flags.Add("step-tokens", &options.step_tokens, "As for a worker");
   flags.ParseOrExit(arguments);
@@ -58,7 +60,8 @@ Status RunPlan(std::span<const std::string> arguments) {
         "--gpu-memory is {}, and must be above 0 and at most {} GiB", *gpu_memory, kMostGibibytes));
   }
 
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenConfig(options.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenConfig(options.model, ChooseMtpUse(options)));
+  RETURN_IF_ERROR(CheckDraft(options, checkpoint));
   const auto gpu_bytes = static_cast<int64_t>(*gpu_memory * kGibibyte);
   std::string rows;
   for (int ranks = 1; ranks <= kMaxSlices; ranks *= 2) {

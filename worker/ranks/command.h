@@ -12,7 +12,7 @@
 namespace reprise::ranks {
 
 // Goes up with any change to the commands, their answers, or a struct that they carry.
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 
 // Each is a method of Model or Runner. Beside it stands what the answer packs.
 enum class Verb : int32_t {
@@ -21,6 +21,7 @@ enum class Verb : int32_t {
   kMakeRunner,
   kDropRunner,
   kLaunch,
+  kLaunchMtp,
   kAwait,        // The picks.
   kProfile,      // The names, the calls, the seconds.
   kReadKv,       // The rows, of the rank's own heads.

@@ -32,7 +32,9 @@ std::vector<std::string> SettingsOf(const Backend& backend, const Checkpoint& ch
           fmt::format("--tp {}", options.ranks),
           fmt::format("--slices {}", options.slices),
           fmt::format("the arithmetic of {}", backend.arithmetic()),
-          fmt::format("a checkpoint with the hash {}", ToHex(checkpoint.content_hash()))};
+          fmt::format("a checkpoint with the hash {}", ToHex(checkpoint.content_hash())),
+          checkpoint.config().mtp ? "a --draft that loads the MTP layer"
+                                  : "a --draft that loads no MTP layer"};
 }
 
 // A follower greets with its rank and settings. The leader answers with the fabric's ticket, or

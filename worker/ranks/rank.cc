@@ -85,6 +85,9 @@ class RankLoop {
       case Verb::kLaunch:
         RETURN_IF_ERROR(runner.Launch(plan));
         return "";
+      case Verb::kLaunchMtp:
+        RETURN_IF_ERROR(runner.LaunchMtp(plan));
+        return "";
       case Verb::kAwait:
         return PackResult(runner.Await());
       case Verb::kProfile:

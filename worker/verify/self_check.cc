@@ -19,9 +19,14 @@ int PromptTokens(const EngineOptions& options, const ModelTraits& traits) {
                   traits.max_context - kReplyTokens);
 }
 
-Sha256Digest DigestOf(const Answer& answer) {
+// An MTP layer's rows are left out, since no drafter is part of the fingerprint.
+Sha256Digest DigestOf(const Answer& answer, const ModelTraits& traits) {
   Sha256 digest;
-  for (const uint64_t hash : answer.kv.hashes) digest.AddInteger(hash);
+  for (int position = 0; position < std::ssize(answer.kv.origins); ++position) {
+    for (int layer = 0; layer < traits.layers; ++layer) {
+      digest.AddInteger(answer.kv.Hash(position, layer));
+    }
+  }
   for (const Pick& pick : answer.picks) {
     digest.AddInteger(pick.logits_hash).AddInteger(pick.token).AddInteger(BitsOf(pick.logprob));
   }
@@ -66,7 +71,7 @@ StatusOr<Sha256Digest> CheckModel(Runner& runner, const ModelTraits& traits,
   ASSIGN_OR_RETURN(const Answer resumed, trial.Run(probe));
   REPRISE_CHECK(resumed.cached_tokens == options.grid.ResumeOffset(prompt_tokens, prompt_tokens));
   RETURN_IF_ERROR(WithContext(CompareAnswers(cold, resumed), "resumed rows"));
-  return DigestOf(cold_neighbour);
+  return DigestOf(cold_neighbour, traits);
 }
 
 }  // namespace reprise

@@ -21,24 +21,11 @@ Status Require(bool happened, std::string_view what) {
   return happened ? OkStatus() : Internal("the check failed to bring about {}", what);
 }
 
-// Knows the answer, and gets every fifth token wrong, so that drafts are both kept and rejected.
-class ErringDrafter final : public Drafter {
- public:
-  ErringDrafter(std::vector<TokenId> text, int vocabulary)
-      : text_(std::move(text)), vocabulary_(vocabulary) {}
-
-  std::vector<TokenId> Propose(std::span<const TokenId> tokens, int count) override {
-    std::vector<TokenId> guess;
-    for (size_t i = tokens.size(); i < text_.size() && std::ssize(guess) < count; ++i) {
-      guess.push_back((text_[i] + (i % 5 == 0)) % vocabulary_);
-    }
-    return guess;
-  }
-
- private:
-  const std::vector<TokenId> text_;
-  const int vocabulary_;
-};
+StatusOr<std::unique_ptr<LowerTiers>> MakeHostTier(const Runner& runner, int chunks) {
+  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(runner));
+  const TierOptions room{.host_bytes = chunks * mover.image_bytes()};
+  return LowerTiers::Make(std::move(mover), room);
+}
 
 }  // namespace
 
@@ -64,6 +51,13 @@ StatusOr<std::unique_ptr<Verifier>> Verifier::Make(Model& model, VerifyOptions o
     ASSIGN_OR_RETURN(verifier->long_runs_.emplace_back(),
                      verifier->RunReference(
                          verifier->Probe(seed, sizes.long_prompt_tokens, sizes.reply_tokens)));
+  }
+  for (const uint64_t seed : {500, 501}) {
+    if (!model.traits().mtp) break;
+    // The first row that a resumed run computes is also the last before its first draft.
+    const int length = seed % 2 == 0 ? kChunk + 1 : 2 * kChunk - kDraftedReply / 2;
+    ASSIGN_OR_RETURN(verifier->mtp_runs_.emplace_back(),
+                     verifier->RunReference(verifier->Probe(seed, length, kDraftedReply)));
   }
   return verifier;
 }
@@ -130,6 +124,7 @@ void Verifier::RunChecks(const std::function<void(const CheckResult&)>& on_resul
   on_result(RunCheck("decoded rows", [&] { return CheckDecodedRows(); }));
   on_result(RunCheck("drafts", [&] { return CheckDrafts(); }));
   on_result(RunCheck("host tier", [&] { return CheckHostTier(); }));
+  if (traits_.mtp) on_result(RunCheck("MTP drafts", [&] { return CheckMtpDrafts(); }));
 }
 
 Verifier::Outcome Verifier::CheckResumeOffsets() {
@@ -248,9 +243,7 @@ Verifier::Outcome Verifier::CheckDrafts() {
   for (const uint64_t seed : {400, 401}) {
     ASSIGN_OR_RETURN(const Reference cold, RunReference(Probe(seed, kChunk - 8, kDraftedReply)));
     EngineOptions drafting = engine_;
-    drafting.make_drafter = [&] {
-      return std::make_unique<ErringDrafter>(cold.answer.kv.tokens, traits_.vocabulary);
-    };
+    drafting.make_drafter = ErringDrafters({cold.answer.kv.tokens}, traits_.vocabulary);
     Trial trial(*runner_, traits_, drafting);
     RETURN_IF_ERROR(RunAndCompare(trial, cold.request, 0, cold.answer));
     drafted += trial.counters().drafted_tokens;
@@ -264,9 +257,7 @@ Verifier::Outcome Verifier::CheckHostTier() {
   // The pool holds one long request, so each sends the other to the host.
   EngineOptions cramped = engine_;
   cramped.pages = (cramped.max_context + kChunk - 1) / kChunk;
-  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(*runner_));
-  const TierOptions room{.host_bytes = 2 * cramped.pages * mover.image_bytes()};
-  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, LowerTiers::Make(std::move(mover), room));
+  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * cramped.pages));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
   const int length = long_runs_[0].request.prompt.size();
   for (const Reference& cold : long_runs_) RETURN_IF_ERROR(trial.Warm(cold.request, length));
@@ -279,13 +270,65 @@ Verifier::Outcome Verifier::CheckHostTier() {
   return fmt::format("{} tokens evicted and restored", restored);
 }
 
+EngineOptions Verifier::WithLoggedMtp(EngineOptions options) {
+  options.make_drafter =
+      ErringDrafters({mtp_runs_[0].answer.kv.tokens, mtp_runs_[1].answer.kv.tokens},
+                     traits_.vocabulary, &mtp_log_);
+  return options;
+}
+
+Status Verifier::RepeatMtpRun(Trial& trial, const Reference& cold, int cached_tokens) {
+  const int repeats = mtp_log_.repeats();
+  RETURN_IF_ERROR(RunAndCompare(trial, cold.request, cached_tokens, cold.answer));
+  RETURN_IF_ERROR(Require(mtp_log_.repeats() > repeats, "the same MTP drafts again"));
+  return WithContext(mtp_log_.status(), fmt::format("{} tokens cached", cached_tokens));
+}
+
+Verifier::Outcome Verifier::CheckMtpDrafts() {
+  {
+    Trial trial(*runner_, traits_, WithLoggedMtp(engine_));
+    ASSIGN_OR_RETURN(const std::vector<Answer> batch,
+                     trial.Run(std::array{mtp_runs_[0].request, mtp_runs_[1].request}, 0));
+    for (size_t i = 0; i < batch.size(); ++i) {
+      RETURN_IF_ERROR(Compare(mtp_runs_[i].answer, batch[i]));
+      RETURN_IF_ERROR(RepeatMtpRun(trial, mtp_runs_[i], kChunk));
+    }
+    const EngineCounters& counters = trial.counters();
+    RETURN_IF_ERROR(
+        Require(counters.accepted_tokens > 0 && counters.accepted_tokens < counters.drafted_tokens,
+                "drafts both kept and rejected"));
+  }
+
+  // Between a run and its repeat, another request writes every page.
+  EngineOptions cramped = WithLoggedMtp(engine_);
+  cramped.max_context = std::min(engine_.max_context, 3 * kChunk);
+  cramped.pages = (cramped.max_context + kChunk - 1) / kChunk;
+  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * cramped.pages));
+  Trial trial(*runner_, traits_, cramped, std::move(tiers));
+  for (const Reference& cold : mtp_runs_) {
+    RETURN_IF_ERROR(RepeatMtpRun(trial, cold, 0));
+    RETURN_IF_ERROR(trial.RunCold(Probe(502, cramped.max_context - 1, 1)).status());
+    RETURN_IF_ERROR(RepeatMtpRun(trial, cold, kChunk));
+  }
+  const int64_t restored = trial.counters().cached_tokens[static_cast<int>(Tier::kHost)];
+  RETURN_IF_ERROR(Require(restored == 2 * kChunk, "a restore from the host"));
+  return "cold, batched, resumed, and restored from the host";
+}
+
 CheckResult Verifier::CheckTwin(std::string name, Model& twin, std::string description) {
   return RunCheck(std::move(name), [&]() -> Outcome {
     const EngineOptions solo = SoloOptions(kChunk);
-    ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, twin.MakeRunner(solo.runner_limits()));
-    Trial trial(*runner, traits_, solo);
+    const RunnerLimits limits = (traits_.mtp ? WithLoggedMtp(solo) : solo).runner_limits();
+    ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, twin.MakeRunner(limits));
     for (const Reference& cold : long_runs_) {
+      Trial trial(*runner, traits_, solo);
       RETURN_IF_ERROR(RunAndCompare(trial, cold.request, 0, cold.answer));
+    }
+    for (const Reference& cold : mtp_runs_) {
+      // Both draft here, so that the check needs no other to have run.
+      RETURN_IF_ERROR(Trial(*runner_, traits_, WithLoggedMtp(solo)).Run(cold.request).status());
+      Trial trial(*runner, traits_, WithLoggedMtp(solo));
+      RETURN_IF_ERROR(RepeatMtpRun(trial, cold, 0));
     }
     return description;
   });

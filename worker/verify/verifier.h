@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "worker/verify/probe_drafters.h"
 #include "worker/verify/trial.h"
 
 namespace reprise {
@@ -58,6 +59,7 @@ class Verifier {
   Outcome CheckDecodedRows();
   Outcome CheckDrafts();
   Outcome CheckHostTier();
+  Outcome CheckMtpDrafts();
 
   // Greedy for an even seed, and seeded for an odd one. The prompt is cut to fit the context.
   Request Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const;
@@ -68,6 +70,10 @@ class Verifier {
   Status RunAndCompare(Trial& trial, const Request& request, int cached_tokens,
                        const Answer& reference);
   Status Compare(const Answer& reference, const Answer& other);
+  // With a drafter for mtp_runs_, which notes the MTP layer's drafts in mtp_log_.
+  EngineOptions WithLoggedMtp(EngineOptions options);
+  // RunAndCompare for one of those, which must also make drafts of the log again, to the bit.
+  Status RepeatMtpRun(Trial& trial, const Reference& cold, int cached_tokens);
 
   Model& model_;
   const ModelTraits traits_;
@@ -75,6 +81,8 @@ class Verifier {
   EngineOptions engine_;  // The widest limits that any check needs of runner_.
   std::unique_ptr<Runner> runner_;
   std::vector<Reference> long_runs_;  // A greedy one and a seeded one.
+  std::vector<Reference> mtp_runs_;   // The same, but short. Empty without an MTP layer.
+  MtpLog mtp_log_;
   int comparisons_ = 0;
 };
 

@@ -30,7 +30,7 @@ struct Division {
 };
 
 __device__ int SelectedCount(const LatentContext& context, const RowView& row) {
-  return min(row.position + 1, context.shape.index_topk);
+  return min(context.shape.CandidateKeys(row.position), context.shape.index_topk);
 }
 
 __device__ float* PartialOf(const LatentContext& context, const Division& division, int row,

@@ -136,9 +136,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-// Writes the indices of the values that `threshold` keeps, ascending; ties go to the lowest. Each
-// warp takes one stretch of the values, first to count and then to write.
-__device__ void WriteKept(Values scores, Threshold threshold, int32_t* selection) {
+// Writes the keys whose scores `threshold` keeps, ascending; ties go to the lowest. The scores
+// start at `first_key`. Each warp takes one stretch of them, first to count and then to write.
+__device__ void WriteKept(Values scores, int first_key, Threshold threshold, int32_t* selection) {
   const int stretch = CeilDiv(scores.size, kSelectionThreads) * kWarpSize;
   const int begin = WarpIndex() * stretch;
   const auto walk = [&](const auto& visit) {
@@ -162,7 +162,8 @@ __device__ void WriteKept(Values scores, Threshold threshold, int32_t* selection
   walk([&](int index, unsigned higher, unsigned same) {
     const int equal_before = equal + __popc(same & (lane - 1));
     if ((higher & lane) != 0 || ((same & lane) != 0 && equal_before < threshold.ties)) {
-      selection[above + __popc(higher & (lane - 1)) + min(equal_before, threshold.ties)] = index;
+      selection[above + __popc(higher & (lane - 1)) + min(equal_before, threshold.ties)] =
+          first_key + index;
     }
     above += __popc(higher), equal += __popc(same);
   });
@@ -173,16 +174,20 @@ __global__ void __launch_bounds__(kSelectionThreads)
   AllowNextKernel();
   const int row = wave.first + blockIdx.x;
   const DeviceSpan<RowView> rows = context.step->rows;
-  const int keys = row < rows.size ? rows.data[row].position + 1 : 0;
+  const int keys = row < rows.size ? context.shape.CandidateKeys(rows.data[row].position) : 0;
+  const int first_key = context.shape.first_key;
   const int wanted = context.shape.index_topk;
   int32_t* selection = selections + int64_t{row} * wanted;
   AwaitEarlierKernels();
   if (keys <= wanted) {
-    for (int key = threadIdx.x; key < keys; key += kSelectionThreads) selection[key] = key;
+    for (int key = threadIdx.x; key < keys; key += kSelectionThreads) {
+      selection[key] = first_key + key;
+    }
     return;
   }
-  const Values scores = {context.scores + int64_t{blockIdx.x} * context.max_context, keys};
-  WriteKept(scores, KthHighest(scores, wanted), selection);
+  const Values scores = {context.scores + int64_t{blockIdx.x} * context.max_context + first_key,
+                         keys};
+  WriteKept(scores, first_key, KthHighest(scores, wanted), selection);
 }
 
 }  // namespace

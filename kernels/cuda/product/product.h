@@ -15,7 +15,6 @@ namespace reprise::cuda {
 
 // Kernels walk the inputs in blocks of this many, so slices (but the last) end on multiples of it.
 inline constexpr int kProductBlock = 64;
-inline constexpr int kMaxSlices = 16;
 
 // A gated weight is stored as alternating runs of this many gate rows and up rows. A thread of any
 // kernel then holds both factors of its outputs.

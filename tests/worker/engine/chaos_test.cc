@@ -38,7 +38,7 @@ class Chaos {
     options.reuse_replies = !OneIn(4);
     options.step_tokens = 1 + Below(100);
     options.mixed_step_tokens = 1 + Below(60);
-    if (OneIn(2)) options.make_drafter = [] { return std::make_unique<NgramDrafter>(); };
+    if (OneIn(2)) options.make_drafter = MakeNgramDrafter;
     return options;
   }
 

@@ -1,9 +1,12 @@
 // Writes a model's logits at every position of some prompts, for test_accuracy.py:
 //
-//   dump_logits FOLDER DEVICE OUTPUT < a line of token ids for each prompt
+//   dump_logits FOLDER DEVICE OUTPUT [mtp] < a line of token ids for each prompt
 //
 // OUTPUT gets a row of floats for each token. A prompt is prefilled in chunks, but for its last few
 // tokens, which are decoded one by one.
+//
+// With "mtp" the rows are the MTP layer's, one for each token but the first. The model itself stops
+// short of the last few tokens, so there the layer goes on from its own states.
 #include <algorithm>
 #include <fstream>
 #include <iostream>
@@ -24,22 +27,50 @@ constexpr RunnerLimits kLimits = {.page_tokens = 64,
                                   .max_sequences = 1,
                                   .max_outputs = 128};
 
-Status DumpRows(Runner& runner, std::span<const TokenId> tokens, int first, std::ostream& out) {
+StepPlan PlanRows(std::span<const TokenId> tokens, int first) {
   const int rows = static_cast<int>(tokens.size());
   StepPlan plan{.sequences = {{first, rows, 0}}, .tokens = {tokens.begin(), tokens.end()}};
   for (int page = kLimits.pages - 1; page >= 0; --page) plan.pages.push_back(page);
   for (int row = 0; row < rows; ++row) plan.outputs.push_back({.position = first + row});
-  RETURN_IF_ERROR(runner.Launch(plan));
-  RETURN_IF_ERROR(runner.Await().status());
-  for (int row = 0; row < rows; ++row) {
+  return plan;
+}
+
+Status AwaitAndDump(Runner& runner, std::ostream& out) {
+  ASSIGN_OR_RETURN(const std::vector<Pick> picks, runner.Await());
+  for (int row = 0; row < std::ssize(picks); ++row) {
     ASSIGN_OR_RETURN(const std::vector<float> logits, runner.ReadLogits(row));
     out.write(reinterpret_cast<const char*>(logits.data()), std::ssize(logits) * sizeof(float));
   }
   return OkStatus();
 }
 
-Status DumpLogits(const char* folder, const char* device, const char* output) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder));
+Status DumpModel(Runner& runner, std::span<const TokenId> prompt, std::ostream& out) {
+  const int length = static_cast<int>(prompt.size());
+  for (int first = 0, rows = 0; first < length; first += rows) {
+    rows = std::clamp(length - kDecodedTokens - first, 1, kLimits.max_rows);
+    RETURN_IF_ERROR(runner.Launch(PlanRows(prompt.subspan(first, rows), first)));
+    RETURN_IF_ERROR(AwaitAndDump(runner, out));
+  }
+  return OkStatus();
+}
+
+Status DumpMtp(Runner& runner, std::span<const TokenId> prompt, std::ostream& out) {
+  for (int position = 0; position < std::ssize(prompt); ++position) {
+    const StepPlan plan = PlanRows(prompt.subspan(position, 1), position);
+    if (position > 0) {
+      RETURN_IF_ERROR(runner.LaunchMtp(plan));
+      RETURN_IF_ERROR(AwaitAndDump(runner, out));
+    }
+    if (position >= std::ssize(prompt) - kDecodedTokens) continue;
+    RETURN_IF_ERROR(runner.Launch(plan));
+    RETURN_IF_ERROR(runner.Await().status());
+  }
+  return OkStatus();
+}
+
+Status DumpLogits(const char* folder, const char* device, const char* output, bool mtp) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   Checkpoint::Open(folder, mtp ? MtpUse::kLoad : MtpUse::kSkip));
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend(device));
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(*backend, checkpoint));
   ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, model->MakeRunner(kLimits));
@@ -47,11 +78,7 @@ Status DumpLogits(const char* folder, const char* device, const char* output) {
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream ids(line);
     const std::vector<TokenId> prompt(std::istream_iterator<TokenId>(ids), {});
-    const int length = static_cast<int>(prompt.size());
-    for (int first = 0, rows = 0; first < length; first += rows) {
-      rows = std::clamp(length - kDecodedTokens - first, 1, kLimits.max_rows);
-      RETURN_IF_ERROR(DumpRows(*runner, std::span(prompt).subspan(first, rows), first, out));
-    }
+    RETURN_IF_ERROR((mtp ? DumpMtp : DumpModel)(*runner, prompt, out));
   }
   return out.flush() ? OkStatus() : DataLoss("cannot write {}", output);
 }
@@ -60,8 +87,8 @@ Status DumpLogits(const char* folder, const char* device, const char* output) {
 }  // namespace reprise
 
 int main(int argc, char** argv) {
-  REPRISE_CHECK(argc == 4);
-  const reprise::Status status = reprise::DumpLogits(argv[1], argv[2], argv[3]);
+  REPRISE_CHECK(argc == 4 || argc == 5);
+  const reprise::Status status = reprise::DumpLogits(argv[1], argv[2], argv[3], argc == 5);
   if (!status.ok()) std::cerr << status << "\n";
   return status.ok() ? 0 : 1;
 }

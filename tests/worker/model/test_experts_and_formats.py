@@ -6,10 +6,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from support.devices import on_every_device
 from support.judge import ALLOWED_RATIO, Judge, edit_tensors, write_with_transformers
 from support.programs import run
+from support.quantise import to_fp8, to_nvfp4, write_quantised
 
 QWEN_MOE = {
     "num_hidden_layers": 3,
@@ -46,6 +48,7 @@ VARIANTS = {
     # With no keys to swap the yardstick is much finer, so that a fault in one expert shows.
     "glm-all-keys": ("glm_moe_dsa", GLM | {"index_topk": 2048}),
 }
+EXPERTS = "model.layers.2.mlp.experts"
 
 
 def set_router_biases(folder):
@@ -141,60 +144,6 @@ def test_a_planted_fault_exceeds_the_bound(judge_of, name, plant, device, tmp_pa
     assert max(ratios(judge, device, tmp_path, faulty)) > ALLOWED_RATIO
 
 
-# Each returns the tensors that stand for a weight, by suffix, and the matrix that they mean.
-
-
-def to_fp8(weight):
-    rows, columns = weight.shape
-    padded = torch.nn.functional.pad(weight, (0, -columns % 128, 0, -rows % 128))
-    scales = padded.unflatten(1, (-1, 128)).unflatten(0, (-1, 128)).abs().amax((1, 3)) / 448
-    spread = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:rows, :columns]
-    codes = (weight / spread).to(torch.float8_e4m3fn)
-    return {"": codes, "_scale_inv": scales}, codes.float() * spread
-
-
-def to_nvfp4(weight):
-    levels = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
-    tensor_scale = weight.abs().max() / (6 * 448)
-    block_scales = weight.unflatten(1, (-1, 16)).abs().amax(2) / 6 / tensor_scale
-    block_scales = block_scales.to(torch.float8_e4m3fn)
-    spread = (block_scales.float() * tensor_scale).repeat_interleave(16, 1)
-    sizes = torch.bucketize((weight / spread).abs(), (levels[1:] + levels[:-1]) / 2)
-    codes = (sizes + 8 * (weight < 0)).to(torch.uint8)
-    stored = {
-        "": codes[:, 0::2] | codes[:, 1::2] << 4,
-        "_scale": block_scales,
-        "_scale_2": tensor_scale,
-    }
-    return stored, torch.where(weight < 0, -levels[sizes], levels[sizes]) * spread
-
-
-SETTINGS = {
-    to_fp8: {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]},
-    to_nvfp4: {"quant_method": "modelopt", "quant_algo": "NVFP4"},
-}
-
-
-def write_quantised(source, folder, quantise, kept=()):
-    """Returns a quantised copy of a checkpoint, and one that holds the same matrices in bf16."""
-    narrow, wide = {}, load_file(source / "model.safetensors")
-    for name, tensor in wide.items():
-        unquantised = ("mlp.gate.weight", "weights_proj.weight", *kept)
-        if ".layers." not in name or tensor.ndim != 2 or name.endswith(unquantised):
-            narrow[name] = tensor
-            continue
-        stored, meant = quantise(tensor.float())
-        narrow |= {name + suffix: part.contiguous() for suffix, part in stored.items()}
-        wide[name] = meant.bfloat16()
-    folders = [shutil.copytree(source, folder / name) for name in ("narrow", "wide")]
-    for copy, tensors in zip(folders, (narrow, wide), strict=True):
-        save_file(tensors, copy / "model.safetensors")
-    config = json.loads((source / "config.json").read_bytes())
-    config["quantization_config"] = SETTINGS[quantise]
-    (folders[0] / "config.json").write_text(json.dumps(config))
-    return folders
-
-
 @on_every_device
 @pytest.mark.parametrize("quantise", [to_fp8, to_nvfp4])
 @pytest.mark.parametrize(
@@ -210,6 +159,48 @@ def test_quantised_weights_give_the_bits_of_what_pytorch_widens_them_to(
     logits = judge.our_logits(device, tmp_path, narrow)
     assert logits.tobytes() == judge.our_logits(device, tmp_path, wide).tobytes()
     assert np.corrcoef(logits.ravel(), judge.truth.ravel())[0, 1] > 0.5
+
+
+@pytest.mark.parametrize("name", ["qwen3-moe", "glm"])
+def test_experts_that_transformers_stacks_give_the_same_bits(judge_of, name, tmp_path):
+    judge = judge_of(name)
+    stacked = shutil.copytree(judge.folder, tmp_path / "stacked")
+    model = transformers.AutoModelForCausalLM.from_pretrained(judge.folder, dtype=torch.bfloat16)
+    model.save_pretrained(stacked, save_original_format=False)
+    assert f"{EXPERTS}.gate_up_proj" in load_file(stacked / "model.safetensors")
+    expected = judge.our_logits("cpu", tmp_path)
+    assert judge.our_logits("cpu", tmp_path, stacked).tobytes() == expected.tobytes()
+
+    edit_tensors(stacked, f"{EXPERTS}.down_proj", lambda stack: stack.mT)
+    assert f"{EXPERTS}.down_proj has the shape [8, 160, 96]" in complaint_about(stacked)
+
+
+@pytest.mark.parametrize("size", [256, 160])
+def test_stacked_fp8_experts_load_unless_gate_and_up_share_scales(size, tmp_path):
+    changes = QWEN_MOE | {"moe_intermediate_size": size}
+    write_with_transformers(tmp_path / "source", "qwen3_moe", "bfloat16", "1GB", changes)
+    narrow, wide = write_quantised(tmp_path / "source", tmp_path, to_fp8)
+    tensors = load_file(narrow / "model.safetensors")
+    for suffix in ("", "_scale_inv"):
+        for stack, parts in [("gate_up", ["gate", "up"]), ("down", ["down"])]:
+            experts = [
+                torch.cat([tensors.pop(f"{EXPERTS}.{e}.{p}_proj.weight{suffix}") for p in parts])
+                for e in range(QWEN_MOE["num_experts"])
+            ]
+            tensors[f"{EXPERTS}.{stack}_proj{suffix}"] = torch.stack(experts)
+    save_file(tensors, narrow / "model.safetensors")
+    if size % 128:
+        assert f"scales of {EXPERTS}.gate_up_proj" in complaint_about(narrow)
+        return
+    for folder in (narrow, wide):
+        assert run("dump_logits", folder, "cpu", folder / "logits", stdin="5 6 7 8").returncode == 0
+    assert (narrow / "logits").read_bytes() == (wide / "logits").read_bytes() != b""
+
+
+def complaint_about(folder):
+    result = run("dump_logits", folder, "cpu", folder / "logits", stdin="")
+    assert result.returncode == 1
+    return result.stderr
 
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
@@ -240,7 +231,18 @@ def test_a_bad_quantised_tensor_is_named(judge_of, quantise, suffix, change, mes
     if change:
         tensors[DOWN + suffix] = change(sound.clone()).contiguous()
     save_file(tensors, folder / "model.safetensors")
-    result = run("dump_logits", folder, "cpu", tmp_path / "logits", stdin="")
-    assert result.returncode == 1
-    assert DOWN in result.stderr
-    assert message in result.stderr
+    complaint = complaint_about(folder)
+    assert DOWN in complaint
+    assert message in complaint
+
+
+def test_scales_of_activations_are_ignored_unless_the_weights_lack_them(judge_of, tmp_path):
+    folder, _ = write_quantised(judge_of("qwen3").folder, tmp_path, to_nvfp4)
+    tensors = load_file(folder / "model.safetensors")
+    tensors[DOWN.replace("weight", "input_scale")] = torch.tensor(0.5)
+    save_file(tensors, folder / "model.safetensors")
+    result = run("dump_logits", folder, "cpu", folder / "logits", stdin="")
+    assert (result.returncode, result.stderr) == (0, "")
+    tensors[DOWN.replace("weight", "pre_quant_scale")] = torch.ones(320)
+    save_file(tensors, folder / "model.safetensors")
+    assert "down_proj.pre_quant_scale is not supported" in complaint_about(folder)

@@ -64,7 +64,7 @@ TEST_P(ExpertExactnessTest, EveryCheckOfVerifyPasses) {
   ASSERT_OK_AND_ASSIGN(const auto backend, MakeBackend(GetParam(), 2));
   for (const TinyModelSpec& spec : {
            TinyModelSpec{.family = kGlmType, .layers = 4, .heads = 3},
-           {.family = kGlmType, .heads = 3, .quantization = Quantization::kNvfp4},
+           {.family = kGlmType, .heads = 3, .quantization = Quantization::kNvfp4, .mtp = true},
            {.family = kQwenMoeType,
             .layers = 3,
             .head_dim = 128,
@@ -123,7 +123,7 @@ TEST_P(ExactnessTest, RandomSchedulesGiveTheColdAnswers) {
                           .step_tokens = between(16, 300),
                           .mixed_step_tokens = between(16, 150),
                           .pipeline_depth = 2 - seed % 2};
-    if (seed != 1) options.make_drafter = [] { return std::make_unique<NgramDrafter>(); };
+    if (seed != 1) options.make_drafter = MakeNgramDrafter;
     ASSERT_OK_AND_ASSIGN(const auto runner, model_->MakeRunner(options.runner_limits()));
     Trial trial(*runner, traits_, options);
 

@@ -1,0 +1,60 @@
+"""FP8 and NVFP4 copies of a checkpoint, made with PyTorch."""
+
+import json
+import shutil
+
+import torch
+from safetensors.torch import load_file, save_file
+
+# Each returns the tensors that stand for a weight, by suffix, and the matrix that they mean.
+
+
+def to_fp8(weight):
+    rows, columns = weight.shape
+    padded = torch.nn.functional.pad(weight, (0, -columns % 128, 0, -rows % 128))
+    scales = padded.unflatten(1, (-1, 128)).unflatten(0, (-1, 128)).abs().amax((1, 3)) / 448
+    spread = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:rows, :columns]
+    codes = (weight / spread).to(torch.float8_e4m3fn)
+    return {"": codes, "_scale_inv": scales}, codes.float() * spread
+
+
+def to_nvfp4(weight):
+    levels = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    tensor_scale = weight.abs().max() / (6 * 448)
+    block_scales = weight.unflatten(1, (-1, 16)).abs().amax(2) / 6 / tensor_scale
+    block_scales = block_scales.to(torch.float8_e4m3fn)
+    spread = (block_scales.float() * tensor_scale).repeat_interleave(16, 1)
+    sizes = torch.bucketize((weight / spread).abs(), (levels[1:] + levels[:-1]) / 2)
+    codes = (sizes + 8 * (weight < 0)).to(torch.uint8)
+    stored = {
+        "": codes[:, 0::2] | codes[:, 1::2] << 4,
+        "_scale": block_scales,
+        "_scale_2": tensor_scale,
+    }
+    return stored, torch.where(weight < 0, -levels[sizes], levels[sizes]) * spread
+
+
+SETTINGS = {
+    to_fp8: {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]},
+    to_nvfp4: {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+}
+
+
+def write_quantised(source, folder, quantise, kept=()):
+    """Returns a quantised copy of a checkpoint, and one that holds the same matrices in bf16."""
+    narrow, wide = {}, load_file(source / "model.safetensors")
+    for name, tensor in wide.items():
+        unquantised = ("mlp.gate.weight", "weights_proj.weight", *kept)
+        if ".layers." not in name or tensor.ndim != 2 or name.endswith(unquantised):
+            narrow[name] = tensor
+            continue
+        stored, meant = quantise(tensor.float())
+        narrow |= {name + suffix: part.contiguous() for suffix, part in stored.items()}
+        wide[name] = meant.bfloat16()
+    folders = [shutil.copytree(source, folder / name) for name in ("narrow", "wide")]
+    for copy, tensors in zip(folders, (narrow, wide), strict=True):
+        save_file(tensors, copy / "model.safetensors")
+    config = json.loads((source / "config.json").read_bytes())
+    config["quantization_config"] = SETTINGS[quantise]
+    (folders[0] / "config.json").write_text(json.dumps(config))
+    return folders

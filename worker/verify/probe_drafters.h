@@ -1,0 +1,35 @@
+// Drafters for checks. They know the answer, so drafts are both kept and rejected on any weights.
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "worker/draft/drafter.h"
+
+namespace reprise {
+
+// The hashes of the logits of every draft that an MTP layer has made.
+class MtpLog {
+ public:
+  // `depth` counts the drafts before this one, from the first `length` tokens of a text.
+  void Note(int text, int length, int depth, uint64_t logits_hash);
+
+  // How many drafts have been made again.
+  int repeats() const { return repeats_; }
+  // DATA_LOSS if one of those came from other logits than the first time.
+  const Status& status() const { return status_; }
+
+ private:
+  std::map<std::tuple<int, int, int>, uint64_t> hashes_;
+  int repeats_ = 0;
+  Status status_;
+};
+
+// Each sequence must be the start of one of `texts`. Its guesses follow that text, but for every
+// fifth token. With a `log`, which outlives the drafter, it first lets the MTP layer draft, and
+// notes the results there.
+DrafterFactory ErringDrafters(std::vector<std::vector<TokenId>> texts, int vocabulary,
+                              MtpLog* log = nullptr);
+
+}  // namespace reprise
