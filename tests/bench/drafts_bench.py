@@ -1,14 +1,19 @@
 """Times one stream of the real model with and without n-gram drafts.
 
-Run it from the repository's root, after `./run build`. Arguments go to the workers:
+Run it from the repository's root, after `./run build`. Other arguments go to the workers:
 
     PYTHONPATH=tests python3 tests/bench/drafts_bench.py --threads=1
+
+A round runs both, one straight after the other and in turns first, so that both meet the same load.
+The speed-up is the median of the rounds' ratios.
 """
 
+import argparse
 import contextlib
-import sys
+import statistics
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from support import checkpoints
@@ -17,7 +22,6 @@ from support.servers import Launcher
 from support.worker_peer import Peer, read
 from tokenizers import Tokenizer
 
-ROUNDS = 3
 REPLY_TOKENS = 100
 CODE = """def merge(left, right):
     result = []
@@ -50,32 +54,66 @@ TASKS = {
 }
 
 
-def decode(peer: Peer, prompt: list[int], temperature: float) -> tuple[float, float, list[int]]:
-    """The seconds after the first token, the steps, and the reply's logits hashes."""
+@dataclass
+class Run:
+    seconds: float  # After the first token.
+    steps: int
+    drafted: int
+    kept: int
+    hashes: list[int]  # Of the reply's logits.
+
+
+def decode(peer: Peer, prompt: list[int], temperature: float, cpu_time: bool) -> Run:
+    clock = peer.server.cpu_seconds if cpu_time else time.perf_counter
     sampling = pb.ResolvedSampling(temperature=temperature, top_p=1, repetition_penalty=1)
-    steps = peer.metrics()["steps_total"]
+    before = peer.metrics()
     call = peer.start(
         pb.WorkerGenerateRequest(prompt=prompt, sampling=sampling, max_tokens=REPLY_TOKENS)
     )
-    next(message for message in call if message.HasField("picked"))
-    start = time.perf_counter()
-    hashes = [token.logits_hash for token in read(call).tokens]
-    return time.perf_counter() - start, peer.metrics()["steps_total"] - steps, hashes
+    first = next(message for message in call if message.HasField("picked"))
+    start = clock()
+    hashes = [token.logits_hash for token in [*first.picked.tokens, *read(call).tokens]]
+    seconds = clock() - start
+    after = peer.metrics()
+    names = ("steps_total", "drafted_tokens_total", "accepted_tokens_total")
+    steps, drafted, kept = (int(after[name] - before[name]) for name in names)
+    return Run(seconds, steps, drafted, kept, hashes)
+
+
+def print_row(task: str, rounds: list[tuple[Run, Run]]) -> None:
+    assert all(plain.hashes == drafted.hashes for plain, drafted in rounds), "drafts changed logits"
+    ratios = [plain.seconds / drafted.seconds for plain, drafted in rounds]
+    low, median, high = statistics.quantiles(ratios, method="inclusive")
+    _, last = rounds[-1]
+    print(f"| {task} | {last.steps} | {last.kept} of {last.drafted} ", end="")
+    print(f"| {median:.2f}x | {low:.2f} to {high:.2f} |", flush=True)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
+    parser.add_argument("--rounds", type=int, default=9, help="at least 2")
+    parser.add_argument(
+        "--cpu-time",
+        action="store_true",
+        help="count the workers' CPU time, for a busy machine; use it with --threads=1",
+    )
+    arguments, flags = parser.parse_known_args()
     model = checkpoints.real_model()
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
     with tempfile.TemporaryDirectory() as logs, contextlib.closing(Launcher(Path(logs))) as launch:
-        flags = ["--metrics-port=0", "--log-level=warning", *sys.argv[1:]]
+        flags = ["--metrics-port=0", "--log-level=warning", *flags]
         peers = [Peer(launch.worker(model, f"--draft={how}", *flags)) for how in ("off", "ngram")]
-        print("| Task | Steps, off | Steps, ngram | Speed-up |\n|---|---|---|---|")
+        print("| Task | Steps | Drafts kept | Speed-up | Quartiles |\n|---|--:|--:|--:|--:|")
         for task, (text, temperature) in TASKS.items():
             prompt = tokenizer.encode(text).ids
-            rounds = [[decode(peer, prompt, temperature) for peer in peers] for _ in range(ROUNDS)]
-            plain, drafted = (min(runs) for runs in zip(*rounds, strict=True))
-            assert plain[2] == drafted[2], "drafts changed the logits"
-            print(f"| {task} | {plain[1]:.0f} | {drafted[1]:.0f} | {plain[0] / drafted[0]:.2f}x |")
+            rounds = []
+            for turn in range(arguments.rounds):
+                order = peers[::-1] if turn % 2 else peers
+                runs = {
+                    peer: decode(peer, prompt, temperature, arguments.cpu_time) for peer in order
+                }
+                rounds.append((runs[peers[0]], runs[peers[1]]))
+            print_row(task, rounds)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/cuda_communicators.h"
 #include "kernels/cuda/gpu.h"
+#include "tests/bench/routing_watch.h"
+#include "worker/backends.h"
 #include "worker/model/load_model.h"
 #include "worker/ranks/parallel_model.h"
 
@@ -18,6 +20,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr int kPageTokens = 64;
+constexpr int kDecodeTokens = 8;  // Up to so many are a token and its drafts, and each has a pick.
 
 struct Options {
   std::filesystem::path model;
@@ -28,6 +31,8 @@ struct Options {
   float temperature = 0;
   float top_p = 1;
   bool profile = false;
+  bool expert_load = false;
+  bool cpu = false;
   int tp = 1;
   bool all_ranks = false;
   CudaBackendOptions backend;
@@ -56,11 +61,15 @@ class AbsentRanks final : public Communicator {
 
 struct Subject {
   std::vector<std::unique_ptr<Backend>> backends;
+  RoutingWatch* routing = nullptr;
   std::unique_ptr<AbsentRanks> absent_ranks;
   std::unique_ptr<Model> model;
 };
 
 StatusOr<Subject> Load(const Options& options) {
+  if (options.tp > 1 && (options.cpu || options.expert_load)) {
+    return InvalidArgument("--cpu and --expert-load are for --tp 1");
+  }
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(options.model));
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::WithRandomWeights(std::move(files)));
   const int slices = std::max(options.tp, kDefaultSlices);
@@ -68,8 +77,14 @@ StatusOr<Subject> Load(const Options& options) {
   std::vector<Backend*> backends;
   for (CudaBackendOptions gpu = options.backend; gpu.device < (options.all_ranks ? options.tp : 1);
        ++gpu.device) {
-    ASSIGN_OR_RETURN(subject.backends.emplace_back(), MakeCudaBackend(gpu));
-    backends.push_back(subject.backends.back().get());
+    ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
+                     options.cpu ? MakeBackend("cpu") : MakeCudaBackend(gpu));
+    if (options.expert_load) {
+      auto watch = std::make_unique<RoutingWatch>(std::move(backend));
+      subject.routing = watch.get();
+      backend = std::move(watch);
+    }
+    backends.push_back(subject.backends.emplace_back(std::move(backend)).get());
   }
   if (options.tp == 1) {
     ASSIGN_OR_RETURN(subject.model, LoadModel(*backends[0], checkpoint));
@@ -114,9 +129,10 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
         steps.emplace_back();
       }
       StepPlan& step = steps.back();
-      if (position + rows == end) {
+      const int outputs = end - begin <= kDecodeTokens ? rows : position + rows == end;
+      for (int output = position + rows - outputs; output < position + rows; ++output) {
         step.outputs.push_back({.sequence = static_cast<int>(step.sequences.size()),
-                                .position = end - 1,
+                                .position = output,
                                 .sampling = {.temperature = options.temperature,
                                              .top_p = options.top_p,
                                              .seed = static_cast<uint64_t>(sequence)}});
@@ -153,7 +169,21 @@ void PrintProfileSince(const std::vector<OperationTime>& before, const Runner& r
   }
 }
 
-Status RunCase(Runner& runner, const Case& test, const Options& options) {
+// In the last layer but one. The rows that the last has overwritten, with its padding, are left
+// out.
+Status PrintExpertLoad(RoutingWatch& routing, const StepPlan& step) {
+  const int first = 2 * static_cast<int>(step.outputs.size()) + kDecodeTokens;
+  const int rows = static_cast<int>(step.tokens.size()) - first;
+  if (rows <= 0) return OkStatus();
+  ASSIGN_OR_RETURN(std::vector<int> counts, routing.CountChoices(first, first + rows));
+  std::ranges::sort(counts);
+  fmt::print("    {} rows use {} of {} experts; an expert has {} at the median and {} at most\n",
+             rows, std::ssize(counts) - std::ranges::count(counts, 0), counts.size(),
+             counts[counts.size() / 2], counts.back());
+  return OkStatus();
+}
+
+Status RunCase(Runner& runner, RoutingWatch* routing, const Case& test, const Options& options) {
   // Real rows, for the GPU draws less power and runs faster on zeros.
   RETURN_IF_ERROR(TimeSteps(runner, PlanSteps(test, 0, test.cached, options), 1).status());
   const std::vector<StepPlan> steps =
@@ -161,13 +191,14 @@ Status RunCase(Runner& runner, const Case& test, const Options& options) {
   const std::vector<OperationTime> before = runner.Profile();
   std::vector<double> times;
   for (int round = 0; round < (test.tokens > 8192 ? 3 : 7); ++round) {
-    ASSIGN_OR_RETURN(times.emplace_back(), TimeSteps(runner, steps, test.tokens <= 8 ? 10 : 1));
+    ASSIGN_OR_RETURN(times.emplace_back(),
+                     TimeSteps(runner, steps, test.tokens <= kDecodeTokens ? 10 : 1));
   }
   std::ranges::sort(times);
   fmt::print("{:>4} x {:>5} tokens after {:>5}: {:>9.3f} ms (least {:.3f})\n", test.sequences,
              test.tokens, test.cached, times[times.size() / 2], times[0]);
   PrintProfileSince(before, runner);
-  return OkStatus();
+  return routing != nullptr ? PrintExpertLoad(*routing, steps.back()) : OkStatus();
 }
 
 Status RunCases(const Options& options) {
@@ -194,7 +225,7 @@ Status RunCases(const Options& options) {
     RETURN_IF_ERROR(TimeSteps(*runner, PlanSteps(widest, 0, widest.tokens, options), 1).status());
     subject.absent_ranks->echo = false;
   }
-  for (const Case& test : cases) RETURN_IF_ERROR(RunCase(*runner, test, options));
+  for (const Case& test : cases) RETURN_IF_ERROR(RunCase(*runner, subject.routing, test, options));
   return OkStatus();
 }
 
@@ -210,6 +241,8 @@ int main(int argc, char** argv) {
   flags.Add("temperature", &options.temperature, "For sampling.");
   flags.Add("top-p", &options.top_p, "For sampling.");
   flags.Add("profile", &options.profile, "Time each operation too.");
+  flags.Add("expert-load", &options.expert_load, "Say how a prefill's rows fall on the experts.");
+  flags.Add("cpu", &options.cpu, "Run on the CPU, to try a command out.");
   flags.Add("tp", &options.tp, "Time one of this many ranks, with communication left out.");
   flags.Add("all-ranks", &options.all_ranks, "Run them all instead, a GPU each, over NCCL.");
   flags.Add("hopper-kernels", &options.backend.hopper_kernels, "False runs the sm_80 kernels.");
