@@ -8,7 +8,9 @@ import pytest
 from support import excess
 from support.checkpoints import write_text_files
 from support.client import chat
+from support.http_client import COMPLETIONS, fetch
 from support.programs import wait_until
+from tokenizers import Tokenizer
 
 MEMORY_CAP = 512 << 20
 CPU_SECONDS = 10  # For runaway work only: tests/bench/limits_bench.py has the real figures.
@@ -48,6 +50,21 @@ def test_a_request_over_a_limit_is_refused_by_name_under_a_memory_cap(server, wo
     assert server.cpu_seconds() - cpu_seconds < CPU_SECONDS
     assert len(worker.requests) == served
     assert server.client().generate(**NEIGHBOUR).digest == digest
+
+
+def test_an_answer_too_large_to_send_whole_is_given_up(launch, stand_in, tmp_path):
+    write_text_files(tmp_path)
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    tokenizer.add_tokens([long_token := "x" * 100_000])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    worker = stand_in(tmp_path, vocabulary=tokenizer.get_vocab_size(), slots=2)
+    worker.script = [tokenizer.token_to_id(long_token)] * 100
+    server = launch.scheduler([worker], f"--max-unread-bytes={16 << 20}")
+    cap_memory(server.process.pid)
+
+    answer = fetch(server, COMPLETIONS, {"prompt": "a", "max_tokens": 100, "n": 128})
+    assert (answer.status, answer.error["code"]) == (413, "request_too_large")
+    assert f"limit of {128 << 20} bytes" in answer.error["message"]
 
 
 def test_the_memory_of_large_requests_goes_back_to_the_system(launch, worker):
