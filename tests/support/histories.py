@@ -22,3 +22,8 @@ def cramped_worker(launch, model, *flags, processes=1):
     for rank in range(1, processes):
         launch.worker(model, *group, f"--rank={rank}", wait=False)
     return Peer(launch.worker(model, *group))
+
+
+def stop(peer):
+    peer.channel.close()  # The worker would give an open one time to end.
+    assert peer.server.stop() == 0

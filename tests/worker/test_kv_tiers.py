@@ -10,7 +10,7 @@ import time
 import pytest
 from support import checkpoints
 from support.devices import on_every_device
-from support.histories import CRAMPED, cramped_worker, history
+from support.histories import CRAMPED, cramped_worker, history, stop
 from support.programs import program, run, wait_until
 from support.protos import worker as pb
 from support.rpc_errors import fails_with
@@ -25,11 +25,6 @@ def start(launch, tiny_model):
 @pytest.fixture
 def on_disk(tmp_path):
     return f"--kv-dir={tmp_path / 'kv'}"
-
-
-def stop(peer):
-    peer.channel.close()  # The worker would give an open one time to end.
-    assert peer.server.stop() == 0
 
 
 def test_an_evicted_history_comes_back_from_the_host(start):
