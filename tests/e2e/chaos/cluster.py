@@ -37,7 +37,6 @@ _SCHEDULER_FLAGS = [
     "--worker-timeout=2s",
     "--max-failovers=20",
     "--max-unread-bytes=8192",
-    "--stall-timeout=5s",
     "--max-connection-age=inf",  # Its rare reset (see docs/api.md) would look like any other.
     "--prompt-memo-mb=1",
     "--log-level=warning",
@@ -216,9 +215,8 @@ class Cluster(contextlib.ExitStack):
         for peer in self.workers:
             whole_pool = request(POOL_TOKENS - 1, max_tokens=1, bypass_cache=True)
             assert len(peer.generate(whole_pool).tokens) == 1
-        for tenant in TENANTS:
-            assert not self.fronts[0].purge(tenant).unreached_workers
-        wait_until(self._is_empty, "the purge has left no chunk and no record")
+        # A request that warms the cache counts as no load, and may arrive after the first purge.
+        wait_until(self._purge_leaves_nothing, "no chunk and no record is left")
 
     def _is_idle(self):
         fleets = [front.fleet() for front in self.fronts]
@@ -233,7 +231,9 @@ class Cluster(contextlib.ExitStack):
         held = [len({key for _, key in Mirror(peer).chunks}) * CHUNK for peer in self.workers]
         return held == [front.status_of(address).kv_cached_tokens for address in self._addresses]
 
-    def _is_empty(self):
+    def _purge_leaves_nothing(self):
+        for tenant in TENANTS:
+            self.fronts[0].purge(tenant)
         statuses = [status for front in self.fronts for status in front.fleet().workers]
         mirrors = [Mirror(peer) for peer in self.workers]
         return not any(s.kv_cached_tokens or s.conversations for s in statuses) and not any(

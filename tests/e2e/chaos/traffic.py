@@ -129,15 +129,16 @@ class Traffic:
 def _cause_of_failure(call, manner, front):
     if call.code == "RESOURCE_EXHAUSTED" and "is at its limit" in call.error:
         return "refused by a quota" if call.tenant.startswith("one-") else None
-    if manner in ("slow", "stall") and call.code == "CANCELLED":
-        return "readers timed out"  # Only on a machine that pauses for seconds.
     when = "in mid-reply" if call.started else "before the start"
     if call.code == _MANNERS[manner][1]:
         causes = {"cancel": f"cancelled {when}", "deadline": f"deadlines {when}"}
         return (causes | {"hang up": "HTTP connections dropped", "stall": "readers cut off"})[
             manner
         ]
-    if call.code == "UNAVAILABLE" and front.doomed:
+    if manner == "deadline" and call.code == "CANCELLED":  # The scheduler's timer came first.
+        return f"deadlines {when}"
+    # gRPC itself picks the code of a call that meets a server's end.
+    if front.doomed and call.code in ("UNAVAILABLE", "CANCELLED", "UNKNOWN"):
         return "replies lost with their scheduler" if call.started else "found no scheduler"
     return None
 
