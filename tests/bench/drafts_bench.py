@@ -5,6 +5,7 @@ Run it from the repository's root, after `./run build`. Other arguments go to th
     PYTHONPATH=tests python3 tests/bench/drafts_bench.py --threads=1
 
 A round runs both, one straight after the other and in turns first, so that both meet the same load.
+It starts its own workers, since one process can be a few percent quicker than another for life.
 The speed-up is the median of the rounds' ratios.
 """
 
@@ -86,12 +87,12 @@ def print_row(task: str, rounds: list[tuple[Run, Run]]) -> None:
     low, median, high = statistics.quantiles(ratios, method="inclusive")
     _, last = rounds[-1]
     print(f"| {task} | {last.steps} | {last.kept} of {last.drafted} ", end="")
-    print(f"| {median:.2f}x | {low:.2f} to {high:.2f} |", flush=True)
+    print(f"| {median:.2f}x | {low:.2f} to {high:.2f} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
-    parser.add_argument("--rounds", type=int, default=9, help="at least 2")
+    parser.add_argument("--rounds", type=int, default=10, help="at least 2")
     parser.add_argument(
         "--cpu-time",
         action="store_true",
@@ -100,20 +101,25 @@ def main() -> None:
     arguments, flags = parser.parse_known_args()
     model = checkpoints.real_model()
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    flags = ["--metrics-port=0", "--log-level=warning", *flags]
+    rounds: dict[str, list[tuple[Run, Run]]] = {task: [] for task in TASKS}
     with tempfile.TemporaryDirectory() as logs, contextlib.closing(Launcher(Path(logs))) as launch:
-        flags = ["--metrics-port=0", "--log-level=warning", *flags]
-        peers = [Peer(launch.worker(model, f"--draft={how}", *flags)) for how in ("off", "ngram")]
-        print("| Task | Steps | Drafts kept | Speed-up | Quartiles |\n|---|--:|--:|--:|--:|")
-        for task, (text, temperature) in TASKS.items():
-            prompt = tokenizer.encode(text).ids
-            rounds = []
-            for turn in range(arguments.rounds):
-                order = peers[::-1] if turn % 2 else peers
+        for turn in range(arguments.rounds):
+            order = ("ngram", "off") if turn % 2 else ("off", "ngram")
+            peers = {how: Peer(launch.worker(model, f"--draft={how}", *flags)) for how in order}
+            for task, (text, temperature) in TASKS.items():
+                prompt = tokenizer.encode(text).ids
                 runs = {
-                    peer: decode(peer, prompt, temperature, arguments.cpu_time) for peer in order
+                    how: decode(peers[how], prompt, temperature, arguments.cpu_time)
+                    for how in order
                 }
-                rounds.append((runs[peers[0]], runs[peers[1]]))
-            print_row(task, rounds)
+                rounds[task].append((runs["off"], runs["ngram"]))
+            for peer in peers.values():
+                peer.channel.close()
+                peer.server.kill()
+    print("| Task | Steps | Drafts kept | Speed-up | Quartiles |\n|---|--:|--:|--:|--:|")
+    for task, of_task in rounds.items():
+        print_row(task, of_task)
 
 
 if __name__ == "__main__":
