@@ -6,7 +6,7 @@ Run it from the repository's root, after `./run build`. Other arguments go to th
 
 A round runs both, one straight after the other and in turns first, so that both meet the same load.
 It starts its own workers, since one process can be a few percent quicker than another for life.
-The speed-up is the median of the rounds' ratios.
+The speed-up is given between each side's best time, and as the median of the rounds' ratios.
 """
 
 import argparse
@@ -85,9 +85,10 @@ def print_row(task: str, rounds: list[tuple[Run, Run]]) -> None:
     assert all(plain.hashes == drafted.hashes for plain, drafted in rounds), "drafts changed logits"
     ratios = [plain.seconds / drafted.seconds for plain, drafted in rounds]
     low, median, high = statistics.quantiles(ratios, method="inclusive")
+    best = min(plain.seconds for plain, _ in rounds) / min(run.seconds for _, run in rounds)
     _, last = rounds[-1]
     print(f"| {task} | {last.steps} | {last.kept} of {last.drafted} ", end="")
-    print(f"| {median:.2f}x | {low:.2f} to {high:.2f} |")
+    print(f"| {best:.2f}x | {median:.2f}x | {low:.2f} to {high:.2f} |")
 
 
 def main() -> None:
@@ -117,7 +118,8 @@ def main() -> None:
             for peer in peers.values():
                 peer.channel.close()
                 peer.server.kill()
-    print("| Task | Steps | Drafts kept | Speed-up | Quartiles |\n|---|--:|--:|--:|--:|")
+    print("| Task | Steps | Drafts kept | Best against best | Median round | Quartiles |")
+    print("|---|--:|--:|--:|--:|--:|")
     for task, of_task in rounds.items():
         print_row(task, of_task)
 

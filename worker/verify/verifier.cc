@@ -54,7 +54,7 @@ StatusOr<std::unique_ptr<Verifier>> Verifier::Make(Model& model, VerifyOptions o
   }
   for (const uint64_t seed : {500, 501}) {
     if (!model.traits().mtp) break;
-    // The first row that a resumed run computes is also the last before its first draft.
+    // One drafts straight after it resumes, and the other across the end of a page.
     const int length = seed % 2 == 0 ? kChunk + 1 : 2 * kChunk - kDraftedReply / 2;
     ASSIGN_OR_RETURN(verifier->mtp_runs_.emplace_back(),
                      verifier->RunReference(verifier->Probe(seed, length, kDraftedReply)));
