@@ -16,6 +16,10 @@ class JsonBuilder final : public Json::json_sax_t {
 
   StatusOr<Json> Build(std::string_view text) && {
     if (!Json::sax_parse(text, this)) return std::move(error_);
+    // The library takes a NUL for the end of the text, and would ignore whatever follows it.
+    if (const size_t at = text.find('\0'); at != std::string_view::npos) {
+      return InvalidArgument("not valid JSON: byte {} is NUL", at);
+    }
     return std::move(root_);
   }
 

@@ -47,7 +47,8 @@ void CollectTypes(const Json& schema, std::vector<std::string>& types) {
 
 // GLM writes a string bare and anything else as JSON, so only the schema can tell 2 from "2".
 Json ReadBareValue(std::string_view text, const std::vector<std::string>& types) {
-  StatusOr<Json> parsed = ParseJson(text);
+  // The arguments around it add a level, and must parse when the client sends them back.
+  StatusOr<Json> parsed = ParseJson(text, kDefaultJsonDepth - 1);
   if (!parsed.ok() || parsed->is_string()) return text;
   const auto allows = [&](const std::string& type) { return std::ranges::count(types, type) > 0; };
   return allows("string") && !allows(TypeNameOf(*parsed)) ? Json(text) : *std::move(parsed);

@@ -3,6 +3,8 @@
 #include <string>
 #include <utility>
 
+#include "absl/numeric/int128.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "common/jinja/builtins.h"
 #include "common/jinja/error.h"
@@ -88,14 +90,27 @@ Value Default(const Value& subject, const Arguments& arguments) {
   return subject.is_undefined() || (boolean.is_true() && !subject.is_true()) ? fallback : subject;
 }
 
+// Python lets one underscore stand between two digits.
+std::string WithoutDigitSeparators(std::string_view text) {
+  std::string digits;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_separator = text[i] == '_' && i > 0 && i + 1 < text.size() &&
+                              absl::ascii_isdigit(text[i - 1]) && absl::ascii_isdigit(text[i + 1]);
+    if (!is_separator) digits += text[i];
+  }
+  return digits;
+}
+
 std::optional<double> ReadNumber(const Value& value) {
   value.RequireDefined();
   if (value.is_number()) return value.number();
   if (!value.is_text()) return std::nullopt;
   Sandbox::SpendBytes(value.text().size());
   double number = 0;
-  if (!absl::SimpleAtod(std::string(value.text().view()), &number)) return std::nullopt;
-  return number;
+  const std::string digits = WithoutDigitSeparators(value.text().view());
+  // Unlike Python, Abseil also reads "0x1A" and "nan(1)".
+  if (digits.find_first_of("xX(") != std::string::npos) return std::nullopt;
+  return absl::SimpleAtod(digits, &number) ? std::optional(number) : std::nullopt;
 }
 
 Value ToFloat(const Value& subject, const Arguments& arguments) {
@@ -109,11 +124,12 @@ Value ToInteger(const Value& subject, const Arguments& arguments) {
   if (subject.is_integer()) return subject.integer();
   const std::optional<double> number = ReadNumber(subject);
   if (!number || !std::isfinite(*number)) return fallback;
-  int64_t exact = 0;
-  if (subject.is_text() && absl::SimpleAtoi(std::string(subject.text().view()), &exact)) {
-    return exact;
-  }
   if (std::abs(*number) >= 0x1p126) Fail("an integer is too large");
+  absl::int128 exact = 0;
+  if (subject.is_text() &&
+      absl::SimpleAtoi(WithoutDigitSeparators(subject.text().view()), &exact)) {
+    return static_cast<Integer>(exact);
+  }
   return static_cast<Integer>(*number);
 }
 

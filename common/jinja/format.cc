@@ -8,6 +8,7 @@
 #include "common/jinja/error.h"
 #include "common/jinja/print.h"
 #include "common/jinja/strings.h"
+#include "common/jinja/unicode.h"
 
 namespace reprise::jinja {
 namespace {
@@ -67,7 +68,8 @@ Text FormatWithPercent(const Text& pattern, const Value& values) {
     rest.remove_prefix(at + 1);
     const size_t type_at = rest.find_first_not_of("+.0123456789");
     if (type_at == kNoMatch) Fail("a format is incomplete");
-    const std::string_view spec = rest.substr(0, type_at + 1);
+    const std::string_view spec =
+        rest.substr(0, type_at + FirstCharacter(rest.substr(type_at)).size());
     rest.remove_prefix(spec.size());
     if (spec != "%" && used == operands.list().size()) Fail("too few values to format");
     out.Append(spec == "%" ? pattern.Slice(spec) : Convert(spec, operands.list()[used++]));

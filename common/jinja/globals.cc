@@ -64,12 +64,25 @@ Value RaiseException(const Arguments& arguments) {
   Fail("{}", ToText(message).view());
 }
 
+// The C library would fill these in from the machine's time zone, and replicas could disagree.
+void RefuseZoneFields(std::string_view format) {
+  for (size_t at = format.find('%'); at != std::string_view::npos; at = format.find('%', at + 1)) {
+    at = format.find_first_not_of("_-+^#0123456789EO", at + 1);
+    if (at == std::string_view::npos) return;
+    if (format[at] == 's' || format[at] == 'z' || format[at] == 'Z') {
+      Fail("the date format '%{}' needs a time zone, and is not supported", format[at]);
+    }
+  }
+}
+
 Value FormatDay(absl::CivilDay day, const Arguments& arguments) {
   const auto [format] = arguments.Bind({{"format"}});
   const std::tm midnight =
       absl::ToTM(absl::FromCivil(day, absl::UTCTimeZone()), absl::UTCTimeZone());
   TextBuilder out;
   format.text().ForEachRun([&](std::string_view run, Origin origin) {
+    Sandbox::SpendBytes(run.size());
+    RefuseZoneFields(run);
     std::array<char, 1024> buffer{};
     const size_t size =
         std::strftime(buffer.data(), buffer.size(), std::string(run).c_str(), &midnight);

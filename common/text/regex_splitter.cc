@@ -4,6 +4,7 @@
 
 #include <array>
 #include <string>
+#include <utility>
 
 #include "common/text/utf8.h"
 
@@ -55,6 +56,10 @@ Status RegexSplitter::Split(std::string_view text, PieceVisitor visit) const {
     if (code < 0) {
       return InvalidArgument("the tokenizer's expression cannot split this text: {}",
                              DescribeOnigError(code, nullptr));
+    }
+    // `\K` can move a match's start back, and the search would then find it again for ever.
+    if (std::cmp_less(match->beg[0], from) || match->end[0] < match->beg[0]) {
+      return InvalidArgument("the tokenizer's expression matches backwards at byte {}", from);
     }
     RETURN_IF_ERROR(cut_at(match->beg[0]));
     RETURN_IF_ERROR(cut_at(match->end[0]));

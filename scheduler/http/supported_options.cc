@@ -5,6 +5,7 @@
 #include <span>
 
 #include "common/model/json_fields.h"
+#include "common/text/utf8.h"
 
 namespace reprise::http {
 namespace {
@@ -83,7 +84,7 @@ Status CheckOption(Endpoint endpoint, const std::string& name, const Json& value
   const auto* neutral = std::ranges::find(kNeutralValues, name, &NeutralValue::name);
   if (neutral == std::end(kNeutralValues)) {
     constexpr size_t kLongestName = 100;
-    return InvalidArgument("{} is not supported", name.substr(0, kLongestName));
+    return InvalidArgument("{} is not supported", RepairUtf8(name.substr(0, kLongestName)));
   }
   if (value == *ParseJson(neutral->json)) return OkStatus();
   return InvalidArgument("{} is {}, and only {} is supported", name, Excerpt(&value),

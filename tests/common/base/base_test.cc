@@ -34,6 +34,11 @@ TEST(JsonTest, RefusesDeepNestingAndBadSyntaxWithoutQuotingTheInput) {
   EXPECT_EQ(MessageOf(broken.status()).find("secret"), std::string_view::npos);
 }
 
+TEST(JsonTest, RefusesWhatFollowsANul) {
+  EXPECT_THAT(ParseJson(std::string_view("{}\0more", 7)),
+              FailsWith(StatusCode::kInvalidArgument, "byte 2 is NUL"));
+}
+
 TEST(FileTest, ReadsWhatWasWrittenAndNamesAMissingFile) {
   const TempDir dir;
   const std::string content(100'000, 'x');

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "common/base/json.h"
+
 namespace reprise {
 namespace {
 
@@ -122,6 +124,16 @@ TEST(ReplyParserTest, GlmCallsTakeTheirTypesFromTheSchema) {
           "a\n<tool_call>f\n<arg_key>count</arg_key>\n<arg_value>1</arg_value>\n"
           "<arg_key>text</arg_key>\n<arg_value></arg_value>\n</tool_call><tool_call>g</tool_call>"),
       R"(|a|f({"count":1,"text":""})g({}))");
+}
+
+TEST(ReplyParserTest, AValueTooDeepToBeSentBackIsGivenAsAString) {
+  for (const int depth : {kDefaultJsonDepth - 1, kDefaultJsonDepth}) {
+    const std::string value = std::string(depth, '[') + std::string(depth, ']');
+    const std::string quote = depth < kDefaultJsonDepth ? "" : "\"";
+    EXPECT_EQ(Parsed(Thinking(CallSyntax::kGlm), "<tool_call>g<arg_key>k</arg_key><arg_value>" +
+                                                     value + "</arg_value></tool_call>"),
+              fmt::format(R"(||g({{"k":{0}{1}{0}}}))", quote, value));
+  }
 }
 
 TEST(ReplyParserTest, AMalformedOrUnfinishedCallIsGivenAsText) {

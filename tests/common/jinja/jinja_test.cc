@@ -121,6 +121,17 @@ TEST(RenderTest, ErrorsNameTheLineAndTheCause) {
   EXPECT_LT(quoting.message().size(), 1000);
 }
 
+TEST(RenderTest, AnErrorQuotesWholeCharacters) {
+  EXPECT_THAT(Marked("{{ '%é' % 1 }}"), FailsWith(kInvalid, "the format 'é' is not supported"));
+}
+
+TEST(RenderTest, NoDateDependsOnTheMachinesTimeZone) {
+  for (const std::string_view format : {"%Z", "%d %z", "%s", "%^10Z", "%%%Es"}) {
+    EXPECT_THAT(Marked("{{ strftime_now(x) }}", format), FailsWith(kInvalid, "time zone"));
+  }
+  EXPECT_EQ(Marked("{{ strftime_now('%%Z %-ds %') }}").value(), "%Z 3s %");
+}
+
 TEST(LimitsTest, RunawayTemplatesAreStopped) {
   const Limits limits = {.max_steps = 200'000, .max_output_bytes = 100'000};
   const auto forty_times = [](std::string_view first, std::string_view next) {

@@ -1,6 +1,7 @@
 """The tokenizer against the `tokenizers` library."""
 
 import json
+import os
 import random
 import re
 import subprocess
@@ -263,6 +264,42 @@ def test_streamed_text_equals_decoding_at_once(pair, data, keep_special):
     ids = data.draw(st.lists(single_bytes | last | st.integers(0, size), max_size=12))
     pieces = ours.ask(ids=ids, keep_special=keep_special)["pieces"]
     assert "".join(pieces) == theirs.decode(ids, skip_special_tokens=not keep_special)
+
+
+def any_tokenizer(generator):
+    """So few characters that merges and added tokens overlap in every way."""
+    pick = generator.choice
+    vocabulary, merges = list("ab1<\u0120\u010a"), []
+    for _ in range(generator.randrange(30)):
+        merges.append((pick(vocabulary), pick(vocabulary)))
+        vocabulary.append("".join(merges[-1]))
+    if pick([True, False]):
+        generator.shuffle(merges)  # A merge may then outrank those that make its parts.
+    ids = {token: id for id, token in enumerate(dict.fromkeys(vocabulary))}
+    tokenizer = Tokenizer(models.BPE(ids, merges, ignore_merges=pick([True, False])))
+    unsplit = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pick([unsplit, splitting(LLAMA3), digits(True), splitting("a*|<")])
+    for content in dict.fromkeys(any_text(generator, 3) for _ in range(generator.randrange(5))):
+        flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
+        settings = {flag: pick([True, False, False]) for flag in flags}
+        tokenizer.add_tokens([AddedToken(pick("<ab") + content, **settings)])
+    return tokenizer.to_str()
+
+
+def any_text(generator, longest):
+    return "".join(generator.choices("aaabb1< \n!", k=generator.randrange(longest)))
+
+
+def test_any_vocabulary_gives_the_librarys_ids(probes):
+    ours = probes()
+    for seed in range(int(os.environ.get("REPRISE_TEST_SEEDS", 1500)) // 5):
+        generator = random.Random(seed)
+        content = any_tokenizer(generator)
+        theirs = Tokenizer.from_str(content)
+        assert ours.load(content) == {"vocab_size": theirs.get_vocab_size()}, content
+        for longest in (8, 20, 200) * 3:
+            text = any_text(generator, longest)
+            assert ours.encode(text) == encode(theirs, text), (text, content)
 
 
 @pytest.fixture(scope="module")

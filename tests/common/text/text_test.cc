@@ -2,6 +2,7 @@
 #include <random>
 #include <thread>
 
+#include "common/text/regex_splitter.h"
 #include "common/text/segment_memo.h"
 #include "common/text/stop_matcher.h"
 #include "common/text/stream_decoder.h"
@@ -78,6 +79,12 @@ TEST(TokenizerTest, StopsAtTheSegmentThatPassesMaxTokens) {
   const std::string text = RandomText(random, "ab ", 100'000);
   EXPECT_FALSE(SmallTokenizer()->Encode(text, {.memo = &memo, .max_tokens = 100}).ok());
   EXPECT_EQ(memo.stats().misses, 1);
+}
+
+TEST(RegexSplitterTest, RefusesAMatchThatStartsBeforeTheSearch) {
+  ASSERT_OK_AND_ASSIGN(const RegexSplitter splitter, RegexSplitter::Compile(R"((?<=\K.))"));
+  EXPECT_THAT(splitter.Split("abc", [](std::string_view) { return OkStatus(); }),
+              FailsWith(absl::StatusCode::kInvalidArgument, "matches backwards"));
 }
 
 TEST(StreamDecoderTest, HoldsBackACharacterUntilItIsWhole) {
