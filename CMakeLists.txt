@@ -4,8 +4,10 @@ project(reprise VERSION 0.1.0 LANGUAGES C CXX)
 set(REPRISE_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO where a toolkit is found")
 option(REPRISE_TESTS "Build the tests and benchmarks" ON)
 option(REPRISE_WERROR "Treat warnings as errors" OFF)
+set(REPRISE_SANITIZER "" CACHE STRING "Instrument everything, tests included: address or thread")
 
 include(cmake/Toolchain.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 

@@ -19,6 +19,9 @@ endfunction()
 function(reprise_program name)
   add_executable(${name})
   _reprise_configure(${name} ${ARGN})
+  if(REPRISE_SANITIZER)
+    target_link_libraries(${name} PRIVATE reprise_sanitizer_support)
+  endif()
 endfunction()
 
 # A program that tests or benchmarks run, in test-bin/.

@@ -13,8 +13,11 @@ if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
 else
   BUILD_PACKAGES+=(libboost-dev)
 fi
-TEST_PACKAGES=(ccache dpkg-dev file git libbenchmark-dev libgmock-dev libgtest-dev mold python3-venv)
-# From conda-forge, so that every distribution formats and lints alike.
+# llvm is for llvm-symbolizer, which puts names and lines in the sanitizers' reports.
+TEST_PACKAGES=(
+  ccache dpkg-dev file git libbenchmark-dev libgmock-dev libgtest-dev llvm mold python3-venv
+)
+# From conda-forge, so that every distribution formats, lints and sanitizes alike.
 CONDA_TOOLS=(
   buf=1.66 clang-22=22.1 clang-tools=22.1 grpcurl=1.9
   etcd=3.4 kubernetes-helm=4.2 kubernetes-server=1.34

@@ -313,8 +313,7 @@ Status Run(const WorkerOptions& worker, const BenchOptions& options) {
   }
   const absl::Cleanup tidy = [&] {
     if (folder == nullptr) return;
-    const std::vector<ChunkFile> files = folder->List().value_or(std::vector<ChunkFile>());
-    for (const ChunkFile& file : files) folder->Remove(file).IgnoreError();
+    for (const ChunkFile& file : folder->List().value()) folder->Remove(file).IgnoreError();
   };
 
   fmt::print("{}, {} tokens in chunks of {} bytes\n", loaded.backend->description(),

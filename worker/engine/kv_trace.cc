@@ -1,5 +1,6 @@
 #include "worker/engine/kv_trace.h"
 
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include <algorithm>

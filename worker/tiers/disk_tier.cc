@@ -5,8 +5,7 @@
 namespace reprise {
 namespace {
 
-// Each also checks what it has read, and the disk must stay busy meanwhile.
-constexpr int kReaders = 8;
+constexpr int kReaders = 4;
 // Beyond this the disk is far behind, and the times of files may as well be stale.
 constexpr size_t kMaxBacklogForTouches = 1 << 16;
 
