@@ -41,6 +41,11 @@ StatusOr<Buffer> HostBackend::Allocate(int64_t bytes) {
   return AllocateHostMemory(bytes, Paging::kOnUse);
 }
 
+// A direct read into small pages faults on each, and reaches the disk as many small requests.
+StatusOr<Buffer> HostBackend::AllocatePinned(int64_t bytes) {
+  return AllocateHostMemory(bytes, Paging::kHuge);
+}
+
 Status HostBackend::CopyToDevice(std::span<const std::byte> host, void* device) {
   std::ranges::copy(host, static_cast<std::byte*>(device));
   return OkStatus();

@@ -13,7 +13,7 @@ class HostBackend : public Backend {
   StatusOr<Buffer> Allocate(int64_t bytes) final;
   Status CopyToDevice(std::span<const std::byte> host, void* device) final;
   Status CopyToHost(const void* device, std::span<std::byte> host) final;
-  StatusOr<Buffer> AllocatePinned(int64_t bytes) final { return Allocate(bytes); }
+  StatusOr<Buffer> AllocatePinned(int64_t bytes) final;
   StatusOr<std::unique_ptr<CopyQueue>> MakeCopyQueue(CopyDirection direction) final;
 };
 

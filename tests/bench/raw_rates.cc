@@ -12,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "common/base/file.h"
 #include "common/base/unique_fd.h"
+#include "kernels/host/machine.h"
 
 namespace reprise {
 namespace {
@@ -101,22 +102,21 @@ Status DropFromPageCache(const std::filesystem::path& folder) {
 }
 
 StatusOr<double> MeasureDisk(const std::filesystem::path& folder, int threads) {
-  struct alignas(4096) Block {
-    std::array<char, 16 << 20> bytes;
-  };
+  constexpr int64_t kBlockBytes = 16 << 20;
   RETURN_IF_ERROR(DropFromPageCache(folder));
   const std::vector<std::filesystem::path> files(std::filesystem::directory_iterator(folder), {});
-  std::vector<Block> blocks(threads);
+  ASSIGN_OR_RETURN(const Buffer blocks, AllocateHostMemory(threads * kBlockBytes, Paging::kHuge));
+  std::fill_n(blocks.get(), threads * kBlockBytes, std::byte{1});
   std::atomic<size_t> next = 0;
   std::atomic<int64_t> total = 0;
   const absl::Time began = absl::Now();
   std::vector<std::jthread> readers;
   readers.reserve(threads);
-  for (Block& block : blocks) {
-    readers.emplace_back([&] {
+  for (int thread = 0; thread < threads; ++thread) {
+    readers.emplace_back([&, block = &blocks[thread * kBlockBytes]] {
       for (size_t i = next++; i < files.size(); i = next++) {
         const UniqueFd file(open(files[i].c_str(), O_RDONLY | O_DIRECT | O_CLOEXEC));
-        for (ssize_t got = 0; (got = read(file.get(), &block, sizeof block)) > 0;) total += got;
+        for (ssize_t got = 0; (got = read(file.get(), block, kBlockBytes)) > 0;) total += got;
       }
     });
   }

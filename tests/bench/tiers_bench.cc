@@ -313,7 +313,8 @@ Status Run(const WorkerOptions& worker, const BenchOptions& options) {
   }
   const absl::Cleanup tidy = [&] {
     if (folder == nullptr) return;
-    for (const ChunkFile& file : folder->List().value()) folder->Remove(file).IgnoreError();
+    const std::vector<ChunkFile> files = folder->List().value_or(std::vector<ChunkFile>());
+    for (const ChunkFile& file : files) folder->Remove(file).IgnoreError();
   };
 
   fmt::print("{}, {} tokens in chunks of {} bytes\n", loaded.backend->description(),

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
@@ -85,15 +87,19 @@ std::optional<ChunkFile> ParseName(std::string_view name) {
   return NameOf(file) == name ? std::optional(file) : std::nullopt;
 }
 
-// Moves all of `bytes` with read or write, past the page cache where the file system and the
-// memory allow. Returns false, with errno set, if it cannot.
-template <typename Call, typename Byte>
-bool TransferAll(Call call, int descriptor, std::span<Byte> bytes) {
+// Moves a whole file with readv or writev, past the page cache where the file system and the memory
+// allow. Returns false, with errno set, if it cannot.
+bool TransferAll(decltype(readv) call, int descriptor, Header& header, std::span<std::byte> image) {
+  std::array parts = {iovec{&header, sizeof header}, iovec{image.data(), image.size()}};
   bool direct = fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
-  while (!bytes.empty()) {
-    const ssize_t moved = call(descriptor, bytes.data(), bytes.size());
+  while (parts.back().iov_len > 0) {
+    ssize_t moved = call(descriptor, parts.data(), parts.size());
     if (moved > 0) {
-      bytes = bytes.subspan(moved);
+      for (iovec& part : parts) {
+        const size_t done = std::min<size_t>(moved, part.iov_len);
+        part = {static_cast<std::byte*>(part.iov_base) + done, part.iov_len - done};
+        moved -= done;
+      }
     } else if (moved == 0) {
       errno = ENODATA;
       return false;
@@ -178,11 +184,9 @@ Status ChunkFolder::Write(const ChunkLabel& chunk, std::span<const std::byte> im
   if (!target) return WriteError("create", scratch);
   const absl::Cleanup tidy = [&] { unlink(scratch.c_str()); };
   const ChunkFile file = FileOf(chunk);
-  const Header header = MakeHeader(kind_, file, image);
-  if (!TransferAll(write, target.get(), std::as_bytes(std::span(&header, 1))) ||
-      !TransferAll(write, target.get(), image)) {
-    return WriteError("write", scratch);
-  }
+  Header header = MakeHeader(kind_, file, image);
+  const std::span unchanged(const_cast<std::byte*>(image.data()), image.size());
+  if (!TransferAll(writev, target.get(), header, unchanged)) return WriteError("write", scratch);
   RETURN_IF_ERROR(SetModified(scratch, chunk.last_used));
   const fs::path path = PathOf(file);
   return rename(scratch.c_str(), path.c_str()) == 0 ? OkStatus() : WriteError("create", path);
@@ -193,10 +197,7 @@ Status ChunkFolder::Read(const ChunkFile& file, std::span<std::byte> image) cons
   const UniqueFd source(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
   if (!source) return FileError("open", path);
   Header found;
-  if (!TransferAll(read, source.get(), std::as_writable_bytes(std::span(&found, 1))) ||
-      !TransferAll(read, source.get(), image)) {
-    return FileError("read", path);
-  }
+  if (!TransferAll(readv, source.get(), found, image)) return FileError("read", path);
   Header expected = MakeHeader(kind_, file, image);
   if (file.drafter != kind_.image.drafter()) expected.of_drafter = found.of_drafter;  // Unread.
   if (std::memcmp(&found, &expected, sizeof found) == 0) return OkStatus();

@@ -5,7 +5,8 @@
 namespace reprise {
 namespace {
 
-constexpr int kReaders = 4;
+// Each also checks what it has read, and the disk must stay busy meanwhile.
+constexpr int kReaders = 8;
 // Beyond this the disk is far behind, and the times of files may as well be stale.
 constexpr size_t kMaxBacklogForTouches = 1 << 16;
 
