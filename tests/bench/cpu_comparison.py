@@ -116,7 +116,8 @@ def compare(reprise: Reprise, weights: Path, threads: int, rounds: int) -> None:
         peers = [LlamaCpp(weights, threads, flash, case.sequences, room) for flash in (False, True)]
         for peer in peers:
             check_same_model(reprise, peer)
-        measures = [partial(case.tokens_per_second, engine) for engine in (reprise, *peers)]
+        engines: list[Reprise | LlamaCpp] = [reprise, *peers]
+        measures = [partial(case.tokens_per_second, engine) for engine in engines]
         ours, plain, flash = medians(rounds, *measures)
         ratio = ours / max(plain, flash)
         print(f"| {case.name} | {ours:,.0f} | {plain:,.0f} | {flash:,.0f} | {ratio:.2f}x |")

@@ -26,7 +26,7 @@ struct Tile {
 template <int kRows, int kVectors>
 [[gnu::always_inline]] inline void AddPair(const Factor* x, const Bf16* const (&columns)[kVectors],
                                            int64_t line, Floats (&sums)[kRows][kVectors]) {
-  constexpr int kTermsAtOnce = sizeof(float) / sizeof(Factor);
+  constexpr int kTermsAtOnce = std::is_same_v<Factor, Bf16> ? 2 : 1;
 #pragma GCC unroll 2
   for (int term = 2 - kTermsAtOnce; term >= 0; --term) {
     Words operands[kVectors];
