@@ -113,7 +113,10 @@ void CheckEncoding(std::string_view text) {
 void CheckRepair(std::string_view bytes) {
   std::string streamed;
   std::string held;
-  for (const char byte : bytes) held = std::string(AppendRepairedUtf8(held + byte, streamed));
+  for (const char byte : bytes) {
+    held += byte;
+    held = std::string(AppendRepairedUtf8(held, streamed));
+  }
   streamed += RepairUtf8(held);
   REPRISE_CHECK(IsUtf8(streamed) && streamed == RepairUtf8(bytes));
   REPRISE_CHECK((streamed == bytes) == IsUtf8(bytes));
