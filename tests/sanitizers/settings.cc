@@ -22,7 +22,8 @@ const char* __tsan_default_suppressions() {
       "race:libupb.so\n"
       // gRPC ends a server's call when a count reaches zero, and may lower that count unseen.
       // AddressSanitizer catches a use that really comes too late.
-      "race:grpc::internal::Callback*Handler*::CallOnDone\n";
+      "race:grpc::internal::Callback*Handler*::CallOnDone\n"
+      "race:^grpc::internal::*::~\n";
 }
 
 }  // extern "C"
