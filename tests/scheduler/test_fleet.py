@@ -177,7 +177,9 @@ def test_a_thousand_cancellations_and_deadlines_leave_nothing_behind(launch, sta
     neighbour = client.stream(**REQUEST)
     wait_until(lambda: worker.running == 1, "the neighbour has begun")
 
-    for _ in range(20):
+    rounds = 0
+    while rounds < 20 or len(worker.requests) <= 20:  # On a slow machine few get that far.
+        rounds += 1
         cancelled = [client.stream(**REQUEST) for _ in range(25)]
         expiring = [client.stream(timeout=0.002 * i, **REQUEST) for i in range(25)]
         for stream in cancelled:
@@ -189,7 +191,6 @@ def test_a_thousand_cancellations_and_deadlines_leave_nothing_behind(launch, sta
         return (fleet.queued, fleet.workers[0].in_flight, worker.running) == (0, 1, 1)
 
     wait_until(only_the_neighbour_is_left, "all is released")
-    assert len(worker.requests) > 20
     gate.opened.set()
     assert Reply.collect(neighbour).digest == expected
 

@@ -129,7 +129,9 @@ def test_a_reader_that_stalls_is_cut_off_and_others_go_on(fresh):
 def test_a_full_queue_refuses_while_liveness_and_the_pulse_go_on(fresh):
     peer = fresh("--slots=1", "--max-waiting=2")
     mirror = Mirror(peer)
-    calls = [peer.start(request(LONG - 1, first, LONG)) for first in range(3)]
+    calls = [peer.start(request(LONG - 1, 0, LONG))]
+    next(calls[0])  # It has the slot. Three that arrive at once would overfill the queue.
+    calls += [peer.start(request(LONG - 1, first, LONG)) for first in (1, 2)]
     mirror.follow_until(lambda: mirror.last.load.waiting == 2)
     assert mirror.last.load.backlog_tokens > LONG
     with fails_with("RESOURCE_EXHAUSTED"):
