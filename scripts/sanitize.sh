@@ -9,9 +9,9 @@ build_sanitized() {
   cmake --build "build-$1" --parallel "$(nproc)" --target "${@:2}"
 }
 
-# test_sanitized KIND: the engine's and the scheduler's C++ tests, and with `address` the fuzzers.
+# test_sanitized KIND: the C++ tests of what has threads, and with `address` the fuzzers.
 test_sanitized() {
-  local suites=(planted_faults_test engine_test scheduler_test) fuzzers=()
+  local suites=(planted_faults_test cpu_support_test engine_test scheduler_test) fuzzers=()
   [[ $1 == address ]] && fuzzers=(fuzzers)
   build_sanitized "$1" "${suites[@]}" "${fuzzers[@]}"
   ctest --test-dir "build-$1" --output-on-failure --parallel "$(nproc)" \

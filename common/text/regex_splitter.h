@@ -6,7 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "common/base/status.h"
 
-struct re_pattern_buffer;
+struct re_pattern_buffer;  // NOLINT(readability-identifier-naming): Oniguruma's.
 
 namespace reprise {
 
