@@ -91,9 +91,11 @@ def test_disconnects_and_deadlines_free_everything(shared):
     alone = shared.generate(request(max_tokens=500))
     neighbour = shared.start(request(max_tokens=500, request_id="x"))
     for wave in range(50):
-        calls = [
+        calls = [shared.start(request(300, wave, LONG, request_id="x"))]
+        next(calls[0])  # It has a slot. Overtaken, it would wait for a whole long reply.
+        calls += [
             shared.start(request(300, wave + i, LONG, request_id="x"), 0.02 if i % 2 else DEADLINE)
-            for i in range(20)
+            for i in range(1, 20)
         ]
         list(itertools.islice(calls[0], wave % 4))
         for call in calls[::2]:
