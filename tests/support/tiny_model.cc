@@ -13,9 +13,9 @@ std::string OptionalMembers(const TinyModelSpec& spec) {
     members += fmt::format(R"(, "n_routed_experts": 6, "num_experts_per_tok": 2,
       "moe_intermediate_size": 192, "first_k_dense_replace": 1, "q_lora_rank": 64,
       "kv_lora_rank": 512, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": {},
-      "index_n_heads": 16, "index_head_dim": 128, "index_topk": 40, "index_topk_freq": 2,
+      "index_n_heads": 16, "index_head_dim": 128, "index_topk": {}, "index_topk_freq": 2,
       "index_skip_topk_offset": 1, "num_nextn_predict_layers": {:d})",
-                           spec.head_dim, spec.mtp);
+                           spec.head_dim, spec.index_topk, spec.mtp);
   }
   if (spec.quantization == Quantization::kFp8) {
     members +=
@@ -26,11 +26,18 @@ std::string OptionalMembers(const TinyModelSpec& spec) {
   return members;
 }
 
+std::string_view RopeScaling(const TinyModelSpec& spec) {
+  if (spec.yarn) {
+    return R"({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 256})";
+  }
+  if (spec.family != "llama") return "null";
+  return R"({"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
+    "original_max_position_embeddings": 256})";
+}
+
 }  // namespace
 
 ModelFiles TinyModelFiles(const TinyModelSpec& spec) {
-  constexpr std::string_view kLlama3Scaling = R"({"rope_type": "llama3", "factor": 8,
-    "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 256})";
   // Weights this large make attention sharp, so that a wrong key or value shows in the logits.
   std::string config = fmt::format(
       R"({{"model_type": "{}", "num_hidden_layers": {}, "hidden_size": {}, "intermediate_size": {},
@@ -38,8 +45,8 @@ ModelFiles TinyModelFiles(const TinyModelSpec& spec) {
       "max_position_embeddings": {}, "tie_word_embeddings": {}, "rope_theta": 10000,
       "rope_scaling": {}, "initializer_range": 0.15{}}})",
       spec.family, spec.layers, spec.hidden_size, spec.ffn_size, spec.heads, spec.kv_heads,
-      spec.head_dim, spec.vocabulary, spec.max_context, spec.tied_head,
-      spec.family == "llama" ? kLlama3Scaling : "null", OptionalMembers(spec));
+      spec.head_dim, spec.vocabulary, spec.max_context, spec.tied_head, RopeScaling(spec),
+      OptionalMembers(spec));
   return ModelFiles(ModelFiles::Contents{{std::string(kConfigFile), std::move(config)}});
 }
 

@@ -13,7 +13,7 @@ namespace reprise {
 inline constexpr std::array<std::string_view, 3> kModelFamilies = {"llama", "qwen2", "qwen3"};
 
 // Qwen3-MoE has a dense layer among its expert ones. GLM starts with a dense layer, has a shared
-// expert, selects 40 keys, and in every second layer shares the selection.
+// expert, and in every second layer shares the selection of keys.
 inline constexpr std::array<std::string_view, 2> kExpertFamilies = {kQwenMoeType, kGlmType};
 
 // The defaults suit every backend. At four slices, attention has an empty one and the FFN's are
@@ -30,7 +30,9 @@ struct TinyModelSpec {
   int max_context = 4096;
   bool tied_head = false;
   Quantization quantization = Quantization::kNone;
-  bool mtp = false;  // For GLM.
+  bool mtp = false;     // For GLM.
+  int index_topk = 40;  // For GLM.
+  bool yarn = false;    // In place of the family's own scaling of RoPE.
 };
 
 // Holds config.json alone, which names no end-of-sequence id.

@@ -9,9 +9,30 @@ namespace {
 
 constexpr int kPinnedVersion = 1;
 
+// Attention restarts every 256 keys, and it takes four such spans to tell merging them in order
+// from merging them in pairs.
+constexpr int kTwoSpans = 262;
+constexpr int kFourSpans = 790;
+
+constexpr SamplingParams kUsualSampling = {
+    .temperature = 0.8F, .top_p = 0.95F, .repetition_penalty = 1.1F, .seed = 7};
+constexpr SamplingParams kEverySetting = {.temperature = 1.3F,
+                                          .top_k = 6,
+                                          .top_p = 0.8F,
+                                          .min_p = 0.35F,
+                                          .repetition_penalty = 1.05F,
+                                          .presence_penalty = 0.3F,
+                                          .frequency_penalty = 0.2F,
+                                          .choice_index = 2,
+                                          .seed = 11};
+
 struct Golden {
   TinyModelSpec model;
   uint64_t digest;
+  int prompt = kTwoSpans;
+  int reply = 4;
+  SamplingParams sampling = kUsualSampling;
+  float bias = 0;  // Of the first few ids, to have them picked again and again.
 };
 
 constexpr std::array kGoldens = {
@@ -23,26 +44,43 @@ constexpr std::array kGoldens = {
            0xF4140AAA4ABBF3D2},
     Golden{{.family = kGlmType, .layers = 3, .heads = 1, .kv_heads = 1, .head_dim = 16},
            0x10C9990F81DA8AED},
+    Golden{.model = {.family = "qwen3", .head_dim = 16, .yarn = true},
+           .digest = 0x002CA1FFE879D5B3,
+           .prompt = kFourSpans},
+    Golden{
+        .model = {.family = kGlmType, .heads = 1, .kv_heads = 1, .head_dim = 16, .index_topk = 780},
+        .digest = 0xF26C93A07FF4E631,
+        .prompt = kFourSpans},
+    Golden{.model = {.head_dim = 16},
+           .digest = 0x315B3CBE402C319,
+           .prompt = 3,
+           .reply = 200,
+           .sampling = kEverySetting,
+           .bias = 3},
 };
 
-// The logits, tokens and log-probabilities of a prompt that crosses a span, and of a short reply.
-StatusOr<uint64_t> DigestOf(Backend& backend, const TinyModelSpec& spec) {
-  constexpr int kPrompt = 262;
-  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, MakeTinyModel(backend, spec));
+StepPlan PlanOfPrompt(const Golden& golden) {
+  constexpr int kBiasedIds = 8;
+  StepPlan plan{.sequences = {{0, golden.prompt, 0}},
+                .pages = {0, 1},
+                .outputs = {{.position = golden.prompt - 1,
+                             .reply_start = golden.prompt,
+                             .bias_count = kBiasedIds,
+                             .top_logprobs = 0,
+                             .sampling = golden.sampling}}};
+  for (int i = 0; i < golden.prompt; ++i) plan.tokens.push_back(i * 37 % golden.model.vocabulary);
+  for (TokenId id = 0; id < kBiasedIds; ++id) plan.biases.push_back({id, golden.bias});
+  return plan;
+}
+
+// Of the reply's logits, tokens and log-probabilities.
+StatusOr<uint64_t> DigestOf(Backend& backend, const Golden& golden) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, MakeTinyModel(backend, golden.model));
   ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
-                   model->MakeRunner({512, 1, 512, kPrompt, 1, 1}));
-  StepPlan plan{
-      .sequences = {{0, kPrompt, 0}},
-      .pages = {0},
-      .outputs = {
-          {.position = kPrompt - 1,
-           .reply_start = kPrompt,
-           .top_logprobs = 0,
-           .sampling = {
-               .temperature = 0.8F, .top_p = 0.95F, .repetition_penalty = 1.1F, .seed = 7}}}};
-  for (int i = 0; i < kPrompt; ++i) plan.tokens.push_back(i * 37 % spec.vocabulary);
+                   model->MakeRunner({512, 2, 1024, golden.prompt, 1, 1}));
+  StepPlan plan = PlanOfPrompt(golden);
   uint64_t digest = 0;
-  for (int step = 0; step < 4; ++step) {
+  for (int step = 0; step < golden.reply; ++step) {
     RETURN_IF_ERROR(runner->Launch(plan));
     ASSIGN_OR_RETURN(const std::vector<Pick> picks, runner->Await());
     for (const uint64_t part : {picks[0].logits_hash, static_cast<uint64_t>(picks[0].token),
@@ -62,7 +100,7 @@ TEST(GoldenTest, EveryInstructionSetGivesThePinnedBits) {
     if (absl::IsFailedPrecondition(backend.status())) continue;
     ASSERT_OK(backend.status());
     for (const Golden& golden : kGoldens) {
-      ASSERT_OK_AND_ASSIGN(const uint64_t digest, DigestOf(**backend, golden.model));
+      ASSERT_OK_AND_ASSIGN(const uint64_t digest, DigestOf(**backend, golden));
       EXPECT_EQ(fmt::format("{:#x}", digest), fmt::format("{:#x}", golden.digest))
           << golden.model.family << " on " << isa;
     }
