@@ -99,6 +99,7 @@ def over_http(call, server, stream=False):
     if last != "[DONE]":
         return call.fail(last["error"]["code"].upper(), json.dumps(last))
     proof = chunks[-1]["reprise"]
+    assert proof["digest"], "a reply ended OK without its digest"
     call.code, call.digest, call.token_ids = "OK", proof["digest"], proof["token_ids"]
     return None
 

@@ -6,7 +6,9 @@ can serve, and whatever leaks adds up in a process that lives through the whole 
 
 import collections
 import contextlib
+import json
 import signal
+from datetime import UTC, datetime, timedelta
 
 from e2e.chaos.relay import Relay
 from support.http_client import fetch
@@ -41,6 +43,7 @@ _SCHEDULER_FLAGS = [
     "--prompt-memo-mb=1",
     "--log-level=warning",
 ]
+_TIME_TO_REJOIN = timedelta(seconds=10)
 # What a worker's counters prove.
 _WORKER_EVIDENCE = {
     "preemptions_total": "sequences preempted",
@@ -129,10 +132,14 @@ class Cluster(contextlib.ExitStack):
         """How often each of EVIDENCE is known to have happened."""
         return sum(map(_worker_evidence, self.workers), self._evidence)
 
-    def veteran_was_missed(self):
-        """Whether the machine was so slow that a scheduler gave up on the veteran worker."""
-        lines = (line for server in self._launch.servers for line in server.log.splitlines())
-        return any("worker left" in line and self._addresses[0] in line for line in lines)
+    def just_missed_the_veteran(self, front):
+        """Whether the machine was so slow that `front` has just given up on the veteran worker."""
+        departures = [
+            datetime.fromisoformat(json.loads(line)["time"])
+            for line in front.server.log.splitlines()
+            if "worker left" in line and self._addresses[0] in line
+        ]
+        return any(datetime.now(UTC) - moment < _TIME_TO_REJOIN for moment in departures)
 
     def inflict(self, fault, chance):
         """Causes one of FAULTS and mends it, until the service shows that it took effect."""

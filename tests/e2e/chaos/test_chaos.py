@@ -107,9 +107,7 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
             print(f"The {name}'s memory: {first[name] / 2**20:.1f} to {last[name] / 2**20:.1f} MiB")
 
         assert not lacking()
-        excused = {"UNAVAILABLE"} if service.veteran_was_missed() else set()
-        unexplained = [entry for entry in clients.unexplained if entry[-1].code not in excused]
-        assert not unexplained, "\n".join(map(str, unexplained))
+        assert not clients.unexplained, "\n".join(map(str, clients.unexplained))
         # On a slow machine, manners and quotas alone can fail nearly half of the calls.
         assert codes["OK"] > len(clients.calls) / 3
         for name in veterans:
@@ -119,7 +117,7 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
     alone = ["--threads=1", "--slots=1", "--prefix-cache=false", "--draft=off"]
     worker = launch.worker(model, *alone, f"--max-context={cluster.POOL_TOKENS}")
     reference = launch.scheduler([worker], "--log-level=warning")
-    answered = [call for call in clients.calls if call.token_ids or call.text]
+    answered = [call for call in clients.calls if call.digest or call.token_ids or call.text]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda call: check_against_cold(call, reference), answered))
     print(f"{len(answered)} replies, whole or begun, equal their cold ones")

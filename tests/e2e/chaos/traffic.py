@@ -122,6 +122,8 @@ class Traffic:
                 self.evidence["replies read slowly"] += manner == "slow"
             elif cause := _cause_of_failure(call, manner, front):
                 self.evidence[cause] += 1
+            elif call.code == "UNAVAILABLE" and self._cluster.just_missed_the_veteran(front):
+                self.evidence["found no worker, as the machine had stalled"] += 1
             else:
                 self.unexplained.append((manner, front.server.address, call))
 
