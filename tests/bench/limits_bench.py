@@ -1,6 +1,6 @@
 """A scheduler's CPU time and peak memory for one request: over each limit, and under them.
 
-Usage: PYTHONPATH=tests limits_bench.py [over | under]
+Usage: PYTHONPATH=tests limits_bench.py [over | under | tokenize]
 
 It has the real model's tokenizer, and a stand-in worker that computes nothing. Every request gets
 a new scheduler, so that nothing is remembered.
@@ -79,6 +79,10 @@ def ask_over_grpc(body: Body, server: Any) -> None:
     server.client().generate(**fields)
 
 
+def tokenize(text: str, server: Any) -> None:
+    server.client(options=[("grpc.max_receive_message_length", -1)]).tokenize(text=text)
+
+
 def expect_refusal(case: Any, server: Any) -> None:
     code, message = case.send(server)
     assert code == case.code and case.words in message, (code, message)
@@ -126,16 +130,29 @@ def under_the_limits(launch: Any, model: Path) -> None:
     worker.stop()
 
 
+def tokenize_the_most(launch: Any, model: Path) -> None:
+    worker = StandInWorker(model, vocabulary=VOCABULARY)
+    print("| `Tokenize`, of nearly 32 MiB | CPU, ms | Peak, MiB |\n|---|--:|--:|")
+    size = excess.MAX_REQUEST_BYTES - 1000
+    for name, text in {"Words": prose(size // 4)[:size], "Spaces": " " * size}.items():
+        time, memory = cost(launch, worker, functools.partial(tokenize, text))
+        print(f"| {name} | {time:.0f} | {memory:.0f} |", flush=True)
+    worker.stop()
+
+
+PARTS = {"over": over_the_limits, "under": under_the_limits, "tokenize": tokenize_the_most}
+
+
 def main(parts: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name, contextlib.closing(Launcher(Path(name))) as launch:
         model = Path(name)
         shutil.copy(checkpoints.real_model() / "tokenizer.json", model)
         (model / "chat_template.jinja").write_text(excess.TEMPLATE)
         for part in parts:
-            {"over": over_the_limits, "under": under_the_limits}[part](launch, model)
+            PARTS[part](launch, model)
 
 
 if __name__ == "__main__":
-    if not set(sys.argv[1:]) <= {"over", "under"}:
+    if not set(sys.argv[1:]) <= set(PARTS):
         sys.exit(__doc__)
-    main(sys.argv[1:] or ["over", "under"])
+    main(sys.argv[1:] or list(PARTS))

@@ -200,6 +200,7 @@ TOOLS = [
         {"top_p": 1e99},
         {"seed": 1.5},
         {"n": 0},
+        {"n": 129},
         {"max_completion_tokens": 0},
         {"stop": [1]},
         {"stop_token_ids": [-1]},
