@@ -26,7 +26,8 @@ test_sanitized_servers() {
   local options="log_path=$folder/report"
   rm -f "$folder"/report.*
   # A sanitizer is too slow for the real model, and takes more memory than test_limits.py allows.
-  REPRISE_BUILD_DIR=$folder ASAN_OPTIONS=$options UBSAN_OPTIONS=$options TSAN_OPTIONS=$options \
+  REPRISE_BUILD_DIR=$folder REPRISE_CHECK_LEAKS=1 \
+    ASAN_OPTIONS=$options UBSAN_OPTIONS=$options TSAN_OPTIONS=$options \
     pytest -k 'not real_model and not test_limits.py' "${@:2}" || failed=1
   if compgen -G "$folder/report.*" >/dev/null; then
     cat "$folder"/report.*

@@ -299,6 +299,12 @@ def test_metrics_agree_with_the_replies(launch, stand_in):
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
 
 
+def test_an_idle_scheduler_sleeps(launch, stand_in):
+    server = launch.scheduler([stand_in()])
+    server.client().generate(**REQUEST)
+    assert server.share_of_a_core() < 0.05
+
+
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [

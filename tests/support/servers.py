@@ -14,6 +14,8 @@ from pathlib import Path
 from support.client import Client
 from support.programs import DEADLINE, program
 
+_SECONDS_TO_EXIT = 5
+
 
 class Server:
     """A program that takes --ready-fd. It leads a process group, which `kill` ends."""
@@ -65,6 +67,12 @@ class Server:
         assert ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)) == 0
         return time.clock_gettime(clock.value)
 
+    def share_of_a_core(self, seconds=2):
+        """What it uses over the next `seconds`."""
+        before = self.cpu_seconds()
+        time.sleep(seconds)
+        return (self.cpu_seconds() - before) / seconds
+
     def client(self, key=None, options=()):
         return Client(self.address, key, options)
 
@@ -80,6 +88,11 @@ class Server:
         self.process.wait()
 
     def close(self):
+        # Leaks are reported only at an orderly exit, which a stream left open can put off.
+        if os.environ.get("REPRISE_CHECK_LEAKS"):
+            self.process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(_SECONDS_TO_EXIT)
         self.kill()
         os.close(self._ready)
 
@@ -116,7 +129,7 @@ class Launcher:
         return self.start(*command, *flags, **options)
 
     def close(self):
-        for server in self.servers:
+        for server in reversed(self.servers):
             server.close()
             # Shown if a test failed.
             print(f"--- {server.process.args}\n{server.log[-4000:]}", file=sys.stderr)

@@ -4,7 +4,6 @@ import itertools
 import os
 import signal
 import subprocess
-import time
 import urllib.error
 import urllib.request
 
@@ -239,18 +238,10 @@ def test_a_hung_engine_fails_its_calls_and_exits_but_an_idle_one_does_not(fresh,
     assert "the engine has hung" in peer.server.log
 
 
-def test_an_idle_worker_uses_no_cpu(fresh):
+def test_an_idle_worker_sleeps(fresh):
     peer = fresh("--threads=2")
     peer.generate(request())
-
-    def cpu_seconds():
-        with open(f"/proc/{peer.server.process.pid}/stat") as stat:
-            user, system = stat.read().split()[13:15]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    before = cpu_seconds()
-    time.sleep(1)
-    assert cpu_seconds() - before < 0.1
+    assert peer.server.share_of_a_core() < 0.05
 
 
 def test_metrics_agree_with_the_replies_and_readiness_follows_a_drain(fresh):
