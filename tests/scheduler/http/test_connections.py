@@ -203,7 +203,8 @@ def test_leaving_cancels_every_choice(launch, stand_in, stream):
 
 def test_a_client_that_stalls_is_cut_off(launch, stand_in):
     worker = stand_in(max_context=1 << 20)
-    server = launch.scheduler([worker], "--stall-timeout=1s")
+    # The limit on unread output would end the reply too, but with an error and not by closing.
+    server = launch.scheduler([worker], "--stall-timeout=1s", f"--max-unread-bytes={1 << 30}")
     whole = request_bytes(COMPLETIONS, SHORT)
     senders = [connect(server, part) for part in (b"", whole[:10], whole[:-1])]
     with connect(
