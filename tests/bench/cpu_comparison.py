@@ -127,15 +127,17 @@ def print_bandwidth(reprise: Reprise, threads: int, rounds: int) -> None:
     step_bytes = WEIGHT_BYTES + (DECODE_PROMPT + DECODE_STEPS // 2) * KV_BYTES_PER_TOKEN
     limit = partial(cpu_bench, f"ReadMemory/threads:{threads}", "bytes_per_second")
     decode = f"Decode/threads:{threads}/batch:1/context:128"
-    bandwidth, step, served = medians(
-        rounds,
-        limit,
-        partial(cpu_bench, decode, "share_of_bandwidth"),
-        lambda: DECODE_ONE.tokens_per_second(reprise) * step_bytes / limit(),
-    )
+    rates: list[float] = []
+
+    def share_at_the_client() -> float:
+        rates.append(DECODE_ONE.tokens_per_second(reprise))
+        return rates[-1] * step_bytes / limit()
+
+    share_of_the_step = partial(cpu_bench, decode, "share_of_bandwidth")
+    bandwidth, step, served = medians(rounds, limit, share_of_the_step, share_at_the_client)
     print(
         f"| Batch 1's share of {bandwidth / 1e9:.0f} GB/s | {step:.0%} for the step, "
-        f"{served:.0%} at the client |"
+        f"{served:.0%} at the client, which got {statistics.median(rates):.0f} tokens a second |"
     )
 
 
@@ -146,12 +148,7 @@ def print_footprint(reprise: Reprise) -> None:
         f"{WEIGHT_BYTES / 1e6:.0f} MB of weights and {kv_bytes / 1e6:.0f} MB of KV |"
     )
     servers = (reprise.worker, reprise.scheduler)
-    before = [server.cpu_seconds() for server in servers]
-    time.sleep(IDLE_SECONDS)
-    worker, scheduler = (
-        (server.cpu_seconds() - start) / IDLE_SECONDS
-        for server, start in zip(servers, before, strict=True)
-    )
+    worker, scheduler = (server.share_of_a_core(IDLE_SECONDS) for server in servers)
     print(f"| Share of a core when idle | worker {worker:.2%}, scheduler {scheduler:.2%} |")
 
 
