@@ -37,6 +37,8 @@ def write_gguf(checkpoint: Path, path: Path) -> None:
                 tensor.view(-1, 2, head_dim // 2, tensor.shape[1]).transpose(1, 2).flatten(0, 2)
             )
         their_name = names.get_name(name, try_suffixes=[".weight"])
+        if their_name is None:
+            raise ValueError(f"llama.cpp has no name for the tensor {name}")
         if tensor.dim() == 1:
             writer.add_tensor(their_name, tensor.float().numpy())
         else:
