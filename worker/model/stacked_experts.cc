@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "common/base/ceil_div.h"
 #include "worker/model/decoder_tensors.h"
 
 namespace reprise {
@@ -40,8 +41,7 @@ Status Unstack(const std::string& name, const std::vector<TensorInfo>& parts, in
     return Unimplemented("a block of the scales of {} covers rows of both the gate and \"up\"",
                          name);
   }
-  const auto blocks = [](int count) { return (count + kFp8Block - 1) / kFp8Block; };
-  return cut("_scale_inv", blocks(rows), blocks(columns));
+  return cut("_scale_inv", CeilDiv(rows, kFp8Block), CeilDiv(columns, kFp8Block));
 }
 
 }  // namespace

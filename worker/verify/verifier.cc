@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "common/base/ceil_div.h"
 #include "common/base/file.h"
 
 namespace reprise {
@@ -19,6 +20,10 @@ constexpr int kDraftedReply = 16;
 // A check that did not exercise what it is for has shown nothing.
 Status Require(bool happened, std::string_view what) {
   return happened ? OkStatus() : Internal("the check failed to bring about {}", what);
+}
+
+Status RequireKeptAndRejected(int64_t kept, int64_t drafted) {
+  return Require(kept > 0 && kept < drafted, "drafts both kept and rejected");
 }
 
 StatusOr<std::unique_ptr<LowerTiers>> MakeHostTier(const Runner& runner, int chunks) {
@@ -249,14 +254,14 @@ Verifier::Outcome Verifier::CheckDrafts() {
     drafted += trial.counters().drafted_tokens;
     kept += trial.counters().accepted_tokens;
   }
-  RETURN_IF_ERROR(Require(kept > 0 && kept < drafted, "drafts both kept and rejected"));
+  RETURN_IF_ERROR(RequireKeptAndRejected(kept, drafted));
   return fmt::format("{} of {} drafts kept", kept, drafted);
 }
 
 Verifier::Outcome Verifier::CheckHostTier() {
   // The pool holds one long request, so each sends the other to the host.
   EngineOptions cramped = engine_;
-  cramped.pages = (cramped.max_context + kChunk - 1) / kChunk;
+  cramped.pages = CeilDiv(cramped.max_context, kChunk);
   ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * cramped.pages));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
   const int length = long_runs_[0].request.prompt.size();
@@ -294,15 +299,13 @@ Verifier::Outcome Verifier::CheckMtpDrafts() {
       RETURN_IF_ERROR(RepeatMtpRun(trial, mtp_runs_[i], kChunk));
     }
     const EngineCounters& counters = trial.counters();
-    RETURN_IF_ERROR(
-        Require(counters.accepted_tokens > 0 && counters.accepted_tokens < counters.drafted_tokens,
-                "drafts both kept and rejected"));
+    RETURN_IF_ERROR(RequireKeptAndRejected(counters.accepted_tokens, counters.drafted_tokens));
   }
 
   // Between a run and its repeat, another request writes every page.
   EngineOptions cramped = WithLoggedMtp(engine_);
   cramped.max_context = std::min(engine_.max_context, 3 * kChunk);
-  cramped.pages = (cramped.max_context + kChunk - 1) / kChunk;
+  cramped.pages = CeilDiv(cramped.max_context, kChunk);
   ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * cramped.pages));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
   for (const Reference& cold : mtp_runs_) {
