@@ -84,9 +84,11 @@ __device__ inline SpanBlend MergeSpan(Softmax& total, Softmax span) {
 }
 
 // Adding zero turns -0 into +0: the sign of a zero may depend on hidden values.
+__device__ inline float Normalized(float value, Softmax total) {
+  return fmaf(value, HardwareReciprocal(total.sum), 0.0F);
+}
 __device__ inline Bf16Pair Normalized(float low, float high, Softmax total) {
-  const float inverse = HardwareReciprocal(total.sum);
-  return RoundToPair(fmaf(low, inverse, 0.0F), fmaf(high, inverse, 0.0F));
+  return RoundToPair(Normalized(low, total), Normalized(high, total));
 }
 
 // A thread's share of two rows, with `kCount` of their values, all in registers.

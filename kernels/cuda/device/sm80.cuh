@@ -16,6 +16,11 @@ __device__ inline SharedAddress AddressOf(const void* shared) {
   return static_cast<SharedAddress>(__cvta_generic_to_shared(shared));
 }
 
+template <typename T>
+__device__ T* PointerTo(SharedAddress address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 // A tile of bf16 rows in shared memory. Each row's 16-byte vectors are permuted by the row's
 // number, so that eight rows of one column of vectors lie in different banks. With 64 columns this
 // is also the "128-byte swizzle" of Hopper's copy engine.

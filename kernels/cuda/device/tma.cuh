@@ -20,8 +20,8 @@ __device__ inline SharedAddress AlignedDynamicShared() {
   return (AddressOf(dynamic_shared) + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
 }
 
-// The barriers of a ring, in shared memory. A stage is filled by the copy engine and then released
-// by each of its readers.
+// The barriers of a ring, in shared memory. A stage is filled by each of its writers, of which the
+// copy engine is one, and then released by each of its readers.
 template <int kMaxStages>
 struct RingBarriers {
   struct {
@@ -30,9 +30,10 @@ struct RingBarriers {
   } stage[kMaxStages];
 
   // For one thread, before the block (or cluster) synchronises.
-  __device__ void Initialize(int readers) {
+  __device__ void Initialize(int readers, int writers = 1) {
     for (auto& barriers : stage) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(AddressOf(&barriers.filled)));
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(AddressOf(&barriers.filled)),
+                   "r"(writers));
       asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(AddressOf(&barriers.released)),
                    "r"(readers));
     }
@@ -61,11 +62,27 @@ class RingCursor {
     }
   }
 
-  // For the writer: waits for the readers of the last lap, then expects `bytes` of copies.
+  // For a writer: waits for the readers of the last lap.
+  __device__ void AwaitReleased() const { AwaitPhase(released_barrier(), lap_parity_ ^ 1); }
+
+  // The same, and then expects `bytes` from the copy engine.
   __device__ void Claim(int bytes) const {
-    AwaitPhase(released_barrier(), lap_parity_ ^ 1);
+    AwaitReleased();
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled_barrier()),
                  "r"(bytes)
+                 : "memory");
+  }
+
+  // For a whole warp, which counts as one writer.
+  __device__ void Fill() const {
+    __syncwarp();
+    if (LaneIndex() != 0) return;
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(filled_barrier()) : "memory");
+  }
+
+  // This thread counts as one writer, once its calls of CopyVectorAsync have taken effect.
+  __device__ void FillOnceCopied() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(filled_barrier())
                  : "memory");
   }
 
@@ -152,7 +169,7 @@ __device__ inline void PrefetchMap(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-// Makes this thread's writes to shared memory visible to the copy engine.
+// Shows the copy engine, and a warpgroup's products, the shared memory that this thread sees.
 __device__ inline void PublishToCopyEngine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -173,6 +190,12 @@ __device__ inline void AwaitStoreSources() {
 
 __device__ inline void StoreMatrices(const Fragments& f, SharedAddress row) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),
+               "r"(f.matrix[0]), "r"(f.matrix[1]), "r"(f.matrix[2]), "r"(f.matrix[3])
+               : "memory");
+}
+
+__device__ inline void StoreMatricesTransposed(const Fragments& f, SharedAddress row) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),
                "r"(f.matrix[0]), "r"(f.matrix[1]), "r"(f.matrix[2]), "r"(f.matrix[3])
                : "memory");
 }

@@ -50,6 +50,11 @@ __device__ inline void Pin(Fragments& fragments) {
   for (Bf16Pair& pair : fragments.matrix) asm volatile("" : "+r"(pair)::"memory");
 }
 
+// Uses named barrier 1 + `group`.
+__device__ inline void SynchronizeWarpgroup(int group) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kGroupThreads) : "memory");
+}
+
 // Moves registers between warpgroups: the one that only issues copies needs few.
 template <int kRegisters>
 __device__ void ShrinkRegisters() {
@@ -84,25 +89,40 @@ __device__ void GrowRegisters() {
 #define REPRISE_SUMS_32(i) REPRISE_SUMS_16(i), REPRISE_SUMS_16(i + 16)
 #define REPRISE_SUMS_48(i) REPRISE_SUMS_32(i), REPRISE_SUMS_16(i + 32)
 #define REPRISE_SUMS_64(i) REPRISE_SUMS_32(i), REPRISE_SUMS_32(i + 32)
+#define REPRISE_SUMS_80(i) REPRISE_SUMS_64(i), REPRISE_SUMS_16(i + 64)
+#define REPRISE_SUMS_96(i) REPRISE_SUMS_64(i), REPRISE_SUMS_32(i + 64)
+#define REPRISE_SUMS_112(i) REPRISE_SUMS_64(i), REPRISE_SUMS_48(i + 64)
 #define REPRISE_SUMS_128(i) REPRISE_SUMS_64(i), REPRISE_SUMS_64(i + 64)
 
-// Both operands are in shared memory, with the 16 terms along their rows. `kKeep` false discards
-// what `sums` held.
-#define REPRISE_GROUP_MULTIPLY_ADD(n, count, operands)                                      \
-  template <bool kKeep = true>                                                              \
-  __device__ void GroupMultiplyAdd(uint64_t left, uint64_t right, float (&sums)[count]) {   \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n                                     \
-                 "k16.f32.bf16.bf16 {" REPRISE_NAMES_##count "}, " operands ", 1, 1, 0, 0;" \
-                 : REPRISE_SUMS_##count(0)                                                  \
-                 : "l"(left), "l"(right), "n"(int{kKeep}));                                 \
+// Both operands are in shared memory, with the 16 terms along their rows, or with `kTransposeLeft`
+// down the left one's columns. `kKeep` false discards what `sums` held.
+#define REPRISE_GROUP_MULTIPLY_ADD(n, count, operands)                                    \
+  template <bool kKeep = true, bool kTransposeLeft = false>                               \
+  __device__ void GroupMultiplyAdd(uint64_t left, uint64_t right, float (&sums)[count]) { \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n                                   \
+                 "k16.f32.bf16.bf16 {" REPRISE_NAMES_##count "}, " operands ", 0;"        \
+                 : REPRISE_SUMS_##count(0)                                                \
+                 : "l"(left), "l"(right), "n"(int{kKeep}), "n"(int{kTransposeLeft}));     \
   }
-REPRISE_GROUP_MULTIPLY_ADD(8, 4, "%4, %5, %6")
-REPRISE_GROUP_MULTIPLY_ADD(16, 8, "%8, %9, %10")
-REPRISE_GROUP_MULTIPLY_ADD(32, 16, "%16, %17, %18")
-REPRISE_GROUP_MULTIPLY_ADD(64, 32, "%32, %33, %34")
-REPRISE_GROUP_MULTIPLY_ADD(96, 48, "%48, %49, %50")
-REPRISE_GROUP_MULTIPLY_ADD(128, 64, "%64, %65, %66")
-REPRISE_GROUP_MULTIPLY_ADD(256, 128, "%128, %129, %130")
+REPRISE_GROUP_MULTIPLY_ADD(8, 4, "%4, %5, %6, 1, 1, %7")
+REPRISE_GROUP_MULTIPLY_ADD(16, 8, "%8, %9, %10, 1, 1, %11")
+REPRISE_GROUP_MULTIPLY_ADD(32, 16, "%16, %17, %18, 1, 1, %19")
+REPRISE_GROUP_MULTIPLY_ADD(64, 32, "%32, %33, %34, 1, 1, %35")
+REPRISE_GROUP_MULTIPLY_ADD(96, 48, "%48, %49, %50, 1, 1, %51")
+REPRISE_GROUP_MULTIPLY_ADD(128, 64, "%64, %65, %66, 1, 1, %67")
+REPRISE_GROUP_MULTIPLY_ADD(160, 80, "%80, %81, %82, 1, 1, %83")
+REPRISE_GROUP_MULTIPLY_ADD(192, 96, "%96, %97, %98, 1, 1, %99")
+REPRISE_GROUP_MULTIPLY_ADD(224, 112, "%112, %113, %114, 1, 1, %115")
+REPRISE_GROUP_MULTIPLY_ADD(256, 128, "%128, %129, %130, 1, 1, %131")
+
+// An N past the hardware's 256 takes two instructions.
+template <int kCount>
+  requires(kCount > 128)
+__device__ void GroupMultiplyAdd(uint64_t left, uint64_t right, float (&sums)[kCount]) {
+  GroupMultiplyAdd(left, right, reinterpret_cast<float (&)[128]>(sums[0]));
+  GroupMultiplyAdd(left, Advanced(right, 256 * BoxTile::kRowBytes),
+                   reinterpret_cast<float (&)[kCount - 128]>(sums[128]));
+}
 
 // The left operand is in registers, and the right one has its 16 terms down its columns.
 #define REPRISE_GROUP_MULTIPLY_ADD_COLUMNS(n, count, operands)                              \

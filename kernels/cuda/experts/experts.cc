@@ -5,20 +5,23 @@
 
 namespace reprise::cuda {
 
-SlotShape::SlotShape(const Routing& routing, int rows) {
-  const int pairs = rows * routing.chosen;
+bool TakesTallTiles(const Queue& queue, const Weight* weight) {
+  return queue.hopper && weight != nullptr && weight->spec().format == WeightFormat::kBf16;
+}
+
+SlotShape::SlotShape(const Routing& routing, int rows, bool tall)
+    : most_slots(rows * routing.chosen) {
   // Twice the mean load, so that most experts fit one tile and their weights are read once.
-  const int wanted = std::min(rows, 2 * CeilDiv(pairs, routing.experts));
-  tile_rows = std::clamp<int>(std::bit_ceil<unsigned>(wanted), 8, kWideRows);
-  grain = tile_rows == kWideRows ? kWideRowGrain : 1;
-  const int busy_experts = std::min(pairs, routing.experts);
-  most_slots = pairs + busy_experts * (grain - 1);
-  most_tiles = busy_experts + (pairs - busy_experts) / tile_rows;
+  const int wanted = std::min(rows, 2 * CeilDiv(most_slots, routing.experts));
+  tile_rows = std::clamp<int>(std::bit_ceil<unsigned>(wanted), 8, 128);
+  if (tall && tile_rows >= 16) tile_rows = kRoutedRows;
+  const int busy_experts = std::min(most_slots, routing.experts);
+  most_tiles = busy_experts + (most_slots - busy_experts) / tile_rows;
 }
 
 void ExpertScratch::LayOut(const ProgramSpec& spec, ScratchLayout& layout) {
   const ExpertShape& shape = spec.experts;
-  const int64_t slots = SlotShape(shape.routing, spec.max_rows).most_slots;
+  const int64_t slots = int64_t{spec.max_rows} * shape.routing.chosen;
   layout.Place(slot_of_pair, slots);
   layout.Place(tiles, slots);
   layout.Place(tile_count, 1);
@@ -32,7 +35,7 @@ cudaError_t LaunchRoutedProduct(const Queue& queue, const Product& product) {
     return LaunchSm80Product(queue, product);
   }
   const int tile_rows = product.expert_tiles.tile_rows;
-  if (tile_rows == kWideRows) return LaunchWideProduct(queue, product, /*paired=*/false);
+  if (tile_rows == kRoutedRows) return LaunchTallRoutedProduct(queue, product);
   return LaunchNarrowProduct(queue, product, /*warpgroups=*/tile_rows <= 16 ? 1 : 2);
 }
 

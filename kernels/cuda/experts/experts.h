@@ -21,13 +21,15 @@ struct Router {
 };
 cudaError_t LaunchRoute(const Queue& queue, const Router& router);
 
-// The slots of a step of up to `rows` rows.
-struct SlotShape {
-  SlotShape(const Routing& routing, int rows);
+// Whether a weight, which may be null, can be multiplied in tiles of kRoutedRows.
+bool TakesTallTiles(const Queue& queue, const Weight* weight);
 
-  int tile_rows;
-  int grain;  // Each expert's slots start on a multiple of this.
+// The slots of a step of up to `rows` rows. `tall` needs TakesTallTiles of both weights.
+struct SlotShape {
+  SlotShape(const Routing& routing, int rows, bool tall);
+
   int most_slots;
+  int tile_rows;
   int most_tiles;
 };
 

@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kMaxExperts)
   const SlotShape& shape = traffic.slots;
   const int rows = cursor[expert];
   const int tiles = CeilDiv(rows, shape.tile_rows);
-  const int first_slot = SumOfLowerThreads(CeilDiv(rows, shape.grain) * shape.grain);
+  const int first_slot = SumOfLowerThreads(rows);
   const int first_tile = SumOfLowerThreads(tiles);
   for (int tile = 0; tile < tiles; ++tile) {
     const int done = tile * shape.tile_rows;

@@ -10,10 +10,9 @@
 namespace reprise::cuda {
 namespace {
 
-constexpr int kCachedDim = kLatentDim + kRotaryDim;
 using Tile = SwizzledTile<kCachedDim>;
 constexpr int kTileBytes = kSelectionTile * Tile::kRowBytes;
-constexpr int kQuarters = 4;
+constexpr int kQuarters = kScoreQuarters;
 constexpr int kGroupThreads = kQuarters * kWarpSize;
 constexpr int kQuarterSteps = kCachedDim / 16 / kQuarters;
 constexpr int kQuarterDims = kLatentDim / kQuarters;
@@ -28,10 +27,6 @@ struct Division {
   int span_blocks;  // 1, or the most spans that a row has, which then leave partials.
   int buffers;      // 2 where shared memory allows.
 };
-
-__device__ int SelectedCount(const LatentContext& context, const RowView& row) {
-  return min(context.shape.CandidateKeys(row.position), context.shape.index_topk);
-}
 
 __device__ float* PartialOf(const LatentContext& context, const Division& division, int row,
                             int head, int span) {
@@ -113,10 +108,8 @@ class LatentJob {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int head = min(first_head_ + LaneIndex() / 4 + 8 * half, shape.heads - 1);
-      const Bf16* absorbed =
-          attention_.absorbed + (int64_t{row_} * shape.heads + head) * kLatentDim;
-      const Bf16* rotary = attention_.queries.data + int64_t{row_} * attention_.queries.columns +
-                           head * shape.query_dim() + shape.plain_dim;
+      const Bf16* absorbed = AbsorbedQuery(shape, attention_, row_, head);
+      const Bf16* rotary = RotaryQuery(shape, attention_, row_, head);
 #pragma unroll
       for (int i = 0; i < 2 * kQuarterSteps; ++i) {
         const int dim = quarter_ * kQuarterSteps * 16 + 8 * i + 2 * (LaneIndex() % 4);
@@ -264,6 +257,8 @@ cudaError_t LaunchGroups(const Queue& queue, const LatentContext& context,
                        .buffers = shared_bytes(2) + kListBytes <= queue.max_shared_bytes ? 2 : 1};
   if (rows * division.head_blocks < queue.multiprocessors) {
     division.span_blocks = CeilDiv(context.shape.index_topk, kSelectionSpan);
+  } else if (queue.hopper) {
+    return LaunchSm90AttendLatent(queue, context, attention);
   }
   const dim3 grid(
       std::min(queue.multiprocessors, rows * division.head_blocks * division.span_blocks));

@@ -12,12 +12,15 @@ namespace reprise::cuda {
 // The widths that the kernels are written for: GLM-5's.
 inline constexpr int kLatentDim = 512;
 inline constexpr int kRotaryDim = 64;
+inline constexpr int kCachedDim = kLatentDim + kRotaryDim;
 inline constexpr int kIndexDim = 128;
 inline constexpr int kMaxIndexHeads = 32;
 inline constexpr int kMaxSelected = 2048;
 
 // Attention walks a row's selection in tiles, and its softmax restarts at each span, as spans.h
-// says of positions. Changing either changes bits.
+// says of positions. A score is the sum, in order, of quarters of the cached dimensions. Changing
+// any of these changes bits.
+inline constexpr int kScoreQuarters = 4;
 inline constexpr int kSelectionTile = 64;
 inline constexpr int kSelectionSpan = 256;
 
@@ -69,5 +72,9 @@ struct LatentAttention {
 };
 cudaError_t LaunchAttendLatent(const Queue& queue, const LatentContext& context,
                                const LatentAttention& attention);
+
+// What LaunchAttendLatent calls on Hopper, for rows enough to fill the GPU.
+cudaError_t LaunchSm90AttendLatent(const Queue& queue, const LatentContext& context,
+                                   const LatentAttention& attention);
 
 }  // namespace reprise::cuda

@@ -74,7 +74,7 @@ struct ExpertTiles {
   const RowTile* tiles = nullptr;
   const int32_t* count = nullptr;
   int most = 0;       // A bound on the count.
-  int tile_rows = 0;  // A bound on each tile's rows: 8, 16, 32, 64 or kWideRows.
+  int tile_rows = 0;  // A bound on each tile's rows: 8, 16, 32, 64, 128 or kRoutedRows.
 };
 
 struct Product {
@@ -101,13 +101,14 @@ cudaError_t LaunchSm80Product(const Queue& queue, const Product& product);
 // any result but kSum. A block has 1 or 2 warpgroups, each for 64 outputs.
 cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups);
 
-// For many rows on Hopper. For kBf16, and any result but kFloat. With `paired`, which is not for
-// routed products, two blocks share each load of weights. A routed tile's rows are written up to a
-// multiple of kWideRowGrain.
-inline constexpr int kWideRows = 128;
+// For many rows on Hopper, not routed. For kBf16, and any result but kFloat. With `paired`, two
+// blocks share each load of weights.
 inline constexpr int kWideOutputs = 256;
-inline constexpr int kWideRowGrain = 16;
 cudaError_t LaunchWideProduct(const Queue& queue, const Product& product, bool paired);
+
+// For routed tiles of up to kRoutedRows rows on Hopper. For kBf16, and kGated or kParts.
+inline constexpr int kRoutedRows = 288;
+cudaError_t LaunchTallRoutedProduct(const Queue& queue, const Product& product);
 
 // Writes the quantised weight of a product that is not routed as the kBf16 one with equal results.
 cudaError_t LaunchWiden(const Queue& queue, const Product& product, Bf16* out);

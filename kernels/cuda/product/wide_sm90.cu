@@ -4,14 +4,14 @@
 #include <algorithm>
 
 #include "kernels/cuda/product/ring_product.cuh"
-#include "kernels/cuda/product/tiles.cuh"
 
 namespace reprise::cuda {
 namespace {
 
 constexpr int kReaders = 2 * kGroupWarps;
 constexpr int kThreads = 3 * kGroupThreads;
-static_assert(kWideRows == 2 * kGroupRows);
+constexpr int kWideRows = 2 * kGroupRows;
+constexpr int kWarpRows = kWideRows / kReaders;
 constexpr int kSums = kWideOutputs / 2;
 constexpr int kXBytes = kWideRows * BoxTile::kRowBytes;
 constexpr int kStageBytes = kXBytes + kWideOutputs * BoxTile::kRowBytes;
@@ -24,7 +24,7 @@ constexpr int ResultColumns(ProductResult result) {
   return result == ProductResult::kGated ? kWideOutputs / 2 : kWideOutputs;
 }
 constexpr int StagingBytes(ProductResult result) {
-  return kWideRowGrain * ResultColumns(result) * sizeof(Bf16);
+  return kWarpRows * ResultColumns(result) * sizeof(Bf16);
 }
 constexpr int Stages(ProductResult result) { return result == ProductResult::kGated ? 4 : 3; }
 
@@ -34,34 +34,34 @@ struct WideMaps {
   CUtensorMap out;
 };
 
-// Calls `visit(rows, first_output)` for each tile of this block. A tile has all the slices.
+// Calls `visit(first_row, first_output)` for each tile of this block. A tile has all the slices.
 template <int kCluster, typename Visit>
 __device__ void ForEachTile(const Product& product, const Visit& visit) {
   constexpr int kClusterRows = kCluster * kWideRows;
-  const int band = product.routed() ? 1 : kBandRows / kClusterRows;
-  const int down = RowTileCount<kClusterRows>(product);
+  constexpr int kBand = kBandRows / kClusterRows;
+  const int down = CeilDiv(product.shape.rows, kClusterRows);
   const int across = CeilDiv(product.shape.outputs, kWideOutputs);
   for (int tile = blockIdx.x / kCluster; tile < down * across; tile += gridDim.x / kCluster) {
-    const int band_top = tile / (band * across) * band;
-    const int band_height = min(band, down - band_top);
+    const int band_top = tile / (kBand * across) * kBand;
+    const int band_height = min(kBand, down - band_top);
     const int in_band = tile - band_top * across;
     const int row_tile = (band_top + in_band % band_height) * kCluster + blockIdx.x % kCluster;
-    visit(RowTileAt<kWideRows>(product, row_tile), in_band / band_height * kWideOutputs);
+    visit(row_tile * kWideRows, in_band / band_height * kWideOutputs);
   }
 }
 
 template <int kCluster>
 __device__ void LoadTiles(const WideMaps& maps, const Product& product, RingCursor ring) {
   const ProductShape& shape = product.shape;
-  // Dense weights stream past a band once, and should not push its rows out of L2.
-  const uint64_t weight_policy = CachePolicy(/*read_once=*/!product.routed());
-  ForEachTile<kCluster>(product, [&](RowTile rows, int first_output) {
+  // Weights stream past a band once, and should not push its rows out of L2.
+  const uint64_t weight_policy = CachePolicy(/*read_once=*/true);
+  ForEachTile<kCluster>(product, [&](int first_row, int first_output) {
     const int x_column = shape.FirstXColumn(first_output);
     for (int column = 0; column < shape.inputs; column += kProductBlock, ring.Advance()) {
       ring.Claim(kStageBytes);
-      LoadBox(maps.x, {x_column + column, rows.first_row}, ring, 0);
+      LoadBox(maps.x, {x_column + column, first_row}, ring, 0);
       if constexpr (kCluster == 1) {
-        LoadBox(maps.weight, {column, first_output, rows.expert}, ring, kXBytes, weight_policy);
+        LoadBox(maps.weight, {column, first_output}, ring, kXBytes, weight_policy);
       } else {
         const int share = blockIdx.x % kCluster * (kWideOutputs / kCluster);
         LoadBoxIntoPair(maps.weight, {column, first_output + share}, ring,
@@ -84,7 +84,7 @@ __device__ void StoreRows(const MakeFragments& fragments, SharedAddress staging,
   AwaitStagingFree();
 #pragma unroll
   for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    const BoxTile tile{staging + box * kWideRowGrain * BoxTile::kRowBytes};
+    const BoxTile tile{staging + box * kWarpRows * BoxTile::kRowBytes};
 #pragma unroll
     for (int step = 0; step < kStepsInBox; ++step) {
       StoreMatrices(fragments(box * kStepsInBox + step),
@@ -95,7 +95,7 @@ __device__ void StoreRows(const MakeFragments& fragments, SharedAddress staging,
   __syncwarp();
   if (LaneIndex() != 0) return;
   for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    StoreBox(staging + box * kWideRowGrain * BoxTile::kRowBytes, out,
+    StoreBox(staging + box * kWarpRows * BoxTile::kRowBytes, out,
              {corner.column + box * kBoxColumns, corner.row, corner.plane});
   }
 }
@@ -147,14 +147,12 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, Ri
                               int warp, SharedAddress staging) {
   const ProductShape& shape = product.shape;
   constexpr int kColumns = ResultColumns(kResult);
-  ForEachTile<kCluster>(product, [&](RowTile rows, int first_output) {
-    if (warp / kGroupWarps * kGroupRows >= rows.rows) {
+  ForEachTile<kCluster>(product, [&](int first_row, int first_output) {
+    if (first_row + warp / kGroupWarps * kGroupRows >= shape.rows) {
       SkipStages<kCluster>(ring, CeilDiv(shape.inputs, kProductBlock));
       return;
     }
-    // A warp past the tile's rows stores past the tensor's, so nowhere.
-    const int row =
-        warp * kWideRowGrain < rows.rows ? rows.first_row + warp * kWideRowGrain : shape.rows;
+    const int row = first_row + warp * kWarpRows;
     float sums[kSums];
     const auto multiply = [&](int slice) {
       MultiplyStages<kCluster>(ring, shape.SliceBlocks(slice),
@@ -228,16 +226,15 @@ cudaError_t LaunchClusters(const Queue& queue, const Product& product) {
   WideMaps maps;
   for (const cudaError_t error :
        {MakeTensorMap({product.x, shape.x_columns, shape.rows, kWideRows}, maps.x),
+        MakeTensorMap({product.weight, shape.inputs, shape.outputs, kWideOutputs / kCluster},
+                      maps.weight),
         MakeTensorMap(
-            {product.weight, shape.inputs, shape.outputs, kWideOutputs / kCluster, shape.experts},
-            maps.weight),
-        MakeTensorMap(
-            {product.out, shape.result_columns(), shape.rows, kWideRowGrain, shape.result_parts()},
+            {product.out, shape.result_columns(), shape.rows, kWarpRows, shape.result_parts()},
             maps.out)}) {
     if (error != cudaSuccess) return error;
   }
   const int tiles =
-      MostRowTiles<kCluster * kWideRows>(product) * CeilDiv(shape.outputs, kWideOutputs);
+      CeilDiv(shape.rows, kCluster * kWideRows) * CeilDiv(shape.outputs, kWideOutputs);
   const dim3 grid(std::min(tiles, queue.multiprocessors / kCluster) * kCluster);
   constexpr int kSharedBytes =
       Stages(kResult) * kStageBytes + kReaders * StagingBytes(kResult) + kTileAlignment;
