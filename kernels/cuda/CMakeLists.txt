@@ -1,7 +1,8 @@
 set(any_gpu_sources
   attention/decode.cu attention/prefill_sm80.cu attention/span_merge.cu
   experts/route.cu experts/traffic.cu latent/attend.cu latent/indexer.cu latent/store.cu
-  product/fill.cu product/gate.cu product/product_sm80.cu rotation.cu rowwise.cu sampler.cu)
+  product/fill.cu product/gate.cu product/product_sm80.cu rotation.cu rowwise.cu sampler.cu
+  step_copy.cu)
 set(hopper_sources
   attention/prefill_sm90.cu latent/attend_sm90.cu product/narrow_sm90.cu product/routed_sm90.cu
   product/wide_sm90.cu)

@@ -98,9 +98,7 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
                                       Bf16* out) {
   const ExpertShape& shape = context_.spec.experts;
   const ExpertScratch& scratch = context_.experts;
-  const SlotShape slots(
-      shape.routing, x.rows,
-      TakesTallTiles(queue_, experts.gate_and_up) && TakesTallTiles(queue_, experts.down));
+  const SlotShape slots(queue_, shape, x.rows);
   const StepView* step = context_.step();
   const int* real_rows = gathered_ ? &step->outputs.size : &step->rows.size;
   const ExpertTraffic traffic = {shape.routing, slots, scratch, real_rows, x, choices.data};
@@ -119,7 +117,8 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
   Run("Experts down",
       [&] { return multiply(ProductResult::kParts, scratch.gated, *experts.down, scratch.rows); });
   // Adding here saves traffic, but with few rows the slices are better worked on side by side.
-  const bool add = may_add && x.rows > 128;
+  constexpr int kFewRows = 128;
+  const bool add = may_add && x.rows > kFewRows;
   Run("Experts combine",
       [&] { return LaunchCombine(queue_, traffic, shared, shape.slices, add, out); });
   return {{out, x.rows, x.columns}, add ? 1 : shape.slices};

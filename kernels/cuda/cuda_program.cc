@@ -4,6 +4,7 @@
 #include <map>
 
 #include "kernels/cuda/cuda_operations.h"
+#include "kernels/cuda/step_copy.h"
 #include "kernels/cuda/step_packer.h"
 
 namespace reprise::cuda {
@@ -48,7 +49,8 @@ class CudaProgram final : public Program {
       RETURN_IF_ERROR(Run(WidestShape(rows), nullptr, &survey));
     }
     RETURN_IF_ERROR(products.Tune(survey));
-    // The zeroed StepView is a step of no rows. Running it loads every kernel now.
+    // An empty StepView is a step of no rows. Sending and running it loads every kernel now.
+    RETURN_IF_ERROR(Send({}, {}, flights_[0]));
     RETURN_IF_ERROR(Run(WidestShape(Bucket(1, spec_.max_rows))));
     if (!spec_.profile) RETURN_IF_ERROR(RecordGraphs());
     return gpu_.Synchronize();
@@ -118,15 +120,18 @@ class CudaProgram final : public Program {
     return operations.status();
   }
 
+  Status Send(const StepPlan& plan, const AttentionPlan& attention, Flight& flight) const {
+    const int64_t bytes =
+        PackStep(plan, attention, spec_.kv.page_tokens, flight.step.get(), context_.packed_step);
+    return ToStatus(LaunchSendStep(gpu_.queue(), flight.step.get(), context_.packed_step, bytes),
+                    "send a step");
+  }
+
   Status Enqueue(const StepPlan& plan, Flight& flight) {
     RETURN_IF_ERROR(gpu_.Select());
     cudaStream_t stream = gpu_.queue().stream;
     const AttentionPlan& attention = planner_.Plan(plan.sequences);
-    const int64_t bytes =
-        PackStep(plan, attention, spec_.kv.page_tokens, flight.step.get(), context_.packed_step);
-    RETURN_IF_ERROR(ToStatus(cudaMemcpyAsync(context_.packed_step, flight.step.get(), bytes,
-                                             cudaMemcpyHostToDevice, stream),
-                             "send a step"));
+    RETURN_IF_ERROR(Send(plan, attention, flight));
 
     flight.outputs = static_cast<int>(plan.outputs.size());
     const StepShape shape = {.rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
@@ -141,10 +146,9 @@ class CudaProgram final : public Program {
       RETURN_IF_ERROR(Run(shape, spec_.profile ? &flight.timer : nullptr));
     }
 
-    RETURN_IF_ERROR(
-        ToStatus(cudaMemcpyAsync(flight.picks.get(), context_.picks, flight.outputs * sizeof(Pick),
-                                 cudaMemcpyDeviceToHost, stream),
-                 "fetch a step's picks"));
+    RETURN_IF_ERROR(ToStatus(LaunchCopyWords(gpu_.queue(), context_.picks, flight.picks.get(),
+                                             flight.outputs * sizeof(Pick)),
+                             "fetch a step's picks"));
     return ToStatus(cudaEventRecord(flight.finished.get(), stream), "record an event");
   }
 

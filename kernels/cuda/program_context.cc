@@ -25,6 +25,10 @@ Status CheckLatentShape(const LatentShape& shape) {
         "the CUDA backend has latent, rotary and index widths of {}, {} and {}, not {}, {} and {}",
         kLatentDim, kRotaryDim, kIndexDim, shape.latent_dim, shape.rotary_dim, shape.index_dim);
   }
+  if (shape.plain_dim % kProductBlock != 0) {
+    return Unimplemented("the CUDA backend needs a qk_nope_head_dim in multiples of {}, not {}",
+                         kProductBlock, shape.plain_dim);
+  }
   if (shape.index_heads > kMaxIndexHeads || shape.index_topk > kMaxSelected) {
     return Unimplemented("the CUDA backend takes up to {} index heads and {} keys, not {} and {}",
                          kMaxIndexHeads, kMaxSelected, shape.index_heads, shape.index_topk);

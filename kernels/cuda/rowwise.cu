@@ -131,8 +131,10 @@ __device__ Bf16Vector AddParts(const Parts& parts, int64_t index, const Bf16Vect
 constexpr int kMaxNormThreads = 1024;
 static_assert(kMaxNormColumns == 2 * kMaxNormThreads * kVectorElements);
 
-template <int kNormVectors>
-__global__ void __launch_bounds__(kMaxNormThreads)
+// With at most one part, as in a long prefill, it needs half the registers. Twice the rows are then
+// in flight, which is what its speed depends on.
+template <int kNormVectors, bool kOnePart>
+__global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? 2 : 1)
     AddAndNormalize(const Parts parts, Matrix<Bf16> residual, RmsNorm norm, Bf16* out) {
   AllowNextKernel();
   const int64_t row_start = int64_t{blockIdx.x} * residual.columns;
@@ -152,7 +154,7 @@ __global__ void __launch_bounds__(kMaxNormThreads)
   for_each_vector([&](int v, int column) {
     x[v] = LoadVector(residual.data + row_start + column);
     if (parts.count > 0) {
-      x[v] = AddParts(parts, row_start + column, x[v]);
+      x[v] = AddParts({parts.first, kOnePart ? 1 : parts.count}, row_start + column, x[v]);
       StoreVector(x[v], residual.data + row_start + column);
     }
 #pragma unroll
@@ -196,9 +198,12 @@ cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> 
   const int threads =
       std::min(kMaxNormThreads, CeilDiv(residual.columns, kVectorElements * kWarpSize) * kWarpSize);
   const LaunchShape shape = {dim3(residual.rows), threads};
-  return residual.columns <= threads * kVectorElements
-             ? Launch<AddAndNormalize<1>>(queue, shape, parts, residual, norm, out.data)
-             : Launch<AddAndNormalize<2>>(queue, shape, parts, residual, norm, out.data);
+  if (residual.columns > threads * kVectorElements) {
+    return Launch<AddAndNormalize<2, false>>(queue, shape, parts, residual, norm, out.data);
+  }
+  return parts.count > 1
+             ? Launch<AddAndNormalize<1, false>>(queue, shape, parts, residual, norm, out.data)
+             : Launch<AddAndNormalize<1, true>>(queue, shape, parts, residual, norm, out.data);
 }
 
 }  // namespace reprise::cuda

@@ -28,11 +28,13 @@ cudaError_t MakeTensorMap(const BoxedTensor& tensor, CUtensorMap& map) {
   const std::array<cuuint32_t, 3> box = {kBoxColumns, static_cast<cuuint32_t>(tensor.box_rows),
                                          static_cast<cuuint32_t>(tensor.box_planes)};
   const std::array<cuuint32_t, 3> every_element = {1, 1, 1};
+  // Promoting loads to 256 bytes makes a decode step 1% faster on an H100, and 6% slower on an
+  // H200.
   const CUresult result =
       kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, sizes.size(), const_cast<void*>(tensor.data),
               sizes.data(), strides.data(), box.data(), every_element.data(),
               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 

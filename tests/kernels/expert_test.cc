@@ -278,13 +278,20 @@ TEST_P(KernelTest, TheSharedPartsStartEachTotal) {
 }
 
 TEST_P(KernelTest, QuantisedExpertsEqualTheirWidenedWeights) {
-  const ExpertCase shape{{5, 2, true}, 192, {128, 128, 320}};
-  for (const WeightFormat format : {WeightFormat::kFp8, WeightFormat::kNvfp4}) {
+  const std::vector<int> counts = gpu() ? RowCounts() : std::vector{1, 7, 40};
+  const int most = counts.back();
+  const ExpertCase ragged{{5, 2, true}, 208, {0, 128, 128, 336}};
+  // In whole stages of the GPU's kernels, and with several tiles for each of their blocks.
+  const ExpertCase even{gpu() ? Routing{32, 8, true} : ragged.routing, 512, {256, 768}};
+  for (const auto& [shape, format] : {std::pair(ragged, WeightFormat::kFp8),
+                                      {ragged, WeightFormat::kNvfp4},
+                                      {even, WeightFormat::kFp8},
+                                      {even, WeightFormat::kNvfp4}}) {
     const Twins gate_and_up = MakeTwins(backend(), shape.gate_and_up(), format);
     const Twins down = MakeTwins(backend(), shape.down(), format);
-    ExpertRig narrow(backend(), shape, {gate_and_up.narrow.get(), down.narrow.get()}, 40, true);
-    ExpertRig wide(backend(), shape, {gate_and_up.wide.get(), down.wide.get()}, 40, true);
-    for (const int rows : {1, 7, 40}) {
+    ExpertRig narrow(backend(), shape, {gate_and_up.narrow.get(), down.narrow.get()}, most, true);
+    ExpertRig wide(backend(), shape, {gate_and_up.wide.get(), down.wide.get()}, most, true);
+    for (const int rows : counts) {
       const std::vector<Bf16> x = Random(rows).Normal(rows * shape.hidden);
       const std::vector<ExpertChoice> choices = LopsidedChoices(shape.routing, rows);
       const std::vector<Bf16> expected = wide.Run(x, choices);

@@ -332,7 +332,9 @@ TEST_P(KernelTest, LatentAttentionIsAccurateAndEqualHoweverItIsRun) {
     // A step's later rows are in the caches while its earlier ones select and attend.
     const int64_t sound = std::ssize(longer.x) / context * (context - 5);
     std::fill(longer.x.begin() + sound, longer.x.end(), kBf16NaN);
-    other.ExpectEqualsPrefill({{&longer, context - 12, 12}}, 7);
+    for (const int rows : {12, max_rows / 2}) {
+      other.ExpectEqualsPrefill({{&longer, context - rows, rows}}, rows - 5);
+    }
   }
 }
 
@@ -341,7 +343,7 @@ TEST_P(KernelTest, APositionBelowTheFirstKeyIsNeitherSelectedNorAttendedTo) {
   LatentShape shape = LatentShapes(gpu()).front();
   shape.first_key = 1;
   constexpr int kLength = 150;
-  LatentRig rig(backend(), shape, 16, kLength, 100);
+  LatentRig rig(backend(), shape, 16, kLength, gpu() ? kLength : 100);
   LatentSequence sequence = rig.RandomSequence(kLength);
   rig.Prefill(sequence);
   const int topk = shape.index_topk;

@@ -47,7 +47,8 @@ void ExpectProductsEqualWidenedOnes(Backend& backend, WeightFormat format, bool 
                                    {WeightUse::kGated, 2 * 24, 256},
                                    {WeightUse::kSliced, 40, 448, {0, 256, 256, 384, 448, 448}}};
   if (gpu) {
-    specs.insert(specs.end(), {{WeightUse::kPlain, 3072, 4096},
+    specs.insert(specs.end(), {{WeightUse::kSliced, 40, 208, {128, 208}},
+                               {WeightUse::kPlain, 3072, 4096},
                                {WeightUse::kGated, 2 * 1536, 2048},
                                {WeightUse::kSliced, 2048, 4096, {1024, 2048, 3072, 4096}}});
   } else if (format == WeightFormat::kFp8) {

@@ -1,7 +1,8 @@
 // Attention for a few query rows, which is a race to read the cache. A block's four warps all hold
 // the same rows: they divide a tile's keys to score them, exchange the scores, and divide the
 // dimensions to weigh the values. Keys and values take turns in three buffers, so that two copies
-// are always in flight.
+// are always in flight. One block with six buffers, in place of two with three, makes a step 1%
+// faster at batch 16 and 5% slower from batch 64.
 #include "kernels/cuda/attention/job.cuh"
 
 namespace reprise::cuda {
@@ -80,8 +81,7 @@ class DecodeJob {
     constexpr int kOwn = kTileScores / kWarps;
     const auto exchange = [&](int warp, int i) {
       const SharedAddress start = keys.At(warp * kWarpKeys, 0);
-      return static_cast<float4*>(__cvta_shared_to_generic(start)) + i / 4 * kWarpSize +
-             LaneIndex();
+      return PointerTo<float4>(start) + i / 4 * kWarpSize + LaneIndex();
     };
     float own[kOwn] = {};
 #pragma unroll

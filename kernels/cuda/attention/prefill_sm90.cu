@@ -134,7 +134,7 @@ class PrefillJob {
     const uint64_t left = Operand(queries);
     const uint64_t right = Operand(rings_.keys.memory());
     BeginProducts();
-    GroupMultiplyAdd</*kKeep=*/false>(left, right, scores_);
+    GroupMultiplyAdd<Earlier::kDiscard>(left, right, scores_);
 #pragma unroll
     for (int dim = 16; dim < kHeadDim; dim += 16) {
       const int bytes = dim / kBoxColumns * kPanelBytes + dim % kBoxColumns * sizeof(Bf16);
@@ -184,8 +184,8 @@ class PrefillJob {
     BeginProducts();
 #pragma unroll
     for (int step = 0; step < kTileSteps; ++step) {
-      GroupMultiplyAddColumns(weights_[step], Advanced(right, step * 16 * BoxTile::kRowBytes),
-                              values_);
+      GroupMultiplyAdd<Terms::kDownColumns>(
+          weights_[step], Advanced(right, step * 16 * BoxTile::kRowBytes), values_);
     }
     EndProducts();
   }
@@ -254,8 +254,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     AllowNextKernel();
   } else {
     GrowRegisters<232>();
-    auto* merged =
-        static_cast<float4*>(__cvta_shared_to_generic(memory + (1 + 2 * kStages) * kBytes));
+    auto* merged = PointerTo<float4>(memory + (1 + 2 * kStages) * kBytes);
     if (warp >= kGroupWarps) PassTurn(1);
     ForEachJob<kHeadDim>(attention, tasks, [&](const auto& job) {
       PrefillJob<kHeadDim>(job, rings, merged + threadIdx.x, warp, attention.log2_scale).Run();

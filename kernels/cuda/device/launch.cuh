@@ -20,6 +20,15 @@ __device__ inline int LaneIndex() { return threadIdx.x % kWarpSize; }
 // Through a shuffle, from which the compiler learns that branches on it do not diverge.
 __device__ inline int WarpIndex() { return __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0); }
 
+// A warpgroup is this many consecutive warps.
+inline constexpr int kGroupWarps = 4;
+inline constexpr int kGroupThreads = kGroupWarps * kWarpSize;
+
+// Uses named barrier 1 + `group`.
+__device__ inline void SynchronizeWarpgroup(int group) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kGroupThreads) : "memory");
+}
+
 __device__ inline void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -20,8 +20,8 @@ __device__ inline SharedAddress AlignedDynamicShared() {
   return (AddressOf(dynamic_shared) + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
 }
 
-// The barriers of a ring, in shared memory. A stage is filled by each of its writers, of which the
-// copy engine is one, and then released by each of its readers.
+// The barriers of a ring, in shared memory. A stage is filled by the copy engine, or else by a
+// number of writers, and then released by each of its readers.
 template <int kMaxStages>
 struct RingBarriers {
   struct {
@@ -162,6 +162,16 @@ __device__ inline void LoadBoxIntoPair(const CUtensorMap& map, BoxCorner corner,
           ring.memory() + offset),
       "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.plane), "r"(ring.filled_barrier()),
       "h"(uint16_t{0b11}), "l"(policy)
+      : "memory");
+}
+
+// As LoadBox, for plain bytes. Their number and both their addresses are multiples of 16.
+__device__ inline void LoadBytes(const void* source, int bytes, const RingCursor& ring, int offset,
+                                 uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1], %2, [%3], %4;" ::"r"(ring.memory() + offset),
+      "l"(source), "r"(bytes), "r"(ring.filled_barrier()), "l"(policy)
       : "memory");
 }
 

@@ -8,8 +8,6 @@
 
 namespace reprise::cuda {
 
-inline constexpr int kGroupWarps = 4;
-inline constexpr int kGroupThreads = kGroupWarps * kWarpSize;
 inline constexpr int kGroupRows = 64;
 
 // Names an operand that starts at `address` in a BoxTile. `next_tile_bytes` leads to the tile with
@@ -48,11 +46,6 @@ __device__ void Pin(float (&sums)[kCount]) {
 __device__ inline void Pin(Fragments& fragments) {
 #pragma unroll
   for (Bf16Pair& pair : fragments.matrix) asm volatile("" : "+r"(pair)::"memory");
-}
-
-// Uses named barrier 1 + `group`.
-__device__ inline void SynchronizeWarpgroup(int group) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kGroupThreads) : "memory");
 }
 
 // Moves registers between warpgroups: the one that only issues copies needs few.
@@ -94,47 +87,49 @@ __device__ void GrowRegisters() {
 #define REPRISE_SUMS_112(i) REPRISE_SUMS_64(i), REPRISE_SUMS_48(i + 64)
 #define REPRISE_SUMS_128(i) REPRISE_SUMS_64(i), REPRISE_SUMS_64(i + 64)
 
-// Both operands are in shared memory, with the 16 terms along their rows, or with `kTransposeLeft`
-// down the left one's columns. `kKeep` false discards what `sums` held.
-#define REPRISE_GROUP_MULTIPLY_ADD(n, count, operands)                                    \
-  template <bool kKeep = true, bool kTransposeLeft = false>                               \
-  __device__ void GroupMultiplyAdd(uint64_t left, uint64_t right, float (&sums)[count]) { \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n                                   \
-                 "k16.f32.bf16.bf16 {" REPRISE_NAMES_##count "}, " operands ", 0;"        \
-                 : REPRISE_SUMS_##count(0)                                                \
-                 : "l"(left), "l"(right), "n"(int{kKeep}), "n"(int{kTransposeLeft}));     \
+// Where an operand in shared memory has its 16 terms.
+enum class Terms { kAlongRows, kDownColumns };
+// What becomes of the sums' earlier values.
+enum class Earlier { kDiscard, kKeep };
+
+// The right operand is in shared memory, and the left one there or in registers. `a` to `f` are the
+// numbers of the statement's operands that follow the sums.
+#define REPRISE_INSTRUCTION(n, count) \
+  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" REPRISE_NAMES_##count "}, "
+#define REPRISE_GROUP_MULTIPLY_ADD(n, count, a, b, c, d, e, f)                                    \
+  template <Earlier kEarlier = Earlier::kKeep, Terms kLeft = Terms::kAlongRows>                   \
+  __device__ void GroupMultiplyAdd(uint64_t left, uint64_t right, float (&sums)[count]) {         \
+    asm volatile(REPRISE_INSTRUCTION(n, count) "%" #a ", %" #b ", %" #c ", 1, 1, %" #d ", 0;"     \
+                 : REPRISE_SUMS_##count(0)                                                        \
+                 : "l"(left), "l"(right), "n"(static_cast<int>(kEarlier)),                        \
+                   "n"(static_cast<int>(kLeft)));                                                 \
+  }                                                                                               \
+  template <Terms kRight = Terms::kAlongRows>                                                     \
+  __device__ void GroupMultiplyAdd(const Fragments& left, uint64_t right, float (&sums)[count]) { \
+    asm volatile(REPRISE_INSTRUCTION(n, count) "{%" #a ", %" #b ", %" #c ", %" #d "}, %" #e       \
+                                               ", 1, 1, 1, %" #f ";"                              \
+                 : REPRISE_SUMS_##count(0)                                                        \
+                 : "r"(left.matrix[0]), "r"(left.matrix[1]), "r"(left.matrix[2]),                 \
+                   "r"(left.matrix[3]), "l"(right), "n"(static_cast<int>(kRight)));               \
   }
-REPRISE_GROUP_MULTIPLY_ADD(8, 4, "%4, %5, %6, 1, 1, %7")
-REPRISE_GROUP_MULTIPLY_ADD(16, 8, "%8, %9, %10, 1, 1, %11")
-REPRISE_GROUP_MULTIPLY_ADD(32, 16, "%16, %17, %18, 1, 1, %19")
-REPRISE_GROUP_MULTIPLY_ADD(64, 32, "%32, %33, %34, 1, 1, %35")
-REPRISE_GROUP_MULTIPLY_ADD(96, 48, "%48, %49, %50, 1, 1, %51")
-REPRISE_GROUP_MULTIPLY_ADD(128, 64, "%64, %65, %66, 1, 1, %67")
-REPRISE_GROUP_MULTIPLY_ADD(160, 80, "%80, %81, %82, 1, 1, %83")
-REPRISE_GROUP_MULTIPLY_ADD(192, 96, "%96, %97, %98, 1, 1, %99")
-REPRISE_GROUP_MULTIPLY_ADD(224, 112, "%112, %113, %114, 1, 1, %115")
-REPRISE_GROUP_MULTIPLY_ADD(256, 128, "%128, %129, %130, 1, 1, %131")
+REPRISE_GROUP_MULTIPLY_ADD(8, 4, 4, 5, 6, 7, 8, 9)
+REPRISE_GROUP_MULTIPLY_ADD(16, 8, 8, 9, 10, 11, 12, 13)
+REPRISE_GROUP_MULTIPLY_ADD(32, 16, 16, 17, 18, 19, 20, 21)
+REPRISE_GROUP_MULTIPLY_ADD(64, 32, 32, 33, 34, 35, 36, 37)
+REPRISE_GROUP_MULTIPLY_ADD(96, 48, 48, 49, 50, 51, 52, 53)
+REPRISE_GROUP_MULTIPLY_ADD(128, 64, 64, 65, 66, 67, 68, 69)
+REPRISE_GROUP_MULTIPLY_ADD(160, 80, 80, 81, 82, 83, 84, 85)
+REPRISE_GROUP_MULTIPLY_ADD(192, 96, 96, 97, 98, 99, 100, 101)
+REPRISE_GROUP_MULTIPLY_ADD(224, 112, 112, 113, 114, 115, 116, 117)
+REPRISE_GROUP_MULTIPLY_ADD(256, 128, 128, 129, 130, 131, 132, 133)
 
 // An N past the hardware's 256 takes two instructions.
-template <int kCount>
+template <typename Left, int kCount>
   requires(kCount > 128)
-__device__ void GroupMultiplyAdd(uint64_t left, uint64_t right, float (&sums)[kCount]) {
+__device__ void GroupMultiplyAdd(const Left& left, uint64_t right, float (&sums)[kCount]) {
   GroupMultiplyAdd(left, right, reinterpret_cast<float (&)[128]>(sums[0]));
   GroupMultiplyAdd(left, Advanced(right, 256 * BoxTile::kRowBytes),
                    reinterpret_cast<float (&)[kCount - 128]>(sums[128]));
 }
-
-// The left operand is in registers, and the right one has its 16 terms down its columns.
-#define REPRISE_GROUP_MULTIPLY_ADD_COLUMNS(n, count, operands)                              \
-  __device__ inline void GroupMultiplyAddColumns(const Fragments& left, uint64_t right,     \
-                                                 float (&sums)[count]) {                    \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n                                     \
-                 "k16.f32.bf16.bf16 {" REPRISE_NAMES_##count "}, " operands ", 1, 1, 1, 1;" \
-                 : REPRISE_SUMS_##count(0)                                                  \
-                 : "r"(left.matrix[0]), "r"(left.matrix[1]), "r"(left.matrix[2]),           \
-                   "r"(left.matrix[3]), "l"(right));                                        \
-  }
-REPRISE_GROUP_MULTIPLY_ADD_COLUMNS(64, 32, "{%32,%33,%34,%35}, %36")
-REPRISE_GROUP_MULTIPLY_ADD_COLUMNS(128, 64, "{%64,%65,%66,%67}, %68")
 
 }  // namespace reprise::cuda

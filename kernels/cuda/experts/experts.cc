@@ -5,17 +5,25 @@
 
 namespace reprise::cuda {
 
-bool TakesTallTiles(const Queue& queue, const Weight* weight) {
-  return queue.hopper && weight != nullptr && weight->spec().format == WeightFormat::kBf16;
-}
+namespace {
 
-SlotShape::SlotShape(const Routing& routing, int rows, bool tall)
-    : most_slots(rows * routing.chosen) {
-  // Twice the mean load, so that most experts fit one tile and their weights are read once.
-  const int wanted = std::min(rows, 2 * CeilDiv(most_slots, routing.experts));
-  tile_rows = std::clamp<int>(std::bit_ceil<unsigned>(wanted), 8, 128);
-  if (tall && tile_rows >= 16) tile_rows = kRoutedRows;
-  const int busy_experts = std::min(most_slots, routing.experts);
+constexpr int kMostShortRows = 64;
+
+bool TakesHopperKernels(const Queue& queue, int inputs) { return queue.hopper && inputs > 0; }
+
+}  // namespace
+
+SlotShape::SlotShape(const Queue& queue, const ExpertShape& shape, int rows)
+    : most_slots(rows * shape.routing.chosen) {
+  const int experts = shape.routing.experts;
+  // Loads are uneven. At four times the mean most experts fit one tile, and are read once.
+  const int wanted = std::min(rows, 4 * CeilDiv(most_slots, experts));
+  if (wanted <= kMostShortRows) {
+    tile_rows = std::max<int>(std::bit_ceil<unsigned>(wanted), 8);
+  } else {
+    tile_rows = TakesHopperKernels(queue, shape.ffn) ? kRoutedRows : 2 * kMostShortRows;
+  }
+  const int busy_experts = std::min(most_slots, experts);
   most_tiles = busy_experts + (most_slots - busy_experts) / tile_rows;
 }
 
@@ -31,12 +39,12 @@ void ExpertScratch::LayOut(const ProgramSpec& spec, ScratchLayout& layout) {
 
 // The rows are not known at start-up, so the kernel follows a rule and not a timing.
 cudaError_t LaunchRoutedProduct(const Queue& queue, const Product& product) {
-  if (!queue.hopper || product.shape.format != WeightFormat::kBf16 || product.shape.inputs == 0) {
+  if (!TakesHopperKernels(queue, product.shape.inputs)) {
     return LaunchSm80Product(queue, product);
   }
-  const int tile_rows = product.expert_tiles.tile_rows;
-  if (tile_rows == kRoutedRows) return LaunchTallRoutedProduct(queue, product);
-  return LaunchNarrowProduct(queue, product, /*warpgroups=*/tile_rows <= 16 ? 1 : 2);
+  return product.expert_tiles.tile_rows == kRoutedRows
+             ? LaunchTallRoutedProduct(queue, product)
+             : LaunchNarrowProduct(queue, product, /*warpgroups=*/2);
 }
 
 }  // namespace reprise::cuda

@@ -21,12 +21,9 @@ struct Router {
 };
 cudaError_t LaunchRoute(const Queue& queue, const Router& router);
 
-// Whether a weight, which may be null, can be multiplied in tiles of kRoutedRows.
-bool TakesTallTiles(const Queue& queue, const Weight* weight);
-
-// The slots of a step of up to `rows` rows. `tall` needs TakesTallTiles of both weights.
+// The slots of a step of up to `rows` rows.
 struct SlotShape {
-  SlotShape(const Routing& routing, int rows, bool tall);
+  SlotShape(const Queue& queue, const ExpertShape& shape, int rows);
 
   int most_slots;
   int tile_rows;

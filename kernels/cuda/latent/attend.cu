@@ -12,14 +12,13 @@ namespace {
 
 using Tile = SwizzledTile<kCachedDim>;
 constexpr int kTileBytes = kSelectionTile * Tile::kRowBytes;
-constexpr int kQuarters = kScoreQuarters;
-constexpr int kGroupThreads = kQuarters * kWarpSize;
-constexpr int kQuarterSteps = kCachedDim / 16 / kQuarters;
-constexpr int kQuarterDims = kLatentDim / kQuarters;
+static_assert(kScoreQuarters == kGroupWarps);
+constexpr int kQuarterSteps = kCachedDim / 16 / kScoreQuarters;
+constexpr int kQuarterDims = kLatentDim / kScoreQuarters;
 constexpr int kScores = kSelectionTile / 2;  // In one thread.
 
 struct GroupScores {
-  float4 of_quarter[kQuarters][kScores / 4][kWarpSize];
+  float4 of_quarter[kScoreQuarters][kScores / 4][kWarpSize];
 };
 
 struct Division {
@@ -44,8 +43,8 @@ class LatentJob {
         attention_(attention),
         division_(division),
         row_(row),
-        group_(WarpIndex() / kQuarters),
-        quarter_(WarpIndex() % kQuarters),
+        group_(WarpIndex() / kScoreQuarters),
+        quarter_(WarpIndex() % kScoreQuarters),
         first_head_((head_block * kGroups + group_) * kHeadGroup) {}
 
   __device__ void Run(const RowView& view, int begin, int end, SharedAddress memory) {
@@ -63,8 +62,7 @@ class LatentJob {
     const auto gather = [&](int first) {
       if (first < end) Gather(cache_rows + first, end - first, buffer(first));
     };
-    auto* exchange = static_cast<GroupScores*>(
-        __cvta_shared_to_generic(memory + division_.buffers * kTileBytes));
+    auto* exchange = PointerTo<GroupScores>(memory + division_.buffers * kTileBytes);
 
     gather(begin);
     LoadQueries();
@@ -119,10 +117,6 @@ class LatentJob {
     }
   }
 
-  __device__ void SynchronizeGroup() const {
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + group_), "n"(kGroupThreads) : "memory");
-  }
-
   __device__ void Score(Tile tile, GroupScores& exchange, float (&scores)[kScores]) const {
 #pragma unroll
     for (float& score : scores) score = 0;
@@ -140,19 +134,19 @@ class LatentJob {
       exchange.of_quarter[quarter_][i / 4][lane] = {scores[i], scores[i + 1], scores[i + 2],
                                                     scores[i + 3]};
     }
-    SynchronizeGroup();
+    SynchronizeWarpgroup(group_);
     // Each warp adds up a quarter of the scores, which is less traffic than each adding them all.
 #pragma unroll
-    for (int i = 0; i < kScores / 4; i += kQuarters) {
+    for (int i = 0; i < kScores / 4; i += kScoreQuarters) {
       float4 sum = exchange.of_quarter[0][i + quarter_][lane];
 #pragma unroll
-      for (int quarter = 1; quarter < kQuarters; ++quarter) {
+      for (int quarter = 1; quarter < kScoreQuarters; ++quarter) {
         const float4 part = exchange.of_quarter[quarter][i + quarter_][lane];
         sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
       }
       exchange.of_quarter[0][i + quarter_][lane] = sum;
     }
-    SynchronizeGroup();
+    SynchronizeWarpgroup(group_);
 #pragma unroll
     for (int i = 0; i < kScores; i += 4) {
       const float4 four = exchange.of_quarter[0][i / 4][lane];

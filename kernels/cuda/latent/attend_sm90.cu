@@ -176,7 +176,7 @@ class Scorer {
         const uint64_t left = Advanced(latents, dim / kBoxColumns * kPanelBytes + along);
         const uint64_t right =
             Advanced(queries, dim / kBoxColumns * SharedMemory<kHeads>::kQueryPanelBytes + along);
-        step == 0 ? GroupMultiplyAdd</*kKeep=*/false>(left, right, sums[quarter])
+        step == 0 ? GroupMultiplyAdd<Earlier::kDiscard>(left, right, sums[quarter])
                   : GroupMultiplyAdd(left, right, sums[quarter]);
       }
     }
@@ -277,7 +277,7 @@ class Weigher {
     for (int key = 0; key < kSelectionTile; key += 16) {
 #pragma unroll
       for (int panel = 0; panel < kWeigherPanels; ++panel) {
-        GroupMultiplyAdd</*kKeep=*/true, /*kTransposeLeft=*/true>(
+        GroupMultiplyAdd<Earlier::kKeep, Terms::kDownColumns>(
             Advanced(latents, panel * kPanelBytes + key * BoxTile::kRowBytes),
             Advanced(weights, key * sizeof(Bf16)), of_span_[panel]);
       }

@@ -28,16 +28,17 @@ ProductKernel DefiningKernel(const Queue& queue, const ProductShape& shape) {
 
 std::vector<ProductKernel> HopperKernels(const Queue& queue, const ProductShape& shape) {
   std::vector<ProductKernel> kernels;
-  if (!queue.hopper || shape.inputs == 0 || shape.format != WeightFormat::kBf16) return kernels;
+  if (!queue.hopper || shape.inputs == 0) return kernels;
   const auto fits_heads = [&](int tile_outputs) { return shape.head_outputs % tile_outputs == 0; };
   const bool wide = shape.result != ProductResult::kFloat && fits_heads(kWideOutputs);
+  const bool quantised = shape.format != WeightFormat::kBf16;
   if (shape.rows <= kMostNarrowRows || !wide) {
     kernels.push_back(Bind("narrow 64", Unsummed(shape.result), queue, LaunchNarrowProduct, 1));
     if (fits_heads(128)) {
       kernels.push_back(Bind("narrow 128", Unsummed(shape.result), queue, LaunchNarrowProduct, 2));
     }
   }
-  if (shape.rows >= kLeastWideRows && wide) {
+  if (shape.rows >= kLeastWideRows && wide && !quantised) {
     kernels.push_back(Bind("wide paired", shape.result, queue, LaunchWideProduct, true));
     kernels.push_back(Bind("wide", shape.result, queue, LaunchWideProduct, false));
   }

@@ -3,40 +3,33 @@
 // has finished, so memory stays busy through the small kernels between two products.
 //
 // Measured slower on an H100: half the ring, so that two products fit on a multiprocessor (7% on a
-// step), and prefetching past the ring into L2 (3% to 9%).
-#include "kernels/cuda/product/ring_product.cuh"
+// step), and prefetching past the ring into L2 (3% to 9%). Four warpgroups gain nothing.
+#include <algorithm>
+
 #include "kernels/cuda/product/transposed_result.cuh"
+#include "kernels/cuda/product/weight_stage.cuh"
 
 namespace reprise::cuda {
 namespace {
 
 // Leaves room for the small kernels before a product, which are still running when it starts.
 constexpr int kRingBytes = 221 << 10;
+constexpr int kMostStages = 32;
 
 // A ring for tiles of `kTileRows` by `kGroups` warpgroups, with `kStageBlocks` blocks in a stage.
-template <int kTileRows, int kGroups, int kStageBlocks>
+template <WeightFormat kFormat, int kTileRows, int kGroups, int kStageBlocks>
 struct Ring {
+  using Weights = WeightStage<kFormat, kGroups, kStageBlocks>;
+  using Boxes = StageBoxes<kStageBlocks>;
+  using Tiles = ProductTiles<kTileRows, kGroups * kGroupRows>;
+
   static constexpr int kRows = kTileRows;
-  static constexpr int kOutputs = kGroups * kGroupRows;
   static constexpr int kBlocks = kStageBlocks;
   static constexpr int kReaders = kGroups * kGroupWarps;
   static constexpr int kThreads = (kReaders + 1) * kWarpSize;
-  static constexpr int kWeightBytes = kBlocks * kOutputs * BoxTile::kRowBytes;
-  static constexpr int kStageBytes = kWeightBytes + kBlocks * kRows * BoxTile::kRowBytes;
-  static constexpr int kStages = kRingBytes / kStageBytes;
-
-  using Tiles = ProductTiles<kRows, kOutputs>;
-
-  // One copy brings a stage of a matrix. Where that is several blocks, they are the map's planes.
-  static BoxedTensor Boxed(const void* matrix, int64_t rows, int columns, int box_rows) {
-    if (kBlocks == 1) return {matrix, columns, rows, box_rows};
-    return {matrix,  kBoxColumns, rows,   box_rows, columns / kBoxColumns,
-            kBlocks, kBoxColumns, columns};
-  }
-  __device__ static BoxCorner Corner(int row, int first_column, int stage) {
-    if (kBlocks == 1) return {first_column + stage * kBoxColumns, row};
-    return {0, row, first_column / kBoxColumns + stage * kBlocks};
-  }
+  static constexpr int kXBytes = kBlocks * kRows * BoxTile::kRowBytes;
+  static constexpr int kStageBytes = Weights::kBytes + kXBytes;
+  static constexpr int kStages = std::min(kRingBytes / kStageBytes, kMostStages);
 };
 
 template <typename R>
@@ -45,9 +38,8 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
   const ProductShape& shape = product.shape;
   const uint64_t policy = CachePolicy(/*read_once=*/shape.rows <= R::kRows || product.routed());
   const auto load_weights = [&](const RingCursor& target, const TilePlace& place, int stage) {
-    const int row = place.rows.expert * shape.outputs + place.first_output;
-    target.Claim(R::kStageBytes);
-    LoadBox(weight, R::Corner(row, place.first_column, stage), target, 0, policy);
+    target.Claim(R::Weights::kCopiedBytes + R::kXBytes);
+    R::Weights::Load(weight, product, place, stage, target, policy);
   };
 
   PrefetchMap(x);
@@ -67,7 +59,7 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
     const int x_column = shape.FirstXColumn(place.first_output) + place.first_column;
     for (int stage = 0; stage < place.blocks / R::kBlocks; ++stage, ring.Advance()) {
       if (stage >= loaded_early) load_weights(ring, place, stage);
-      LoadBox(x, R::Corner(place.rows.first_row, x_column, stage), ring, R::kWeightBytes);
+      LoadBox(x, R::Boxes::Corner(place.rows.first_row, x_column, stage), ring, R::Weights::kBytes);
     }
   }
   // Only now: the next product's early loads should fill the gap after this one, not compete.
@@ -93,9 +85,8 @@ __global__ void __launch_bounds__(R::kThreads)
   for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
     const TilePlace place = tiles.At(tile);
     float sums[R::kRows / 2];
-    MultiplyStages<1, R::kBlocks, R::kOutputs>(ring, place.blocks / R::kBlocks,
-                                               warp / kGroupWarps * kGroupRows * BoxTile::kRowBytes,
-                                               R::kWeightBytes, sums);
+    R::Weights::template Multiply</*kClusterBlocks=*/1>(ring, place.blocks / R::kBlocks, warp,
+                                                        sums);
     StoreTransposedResult(sums, product, place, warp);
   }
 }
@@ -103,12 +94,11 @@ __global__ void __launch_bounds__(R::kThreads)
 template <typename R>
 cudaError_t LaunchRing(const Queue& queue, const Product& product) {
   const ProductShape& shape = product.shape;
-  const int64_t weight_rows = int64_t{shape.experts} * shape.outputs;
-  CUtensorMap weight;
+  CUtensorMap weight = {};
   CUtensorMap x;
   for (const cudaError_t error :
-       {MakeTensorMap(R::Boxed(product.weight, weight_rows, shape.inputs, R::kOutputs), weight),
-        MakeTensorMap(R::Boxed(product.x, shape.rows, shape.x_columns, R::kRows), x)}) {
+       {R::Weights::MakeMap(product, weight),
+        MakeTensorMap(R::Boxes::Of(product.x, shape.rows, shape.x_columns, R::kRows), x)}) {
     if (error != cudaSuccess) return error;
   }
   const dim3 grid(R::Tiles::Blocks(product, queue.multiprocessors));
@@ -118,33 +108,35 @@ cudaError_t LaunchRing(const Queue& queue, const Product& product) {
 
 // Handing a stage over costs the same whatever its size, so small tiles take several blocks at
 // a time, where the slices divide that way.
-template <int kRows, int kGroups>
+template <WeightFormat kFormat, int kRows, int kGroups>
 cudaError_t LaunchTiled(const Queue& queue, const Product& product) {
-  constexpr int kBlockBytes = Ring<kRows, kGroups, 1>::kStageBytes;
+  constexpr int kBlockBytes = Ring<kFormat, kRows, kGroups, 1>::kStageBytes;
   constexpr int kBlocks = kBlockBytes <= (12 << 10) ? 4 : kBlockBytes <= (24 << 10) ? 2 : 1;
   const ProductShape& shape = product.shape;
   bool divides = shape.head_stride % kProductBlock == 0;
   for (const int end : shape.slice_ends) divides &= end % (kBlocks * kProductBlock) == 0;
-  return divides ? LaunchRing<Ring<kRows, kGroups, kBlocks>>(queue, product)
-                 : LaunchRing<Ring<kRows, kGroups, 1>>(queue, product);
+  return divides ? LaunchRing<Ring<kFormat, kRows, kGroups, kBlocks>>(queue, product)
+                 : LaunchRing<Ring<kFormat, kRows, kGroups, 1>>(queue, product);
 }
 
-template <int kRows>
-cudaError_t LaunchForRows(const Queue& queue, const Product& product, int warpgroups) {
-  return warpgroups == 1 ? LaunchTiled<kRows, 1>(queue, product)
-                         : LaunchTiled<kRows, 2>(queue, product);
+template <WeightFormat kFormat, int kGroups>
+cudaError_t LaunchForGroups(const Queue& queue, const Product& product) {
+  const int rows = product.TileRows(128);
+  if (rows <= 8) return LaunchTiled<kFormat, 8, kGroups>(queue, product);
+  if (rows <= 16) return LaunchTiled<kFormat, 16, kGroups>(queue, product);
+  if (rows <= 32) return LaunchTiled<kFormat, 32, kGroups>(queue, product);
+  if (rows <= 64) return LaunchTiled<kFormat, 64, kGroups>(queue, product);
+  if (rows <= 96) return LaunchTiled<kFormat, 96, kGroups>(queue, product);
+  return LaunchTiled<kFormat, 128, kGroups>(queue, product);
 }
 
 }  // namespace
 
 cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups) {
-  const int rows = product.TileRows(128);
-  if (rows <= 8) return LaunchForRows<8>(queue, product, warpgroups);
-  if (rows <= 16) return LaunchForRows<16>(queue, product, warpgroups);
-  if (rows <= 32) return LaunchForRows<32>(queue, product, warpgroups);
-  if (rows <= 64) return LaunchForRows<64>(queue, product, warpgroups);
-  if (rows <= 96) return LaunchForRows<96>(queue, product, warpgroups);
-  return LaunchForRows<128>(queue, product, warpgroups);
+  return WithFormat(product.shape.format, [&]<WeightFormat kFormat>() {
+    return warpgroups == 1 ? LaunchForGroups<kFormat, 1>(queue, product)
+                           : LaunchForGroups<kFormat, 2>(queue, product);
+  });
 }
 
 }  // namespace reprise::cuda

@@ -97,8 +97,8 @@ struct Product {
 // Any format, and any result but kSum, on any GPU.
 cudaError_t LaunchSm80Product(const Queue& queue, const Product& product);
 
-// For few rows on Hopper: streams the weights once, at the speed of memory. For kBf16, and
-// any result but kSum. A block has 1 or 2 warpgroups, each for 64 outputs.
+// For few rows on Hopper: streams the weights once, at the speed of memory. Any format,
+// and any result but kSum. A block has 1 or 2 warpgroups, each for 64 outputs.
 cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups);
 
 // For many rows on Hopper, not routed. For kBf16, and any result but kFloat. With `paired`, two
@@ -106,7 +106,7 @@ cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int 
 inline constexpr int kWideOutputs = 256;
 cudaError_t LaunchWideProduct(const Queue& queue, const Product& product, bool paired);
 
-// For routed tiles of up to kRoutedRows rows on Hopper. For kBf16, and kGated or kParts.
+// For routed tiles of up to kRoutedRows rows on Hopper. Any format, and kGated or kParts.
 inline constexpr int kRoutedRows = 288;
 cudaError_t LaunchTallRoutedProduct(const Queue& queue, const Product& product);
 

@@ -1,4 +1,4 @@
-// The definition of a product, and the kernel for quantised weights on every GPU. A block takes 64
+// The definition of a product, which runs on every GPU. A block takes 64
 // outputs of one slice for a tile of rows, through a ring of asynchronous copies.
 #include "kernels/cuda/product/transposed_result.cuh"
 #include "kernels/cuda/product/weight_reader.cuh"
@@ -166,15 +166,9 @@ __global__ void __launch_bounds__(kReaderThreads)
 }  // namespace
 
 cudaError_t LaunchSm80Product(const Queue& queue, const Product& product) {
-  switch (product.shape.format) {
-    case WeightFormat::kBf16:
-      return LaunchForFormat<WeightFormat::kBf16>(queue, product);
-    case WeightFormat::kFp8:
-      return LaunchForFormat<WeightFormat::kFp8>(queue, product);
-    case WeightFormat::kNvfp4:
-      return LaunchForFormat<WeightFormat::kNvfp4>(queue, product);
-  }
-  return cudaErrorNotSupported;
+  return WithFormat(product.shape.format, [&]<WeightFormat kFormat>() {
+    return LaunchForFormat<kFormat>(queue, product);
+  });
 }
 
 cudaError_t LaunchWiden(const Queue& queue, const Product& product, Bf16* out) {

@@ -4,8 +4,8 @@
 // of a cluster take neighbouring outputs, and share each load of rows.
 #include <algorithm>
 
-#include "kernels/cuda/product/ring_product.cuh"
 #include "kernels/cuda/product/transposed_result.cuh"
+#include "kernels/cuda/product/weight_stage.cuh"
 
 namespace reprise::cuda {
 namespace {
@@ -16,37 +16,43 @@ constexpr int kThreads = 3 * kGroupThreads;
 constexpr int kOutputs = 2 * kGroupRows;
 constexpr int kRowStep = 32;  // Rows are loaded, multiplied and stored in multiples of this.
 constexpr int kStepBytes = kRowStep * BoxTile::kRowBytes;
-constexpr int kWeightBytes = kOutputs * BoxTile::kRowBytes;
-constexpr int kStageBytes = kWeightBytes + kRoutedRows * BoxTile::kRowBytes;
 constexpr int kStagingBytes = 2 * kStepBytes;  // For each warpgroup.
 constexpr int kStages = 4;
+
+template <WeightFormat kFormat>
+using Weights = WeightStage<kFormat, kOutputs / kGroupRows, /*kBlocks=*/1>;
+template <WeightFormat kFormat>
+constexpr int kStageBytes = Weights<kFormat>::kBytes + kRoutedRows * BoxTile::kRowBytes;
 
 struct RoutedMaps {
   CUtensorMap x;
   CUtensorMap weight;
 };
 
-// Calls `visit(rows, first_output)` for each tile of this block. A tile has all the slices.
+// Calls `visit` with the place of each tile of this block. A tile has all the slices.
 template <typename Visit>
 __device__ void ForEachTile(const Product& product, const Visit& visit) {
   const int across = CeilDiv(product.shape.outputs, kCluster * kOutputs);
   const int tiles = *product.expert_tiles.count * across;
   for (int tile = blockIdx.x / kCluster; tile < tiles; tile += gridDim.x / kCluster) {
-    visit(product.expert_tiles.tiles[tile / across],
-          (tile % across * kCluster + blockIdx.x % kCluster) * kOutputs);
+    const int first_output = (tile % across * kCluster + blockIdx.x % kCluster) * kOutputs;
+    visit(TilePlace{product.expert_tiles.tiles[tile / across], first_output});
   }
 }
 
+template <WeightFormat kFormat>
 __device__ void LoadTiles(const RoutedMaps& maps, const Product& product, RingCursor ring) {
-  const uint64_t weight_policy = CachePolicy(/*read_once=*/true);
-  ForEachTile(product, [&](RowTile rows, int first_output) {
-    const int steps = CeilDiv(rows.rows, kRowStep);
-    for (int column = 0; column < product.shape.inputs; column += kProductBlock, ring.Advance()) {
-      ring.Claim(kWeightBytes + steps * kStepBytes);
-      LoadBox(maps.weight, {column, first_output, rows.expert}, ring, 0, weight_policy);
+  const int blocks = CeilDiv(product.shape.inputs, kProductBlock);
+  ForEachTile(product, [&](const TilePlace& place) {
+    const int steps = CeilDiv(place.rows.rows, kRowStep);
+    for (int block = 0; block < blocks; ++block, ring.Advance()) {
+      ring.Claim(Weights<kFormat>::kCopiedBytes + steps * kStepBytes);
+      Weights<kFormat>::Load(maps.weight, product, place, block, ring,
+                             CachePolicy(/*read_once=*/true));
       for (int step = blockIdx.x % kCluster; step < steps; step += kCluster) {
-        LoadBoxIntoPair(maps.x, {column, rows.first_row + step * kRowStep}, ring,
-                        kWeightBytes + step * kStepBytes, CachePolicy(/*read_once=*/false));
+        LoadBoxIntoPair(maps.x, {block * kProductBlock, place.rows.first_row + step * kRowStep},
+                        ring, Weights<kFormat>::kBytes + step * kStepBytes,
+                        CachePolicy(/*read_once=*/false));
       }
     }
   });
@@ -87,21 +93,23 @@ __device__ void StorePart(const float (&sums)[kCount], const Product& product,
   }
 }
 
-// Instructions name their number of rows, so each multiple of kRowStep has code of its own.
-template <ProductResult kResult, int kRows = kRowStep>
+// Instructions name their number of rows, so each height has code of its own. Quantised weights get
+// every other one: with them all, the assembler runs out of registers and serialises the products.
+template <WeightFormat kFormat, ProductResult kResult, int kRows = kRowStep>
 __device__ void MultiplyTile(const Product& product, TilePlace place, RingCursor& ring, int warp,
                              SharedAddress staging) {
+  constexpr int kNextRows = kRows + (kFormat == WeightFormat::kBf16 ? 1 : 2) * kRowStep;
+  static_assert(kRows <= kRoutedRows);
   if constexpr (kRows < kRoutedRows) {
     if (place.rows.rows > kRows) {
-      return MultiplyTile<kResult, kRows + kRowStep>(product, place, ring, warp, staging);
+      return MultiplyTile<kFormat, kResult, kNextRows>(product, place, ring, warp, staging);
     }
   }
   const int slices = kResult == ProductResult::kGated ? 1 : product.shape.slices;
   for (place.slice = 0; place.slice < slices; ++place.slice) {
     float sums[kRows / 2];
-    MultiplyStages<kCluster>(ring, product.shape.SliceBlocks(place.slice),
-                             warp / kGroupWarps * kGroupRows * BoxTile::kRowBytes, kWeightBytes,
-                             sums);
+    Weights<kFormat>::template Multiply<kCluster>(ring, product.shape.SliceBlocks(place.slice),
+                                                  warp, sums);
     if constexpr (kResult == ProductResult::kGated) {
       StoreTransposedResult(sums, product, place, warp);
     } else {
@@ -110,7 +118,7 @@ __device__ void MultiplyTile(const Product& product, TilePlace place, RingCursor
   }
 }
 
-template <ProductResult kResult>
+template <WeightFormat kFormat, ProductResult kResult>
 __global__ void __launch_bounds__(kThreads, 1)
     RoutedProduct(const __grid_constant__ RoutedMaps maps,
                   const __grid_constant__ Product product) {
@@ -118,56 +126,56 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (threadIdx.x == 0) {
     barriers.Initialize(kReaders * kCluster);
     PrefetchMap(maps.x);
-    PrefetchMap(maps.weight);
   }
   SynchronizeCluster();
   const SharedAddress memory = AlignedDynamicShared();
-  RingCursor ring(barriers, kStages, memory, kStageBytes);
+  RingCursor ring(barriers, kStages, memory, kStageBytes<kFormat>);
   const int warp = WarpIndex();
   AwaitEarlierKernels();
 
   if (warp >= kReaders) {
-    ShrinkRegisters<40>();
+    ShrinkRegisters<56>();
     if (warp == kReaders && LaneIndex() == 0) {
-      LoadTiles(maps, product, ring);
+      LoadTiles<kFormat>(maps, product, ring);
       AllowNextKernel();
     }
     __syncwarp();
   } else {
-    GrowRegisters<232>();
-    ForEachTile(product, [&](RowTile rows, int first_output) {
+    GrowRegisters<224>();
+    ForEachTile(product, [&](TilePlace place) {
       // Through a shuffle, from which the compiler learns that the choice of code does not diverge.
-      rows.rows = __shfl_sync(kAllLanes, rows.rows, 0);
-      MultiplyTile<kResult>(product, {rows, first_output}, ring, warp,
-                            memory + kStages * kStageBytes);
+      place.rows.rows = __shfl_sync(kAllLanes, place.rows.rows, 0);
+      MultiplyTile<kFormat, kResult>(product, place, ring, warp,
+                                     memory + kStages * kStageBytes<kFormat>);
     });
   }
   SynchronizeCluster();  // A block's barriers must outlast its partner's last release.
 }
 
-template <ProductResult kResult>
+template <WeightFormat kFormat, ProductResult kResult>
 cudaError_t LaunchForResult(const Queue& queue, const Product& product) {
   const ProductShape& shape = product.shape;
-  RoutedMaps maps;
+  RoutedMaps maps = {};
   for (const cudaError_t error :
        {MakeTensorMap({product.x, shape.x_columns, shape.rows, kRowStep}, maps.x),
-        MakeTensorMap({product.weight, shape.inputs, shape.outputs, kOutputs, shape.experts},
-                      maps.weight)}) {
+        Weights<kFormat>::MakeMap(product, maps.weight)}) {
     if (error != cudaSuccess) return error;
   }
   const int tiles = product.expert_tiles.most * CeilDiv(shape.outputs, kCluster * kOutputs);
   const dim3 grid(std::min(tiles, queue.multiprocessors / kCluster) * kCluster);
-  constexpr int kSharedBytes = kStages * kStageBytes + 2 * kStagingBytes + kTileAlignment;
-  return Launch<RoutedProduct<kResult>>(queue, {grid, kThreads, kSharedBytes, kCluster}, maps,
-                                        product);
+  constexpr int kSharedBytes = kStages * kStageBytes<kFormat> + 2 * kStagingBytes + kTileAlignment;
+  return Launch<RoutedProduct<kFormat, kResult>>(queue, {grid, kThreads, kSharedBytes, kCluster},
+                                                 maps, product);
 }
 
 }  // namespace
 
 cudaError_t LaunchTallRoutedProduct(const Queue& queue, const Product& product) {
-  return product.shape.result == ProductResult::kGated
-             ? LaunchForResult<ProductResult::kGated>(queue, product)
-             : LaunchForResult<ProductResult::kParts>(queue, product);
+  return WithFormat(product.shape.format, [&]<WeightFormat kFormat>() {
+    return product.shape.result == ProductResult::kGated
+               ? LaunchForResult<kFormat, ProductResult::kGated>(queue, product)
+               : LaunchForResult<kFormat, ProductResult::kParts>(queue, product);
+  });
 }
 
 }  // namespace reprise::cuda

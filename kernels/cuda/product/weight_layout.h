@@ -67,4 +67,18 @@ struct WeightLayout {
   }
 };
 
+// Calls `launch<format>()`.
+template <typename Launcher>
+cudaError_t WithFormat(WeightFormat format, const Launcher& launch) {
+  switch (format) {
+    case WeightFormat::kBf16:
+      return launch.template operator()<WeightFormat::kBf16>();
+    case WeightFormat::kFp8:
+      return launch.template operator()<WeightFormat::kFp8>();
+    case WeightFormat::kNvfp4:
+      return launch.template operator()<WeightFormat::kNvfp4>();
+  }
+  return cudaErrorNotSupported;
+}
+
 }  // namespace reprise::cuda

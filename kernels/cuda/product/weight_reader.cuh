@@ -86,7 +86,8 @@ __device__ inline uint32_t Fp8Halves(uint32_t word, int i) {
 }
 #endif
 
-// What the quantised formats share: a block is its codes and then its scales.
+// What the quantised formats share: a block is its codes and then its scales. Each also has
+// RowFactors, from a tile's tensor scales, and Widen, which is Read for a block that lies anywhere.
 template <WeightFormat kFormat>
 class QuantisedReader {
  public:
@@ -99,8 +100,9 @@ class QuantisedReader {
     const int64_t tile = int64_t{expert} * layout.expert_tiles() + first_output / kWeightTile;
     codes_ = weight + layout.Codes(tile, 0) + 16 * threadIdx.x;
     scales_ = weight + layout.Scales(tile, 0) + 16 * threadIdx.x;
-    tensor_scales_ =
-        reinterpret_cast<const float*>(weight + layout.TensorScale(tile * kWeightTile));
+    factors_ = WeightReader<kFormat>::RowFactors(
+        reinterpret_cast<const float*>(weight + layout.TensorScale(tile * kWeightTile)),
+        threadIdx.x / kWarpSize);
   }
 
   __device__ void StartCopy(int column, SharedAddress block) const {
@@ -117,18 +119,19 @@ class QuantisedReader {
     }
   }
 
+  template <typename Use>
+  __device__ void Read(SharedAddress block, int warp, const Use& use) const {
+    WeightReader<kFormat>::Widen(block, block + kCodeBytes, factors_, warp, use);
+  }
+
  protected:
   // Of this thread's two rows, within the tile.
   __device__ static int RowOf(int warp, int half) { return 16 * warp + LaneIndex() / 4 + 8 * half; }
 
-  template <typename T>
-  __device__ static T Load(SharedAddress address) {
-    return *static_cast<const T*>(__cvta_shared_to_generic(address));
-  }
-
+ private:
   const std::byte* codes_;
   const std::byte* scales_;
-  const float* tensor_scales_;
+  float2 factors_;
 };
 
 template <>
@@ -145,10 +148,13 @@ class WeightReader<WeightFormat::kFp8> : public QuantisedReader<WeightFormat::kF
            column % 2;
   }
 
+  __device__ static float2 RowFactors(const float*, int) { return {kFp8Shrink, kFp8Shrink}; }
+
   template <typename Use>
-  __device__ void Read(SharedAddress block, int warp, const Use& use) const {
-    const float upper = Load<float>(block + kCodeBytes + 4 * RowOf(warp, 0)) * kFp8Shrink;
-    const float lower = Load<float>(block + kCodeBytes + 4 * RowOf(warp, 1)) * kFp8Shrink;
+  __device__ static void Widen(SharedAddress codes, SharedAddress scales, float2 factors, int warp,
+                               const Use& use) {
+    const float upper = PointerTo<float>(scales)[RowOf(warp, 0)] * factors.x;
+    const float lower = PointerTo<float>(scales)[RowOf(warp, 1)] * factors.y;
     const auto widened = [&](uint32_t left, uint32_t right) {
       return Fragments{
           {ScaledPair(Fp8Halves(left, 0), upper), ScaledPair(Fp8Halves(left, 1), lower),
@@ -156,9 +162,9 @@ class WeightReader<WeightFormat::kFp8> : public QuantisedReader<WeightFormat::kF
     };
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const auto codes = Load<uint4>(block + ((2 * warp + i) * kWarpSize + LaneIndex()) * 16);
-      use(2 * i, widened(codes.x, codes.y));
-      use(2 * i + 1, widened(codes.z, codes.w));
+      const uint4 words = PointerTo<uint4>(codes)[(2 * warp + i) * kWarpSize + LaneIndex()];
+      use(2 * i, widened(words.x, words.y));
+      use(2 * i + 1, widened(words.z, words.w));
     }
   }
 };
@@ -166,13 +172,7 @@ class WeightReader<WeightFormat::kFp8> : public QuantisedReader<WeightFormat::kF
 template <>
 class WeightReader<WeightFormat::kNvfp4> : public QuantisedReader<WeightFormat::kNvfp4> {
  public:
-  __device__ WeightReader(const Product& product, int expert, int first_output)
-      : QuantisedReader(product, expert, first_output) {
-    // A code's bits, placed in an fp16 number, read 2^14 times too small.
-    for (int half = 0; half < 2; ++half) {
-      factor_[half] = tensor_scales_[RowOf(threadIdx.x / kWarpSize, half)] * (0x1p14F * kFp8Shrink);
-    }
-  }
+  using QuantisedReader::QuantisedReader;
 
   // Where a block keeps the codes of `row` and of `column` (low) and `column + 8` (high), for the
   // first 8 columns of each step.
@@ -181,22 +181,30 @@ class WeightReader<WeightFormat::kNvfp4> : public QuantisedReader<WeightFormat::
     return (row / 16 * kWarpSize + lane) * 16 + column / 16 * 4 + column % 2 * 2 + row / 8 % 2;
   }
 
+  __device__ static float2 RowFactors(const float* tensor_scales, int warp) {
+    // A code's bits, placed in an fp16 number, read 2^14 times too small.
+    constexpr float kShrink = 0x1p14F * kFp8Shrink;
+    return {tensor_scales[RowOf(warp, 0)] * kShrink, tensor_scales[RowOf(warp, 1)] * kShrink};
+  }
+
   template <typename Use>
-  __device__ void Read(SharedAddress block, int warp, const Use& use) const {
+  __device__ static void Widen(SharedAddress codes, SharedAddress scales, float2 factors, int warp,
+                               const Use& use) {
     float scale[2][kBlockSteps];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const auto word = Load<uint32_t>(block + kCodeBytes + 4 * RowOf(warp, half));
+      const uint32_t word = PointerTo<uint32_t>(scales)[RowOf(warp, half)];
+      const float factor = half == 0 ? factors.x : factors.y;
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const uint32_t halves = Fp8Halves(word, i);
         const float2 two = __half22float2(reinterpret_cast<const __half2&>(halves));
-        scale[half][2 * i] = two.x * factor_[half];
-        scale[half][2 * i + 1] = two.y * factor_[half];
+        scale[half][2 * i] = two.x * factor;
+        scale[half][2 * i + 1] = two.y * factor;
       }
     }
-    const auto codes = Load<uint4>(block + (warp * kWarpSize + LaneIndex()) * 16);
-    const uint32_t words[kBlockSteps] = {codes.x, codes.y, codes.z, codes.w};
+    const uint4 loaded = PointerTo<uint4>(codes)[warp * kWarpSize + LaneIndex()];
+    const uint32_t words[kBlockSteps] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
     for (int step = 0; step < kBlockSteps; ++step) {
       Fragments left;
@@ -209,9 +217,6 @@ class WeightReader<WeightFormat::kNvfp4> : public QuantisedReader<WeightFormat::
       use(step, left);
     }
   }
-
- private:
-  float factor_[2];
 };
 
 }  // namespace reprise::cuda

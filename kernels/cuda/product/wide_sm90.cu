@@ -105,7 +105,7 @@ __device__ void StoreRows(const MakeFragments& fragments, SharedAddress staging,
 class SliceTotal {
  public:
   __device__ explicit SliceTotal(SharedAddress staging)
-      : lower_(static_cast<uint4*>(__cvta_shared_to_generic(staging)) + LaneIndex()) {}
+      : lower_(PointerTo<uint4>(staging) + LaneIndex()) {}
 
   __device__ void Start(const float (&sums)[kSums]) {
 #pragma unroll
