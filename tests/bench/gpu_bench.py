@@ -11,6 +11,7 @@ drafts off. It prints Markdown tables, and needs PyTorch and about 70 GB of GPU 
 import argparse
 import contextlib
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -99,9 +100,11 @@ def print_service_cases(cases: Cases, rows: list[Comparison]) -> None:
         f"| 32 streams while a 32k prompt arrives | longest gap {gap:.0f} ms; its first token "
         f"{first_token / alone.reprise_ms:.2f}x of running alone |"
     )
-    greedy = cases.decode_step(64, 1024)
-    sampled = cases.decode_step(64, 1024, {"temperature": 0.8, "top_p": 0.95})
-    print(f"| Temperature 0.8 and top-p 0.95, batch 64 | {sampled / greedy - 1:+.1%} on greedy |")
+    sampling = {"temperature": 0.8, "top_p": 0.95}
+    cost = statistics.median(
+        cases.decode_step(64, 1024, sampling) / cases.decode_step(64, 1024) - 1 for _ in range(3)
+    )
+    print(f"| Temperature 0.8 and top-p 0.95, batch 64 | {cost:+.1%} on greedy |")
 
 
 def gpu_bytes_used() -> int:

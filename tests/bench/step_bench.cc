@@ -148,14 +148,16 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
   return steps;
 }
 
-// Runs the steps `repeats` times over, one queued behind another as the engine does it. Returns the
-// milliseconds for one time.
+// Runs the steps `repeats` times over as the engine does it: one queued behind another, unless they
+// check drafts. Returns the milliseconds for one time.
 StatusOr<double> TimeSteps(Runner& runner, const std::vector<StepPlan>& steps, int repeats) {
+  const size_t queued =
+      steps.empty() || steps[0].outputs.size() > steps[0].sequences.size() ? 0 : 1;
   const Clock::time_point start = Clock::now();
   const size_t count = steps.size() * repeats;
-  for (size_t i = 0; i <= count && count > 0; ++i) {
+  for (size_t i = 0; i < count + queued; ++i) {
     if (i < count) RETURN_IF_ERROR(runner.Launch(steps[i % steps.size()]));
-    if (i > 0) RETURN_IF_ERROR(runner.Await().status());
+    if (i >= queued) RETURN_IF_ERROR(runner.Await().status());
   }
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count() / repeats;
 }

@@ -4,6 +4,7 @@ On CUDA the ranks share one GPU: threads through device copies, and processes th
 """
 
 import contextlib
+import json
 import signal
 import socket
 import urllib.request
@@ -112,6 +113,45 @@ def test_verify_compares_four_ranks_with_one(tiny_model, device):
     result = run("reprise", "verify", f"--model={tiny_model}", *flags_for(device, 4))
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1 against 4" in result.stdout
+
+
+EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 384, "hidden_size": 128}
+QWEN_MOE = checkpoints.tiny_config("qwen3_moe", **EXPERTS, num_experts=8)
+GLM = checkpoints.tiny_config(
+    "glm_moe_dsa",
+    **EXPERTS,
+    n_routed_experts=8,
+    first_k_dense_replace=1,
+    num_nextn_predict_layers=1,
+    num_attention_heads=4,
+    num_key_value_heads=4,
+    q_lora_rank=128,
+    kv_lora_rank=512,
+    qk_nope_head_dim=64,
+    qk_rope_head_dim=64,
+    v_head_dim=128,
+    index_head_dim=128,
+    index_n_heads=4,
+    index_topk=24,
+    indexer_types=["full", "shared"],
+)
+FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+NVFP4 = {"quantization_config": {"quant_algo": "NVFP4"}}
+
+
+@on_every_device
+@pytest.mark.parametrize(
+    "config",
+    [GLM, GLM | FP8, GLM | NVFP4, QWEN_MOE],
+    ids=["glm", "glm-fp8", "glm-nvfp4", "qwen3-moe"],
+)
+def test_verify_passes_for_experts_on_four_ranks_and_against_one(tmp_path, config, device):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = [f"--model={tmp_path}", "--random-weights", *flags_for(device, 4)]
+    result = run("reprise", "verify", *flags)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "1 against 4" in result.stdout
+    assert ("MTP drafts" in result.stdout) == ("num_nextn_predict_layers" in config)
 
 
 @on_every_device
