@@ -16,6 +16,19 @@ namespace {
 
 constexpr int kMaxWorkers = 256;
 
+std::filesystem::path FolderOfWorker(const std::filesystem::path& parent, int index) {
+  return parent / fmt::format("worker-{}", index);
+}
+
+void WarnOfStoresWithoutWorkers(const std::filesystem::path& kv_dir, int workers) {
+  for (int index = workers; index < kMaxWorkers && !kv_dir.empty(); ++index) {
+    const std::filesystem::path folder = FolderOfWorker(kv_dir, index);
+    if (std::error_code error; !std::filesystem::exists(folder, error)) continue;
+    LogWarning("no worker has this store, so neither a purge nor --kv-ttl reaches it",
+               {{"folder", folder.string()}});
+  }
+}
+
 // The later of two equal flags wins, so these override what the user's flags say for all workers.
 CommandLine WorkerCommand(const FlagSet& flags, const WorkerOptions& options, int index,
                           const WorkerShare& share) {
@@ -26,10 +39,10 @@ CommandLine WorkerCommand(const FlagSet& flags, const WorkerOptions& options, in
   arguments.push_back(
       fmt::format("--memory-fraction={}", options.memory_fraction / share.workers_on_device));
   if (!options.kv_dir.empty()) {
-    arguments.push_back(fmt::format("--kv-dir={}/worker-{}", options.kv_dir.string(), index));
+    arguments.push_back("--kv-dir=" + FolderOfWorker(options.kv_dir, index).string());
   }
   if (!options.kv_dump.empty()) {
-    arguments.push_back(fmt::format("--kv-dump={}/worker-{}", options.kv_dump.string(), index));
+    arguments.push_back("--kv-dump=" + FolderOfWorker(options.kv_dump, index).string());
   }
   if (!share.gpus.empty()) {
     command.environment = {fmt::format("CUDA_VISIBLE_DEVICES={}", fmt::join(share.gpus, ","))};
@@ -74,6 +87,7 @@ Status RunServe(Arguments arguments) {
   const ModelParts parts = worker.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
   RETURN_IF_ERROR(ResolveModel(worker.model, parts).status());
 
+  WarnOfStoresWithoutWorkers(worker.kv_dir, workers);
   ServicePlan plan = {.scheduler = {"reprise-scheduler", scheduler_flags.GivenArguments()},
                       .drain_timeout = scheduler.drain_timeout};
   const auto gpus = worker.device == "cpu" ? std::vector<std::string>() : VisibleGpus();

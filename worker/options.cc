@@ -134,6 +134,10 @@ Status Validate(const WorkerOptions& options) {
     return InvalidArgument("--kv-ttl is {}, and must be at least 1s",
                            absl::FormatDuration(options.kv_ttl));
   }
+  if (!options.prefix_cache && !options.kv_dir.empty()) {
+    return InvalidArgument(
+        "--kv-dir needs --prefix-cache, without which a purge would not reach it");
+  }
   Status status = CheckOneOf("device", options.device, {"auto", "cpu", "cuda"});
   status.Update(CheckOneOf("draft", options.draft, {"off", "ngram", "mtp", "auto"}));
   status.Update(CheckPowerOfTwo("slices", options.slices, 1, kMaxSlices));

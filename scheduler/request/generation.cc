@@ -128,6 +128,7 @@ void Generation::Run(std::optional<Fleet::Lease> lease) {
   pass_->LeaveQueue();
   finish_.set_worker(lease_->worker->address);
   AddPlacementHints(*lease_, resolved_);
+  resolved_.set_age_ms(absl::ToInt64Milliseconds(absl::Now() - arrived_at_));
 
   const std::shared_ptr<Generation> self = shared_from_this();
   const std::shared_ptr<WorkerClient> client = lease_->worker->client;
@@ -236,6 +237,7 @@ void Generation::Complete() {
   core_.warmer.Consider({.tenant = caller_.tenant,
                          .model = target_.model,
                          .worker = worker,
+                         .arrived_at = arrived_at_,
                          .sent = std::move(resolved_),
                          .chat = std::move(*request_.mutable_chat())});
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "absl/time/clock.h"
 #include "scheduler/fleet/worker_client.h"
 
 namespace reprise {
@@ -72,6 +73,7 @@ void Warmer::Warm(const std::shared_ptr<Turn>& turn) {
   request.set_earlier_turns(turn->sent.earlier_turns());
   request.mutable_prompt()->Assign(prefix->begin(), prefix->end());
   request.set_warm_only(true);
+  request.set_age_ms(absl::ToInt64Milliseconds(absl::Now() - turn->arrived_at));
   metrics_.CountWarmUp();
   turn->worker->client->Generate(
       request, kWarmTimeout,

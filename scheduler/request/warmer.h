@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "reprise/v1/inference.pb.h"
 #include "reprise/v1/worker.pb.h"
 #include "scheduler/fleet/pool.h"
@@ -24,6 +25,7 @@ class Warmer {
     std::shared_ptr<const Tenant> tenant;
     std::shared_ptr<const ServedModel> model;
     std::shared_ptr<const Worker> worker;
+    absl::Time arrived_at;
     v1::WorkerGenerateRequest sent;  // With all of the reply in `generated`.
     v1::Chat chat;                   // Ending with the reply.
   };

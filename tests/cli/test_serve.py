@@ -108,6 +108,14 @@ def test_no_child_outlives_a_killed_supervisor(launch, tiny_model):
     wait_until(lambda: not any(map(is_running, pids)), "the children are gone")
 
 
+def test_a_store_that_is_left_without_a_worker_is_named(launch, tiny_model, tmp_path):
+    for index in (0, 2):
+        (tmp_path / f"worker-{index}").mkdir()
+    log = launch.serve(tiny_model, f"--kv-dir={tmp_path}").log
+    (warning,) = (line for line in log.splitlines() if "no worker has this store" in line)
+    assert "worker-2" in warning
+
+
 def test_a_bad_model_fails_with_the_workers_message(launch, tiny_model, tmp_path):
     model = shutil.copytree(tiny_model, tmp_path / "model")
     os.truncate(model / "model.safetensors", 50_000)

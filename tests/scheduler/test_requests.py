@@ -5,7 +5,9 @@ import json
 import math
 import shutil
 import struct
+import time
 
+import grpc
 import pytest
 from support.checkpoints import TOKENIZER_SIZE, write_text_files
 from support.client import Reply, chat
@@ -271,6 +273,30 @@ def test_only_a_next_turn_that_differs_is_warmed_ahead(launch, stand_in, encode)
     turn = client.generate(chat=chat("letter by letter", text, "Go on."), max_tokens=1)
     assert last_request(worker).prompt[: len(warmed.prompt)] == warmed.prompt
     assert turn.start.cached_tokens == len(warmed.prompt) // CHUNK * CHUNK > len(encode(text))
+
+
+def test_a_worker_learns_how_old_a_moved_request_and_its_warming_are(launch, stand_in, encode):
+    """With that it keeps a request from before a purge from undoing the purge."""
+    workers = [stand_in(), stand_in()]
+    text = "The lighthouse keeper counted the ships that passed each night." * 4
+    calls = []
+
+    def fail_late_once(request, index, context):
+        if index == 0:
+            calls.append(request)
+            if len(calls) == 1:
+                time.sleep(0.2)
+                context.abort(grpc.StatusCode.UNAVAILABLE, "gone")
+
+    for worker in workers:
+        worker.script = [*(id for letter in text for id in encode(letter)), END_OF_TURN]
+        worker.before_token = fail_late_once
+    launch.scheduler(workers).client().generate(chat=chat("letter by letter"))
+    (warmed,) = wait_until(
+        lambda: [request for worker in workers for request in worker.requests if request.warm_only],
+        "a prefix is warmed",
+    )
+    assert calls[0].age_ms + 199 <= calls[1].age_ms <= warmed.age_ms
 
 
 def test_logs_have_the_request_and_trace_ids_and_not_the_prompt(service, worker, client):

@@ -1,5 +1,6 @@
 """Chunks with and without the MTP layer's state, on disk and between real workers."""
 
+import hashlib
 import json
 
 import pytest
@@ -46,6 +47,26 @@ def test_a_chunks_file_depends_on_neither_the_ranks_nor_the_pages_past(start, tm
     fresh, used = store("fresh", [0], processes=1), store("used", [1, 0], processes=2)
     assert [name.split("-")[1] for name in fresh] == ["0000000000000001"] * 3
     assert [name for name, content in fresh.items() if used[name] != content] == []
+
+
+@pytest.mark.parametrize(
+    ("config", "pinned"),
+    [(checkpoints.tiny_config(), "f18268627f6a2f28"), (None, "77806def0b7bd790")],
+    ids=["dense", "glm-with-mtp"],
+)
+def test_chunk_files_have_the_bytes_of_format_one(start, tmp_path, config, pinned):
+    """No checksum shows a section's parts in another order, so old files would give wrong bits.
+
+    Only a new fingerprint, or a new version of the format, may change what is pinned here.
+    """
+    if config:
+        (tmp_path / "config.json").write_text(json.dumps(config))
+    worker = start("--device=cpu", f"--kv-dir={tmp_path / 'kv'}")
+    worker.generate(history(0))
+    stop(worker)
+    files = sorted((tmp_path / "kv").glob("*.kv"))
+    digest = hashlib.sha256(b"".join(file.name.encode() + file.read_bytes() for file in files))
+    assert (len(files), digest.hexdigest()[:16]) == (3, pinned)
 
 
 def test_a_worker_uses_only_chunks_that_have_all_the_state_that_it_needs(start, tmp_path):

@@ -93,7 +93,7 @@ def test_records_outlive_a_kill_and_deleted_ones_stay_deleted(start, on_disk, tm
 
 def test_no_answer_is_wrong_after_kills_at_random_moments(start, on_disk):
     """Set REPRISE_KILLS for a longer run."""
-    rounds = int(os.environ.get("REPRISE_KILLS", "20"))
+    rounds = int(os.environ.get("REPRISE_KILLS", "200"))
     reference = start()
     cold = [reference.generate(history(first)).tokens for first in range(12)]
     chance = random.Random(1)
@@ -175,6 +175,39 @@ def test_purge_leaves_no_file_of_the_tenant(start, on_disk, tmp_path):
     after = start(on_disk)
     assert list(Mirror(after).records) == [("b", "c")]
     assert [after.generate(history(0, tenant=name)).cached_tokens for name in "ab"] == [0, 192]
+
+
+def test_a_request_from_before_a_purge_leaves_nothing_when_it_arrives_after(
+    start, on_disk, tmp_path
+):
+    peer = start(on_disk)
+    cold = peer.generate(history(0, tenant="a")).tokens
+    peer.stub.PurgeTenant(pb.WorkerPurgeTenantRequest(tenant="a"))
+    old = {"age_ms": 3_600_000, "conversation_id": "c"}
+    assert peer.generate(history(0, tenant="a", **old)).tokens == cold
+    with fails_with("CANCELLED", "purged"):
+        peer.generate(history(0, tenant="a", warm_only=True, **old))
+    assert not Mirror(peer).chunks
+
+    peer.generate(history(0, tenant="b", **old))
+    peer.generate(history(0, tenant="a", conversation_id="new"))
+    assert set(Mirror(peer).records) == {("b", "c"), ("a", "new")}
+    stop(peer)
+    assert len(list((tmp_path / "kv").glob("*.kv"))) == 6
+
+
+def test_a_store_that_no_purge_could_reach_is_refused(tiny_model, on_disk):
+    result = run("reprise-worker", f"--model={tiny_model}", on_disk, "--prefix-cache=false")
+    assert result.returncode != 0
+    assert "--kv-dir needs --prefix-cache" in result.stderr
+
+
+def test_a_folder_that_anyone_may_write_to_gets_a_warning(start, on_disk, tmp_path):
+    private = start(on_disk)
+    stop(private)
+    assert "forge" not in private.server.log
+    (tmp_path / "kv").chmod(0o777)
+    assert "forge chunks" in start(on_disk).server.log
 
 
 def test_chunks_and_records_expire(start, on_disk, tmp_path):

@@ -12,6 +12,7 @@ namespace reprise {
 namespace {
 
 constexpr absl::Duration kMaxExpiryInterval = absl::Minutes(1);
+constexpr int64_t kMaxAgeMs = int64_t{1} << 40;  // Past any uptime, and within the clock's range.
 
 Status Draining() { return Unavailable("the worker is draining"); }
 
@@ -59,6 +60,15 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
   if (peers_ && message.has_prefix_source()) {
     request.peer = peers_->Reach(message.prefix_source(), message.tenant());
   }
+  const std::chrono::milliseconds age(std::clamp<int64_t>(message.age_ms(), 0, kMaxAgeMs));
+  const PurgeLog::Clock::time_point began = PurgeLog::Clock::now() - age;
+  const absl::MutexLock lock(&mutex_);
+  if (draining_) return Draining();
+  if (purges_.PurgedSince(message.tenant(), began)) {
+    if (request.warm_only) return Cancelled("its tenant has been purged");
+    request.bypass_cache = true;
+  }
+
   const bool leaves_record = !request.warm_only && !request.bypass_cache;
   auto call =
       std::make_shared<Call>(Call{.stream = std::move(stream),
@@ -69,9 +79,6 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
                                   .with_logprobs = message.has_top_logprobs(),
                                   .warm_only = message.warm_only(),
                                   .arrival = absl::Now()});
-
-  const absl::MutexLock lock(&mutex_);
-  if (draining_) return Draining();
   calls_.emplace(id, std::move(call));
   engine_.Post([request = std::move(request)](Engine& engine) mutable {
     engine.Submit(std::move(request));
@@ -167,6 +174,7 @@ void Dispatcher::Send(const Call& call, const Update& update,
 void Dispatcher::Purge(const std::string& tenant,
                        std::function<void(const StatusOr<int>&, int)> done) {
   const absl::MutexLock lock(&mutex_);
+  purges_.Note(tenant, PurgeLog::Clock::now());
   for (const auto& [id, call] : calls_) {
     if (call->tenant == tenant) call->conversation_id.clear();
   }

@@ -12,6 +12,7 @@
 #include "worker/server/chunk_stream.h"
 #include "worker/server/metrics.h"
 #include "worker/server/peer_client.h"
+#include "worker/server/purge_log.h"
 #include "worker/worker.h"
 
 namespace reprise {
@@ -73,6 +74,7 @@ class Dispatcher {
   std::atomic<RequestId> next_id_ = 1;
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<RequestId, std::shared_ptr<Call>> calls_ ABSL_GUARDED_BY(mutex_);
+  PurgeLog purges_ ABSL_GUARDED_BY(mutex_);
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   Status health_ ABSL_GUARDED_BY(mutex_);
   EngineThread engine_;  // Last, so that it stops before what it calls is gone.

@@ -17,6 +17,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/file.h"
+#include "common/base/log.h"
 
 namespace reprise {
 namespace {
@@ -139,6 +140,11 @@ StatusOr<std::unique_ptr<ChunkFolder>> ChunkFolder::Open(const fs::path& path, C
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return FileError("lock", path);
     return FailedPrecondition("--kv-dir {} is in use by another worker", path.string());
+  }
+  // The mode of a folder that was there already is not ours to change.
+  if (struct stat facts{}; fstat(lock.get(), &facts) == 0 && (facts.st_mode & S_IWOTH) != 0) {
+    LogWarning("every user may write to --kv-dir, and so forge chunks: name a folder inside it",
+               {{"folder", path.string()}});
   }
   std::signal(SIGXFSZ, SIG_IGN);          // A limit on the size of files must fail only the write.
   unlink((path / kScratchName).c_str());  // Left by a crash, if it is there.

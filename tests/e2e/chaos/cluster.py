@@ -222,8 +222,9 @@ class Cluster(contextlib.ExitStack):
         for peer in self.workers:
             whole_pool = request(POOL_TOKENS - 1, max_tokens=1, bypass_cache=True)
             assert len(peer.generate(whole_pool).tokens) == 1
-        # A request that warms the cache counts as no load, and may arrive after the first purge.
-        wait_until(self._purge_leaves_nothing, "no chunk and no record is left")
+        for tenant in TENANTS:
+            self.fronts[0].purge(tenant)
+        wait_until(self._holds_nothing, "no chunk and no record is left")
 
     def _is_idle(self):
         fleets = [front.fleet() for front in self.fronts]
@@ -238,9 +239,7 @@ class Cluster(contextlib.ExitStack):
         held = [len({key for _, key in Mirror(peer).chunks}) * CHUNK for peer in self.workers]
         return held == [front.status_of(address).kv_cached_tokens for address in self._addresses]
 
-    def _purge_leaves_nothing(self):
-        for tenant in TENANTS:
-            self.fronts[0].purge(tenant)
+    def _holds_nothing(self):
         statuses = [status for front in self.fronts for status in front.fleet().workers]
         mirrors = [Mirror(peer) for peer in self.workers]
         return not any(s.kv_cached_tokens or s.conversations for s in statuses) and not any(
