@@ -11,7 +11,7 @@ Status CheckAttentionShape(const AttentionShape& shape) {
     return Unimplemented("the CUDA backend has heads of 64 and 128 dimensions, not of {}",
                          shape.head_dim);
   }
-  if (shape.heads > 0 && shape.group() > kDecodeRows) {
+  if (shape.group() > kDecodeRows) {
     return Unimplemented("the CUDA backend takes up to {} query heads for a KV head, not {}",
                          kDecodeRows, shape.group());
   }
@@ -43,8 +43,9 @@ Status CheckSupported(const ProgramSpec& spec) {
     return Unimplemented("the CUDA backend takes up to {} experts, not {}", kMaxExperts,
                          spec.experts.routing.experts);
   }
-  return spec.latent.heads > 0 ? CheckLatentShape(spec.latent)
-                               : CheckAttentionShape(spec.kv.attention);
+  // A rank may have no heads of either kind.
+  if (spec.latent.heads > 0) return CheckLatentShape(spec.latent);
+  return spec.kv.attention.heads > 0 ? CheckAttentionShape(spec.kv.attention) : OkStatus();
 }
 
 int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base) {
