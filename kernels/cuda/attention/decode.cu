@@ -58,8 +58,8 @@ class DecodeJob {
   __device__ void StartCopy(int turn) const {
     if (const int key = job_.FirstKey(turn / 2); key < job_.task.key_end) {
       if (key + kKeyTile > job_.task.old_keys) AwaitEarlierKernels();
-      job_.template CopyTile<kThreads>(turn % 2 == 0 ? KvPart::kKey : KvPart::kValue, key,
-                                       Buffer(turn));
+      job_.template CopyTile<kThreads, /*kReadOnce=*/true>(
+          turn % 2 == 0 ? KvPart::kKey : KvPart::kValue, key, Buffer(turn));
     }
     EndCopyGroup();
   }

@@ -43,12 +43,13 @@ class AttentionJob {
   }
 
   // Starts copying a tile of keys or values, with zeros past the task's end.
-  template <int kThreads>
+  template <int kThreads, bool kReadOnce = false>
   __device__ void CopyTile(KvPart part, int first_key, SwizzledTile<kHeadDim> tile) const {
     constexpr int kVectors = SwizzledTile<kHeadDim>::kVectors;
     constexpr int kRowsAtOnce = kThreads / kVectors;
     constexpr int kLeastPage = 16;
     const int vector = threadIdx.x % kVectors;
+    const uint64_t policy = CachePolicy(kReadOnce);
     const Bf16* source = nullptr;
 #pragma unroll
     for (int offset = 0; offset < kKeyTile; offset += kRowsAtOnce) {
@@ -57,7 +58,7 @@ class AttentionJob {
                    ? source + kRowsAtOnce * kHeadDim
                    : attention_.cache + int64_t{CacheRow(part, first_key + row)} * kHeadDim +
                          vector * kVectorElements;
-      CopyVectorAsync(source, first_key + row < task.key_end, tile.At(row, vector));
+      CopyVectorAsync(source, first_key + row < task.key_end, tile.At(row, vector), policy);
     }
   }
 

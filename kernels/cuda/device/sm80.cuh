@@ -36,10 +36,29 @@ struct SwizzledTile {
   }
 };
 
+// How L2 should treat what a load brings in.
+__device__ inline uint64_t CachePolicy(bool read_once) {
+  uint64_t policy;
+  if (read_once) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  }
+  return policy;
+}
+
 // Starts copying one vector, or zeros if it is not `present`.
 __device__ inline void CopyVectorAsync(const void* source, bool present, SharedAddress target) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
                "r"(present ? 16 : 0)
+               : "memory");
+}
+
+// The same, with a CachePolicy.
+__device__ inline void CopyVectorAsync(const void* source, bool present, SharedAddress target,
+                                       uint64_t policy) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
+               "l"(source), "r"(present ? 16 : 0), "l"(policy)
                : "memory");
 }
 

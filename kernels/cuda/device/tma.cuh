@@ -131,17 +131,6 @@ struct BoxCorner {
   int plane = 0;
 };
 
-// How L2 should treat what a load brings in.
-__device__ inline uint64_t CachePolicy(bool read_once) {
-  uint64_t policy;
-  if (read_once) {
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  } else {
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-  }
-  return policy;
-}
-
 // Copies a box to `offset` in the cursor's stage. Elements outside the tensor arrive as zeros.
 __device__ inline void LoadBox(const CUtensorMap& map, BoxCorner corner, const RingCursor& ring,
                                int offset, uint64_t policy = CachePolicy(false)) {
