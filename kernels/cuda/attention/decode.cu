@@ -2,7 +2,7 @@
 // the same rows: they divide a tile's keys to score them, exchange the scores, and divide the
 // dimensions to weigh the values. Keys and values take turns in three buffers, so that two copies
 // are always in flight. One block with six buffers, in place of two with three, makes a step 1%
-// faster at batch 16 and 5% slower from batch 64.
+// faster at batch 16 and 5% to 7% slower from batch 64.
 #include "kernels/cuda/attention/job.cuh"
 
 namespace reprise::cuda {

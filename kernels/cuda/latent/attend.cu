@@ -13,7 +13,6 @@ namespace {
 using Tile = SwizzledTile<kCachedDim>;
 constexpr int kTileBytes = kSelectionTile * Tile::kRowBytes;
 static_assert(kScoreQuarters == kGroupWarps);
-constexpr int kQuarterSteps = kCachedDim / 16 / kScoreQuarters;
 constexpr int kQuarterDims = kLatentDim / kScoreQuarters;
 constexpr int kScores = kSelectionTile / 2;  // In one thread.
 

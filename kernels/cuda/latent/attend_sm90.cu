@@ -160,7 +160,6 @@ class Scorer {
  private:
   // Leaves the scores in shared memory, head by head, since the softmax's sums run that way.
   __device__ void Score() {
-    constexpr int kQuarterSteps = kCachedDim / 16 / kScoreQuarters;
     float sums[kScoreQuarters][kHeads / 2];
     rings_.latents.AwaitFilled();
     PublishToCopyEngine();

@@ -21,6 +21,7 @@ inline constexpr int kMaxSelected = 2048;
 // says of positions. A score is the sum, in order, of quarters of the cached dimensions. Changing
 // any of these changes bits.
 inline constexpr int kScoreQuarters = 4;
+inline constexpr int kQuarterSteps = kCachedDim / 16 / kScoreQuarters;
 inline constexpr int kSelectionTile = 64;
 inline constexpr int kSelectionSpan = 256;
 

@@ -1,5 +1,5 @@
-// The definition of a product, which runs on every GPU. A block takes 64
-// outputs of one slice for a tile of rows, through a ring of asynchronous copies.
+// The definition of a product, which runs on every GPU. A block takes 64 outputs of one slice for
+// a tile of rows, through a ring of asynchronous copies.
 #include "kernels/cuda/product/transposed_result.cuh"
 #include "kernels/cuda/product/weight_reader.cuh"
 

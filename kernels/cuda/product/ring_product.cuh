@@ -42,6 +42,25 @@ __device__ void MultiplyStages(RingCursor& ring, int stages, int left_offset, in
   if (stages > 0) previous.Release<kClusterBlocks>();
 }
 
+// For a block of two warpgroups that call `multiply` and a third, of which one thread calls `load`.
+// The third keeps `kLoaderRegisters` for each thread, and gives the others the rest.
+template <int kLoaderRegisters, typename Load, typename Multiply>
+__device__ void LoadOrMultiply(int warp, const Load& load, const Multiply& multiply) {
+  constexpr int kMultiplyingWarps = 2 * kGroupWarps;
+  constexpr int kRegistersAtLaunch = 168;
+  if (warp >= kMultiplyingWarps) {
+    ShrinkRegisters<kLoaderRegisters>();
+    if (warp == kMultiplyingWarps && LaneIndex() == 0) {
+      load();
+      AllowNextKernel();
+    }
+    __syncwarp();
+  } else {
+    GrowRegisters<(3 * kRegistersAtLaunch - kLoaderRegisters) / 2>();
+    multiply();
+  }
+}
+
 // Releases the next `stages` stages unread.
 template <int kClusterBlocks>
 __device__ void SkipStages(RingCursor& ring, int stages) {

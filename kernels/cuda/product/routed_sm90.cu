@@ -133,22 +133,15 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warp = WarpIndex();
   AwaitEarlierKernels();
 
-  if (warp >= kReaders) {
-    ShrinkRegisters<56>();
-    if (warp == kReaders && LaneIndex() == 0) {
-      LoadTiles<kFormat>(maps, product, ring);
-      AllowNextKernel();
-    }
-    __syncwarp();
-  } else {
-    GrowRegisters<224>();
+  const auto load = [&] { LoadTiles<kFormat>(maps, product, ring); };
+  LoadOrMultiply</*kLoaderRegisters=*/56>(warp, load, [&] {
     ForEachTile(product, [&](TilePlace place) {
       // Through a shuffle, from which the compiler learns that the choice of code does not diverge.
       place.rows.rows = __shfl_sync(kAllLanes, place.rows.rows, 0);
       MultiplyTile<kFormat, kResult>(product, place, ring, warp,
                                      memory + kStages * kStageBytes<kFormat>);
     });
-  }
+  });
   SynchronizeCluster();  // A block's barriers must outlast its partner's last release.
 }
 

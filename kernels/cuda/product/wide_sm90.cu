@@ -203,19 +203,12 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warp = WarpIndex();
   AwaitEarlierKernels();
 
-  if (warp >= kReaders) {
-    ShrinkRegisters<40>();
-    if (warp == kReaders && LaneIndex() == 0) {
-      LoadTiles<kCluster>(maps, product, ring);
-      AllowNextKernel();
-    }
-    __syncwarp();
-  } else {
-    GrowRegisters<232>();
+  const auto load = [&] { LoadTiles<kCluster>(maps, product, ring); };
+  LoadOrMultiply</*kLoaderRegisters=*/40>(warp, load, [&] {
     MultiplyTiles<kResult, kCluster>(
         maps.out, product, ring, warp,
         memory + Stages(kResult) * kStageBytes + warp * StagingBytes(kResult));
-  }
+  });
   // A block's barriers must outlast its partner's last release.
   if constexpr (kCluster > 1) SynchronizeCluster();
 }
