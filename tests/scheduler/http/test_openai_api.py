@@ -1,5 +1,6 @@
 """What the OpenAI routes read and write, with a stand-in worker that says what it is told to."""
 
+import copy
 import json
 import shutil
 
@@ -16,6 +17,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 END_OF_TURN = 2
 HELLO = [{"role": "user", "content": "Hello! Tell me a short story about a river and a bridge."}]
 STORY = "The keeper lit the lamp 😀"
+
+
+def what_is_asked(request):
+    """A worker's request without its drawn id and its clock reading, which differ in every call."""
+    asked = copy.deepcopy(request)
+    asked.ClearField("request_id")
+    asked.ClearField("age_ms")
+    return asked
 
 
 @pytest.fixture(scope="module")
@@ -107,8 +116,8 @@ def test_every_option_reaches_the_worker_as_it_does_over_grpc(server, worker):
     body = {"messages": [{"role": "user", "content": "Hi"}], "prompt_cache_key": "k"}
     body |= {"max_tokens": 1, "max_completion_tokens": 4} | sampling | options
     assert fetch(server, CHAT, body).json["reprise"]["digest"] == over_grpc.digest
-    first, second = worker.requests[-2:]
-    second.request_id, second.earlier_turns = first.request_id, first.earlier_turns
+    first, second = map(what_is_asked, worker.requests[-2:])
+    second.earlier_turns = first.earlier_turns
     assert first == second
 
 
@@ -125,10 +134,8 @@ def test_spelling_does_not_change_a_request(server, worker):
     ]
     for body in bodies:
         assert fetch(server, CHAT, body).status == 200
-    seen = worker.requests[-len(bodies) :]
-    for request in seen:
-        request.ClearField("request_id")
-        assert request == seen[0]
+    seen = [what_is_asked(request) for request in worker.requests[-len(bodies) :]]
+    assert seen == [seen[0]] * len(bodies)
 
 
 @pytest.mark.parametrize("stream", [False, True])
