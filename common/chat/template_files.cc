@@ -17,11 +17,9 @@ std::optional<std::string> TemplateNamed(const Json& templates, std::string_view
   return std::nullopt;
 }
 
-}  // namespace
-
-StatusOr<std::optional<TemplateSource>> FindChatTemplate(const ModelFiles& files) {
-  if (const std::string* text = files.Find(kChatTemplateFile)) {
-    return TemplateSource{kChatTemplateFile, *text};
+StatusOr<std::optional<TemplateSource>> FindDefaultTemplate(const ModelFiles& files) {
+  for (const std::string_view file : {kDefaultTemplateFile, kChatTemplateFile}) {
+    if (const std::string* text = files.Find(file)) return TemplateSource{file, *text};
   }
   for (const std::string_view file : {kTokenizerConfigFile, kChatTemplateJsonFile}) {
     ASSIGN_OR_RETURN(const Json settings, files.ParseObject(file));
@@ -39,23 +37,18 @@ StatusOr<std::optional<TemplateSource>> FindChatTemplate(const ModelFiles& files
   return std::nullopt;
 }
 
-StatusOr<NamedTokens> FindNamedTokens(const ModelFiles& files) {
-  NamedTokens tokens;
-  for (const std::string_view file : {kTokenizerConfigFile, kSpecialTokensFile}) {
-    ASSIGN_OR_RETURN(const Json settings, files.ParseObject(file));
-    for (const std::string_view name : {"bos_token", "eos_token", "unk_token", "sep_token",
-                                        "pad_token", "cls_token", "mask_token"}) {
-      const Json* given = Member(settings, name);
-      if (given == nullptr) continue;
-      const Json* text = given->is_object() ? Member(*given, "content") : given;
-      if (text == nullptr || !text->is_string()) {
-        return InvalidArgument("{}: {} is {}, and must be a token's text", file, name,
-                               Excerpt(given));
-      }
-      tokens.try_emplace(name, text->get<std::string>());
-    }
+}  // namespace
+
+StatusOr<std::optional<TemplateSource>> FindChatTemplate(const ModelFiles& files) {
+  ASSIGN_OR_RETURN(std::optional<TemplateSource> source, FindDefaultTemplate(files));
+  const std::string* for_tools = files.Find(kToolTemplateFile);
+  if (for_tools == nullptr) return source;
+  if (!source) {
+    return InvalidArgument("the model has {}, and no {} for chats without tools", kToolTemplateFile,
+                           kChatTemplateFile);
   }
-  return tokens;
+  source->text_for_tools = *for_tools;
+  return source;
 }
 
 }  // namespace reprise

@@ -1,13 +1,13 @@
-// Finds a model's chat template, and the special tokens that it may name, among the model's files.
+// Finds a model's chat template among its files.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "common/base/status.h"
 #include "common/model/model_files.h"
+#include "common/model/token_settings.h"
 
 namespace reprise {
 
@@ -17,12 +17,10 @@ struct TemplateSource {
   std::optional<std::string> text_for_tools;  // The template named "tool_use", if there is one.
 };
 
-// Takes the first of chat_template.jinja, tokenizer_config.json and chat_template.json that has a
-// template. The last two may hold one, or several by name, of which one must be "default".
+// Takes the first of additional_chat_templates/default.jinja, chat_template.jinja,
+// tokenizer_config.json and chat_template.json that has a template. The last two may hold one, or
+// several by name, of which one must be "default". additional_chat_templates/tool_use.jinja comes
+// before any other template for tools.
 StatusOr<std::optional<TemplateSource>> FindChatTemplate(const ModelFiles& files);
-
-// `bos_token` and its like, by name. A token that is null or absent is left out.
-using NamedTokens = std::map<std::string_view, std::string>;
-StatusOr<NamedTokens> FindNamedTokens(const ModelFiles& files);
 
 }  // namespace reprise

@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <optional>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "common/base/file.h"
 #include "common/base/sha256.h"
-#include "common/base/unique_fd.h"
 #include "common/model/environment.h"
 
 namespace reprise {
@@ -28,6 +31,69 @@ std::string StampOf(const struct stat& file) {
                      file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
 }
 
+// A file system's clock moves in steps, and a second write within one would keep the stamp.
+void AwaitNextStamp(const struct stat& file) {
+  const absl::Duration step = file.st_ctim.tv_nsec == 0 ? absl::Seconds(2) : absl::Milliseconds(20);
+  absl::SleepFor(std::min(step, absl::TimeFromTimespec(file.st_ctim) + step - absl::Now()));
+}
+
+StatusOr<std::string> HashOpenFile(const UniqueFd& file, const std::filesystem::path& path) {
+  Sha256 hash;
+  std::vector<std::byte> block(1 << 20);
+  int64_t offset = 0;
+  while (const ssize_t count = pread(file.get(), block.data(), block.size(), offset)) {
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return FileError("read", path);
+    hash.Add(std::span(block).first(count));
+    offset += count;
+  }
+  return ToHex(hash.Finish());
+}
+
+bool IsOnlyOursToWrite(const UniqueFd& file) {
+  struct stat about{};
+  return file && fstat(file.get(), &about) == 0 && about.st_uid == geteuid() &&
+         (about.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+// A folder of small files that only this user can read or write. A failure loses only a note, so
+// none is reported. Everything goes through the folder's descriptor, so that it cannot be swapped.
+class Notes {
+ public:
+  explicit Notes(const std::filesystem::path& path) {
+    if (!MakePrivateFolder(path).ok()) return;
+    UniqueFd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    struct stat about{};
+    if (!folder || fstat(folder.get(), &about) != 0 || about.st_uid != geteuid()) return;
+    if ((about.st_mode & (S_IRWXG | S_IRWXO)) != 0) fchmod(folder.get(), S_IRWXU);
+    if (IsOnlyOursToWrite(folder)) folder_ = std::move(folder);
+  }
+
+  std::string Read(const std::string& name) const {
+    if (!folder_) return "";
+    const UniqueFd note(
+        openat(folder_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (!IsOnlyOursToWrite(note)) return "";
+    std::array<char, 256> text{};
+    return {text.data(),
+            static_cast<size_t>(std::max<ssize_t>(read(note.get(), text.data(), text.size()), 0))};
+  }
+
+  void Write(const std::string& name, std::string_view text) const {
+    if (!folder_) return;
+    const std::string draft = fmt::format("{}.{}.tmp", name, gettid());
+    const UniqueFd note(openat(folder_.get(), draft.c_str(),
+                               O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    if (!note || write(note.get(), text.data(), text.size()) != std::ssize(text) ||
+        renameat(folder_.get(), draft.c_str(), folder_.get(), name.c_str()) != 0) {
+      unlinkat(folder_.get(), draft.c_str(), 0);
+    }
+  }
+
+ private:
+  UniqueFd folder_;
+};
+
 }  // namespace
 
 bool IsSha256(std::string_view text) { return text.size() == 64 && IsHex(text); }
@@ -36,13 +102,7 @@ bool IsGitId(std::string_view text) { return text.size() == 40 && IsHex(text); }
 StatusOr<std::string> HashFile(const std::filesystem::path& path) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return FileError("open", path);
-  Sha256 hash;
-  std::vector<std::byte> block(1 << 20);
-  while (const ssize_t count = read(file.get(), block.data(), block.size())) {
-    if (count > 0) hash.Add(std::span(block).first(count));
-    if (count < 0 && errno != EINTR) return FileError("read", path);
-  }
-  return ToHex(hash.Finish());
+  return HashOpenFile(file, path);
 }
 
 std::filesystem::path DefaultHashNotes() {
@@ -50,26 +110,25 @@ std::filesystem::path DefaultHashNotes() {
   return cache.empty() ? cache : cache / "reprise" / "file-hashes";
 }
 
-StatusOr<std::string> RecallOrHashFile(const std::filesystem::path& path,
+StatusOr<std::string> RecallOrHashFile(const UniqueFd& file, const std::filesystem::path& path,
                                        const std::filesystem::path& notes) {
   struct stat about{};
-  if (stat(path.c_str(), &about) != 0) return FileError("open", path);
+  if (fstat(file.get(), &about) != 0) return FileError("read", path);
   std::error_code error;
   const std::filesystem::path real = canonical(path, error);
-  if (real.parent_path().filename() == "blobs" && IsSha256(real.filename().native())) {
-    return real.filename().string();
-  }
-  if (error || notes.empty() || about.st_size < kSmallestNotedFile) return HashFile(path);
+  if (error || notes.empty() || about.st_size < kSmallestNotedFile) return HashOpenFile(file, path);
 
-  const std::filesystem::path note = notes / ToHex(Sha256().Add(real.native()).Finish());
+  const Notes folder(notes);
+  const std::string name = ToHex(Sha256().Add(real.native()).Finish());
   const std::string stamp = StampOf(about);
-  if (const StatusOr<std::string> text = ReadFile(note);
-      text.ok() && text->starts_with(stamp) && IsSha256(text->substr(stamp.size()))) {
-    return text->substr(stamp.size());
+  if (const std::string text = folder.Read(name);
+      text.starts_with(stamp) && IsSha256(text.substr(stamp.size()))) {
+    return text.substr(stamp.size());
   }
-  ASSIGN_OR_RETURN(std::string hash, HashFile(path));
-  create_directories(notes, error);
-  WriteFileAtomically(note, stamp + hash).IgnoreError();
+  // A write from here on changes the stamp, so the note could never be taken for the new content's.
+  AwaitNextStamp(about);
+  ASSIGN_OR_RETURN(std::string hash, HashOpenFile(file, path));
+  folder.Write(name, stamp + hash);
   return hash;
 }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "common/base/status.h"
+#include "common/base/unique_fd.h"
 
 namespace reprise {
 
@@ -19,10 +20,11 @@ StatusOr<std::string> HashFile(const std::filesystem::path& path);
 // reprise/file-hashes in the user's cache folder, or empty if the user has none.
 std::filesystem::path DefaultHashNotes();
 
-// What HashFile would return. A blob of the hub's cache is named by its hash. Any other large file
-// is read once, and its hash noted in the folder `notes` until its size, times or inode change.
-// Where `notes` is empty or cannot be written, the file is read every time.
-StatusOr<std::string> RecallOrHashFile(const std::filesystem::path& path,
+// The SHA-256 of `file`, which was opened at `path`. A large file is read once, and its hash noted
+// in the folder `notes` until its size, times or inode change. Only notes that no other user could
+// have written are believed. Where `notes` is empty, is another user's or cannot be written, the
+// file is read every time.
+StatusOr<std::string> RecallOrHashFile(const UniqueFd& file, const std::filesystem::path& path,
                                        const std::filesystem::path& notes);
 
 }  // namespace reprise

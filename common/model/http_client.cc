@@ -2,9 +2,13 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/model/environment.h"
 
 namespace reprise {
@@ -31,6 +35,24 @@ const ErrorFactory& ErrorOfHttpStatus(long status) {
   if (status == 401 || status == 403) return PermissionDenied;
   if (status == 404) return NotFound;
   return status == 408 || status == 429 || status >= 500 ? Unavailable : FailedPrecondition;
+}
+
+// RateLimit lists quotas as `"api";r=0;t=55`: what remains of each, and the seconds until it is
+// renewed. Every response has it, so only a quota that is spent says anything.
+absl::Duration WaitForQuotas(const std::string& header) {
+  absl::Duration wait;
+  for (const absl::string_view quota : absl::StrSplit(header, ',')) {
+    bool is_spent = false;
+    int64_t seconds = 0;
+    for (const absl::string_view part : absl::StrSplit(quota, ';')) {
+      absl::string_view parameter = absl::StripAsciiWhitespace(part);
+      is_spent |= parameter == "r=0";
+      if (absl::ConsumePrefix(&parameter, "t=") && !absl::SimpleAtoi(parameter, &seconds)) break;
+    }
+    // The count may have been rounded down.
+    if (is_spent) wait = std::max(wait, absl::Seconds(seconds) + absl::Seconds(1));
+  }
+  return wait;
 }
 
 }  // namespace
@@ -117,6 +139,13 @@ Status HttpClient::Perform(const std::string& url, Transfer& transfer) {
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);
   long status = 0;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  asked_wait_ =
+      status >= 400 ? absl::Seconds(std::max<curl_off_t>(retry_after, 0)) : absl::ZeroDuration();
+  if (status == 429) {
+    asked_wait_ = std::max(asked_wait_, WaitForQuotas(transfer.headers["ratelimit"]));
+  }
   RETURN_IF_ERROR(transfer.sink_status);
   if (status >= 400) return ErrorOfHttpStatus(status)("{} answered with status {}", url, status);
   if (code == CURLE_OK || transfer.has_enough) return OkStatus();

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/time/time.h"
 #include "common/base/status.h"
 
 namespace reprise {
@@ -33,6 +34,10 @@ class HttpClient {
   // Asks for the bytes from `offset` on. The server may send them from 0 all the same.
   Status Get(const std::string& url, int64_t offset, const Sink& sink);
 
+  // How long the server that refused the last call said to wait, by Retry-After or RateLimit. Zero
+  // if it did not say.
+  absl::Duration asked_wait() const { return asked_wait_; }
+
  private:
   struct Transfer;
 
@@ -40,6 +45,7 @@ class HttpClient {
 
   std::string token_;
   int stall_seconds_;
+  absl::Duration asked_wait_;
   std::unique_ptr<void, void (*)(void*)> curl_;
 };
 

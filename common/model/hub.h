@@ -15,7 +15,8 @@ struct HubOptions {
 
   std::string endpoint;
   std::filesystem::path cache;
-  std::string token;  // Sent to the endpoint's own host and no other. May be empty.
+  std::string token;   // Sent to the endpoint's own host and no other. May be empty.
+  Status token_error;  // Why the token's file could not be read. Public models need none.
   bool offline = false;
   int stall_seconds = 10;     // A transfer that is silent for this long is tried again.
   bool show_progress = true;  // On standard error: a bar on a terminal, else a line for each file.
@@ -28,7 +29,8 @@ enum class ModelParts {
 
 // Brings the hub's `name` (OWNER/NAME or OWNER/NAME@REVISION) up to date in the cache, and returns
 // its folder. Files are checked against the hub's hashes, an interrupted download resumes, and any
-// number of processes may do this at once.
+// number of processes may do this at once. No weights are fetched for a model whose small files
+// show that it cannot be served.
 StatusOr<std::filesystem::path> PullModel(
     std::string_view name, ModelParts parts,
     const HubOptions& options = HubOptions::FromEnvironment());

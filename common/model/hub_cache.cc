@@ -13,6 +13,7 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/model/file_hash.h"
+#include "common/model/presence.h"
 
 namespace reprise {
 namespace {
@@ -57,38 +58,42 @@ HubCache::HubCache(const std::filesystem::path& root, std::string_view repositor
     : folder_(root / ("models--" + absl::StrReplaceAll(std::string(repository), {{"/", "--"}}))),
       locks_(root / ".locks" / folder_.filename()) {}
 
-std::optional<std::string> HubCache::CommitOf(std::string_view revision) const {
-  if (IsGitId(revision)) return std::string(revision);
-  std::string commit = ReadFile(folder_ / "refs" / revision).value_or("");
+Status HubCache::MakePrivate() const { return MakePrivateFolder(folder_); }
+
+StatusOr<std::optional<std::string>> HubCache::CommitOf(std::string_view revision) const {
+  if (IsGitId(revision)) return std::optional(std::string(revision));
+  const std::filesystem::path path = folder_ / "refs" / revision;
+  ASSIGN_OR_RETURN(const bool present, IsPresent(path));
+  if (!present) return std::nullopt;
+  ASSIGN_OR_RETURN(std::string commit, ReadFile(path));
   absl::StripAsciiWhitespace(&commit);
   return IsGitId(commit) ? std::optional(commit) : std::nullopt;
 }
 
 Status HubCache::SetCommit(std::string_view revision, std::string_view commit) const {
-  if (CommitOf(revision) == commit) return OkStatus();
+  ASSIGN_OR_RETURN(const std::optional<std::string> known, CommitOf(revision));
+  if (known == commit) return OkStatus();
   return WriteWithFolder(folder_ / "refs" / revision, commit);
 }
 
-bool HubCache::Has(std::string_view commit, std::string_view file) const {
-  std::error_code error;
-  return exists(Snapshot(commit) / file, error);
+StatusOr<bool> HubCache::Has(std::string_view commit, std::string_view file) const {
+  return IsPresent(Snapshot(commit) / file, BrokenLink::kAbsent);
 }
 
 Status HubCache::Link(std::string_view commit, std::string_view file, std::string_view hash) const {
-  RETURN_IF_ERROR(MakeFolder(Snapshot(commit)));
   const std::filesystem::path link = Snapshot(commit) / file;
+  RETURN_IF_ERROR(MakeFolder(link.parent_path()));
+  const std::filesystem::path target = Blob(hash).lexically_relative(link.parent_path());
   const std::filesystem::path draft = fmt::format("{}.link", Blob(hash).string());
   unlink(draft.c_str());
-  if (symlink(fmt::format("../../blobs/{}", hash).c_str(), draft.c_str()) != 0 ||
-      rename(draft.c_str(), link.c_str()) != 0) {
+  if (symlink(target.c_str(), draft.c_str()) != 0 || rename(draft.c_str(), link.c_str()) != 0) {
     return FileError("link", link);
   }
   return OkStatus();
 }
 
-bool HubCache::IsKnownAbsent(std::string_view commit, std::string_view file) const {
-  std::error_code error;
-  return exists(folder_ / ".no_exist" / commit / file, error);
+StatusOr<bool> HubCache::IsKnownAbsent(std::string_view commit, std::string_view file) const {
+  return IsPresent(folder_ / ".no_exist" / commit / file);
 }
 
 Status HubCache::MarkAbsent(std::string_view commit, std::string_view file) const {
@@ -99,7 +104,7 @@ StatusOr<UniqueFd> HubCache::LockBlob(std::string_view hash) const {
   RETURN_IF_ERROR(MakeFolder(locks_));
   RETURN_IF_ERROR(MakeFolder(folder_ / "blobs"));
   const std::filesystem::path path = locks_ / fmt::format("{}.lock", hash);
-  UniqueFd lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  UniqueFd lock(open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
   if (!lock) return FileError("open", path);
   if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
   LogInfo("waiting for another process's download", {{"lock", path.string()}});

@@ -25,7 +25,8 @@ struct HubName {
   std::string revision;
 };
 
-// Each change is atomic, so processes may share the folder.
+// Each change is atomic, so processes may share the folder. A look or a read that fails is an
+// error, and never an answer.
 class HubCache {
  public:
   HubCache(const std::filesystem::path& root, std::string_view repository);
@@ -35,14 +36,17 @@ class HubCache {
   }
   std::filesystem::path Blob(std::string_view hash) const { return folder_ / "blobs" / hash; }
 
-  std::optional<std::string> CommitOf(std::string_view revision) const;
+  // Creates the model's folder, if it is missing, open to its owner alone.
+  Status MakePrivate() const;
+
+  StatusOr<std::optional<std::string>> CommitOf(std::string_view revision) const;
   Status SetCommit(std::string_view revision, std::string_view commit) const;
 
-  bool Has(std::string_view commit, std::string_view file) const;
+  StatusOr<bool> Has(std::string_view commit, std::string_view file) const;
   // For the holder of the blob's lock.
   Status Link(std::string_view commit, std::string_view file, std::string_view hash) const;
 
-  bool IsKnownAbsent(std::string_view commit, std::string_view file) const;
+  StatusOr<bool> IsKnownAbsent(std::string_view commit, std::string_view file) const;
   Status MarkAbsent(std::string_view commit, std::string_view file) const;
 
   // Waits until no other process is writing the blob. The lock lasts as long as the result.

@@ -16,9 +16,11 @@ namespace reprise {
 struct HubListing {
   std::string commit;
   std::set<std::string, std::less<>> files;
+  bool is_private = false;
 };
 
-// Talks to the hub about one repository, and tries again where a failure may pass.
+// Talks to the hub about one repository, and tries again where a failure may pass, after as long
+// as the hub asks.
 class HubClient {
  public:
   // `options` and `cache` must outlive this.
@@ -38,9 +40,15 @@ class HubClient {
     int64_t size = 0;
   };
 
+  // Repeats `attempt` while it is UNAVAILABLE. An attempt that raises `progress` is not counted.
+  Status Retry(
+      const std::function<Status()>& attempt,
+      const std::function<int64_t()>& progress = [] { return 0; }) const;
+
   StatusOr<RemoteFile> Describe(std::string_view commit, std::string_view file);
   Status Download(const RemoteFile& remote, const std::filesystem::path& blob);
-  Status Continue(const RemoteFile& remote, const std::filesystem::path& draft);
+  Status Continue(const RemoteFile& remote, const UniqueFd& file,
+                  const std::filesystem::path& draft);
   Status Explain(const Status& status) const;
 
   const HubOptions& options_;

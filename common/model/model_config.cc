@@ -5,6 +5,7 @@
 
 #include "common/model/json_fields.h"
 #include "common/model/optional_config.h"
+#include "common/model/safetensors.h"
 
 namespace reprise {
 namespace {
@@ -37,7 +38,31 @@ Status RefuseUnsupportedFeatures(const Json& object) {
       }
     }
   }
+  if (fields.Boolean("is_causal") == false) return Unimplemented("is_causal must be true");
+  for (const std::string_view key : {"per_layer_config", "configuration_files"}) {
+    if (const Json* value = Member(object, key); value != nullptr && !value->empty()) {
+      return Unimplemented("{} is not supported", key);
+    }
+  }
+  if (const auto file = fields.String("transformers_weights");
+      file && file != kSingleWeightsFile && file != kWeightsIndexFile) {
+    return Unimplemented("transformers_weights is {}, and only {} and {} are supported",
+                         Excerpt(Member(object, "transformers_weights")), kSingleWeightsFile,
+                         kWeightsIndexFile);
+  }
   return fields.status();
+}
+
+// Where a Llama's config does not list its layers' types, transformers' cache keeps only a window.
+Status RefuseWindows(const Json& object, const ModelConfig& config) {
+  if (config.model_type != "llama" || Member(object, "layer_types") != nullptr) return OkStatus();
+  for (const std::string_view key : {"sliding_window", "attention_chunk_size"}) {
+    const Json* size = Member(object, key);
+    if (size != nullptr && size->is_number() && *size > 0 && *size < config.max_context) {
+      return Unimplemented("{} is {}, and windows are not supported", key, Excerpt(size));
+    }
+  }
+  return OkStatus();
 }
 
 StatusOr<Llama3Scaling> ReadLlama3Scaling(JsonFields& fields, int original_context) {
@@ -166,6 +191,7 @@ StatusOr<ModelConfig> ReadConfig(const Json& object) {
     config.max_context = static_cast<int>(std::clamp<double>(yarn->factor * yarn->original_context,
                                                              config.max_context, kMostContext));
   }
+  RETURN_IF_ERROR(RefuseWindows(object, config));
   return config;
 }
 
@@ -176,6 +202,7 @@ StatusOr<ModelConfig> ParseModelConfig(const ModelFiles& files) {
   ASSIGN_OR_RETURN(const Json object, files.ParseObject(kConfigFile));
   StatusOr<ModelConfig> config = ReadConfig(object);
   if (!config.ok()) return WithContext(config.status(), kConfigFile);
+  RETURN_IF_ERROR(ReadQuantizationFiles(files, *config));
   return config;
 }
 

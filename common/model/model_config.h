@@ -94,6 +94,7 @@ struct ModelConfig {
   // With this, `kv_heads` equals `heads`, and `head_dim` is the size of a head's value.
   std::optional<LatentConfig> latent;
   Quantization quantization = Quantization::kNone;
+  bool quantization_is_apart = false;  // It is named in a file that is outside the fingerprint.
   // Whether an MTP layer follows, as layer number `layers`. It has experts and an indexer.
   bool mtp = false;
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/file.h"
 #include "common/model/json_fields.h"
+#include "common/model/presence.h"
 
 namespace reprise {
 namespace {
@@ -34,12 +35,20 @@ void HashJson(const Json& value, Sha256& hash) {
 }  // namespace
 
 StatusOr<ModelFiles> ModelFiles::Read(const std::filesystem::path& folder) {
-  std::error_code error;
-  if (!is_directory(folder, error)) return NotFound("{} is not a folder", folder.string());
+  std::vector<std::string_view> names(kModelFileNames.begin(), kModelFileNames.end());
+  names.insert(names.end(), kExtraFileNames.begin(), kExtraFileNames.end());
+  return Read(folder, names);
+}
+
+StatusOr<ModelFiles> ModelFiles::Read(const std::filesystem::path& folder,
+                                      std::span<const std::string_view> names) {
+  ASSIGN_OR_RETURN(const bool is_folder, IsPresent(folder / "."));
+  if (!is_folder) return NotFound("{} is not a folder", folder.string());
   Contents contents;
-  for (const std::string_view name : kModelFileNames) {
+  for (const std::string_view name : names) {
     // A link that leads nowhere is a damaged file, not an absent one.
-    if (!exists(symlink_status(folder / name, error))) continue;
+    ASSIGN_OR_RETURN(const bool present, IsPresent(folder / name, BrokenLink::kPresent));
+    if (!present) continue;
     ASSIGN_OR_RETURN(contents[std::string(name)], ReadFile(folder / name));
   }
   return ModelFiles(std::move(contents));
@@ -72,6 +81,7 @@ StatusOr<Json> ModelFiles::ParseObject(std::string_view name) const {
 StatusOr<Sha256Digest> ModelFiles::Hash() const {
   Sha256 hash;
   for (const auto& [name, text] : contents_) {
+    if (std::ranges::count(kModelFileNames, name) == 0) continue;
     hash.AddField(name);
     if (name.ends_with(".json")) {
       ASSIGN_OR_RETURN(const Json object, ParseObject(name));
@@ -83,8 +93,7 @@ StatusOr<Sha256Digest> ModelFiles::Hash() const {
   return hash.Finish();
 }
 
-StatusOr<int> CountTokenIds(const ModelFiles& files) {
-  ASSIGN_OR_RETURN(const Json tokenizer, files.ParseObject(kTokenizerFile));
+StatusOr<int> CountTokenIds(const Json& tokenizer) {
   int count = 0;
   const auto include = [&count](const Json* id) {
     if (id == nullptr || !id->is_number_unsigned() || id->get<uint64_t>() >= kMaxVocabulary) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -22,17 +23,36 @@ inline constexpr std::string_view kSpecialTokensFile = "special_tokens_map.json"
 inline constexpr std::string_view kChatTemplateFile = "chat_template.jinja";
 inline constexpr std::string_view kChatTemplateJsonFile = "chat_template.json";
 
+inline constexpr std::string_view kAddedTokensFile = "added_tokens.json";
+inline constexpr std::string_view kDefaultTemplateFile = "additional_chat_templates/default.jinja";
+inline constexpr std::string_view kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
+inline constexpr std::string_view kModelOptFile = "hf_quant_config.json";
+inline constexpr std::string_view kGptqFile = "quantize_config.json";
+inline constexpr std::string_view kAwqFile = "quant_config.json";
+inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
+
+// The files in the fingerprint. Another name here would move that of every model with such a file.
 inline constexpr std::array kModelFileNames = {
     kConfigFile,        kGenerationConfigFile, kTokenizerFile,       kTokenizerConfigFile,
     kSpecialTokensFile, kChatTemplateFile,     kChatTemplateJsonFile};
+
+// Where a checkpoint names its weights' format, if config.json does not.
+inline constexpr std::array kQuantizationFileNames = {kModelOptFile, kGptqFile, kAwqFile};
+
+// The files that are read, and are not in the fingerprint.
+inline constexpr std::array kExtraFileNames = {
+    kAddedTokensFile, kDefaultTemplateFile, kToolTemplateFile, kModelOptFile, kGptqFile, kAwqFile};
 
 // Any of the files may be absent: whoever needs one says so. Immutable.
 class ModelFiles {
  public:
   using Contents = std::map<std::string, std::string, std::less<>>;  // By file name.
 
-  // Reads those of kModelFileNames that `folder` holds. NOT_FOUND if there is no such folder.
+  // Reads those of kModelFileNames and kExtraFileNames, or of `names`, that `folder` holds.
+  // NOT_FOUND if there is no such folder. A file that is there and cannot be read is an error.
   static StatusOr<ModelFiles> Read(const std::filesystem::path& folder);
+  static StatusOr<ModelFiles> Read(const std::filesystem::path& folder,
+                                   std::span<const std::string_view> names);
 
   ModelFiles() = default;
   // Drops byte-order marks and ends every line with LF.
@@ -47,7 +67,7 @@ class ModelFiles {
   // The object that a JSON file holds, or an empty one if it is absent. Errors name the file.
   StatusOr<Json> ParseObject(std::string_view name) const;
 
-  // Of what the files say: the spacing of JSON and the order of its keys make no difference.
+  // Of what kModelFileNames say: the spacing of JSON and the order of its keys make no difference.
   StatusOr<Sha256Digest> Hash() const;
 
  private:
@@ -57,7 +77,7 @@ class ModelFiles {
 // The most ids whose probabilities the sampler's fixed-point sums can hold.
 inline constexpr int kMaxVocabulary = 1 << 23;
 
-// One more than the highest id in tokenizer.json.
-StatusOr<int> CountTokenIds(const ModelFiles& files);
+// One more than the highest id in a parsed tokenizer.json.
+StatusOr<int> CountTokenIds(const Json& tokenizer);
 
 }  // namespace reprise

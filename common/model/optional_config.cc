@@ -149,7 +149,15 @@ Status ReadLatentAttention(const Json& object, ModelConfig& config) {
 
 Status ReadQuantization(const Json& object, ModelConfig& config) {
   const Json* settings = Member(object, "quantization_config");
-  if (settings == nullptr) return OkStatus();
+  if (settings == nullptr) {
+    // The spellings of early compressed-tensors and of MLX.
+    for (const std::string_view key : {"compression_config", "quantization"}) {
+      if (const Json* other = Member(object, key); other && other->is_object() && !other->empty()) {
+        return Unimplemented("{} is {}, and that format is not supported", key, Excerpt(other));
+      }
+    }
+    return OkStatus();
+  }
   const auto has = [&](std::string_view name, const Json& value) {
     const Json* member = Member(*settings, name);
     return member != nullptr && *member == value;
@@ -165,6 +173,31 @@ Status ReadQuantization(const Json& object, ModelConfig& config) {
         "are supported",
         Excerpt(settings));
   }
+  return OkStatus();
+}
+
+Status ReadQuantizationFiles(const ModelFiles& files, ModelConfig& config) {
+  if (config.quantization != Quantization::kNone) return OkStatus();
+  for (const std::string_view file : {kGptqFile, kAwqFile}) {
+    ASSIGN_OR_RETURN(const Json settings, files.ParseObject(file));
+    if (settings.empty()) continue;
+    return Unimplemented("{} is {}, and that format is not supported", file, Excerpt(&settings));
+  }
+  ASSIGN_OR_RETURN(const Json file, files.ParseObject(kModelOptFile));
+  const Json* nested = Member(file, "quantization");
+  const Json& settings = nested != nullptr ? *nested : file;
+  const Json* algorithm = Member(settings, "quant_algo");
+  if (algorithm == nullptr) return OkStatus();  // It offers only a format for the KV cache.
+  if (*algorithm != "NVFP4" && *algorithm != "W4A16_NVFP4") {
+    return Unimplemented("{}: quant_algo {} is not supported, only NVFP4", kModelOptFile,
+                         Excerpt(algorithm));
+  }
+  if (const Json* group = Member(settings, "group_size"); group != nullptr && *group != 16) {
+    return Unimplemented("{}: group_size {} is not supported, only 16", kModelOptFile,
+                         Excerpt(group));
+  }
+  config.quantization = Quantization::kNvfp4;
+  config.quantization_is_apart = true;
   return OkStatus();
 }
 

@@ -11,4 +11,7 @@ Status ReadExperts(const Json& object, ModelConfig& config);
 Status ReadLatentAttention(const Json& object, ModelConfig& config);
 Status ReadQuantization(const Json& object, ModelConfig& config);
 
+// For a format that only one of kQuantizationFileNames names. Errors name that file.
+Status ReadQuantizationFiles(const ModelFiles& files, ModelConfig& config);
+
 }  // namespace reprise

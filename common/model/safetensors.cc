@@ -10,7 +10,9 @@
 
 #include "common/base/file.h"
 #include "common/base/json.h"
+#include "common/model/file_hash.h"
 #include "common/model/json_fields.h"
+#include "common/model/presence.h"
 
 namespace reprise {
 namespace {
@@ -29,6 +31,10 @@ Status ReadAt(const UniqueFd& file, const std::filesystem::path& path, int64_t o
     out = out.subspan(count);
   }
   return OkStatus();
+}
+
+std::chrono::nanoseconds ModifiedAt(const struct stat& file) {
+  return std::chrono::seconds(file.st_mtim.tv_sec) + std::chrono::nanoseconds(file.st_mtim.tv_nsec);
 }
 
 // Empty unless `list` holds only sizes.
@@ -137,9 +143,10 @@ StatusOr<WeightsIndex> ReadWeightsIndex(const std::filesystem::path& path) {
 
 StatusOr<Safetensors> Safetensors::Open(const std::filesystem::path& folder) {
   Safetensors result;
-  std::error_code error;
-  if (!exists(symlink_status(folder / kWeightsIndexFile, error))) {
-    if (!exists(symlink_status(folder / kSingleWeightsFile, error))) {
+  ASSIGN_OR_RETURN(const bool has_index, IsPresent(folder / kWeightsIndexFile));
+  if (!has_index) {
+    ASSIGN_OR_RETURN(const bool has_single, IsPresent(folder / kSingleWeightsFile));
+    if (!has_single) {
       return NotFound("{} has neither {} nor {}", folder.string(), kSingleWeightsFile,
                       kWeightsIndexFile);
     }
@@ -173,6 +180,7 @@ StatusOr<Safetensors::Tensors> Safetensors::AddFile(const std::filesystem::path&
   if (!tensors.ok()) return WithContext(tensors.status(), path.string());
   for (auto& [name, tensor] : *tensors) tensor.file = static_cast<int>(files_.size());
   paths_.push_back(path);
+  modified_at_.push_back(ModifiedAt(about));
   files_.push_back(std::move(file));
   return tensors;
 }
@@ -181,6 +189,21 @@ Status Safetensors::Read(const StoredTensor& tensor, int64_t offset,
                          std::span<std::byte> out) const {
   REPRISE_CHECK(offset >= 0 && offset + std::ssize(out) <= tensor.bytes);
   return ReadAt(files_[tensor.file], paths_[tensor.file], tensor.offset + offset, out);
+}
+
+StatusOr<std::string> Safetensors::Hash(int file, const std::filesystem::path& notes) const {
+  return RecallOrHashFile(files_[file], paths_[file], notes);
+}
+
+Status Safetensors::CheckUnchanged() const {
+  for (size_t file = 0; file < files_.size(); ++file) {
+    struct stat about{};
+    if (fstat(files_[file].get(), &about) != 0) return FileError("read", paths_[file]);
+    if (ModifiedAt(about) != modified_at_[file]) {
+      return FailedPrecondition("{} changed while it was being loaded", paths_[file].string());
+    }
+  }
+  return OkStatus();
 }
 
 }  // namespace reprise

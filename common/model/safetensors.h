@@ -2,6 +2,7 @@
 // model of any size loads in little host memory, and a file that shrinks is an error, not a signal.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -53,6 +54,13 @@ class Safetensors {
   // Fills `out` with the tensor's bytes from `offset` on, all of which it must have.
   Status Read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const;
 
+  // The SHA-256 of the very file that is read, whatever its path has come to name. `notes` is as
+  // for RecallOrHashFile.
+  StatusOr<std::string> Hash(int file, const std::filesystem::path& notes) const;
+
+  // An error if a file has been written to since it was opened.
+  Status CheckUnchanged() const;
+
  private:
   Safetensors() = default;
 
@@ -61,6 +69,7 @@ class Safetensors {
 
   std::vector<std::filesystem::path> paths_;
   std::vector<UniqueFd> files_;
+  std::vector<std::chrono::nanoseconds> modified_at_;
   Tensors tensors_;
 };
 

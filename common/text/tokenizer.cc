@@ -135,7 +135,14 @@ struct Tokenizer::Pipeline {
 };
 
 StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromJson(std::string_view tokenizer_json) {
-  StatusOr<TokenizerSpec> spec = ParseTokenizerSpec(tokenizer_json);
+  return FromSpec(ParseTokenizerSpec(tokenizer_json));
+}
+
+StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromParsedJson(const Json& file) {
+  return FromSpec(ReadTokenizerSpec(file));
+}
+
+StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromSpec(StatusOr<TokenizerSpec> spec) {
   RETURN_IF_ERROR(WithContext(spec.status(), "tokenizer.json"));
   return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<Pipeline>(*std::move(spec))));
 }

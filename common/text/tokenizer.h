@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/base/json.h"
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "common/text/byte_range.h"
@@ -15,6 +16,7 @@
 namespace reprise {
 
 class SegmentMemo;
+struct TokenizerSpec;
 
 struct EncodeOptions {
   // The parts of the text that came from messages, ascending and disjoint. No token flagged
@@ -38,6 +40,7 @@ class Tokenizer {
  public:
   // A malformed file is INVALID_ARGUMENT and an unsupported feature UNIMPLEMENTED; both are named.
   static StatusOr<std::unique_ptr<Tokenizer>> FromJson(std::string_view tokenizer_json);
+  static StatusOr<std::unique_ptr<Tokenizer>> FromParsedJson(const Json& file);
   ~Tokenizer();
 
   // Takes O(n log n) time at worst. Text that is not UTF-8 is INVALID_ARGUMENT.
@@ -59,6 +62,7 @@ class Tokenizer {
  private:
   struct Pipeline;
 
+  static StatusOr<std::unique_ptr<Tokenizer>> FromSpec(StatusOr<TokenizerSpec> spec);
   explicit Tokenizer(std::unique_ptr<const Pipeline> pipeline);
 
   std::unique_ptr<const Pipeline> pipeline_;

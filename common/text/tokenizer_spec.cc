@@ -269,9 +269,11 @@ class SpecReader {
 
 }  // namespace
 
+StatusOr<TokenizerSpec> ReadTokenizerSpec(const Json& file) { return SpecReader().Read(file); }
+
 StatusOr<TokenizerSpec> ParseTokenizerSpec(std::string_view tokenizer_json) {
   ASSIGN_OR_RETURN(const Json file, ParseJson(tokenizer_json));
-  return SpecReader().Read(file);
+  return ReadTokenizerSpec(file);
 }
 
 }  // namespace reprise

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/base/json.h"
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "common/text/added_tokens.h"
@@ -31,6 +32,7 @@ struct TokenizerSpec {
 };
 
 // The file's truncation and padding are ignored, as transformers ignores them unless asked.
+StatusOr<TokenizerSpec> ReadTokenizerSpec(const Json& file);
 StatusOr<TokenizerSpec> ParseTokenizerSpec(std::string_view tokenizer_json);
 
 }  // namespace reprise

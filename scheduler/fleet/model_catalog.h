@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
@@ -25,6 +26,9 @@ class ModelCatalog {
 
   // The model that `description` names. Null while it is being fetched: ask again soon. An error
   // stands for a few seconds, and then the next caller's worker is asked.
+  //
+  // One fingerprint must mean one prompt for each request. So a worker is refused for as long as a
+  // model with its fingerprint and other extra files is in use.
   StatusOr<std::shared_ptr<const ServedModel>> Find(const v1::WorkerDescription& description,
                                                     WorkerClient& client);
 
@@ -35,18 +39,21 @@ class ModelCatalog {
   Status broken() const;
 
  private:
+  using Key = std::pair<std::string, std::string>;  // The fingerprint, and extra_files_hash.
+
   struct Entry {
     StatusOr<std::shared_ptr<const ServedModel>> model = nullptr;
     absl::Time used_at;  // For an error: when it happened.
   };
 
+  bool IsRivalInUse(const Key& key) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Fetch(const v1::WorkerDescription& description, WorkerClient& client);
-  void Settle(const std::string& fingerprint, StatusOr<std::shared_ptr<const ServedModel>> model);
+  void Settle(const Key& key, StatusOr<std::shared_ptr<const ServedModel>> model);
 
   FairExecutor& executor_;
   const ChatLimits limits_;
   mutable absl::Mutex mutex_;
-  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);  // By fingerprint.
+  std::map<Key, Entry> entries_ ABSL_GUARDED_BY(mutex_);
   Status broken_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -1,5 +1,7 @@
 #include "scheduler/fleet/served_model.h"
 
+#include "common/model/support_check.h"
+
 namespace reprise {
 
 StatusOr<std::shared_ptr<const ServedModel>> ServedModel::Create(const ModelFiles& files,
@@ -8,6 +10,7 @@ StatusOr<std::shared_ptr<const ServedModel>> ServedModel::Create(const ModelFile
   auto model = std::make_shared<ServedModel>();
   model->vocabulary = vocabulary;
   ASSIGN_OR_RETURN(model->defaults, ParseGenerationDefaults(files));
+  RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));
   model->eos_ids = model->defaults.eos_ids;
   if (files.Find(kTokenizerFile) != nullptr) {
     ASSIGN_OR_RETURN(model->prompts, PromptBuilder::Create(files, limits));

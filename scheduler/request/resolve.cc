@@ -93,8 +93,10 @@ v1::ResolvedSampling ResolveSampling(const v1::Sampling& given,
   sampling.set_repetition_penalty(given.has_repetition_penalty()
                                       ? given.repetition_penalty()
                                       : defaults.repetition_penalty.value_or(1));
-  sampling.set_presence_penalty(given.presence_penalty());
-  sampling.set_frequency_penalty(given.frequency_penalty());
+  sampling.set_presence_penalty(given.has_presence_penalty() ? given.presence_penalty()
+                                                             : defaults.presence_penalty);
+  sampling.set_frequency_penalty(given.has_frequency_penalty() ? given.frequency_penalty()
+                                                               : defaults.frequency_penalty);
   // 53 bits survive a trip through JSON.
   sampling.set_seed(given.has_seed() ? given.seed() : SecureRandomBits() >> 11);
   *sampling.mutable_logit_bias() = given.logit_bias();
@@ -141,7 +143,9 @@ StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& re
     resolved.mutable_stop_token_ids()->Add(model.eos_ids.begin(), model.eos_ids.end());
   }
   const int room = max_context - static_cast<int>(prompt.size());
-  resolved.set_max_tokens(request.has_max_tokens() ? std::min(request.max_tokens(), room) : room);
+  const int by_default = model.defaults.ReplyLimit(static_cast<int>(prompt.size())).value_or(room);
+  resolved.set_max_tokens(
+      std::min(request.has_max_tokens() ? request.max_tokens() : by_default, room));
   if (request.logprobs() || request.top_logprobs() > 0) {
     resolved.set_top_logprobs(request.top_logprobs());
   }

@@ -1,9 +1,14 @@
 #include "worker/model/checkpoint.h"
 
+#include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "common/base/log.h"
 #include "common/model/file_hash.h"
+#include "common/model/generation_defaults.h"
+#include "common/model/support_check.h"
+#include "common/model/token_settings.h"
 #include "worker/model/parallel.h"
 #include "worker/model/quantised_tensors.h"
 #include "worker/model/stacked_experts.h"
@@ -48,6 +53,9 @@ Status CheckTensors(const ModelConfig& config, const StoredTensors& stored) {
       return Unimplemented(
           "{} is not supported: the weights were quantised with AWQ or SmoothQuant", name);
     }
+    if (name.find(".lora_") != std::string::npos) {
+      return Unimplemented("{} belongs to an adapter that was not merged into the weights", name);
+    }
     if (!used.contains(name) && !IsScaleName(name)) unused.push_back(name);
   }
   if (!unused.empty()) {
@@ -57,12 +65,23 @@ Status CheckTensors(const ModelConfig& config, const StoredTensors& stored) {
   return OkStatus();
 }
 
+// A snapshot in the hub's cache links to a blob that is named by the SHA-256 it had on the hub.
+void WarnIfUnlikeItsName(const std::filesystem::path& path, std::string_view hash) {
+  std::error_code error;
+  const std::filesystem::path blob = read_symlink(path, error);
+  const std::string name = blob.filename();
+  if (blob.parent_path() != "../../blobs" || !IsSha256(name) || name == hash) return;
+  LogWarning("a weight file is not the hub's, so the fingerprint differs; `reprise pull` mends it",
+             {{"file", path.string()}});
+}
+
 // The files' content, and which file each tensor was taken from.
 Status HashWeights(const Safetensors& files, Sha256& hash) {
   const std::filesystem::path notes = DefaultHashNotes();
   std::vector<std::string> file_hashes(files.paths().size());
   RETURN_IF_ERROR(RunInParallel(std::ssize(file_hashes), kHashingThreads, [&](int file) -> Status {
-    ASSIGN_OR_RETURN(file_hashes[file], RecallOrHashFile(files.paths()[file], notes));
+    ASSIGN_OR_RETURN(file_hashes[file], files.Hash(file, notes));
+    WarnIfUnlikeItsName(files.paths()[file], file_hashes[file]);
     return OkStatus();
   }));
   for (const auto& [name, tensor] : files.tensors()) {
@@ -75,6 +94,7 @@ Status HashWeights(const Safetensors& files, Sha256& hash) {
 
 StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder, MtpUse mtp) {
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
+  RETURN_IF_ERROR(RefuseAdapter(folder));
   StatusOr<Checkpoint> checkpoint = WithoutWeights(std::move(files), mtp);
   if (!checkpoint.ok()) return WithContext(checkpoint.status(), folder.string());
 
@@ -95,16 +115,16 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder, MtpUs
   hash.Add(std::as_bytes(std::span(checkpoint->content_hash_))).AddField("stored weights");
   RETURN_IF_ERROR(HashWeights(stored->files(), hash));
   checkpoint->content_hash_ = hash.Finish();
+  checkpoint->weight_files_ = &stored->files();
   checkpoint->tensors_ = std::move(stored);
   return checkpoint;
 }
 
 StatusOr<Checkpoint> Checkpoint::WithRandomWeights(ModelFiles files, MtpUse mtp) {
   ASSIGN_OR_RETURN(Checkpoint checkpoint, WithoutWeights(std::move(files), mtp));
-  checkpoint.content_hash_ = Sha256()
-                                 .Add(std::as_bytes(std::span(checkpoint.content_hash_)))
-                                 .AddField("random weights")
-                                 .Finish();
+  checkpoint.AddToHash("random weights");
+  // Stored tensors show their own format, but these are drawn in the one that is named.
+  if (checkpoint.config_.quantization_is_apart) checkpoint.AddToHash("nvfp4");
   checkpoint.tensors_ = std::make_shared<const RandomTensors>(checkpoint.config_.initializer_range);
   return checkpoint;
 }
@@ -113,18 +133,41 @@ StatusOr<Checkpoint> Checkpoint::WithoutWeights(ModelFiles files, MtpUse mtp) {
   Checkpoint checkpoint;
   ASSIGN_OR_RETURN(checkpoint.config_, ParseModelConfig(files));
   if (mtp == MtpUse::kSkip) checkpoint.config_.mtp = false;
-  const int rows = checkpoint.config_.embedding_rows;
-  checkpoint.vocabulary_ = rows;
-  if (files.Find(kTokenizerFile) != nullptr) {
-    ASSIGN_OR_RETURN(checkpoint.vocabulary_, CountTokenIds(files));
-  }
-  if (checkpoint.vocabulary_ > rows) {
-    return InvalidArgument("{} has {} ids, and the vocab_size in {} is only {}", kTokenizerFile,
-                           checkpoint.vocabulary_, kConfigFile, rows);
-  }
+  RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));
+  ASSIGN_OR_RETURN(const std::string defaults, DescribeDefaultsForFingerprint(files));
   ASSIGN_OR_RETURN(checkpoint.content_hash_, files.Hash());
+  ASSIGN_OR_RETURN(checkpoint.extra_files_hash_, HashExtraFiles(files));
   checkpoint.files_ = std::move(files);
+  if (!defaults.empty()) checkpoint.AddToHash(defaults);
+  RETURN_IF_ERROR(checkpoint.CountVocabulary());
   return checkpoint;
+}
+
+Status Checkpoint::CountVocabulary() {
+  const int rows = config_.embedding_rows;
+  vocabulary_ = rows;
+  if (files_.Find(kTokenizerFile) == nullptr) return OkStatus();
+  ASSIGN_OR_RETURN(Json tokenizer, files_.ParseObject(kTokenizerFile));
+  ASSIGN_OR_RETURN(const int own_ids, CountTokenIds(tokenizer));
+  if (own_ids > rows) {
+    return InvalidArgument("{} has {} ids, and the vocab_size in {} is only {}", kTokenizerFile,
+                           own_ids, kConfigFile, rows);
+  }
+  RETURN_IF_ERROR(AddTokensOfSettings(files_, tokenizer));
+  ASSIGN_OR_RETURN(const int all_ids, CountTokenIds(tokenizer));
+  // Settings often name a token for padding that has no row. Only a prompt that has it is refused.
+  vocabulary_ = std::min(all_ids, rows);
+  // More ids are more logits to pick from.
+  if (vocabulary_ != own_ids) AddToHash(fmt::format("vocabulary={}", vocabulary_));
+  return OkStatus();
+}
+
+void Checkpoint::AddToHash(std::string_view input) {
+  content_hash_ = Sha256().Add(std::as_bytes(std::span(content_hash_))).AddField(input).Finish();
+}
+
+Status Checkpoint::CheckUnchanged() const {
+  return weight_files_ == nullptr ? OkStatus() : weight_files_->CheckUnchanged();
 }
 
 }  // namespace reprise

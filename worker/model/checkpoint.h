@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 
 #include "common/base/sha256.h"
 #include "common/base/status.h"
@@ -10,6 +11,7 @@
 
 namespace reprise {
 
+class Safetensors;
 class TensorSource;
 
 // Whether to take a checkpoint's MTP layer, if it has one. Its content_hash is the same either way.
@@ -30,23 +32,36 @@ class Checkpoint {
   const ModelConfig& config() const { return config_; }
   const TensorSource& tensors() const { return *tensors_; }
 
-  // How many ids the tokenizer has; without one, the embedding's rows.
+  // How many ids both the tokenizer and the embedding have; without a tokenizer, the latter's.
   int vocabulary() const { return vocabulary_; }
 
   // The checkpoint's part of the fingerprint: weights, config, tokenizer, template and generation
   // defaults. It does not depend on the folder, or on how the JSON files are laid out.
   const Sha256Digest& content_hash() const { return content_hash_; }
 
+  // As WorkerDescription has it.
+  const std::string& extra_files_hash() const { return extra_files_hash_; }
+
+  // An error if a weight file has been written to since it was opened, so that what was read of it
+  // may not be what was hashed.
+  Status CheckUnchanged() const;
+
  private:
   Checkpoint() = default;
 
   static StatusOr<Checkpoint> WithoutWeights(ModelFiles files, MtpUse mtp);
 
+  Status CountVocabulary();
+  // For an input that few models have, so that the hashes of the others do not depend on it.
+  void AddToHash(std::string_view input);
+
   ModelFiles files_;
   ModelConfig config_;
   std::shared_ptr<const TensorSource> tensors_;
+  const Safetensors* weight_files_ = nullptr;  // Of `tensors_`. Null for random weights.
   int vocabulary_ = 0;
   Sha256Digest content_hash_{};
+  std::string extra_files_hash_;
 };
 
 }  // namespace reprise

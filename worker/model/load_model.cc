@@ -8,6 +8,7 @@ namespace {
 StatusOr<std::unique_ptr<Model>> Load(Backend& backend, const Checkpoint& checkpoint,
                                       const Shard& shard, Communicator* communicator) {
   ASSIGN_OR_RETURN(DecoderWeights weights, LoadDecoderWeights(backend, checkpoint, shard));
+  RETURN_IF_ERROR(checkpoint.CheckUnchanged());
   return std::make_unique<DecoderModel>(backend, communicator, std::move(weights),
                                         checkpoint.vocabulary());
 }

@@ -3,6 +3,7 @@
 #include "common/base/file.h"
 #include "common/flags/flag_set.h"
 #include "common/model/hub.h"
+#include "common/model/support_check.h"
 #include "worker/model/shard.h"
 #include "worker/plan/memory_plan.h"
 #include "worker/sizing.h"
@@ -19,9 +20,17 @@ StatusOr<Checkpoint> OpenConfig(const std::string& model, MtpUse mtp) {
     ASSIGN_OR_RETURN(file, ResolveModel(model, ModelParts::kTextFiles));
     file /= kConfigFile;
   }
-  ASSIGN_OR_RETURN(std::string config, ReadFile(file));
-  return Checkpoint::WithRandomWeights(
-      ModelFiles(ModelFiles::Contents{{std::string(kConfigFile), std::move(config)}}), mtp);
+  ModelFiles::Contents contents;
+  // A config under another name is not that of the folder in which it lies.
+  if (file.filename() == kConfigFile) {
+    const std::filesystem::path folder = file.parent_path() / ".";
+    RETURN_IF_ERROR(RefuseAdapter(folder.lexically_normal()));
+    ASSIGN_OR_RETURN(const ModelFiles formats, ModelFiles::Read(folder, kQuantizationFileNames));
+    contents = formats.contents();
+  }
+  ASSIGN_OR_RETURN(contents[std::string(kConfigFile)], ReadFile(file));
+  contents.emplace(kGenerationConfigFile, "{}");  // How it samples has no bearing on its size.
+  return Checkpoint::WithRandomWeights(ModelFiles(std::move(contents)), mtp);
 }
 
 std::string PlanRow(int ranks, const MemoryPlan& plan) {

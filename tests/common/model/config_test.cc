@@ -4,6 +4,7 @@
 #include "common/base/file.h"
 #include "common/model/generation_defaults.h"
 #include "common/model/model_config.h"
+#include "common/model/support_check.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
@@ -53,9 +54,7 @@ TEST(ModelFilesTest, TheHashFollowsMeaningAndNotLayout) {
 }
 
 TEST(ModelFilesTest, CountsTheTokenizersIds) {
-  const auto count = [](const char* text) {
-    return CountTokenIds(FilesOf({{"tokenizer.json", text}}));
-  };
+  const auto count = [](const char* text) { return CountTokenIds(*ParseJson(text)); };
   EXPECT_EQ(*count(R"({"model": {"vocab": {"a": 1, "b": 0}}})"), 2);
   EXPECT_EQ(*count(R"({"model": {"vocab": {"a": 0}}, "added_tokens": [{"id": 1}]})"), 2);
   EXPECT_THAT(count(R"({"model": {"vocab": {"a": -4}}})"), FailsWith(kInvalidArgument, "-4"));
@@ -196,6 +195,30 @@ TEST(GenerationDefaultsTest, GathersEveryEndOfSequence) {
   EXPECT_THAT(defaults.eos_tokens, ElementsAre("<done>", "<end>"));
   EXPECT_EQ(defaults.top_p, 0.5F);
   EXPECT_EQ(defaults.temperature, std::nullopt);
+}
+
+TEST(GenerationDefaultsTest, OnlyValuesThatAskForSomethingEnterTheFingerprintOrAreRefused) {
+  const auto files = [](const char* text) {
+    return FilesOf({{"generation_config.json", text},
+                    {"config.json", R"({"model_type": "llama", "num_hidden_layers": 1,
+                        "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1,
+                        "vocab_size": 8, "max_position_embeddings": 4096, "top_k": 5})"}});
+  };
+  for (const char* idle :
+       {R"({"temperature": 0.6, "top_k": 20, "presence_penalty": 0, "frequency_penalty": -0.0})",
+        R"({"max_length": 20})", R"({"max_length": 4096})",
+        R"({"max_new_tokens": 1e12, "max_length": 9})",
+        R"({"num_beams": 1, "length_penalty": 2, "typical_p": 1.0, "min_length": 0, "use_cache": 1,
+            "bad_words_ids": null, "suppress_tokens": [], "token_healing": false, "mine": 7})"}) {
+    EXPECT_EQ(DescribeDefaultsForFingerprint(files(idle)).value(), "") << idle;
+    ASSERT_OK(RefuseOtherGenerationSettings(files(idle)));
+  }
+  for (const char* asking : {R"({"presence_penalty": 2})", R"({"frequency_penalty": -1})",
+                             R"({"max_new_tokens": 2048})", R"({"max_length": 4095})"}) {
+    EXPECT_NE(DescribeDefaultsForFingerprint(files(asking)).value(), "") << asking;
+  }
+  EXPECT_NE(DescribeDefaultsForFingerprint(FilesOf({{"config.json", R"({"top_k": 5})"}})).value(),
+            "");
 }
 
 TEST(GenerationDefaultsTest, KeepsToTheSamplersRanges) {

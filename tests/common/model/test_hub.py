@@ -5,18 +5,26 @@ import hashlib
 import json
 import os
 import pty
+import re
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import huggingface_hub
 import pytest
+from support.checkpoints import tiny_config
 from support.programs import program
 
 NAME = "someone/tiny"
 SHARDS = ("model-1.safetensors", "model-2.safetensors")
+TOKENIZER = {
+    "model": {"vocab": {"a": 0}, "merges": []},
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+}
 
 
 def tag_of(name, content):
@@ -41,7 +49,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub = self.server.hub
-        name = self.path.rsplit("/", 1)[1]
+        name = re.split("[0-9a-f]{40}/", self.path)[-1]
         hub.requests.append(self.path)
         if self.server is hub.storage:
             return self.send_stored(hub, name)
@@ -50,13 +58,17 @@ class Handler(BaseHTTPRequestHandler):
         if hub.outages > 0:
             hub.outages -= 1
             return self.reply(503)
+        if hub.limits:
+            return self.reply(429, headers=hub.limits.pop(0))
+        if name in hub.broken:
+            return self.reply(500)
         if NAME not in self.path:
             return self.reply(404)
         commit = next((known for known in hub.commits if known in self.path), hub.main)
         files = hub.commits[commit]
         if self.path.startswith("/api/models/"):
             listing = {"sha": commit, "siblings": [{"rfilename": file} for file in files]}
-            return self.reply(200, json.dumps(listing).encode())
+            return self.reply(200, json.dumps(listing | {"private": hub.private}).encode())
         tag = f'"{hub.false_tag or tag_of(name, files[name])}"'
         if name.endswith(".safetensors"):
             location = f"http://127.0.0.1:{hub.storage.server_port}/{commit}/{name}"
@@ -85,6 +97,7 @@ class Hub:
         self.home, self.commits = home, {}
         self.requests, self.downloads, self.tokens_at_storage = [], [], set()
         self.token, self.false_tag, self.outages = None, None, 0
+        self.limits, self.broken, self.private = [], set(), False
         self.cuts, self.honours_ranges, self.tamper = [], True, lambda content: content
         self.front, self.storage = self.start_server(), self.start_server()
         self.publish()
@@ -99,8 +112,8 @@ class Hub:
         index = {"weight_map": dict(zip("ab", SHARDS, strict=True))}
         self.main = os.urandom(20).hex()
         self.files = self.commits[self.main] = {
-            "config.json": b"{}",
-            "tokenizer.json": b'{"model": 1}',
+            "config.json": json.dumps(tiny_config()).encode(),
+            "tokenizer.json": json.dumps(TOKENIZER).encode(),
             "model.safetensors.index.json": json.dumps(index).encode(),
             "README.md": b"not needed",
             "consolidated.safetensors": b"not in the index",
@@ -273,3 +286,121 @@ def test_a_terminal_shows_a_progress_bar(hub):
         while piece := reader.read(4096):
             shown += piece
     assert any(SHARDS[1].encode() in line and b"#] 100%" in line for line in shown.split(b"\r"))
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Retry-After": 1},
+        {"RateLimit": '"pages";r=7;t=9999, "api";r=0;t=0'},
+        {"Retry-After": 1, "RateLimit": '"api";r=3;t=9999'},
+    ],
+)
+def test_waits_as_the_hub_asks(hub, headers):
+    hub.limits = [headers] * 4  # As many failures of another kind would end it.
+    start = time.monotonic()
+    result = hub.run()
+    assert result.returncode == 0, result.stderr
+    assert time.monotonic() - start >= 4
+    assert result.stderr.count("waiting as the hub asks") == 4
+
+
+def test_a_wait_past_the_limit_is_refused_at_once(hub):
+    tomorrow = formatdate(time.time() + 86400, usegmt=True)
+    for headers in ({"Retry-After": 901}, {"Retry-After": tomorrow}, {"RateLimit": "a;r=0;t=999"}):
+        hub.limits = [headers]
+        assert "asks for a wait of" in hub.error()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("config.json", {"model_type": "mamba"}, "mamba"),
+        ("config.json", tiny_config(quantization_config={"quant_method": "gptq"}), "gptq"),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "W4A8_AWQ"}}, "W4A8_AWQ"),
+        ("quantize_config.json", {"bits": 4}, "quantize_config.json"),
+        ("generation_config.json", {"num_beams": 4}, "num_beams"),
+        ("tokenizer.json", {"model": {"type": "Unigram"}}, "Unigram"),
+        ("adapter_config.json", {"peft_type": "LORA"}, "adapter_config.json"),
+        ("model.safetensors.index.json", {"weight_map": {"a": SHARDS[0], "b": "z"}}, "has no z"),
+    ],
+)
+def test_no_weights_are_fetched_for_a_model_that_cannot_be_served(hub, name, content, cause):
+    hub.files[name] = json.dumps(content).encode()
+    assert cause in hub.error()
+    assert cause in hub.error("pull")
+    assert not hub.downloads
+    assert hub.folder(parts="text")
+
+
+def test_a_repository_with_only_an_adapter_is_called_so(hub):
+    hub.files["adapter_config.json"] = hub.files.pop("config.json")
+    assert "adapters are not supported" in hub.error()
+
+
+def test_further_templates_and_tokens_are_fetched_even_into_an_earlier_snapshot(hub):
+    names = ("additional_chat_templates/tool_use.jinja", "added_tokens.json")
+    hub.files |= dict(zip(names, (b"tools", b"{}"), strict=True))
+    for _ in range(2):
+        folder = hub.folder()
+        for name in names:
+            assert (folder / name).read_bytes() == hub.files[name]
+        assert not huggingface_hub.scan_cache_dir(hub.home / "hub").warnings
+        hub.requests.clear()
+        assert hub.folder() == folder and not hub.requests
+        for name in names:
+            (folder / name).unlink()
+
+
+def test_a_model_is_not_used_without_a_file_that_the_hub_lists(hub):
+    (hub.folder() / "tokenizer.json").unlink()
+    hub.broken = {"tokenizer.json"}
+    assert "tokenizer.json" in hub.error()
+
+
+def make_unreadable(path):
+    """As a link to itself, which not even root can open."""
+    path.unlink(missing_ok=True)
+    path.symlink_to(path.name)
+
+
+def test_a_failed_read_is_neither_absence_nor_damage(hub):
+    folder = hub.folder()
+    hub.downloads.clear()
+    make_unreadable((folder / SHARDS[0]).resolve())
+    assert "symbolic links" in hub.error()
+    assert "symbolic links" in hub.error("pull")
+
+    # Taken for absent, this would move a restart to other weights.
+    make_unreadable(folder.parents[1] / "refs/main")
+    hub.publish()
+    assert "refs/main" in hub.error()
+    assert not hub.downloads
+
+
+def test_a_folder_that_cannot_be_opened_is_not_taken_for_a_hub_name(hub, monkeypatch):
+    monkeypatch.chdir(hub.home)
+    make_unreadable(hub.home / "someone")
+    assert "symbolic links" in hub.error()
+    assert not hub.requests
+
+
+def test_a_token_that_cannot_be_read_is_named_where_it_is_needed(hub):
+    make_unreadable(hub.home / "token")
+    hub.folder()
+    hub.token = "secret"
+    assert str(hub.home / "token") in hub.error("pull")
+
+
+def test_a_private_model_is_closed_to_other_users(hub):
+    hub.private = True
+    assert hub.folder().parents[1].stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("plant", [Path.symlink_to, Path.hardlink_to])
+def test_a_download_is_not_written_through_a_link(hub, plant):
+    other = hub.home / "other"
+    other.write_bytes(hub.files[SHARDS[0]][:10])
+    plant(hub.draft_of(SHARDS[0]), other)
+    assert hub.holds_weights(hub.folder())
+    assert other.stat().st_size == 10

@@ -1,4 +1,6 @@
 // Safetensors files and their hashes.
+#include <fcntl.h>
+
 #include <fstream>
 
 #include "common/base/sha256.h"
@@ -104,35 +106,83 @@ TEST_F(WeightFilesTest, RefusesMalformedHeaders) {
   EXPECT_THAT(OpenSingle("version 1\noid sha256:0\n"), FailsWith(kDataLoss, "git lfs pull"));
 }
 
+StatusOr<std::string> Recall(const std::filesystem::path& file,
+                             const std::filesystem::path& notes) {
+  return RecallOrHashFile(UniqueFd(open(file.c_str(), O_RDONLY | O_CLOEXEC)), file, notes);
+}
+
 TEST_F(WeightFilesTest, RecallsAHashUntilTheFileChanges) {
   const std::filesystem::path file = Path("large");
   const std::string content(16 << 20, 'w');
   ASSERT_OK(WriteFileAtomically(file, content));
   const std::string hash = ToHex(Sha256().Add(content).Finish());
-  EXPECT_EQ(*RecallOrHashFile(file, Path("notes")), hash);
+  EXPECT_EQ(*Recall(file, Path("notes")), hash);
 
   // A forged note shows that the file is not read again.
   const std::filesystem::path note = *std::filesystem::directory_iterator(Path("notes"));
   std::string text = *ReadFile(note);
   const std::string forged(64, 'f');
   ASSERT_OK(WriteFileAtomically(note, text.replace(text.find(hash), 64, forged)));
-  EXPECT_EQ(*RecallOrHashFile(file, Path("notes")), forged);
+  EXPECT_EQ(*Recall(file, Path("notes")), forged);
 
   // Changed in place, with its size and modification time as they were.
   const auto modified = last_write_time(file);
   std::fstream(file, std::ios::in | std::ios::out).put('x');
   last_write_time(file, modified);
   EXPECT_NE(*HashFile(file), hash);
-  EXPECT_EQ(*RecallOrHashFile(file, Path("notes")), *HashFile(file));
-  EXPECT_EQ(*RecallOrHashFile(file, file / "cannot be made"), *HashFile(file));
+  EXPECT_EQ(*Recall(file, Path("notes")), *HashFile(file));
+  EXPECT_EQ(*Recall(file, file / "cannot be made"), *HashFile(file));
 }
 
-TEST_F(WeightFilesTest, ABlobOfTheHubsCacheIsNamedByItsHash) {
+TEST_F(WeightFilesTest, TheNameOfABlobIsNoProofOfItsHash) {
   const std::string name(64, 'a');
   create_directory(Path("blobs"));
   ASSERT_OK(WriteFileAtomically(Path("blobs") / name, "weights"));
   create_symlink(Path("blobs") / name, Path("link"));
-  EXPECT_EQ(*RecallOrHashFile(Path("link"), {}), name);
+  EXPECT_EQ(*Recall(Path("link"), {}), ToHex(Sha256().Add("weights").Finish()));
+}
+
+TEST_F(WeightFilesTest, BelievesNoNoteThatAnotherUserCouldHaveWritten) {
+  using std::filesystem::perms;
+  const std::filesystem::path file = Path("large");
+  ASSERT_OK(WriteFileAtomically(file, std::string(16 << 20, 'w')));
+  create_directory(Path("notes"));
+  permissions(Path("notes"), perms::all);
+  const std::string hash = *Recall(file, Path("notes"));
+  const std::filesystem::path note = *std::filesystem::directory_iterator(Path("notes"));
+  EXPECT_EQ(status(Path("notes")).permissions(), perms::owner_all);
+  EXPECT_EQ(status(note).permissions(), perms::owner_read | perms::owner_write);
+
+  std::string forged = *ReadFile(note);
+  forged.replace(forged.find(hash), 64, std::string(64, 'f'));
+  ASSERT_OK(WriteFileAtomically(note, forged));
+  permissions(note, perms::all);
+  EXPECT_EQ(*Recall(file, Path("notes")), hash);
+
+  ASSERT_OK(WriteFileAtomically(Path("elsewhere"), forged));
+  std::filesystem::remove(note);
+  create_symlink(Path("elsewhere"), note);
+  EXPECT_EQ(*Recall(file, Path("notes")), hash);
+
+  if (geteuid() != 0) return;  // Only root can give a file away.
+  for (const std::filesystem::path& given : {note, Path("notes")}) {
+    ASSERT_OK(WriteFileAtomically(note, forged));
+    ASSERT_EQ(chown(given.c_str(), 1, 1), 0);
+    EXPECT_EQ(*Recall(file, Path("notes")), hash);
+  }
+}
+
+TEST_F(WeightFilesTest, HashesWhatItReadsAndNoticesAWrite) {
+  const std::filesystem::path file = Path("model.safetensors");
+  ASSERT_OK(WriteSafetensors(file, {{"a", {"U8", {1}, "x"}}}));
+  const std::string hash = *HashFile(file);
+  ASSERT_OK_AND_ASSIGN(const Safetensors files, Safetensors::Open(file.parent_path()));
+  std::filesystem::rename(file, Path("moved"));
+  ASSERT_OK(WriteFileAtomically(file, "another"));
+  EXPECT_EQ(*files.Hash(0, {}), hash);
+  ASSERT_OK(files.CheckUnchanged());
+  last_write_time(Path("moved"), last_write_time(Path("moved")) + std::chrono::seconds(1));
+  EXPECT_THAT(files.CheckUnchanged(), FailsWith(absl::StatusCode::kFailedPrecondition, "changed"));
 }
 
 }  // namespace
