@@ -9,6 +9,7 @@
 #include "common/chat/template_date.h"
 #include "common/flags/flag_set.h"
 #include "common/model/hub.h"
+#include "common/model/json_fields.h"
 #include "common/model/model_files.h"
 #include "common/text/stream_decoder.h"
 
@@ -28,7 +29,12 @@ StatusOr<Prompt> PromptOfIds(const Tokenizer& tokenizer, std::vector<TokenId> id
   return Prompt{text + decoder.Finish(), std::move(ids)};
 }
 
-StatusOr<Prompt> PromptOfBody(const PromptBuilder& builder, const Json& body, absl::CivilDay date) {
+StatusOr<Prompt> PromptOfBody(const PromptBuilder& builder, const Json& body,
+                              const TemplateDate& dates) {
+  JsonFields fields(body);
+  const std::string given_date = fields.String("template_date").value_or("");
+  RETURN_IF_ERROR(fields.status());
+  ASSIGN_OR_RETURN(const absl::CivilDay date, dates.ForRequest(given_date, absl::Now()));
   const auto has = [&](const char* name) { return body.contains(name) && !body[name].is_null(); };
   if (has("messages")) {
     ASSIGN_OR_RETURN(const ChatRequest chat, ReadOpenAiChat(body));
@@ -64,10 +70,12 @@ Status RunTokenize(Arguments arguments) {
   std::ios::sync_with_stdio(false);
   std::ostringstream input;
   input << std::cin.rdbuf();
-  const StatusOr<Json> body = ParseJson(input.view());
+  const StatusOr<Json> body = ParseOpenAiBody(input.view());
   RETURN_IF_ERROR(WithContext(body.status(), "standard input"));
-  ASSIGN_OR_RETURN(const Prompt prompt, PromptOfBody(*builder, *body, date->At(absl::Now())));
-  fmt::print("{}\n", DumpJson({{"prompt", prompt.text}, {"tokens", prompt.tokens}}));
+  ASSIGN_OR_RETURN(const Prompt prompt, PromptOfBody(*builder, *body, *date));
+  Json output = {{"prompt", prompt.text}, {"tokens", prompt.tokens}};
+  if (!prompt.template_date.empty()) output["template_date"] = prompt.template_date;
+  fmt::print("{}\n", DumpJson(output));
   return OkStatus();
 }
 

@@ -36,12 +36,14 @@ StatusOr<v1::TokenizeResponse> TokenizeNow(Core& core, const std::string& tenant
                                 .fingerprint = request.fingerprint(),
                                 .tenant = tenant,
                                 .affinity = [&] { return StableHash(tenant); }}));
+  ASSIGN_OR_RETURN(const absl::CivilDay date, core.prompts.DateOf(request.template_date()));
   ASSIGN_OR_RETURN(Prompt prompt,
                    request.has_chat()
-                       ? core.prompts.FromChat(request.chat(), *target.model, tenant)
+                       ? core.prompts.FromChat(request.chat(), date, *target.model, tenant)
                        : core.prompts.FromText(request.text(), *target.model, tenant));
   v1::TokenizeResponse response;
   response.set_prompt(std::move(prompt.text));
+  response.set_template_date(prompt.template_date);
   response.mutable_tokens()->Assign(prompt.tokens.begin(), prompt.tokens.end());
   return response;
 }

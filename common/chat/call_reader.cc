@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "common/base/json.h"
+#include "common/base/json_digits.h"
 #include "common/model/json_fields.h"
 
 namespace reprise {
@@ -28,7 +28,14 @@ std::optional<std::string_view> ConsumeElement(std::string_view& rest, std::stri
   return inside;
 }
 
-std::string TypeNameOf(const Json& value) { return value.type_name(); }
+// A client may run what the model wrote, so no number in it is rounded or respelt.
+StatusOr<Json> ParseAsWritten(std::string_view text, int max_depth = kDefaultJsonDepth) {
+  return ParseJsonKeepingDigits(text, KeepDigits::kAlways, max_depth);
+}
+
+std::string TypeNameOf(const Json& value) {
+  return NumeralOf(value) ? "number" : value.type_name();
+}
 
 void CollectTypes(const Json& schema, std::vector<std::string>& types) {
   if (const Json* named = Member(schema, "type")) {
@@ -48,23 +55,23 @@ void CollectTypes(const Json& schema, std::vector<std::string>& types) {
 // GLM writes a string bare and anything else as JSON, so only the schema can tell 2 from "2".
 Json ReadBareValue(std::string_view text, const std::vector<std::string>& types) {
   // The arguments around it add a level, and must parse when the client sends them back.
-  StatusOr<Json> parsed = ParseJson(text, kDefaultJsonDepth - 1);
+  StatusOr<Json> parsed = ParseAsWritten(text, kDefaultJsonDepth - 1);
   if (!parsed.ok() || parsed->is_string()) return text;
   const auto allows = [&](const std::string& type) { return std::ranges::count(types, type) > 0; };
   return allows("string") && !allows(TypeNameOf(*parsed)) ? Json(text) : *std::move(parsed);
 }
 
 std::optional<ToolCall> ReadJsonCall(std::string_view text) {
-  const StatusOr<Json> call = ParseJson(text);
+  const StatusOr<Json> call = ParseAsWritten(text);
   if (!call.ok()) return std::nullopt;
   std::string name = JsonFields(*call).String("name").value_or("");
   const Json* given = Member(*call, "arguments");
   if (given == nullptr) given = Member(*call, "parameters");
   StatusOr<Json> arguments = given != nullptr ? *given : Json::object();
   // Some models encode the arguments twice, as the API does.
-  if (arguments->is_string()) arguments = ParseJson(given->get<std::string>());
+  if (arguments->is_string()) arguments = ParseAsWritten(given->get<std::string>());
   if (name.empty() || !arguments.ok() || !arguments->is_object()) return std::nullopt;
-  return ToolCall{.name = std::move(name), .arguments = DumpJson(*arguments)};
+  return ToolCall{.name = std::move(name), .arguments = DumpJsonWithDigits(*arguments)};
 }
 
 }  // namespace
@@ -101,7 +108,7 @@ std::optional<size_t> CallScanner::ScanTags(std::string_view text) {
 
 CallReader::CallReader(CallSyntax syntax, const std::vector<std::string>& tools) : syntax_(syntax) {
   for (const std::string& text : tools) {
-    const StatusOr<Json> tool = ParseJson(text);
+    const StatusOr<Json> tool = ParseAsWritten(text);
     if (!tool.ok()) continue;
     const Json* function = Member(*tool, "function");
     if (function == nullptr) function = &*tool;
@@ -140,7 +147,7 @@ std::optional<ToolCall> CallReader::ReadTags(std::string_view body) const {
     if (!key || !value) return std::nullopt;
     arguments[std::string(Trimmed(*key))] = ReadBareValue(*value, TypesOf(name, Trimmed(*key)));
   }
-  return ToolCall{.name = std::string(name), .arguments = DumpJson(arguments)};
+  return ToolCall{.name = std::string(name), .arguments = DumpJsonWithDigits(arguments)};
 }
 
 CallReader::TypeNames CallReader::TypesOf(std::string_view tool, std::string_view parameter) const {

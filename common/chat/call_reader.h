@@ -40,7 +40,7 @@ class CallReader {
   CallReader(CallSyntax syntax, const std::vector<std::string>& tools);
 
   // Nothing if `text` is not a well-formed call. The result has no id yet, and its arguments are
-  // always the text of a JSON object.
+  // always the text of a JSON object, with each number in the model's own digits.
   std::optional<ToolCall> Read(std::string_view text) const;
 
  private:

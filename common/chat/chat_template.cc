@@ -46,9 +46,10 @@ StatusOr<RenderedChat> ChatTemplate::Render(const ChatRequest& chat, absl::Civil
   ASSIGN_OR_RETURN(const jinja::Dict variables,
                    MakeTemplateVariables(chat, tokens_, convention_, limits_.max_json_depth));
   const jinja::Template& chosen = chat.tools.empty() ? plain_ : with_tools_;
-  const StatusOr<jinja::Text> text = chosen.Render(variables, date, limits_.rendering);
-  RETURN_IF_ERROR(WithContext(text.status(), "the chat template rejects these messages"));
   RenderedChat rendered;
+  const StatusOr<jinja::Text> text =
+      chosen.Render(variables, date, limits_.rendering, &rendered.has_read_date);
+  RETURN_IF_ERROR(WithContext(text.status(), "the chat template rejects these messages"));
   rendered.text.reserve(text->size());
   text->ForEachRun([&](std::string_view run, jinja::Origin origin) {
     const size_t begin = rendered.text.size();

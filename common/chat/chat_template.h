@@ -20,6 +20,7 @@ namespace reprise {
 struct RenderedChat {
   std::string text;
   std::vector<ByteRange> from_request;  // Ascending and disjoint.
+  bool has_read_date = false;
 };
 
 // A model's own way of writing a chat as text. Immutable, and so thread-safe.

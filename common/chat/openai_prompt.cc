@@ -1,10 +1,16 @@
 #include "common/chat/openai_prompt.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "common/base/json_digits.h"
+#include "common/chat/reasoning_effort.h"
 #include "common/model/json_fields.h"
+#include "common/text/utf8.h"
 
 namespace reprise {
 namespace {
@@ -23,6 +29,34 @@ StatusOr<std::vector<T>> ReadObjects(const Json* list, const std::string& path, 
   return items;
 }
 
+using Names = std::initializer_list<std::string_view>;
+
+// As SDKs write a member that they have no value for.
+bool AsksForNothing(const Json& value) {
+  return value.empty() || value == false ||
+         (value.is_string() && value.get_ref<const std::string&>().empty());
+}
+
+// Refuses any member that is neither `read` nor `harmless`, unless it asks for nothing.
+Status RefuseOthers(const Json& object, const std::string& path, Names read, Names harmless) {
+  for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
+    if (std::ranges::count(read, name) + std::ranges::count(harmless, name) == 0 &&
+        !AsksForNothing(value)) {
+      return UnsupportedMember(path + ".", name);
+    }
+  }
+  return OkStatus();
+}
+
+// Refuses members that would change the prompt if they were honoured.
+Status RefuseMembers(const Json& body, Names names) {
+  for (const std::string_view name : names) {
+    const Json* value = Member(body, name);
+    if (value != nullptr && !AsksForNothing(*value)) return UnsupportedMember("", name);
+  }
+  return OkStatus();
+}
+
 StatusOr<std::string> ReadPart(const Json& part, const std::string& path) {
   const Json* type = Member(part, "type");
   if (type == nullptr || (*type != "text" && *type != "refusal")) {
@@ -32,6 +66,8 @@ StatusOr<std::string> ReadPart(const Json& part, const std::string& path) {
   const auto& name = type->get_ref<const std::string&>();
   const Json* text = Member(part, name);
   if (text == nullptr || !text->is_string()) return BadMember(path + "." + name, text, "a string");
+  RETURN_IF_ERROR(RefuseOthers(part, path, {"type", name},
+                               {"annotations", "cache_control", "prompt_cache_breakpoint"}));
   return text->get<std::string>();
 }
 
@@ -62,46 +98,52 @@ StatusOr<const Json*> FunctionOf(const Json& object, const std::string& path) {
 
 StatusOr<std::string> ReadTool(const Json& tool, const std::string& path) {
   RETURN_IF_ERROR(FunctionOf(tool, path).status());
-  return DumpJson(tool);
+  return DumpJsonWithDigits(tool);
 }
 
 StatusOr<ToolCall> ReadToolCall(const Json& object, const std::string& path) {
   ASSIGN_OR_RETURN(const Json* function, FunctionOf(object, path));
+  RETURN_IF_ERROR(RefuseOthers(object, path, {"id", "type", "function"}, {"index"}));
+  RETURN_IF_ERROR(
+      RefuseOthers(*function, path + ".function", {"name", "arguments"}, {"parsed_arguments"}));
   JsonFields fields(object, path + ".");
   ToolCall call{fields.String("id").value_or(""), function->at("name").get<std::string>()};
   RETURN_IF_ERROR(fields.status());
   if (const Json* arguments = Member(*function, "arguments")) {
-    call.arguments = arguments->is_string() ? arguments->get<std::string>() : DumpJson(*arguments);
+    call.arguments =
+        arguments->is_string() ? arguments->get<std::string>() : DumpJsonWithDigits(*arguments);
   }
   return call;
 }
 
-// Refuses members that would change the prompt if they were honoured.
-Status RefuseMembers(const Json& object, std::string_view prefix,
-                     std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    const Json* value = Member(object, name);
-    if (value != nullptr && *value != false && !value->empty()) {
-      return InvalidArgument("{}{} is not supported", prefix, name);
-    }
-  }
-  return OkStatus();
-}
-
 StatusOr<ChatMessage> ReadMessage(const Json& object, const std::string& path) {
-  RETURN_IF_ERROR(RefuseMembers(object, path + ".", {"function_call", "audio"}));
+  // The harmless ones are hints for a cache, and what SDKs add to a reply before they send it back.
+  RETURN_IF_ERROR(
+      RefuseOthers(object, path,
+                   {"role", "content", "refusal", "name", "reasoning_content", "reasoning",
+                    "tool_calls", "tool_call_id"},
+                   {"annotations", "cache_control", "id", "parsed", "provider_specific_fields"}));
   if (Member(object, "role") == nullptr) return InvalidArgument("{}.role is missing", path);
   JsonFields fields(object, path + ".");
   ChatMessage message;
   message.role = fields.String("role").value_or("");
   message.name = fields.String("name").value_or("");
-  message.reasoning =
-      fields.String("reasoning_content").value_or(fields.String("reasoning").value_or(""));
+  message.reasoning = fields.String("reasoning_content").value_or("");
   message.tool_call_id = fields.String("tool_call_id").value_or("");
+  const std::string reasoning = fields.String("reasoning").value_or("");
+  const std::string refusal = fields.String("refusal").value_or("");
   RETURN_IF_ERROR(fields.status());
+  if (message.reasoning.empty()) message.reasoning = reasoning;
+  if (!reasoning.empty() && reasoning != message.reasoning) {
+    return InvalidArgument("{}.reasoning is not the same as its reasoning_content", path);
+  }
   if (const Json* content = Member(object, "content")) {
     ASSIGN_OR_RETURN(message.content, ReadContent(*content, path + ".content"));
+  } else if (message.role != "assistant") {
+    return InvalidArgument("{}.content is missing", path);
   }
+  // It is what the assistant said, just as a part of that type is.
+  if (!refusal.empty()) message.content = message.content.value_or("") + refusal;
   ASSIGN_OR_RETURN(message.tool_calls, ReadObjects<ToolCall>(Member(object, "tool_calls"),
                                                              path + ".tool_calls", ReadToolCall));
   return message;
@@ -116,35 +158,63 @@ Status ApplyToolChoice(const Json* choice, ChatRequest& chat) {
   return OkStatus();
 }
 
+// Copies an option that may stand in the body, among the template's arguments, or in both.
+Status AddToArguments(const Json& body, const std::string& name, Json& arguments) {
+  const Json* value = Member(body, name);
+  if (value == nullptr) return OkStatus();
+  if (const Json* other = Member(arguments, name); other != nullptr && *other != *value) {
+    return InvalidArgument("{} is {}, but chat_template_kwargs.{} is {}", name, Excerpt(value),
+                           name, Excerpt(other));
+  }
+  arguments[name] = *value;
+  return OkStatus();
+}
+
 Status ReadTemplateOptions(const Json& body, ChatRequest& chat) {
   const Json* given = Member(body, "chat_template_kwargs");
   if (given != nullptr && !given->is_object()) {
     return BadMember("chat_template_kwargs", given, "an object");
   }
-  Json arguments = given != nullptr ? *given : Json::object();
-  JsonFields fields(body);
-  if (const std::optional<std::string> effort = fields.String("reasoning_effort")) {
-    arguments.emplace("reasoning_effort", *effort);
+  const Json* effort = Member(body, kEffortVariable);
+  if (effort != nullptr && !(effort->is_string() && IsOpenAiEffort(effort->get<std::string>()))) {
+    return BadMember(kEffortVariable, effort,
+                     fmt::format("one of {}", fmt::join(kOpenAiEfforts, ", ")));
   }
+  Json arguments = given != nullptr ? *given : Json::object();
+  RETURN_IF_ERROR(AddToArguments(body, std::string(kEffortVariable), arguments));
   // transformers' callers are used to finding this among the template's arguments.
-  JsonFields argument_fields(arguments, "chat_template_kwargs.");
-  chat.add_generation_prompt =
-      fields.Boolean("add_generation_prompt")
-          .value_or(argument_fields.Boolean("add_generation_prompt").value_or(true));
-  RETURN_IF_ERROR(argument_fields.status());
+  RETURN_IF_ERROR(AddToArguments(body, "add_generation_prompt", arguments));
+  JsonFields fields(arguments);
+  chat.add_generation_prompt = fields.Boolean("add_generation_prompt").value_or(true);
   arguments.erase("add_generation_prompt");
-  if (!arguments.empty()) chat.template_arguments = DumpJson(arguments);
+  if (!arguments.empty()) chat.template_arguments = DumpJsonWithDigits(arguments);
   return fields.status();
 }
 
 }  // namespace
 
+StatusOr<Json> ParseOpenAiBody(std::string_view text, int max_depth, size_t max_values) {
+  ASSIGN_OR_RETURN(Json body,
+                   ParseJsonKeepingDigits(text, KeepDigits::kWhereLost, max_depth, max_values));
+  if (!body.is_object()) return BadMember("the body", &body, "a JSON object");
+  for (auto& [name, value] : body.get_ref<Json::object_t&>()) {
+    if (name != "messages" && name != "tools" && name != "chat_template_kwargs") {
+      RoundNumerals(value);
+    }
+  }
+  return body;
+}
+
+Status UnsupportedMember(std::string_view prefix, std::string_view name) {
+  constexpr size_t kLongestName = 100;
+  return InvalidArgument("{}{} is not supported", prefix, RepairUtf8(name.substr(0, kLongestName)));
+}
+
 StatusOr<ChatRequest> ReadOpenAiChat(const Json& body) {
   const Json* messages = Member(body, "messages");
   if (messages == nullptr) return InvalidArgument("messages is missing");
-  RETURN_IF_ERROR(RefuseMembers(
-      body, "",
-      {"functions", "function_call", "chat_template", "continue_final_message", "documents"}));
+  RETURN_IF_ERROR(RefuseMembers(body, {"functions", "function_call", "chat_template",
+                                       "continue_final_message", "documents"}));
   ChatRequest chat;
   ASSIGN_OR_RETURN(chat.messages, ReadObjects<ChatMessage>(messages, "messages", ReadMessage));
   ASSIGN_OR_RETURN(chat.tools, ReadObjects<std::string>(Member(body, "tools"), "tools", ReadTool));

@@ -1,9 +1,10 @@
 // Reads the prompt out of the body of an OpenAI chat-completions or completions request. Null
-// means unset. Members that do not shape the prompt are not looked at. A bad member is
-// INVALID_ARGUMENT and is named by its path: "messages[2].content".
+// means unset. The body's other members are not looked at. A bad member, or an unknown one
+// within a message, is INVALID_ARGUMENT and is named by its path: "messages[2].content".
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -13,6 +14,13 @@
 #include "common/chat/chat_request.h"
 
 namespace reprise {
+
+// As ParseJson, for an object. What a template will see may hold the numerals of json_digits.h.
+StatusOr<Json> ParseOpenAiBody(std::string_view text, int max_depth = kDefaultJsonDepth,
+                               size_t max_values = SIZE_MAX);
+
+// The refusal of a member whose `name` a client chose. `prefix` is the path up to that name.
+Status UnsupportedMember(std::string_view prefix, std::string_view name);
 
 // Reads `messages`, `tools`, `tool_choice`, `reasoning_effort`, `chat_template_kwargs` and
 // `add_generation_prompt`.

@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "common/chat/chat_checks.h"
 #include "common/chat/chat_template.h"
 #include "common/model/generation_defaults.h"
 #include "common/model/model_files.h"
@@ -58,7 +59,8 @@ StatusOr<Prompt> PromptBuilder::FromChat(const ChatRequest& chat, absl::CivilDay
       EncodeWithin(
           context, *tokenizer_, rendered.text,
           {.message_ranges = rendered.from_request, .memo = memo.memo, .tenant = memo.tenant}));
-  return Prompt{std::move(rendered.text), std::move(tokens)};
+  return Prompt{std::move(rendered.text), std::move(tokens),
+                rendered.has_read_date ? absl::FormatCivilTime(date) : ""};
 }
 
 StatusOr<Prompt> PromptBuilder::FromText(std::string text, const PromptMemo& memo,
@@ -76,19 +78,9 @@ StatusOr<Prompt> PromptBuilder::FromText(std::string text, const PromptMemo& mem
   return Prompt{std::move(text), std::move(tokens)};
 }
 
-// A template may print tools in some chats only, so its source cannot tell.
-Status PromptBuilder::CheckToolsAreShown(const ChatRequest& chat, absl::CivilDay date,
-                                         const Prompt& prompt) const {
-  if (chat.tools.empty()) return OkStatus();
-  const StatusOr<RenderedChat> without =
-      template_->Render({.messages = chat.messages,
-                         .template_arguments = chat.template_arguments,
-                         .add_generation_prompt = chat.add_generation_prompt},
-                        date);
-  if (!without.ok() || without->text != prompt.text) return OkStatus();
-  return InvalidArgument(
-      "tools is set, but the model's chat template does not print tools, so the model would never "
-      "see them");
+Status PromptBuilder::CheckIsHonoured(const ChatRequest& chat, absl::CivilDay date,
+                                      const Prompt& prompt) const {
+  return CheckChatIsHonoured(*template_, chat, date, prompt.text);
 }
 
 ReplyParser PromptBuilder::MakeReplyParser(const ChatRequest& chat, const Prompt& prompt) const {

@@ -24,6 +24,7 @@ class Tokenizer;
 struct Prompt {
   std::string text;
   std::vector<TokenId> tokens;
+  std::string template_date;  // As YYYY-MM-DD if a chat template read it, and else empty.
 };
 
 // Where to remember a tenant's encoded text. It saves time and never changes a prompt.
@@ -57,10 +58,9 @@ class PromptBuilder {
   StatusOr<Prompt> FromText(std::string text, const PromptMemo& memo = {},
                             std::optional<int> context = std::nullopt) const;
 
-  // INVALID_ARGUMENT if `chat` has tools and they left no mark on `prompt`, which FromChat made of
-  // it.
-  Status CheckToolsAreShown(const ChatRequest& chat, absl::CivilDay date,
-                            const Prompt& prompt) const;
+  // INVALID_ARGUMENT if `chat` asks for something that the reply would lack, as when its tools left
+  // no mark on `prompt`, which FromChat made of it.
+  Status CheckIsHonoured(const ChatRequest& chat, absl::CivilDay date, const Prompt& prompt) const;
 
   // For the reply to `prompt`, which FromChat made of `chat`.
   ReplyParser MakeReplyParser(const ChatRequest& chat, const Prompt& prompt) const;

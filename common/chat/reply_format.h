@@ -14,6 +14,12 @@ inline constexpr std::string_view kKeyClose = "</arg_key>";
 inline constexpr std::string_view kValueOpen = "<arg_value>";
 inline constexpr std::string_view kValueClose = "</arg_value>";
 
+inline constexpr std::string_view kWhiteSpace = " \t\r\n";
+
+inline std::string_view WithoutTrailingSpace(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);  // npos + 1 is 0.
+}
+
 enum class CallSyntax : uint8_t {
   kLlama,  // {"name": "f", "parameters": {...}} as the whole reply.
   kQwen,   // <tool_call>{"name": "f", "arguments": {...}}</tool_call>

@@ -6,12 +6,6 @@
 namespace reprise {
 namespace {
 
-constexpr std::string_view kWhiteSpace = " \t\r\n";
-
-std::string_view WithoutTrailingSpace(std::string_view text) {
-  return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);  // npos + 1 is 0.
-}
-
 // The length of the longest end of `text` that more text could turn into `mark`.
 size_t PartialMarkSize(std::string_view text, std::string_view mark) {
   while (!text.ends_with(mark)) mark.remove_suffix(1);
@@ -43,6 +37,25 @@ void ReplyParser::Feed(std::string_view piece, ReplyParts& parts) {
   }
 }
 
+ReplyParser::Opening ReplyParser::OpeningOf(std::string_view start) const {
+  if (state_ != State::kBeforeReasoning)
+    return is_reasoning() ? Opening::kReasoning : Opening::kAnswer;
+  start.remove_prefix(std::min(start.find_first_not_of(kWhiteSpace), start.size()));
+  if (start.starts_with(kReasoningOpen)) return Opening::kReasoning;
+  return kReasoningOpen.starts_with(start) ? Opening::kUnknown : Opening::kAnswer;
+}
+
+void ReplyParser::RuleOutReasoning() { state_ = StateAfterReasoning(); }
+
+std::string ReplyParser::FeedReasoning(std::string_view piece, ReplyParts& parts) {
+  if (state_ > State::kAfterReasoning) return std::string(piece);
+  unread_ += piece;
+  while (state_ <= State::kAfterReasoning && Step(parts)) {
+  }
+  if (state_ <= State::kAfterReasoning) return "";
+  return std::exchange(held_space_, "") + std::exchange(unread_, "");
+}
+
 void ReplyParser::Finish(ReplyParts& parts) {
   is_finished_ = true;
   Feed("", parts);
@@ -61,6 +74,8 @@ bool ReplyParser::Step(ReplyParts& parts) {
       return OpenReasoning();
     case State::kReasoning:
       return ReadReasoning(parts);
+    case State::kAfterReasoning:
+      return OpenAnswer();
     case State::kBeforeBareCall:
       return OpenBareCall();
     case State::kBeforeMarkedCall:
@@ -94,6 +109,15 @@ bool ReplyParser::ReadReasoning(ReplyParts& parts) {
   unread_.erase(0, kReasoningClose.size());
   follows_mark_ = true;
   has_text_ = false;
+  has_closed_reasoning_ = true;
+  state_ = State::kAfterReasoning;
+  return true;
+}
+
+bool ReplyParser::OpenAnswer() {
+  HoldLeadingSpace();
+  held_space_.clear();
+  if (unread_.empty()) return false;
   state_ = StateAfterReasoning();
   return true;
 }

@@ -37,6 +37,19 @@ class ReplyParser {
   void Feed(std::string_view piece, ReplyParts& parts);
   void Finish(ReplyParts& parts);
 
+  // These are for a caller that may cut the answer, which is all that follows the reasoning.
+
+  // What a reply that begins with `start` begins with. Call it before any is fed.
+  enum class Opening : uint8_t { kReasoning, kAnswer, kUnknown };
+  Opening OpeningOf(std::string_view start) const;
+  // Takes all of the reply for its answer. Call it before any is fed.
+  void RuleOutReasoning();
+  // As Feed, but returns what `piece` adds to the answer, for the caller to Feed.
+  std::string FeedReasoning(std::string_view piece, ReplyParts& parts);
+  // Whether reasoning is open, or may yet open.
+  bool is_reasoning() const { return state_ <= State::kReasoning; }
+  bool has_closed_reasoning() const { return has_closed_reasoning_; }
+
   int calls_made() const { return calls_made_; }
 
   // Whether `token` is one of the marks looked for, and so must be fed even if flagged `special`.
@@ -46,7 +59,8 @@ class ReplyParser {
   enum class State : uint8_t {
     kBeforeReasoning,  // Reasoning opens at the very start or not at all.
     kReasoning,
-    kBeforeBareCall,  // Likewise Llama's calls, which may also follow each other.
+    kAfterReasoning,  // In the white space before the answer. Later states are within it.
+    kBeforeBareCall,  // Llama's calls start the answer, or follow each other.
     kBeforeMarkedCall,
     kCall,
     kPlainText,
@@ -56,6 +70,7 @@ class ReplyParser {
   bool Step(ReplyParts& parts);
   bool OpenReasoning();
   bool ReadReasoning(ReplyParts& parts);
+  bool OpenAnswer();
   bool OpenBareCall();
   bool OpenMarkedCall(ReplyParts& parts);
   bool ReadCall(ReplyParts& parts);
@@ -73,6 +88,7 @@ class ReplyParser {
 
   State state_ = State::kPlainText;
   bool is_finished_ = false;
+  bool has_closed_reasoning_ = false;
   int calls_made_ = 0;
   std::string unread_;
   // White space that came before `unread_`. What follows decides whether it is kept.

@@ -1,19 +1,37 @@
 #include "common/chat/template_date.h"
 
+#include <nlohmann/json.hpp>
 #include <string>
 
+#include "common/model/json_fields.h"
+
 namespace reprise {
+namespace {
+
+StatusOr<absl::CivilDay> ParseDay(std::string_view name, std::string_view text) {
+  absl::CivilDay day;
+  // The round trip refuses what the parser would repair or pad.
+  if (absl::ParseCivilTime(std::string(text), &day) && absl::FormatCivilTime(day) == text &&
+      day.year() >= 1000 && day.year() <= 9999) {
+    return day;
+  }
+  const Json given = text;
+  return BadMember(name, &given, "a day as YYYY-MM-DD");
+}
+
+}  // namespace
 
 StatusOr<TemplateDate> TemplateDate::Parse(std::string_view pinned) {
   TemplateDate date;
-  if (pinned.empty()) return date;
-  absl::CivilDay day;
-  // The round trip refuses what the parser would repair or pad.
-  if (!absl::ParseCivilTime(std::string(pinned), &day) || absl::FormatCivilTime(day) != pinned) {
-    return InvalidArgument("the template date is '{}', and must be a day as YYYY-MM-DD", pinned);
+  if (!pinned.empty()) {
+    ASSIGN_OR_RETURN(date.pinned_, ParseDay("the template date", pinned));
   }
-  date.pinned_ = day;
   return date;
+}
+
+StatusOr<absl::CivilDay> TemplateDate::ForRequest(std::string_view given, absl::Time now) const {
+  if (given.empty()) return At(now);
+  return ParseDay("template_date", given);
 }
 
 }  // namespace reprise

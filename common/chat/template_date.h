@@ -9,7 +9,7 @@
 
 namespace reprise {
 
-// The date that chat templates see: the one input to a prompt that a request does not carry.
+// The date that chat templates see where a request names none.
 class TemplateDate {
  public:
   // `pinned` is YYYY-MM-DD, or empty to follow the clock, as a default-constructed object does.
@@ -19,6 +19,9 @@ class TemplateDate {
   absl::CivilDay At(absl::Time now) const {
     return pinned_.value_or(absl::ToCivilDay(now, absl::UTCTimeZone()));
   }
+
+  // The day that a request has `given` as its `template_date`, or At(now) if that is empty.
+  StatusOr<absl::CivilDay> ForRequest(std::string_view given, absl::Time now) const;
 
  private:
   std::optional<absl::CivilDay> pinned_;

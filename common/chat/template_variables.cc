@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "common/base/json_digits.h"
+#include "common/chat/reasoning_effort.h"
 #include "common/jinja/template.h"
 #include "common/model/json_fields.h"
 
@@ -71,8 +73,8 @@ class ChatConverter {
 
   // Empty text is the empty object.
   StatusOr<Value> Object(std::string_view field, std::string_view text) {
-    const StatusOr<Json> json =
-        ParseJson(text.empty() ? "{}" : text, max_json_depth_, kMaxJsonValues);
+    const StatusOr<Json> json = ParseJsonKeepingDigits(
+        text.empty() ? "{}" : text, KeepDigits::kWhereLost, max_json_depth_, kMaxJsonValues);
     if (!json.ok()) return WithContext(json.status(), field);
     json_values_ += CountValues(*json);
     if (json_values_ > kMaxJsonValues) {
@@ -161,6 +163,10 @@ StatusOr<Dict> MakeTemplateVariables(const ChatRequest& chat, const NamedTokens&
   }
   variables.Set("documents", jinja::None{});
   for (const auto& [name, text] : tokens) variables.Set(name, Text::Borrow(text));
+  const Value* effort = arguments.dict().Find(kEffortVariable);
+  if (effort != nullptr && *effort == Text::Borrow(kNoEffort)) {
+    for (const std::string_view name : kThinkingSwitches) variables.Set(name, false);
+  }
   for (const auto& [name, value] : arguments.dict()) variables.Set(name, value);
   return variables;
 }

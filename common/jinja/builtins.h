@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -21,8 +22,8 @@ Builtin FindMethod(const Value& subject, std::string_view name);
 Builtin GetFilter(std::string_view name);
 Builtin GetTest(std::string_view name);
 
-// `today` is what `strftime_now` formats. Needs a Sandbox.
-Dict MakeGlobals(absl::CivilDay today);
+// `today` gives what `strftime_now` formats. Needs a Sandbox.
+Dict MakeGlobals(const std::function<absl::CivilDay()>& today);
 
 // The rest is for the files that define builtins.
 

@@ -94,14 +94,16 @@ Value FormatDay(absl::CivilDay day, const Arguments& arguments) {
 
 }  // namespace
 
-Dict MakeGlobals(absl::CivilDay today) {
+Dict MakeGlobals(const std::function<absl::CivilDay()>& today) {
   Dict globals;
   globals.Set("dict", MakeFunction(CollectDict));
   globals.Set("joiner", MakeFunction(MakeJoiner));
   globals.Set("namespace", MakeFunction(MakeNamespace));
   globals.Set("raise_exception", MakeFunction(RaiseException));
   globals.Set("range", MakeFunction(MakeRange));
-  globals.Set("strftime_now", MakeFunction(std::bind_front(FormatDay, today)));
+  globals.Set("strftime_now", MakeFunction([today](const Arguments& arguments) {
+                return FormatDay(today(), arguments);
+              }));
   return globals;
 }
 

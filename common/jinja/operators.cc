@@ -33,10 +33,10 @@ bool AreLikeLists(const Value& left, const Value& right) {
   return IsListOrTuple(left) && right.is_list() && left.list().kind() == right.list().kind();
 }
 
-// Integers stay within 126 bits, so that no sum, difference or quotient of two can overflow.
 Integer Checked(Integer value, bool has_overflowed = false) {
-  constexpr Integer kBound = Integer{1} << 126;
-  if (has_overflowed || value >= kBound || value <= -kBound) Fail("an integer is too large");
+  if (has_overflowed || value >= kIntegerBound || value <= -kIntegerBound) {
+    Fail("an integer is too large");
+  }
   return value;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "common/base/json_digits.h"
 #include "common/jinja/error.h"
 #include "common/jinja/operators.h"
 #include "common/jinja/sandbox.h"
@@ -13,13 +14,7 @@
 namespace reprise::jinja {
 namespace {
 
-// fmt picks the same digits and the same notation as Python, but leaves out a trailing ".0".
-std::string FloatRepr(double number) {
-  if (std::isnan(number)) return "nan";
-  std::string digits = fmt::format("{}", number);
-  if (digits.find_first_not_of("-0123456789") == std::string::npos) digits += ".0";
-  return digits;
-}
+std::string FloatRepr(double number) { return std::isnan(number) ? "nan" : DoubleText(number); }
 
 // Appends `text` in quotes. `escape(char32_t)` gives an empty string to keep a character as it is.
 template <typename Escape>
@@ -109,6 +104,7 @@ void AppendRepr(const Value& value, TextBuilder& out) {
   if (value.is_list()) return AppendListRepr(value, out);
   if (value.is_dict()) return AppendDictRepr(value.dict(), out);
   if (value.is_bool()) return out.Append(value.is_true() ? "True" : "False");
+  if (value.long_number() != nullptr) return out.Append(value.long_number()->digits);
   if (value.is_integer()) return out.Append(fmt::format("{}", value.integer()));
   if (value.is_float()) return out.Append(FloatRepr(value.number()));
   // Python would print an object's address, which no prompt may depend on.
@@ -144,6 +140,7 @@ class JsonPrinter {
     if (value.is_none()) return Text::Borrow("null");
     if (value.is_bool()) return Text::Borrow(value.is_true() ? "true" : "false");
     if (!value.is_number()) Fail("cannot write a {} as JSON", value.type_name());
+    if (value.long_number() != nullptr) return ToRepr(value);
     if (std::isnan(value.number())) return Text::Borrow("NaN");
     if (std::isinf(value.number())) {
       return Text::Borrow(value.number() > 0 ? "Infinity" : "-Infinity");

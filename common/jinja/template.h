@@ -26,9 +26,10 @@ class Template {
   // Refuses bad syntax, and any tag, filter or test that is not supported.
   static StatusOr<Template> Parse(std::string_view source);
 
-  // The result borrows nothing. `strftime_now` sees the midnight that starts `today`.
-  StatusOr<Text> Render(const Dict& variables, absl::CivilDay today,
-                        const Limits& limits = {}) const;
+  // The result borrows nothing. `strftime_now` sees the midnight that starts `today`, and a
+  // call of it sets `*has_read_today`.
+  StatusOr<Text> Render(const Dict& variables, absl::CivilDay today, const Limits& limits = {},
+                        bool* has_read_today = nullptr) const;
 
  private:
   explicit Template(std::shared_ptr<const ast::Program> program) : program_(std::move(program)) {}
@@ -36,7 +37,8 @@ class Template {
   std::shared_ptr<const ast::Program> program_;
 };
 
-// A variable made of JSON from ParseJson. Its strings, keys included, are copied and have `origin`.
+// A variable made of parsed JSON, which may have numerals. Its strings, keys included, are copied
+// and have `origin`.
 Value FromJson(const Json& json, Origin origin);
 
 }  // namespace reprise::jinja

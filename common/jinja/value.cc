@@ -22,6 +22,15 @@ int NestingAround(const Value& item) {
   return nesting + 1;
 }
 
+bool IntegersEqual(const Value& left, const Value& right) {
+  const LongNumber* const first = left.long_number();
+  const LongNumber* const second = right.long_number();
+  if (first == nullptr && second == nullptr) return left.integer() == right.integer();
+  if (first == nullptr || second == nullptr) return false;
+  Sandbox::SpendBytes(first->digits.size());
+  return first->digits == second->digits;
+}
+
 bool DictsEqual(const Dict& left, const Dict& right) {
   return left.size() == right.size() && std::ranges::all_of(left, [&](const Dict::Entry& entry) {
            const Value* other = right.Find(entry.key);
@@ -38,6 +47,8 @@ Value::Value(List list) : data_(std::make_shared<const List>(std::move(list))) {
 Value::Value(Dict dict) : data_(std::make_shared<const Dict>(std::move(dict))) {
   Sandbox::SpendBytes(Sandbox::kAllocationOverhead);
 }
+
+Value::Value(LongNumber number) : data_(std::make_shared<const LongNumber>(std::move(number))) {}
 
 Value::Value(const Value& other) = default;
 Value::Value(Value&& other) noexcept = default;
@@ -58,6 +69,7 @@ const T& Value::Get(std::string_view expected) const {
 }
 
 Integer Value::integer() const {
+  if (long_number() != nullptr && is_integer()) Fail("an integer is too large");
   return is_bool() ? Integer{std::get<bool>(data_)} : Get<Integer>("an integer");
 }
 
@@ -67,6 +79,7 @@ int64_t Value::index() const {
 }
 
 double Value::number() const {
+  if (long_number() != nullptr) return long_number()->nearest;
   return is_integer() ? static_cast<double>(integer()) : Get<double>("a number");
 }
 
@@ -83,8 +96,7 @@ void Value::RequireDefined() const {
 }
 
 bool Value::is_true() const {
-  if (is_integer()) return integer() != 0;
-  if (is_float()) return number() != 0;
+  if (is_number()) return number() != 0;
   if (is_text()) return !text().empty();
   if (is_list()) return list().size() != 0 || list().kind() == List::Kind::kGenerator;
   if (is_dict()) return dict().size() != 0;
@@ -111,7 +123,7 @@ bool operator==(const Value& left, const Value& right) {
     Sandbox::SpendBytes(left.text().size());
     return left.text().view() == right.text().view();
   }
-  if (left.is_integer() && right.is_integer()) return left.integer() == right.integer();
+  if (left.is_integer() && right.is_integer()) return IntegersEqual(left, right);
   if (left.is_number() && right.is_number()) return left.number() == right.number();
   if (left.is_list() && right.is_list()) {
     return left.list().kind() == right.list().kind() &&

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
@@ -19,8 +20,17 @@ class Dict;
 class List;
 class Object;
 
-// Wide enough for every integer that the JSON parser keeps exact. Overflow is an error.
+// Integers stay within 126 bits, so that no sum, difference or quotient of two can overflow. To
+// leave that range is an error.
 using Integer = __int128;
+inline constexpr Integer kIntegerBound = Integer{1} << 126;
+
+// A number from JSON that neither an Integer nor a double can hold. It is printed as it came.
+struct LongNumber {
+  std::string digits;
+  double nearest;
+  bool is_integer;
+};
 
 struct Undefined {
   std::string_view name;  // What was looked for, if known. Points into the template.
@@ -40,6 +50,7 @@ class Value {
   Value(T integer) : data_(Integer{integer}) {}
   Value(Integer integer) : data_(integer) {}
   Value(double number) : data_(number) {}
+  Value(LongNumber number);
   Value(Text text) : data_(std::move(text)) {}
   Value(List list);
   Value(Dict dict);
@@ -57,8 +68,14 @@ class Value {
   bool is_none() const { return std::holds_alternative<None>(data_); }
   bool is_bool() const { return std::holds_alternative<bool>(data_); }
   // As in Python, a bool is an integer.
-  bool is_integer() const { return is_bool() || std::holds_alternative<Integer>(data_); }
-  bool is_float() const { return std::holds_alternative<double>(data_); }
+  bool is_integer() const {
+    return is_bool() || std::holds_alternative<Integer>(data_) ||
+           (long_number() != nullptr && long_number()->is_integer);
+  }
+  bool is_float() const {
+    return std::holds_alternative<double>(data_) ||
+           (long_number() != nullptr && !long_number()->is_integer);
+  }
   bool is_number() const { return is_integer() || is_float(); }
   bool is_text() const { return std::holds_alternative<Text>(data_); }
   bool is_list() const { return std::holds_alternative<std::shared_ptr<const List>>(data_); }
@@ -74,6 +91,12 @@ class Value {
   const Dict& dict() const;
   Object& object() const;
 
+  // Null for any other value. `integer()` throws for a long one.
+  const LongNumber* long_number() const {
+    const auto* held = std::get_if<std::shared_ptr<const LongNumber>>(&data_);
+    return held != nullptr ? held->get() : nullptr;
+  }
+
   // Throws the Error for using an undefined value, if this is one.
   void RequireDefined() const;
 
@@ -85,7 +108,7 @@ class Value {
   const T& Get(std::string_view expected) const;
 
   std::variant<Undefined, None, bool, Integer, double, Text, std::shared_ptr<const List>,
-               std::shared_ptr<const Dict>, Object*>
+               std::shared_ptr<const Dict>, std::shared_ptr<const LongNumber>, Object*>
       data_;
 };
 

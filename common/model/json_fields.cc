@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/base/json_digits.h"
+
 namespace reprise {
 namespace {
 
@@ -20,7 +22,7 @@ std::string Excerpt(const Json* value) {
   constexpr size_t kLongest = 120;
   if (value == nullptr) return "null";
   // In ASCII, so that the cut cannot fall inside a character.
-  const std::string text = value->dump(-1, ' ', /*ensure_ascii=*/true);
+  const std::string text = DumpJsonWithDigits(*value, /*ascii_only=*/true);
   return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
 }
 

@@ -1,12 +1,16 @@
 #include "common/text/stop_matcher.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace reprise {
 
-void StopMatcher::Pattern::Advance(char byte) {
-  while (matched > 0 && text[matched] != byte) matched = border[matched - 1];
+bool StopMatcher::Pattern::Advance(size_t& matched, char byte) const {
+  while (matched > 0 && (matched == text.size() || text[matched] != byte)) {
+    matched = border[matched - 1];
+  }
   if (text[matched] == byte) ++matched;
+  return matched == text.size();
 }
 
 StopMatcher::StopMatcher(std::span<const std::string> stops) {
@@ -14,42 +18,66 @@ StopMatcher::StopMatcher(std::span<const std::string> stops) {
     if (stop.empty()) continue;
     // The borders are the states that the automaton reaches on its own text, less the first byte.
     Pattern pattern = {.text = stop, .border = {0}};
+    size_t matched = 0;
     for (const char byte : std::string_view(stop).substr(1)) {
-      pattern.Advance(byte);
-      pattern.border.push_back(pattern.matched);
+      pattern.Advance(matched, byte);
+      pattern.border.push_back(matched);
     }
-    pattern.matched = 0;
     patterns_.push_back(std::move(pattern));
   }
 }
 
-std::string StopMatcher::Push(std::string_view text) {
+std::string StopMatcher::Push(std::string_view text, bool is_shown) {
   if (stopped_) return "";
-  const std::string_view held = Held();
-  size_t used = 0;
-  size_t completed = 0;
-  for (; used < text.size() && completed == 0; ++used) {
-    for (Pattern& pattern : patterns_) {
-      pattern.Advance(text[used]);
-      if (pattern.matched == pattern.text.size()) completed = std::max(completed, pattern.matched);
+  if (patterns_.empty()) return std::string(is_shown ? text : "");
+  for (size_t at = 0; at < text.size(); ++at) {
+    places_.push_back({.shown_before = shown_, .may_begin_a_stop = is_shown || at == 0});
+    if (is_shown) {
+      held_ += text[at];
+      ++shown_;
+    }
+    if (const size_t cut = Advance(text[at], is_shown); cut != std::string::npos) {
+      stopped_ = true;
+      return Release(cut);
     }
   }
-  stopped_ = completed > 0;
-  const size_t shown = held.size() + used - (stopped_ ? completed : Held().size());
-  std::string result(held.substr(0, shown));
-  return result += text.substr(0, shown - result.size());
+  return Release(Settle());
+}
+
+size_t StopMatcher::Advance(char byte, bool is_shown) {
+  size_t cut = std::string::npos;
+  for (Pattern& pattern : patterns_) {
+    if (is_shown && pattern.Advance(pattern.matched_in_shown, byte)) {
+      cut = std::min(cut, shown_ - pattern.text.size());
+    }
+    if (pattern.Advance(pattern.matched_in_all, byte)) {
+      const Place& start = places_[places_.size() - pattern.text.size()];
+      if (start.may_begin_a_stop) cut = std::min(cut, start.shown_before);
+    }
+  }
+  return cut;
+}
+
+size_t StopMatcher::Settle() {
+  size_t in_shown = 0;
+  size_t in_all = 0;
+  for (const Pattern& pattern : patterns_) {
+    in_shown = std::max(in_shown, pattern.matched_in_shown);
+    in_all = std::max(in_all, pattern.matched_in_all);
+  }
+  while (places_.size() > in_all) places_.pop_front();
+  return std::min(shown_ - in_shown, places_.empty() ? shown_ : places_.front().shown_before);
+}
+
+std::string StopMatcher::Release(size_t count) {
+  std::string released = held_.substr(0, held_.size() - (shown_ - count));
+  held_.erase(0, released.size());
+  return released;
 }
 
 std::string StopMatcher::Finish() {
-  std::string held(stopped_ ? "" : Held());
   patterns_.clear();
-  return held;
-}
-
-std::string_view StopMatcher::Held() const {
-  if (patterns_.empty()) return {};
-  const Pattern& furthest = *std::ranges::max_element(patterns_, {}, &Pattern::matched);
-  return std::string_view(furthest.text).substr(0, furthest.matched);
+  return stopped_ ? "" : std::exchange(held_, "");
 }
 
 }  // namespace reprise

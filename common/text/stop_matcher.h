@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,7 +19,11 @@ class StopMatcher {
 
   // Returns the text that can now be shown, holding back any that may begin a stop string. If the
   // stop strings and `text` are valid UTF-8, so is the result. Once stopped, returns nothing.
-  std::string Push(std::string_view text);
+  std::string Push(std::string_view text) { return Push(text, /*is_shown=*/true); }
+
+  // As Push, for a token whose text is never shown. Stop strings are looked for both with such
+  // tokens and without them. None begins in the middle of one, so "end" is not in "<|im_end|>".
+  std::string PushHidden(std::string_view token) { return Push(token, /*is_shown=*/false); }
 
   // Ends the stream, and returns what was held back.
   std::string Finish();
@@ -26,19 +31,35 @@ class StopMatcher {
   bool stopped() const { return stopped_; }
 
  private:
-  // A Knuth-Morris-Pratt automaton.
+  // A Knuth-Morris-Pratt automaton, which runs over two texts.
   struct Pattern {
     std::string text;
     std::vector<size_t> border;  // [i]: the longest proper prefix that ends text[0..i].
-    size_t matched = 0;
+    size_t matched_in_shown = 0;
+    size_t matched_in_all = 0;
 
-    void Advance(char byte);
+    // Returns whether `byte` completes the text.
+    bool Advance(size_t& matched, char byte) const;
   };
 
-  // What is held back is always the start of some stop string, so it needs no buffer.
-  std::string_view Held() const;
+  // Of a byte, shown or hidden.
+  struct Place {
+    size_t shown_before;
+    bool may_begin_a_stop;
+  };
+
+  std::string Push(std::string_view text, bool is_shown);
+  // Returns how many shown bytes come before the stop that `byte` completes, or npos.
+  size_t Advance(char byte, bool is_shown);
+  // How many shown bytes are before anything that may still become a stop.
+  size_t Settle();
+  // Returns what is held of the first `count` shown bytes.
+  std::string Release(size_t count);
 
   std::vector<Pattern> patterns_;
+  std::deque<Place> places_;  // Of the latest bytes: as many as any pattern has matched.
+  size_t shown_ = 0;          // Bytes pushed to be shown, of which `held_` is the end.
+  std::string held_;
   bool stopped_ = false;
 };
 

@@ -7,6 +7,7 @@
 #include "reprise/v1/inference.pb.h"
 #include "scheduler/http/completion_request.h"
 #include "scheduler/http/json_text.h"
+#include "scheduler/http/logprobs_writer.h"
 
 namespace reprise::http {
 
@@ -14,11 +15,14 @@ namespace reprise::http {
 // in a stream, or once at the end.
 class ChoiceWriter {
  public:
-  ChoiceWriter(const ReplyShape& shape, int index) : shape_(shape), index_(index) {}
+  ChoiceWriter(const ReplyShape& shape, int index)
+      : shape_(shape), index_(index), logprobs_(shape.endpoint) {}
 
   void Add(const v1::Delta& delta);
 
-  // Roughly how much there is to write; 0 if nothing.
+  // Whether a chunk would say anything.
+  bool has_news() const;
+  // Roughly how much is kept for later writes.
   size_t unwritten_bytes() const;
 
   // Writes what has been added since the last call. `finish_reason` is empty before the end.
@@ -26,28 +30,26 @@ class ChoiceWriter {
 
   // Of the whole choice.
   const JsonList& token_ids() const { return token_ids_; }
+  int64_t tokens() const { return tokens_; }
 
  private:
   struct Unwritten {
     std::string text;
     std::string reasoning;
     JsonList tool_calls;
-    JsonList logprobs;  // A chat has objects here; a completion, numbers and the three lists below.
-    JsonList tokens;
-    JsonList top_logprobs;
-    JsonList text_offsets;
+
+    size_t bytes() const { return text.size() + reasoning.size() + tool_calls.bytes(); }
   };
 
-  void AddCompletionLogprobs(const v1::TokenLogprobs& token);
   JsonObject WriteMessage() const;
-  std::string WriteLogprobs() const;
 
   ReplyShape shape_;
   int index_;
   bool is_first_write_ = true;
-  int64_t text_offset_ = 0;  // In characters.
+  int64_t tokens_ = 0;
   JsonList token_ids_;
   Unwritten unwritten_;
+  LogprobsWriter logprobs_;
 };
 
 }  // namespace reprise::http

@@ -62,12 +62,13 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
     Read(index);
   }
 
-  // The other choices wait for the first to start, to share its seed and its fingerprint.
+  // The other choices wait for the first to start, to share its seed, fingerprint and date.
   void GenerateOthers(const v1::Start& first) {
     v1::GenerateRequest request = std::move(request_);
     request.mutable_sampling()->set_seed(first.seed());
     request.set_model(first.model());
     request.set_fingerprint(first.fingerprint());
+    request.set_template_date(first.template_date());
     while (std::ssize(streams_) < shape_.choices) Generate(request);
   }
 

@@ -1,5 +1,6 @@
 #include "scheduler/http/completion_request.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -150,8 +151,7 @@ Status ReadSettings(Endpoint endpoint, const Json& body, v1::GenerateRequest& re
   request.set_model(fields.String("model").value_or(""));
   request.set_conversation_id(fields.String("conversation_id").value_or(""));
   request.set_fingerprint(fields.String("fingerprint").value_or(""));
-  request.set_cache_salt(fields.String("cache_salt").value_or(""));
-  request.set_bypass_cache(fields.Boolean("bypass_cache").value_or(false));
+  request.set_template_date(fields.String("template_date").value_or(""));
   request.set_ignore_eos(fields.Boolean("ignore_eos").value_or(false));
   request.set_priority(fields.Integer("priority", kLeastInt, kMostInt).value_or(0));
   if (endpoint == Endpoint::kChat) {
@@ -169,15 +169,49 @@ Status ReadSettings(Endpoint endpoint, const Json& body, v1::GenerateRequest& re
   return fields.status();
 }
 
+bool HasCacheBreakpoint(const Json& message) {
+  const Json* content = Member(message, "content");
+  return content != nullptr && std::any_of(content->begin(), content->end(), [](const Json& part) {
+           return Member(part, "prompt_cache_breakpoint") != nullptr;
+         });
+}
+
+Status ReadCaching(const Json& body, v1::GenerateRequest& request) {
+  JsonFields fields(body);
+  request.set_cache_salt(fields.String("cache_salt").value_or(""));
+  request.set_bypass_cache(fields.Boolean("bypass_cache").value_or(false));
+  if (const Json* retention = Member(body, "prompt_cache_retention")) {
+    // OpenAI has spelt it both ways.
+    const bool is_in_memory = *retention == "in_memory" || *retention == "in-memory";
+    if (!is_in_memory && *retention != "24h") {
+      return BadMember("prompt_cache_retention", retention, R"("in_memory" or "24h")");
+    }
+    request.set_prompt_cache_retention(is_in_memory ? "in_memory" : "24h");
+  }
+  const Json* options = Member(body, "prompt_cache_options");
+  const Json* mode = options != nullptr ? Member(*options, "mode") : nullptr;
+  if (mode == nullptr || *mode == "implicit") return fields.status();
+  if (*mode != "explicit") {
+    return BadMember("prompt_cache_options.mode", mode, R"("implicit" or "explicit")");
+  }
+  // With no breakpoint, this is OpenAI's way to keep a request out of the cache.
+  const Json* messages = Member(body, "messages");
+  if (messages == nullptr || std::none_of(messages->begin(), messages->end(), HasCacheBreakpoint)) {
+    request.set_bypass_cache(true);
+  }
+  return fields.status();
+}
+
 Status ReadDelivery(const Json& body, CompletionRequest& request) {
   JsonFields fields(body);
   request.shape.choices = fields.Integer("n", 1, kMaxChoices).value_or(1);
   request.shape.stream = fields.Boolean("stream").value_or(false);
   request.routing_hint = fields.String("prompt_cache_key").value_or("");
   if (const Json* options = Member(body, "stream_options")) {
-    if (!options->is_object()) return BadMember("stream_options", options, "an object");
     JsonFields option_fields(*options, "stream_options.");
     request.shape.include_usage = option_fields.Boolean("include_usage").value_or(false);
+    request.shape.continuous_usage =
+        option_fields.Boolean("continuous_usage_stats").value_or(false);
     RETURN_IF_ERROR(option_fields.status());
   }
   return fields.status();
@@ -190,14 +224,14 @@ StatusOr<CompletionRequest> ReadCompletionRequest(Endpoint endpoint, std::string
   if (body.size() > kMaxBodyMembers && CountMembers(body) > kMaxBodyMembers) {
     return InvalidArgument("JSON has more than {} members of objects", kMaxBodyMembers);
   }
-  ASSIGN_OR_RETURN(const Json json, ParseJson(body, limits.max_json_depth, kMaxBodyValues));
-  if (!json.is_object()) return BadMember("the body", &json, "a JSON object");
+  ASSIGN_OR_RETURN(const Json json, ParseOpenAiBody(body, limits.max_json_depth, kMaxBodyValues));
   CompletionRequest request;
   RETURN_IF_ERROR(ReadPrompt(endpoint, json, request.generate));
   RETURN_IF_ERROR(CheckOptionsAreSupported(endpoint, json));
   RETURN_IF_ERROR(ReadSampling(json, *request.generate.mutable_sampling()));
   RETURN_IF_ERROR(ReadStops(json, request.generate));
   RETURN_IF_ERROR(ReadSettings(endpoint, json, request.generate));
+  RETURN_IF_ERROR(ReadCaching(json, request.generate));
   RETURN_IF_ERROR(ReadDelivery(json, request));
   request.shape.endpoint = endpoint;
   // Each choice is a request with its own copy of the prompt.

@@ -18,6 +18,7 @@ struct ReplyShape {
   int choices = 1;
   bool stream = false;
   bool include_usage = false;
+  bool continuous_usage = false;  // Each chunk has its choice's usage so far.
 };
 
 struct CompletionRequest {

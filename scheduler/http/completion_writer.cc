@@ -11,18 +11,24 @@ CompletionWriter::CompletionWriter(const ReplyShape& shape, int64_t created_unix
 
 std::string CompletionWriter::Add(int index, const v1::GenerateResponse& message) {
   Choice& choice = choices_[index];
+  if (message.has_start() && index == 0) start_ = message.start();
+  choice.writer.Add(message.delta());
   if (message.has_finish()) {
     choice.finish = message.finish();
     --unfinished_;
-    if (shape_.stream) return WriteLastChunks(choice);
-    return is_finished() ? WriteWhole() : "";
   }
-  if (message.has_start() && index == 0) start_ = message.start();
-  choice.writer.Add(message.delta());
+  if (!shape_.stream) return is_finished() ? WriteWhole() : "";
   // A chat's stream opens with the role.
-  const bool has_news = message.has_start() ? shape_.endpoint == Endpoint::kChat
-                                            : choice.writer.unwritten_bytes() > 0;
-  return shape_.stream && has_news ? Event(Chunk(choice.writer.Write("")).text()) : "";
+  const bool opens_chat = shape_.endpoint == Endpoint::kChat && index >= opened_;
+  if (!opens_chat && !message.has_finish() && !choice.writer.has_news()) return "";
+
+  // Clients list the choices as they first appear, and then look them up by index.
+  std::string events;
+  while (opened_ < index) events += WriteChunk(opened_);
+  events += WriteChunk(index);
+  if (!is_finished()) return events;
+  if (shape_.include_usage) events += Event(Envelope({}).Add("usage", Usage(choices_)).text());
+  return events + Event("[DONE]");
 }
 
 size_t CompletionWriter::held_bytes() const {
@@ -31,14 +37,22 @@ size_t CompletionWriter::held_bytes() const {
   return bytes;
 }
 
-std::string CompletionWriter::WriteLastChunks(Choice& choice) {
-  const JsonObject extension = Extension(choice);
+std::string CompletionWriter::WriteChunk(int index) {
+  Choice& choice = choices_[index];
+  const bool is_first = index == opened_;
+  const bool is_last = !choice.finish.reason().empty();
+  if (is_first) ++opened_;
   JsonObject written = choice.writer.Write(choice.finish.reason());
-  if (shape_.choices > 1) written.Add("reprise", extension);
-  std::string events = Event(Chunk(written).Add("reprise", extension).text());
-  if (!is_finished()) return events;
-  if (shape_.include_usage) events += Event(Envelope({}).Add("usage", Usage()).text());
-  return events + Event("[DONE]");
+  if (is_last && shape_.choices > 1) written.Add("reprise", Extension(choice));
+  JsonObject chunk = Envelope(JsonList().Add(written.text()));
+  if (shape_.continuous_usage) {
+    chunk.Add("usage", Usage({&choice, 1}));
+  } else if (shape_.include_usage) {
+    chunk.Add("usage", "null");
+  }
+  // A stream may be cut, so what it takes to ask again comes first.
+  if (is_first || is_last) chunk.Add("reprise", is_last ? Extension(choice) : Inputs());
+  return Event(chunk.text());
 }
 
 std::string CompletionWriter::WriteWhole() {
@@ -49,7 +63,7 @@ std::string CompletionWriter::WriteWhole() {
     choices.Add(written.text());
   }
   JsonObject whole = Envelope(choices);
-  whole.Add("usage", Usage());
+  whole.Add("usage", Usage(choices_));
   if (shape_.choices == 1) whole.Add("reprise", Extension(choices_[0]));
   return whole.text();
 }
@@ -67,24 +81,24 @@ JsonObject CompletionWriter::Envelope(const JsonList& choices) const {
   return envelope;
 }
 
-JsonObject CompletionWriter::Chunk(const JsonObject& choice) const {
-  JsonObject chunk = Envelope(JsonList().Add(choice.text()));
-  if (shape_.include_usage) chunk.Add("usage", "null");
-  return chunk;
+JsonObject CompletionWriter::Inputs() const {
+  JsonObject inputs;
+  inputs.Add("seed", start_.seed());
+  if (!start_.template_date().empty()) inputs.AddString("template_date", start_.template_date());
+  return inputs;
 }
 
 JsonObject CompletionWriter::Extension(const Choice& choice) const {
-  return JsonObject()
+  return Inputs()
       .AddString("digest", choice.finish.digest())
       .AddString("worker", choice.finish.worker())
-      .Add("seed", start_.seed())
       .Add("token_ids", choice.writer.token_ids());
 }
 
 // As at OpenAI, the prompt counts once however many choices there are.
-JsonObject CompletionWriter::Usage() const {
+JsonObject CompletionWriter::Usage(std::span<const Choice> choices) const {
   int64_t completion_tokens = 0;
-  for (const Choice& choice : choices_) completion_tokens += choice.finish.completion_tokens();
+  for (const Choice& choice : choices) completion_tokens += choice.writer.tokens();
   return JsonObject()
       .Add("prompt_tokens", start_.prompt_tokens())
       .Add("completion_tokens", completion_tokens)

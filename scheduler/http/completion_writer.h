@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,8 @@
 namespace reprise::http {
 
 // Turns the messages of a request's choices into OpenAI's answer: one JSON object, or server-sent
-// events. The first choice starts before any other.
+// events. The first choice starts before any other. In a stream, each choice first appears after
+// those before it, whichever of them has started.
 class CompletionWriter {
  public:
   CompletionWriter(const ReplyShape& shape, int64_t created_unix_seconds);
@@ -31,17 +33,19 @@ class CompletionWriter {
     v1::Finish finish;
   };
 
-  std::string WriteLastChunks(Choice& choice);
+  std::string WriteChunk(int index);
   std::string WriteWhole();
   JsonObject Envelope(const JsonList& choices) const;
-  JsonObject Chunk(const JsonObject& choice) const;
+  // What the service chose for the request, and takes back to give the same answer.
+  JsonObject Inputs() const;
   JsonObject Extension(const Choice& choice) const;
-  JsonObject Usage() const;
+  JsonObject Usage(std::span<const Choice> choices) const;
 
   ReplyShape shape_;
   int64_t created_;
   v1::Start start_;  // The first choice's.
   std::vector<Choice> choices_;
+  int opened_ = 0;  // The choices before this one have had a chunk.
   int unfinished_;
 };
 

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
+#include "common/chat/openai_prompt.h"
 #include "common/model/json_fields.h"
-#include "common/text/utf8.h"
 
 namespace reprise::http {
 namespace {
@@ -26,6 +26,8 @@ constexpr std::string_view kCommonOptions[] = {"bypass_cache",
                                                "presence_penalty",
                                                "priority",
                                                "prompt_cache_key",
+                                               "prompt_cache_options",
+                                               "prompt_cache_retention",
                                                "repetition_penalty",
                                                "seed",
                                                "stop",
@@ -33,6 +35,7 @@ constexpr std::string_view kCommonOptions[] = {"bypass_cache",
                                                "stream",
                                                "stream_options",
                                                "temperature",
+                                               "template_date",
                                                "top_k",
                                                "top_p"};
 
@@ -41,15 +44,9 @@ constexpr std::string_view kChatOptions[] = {
     "reasoning_effort",      "tool_choice",          "tools",    "top_logprobs"};
 
 // These concern billing, storage or speed, or ask for what every reply has.
-constexpr std::string_view kHarmlessOptions[] = {"metadata",
-                                                 "prediction",
-                                                 "prompt_cache_options",
-                                                 "prompt_cache_retention",
-                                                 "return_token_ids",
-                                                 "safety_identifier",
-                                                 "service_tier",
-                                                 "store",
-                                                 "user"};
+constexpr std::string_view kHarmlessOptions[] = {
+    "metadata", "prediction", "return_token_ids", "safety_identifier", "service_tier",
+    "store",    "user"};
 
 // Options that are not implemented, each with the one value that asks for nothing.
 struct NeutralValue {
@@ -82,16 +79,13 @@ Status CheckOption(Endpoint endpoint, const std::string& name, const Json& value
     return OkStatus();
   }
   const auto* neutral = std::ranges::find(kNeutralValues, name, &NeutralValue::name);
-  if (neutral == std::end(kNeutralValues)) {
-    constexpr size_t kLongestName = 100;
-    return InvalidArgument("{} is not supported", RepairUtf8(name.substr(0, kLongestName)));
-  }
+  if (neutral == std::end(kNeutralValues)) return UnsupportedMember("", name);
   if (value == *ParseJson(neutral->json)) return OkStatus();
   return InvalidArgument("{} is {}, and only {} is supported", name, Excerpt(&value),
                          neutral->json);
 }
 
-// Both of these promise something about a call that only constrained decoding could ensure.
+// Only constrained decoding could hold a reply to one call.
 Status CheckToolOptions(const Json& body) {
   const Json* tools = Member(body, "tools");
   if (tools == nullptr || !tools->is_array() || tools->empty()) return OkStatus();
@@ -99,12 +93,18 @@ Status CheckToolOptions(const Json& body) {
     return InvalidArgument("parallel_tool_calls is {}, and only true is supported",
                            Excerpt(parallel));
   }
-  for (size_t i = 0; i < tools->size(); ++i) {
-    const Json* function = Member((*tools)[i], "function");
-    const Json* strict = function != nullptr ? Member(*function, "strict") : nullptr;
-    if (strict != nullptr && *strict != false) {
-      return InvalidArgument("tools[{}].function.strict is {}, and only false is supported", i,
-                             Excerpt(strict));
+  return OkStatus();
+}
+
+// In these groups of options, false asks for nothing.
+Status CheckGroup(const Json& body, const std::string& group,
+                  std::initializer_list<std::string_view> known) {
+  const Json* options = Member(body, group);
+  if (options == nullptr) return OkStatus();
+  if (!options->is_object()) return BadMember(group, options, "an object");
+  for (const auto& [name, value] : options->get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && value != false && !IsAmong(known, name)) {
+      return UnsupportedMember(group + ".", name);
     }
   }
   return OkStatus();
@@ -116,6 +116,8 @@ Status CheckOptionsAreSupported(Endpoint endpoint, const Json& body) {
   for (const auto& member : body.items()) {
     RETURN_IF_ERROR(CheckOption(endpoint, member.key(), member.value()));
   }
+  RETURN_IF_ERROR(CheckGroup(body, "stream_options", {"continuous_usage_stats", "include_usage"}));
+  RETURN_IF_ERROR(CheckGroup(body, "prompt_cache_options", {"mode", "ttl"}));
   return CheckToolOptions(body);
 }
 

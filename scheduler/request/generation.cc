@@ -78,13 +78,15 @@ Status Generation::Prepare() {
                                  .tenant = tenant,
                                  .affinity = [&] { return AffinityOf(request_, caller_); }}));
   const ServedModel& model = *target_.model;
+  ASSIGN_OR_RETURN(date_, core_.prompts.DateOf(request_.template_date()));
   Prompt prompt;
   ReplyParser parser;
   std::span<const TokenId> tokens(request_.tokens().ids().data(), request_.tokens().ids_size());
   if (!request_.has_tokens()) {
     ASSIGN_OR_RETURN(std::tie(prompt, parser),
-                     core_.prompts.ForReply(request_, model, tenant, target_.max_context));
+                     core_.prompts.ForReply(request_, date_, model, tenant, target_.max_context));
     tokens = prompt.tokens;
+    date_read_ = prompt.template_date;
   }
   ASSIGN_OR_RETURN(resolved_, ResolveRequest(request_, tokens, model, target_.max_context));
   resolved_.set_request_id(id_);
@@ -167,6 +169,7 @@ void Generation::OnAdmitted(int cached_tokens) {
   start.set_seed(resolved_.sampling().seed());
   start.set_fingerprint(target_.fingerprint);
   start.set_model(target_.name);
+  start.set_template_date(date_read_);
   stream_->Write(std::move(response));
 }
 
@@ -239,7 +242,8 @@ void Generation::Complete() {
                          .worker = worker,
                          .arrived_at = arrived_at_,
                          .sent = std::move(resolved_),
-                         .chat = std::move(*request_.mutable_chat())});
+                         .chat = std::move(*request_.mutable_chat()),
+                         .template_date = date_});
 }
 
 void Generation::Fail(const Status& error) {

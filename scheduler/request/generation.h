@@ -57,6 +57,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   // Set by Prepare.
   Target target_;
+  absl::CivilDay date_;
+  std::string date_read_;  // Empty unless the chat template read `date_`.
   v1::WorkerGenerateRequest resolved_;
   std::shared_ptr<const PromptKeys> keys_;
   std::optional<ReplyAssembler> reply_;

@@ -42,12 +42,15 @@ StatusOr<ChatRequest> ToChatRequest(const v1::Chat& chat, int max_messages) {
 
 }  // namespace
 
-StatusOr<Prompt> PromptMaker::FromChat(const v1::Chat& chat, const ServedModel& model,
-                                       std::string_view tenant) {
+StatusOr<absl::CivilDay> PromptMaker::DateOf(std::string_view template_date) const {
+  return date_.ForRequest(template_date, absl::Now());
+}
+
+StatusOr<Prompt> PromptMaker::FromChat(const v1::Chat& chat, absl::CivilDay date,
+                                       const ServedModel& model, std::string_view tenant) {
   RETURN_IF_ERROR(CheckHasTokenizer(model));
   ASSIGN_OR_RETURN(const ChatRequest request, ToChatRequest(chat, limits_.max_messages));
-  return model.prompts->FromChat(request, date_.At(absl::Now()),
-                                 {.memo = &memo_, .tenant = tenant});
+  return model.prompts->FromChat(request, date, {.memo = &memo_, .tenant = tenant});
 }
 
 StatusOr<Prompt> PromptMaker::FromText(std::string text, const ServedModel& model,
@@ -57,6 +60,7 @@ StatusOr<Prompt> PromptMaker::FromText(std::string text, const ServedModel& mode
 }
 
 StatusOr<std::pair<Prompt, ReplyParser>> PromptMaker::ForReply(v1::GenerateRequest& request,
+                                                               absl::CivilDay date,
                                                                const ServedModel& model,
                                                                std::string_view tenant,
                                                                int context) {
@@ -69,9 +73,8 @@ StatusOr<std::pair<Prompt, ReplyParser>> PromptMaker::ForReply(v1::GenerateReque
     return std::pair(std::move(prompt), ReplyParser());
   }
   ASSIGN_OR_RETURN(const ChatRequest chat, ToChatRequest(request.chat(), limits_.max_messages));
-  const absl::CivilDay date = date_.At(absl::Now());
   ASSIGN_OR_RETURN(Prompt prompt, builder.FromChat(chat, date, memo, context));
-  RETURN_IF_ERROR(builder.CheckToolsAreShown(chat, date, prompt));
+  RETURN_IF_ERROR(builder.CheckIsHonoured(chat, date, prompt));
   ReplyParser parser = builder.MakeReplyParser(chat, prompt);
   return std::pair(std::move(prompt), std::move(parser));
 }

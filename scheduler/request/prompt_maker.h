@@ -21,14 +21,17 @@ class PromptMaker {
   PromptMaker(const RequestLimits& limits, TemplateDate date, size_t memo_bytes)
       : limits_(limits), date_(date), memo_(memo_bytes) {}
 
-  StatusOr<Prompt> FromChat(const v1::Chat& chat, const ServedModel& model,
+  // The day for a request with this `template_date`. It may read the clock, so ask once for each.
+  StatusOr<absl::CivilDay> DateOf(std::string_view template_date) const;
+
+  StatusOr<Prompt> FromChat(const v1::Chat& chat, absl::CivilDay date, const ServedModel& model,
                             std::string_view tenant);
   StatusOr<Prompt> FromText(std::string text, const ServedModel& model, std::string_view tenant);
 
-  // From a request's chat, or from its text, which is moved out of it. It also refuses tools that
-  // the model would not see, and gives up early on a long text that cannot fit in `context`.
+  // From a request's chat, or from its text, which is moved out of it. It also refuses a chat that
+  // would not be honoured, and gives up early on a long text that cannot fit in `context`.
   StatusOr<std::pair<Prompt, ReplyParser>> ForReply(v1::GenerateRequest& request,
-                                                    const ServedModel& model,
+                                                    absl::CivilDay date, const ServedModel& model,
                                                     std::string_view tenant, int context);
 
   void ForgetTenant(std::string_view tenant) { memo_.Forget(tenant); }

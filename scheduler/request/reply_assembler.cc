@@ -2,8 +2,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace reprise {
+namespace {
+
+// A reply that is still nothing but white space by then is taken for an answer. Otherwise it could
+// run to the end of the context, past a stop string in its first token.
+constexpr size_t kMostOpeningTokens = 32;
+
+}  // namespace
 
 ReplyAssembler::ReplyAssembler(const v1::GenerateRequest& request,
                                const v1::WorkerGenerateRequest& resolved, const ServedModel& model,
@@ -12,6 +20,8 @@ ReplyAssembler::ReplyAssembler(const v1::GenerateRequest& request,
       max_tokens_(resolved.max_tokens()),
       wants_logprobs_(resolved.has_top_logprobs()),
       stop_ids_(resolved.stop_token_ids().begin(), resolved.stop_token_ids().end()),
+      stops_at_reasoning_end_(std::ranges::count(request.stop(), kReasoningClose) > 0),
+      is_opening_(!request.stop().empty()),
       stop_matcher_(std::vector<std::string>(request.stop().begin(), request.stop().end())),
       parser_(std::move(parser)) {
   if (tokenizer_ != nullptr) decoder_.emplace(*tokenizer_, /*keep_special=*/true);
@@ -19,27 +29,60 @@ ReplyAssembler::ReplyAssembler(const v1::GenerateRequest& request,
 
 void ReplyAssembler::Append(const v1::GeneratedToken& token, v1::Delta& delta) {
   REPRISE_CHECK(!complete());
+  ids_.push_back(token.id());
+  if (!is_opening_) return Give(token, ids_.size(), delta);
+
+  opening_tokens_.push_back(token);
+  if (!IsHidden(token.id())) opening_text_ += tokenizer_->Bytes(token.id());
+  const ReplyParser::Opening opening = parser_.OpeningOf(opening_text_);
+  const bool is_last = EndAt(token.id(), ids_.size()).has_value();
+  if (opening == ReplyParser::Opening::kUnknown && !is_last && ids_.size() < kMostOpeningTokens) {
+    return;
+  }
+  is_opening_ = false;
+  if (opening != ReplyParser::Opening::kReasoning) parser_.RuleOutReasoning();
+  size_t given = 0;
+  for (const v1::GeneratedToken& held : std::exchange(opening_tokens_, {})) {
+    if (!complete()) Give(held, ++given, delta);
+  }
+  ids_.resize(given);
+}
+
+std::optional<ReplyAssembler::End> ReplyAssembler::EndAt(TokenId id, size_t count) const {
+  if (std::ranges::count(stop_ids_, id) > 0) return End::kStopId;
+  if (std::cmp_equal(count, max_tokens_)) return End::kLength;
+  return std::nullopt;
+}
+
+bool ReplyAssembler::IsHidden(TokenId id) const {
+  return std::ranges::count(stop_ids_, id) > 0 ||
+         (tokenizer_->IsSpecial(id) && !parser_.IsMark(tokenizer_->Bytes(id)));
+}
+
+void ReplyAssembler::Give(const v1::GeneratedToken& token, size_t count, v1::Delta& delta) {
   const TokenId id = token.id();
-  ids_.push_back(id);
   delta.add_token_ids(id);
   static_assert(std::endian::native == std::endian::little);
   digest_.Add(std::as_bytes(std::span(&id, 1))).AddInteger(token.logits_hash());
-
-  if (std::ranges::count(stop_ids_, id) > 0) {
-    end_ = End::kStopId;
-  } else if (std::ssize(ids_) == max_tokens_) {
-    end_ = End::kLength;
-  }
+  end_ = EndAt(id, count);
   if (wants_logprobs_) AppendLogprobs(token, delta);
-  if (decoder_) AppendText(Decode(id), delta);
+  if (decoder_) AppendText(id, delta);
 }
 
-std::string ReplyAssembler::Decode(TokenId id) {
-  const bool is_silent =
-      end_ == End::kStopId || (tokenizer_->IsSpecial(id) && !parser_.IsMark(tokenizer_->Bytes(id)));
-  std::string decoded = is_silent ? std::string() : decoder_->Push(id);
+std::string ReplyAssembler::CutAnswer(TokenId id, ReplyParts& parts) {
+  const bool is_hidden = IsHidden(id);
+  std::string shown;
+  if (is_hidden && end_ != End::kStopId && !parser_.is_reasoning()) {
+    shown = stop_matcher_.PushHidden(tokenizer_->Bytes(id));
+  }
+  std::string decoded = is_hidden ? std::string() : decoder_->Push(id);
   if (complete()) decoded += decoder_->Finish();
-  std::string shown = stop_matcher_.Push(decoded);
+  const std::string answer = parser_.FeedReasoning(decoded, parts);
+  if (stops_at_reasoning_end_ && parser_.has_closed_reasoning()) {
+    end_ = End::kStopString;
+    return "";
+  }
+  shown += stop_matcher_.Push(answer);
   if (stop_matcher_.stopped()) {
     end_ = End::kStopString;
   } else if (complete()) {
@@ -48,10 +91,10 @@ std::string ReplyAssembler::Decode(TokenId id) {
   return shown;
 }
 
-void ReplyAssembler::AppendText(std::string_view text, v1::Delta& delta) {
+void ReplyAssembler::AppendText(TokenId id, v1::Delta& delta) {
   int index = parser_.calls_made();
   ReplyParts parts;
-  parser_.Feed(text, parts);
+  parser_.Feed(CutAnswer(id, parts), parts);
   if (complete()) parser_.Finish(parts);
 
   text_ += parts.text;
@@ -74,6 +117,7 @@ void ReplyAssembler::AppendLogprobs(const v1::GeneratedToken& token, v1::Delta& 
   };
   v1::TokenLogprobs& picked = *delta.add_logprobs();
   describe(picked, token.id(), token.logprob());
+  picked.set_hidden(tokenizer_ == nullptr || IsHidden(token.id()));
   for (int i = 0; i < std::min(token.top_ids_size(), token.top_logprobs_size()); ++i) {
     describe(*picked.add_top(), token.top_ids(i), token.top_logprobs(i));
   }

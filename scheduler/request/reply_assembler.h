@@ -18,18 +18,23 @@ namespace reprise {
 // Turns a worker's tokens into what the client sees: text, reasoning, tool calls,
 // log-probabilities, the reason that the reply ended, and its digest. The result is the same
 // however the tokens are divided among messages and workers. Not thread-safe.
+//
+// Stop strings bind the answer, which is all that follows the reasoning, calls included. The one
+// exception is the mark that closes the reasoning, given alone, which can mean nothing else.
 class ReplyAssembler {
  public:
   // `resolved` is what `request` became. `model` must outlive the assembler.
   ReplyAssembler(const v1::GenerateRequest& request, const v1::WorkerGenerateRequest& resolved,
                  const ServedModel& model, ReplyParser parser);
 
-  // Adds to `delta` what `token` brings. The reply must not be complete.
+  // Adds to `delta` what `token` brings. The reply must not be complete. With stop strings,
+  // the first tokens wait until it is known whether they open the reasoning.
   void Append(const v1::GeneratedToken& token, v1::Delta& delta);
 
   bool complete() const { return end_.has_value(); }
   // Whether it ended where the worker cannot know that it has.
   bool ended_at_stop_string() const { return end_ == End::kStopString; }
+  // Of a reply that is not complete, these include tokens that wait.
   const std::vector<TokenId>& ids() const { return ids_; }
   // All the `text` of the deltas so far.
   const std::string& text() const { return text_; }
@@ -40,15 +45,25 @@ class ReplyAssembler {
  private:
   enum class End { kStopId, kStopString, kLength };
 
+  // `count` is the length of the reply with that token.
+  std::optional<End> EndAt(TokenId id, size_t count) const;
+  void Give(const v1::GeneratedToken& token, size_t count, v1::Delta& delta);
+  // Whether the text of `id` is left out of the reply.
+  bool IsHidden(TokenId id) const;
   void AppendLogprobs(const v1::GeneratedToken& token, v1::Delta& delta) const;
-  // The text that `id` lets through the stop strings.
-  std::string Decode(TokenId id);
-  void AppendText(std::string_view text, v1::Delta& delta);
+  void AppendText(TokenId id, v1::Delta& delta);
+  // Adds to `parts` the reasoning that `id` brings, and returns what it lets through of the answer.
+  std::string CutAnswer(TokenId id, ReplyParts& parts);
 
   const Tokenizer* const tokenizer_;  // Null if the model has none.
   const int max_tokens_;
   const bool wants_logprobs_;
   const std::vector<TokenId> stop_ids_;
+  const bool stops_at_reasoning_end_;
+
+  bool is_opening_;
+  std::vector<v1::GeneratedToken> opening_tokens_;
+  std::string opening_text_;
 
   std::optional<StreamDecoder> decoder_;
   StopMatcher stop_matcher_;

@@ -48,7 +48,8 @@ std::optional<std::vector<TokenId>> Warmer::MissingPrefix(Turn& turn) {
   std::optional<std::vector<TokenId>> prefix;
   for (const char* content : {"a", "1"}) {
     question.set_content(content);
-    StatusOr<Prompt> next = prompts_.FromChat(turn.chat, *turn.model, turn.tenant->name);
+    StatusOr<Prompt> next =
+        prompts_.FromChat(turn.chat, turn.template_date, *turn.model, turn.tenant->name);
     if (!next.ok()) return std::nullopt;
     if (prefix) next->tokens.resize(CommonPrefix(next->tokens, *prefix));
     prefix = std::move(next->tokens);

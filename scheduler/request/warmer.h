@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/civil_time.h"
 #include "absl/time/time.h"
 #include "reprise/v1/inference.pb.h"
 #include "reprise/v1/worker.pb.h"
@@ -28,6 +29,7 @@ class Warmer {
     absl::Time arrived_at;
     v1::WorkerGenerateRequest sent;  // With all of the reply in `generated`.
     v1::Chat chat;                   // Ending with the reply.
+    absl::CivilDay template_date;
   };
 
   // The references must outlive it.

@@ -1,7 +1,8 @@
-// ParseJson builds values itself, and must build what the JSON library would.
+// ParseJson builds values itself, and must build what the JSON library would. With digits kept
+// it reads the same texts, and what it writes is read back unchanged.
 #include <nlohmann/json.hpp>
 
-#include "common/base/json.h"
+#include "common/base/json_digits.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace reprise {
@@ -12,7 +13,16 @@ void Fuzz(std::string_view input) {
   // The library takes a NUL for the end, whatever follows.
   const bool is_json = !expected.is_discarded() && input.find('\0') == std::string_view::npos;
   REPRISE_CHECK(IsRefusal(parsed.status()) == !is_json);
-  if (is_json) REPRISE_CHECK(DumpJson(*parsed) == expected.dump());
+  if (!is_json) return;
+  REPRISE_CHECK(DumpJson(*parsed) == expected.dump());
+  for (const KeepDigits keep : {KeepDigits::kWhereLost, KeepDigits::kAlways}) {
+    StatusOr<Json> kept = ParseJsonKeepingDigits(input, keep, /*max_depth=*/1 << 20);
+    REPRISE_CHECK(kept.ok());
+    const std::string text = DumpJsonWithDigits(*kept);
+    REPRISE_CHECK(DumpJsonWithDigits(*ParseJsonKeepingDigits(text, keep, 1 << 20)) == text);
+    RoundNumerals(*kept);
+    REPRISE_CHECK(*kept == expected);
+  }
 }
 
 }  // namespace reprise

@@ -2,7 +2,7 @@
 // parts do not depend on how the reply streams, and each call can be sent back in the next turn.
 #include <nlohmann/json.hpp>
 
-#include "common/base/json.h"
+#include "common/base/json_digits.h"
 #include "common/chat/reply_parser.h"
 #include "tests/fuzz/fuzzer.h"
 
@@ -23,11 +23,20 @@ ReplyParts Parse(ReplyParser parser, const std::vector<std::string_view>& pieces
   return parts;
 }
 
+ReplyParts ParseInTwoSteps(ReplyParser parser, const std::vector<std::string_view>& pieces) {
+  ReplyParts parts;
+  for (const std::string_view piece : pieces)
+    parser.Feed(parser.FeedReasoning(piece, parts), parts);
+  parser.Finish(parts);
+  return parts;
+}
+
 void CheckParts(std::string_view reply, const ReplyParser& parser, bool has_reasoning) {
   const ReplyParts parts = Parse(parser, {reply});
   REPRISE_CHECK(parts == Parse(parser, CutIntoPieces(reply)));
+  REPRISE_CHECK(parts == ParseInTwoSteps(parser, CutIntoPieces(reply)));
   for (const ToolCall& call : parts.tool_calls) {
-    const StatusOr<Json> arguments = ParseJson(call.arguments);
+    const StatusOr<Json> arguments = ParseJsonKeepingDigits(call.arguments, KeepDigits::kWhereLost);
     REPRISE_CHECK(!call.name.empty() && IsUtf8(call.name));
     REPRISE_CHECK(arguments.ok() && arguments->is_object());
   }

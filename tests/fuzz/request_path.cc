@@ -41,7 +41,8 @@ StatusOr<Prompt> MakePrompt(v1::GenerateRequest request) {
     return Prompt{.tokens = {request.tokens().ids().begin(), request.tokens().ids().end()}};
   }
   PromptMaker maker({}, TemplateDate(), /*memo_bytes=*/0);
-  ASSIGN_OR_RETURN(const auto made, maker.ForReply(request, Model(), "tenant", kContext));
+  ASSIGN_OR_RETURN(const absl::CivilDay date, maker.DateOf(request.template_date()));
+  ASSIGN_OR_RETURN(const auto made, maker.ForReply(request, date, Model(), "tenant", kContext));
   const Prompt& prompt = made.first;
   if (!request.has_chat()) return prompt;
   const auto is_special = [](TokenId id) { return Model().prompts->tokenizer().IsSpecial(id); };

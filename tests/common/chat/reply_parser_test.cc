@@ -34,11 +34,21 @@ ReplyParts InPieces(ReplyParser parser, std::string_view reply, size_t first, si
   return parts;
 }
 
+ReplyParts InTwoSteps(ReplyParser parser, std::string_view reply, size_t cut) {
+  ReplyParts parts;
+  for (const std::string_view piece : {reply.substr(0, cut), reply.substr(cut)}) {
+    parser.Feed(parser.FeedReasoning(piece, parts), parts);
+  }
+  parser.Finish(parts);
+  return parts;
+}
+
 // "reasoning|text|name(arguments)...", having checked that no way of cutting the reply matters.
 std::string Parsed(const ReplyParser& parser, std::string_view reply) {
   const ReplyParts parts = InPieces(parser, reply, 1, 1);
   for (size_t cut = 0; cut <= reply.size(); ++cut) {
     EXPECT_EQ(InPieces(parser, reply, cut, reply.size()), parts) << reply << " cut at " << cut;
+    EXPECT_EQ(InTwoSteps(parser, reply, cut), parts) << reply << " cut at " << cut;
   }
   std::string summary = fmt::format("{}|{}|", parts.reasoning, parts.text);
   for (const ToolCall& call : parts.tool_calls) {
@@ -124,6 +134,38 @@ TEST(ReplyParserTest, GlmCallsTakeTheirTypesFromTheSchema) {
           "a\n<tool_call>f\n<arg_key>count</arg_key>\n<arg_value>1</arg_value>\n"
           "<arg_key>text</arg_key>\n<arg_value></arg_value>\n</tool_call><tool_call>g</tool_call>"),
       R"(|a|f({"count":1,"text":""})g({}))");
+}
+
+TEST(ReplyParserTest, NumbersKeepTheModelsDigitsInEveryFormat) {
+  const std::string numbers[] = {"89014103211118510720",
+                                 "-9223372036854775809",
+                                 "1.000000000000000001",
+                                 "1.50",
+                                 "1E2",
+                                 "-0",
+                                 "1e-400",
+                                 std::string(617, '7')};
+  for (const std::string& number : numbers) {
+    const std::string arguments = fmt::format(R"({{"count":{0},"more":[{0}]}})", number);
+    const std::pair<CallSyntax, std::string> calls[] = {
+        {CallSyntax::kLlama, R"({"name": "f", "parameters": )" + arguments + "}"},
+        {CallSyntax::kQwen, R"(<tool_call>{"name": "f", "arguments": )" + arguments + "}"},
+        {CallSyntax::kGlm,
+         fmt::format("<tool_call>f<arg_key>count</arg_key><arg_value>{0}</arg_value>"
+                     "<arg_key>more</arg_key><arg_value>[{0}]</arg_value></tool_call>",
+                     number)}};
+    for (const auto& [syntax, call] : calls) {
+      const ReplyParts parts = InPieces(Thinking(syntax), call, 1, 1);
+      ASSERT_EQ(parts.tool_calls.size(), 1) << call;
+      EXPECT_EQ(parts.tool_calls[0].arguments, arguments);
+    }
+  }
+  EXPECT_EQ(Parsed(Thinking(CallSyntax::kQwen),
+                   R"(<tool_call>{"name": "f", "arguments": "{\"a\": 1.10}"})"),
+            R"(||f({"a":1.10}))");
+  EXPECT_EQ(Parsed(Thinking(CallSyntax::kGlm),
+                   "<tool_call>f<arg_key>text</arg_key><arg_value>1.10</arg_value></tool_call>"),
+            R"(||f({"text":"1.10"}))");
 }
 
 TEST(ReplyParserTest, AValueTooDeepToBeSentBackIsGivenAsAString) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "common/base/json_digits.h"
 #include "common/chat/chat_template.h"
 #include "common/chat/openai_prompt.h"
 #include "common/jinja/template.h"
@@ -32,7 +33,7 @@ StatusOr<std::string> RenderChat(const Json& job) {
 }
 
 StatusOr<std::string> Render(const std::string& line) {
-  ASSIGN_OR_RETURN(const Json job, ParseJson(line));
+  ASSIGN_OR_RETURN(const Json job, ParseJsonKeepingDigits(line, KeepDigits::kWhereLost));
   return job.contains("files") ? RenderChat(job) : RenderBare(job);
 }
 

@@ -169,6 +169,19 @@ TEST(StopMatcherTest, HoldsBackOnlyWhatMayBeginAStop) {
   EXPECT_EQ(matcher.Finish(), "\u00E9");
 }
 
+TEST(StopMatcherTest, AStopMayTakeInAHiddenTokenButNotBeginWithinOne) {
+  const auto shown = [](const std::string& stop) {
+    StopMatcher matcher(std::vector<std::string>{stop});
+    std::string text = matcher.Push("Low");
+    text += matcher.PushHidden("<|start|>");
+    text += matcher.Push(" tide");
+    return text + matcher.Finish();
+  };
+  for (const char* stop : {"<|start|>", "<|", "<|start|> ti"}) EXPECT_EQ(shown(stop), "Low");
+  for (const char* stop : {"w<|start|>", "w t"}) EXPECT_EQ(shown(stop), "Lo");
+  for (const char* stop : {"start", "|", "|> t", "w<|start|>!"}) EXPECT_EQ(shown(stop), "Low tide");
+}
+
 // The text before the first stop to be completed, found the slow way.
 std::optional<std::string> BeforeFirstStop(const std::string& text,
                                            const std::vector<std::string>& stops) {

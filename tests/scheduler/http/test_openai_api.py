@@ -178,7 +178,7 @@ def test_log_probabilities_keep_the_bytes_of_split_characters(client, worker, sa
     assert logprobs.to_dict() == {
         "tokens": ["bytes:\\xc3", "bytes:\\xa9", "!", "<|im_end|>"],
         "token_logprobs": [-0.5] * 4,
-        "top_logprobs": [{"<|endoftext|>": -1.0}] * 4,
+        "top_logprobs": [{"<|endoftext|>": -1.0, token: -0.5} for token in logprobs.tokens],
         "text_offset": [0, 1, 1, 2],
     }
 

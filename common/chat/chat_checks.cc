@@ -1,0 +1,114 @@
+#include "common/chat/chat_checks.h"
+
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "common/base/json_digits.h"
+#include "common/chat/reasoning_effort.h"
+#include "common/model/json_fields.h"
+
+namespace reprise {
+namespace {
+
+// Rendering has held this text to its limits already.
+StatusOr<Json> ParseAgain(std::string_view text) {
+  return ParseJsonKeepingDigits(text.empty() ? "{}" : text, KeepDigits::kWhereLost,
+                                std::numeric_limits<int>::max());
+}
+
+Status CheckTool(std::string_view text, size_t index) {
+  ASSIGN_OR_RETURN(const Json tool, ParseAgain(text));
+  if (const Json* type = Member(tool, "type"); type != nullptr && *type != "function") {
+    return BadMember(fmt::format("tools[{}].type", index), type, "\"function\"");
+  }
+  // Only constrained decoding could hold a call to its schema.
+  for (const Json* owner : {Member(tool, "function"), &tool}) {
+    const Json* strict = owner != nullptr ? Member(*owner, "strict") : nullptr;
+    if (strict == nullptr || *strict == false) continue;
+    return InvalidArgument("tools[{}].{}strict is {}, and only false is supported", index,
+                           owner == &tool ? "" : "function.", Excerpt(strict));
+  }
+  return OkStatus();
+}
+
+// A template may heed a variable in some chats only, so its source cannot tell whether it does.
+// These checks render the chat again with the variable changed.
+struct ChatChecker {
+  Status CheckTools() const {
+    if (chat.tools.empty()) return OkStatus();
+    for (size_t i = 0; i < chat.tools.size(); ++i) RETURN_IF_ERROR(CheckTool(chat.tools[i], i));
+    ChatRequest without = chat;
+    without.tools.clear();
+    if (!HasSamePrompt(without)) return OkStatus();
+    return InvalidArgument(
+        "tools is set, but the model's chat template does not print tools, so the model would "
+        "never see them");
+  }
+
+  Status CheckArguments() const {
+    ASSIGN_OR_RETURN(const Json arguments, ParseAgain(chat.template_arguments));
+    // transformers acts on these itself, and no template would.
+    for (const std::string_view name : {"chat_template", "continue_final_message"}) {
+      if (const Json* value = Member(arguments, name); value != nullptr && *value != false) {
+        return InvalidArgument("{} is not supported", name);
+      }
+    }
+    const Json* effort = Member(arguments, kEffortVariable);
+    if (effort == nullptr) return OkStatus();
+    const std::string word = effort->is_string() ? effort->get<std::string>() : "";
+    if (word == kNoEffort) return CheckThinkingIsOff(arguments);
+    if (IsOpenAiEffort(word)) return OkStatus();
+    Json without = arguments;
+    without.erase(std::string(kEffortVariable));
+    if (!HasSamePromptWith(without)) return OkStatus();
+    return InvalidArgument(
+        "{} is {}, which is none of OpenAI's values and makes no difference to the model's chat "
+        "template",
+        kEffortVariable, Excerpt(effort));
+  }
+
+  Status CheckThinkingIsOff(Json arguments) const {
+    for (const std::string_view name : kThinkingSwitches) {
+      if (const auto given = arguments.find(std::string(name));
+          given != arguments.end() && *given != false) {
+        return InvalidArgument(R"({} is "{}", but the template argument {} is {})", kEffortVariable,
+                               kNoEffort, name, Excerpt(&*given));
+      }
+      arguments[std::string(name)] = true;
+    }
+    const std::string_view end = WithoutTrailingSpace(prompt);
+    if (!chat_template.reply_format().has_reasoning || end.ends_with(kReasoningClose) ||
+        (!end.ends_with(kReasoningOpen) && !HasSamePromptWith(arguments))) {
+      return OkStatus();
+    }
+    return InvalidArgument(R"({} is "{}", but the model's chat template cannot turn thinking off)",
+                           kEffortVariable, kNoEffort);
+  }
+
+  bool HasSamePromptWith(const Json& arguments) const {
+    ChatRequest changed = chat;
+    changed.template_arguments = DumpJsonWithDigits(arguments);
+    return HasSamePrompt(changed);
+  }
+
+  bool HasSamePrompt(const ChatRequest& changed) const {
+    const StatusOr<RenderedChat> rendered = chat_template.Render(changed, date);
+    return rendered.ok() && rendered->text == prompt;
+  }
+
+  const ChatTemplate& chat_template;
+  const ChatRequest& chat;
+  absl::CivilDay date;
+  std::string_view prompt;
+};
+
+}  // namespace
+
+Status CheckChatIsHonoured(const ChatTemplate& chat_template, const ChatRequest& chat,
+                           absl::CivilDay date, std::string_view prompt) {
+  const ChatChecker checker{chat_template, chat, date, prompt};
+  RETURN_IF_ERROR(checker.CheckTools());
+  return checker.CheckArguments();
+}
+
+}  // namespace reprise
