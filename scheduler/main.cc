@@ -1,11 +1,13 @@
 #include "common/base/log.h"
 #include "common/flags/flag_set.h"
+#include "common/rpc/library_logs.h"
 #include "common/rpc/signals.h"
 #include "scheduler/options.h"
 #include "scheduler/server.h"
 
 int main(int argc, char** argv) {
   reprise::HoldTerminationSignals();
+  reprise::RouteLibraryLogs();
   reprise::SchedulerOptions options;
   reprise::FlagSet flags(
       "reprise-scheduler",

@@ -76,8 +76,8 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
             "End a reply whose client has fallen this far behind");
   flags.Add("stall-timeout", &limits.stall_timeout,
             "Close a stream whose client has read nothing of it for this long");
-  flags.Add("template-date", &options->template_date,
-            "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
+  flags.AddText("template-date", &options->template_date,
+                "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
   flags.Add("prompt-threads", &options->prompt_threads,
             "Threads that render and tokenize prompts; 0 suits the machine");
   flags.Add("prompt-memo-mb", &options->prompt_memo_mb,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "common/base/escape.h"
 #include "kernels/host/machine.h"
 #include "worker/loaded_model.h"
 #include "worker/verify/attention_check.h"
@@ -56,8 +57,8 @@ CheckResult CheckRanks(Verifier& verifier, WorkerOptions options, int ranks) {
 
 Status VerifyCommand(const WorkerOptions& options) {
   ASSIGN_OR_RETURN(const LoadedModel loaded, LoadedModel::Load(options));
-  fmt::print("Verifying {} on {}: logits and KV rows against a cold run alone.\n\n", loaded.name,
-             loaded.backend->description());
+  fmt::print("Verifying {} on {}: logits and KV rows against a cold run alone.\n\n",
+             EscapeControls(loaded.name), EscapeControls(loaded.backend->description()));
   int checks = 0;
   int failures = 0;
   const auto print = [&](const CheckResult& result) {

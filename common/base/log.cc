@@ -1,15 +1,27 @@
 #include "common/base/log.h"
 
 #include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/base_sink.h>
 #include <unistd.h>
 
+#include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "common/base/escape.h"
 #include "common/base/json.h"
+#include "common/base/log_queue.h"
 
 namespace reprise {
 namespace {
+
+class QueueSink final : public spdlog::sinks::base_sink<std::mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    QueueLogLine({line.data(), line.size()});
+  }
+  void flush_() override {}
+};
 
 struct LogSink {
   LogSink() { Configure("reprise", /*as_json=*/false); }
@@ -23,7 +35,7 @@ struct LogSink {
         spdlog::pattern_time_type::utc);
   }
 
-  spdlog::logger logger{"", std::make_shared<spdlog::sinks::stderr_sink_mt>()};
+  spdlog::logger logger{"", std::make_shared<QueueSink>()};
   bool json = false;
 };
 
@@ -36,6 +48,9 @@ LogSink& TheLogSink() {
 void WriteLog(spdlog::level::level_enum level, std::string_view message, LogFields fields) {
   LogSink& sink = TheLogSink();
   if (!sink.logger.should_log(level)) return;
+  if (const int64_t gap = TakeLogGap(); gap > 0) {
+    LogWarning("log lines were dropped, because standard error was not read", {{"lines", gap}});
+  }
   std::string line = sink.json ? R"("message":)" + DumpJson(message) : std::string(message);
   for (const LogField& field : fields) {
     // Quoting also keeps a value with a line break from forging a line of its own.
@@ -43,7 +58,7 @@ void WriteLog(spdlog::level::level_enum level, std::string_view message, LogFiel
     line += sink.json ? fmt::format(R"(,"{}":{})", field.name, value)
                       : fmt::format(" {}={}", field.name, value);
   }
-  sink.logger.log(level, line);
+  sink.logger.log(level, EscapeControls(line));
 }
 
 }  // namespace

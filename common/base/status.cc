@@ -1,7 +1,8 @@
 #include "common/base/status.h"
 
-#include <cstdio>
 #include <cstdlib>
+
+#include "common/base/log_queue.h"
 
 namespace reprise {
 
@@ -11,7 +12,9 @@ Status WithContext(const Status& status, std::string_view context) {
 }
 
 void internal::CheckFailed(const char* condition, const char* file, int line) {
-  fmt::print(stderr, "{}:{}: broken invariant: {}\n", file, line, condition);
+  FlushLogs();  // Makes room, if anyone reads.
+  QueueLogLine(fmt::format("{}:{}: broken invariant: {}\n", file, line, condition));
+  FlushLogs();
   std::abort();
 }
 

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "common/base/escape.h"
 #include "common/base/log.h"
 
 namespace reprise {
@@ -52,6 +53,11 @@ FlagSet::FlagSet(std::string_view program, std::string_view summary)
   Add("version", &wants_version_, "Print the version");
   Add("help", &wants_help_, "Print this help");
   StartSection("Flags");
+}
+
+void FlagSet::AddText(std::string_view name, std::string* value, std::string_view help) {
+  Add(name, value, help);
+  flags_.back().may_be_empty = true;
 }
 
 void FlagSet::AddPositional(std::string_view name, std::string* value, std::string_view help) {
@@ -143,7 +149,7 @@ void FlagSet::ParseOrExit(int argc, char** argv) {
 }
 
 void FlagSet::ExitWithUsageError(std::string_view message) const {
-  fmt::print(stderr, "{0}: {1}\nSee '{0} --help'.\n", program_, message);
+  fmt::print(stderr, "{0}: {1}\nSee '{0} --help'.\n", program_, EscapeControls(message));
   std::exit(2);
 }
 
@@ -195,7 +201,9 @@ std::string FlagSet::Expectation(std::string_view placeholder) {
 
 Status FlagSet::Set(Flag& flag, std::string_view text) {
   flag.given = text;
-  return flag.set(text);
+  RETURN_IF_ERROR(flag.set(text));
+  if (!text.empty() || flag.may_be_empty) return OkStatus();
+  return InvalidArgument("the value is empty, perhaps because a variable is not set");
 }
 
 FlagSet::Flag* FlagSet::Find(std::string_view name) {

@@ -30,6 +30,9 @@ class FlagSet {
   // path, or anything that absl::ParseFlag reads (bool, numbers, string, a comma-separated
   // vector<string>, absl::Duration, a type with AbslParseFlag and AbslUnparseFlag), or an
   // optional of one of these, which has no default.
+  //
+  // An empty value is refused. It is what an unset variable expands to, and taken for the flag's
+  // absence it would turn off keys or TLS.
   template <typename T>
   void Add(std::string_view name, T* value, std::string_view help) {
     flags_.push_back({.name = std::string(name),
@@ -39,6 +42,9 @@ class FlagSet {
                       .section = section_,
                       .set = [value](std::string_view text) { return Read(text, value); }});
   }
+
+  // The same for free text, which may be empty: never a file, a folder, an address or a credential.
+  void AddText(std::string_view name, std::string* value, std::string_view help);
 
   // Binds the next argument that is not a flag. It is required if `*value` starts empty.
   void AddPositional(std::string_view name, std::string* value, std::string_view help);
@@ -76,6 +82,7 @@ class FlagSet {
     std::string section;
     std::function<Status(std::string_view)> set;
     std::optional<std::string> given;
+    bool may_be_empty = false;
   };
   struct Positional {
     std::string name;

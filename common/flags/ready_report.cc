@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "common/base/log.h"
+#include "common/base/log_queue.h"
 #include "common/flags/flag_set.h"
 
 namespace reprise {
@@ -17,6 +18,7 @@ void AddReadyFdFlag(FlagSet& flags, int* fd) {
 
 void ReportReady(int fd, const ReadyReport& report) {
   if (fd < 0) return;
+  FlushLogs();  // The launcher may look at the start-up's lines next.
   const std::string line =
       fmt::format("ready grpc-port={} http-port={}\n", report.grpc_port, report.http_port);
   if (write(fd, line.data(), line.size()) < 0) {

@@ -9,6 +9,9 @@
 
 #include <string>
 #include <utility>
+#include <vector>
+
+#include "common/base/log_queue.h"
 
 namespace reprise {
 
@@ -21,8 +24,12 @@ class MetricRegistry {
   // `prefix` begins every name.
   explicit MetricRegistry(std::string prefix) : prefix_(std::move(prefix)) {}
 
-  // In the text format.
-  std::string Text() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
+  // In the text format, with the series that every program has.
+  std::string Text() const {
+    std::vector<prometheus::MetricFamily> families = registry_.Collect();
+    families.push_back(DroppedLines());
+    return prometheus::TextSerializer().Serialize(families);
+  }
 
  protected:
   Counters& Count(const std::string& name, const std::string& help) {
@@ -41,6 +48,15 @@ class MetricRegistry {
   }
 
  private:
+  prometheus::MetricFamily DroppedLines() const {
+    prometheus::ClientMetric lines;
+    lines.counter.value = static_cast<double>(DroppedLogLines());
+    return {prefix_ + "log_lines_dropped_total",
+            "Log lines that standard error did not take.",
+            prometheus::MetricType::Counter,
+            {lines}};
+  }
+
   const std::string prefix_;
   prometheus::Registry registry_;
 };

@@ -304,6 +304,7 @@ def test_logs_have_the_request_and_trace_ids_and_not_the_prompt(service, worker,
     client.metadata = [("traceparent", f"00-{trace}-00f067aa0ba902b7-01")]
     request_id = client.generate(text="a private matter", max_tokens=1).start.request_id
 
+    wait_until(lambda: request_id in service[1].log, "the request is logged")
     log = service[1].log
     (line,) = (json.loads(line) for line in log.splitlines() if request_id in line)
     assert (line["trace_id"], line["code"], line["tenant"]) == (trace, "OK", "default")

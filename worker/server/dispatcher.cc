@@ -6,6 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "common/base/log.h"
+#include "common/base/log_queue.h"
 #include "worker/server/wire.h"
 
 namespace reprise {
@@ -23,6 +24,7 @@ TurnWatchdog WatchdogFor(const Worker& worker) {
   const absl::Duration limit = worker.options().rank_timeout;
   return {.limit = limit, .computing_is_progress = !worker.loaded().on_gpu, .on_hang = [limit] {
             LogError("the engine has hung", {{"rank_timeout", absl::FormatDuration(limit)}});
+            FlushLogs();
             std::_Exit(EXIT_FAILURE);
           }};
 }

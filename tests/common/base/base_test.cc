@@ -3,6 +3,7 @@
 #include "common/base/file.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
+#include "common/base/log_queue.h"
 #include "common/base/sha256.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
@@ -53,6 +54,7 @@ TEST(LogTest, AJsonLineParsesWhateverItsFieldsHold) {
   testing::internal::CaptureStderr();
   LogDebug("below the level");
   LogInfo("served", {{"tokens", 7}, {"id", "a\"\n\xFF"}});
+  FlushLogs();
   ASSERT_OK_AND_ASSIGN(const Json line, ParseJson(testing::internal::GetCapturedStderr()));
   EXPECT_EQ(line["message"], "served");
   EXPECT_EQ(line["tokens"], 7);
