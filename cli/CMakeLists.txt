@@ -4,7 +4,7 @@ reprise_library(reprise_launcher
 
 reprise_program(reprise
   SOURCES bench.cc chat.cc demo.cc main.cc plan.cc pull.cc serve.cc simulate.cc status.cc
-          tokenize.cc verify.cc
+          tenants.cc tokenize.cc verify.cc
           bench/load_driver.cc bench/report.cc bench/workload.cc
           client.cc reply_printer.cc terminal.cc
   DEPS reprise_chat reprise_host_kernels reprise_hub reprise_launcher reprise_rpc

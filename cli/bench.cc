@@ -34,7 +34,7 @@ struct BenchOptions {
 };
 
 void AddBenchFlags(FlagSet& flags, BenchOptions* options) {
-  flags.Add("model", &options->model, "Which model, where the service has several");
+  flags.AddText("model", &options->model, "Which model, where the service has several");
   flags.Add("conversations", &options->conversations,
             "How many to hold (default: 16, or all of a file's)");
   flags.Add("concurrency", &options->concurrency,

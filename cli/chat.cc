@@ -143,7 +143,7 @@ Status Converse(ChatSession& session, bool interactive) {
     if (line == "/quit") return OkStatus();
     const Status status = session.Handle(line);
     if (!interactive) RETURN_IF_ERROR(status);
-    if (!status.ok()) Show(Styled(Style::kRed, MessageOf(status)) + "\n");
+    if (!status.ok()) Show(Styled(Style::kRed, EscapeControls(MessageOf(status))) + "\n");
   }
   if (interactive) Show("\n");
   return OkStatus();
@@ -155,14 +155,14 @@ Status RunChat(Arguments arguments) {
   ChatOptions options;
   ConnectionOptions connection;
   FlagSet flags("reprise chat", "Chats with a running service. Each line of input is one turn.");
-  flags.Add("model", &options.model, "Which model, where the service has several");
-  flags.Add("system", &options.system, "The system message");
+  flags.AddText("model", &options.model, "Which model, where the service has several");
+  flags.AddText("system", &options.system, "The system message");
   flags.Add("max-tokens", &options.max_tokens, "The longest reply");
   flags.Add("temperature", &options.temperature, "0 is greedy; by default the model's own");
   flags.Add("top-p", &options.top_p, "The nucleus to sample from; by default the model's own");
   flags.Add("seed", &options.seed, "With one, the same input gives the same chat");
-  flags.Add("template-arguments", &options.template_arguments,
-            R"(JSON for the chat template, such as {"enable_thinking": false})");
+  flags.AddText("template-arguments", &options.template_arguments,
+                R"(JSON for the chat template, such as {"enable_thinking": false})");
   AddConnectionFlags(flags, &connection);
   flags.ParseOrExit(arguments);
 
@@ -171,7 +171,7 @@ Status RunChat(Arguments arguments) {
   options.model = model.name();
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive) {
-    Show(fmt::format("Chatting with {}.\n{}", Styled(Style::kBold, model.name()),
+    Show(fmt::format("Chatting with {}.\n{}", Styled(Style::kBold, EscapeControls(model.name())),
                      Styled(Style::kDim, kChatHelp)));
   }
   ChatSession session(*client, std::move(options));

@@ -19,6 +19,7 @@ Status RunPull(Arguments arguments);
 Status RunServe(Arguments arguments);
 Status RunSimulate(Arguments arguments);
 Status RunStatus(Arguments arguments);
+Status RunTenants(Arguments arguments);
 Status RunTokenize(Arguments arguments);
 Status RunVerify(Arguments arguments);
 

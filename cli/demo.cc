@@ -26,9 +26,9 @@ constexpr std::string_view kDemoQuestions[] = {
 };
 
 std::vector<std::string> DemoRow(std::string_view run, const Reply& reply) {
-  return {std::string(run), reply.finish.worker(),
+  return {std::string(run), EscapeControls(reply.finish.worker()),
           fmt::format("{} of {}", reply.finish.cached_tokens(), reply.finish.prompt_tokens()),
-          FormatTime(reply.first_token()), std::string(ShortHash(reply.finish.digest()))};
+          FormatTime(reply.first_token()), ShortHash(reply.finish.digest())};
 }
 
 // Answers the chat's last message with the cache and again without, and adds the reply to it.
@@ -64,7 +64,8 @@ Status HoldDemoConversation(int port) {
                    Client::Connect({.address = fmt::format("127.0.0.1:{}", port)}));
   ASSIGN_OR_RETURN(const v1::ListWorkersResponse fleet, client->ListWorkers());
   for (const v1::WorkerStatus& worker : fleet.workers()) {
-    Show(fmt::format("  worker {} on {}\n", worker.address(), worker.device()));
+    Show(fmt::format("  worker {} on {}\n", EscapeControls(worker.address()),
+                     EscapeControls(worker.device())));
   }
   Show(
       "\nThe model plays a travel guide. Each turn runs twice: warm, on the prefix cache, and\n"

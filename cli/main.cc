@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "common/base/escape.h"
+#include "common/base/log_queue.h"
 #include "common/flags/flag_set.h"
 
 namespace reprise::cli {
@@ -25,6 +27,7 @@ constexpr Command kCommands[] = {
     {"plan", RunPlan, "Show what a model takes of each GPU, for each --tp"},
     {"pull", RunPull, "Download a model"},
     {"tokenize", RunTokenize, "Show the prompt and the ids of a request"},
+    {"tenants", RunTenants, "Check a tenants file, or make a key for one"},
 };
 
 void PrintUsage(std::FILE* stream) {
@@ -41,8 +44,8 @@ void PrintUnknownCommand(std::string_view name) {
   std::vector<std::string_view> names;
   for (const Command& command : kCommands) names.push_back(command.name);
   const auto closest = ClosestWord(name, names);
-  fmt::print(stderr, "reprise: unknown command '{}'{}\nSee 'reprise --help'.\n", name,
-             closest ? fmt::format("; did you mean '{}'?", *closest) : "");
+  fmt::print(stderr, "reprise: unknown command '{}'{}\nSee 'reprise --help'.\n",
+             EscapeControls(name), closest ? fmt::format("; did you mean '{}'?", *closest) : "");
 }
 
 int Dispatch(Arguments arguments) {
@@ -69,8 +72,10 @@ int Dispatch(Arguments arguments) {
     std::perror("reprise: cannot write the output");
     return 1;
   }
-  if (!status.ok()) fmt::print(stderr, "reprise {}: {}\n", name, MessageOf(status));
-  return status.ok() ? 0 : 1;
+  if (status.ok()) return 0;
+  // Behind the log's lines, and like them unable to keep `serve` from exiting.
+  QueueLogLine(fmt::format("reprise {}: {}\n", name, EscapeControls(MessageOf(status))));
+  return 1;
 }
 
 }  // namespace

@@ -16,10 +16,10 @@ std::string ShareOfCache(int64_t tokens, const v1::WorkerStatus& worker) {
 }
 
 std::vector<std::string> WorkerRow(const v1::WorkerStatus& worker) {
-  return {worker.address(),
+  return {EscapeControls(worker.address()),
           worker.state() == v1::WORKER_STATE_READY ? Styled(Style::kGreen, "ready")
                                                    : Styled(Style::kYellow, "draining"),
-          worker.device(),
+          EscapeControls(worker.device()),
           fmt::format("{}/{}", worker.running(), worker.slots()),
           FormatCount(worker.waiting()),
           FormatCount(worker.kv_capacity_tokens()),
@@ -37,11 +37,13 @@ std::string DescribeFleet(const v1::ListWorkersResponse& fleet) {
   int ready = 0;
   for (const v1::WorkerStatus& worker : fleet.workers()) {
     if (worker.state() == v1::WORKER_STATE_UNREACHABLE) {
-      unreachable += fmt::format("  {}  {}\n", worker.address(), worker.error());
+      unreachable += fmt::format("  {}  {}\n", EscapeControls(worker.address()),
+                                 EscapeControls(worker.error()));
       continue;
     }
     ready += worker.state() == v1::WORKER_STATE_READY;
-    tables.try_emplace({worker.model(), worker.fingerprint()}, empty)
+    tables
+        .try_emplace({EscapeControls(worker.model()), EscapeControls(worker.fingerprint())}, empty)
         .first->second.AddRow(WorkerRow(worker));
   }
   std::string text;
@@ -61,7 +63,7 @@ StatusOr<std::string> FleetAsJson(const v1::ListWorkersResponse& fleet) {
   std::string json;
   const auto status = google::protobuf::util::MessageToJsonString(fleet, &json, options);
   if (!status.ok()) return Internal("cannot print JSON: {}", status.ToString());
-  return json + '\n';
+  return EscapeControls(json) + '\n';
 }
 
 }  // namespace

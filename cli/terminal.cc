@@ -68,7 +68,7 @@ std::string FormatTime(absl::Duration duration) {
   return fmt::format("{:.{}f} ms", ms, ms < 100 ? 1 : 0);
 }
 
-std::string_view ShortHash(std::string_view hex) { return hex.substr(0, 16); }
+std::string ShortHash(std::string_view hex) { return EscapeControls(hex.substr(0, 16)); }
 
 Table::Table(const std::vector<std::string>& headings) : rows_(1) {
   for (const std::string_view heading : headings) {

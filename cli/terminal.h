@@ -1,4 +1,5 @@
 // What the commands print with. Colour is used only on a terminal, and never under NO_COLOR.
+// Names and errors that come from a service or a file go through EscapeControls first.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "common/base/escape.h"
 
 namespace reprise::cli {
 
@@ -23,7 +25,7 @@ std::string Printable(std::string_view text);
 
 std::string FormatCount(int64_t count);           // "12,345"
 std::string FormatTime(absl::Duration duration);  // "4.2 ms", "180 ms", "12.5 s"
-std::string_view ShortHash(std::string_view hex);
+std::string ShortHash(std::string_view hex);
 
 // Columns as wide as their widest cell. Cells may be styled.
 class Table {

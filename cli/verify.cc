@@ -30,8 +30,8 @@ class ServiceCheck {
 
   // Prints what was compared, and returns how many answers differed.
   StatusOr<int> Run() {
-    Show(fmt::format("{}, fingerprint {}\n", Styled(Style::kBold, model_.name()),
-                     model_.fingerprint()));
+    Show(fmt::format("{}, fingerprint {}\n", Styled(Style::kBold, EscapeControls(model_.name())),
+                     EscapeControls(model_.fingerprint())));
     const Requests firsts = FirstTurns();
     if (firsts.empty()) return FailedPrecondition("the context is too short to test");
     Show(Styled(Style::kDim,
@@ -120,7 +120,8 @@ class ServiceCheck {
       differences_ += fmt::format(
           "  {}: a prompt of {} tokens, {} cached, gave {} on {}; cold it gave {} on {}\n", run,
           finish.prompt_tokens(), finish.cached_tokens(), ShortHash(finish.digest()),
-          finish.worker(), ShortHash(cold[i].finish.digest()), cold[i].finish.worker());
+          EscapeControls(finish.worker()), ShortHash(cold[i].finish.digest()),
+          EscapeControls(cold[i].finish.worker()));
     }
     Show(VerifyRow(run, std::ssize(replies), cached,
                    different == 0 ? Styled(Style::kGreen, "equal")

@@ -1,5 +1,5 @@
 reprise_library(reprise_scheduler_options
-  SOURCES options.cc routing/routing_policy.cc
+  SOURCES options.cc routing/routing_policy.cc tenants/tenants_file.cc
   DEPS reprise_flags reprise_endpoint)
 
 # The policies: plain data and a time, with no socket, thread or protobuf.

@@ -94,8 +94,9 @@ void Core::UpdateReadiness(const std::vector<std::shared_ptr<WorkerLink>>& links
 void Core::RefreshTenants() {
   const Status status = tenants.Refresh();
   if (!status.ok() && status != tenants_error_) {
-    LogError("keeping the tenants as they were", {{"error", status}});
+    LogError("cannot use the tenants file", {{"error", status}});
   }
+  metrics.SetTenantsFileRejected(!status.ok());
   tenants_error_ = status;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/escape.h"
 #include "common/metrics/registry.h"
 
 namespace reprise {
@@ -35,15 +36,18 @@ struct Metrics::Series : MetricRegistry {
   prometheus::Gauge& indexed_tokens =
       Gauge("indexed_tokens", "Tokens in the chunks that workers offer for reuse.").Add({});
   prometheus::Gauge& conversations = Gauge("conversations", "Conversation records.").Add({});
+  prometheus::Gauge& tenants_file_rejected =
+      Gauge("tenants_file_rejected", "1 while the tenants file is invalid or unreadable.").Add({});
 };
 
 Metrics::Metrics() : series_(std::make_unique<Series>()) {}
 Metrics::~Metrics() = default;
 
 void Metrics::CountRequest(const std::string& tenant, const std::string& code, const Usage& usage) {
-  series_->requests.Add({{"tenant", tenant}, {"code", code}}).Increment();
+  const std::string label = EscapeControls(tenant);
+  series_->requests.Add({{"tenant", label}, {"code", code}}).Increment();
   const auto add = [&](Series::Counters& counters, int64_t tokens) {
-    counters.Add({{"tenant", tenant}}).Increment(static_cast<double>(tokens));
+    counters.Add({{"tenant", label}}).Increment(static_cast<double>(tokens));
   };
   add(series_->prompt_tokens, usage.prompt_tokens);
   add(series_->cached_tokens, usage.cached_tokens);
@@ -53,6 +57,10 @@ void Metrics::CountRequest(const std::string& tenant, const std::string& code, c
 void Metrics::CountUnauthenticated() { series_->unauthenticated.Increment(); }
 void Metrics::CountFailover() { series_->failovers.Increment(); }
 void Metrics::CountWarmUp() { series_->warm_ups.Increment(); }
+
+void Metrics::SetTenantsFileRejected(bool rejected) {
+  series_->tenants_file_rejected.Set(rejected ? 1 : 0);
+}
 
 void Metrics::ObserveQueueTime(absl::Duration time) {
   series_->queue_time.Observe(absl::ToDoubleSeconds(time));

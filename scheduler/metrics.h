@@ -27,6 +27,7 @@ class Metrics {
   void CountUnauthenticated();
   void CountFailover();
   void CountWarmUp();
+  void SetTenantsFileRejected(bool rejected);
   void ObserveQueueTime(absl::Duration time);
   void ObserveTimeToFirstToken(absl::Duration time);
   void ObserveTimeBetweenTokens(absl::Duration time);

@@ -18,6 +18,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach {{ $value }} of its workers."
           description: A worker that fails its self-check refuses to serve, and logs why.
 
+      - alert: RepriseTenantsFileRejected
+        expr: reprise_scheduler_tenants_file_rejected == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its tenants file, and would not start again."
+          description: New keys and limits are not in force. `reprise tenants check FILE` says why.
+
       - alert: RepriseRequestsFailing
         expr: |
           sum(rate(reprise_scheduler_requests_total{code=~"INTERNAL|UNAVAILABLE|DATA_LOSS|UNKNOWN"}[5m]))
@@ -65,3 +73,12 @@ groups:
         annotations:
           summary: "The KV disk of {{ $labels.instance }} fails to {{ $labels.operation }} chunks."
           description: Answers are unaffected, because such chunks are computed again.
+
+      - alert: RepriseLogsDropped
+        expr: |
+          increase(reprise_scheduler_log_lines_dropped_total[15m]) > 0
+            or increase(reprise_worker_log_lines_dropped_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops log lines."
+          description: Serving is unaffected. Whatever reads its standard error is stuck or slow.

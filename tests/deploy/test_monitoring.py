@@ -43,6 +43,8 @@ SERIES = {
     'scheduler_time_to_first_token_seconds_bucket{le="1"}': ("0+9x30", "0+0x30"),
     'scheduler_time_to_first_token_seconds_bucket{le="30"}': ("0+9x30", "0+9x30"),
     'scheduler_time_to_first_token_seconds_bucket{le="+Inf"}': ("0+9x30", "0+9x30"),
+    "scheduler_tenants_file_rejected": ("0+0x30", "1+0x30"),
+    "scheduler_log_lines_dropped_total": ("7+0x30", "0+9x30"),
     "worker_preemptions_total": ("0+1x30", "0+60x30"),
     "worker_disk_errors_total": ("3+0x30", "0+1x30"),
 }
