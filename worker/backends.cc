@@ -11,39 +11,41 @@
 namespace reprise {
 namespace {
 
-Status FindGpu() {
 #ifdef REPRISE_HAS_CUDA
-  if (CudaDeviceCount() > 0) return OkStatus();
-  return FailedPrecondition("--device is cuda, and no NVIDIA GPU and driver were found");
+constexpr std::string_view kWhyNoGpu = "no NVIDIA GPU and driver were found";
 #else
-  return FailedPrecondition("--device is cuda, and this build was made without CUDA");
+constexpr std::string_view kWhyNoGpu = "this build was made without CUDA";
 #endif
-}
 
 }  // namespace
 
 StatusOr<std::string_view> ResolveDevice(std::string_view device) {
   if (device == "cpu") return "cpu";
-  if (device == "auto") return FindGpu().ok() ? "cuda" : "cpu";
-  if (device != "cuda") {
+  if (device != "auto" && device != "cuda") {
     return InvalidArgument("--device is \"{}\", and must be auto, cpu or cuda", device);
   }
-  RETURN_IF_ERROR(FindGpu());
-  return "cuda";
+  const StatusOr<int> gpus = CountGpus();
+  if (!gpus.ok()) {
+    return FailedPrecondition("{}; mend it, or give --device cpu", MessageOf(gpus.status()));
+  }
+  if (*gpus > 0) return "cuda";
+  if (device == "auto") return "cpu";
+  return FailedPrecondition("--device is cuda, and {}", kWhyNoGpu);
 }
 
 StatusOr<std::unique_ptr<Backend>> MakeBackend(std::string_view device, int threads,
-                                               [[maybe_unused]] int gpu) {
+                                               [[maybe_unused]] int gpu,
+                                               [[maybe_unused]] bool graphs) {
   ASSIGN_OR_RETURN(device, ResolveDevice(device));
 #ifdef REPRISE_HAS_CUDA
-  if (device == "cuda") return MakeCudaBackend({.device = gpu});
+  if (device == "cuda") return MakeCudaBackend({.device = gpu, .graphs = graphs});
 #endif
   return MakeCpuBackend({.threads = threads});
 }
 
 #ifdef REPRISE_HAS_CUDA
 
-int CountGpus() { return CudaDeviceCount(); }
+StatusOr<int> CountGpus() { return CudaDeviceCount(); }
 
 StatusOr<Connector> ConnectorBetweenThreads(bool on_gpu, bool share_gpu, int ranks) {
   if (!on_gpu) return HostThreadConnector(ranks);
@@ -56,7 +58,7 @@ std::optional<Fabric> FabricBetweenProcesses(bool on_gpu) {
 
 #else
 
-int CountGpus() { return 0; }
+StatusOr<int> CountGpus() { return 0; }
 StatusOr<Connector> ConnectorBetweenThreads(bool, bool, int ranks) {
   return HostThreadConnector(ranks);
 }

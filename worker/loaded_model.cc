@@ -39,79 +39,110 @@ std::string ServedName(const WorkerOptions& options) {
   return absl::StrReplaceAll(repository, {{"models--", ""}, {"--", "/"}});
 }
 
+// Where the ranks run. It is known at once, before any download.
+struct Placement {
+  std::string_view device;
+  int gpus = 0;
+  int ranks = 1;
+
+  bool on_gpu() const { return gpus > 0; }
+};
+
+StatusOr<Placement> Place(const WorkerOptions& options) {
+  Placement placement;
+  ASSIGN_OR_RETURN(placement.device, ResolveDevice(options.device));
+  if (placement.device == "cuda") {
+    ASSIGN_OR_RETURN(placement.gpus, CountGpus());
+  }
+  ASSIGN_OR_RETURN(placement.ranks, ChooseRanks(options, placement.gpus));
+  return placement;
+}
+
 // The backends of the ranks that this process runs.
 StatusOr<std::vector<std::unique_ptr<Backend>>> MakeBackends(const WorkerOptions& options,
-                                                             std::string_view device, int ranks) {
-  const int count = options.leader.empty() ? ranks : 1;
-  const int gpus = device == "cuda" && !options.share_gpu ? CountGpus() : 1;
+                                                             const Placement& placement) {
+  const int count = options.leader.empty() ? placement.ranks : 1;
+  const int gpus = placement.on_gpu() && !options.share_gpu ? placement.gpus : 1;
   const int threads = std::max((options.threads > 0 ? options.threads : UsableCores()) / count, 1);
+  // NCCL's manual warns that graphs may deadlock in a process with several GPUs. Threads that share
+  // one do without them too, since they are there to test that form.
+  const bool graphs = count == 1;
   std::vector<std::unique_ptr<Backend>> backends(count);
   for (int index = 0; index < count; ++index) {
-    ASSIGN_OR_RETURN(backends[index], MakeBackend(device, threads, (options.rank + index) % gpus));
+    ASSIGN_OR_RETURN(backends[index],
+                     MakeBackend(placement.device, threads, (options.rank + index) % gpus, graphs));
   }
   return backends;
 }
 
 // All but the model itself.
-StatusOr<LoadedModel> Prepare(const WorkerOptions& options) {
-  ASSIGN_OR_RETURN(const std::string_view device, ResolveDevice(options.device));
-  const bool on_gpu = device == "cuda";
-  ASSIGN_OR_RETURN(const int ranks, ChooseRanks(options, on_gpu ? CountGpus() : 0));
-  ASSIGN_OR_RETURN(auto backends, MakeBackends(options, device, ranks));
+StatusOr<LoadedModel> Prepare(const WorkerOptions& options, const Placement& placement) {
+  ASSIGN_OR_RETURN(auto backends, MakeBackends(options, placement));
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options));
   RETURN_IF_ERROR(CheckDraft(options, checkpoint));
   std::unique_ptr<Backend> first = std::move(backends.front());
   backends.erase(backends.begin());
   return LoadedModel{.name = ServedName(options),
-                     .on_gpu = on_gpu,
-                     .ranks = ranks,
+                     .on_gpu = placement.on_gpu(),
+                     .ranks = placement.ranks,
                      .checkpoint = std::move(checkpoint),
                      .backend = std::move(first),
                      .other_backends = std::move(backends)};
 }
 
-ranks::GroupOptions GroupOptionsOf(const WorkerOptions& options, const LoadedModel& loaded) {
-  return {.ranks = loaded.ranks,
+ranks::GroupOptions GroupOptionsOf(const WorkerOptions& options, const Placement& placement) {
+  return {.ranks = placement.ranks,
           .slices = options.slices,
           .timeout = options.rank_timeout,
-          .share_memory = loaded.on_gpu ? options.share_gpu : options.leader.empty()};
+          .share_memory = placement.on_gpu() ? options.share_gpu : options.leader.empty()};
 }
 
 StatusOr<ranks::ProcessOptions> ProcessOptionsOf(const WorkerOptions& options,
-                                                 const LoadedModel& loaded) {
+                                                 const WorkerListenOptions& listen,
+                                                 const Placement& placement) {
   ASSIGN_OR_RETURN(HostPort leader, HostPort::Parse(options.leader));
-  return ranks::ProcessOptions{GroupOptionsOf(options, loaded), std::move(leader),
-                               FabricBetweenProcesses(loaded.on_gpu)};
+  ASSIGN_OR_RETURN(ranks::Trust trust,
+                   ranks::Trust::Load(listen.tls, listen.allow_unauthenticated));
+  return ranks::ProcessOptions{GroupOptionsOf(options, placement), std::move(leader),
+                               std::move(trust), FabricBetweenProcesses(placement.on_gpu())};
 }
 
-StatusOr<std::unique_ptr<Model>> LoadRanks(const WorkerOptions& options,
-                                           const LoadedModel& loaded) {
+StatusOr<std::unique_ptr<Model>> LoadInThisProcess(const WorkerOptions& options,
+                                                   const Placement& placement,
+                                                   const LoadedModel& loaded) {
   if (loaded.ranks == 1) return LoadModel(*loaded.backend, loaded.checkpoint, options.slices);
-  if (!options.leader.empty()) {
-    ASSIGN_OR_RETURN(const ranks::ProcessOptions processes, ProcessOptionsOf(options, loaded));
-    return ranks::LoadAsLeader(*loaded.backend, loaded.checkpoint, processes);
-  }
   std::vector<Backend*> backends = {loaded.backend.get()};
   for (const auto& backend : loaded.other_backends) backends.push_back(backend.get());
   ASSIGN_OR_RETURN(const Connector connect,
                    ConnectorBetweenThreads(loaded.on_gpu, options.share_gpu, loaded.ranks));
   return ranks::LoadOnThreads(backends, connect, loaded.checkpoint,
-                              GroupOptionsOf(options, loaded));
+                              GroupOptionsOf(options, placement));
 }
 
 }  // namespace
 
-StatusOr<LoadedModel> LoadedModel::Load(const WorkerOptions& options) {
-  ASSIGN_OR_RETURN(LoadedModel loaded, Prepare(options));
-  ASSIGN_OR_RETURN(loaded.model, LoadRanks(options, loaded));
+StatusOr<LoadedModel> LoadedModel::Load(const WorkerOptions& options,
+                                        const WorkerListenOptions& listen) {
+  ASSIGN_OR_RETURN(const Placement placement, Place(options));
+  std::optional<ranks::Leader> leader;
+  if (!options.leader.empty()) {
+    ASSIGN_OR_RETURN(auto processes, ProcessOptionsOf(options, listen, placement));
+    ASSIGN_OR_RETURN(leader, ranks::Leader::Listen(std::move(processes)));
+  }
+  ASSIGN_OR_RETURN(LoadedModel loaded, Prepare(options, placement));
+  ASSIGN_OR_RETURN(loaded.model, leader
+                                     ? std::move(*leader).Load(*loaded.backend, loaded.checkpoint)
+                                     : LoadInThisProcess(options, placement, loaded));
   return loaded;
 }
 
-StatusOr<JoinedRank> JoinedRank::Join(const WorkerOptions& options) {
-  ASSIGN_OR_RETURN(LoadedModel loaded, Prepare(options));
-  ASSIGN_OR_RETURN(const ranks::ProcessOptions processes, ProcessOptionsOf(options, loaded));
-  ASSIGN_OR_RETURN(auto follower, ranks::Follower::Join(options.rank, *loaded.backend,
-                                                        loaded.checkpoint, processes));
+StatusOr<JoinedRank> JoinedRank::Join(const WorkerOptions& options,
+                                      const WorkerListenOptions& listen) {
+  ASSIGN_OR_RETURN(const Placement placement, Place(options));
+  ASSIGN_OR_RETURN(auto processes, ProcessOptionsOf(options, listen, placement));
+  auto follower = std::make_unique<ranks::Follower>(options.rank, std::move(processes));
+  ASSIGN_OR_RETURN(LoadedModel loaded, Prepare(options, placement));
+  RETURN_IF_ERROR(follower->Join(*loaded.backend, loaded.checkpoint));
   return JoinedRank{std::move(loaded.backend), std::move(follower)};
 }
 

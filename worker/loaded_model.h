@@ -13,7 +13,9 @@ namespace reprise {
 
 // The model that a worker's options name, on the device that they name.
 struct LoadedModel {
-  static StatusOr<LoadedModel> Load(const WorkerOptions& options);
+  // `listen` says whom to trust as a rank, and matters only with --leader.
+  static StatusOr<LoadedModel> Load(const WorkerOptions& options,
+                                    const WorkerListenOptions& listen = {});
 
   std::string name;  // What clients ask for.
   bool on_gpu = false;
@@ -26,7 +28,7 @@ struct LoadedModel {
 
 // In a process with a --rank above 0, its part of the leader's model.
 struct JoinedRank {
-  static StatusOr<JoinedRank> Join(const WorkerOptions& options);
+  static StatusOr<JoinedRank> Join(const WorkerOptions& options, const WorkerListenOptions& listen);
 
   std::unique_ptr<Backend> backend;
   std::unique_ptr<ranks::Follower> follower;

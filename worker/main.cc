@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "common/base/log.h"
+#include "common/base/log_queue.h"
 #include "common/flags/flag_set.h"
 #include "common/flags/ready_report.h"
+#include "common/rpc/library_logs.h"
 #include "common/rpc/signals.h"
 #include "worker/plan/plan_command.h"
 #include "worker/server/worker_server.h"
@@ -20,18 +22,21 @@ namespace {
 constexpr absl::Duration kPollInterval = absl::Milliseconds(100);
 constexpr absl::Duration kLeaderExitTime = absl::Seconds(3);  // From the end of its drain.
 
-StatusOr<std::unique_ptr<Worker>> LoadWorker(const WorkerOptions& options) {
+StatusOr<std::unique_ptr<Worker>> LoadWorker(const WorkerOptions& options,
+                                             const WorkerListenOptions& listen) {
   LogInfo("loading the model", {{"model", options.model}});
-  ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Load(options));
+  ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Load(options, listen));
   return Worker::Start(options, std::move(loaded));
 }
 
 // Loading cannot be interrupted, and until it ends there is nothing to drain: a signal just exits.
 template <typename Load>
-auto UnlessSignalled(Load load, const WorkerOptions& options) {
-  auto loading = std::async(std::launch::async, load, options);
+auto UnlessSignalled(Load load, const WorkerOptions& options, const WorkerListenOptions& listen) {
+  auto loading = std::async(std::launch::async, load, options, listen);
   while (loading.wait_for(absl::ToChronoMilliseconds(kPollInterval)) != std::future_status::ready) {
-    if (AwaitTerminationSignal(absl::ZeroDuration())) std::_Exit(EXIT_SUCCESS);
+    if (!AwaitTerminationSignal(absl::ZeroDuration())) continue;
+    FlushLogs();
+    std::_Exit(EXIT_SUCCESS);
   }
   return loading.get();
 }
@@ -65,7 +70,7 @@ Status ServeUntilSignalled(WorkerServer& server, const Model& model, absl::Durat
 Status Serve(const WorkerOptions& options, const WorkerListenOptions& listen) {
   std::unique_ptr<Worker> worker;  // Outlives the server.
   ASSIGN_OR_RETURN(std::unique_ptr<WorkerServer> server, WorkerServer::Listen(listen));
-  ASSIGN_OR_RETURN(worker, UnlessSignalled(LoadWorker, options));
+  ASSIGN_OR_RETURN(worker, UnlessSignalled(LoadWorker, options, listen));
   server->Serve(*worker);
   LogReady(*worker, server->port());
   ReportReady(listen.ready_fd, {.grpc_port = server->port(), .http_port = server->metrics_port()});
@@ -79,7 +84,7 @@ Status Serve(const WorkerOptions& options, const WorkerListenOptions& listen) {
 // Ends when the leader does. A rollout signals all ranks at once, and the leader needs this one
 // while it drains, so a signal only sets a limit. A second one cuts that short.
 Status Follow(const WorkerOptions& options, const WorkerListenOptions& listen) {
-  ASSIGN_OR_RETURN(const JoinedRank joined, UnlessSignalled(JoinedRank::Join, options));
+  ASSIGN_OR_RETURN(const JoinedRank joined, UnlessSignalled(JoinedRank::Join, options, listen));
   LogInfo("following", {{"rank", options.rank}, {"device", joined.backend->description()}});
   ReportReady(listen.ready_fd, {});
   absl::Duration left = absl::InfiniteDuration();
@@ -133,6 +138,7 @@ Status Run(std::span<const std::string> arguments) {
 }  // namespace reprise
 
 int main(int argc, char** argv) {
+  reprise::RouteLibraryLogs();
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const reprise::Status status = reprise::Run(arguments);
   if (status.ok()) return EXIT_SUCCESS;

@@ -44,8 +44,8 @@ Status CheckOneOf(std::string_view flag, std::string_view value,
 void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.StartSection("Model");
   flags.Add("model", &options->model, "A checkpoint's folder, or its name on the Hugging Face hub");
-  flags.Add("model-name", &options->model_name,
-            "The name that clients ask for (default: the hub name, or the folder's)");
+  flags.AddText("model-name", &options->model_name,
+                "The name that clients ask for (default: the hub name, or the folder's)");
   flags.Add("random-weights", &options->random_weights,
             "Make seeded weights from config.json, for benchmarks");
   flags.Add("device", &options->device, "auto, cpu or cuda");
@@ -114,7 +114,7 @@ void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options) {
             "This worker's certificate chain, in PEM");
   flags.Add("worker-tls-key", &options->tls.key, "Its private key, in PEM");
   flags.Add("worker-tls-ca", &options->tls.authority,
-            "Require schedulers to show a certificate that this authority signed");
+            "Require schedulers and ranks to show a certificate that this authority signed");
   flags.Add("allow-unauthenticated", &options->allow_unauthenticated,
             "Listen beyond loopback without --worker-tls-ca");
   flags.Add("max-unread-bytes", &options->max_unread_bytes,
@@ -186,10 +186,12 @@ Status ValidateRankProcess(const WorkerOptions& options, const WorkerListenOptio
   RETURN_IF_ERROR(CheckBetween("rank", options.rank, 0, *options.tp - 1));
   const StatusOr<HostPort> leader = HostPort::Parse(options.leader);
   RETURN_IF_ERROR(WithContext(leader.status(), "--leader"));
-  if (IsLoopback(leader->host) || listen.allow_unauthenticated) return OkStatus();
+  if (IsLoopback(leader->host) || !listen.tls.authority.empty() || listen.allow_unauthenticated) {
+    return OkStatus();
+  }
   return InvalidArgument(
-      "--leader is {}, and ranks neither authenticate nor encrypt: give --allow-unauthenticated on "
-      "a private network",
+      "--leader is {}, and ranks beyond loopback cannot tell who reaches them: give "
+      "--worker-tls-ca, or --allow-unauthenticated on a private network",
       options.leader);
 }
 

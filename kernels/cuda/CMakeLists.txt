@@ -26,5 +26,5 @@ target_compile_definitions(reprise_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_U
 set_source_files_properties(device_copy.cu PROPERTIES
   COMPILE_OPTIONS "${REPRISE_CUDA_AMPERE};${REPRISE_CUDA_HOPPER}")
 reprise_library(reprise_cuda_communicators
-  SOURCES copy_communicator.cc device_copy.cu nccl_communicator.cc
+  SOURCES copy_communicator.cc device_copy.cu nccl_communicator.cc nccl_session.cc
   DEPS reprise_cuda reprise_host_kernels)

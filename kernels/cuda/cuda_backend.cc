@@ -17,8 +17,8 @@ constexpr int64_t kDriverBytes = int64_t{512} << 20;
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::unique_ptr<Gpu> gpu, std::unique_ptr<CublasLt> library)
-      : gpu_(std::move(gpu)), products_(*gpu_, std::move(library)) {}
+  CudaBackend(std::unique_ptr<Gpu> gpu, std::unique_ptr<CublasLt> library, bool graphs)
+      : gpu_(std::move(gpu)), graphs_(graphs), products_(*gpu_, std::move(library)) {}
 
   const Gpu& gpu() const { return *gpu_; }
 
@@ -65,11 +65,12 @@ class CudaBackend final : public Backend {
 
   StatusOr<std::unique_ptr<Program>> Compile(const ProgramSpec& spec,
                                              ForwardPass forward) override {
-    return CompileCudaProgram(*gpu_, products_, spec, std::move(forward));
+    return CompileCudaProgram(*gpu_, products_, spec, std::move(forward), graphs_);
   }
 
  private:
   const std::unique_ptr<Gpu> gpu_;
+  const bool graphs_;
   ProductTuner products_;
   mutable absl::Mutex mutex_;
   int64_t tuning_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // What ProductTuner::Tune takes.
@@ -81,9 +82,19 @@ const Gpu& GpuOf(const Backend& backend) { return dynamic_cast<const CudaBackend
 
 }  // namespace cuda
 
-int CudaDeviceCount() {
+StatusOr<int> CudaDeviceCount() {
   int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaSuccess) return count;
+  if (error == cudaErrorNoDevice) return 0;
+  // No driver and too old a driver are one error. Only the version tells them apart.
+  int version = 0;
+  if (error == cudaErrorInsufficientDriver && cudaDriverGetVersion(&version) == cudaSuccess &&
+      version == 0) {
+    return 0;
+  }
+  return FailedPrecondition("the CUDA driver fails with {}: {}", cudaGetErrorName(error),
+                            cudaGetErrorString(error));
 }
 
 StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaBackendOptions& options) {
@@ -92,7 +103,7 @@ StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaBackendOptions& opt
   if (options.cublaslt) {
     ASSIGN_OR_RETURN(library, cuda::CublasLt::Open(*gpu));
   }
-  return std::make_unique<cuda::CudaBackend>(std::move(gpu), std::move(library));
+  return std::make_unique<cuda::CudaBackend>(std::move(gpu), std::move(library), options.graphs);
 }
 
 }  // namespace reprise

@@ -7,7 +7,8 @@
 namespace reprise {
 
 // NCCL, for ranks that are threads with a GPU each. NCCL is loaded on first use, so a worker with
-// one rank does not need it.
+// one rank does not need it. Their backends must be made without graphs, for NCCL may deadlock in a
+// process that launches them on several GPUs.
 StatusOr<Connector> NcclThreadConnector(int ranks);
 
 // NCCL, for ranks that are processes.

@@ -41,7 +41,7 @@ class CudaProgram final : public Program {
   // Steps in flight use memory that is about to go.
   ~CudaProgram() override { gpu_.Synchronize().IgnoreError(); }
 
-  Status Compile(ProductTuner& products) {
+  Status Compile(ProductTuner& products, bool graphs) {
     RETURN_IF_ERROR(Allocate());
     context_.products = &products;
     std::vector<Product> survey;
@@ -52,7 +52,7 @@ class CudaProgram final : public Program {
     // An empty StepView is a step of no rows. Sending and running it loads every kernel now.
     RETURN_IF_ERROR(Send({}, {}, flights_[0]));
     RETURN_IF_ERROR(Run(WidestShape(Bucket(1, spec_.max_rows))));
-    if (!spec_.profile) RETURN_IF_ERROR(RecordGraphs());
+    if (graphs && !spec_.profile) RETURN_IF_ERROR(RecordGraphs());
     return gpu_.Synchronize();
   }
 
@@ -175,11 +175,11 @@ int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec) {
 }
 
 StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
-                                                      const ProgramSpec& spec,
-                                                      ForwardPass forward) {
+                                                      const ProgramSpec& spec, ForwardPass forward,
+                                                      bool graphs) {
   RETURN_IF_ERROR(CheckSupported(spec));
   auto program = std::make_unique<CudaProgram>(gpu, spec, std::move(forward));
-  RETURN_IF_ERROR(program->Compile(products));
+  RETURN_IF_ERROR(program->Compile(products, graphs));
   return program;
 }
 

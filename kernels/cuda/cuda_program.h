@@ -11,10 +11,11 @@ namespace reprise::cuda {
 // The device memory that a program keeps.
 int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec);
 
-// Tunes the products for every row count and records a graph for each size of decoding step. A step
-// is then one copy in, one graph or one run of launches, and one copy out, with no allocation or
-// wait on the device. `gpu` and `products` must outlive the program.
+// Tunes the products for every row count and, with `graphs`, records one for each size of decoding
+// step. A step is then one copy in, one graph or one run of launches, and one copy out, with no
+// allocation or wait on the device. `gpu` and `products` must outlive the program.
 StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
-                                                      const ProgramSpec& spec, ForwardPass forward);
+                                                      const ProgramSpec& spec, ForwardPass forward,
+                                                      bool graphs);
 
 }  // namespace reprise::cuda

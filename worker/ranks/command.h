@@ -11,8 +11,9 @@
 
 namespace reprise::ranks {
 
-// Goes up with any change to the commands, their answers, or a struct that they carry.
-inline constexpr int kProtocolVersion = 2;
+// Goes up with any change to the greeting, the commands, their answers, or a struct that they
+// carry.
+inline constexpr int kProtocolVersion = 3;
 
 // Each is a method of Model or Runner. Beside it stands what the answer packs.
 enum class Verb : int32_t {

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <chrono>
+#include <algorithm>
 #include <vector>
 
 #include "absl/time/clock.h"
@@ -13,20 +13,17 @@
 namespace reprise::ranks {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using Clock = Lobby::Clock;
 
-// Whoever dials may be no rank at all, and gets little of the leader's time and memory.
-constexpr absl::Duration kGreetingTimeout = absl::Seconds(2);
-constexpr uint64_t kLongestGreeting = 4096;
 constexpr absl::Duration kRedialInterval = absl::Milliseconds(200);
+constexpr absl::Duration kHeraldInterval = absl::Seconds(1);
 
-Clock::time_point JoinDeadline(const ProcessOptions& options) {
-  return Clock::now() + absl::ToChronoMilliseconds(options.group.start_timeout());
+bool IsOverdue(Clock::time_point last_heard, const GroupOptions& options) {
+  return absl::FromChrono(Clock::now() - last_heard) > options.start_timeout();
 }
 
-// All that ranks must have in common, each as a phrase.
-std::vector<std::string> SettingsOf(const Backend& backend, const Checkpoint& checkpoint,
-                                    const GroupOptions& options) {
+Settings SettingsOf(const Backend& backend, const Checkpoint& checkpoint,
+                    const GroupOptions& options) {
   return {fmt::format("protocol version {}", kProtocolVersion),
           fmt::format("numerics version {}", kNumericsVersion),
           fmt::format("--tp {}", options.ranks),
@@ -37,14 +34,7 @@ std::vector<std::string> SettingsOf(const Backend& backend, const Checkpoint& ch
                                   : "a --draft that loads no MTP layer"};
 }
 
-// A follower greets with its rank and settings. The leader answers with the fabric's ticket, or
-// says farewell with its reason.
-StatusOr<int> ReadGreeting(const Socket& socket, const Group& group,
-                           const std::vector<std::string>& settings) {
-  ASSIGN_OR_RETURN(const Frame frame, socket.Read(kLongestGreeting));
-  int32_t rank = 0;
-  std::vector<std::string> theirs;
-  RETURN_IF_ERROR(Unpack(frame.payload, rank, theirs));
+Status CheckFit(int rank, Settings theirs, const Group& group, const Settings& settings) {
   theirs.resize(settings.size());
   if (const auto [its, ours] = std::ranges::mismatch(theirs, settings); its != theirs.end()) {
     return FailedPrecondition("rank {} has {}, and the leader has {}", rank, *its, *ours);
@@ -52,52 +42,55 @@ StatusOr<int> ReadGreeting(const Socket& socket, const Group& group,
   if (rank < 1 || rank >= group.options().ranks || group.link(rank) != nullptr) {
     return FailedPrecondition("rank {} is taken", rank);
   }
-  return rank;
-}
-
-Status Admit(const Socket& listener, Group& group, const std::vector<std::string>& settings,
-             std::string_view ticket) {
-  ASSIGN_OR_RETURN(Socket socket, listener.Accept());
-  socket.SetTimeout(kGreetingTimeout);
-  const StatusOr<int> rank = ReadGreeting(socket, group, settings);
-  if (!rank.ok()) {
-    socket.Write(FrameKind::kFarewell, MessageOf(rank.status())).IgnoreError();
-    return rank.status();
-  }
-  RETURN_IF_ERROR(socket.Write(FrameKind::kControl, ticket));
-  group.AddProcess(*rank, std::move(socket));
-  LogInfo("a rank has joined", {{"rank", *rank}});
   return OkStatus();
 }
 
-Status AdmitAll(Group& group, const std::vector<std::string>& settings, std::string_view ticket,
-                const ProcessOptions& options) {
-  ASSIGN_OR_RETURN(const Socket listener, Socket::Listen(options.leader));
-  LogInfo("waiting for the other ranks", {{"address", options.leader.ToString()}});
-  for (const Clock::time_point deadline = JoinDeadline(options);;) {
-    std::vector<int> missing;
-    for (int rank = 1; rank < options.group.ranks; ++rank) {
-      if (group.link(rank) == nullptr) missing.push_back(rank);
-    }
-    if (missing.empty()) return OkStatus();
-    RETURN_IF_ERROR(group.alarm().status());
-    if (Clock::now() > deadline) {
-      return DeadlineExceeded("the ranks {} have not joined in {}", missing,
-                              absl::FormatDuration(options.group.start_timeout()));
-    }
-    if (!listener.AwaitReadable(kAlarmInterval)) continue;
-    if (const Status admitted = Admit(listener, group, settings, ticket); !admitted.ok()) {
-      LogWarning("a connection was turned away", {{"error", admitted}});
-    }
+Status Admit(Lobby::Applicant applicant, Group& group, const Settings& settings,
+             std::string_view ticket) {
+  if (Status fit = CheckFit(applicant.rank, applicant.settings, group, settings); !fit.ok()) {
+    applicant.socket.Write(FrameKind::kFarewell, MessageOf(fit)).IgnoreError();
+    return fit;
   }
+  RETURN_IF_ERROR(applicant.socket.Write(FrameKind::kControl, ticket));
+  group.AddProcess(applicant.rank, std::move(applicant.socket));
+  LogInfo("a rank has joined", {{"rank", applicant.rank}});
+  return OkStatus();
 }
 
-StatusOr<Socket> DialLeader(const ProcessOptions& options) {
+struct Answer {
+  Socket socket;
+  Frame frame;
+};
+
+// One attempt. UNAVAILABLE is worth another.
+StatusOr<Answer> Greet(const ProcessOptions& options, FrameKind kind, std::string_view greeting,
+                       absl::Duration patience) {
+  ASSIGN_OR_RETURN(Socket socket, Socket::Dial(options.leader));
+  socket.SetTimeout(patience);
+  RETURN_IF_ERROR(options.trust.SecureAsFollower(socket));
+  socket.Write(kind, greeting).IgnoreError();  // The read will fail too.
+  StatusOr<Frame> answer = socket.Read(kLongestGreeting);
+  RETURN_IF_ERROR(WithContext(answer.status(), "the leader did not answer"));
+  if (answer->kind == FrameKind::kFarewell) {
+    return FailedPrecondition("the leader turned this rank away: {}", answer->payload);
+  }
+  // A heartbeat asks only for patience, and its sender has hung up.
+  if (answer->kind != FrameKind::kHeartbeat) {
+    RETURN_IF_ERROR(WithContext(options.trust.Check(socket), "the leader is not to be trusted"));
+  }
+  return Answer{std::move(socket), *std::move(answer)};
+}
+
+StatusOr<Answer> AwaitAdmission(const ProcessOptions& options, std::string_view greeting) {
   LogInfo("waiting for the leader", {{"address", options.leader.ToString()}});
-  for (const Clock::time_point deadline = JoinDeadline(options);;) {
-    StatusOr<Socket> socket = Socket::Dial(options.leader);
-    if (socket.ok() || Clock::now() > deadline) return socket;
-    absl::SleepFor(kRedialInterval);
+  for (Clock::time_point last_heard = Clock::now();; absl::SleepFor(kRedialInterval)) {
+    StatusOr<Answer> answer =
+        Greet(options, FrameKind::kControl, greeting, options.group.start_timeout());
+    if (answer.ok() && answer->frame.kind == FrameKind::kHeartbeat) {
+      last_heard = Clock::now();
+    } else if (!absl::IsUnavailable(answer.status()) || IsOverdue(last_heard, options.group)) {
+      return answer;
+    }
   }
 }
 
@@ -110,50 +103,83 @@ Connector ConnectorFor(const ProcessOptions& options, std::string ticket,
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Model>> LoadAsLeader(Backend& backend, const Checkpoint& checkpoint,
-                                              const ProcessOptions& options) {
-  std::string ticket;
-  if (options.fabric) {
-    ASSIGN_OR_RETURN(ticket, options.fabric->make_ticket());
+Leader::Leader(ProcessOptions options, Socket listener)
+    : options_(std::move(options)),
+      lobby_(std::make_unique<Lobby>(std::move(listener), options_.trust, options_.group.ranks)) {}
+
+StatusOr<Leader> Leader::Listen(ProcessOptions options) {
+  ASSIGN_OR_RETURN(Socket listener, Socket::Listen(options.leader));
+  return Leader(std::move(options), std::move(listener));
+}
+
+Status Leader::AdmitAll(Group& group, const Settings& settings, std::string_view ticket) {
+  LogInfo("waiting for the other ranks", {{"address", options_.leader.ToString()}});
+  for (const Clock::time_point began = Clock::now();;) {
+    std::vector<int> unheard;
+    bool is_complete = true;
+    for (int rank = 1; rank < options_.group.ranks; ++rank) {
+      if (group.link(rank) != nullptr) continue;
+      is_complete = false;
+      const Clock::time_point last_heard = std::max(began, lobby_->LastHeard(rank));
+      if (IsOverdue(last_heard, options_.group)) unheard.push_back(rank);
+    }
+    if (is_complete) return OkStatus();
+    RETURN_IF_ERROR(group.alarm().status());
+    if (!unheard.empty()) {
+      return DeadlineExceeded("the ranks {} have not joined, nor been heard of in {}", unheard,
+                              absl::FormatDuration(options_.group.start_timeout()));
+    }
+    std::optional<Lobby::Applicant> applicant = lobby_->NextApplicant(kAlarmInterval);
+    if (!applicant) continue;
+    const Status admitted = Admit(*std::move(applicant), group, settings, ticket);
+    if (!admitted.ok()) LogWarning("a connection was turned away", {{"error", admitted}});
   }
-  auto group = std::make_unique<Group>(options.group);
+}
+
+StatusOr<std::unique_ptr<Model>> Leader::Load(Backend& backend, const Checkpoint& checkpoint) && {
+  std::string ticket;
+  if (options_.fabric) {
+    ASSIGN_OR_RETURN(ticket, options_.fabric->make_ticket());
+  }
+  auto group = std::make_unique<Group>(options_.group);
   Alarm& alarm = group->alarm();  // It tells the ranks that have joined of a failure here.
-  alarm.Raise(AdmitAll(*group, SettingsOf(backend, checkpoint, options.group), ticket, options));
+  alarm.Raise(AdmitAll(*group, SettingsOf(backend, checkpoint, options_.group), ticket));
+  lobby_ = nullptr;
   RETURN_IF_ERROR(alarm.status());
 
   std::vector<Link*> links;
-  for (int rank = 1; rank < options.group.ranks; ++rank) links.push_back(group->link(rank));
-  alarm.Raise(group->AddThread({0, options.group.slices, &backend,
-                                ConnectorFor(options, ticket, std::move(links)), checkpoint}));
+  for (int rank = 1; rank < options_.group.ranks; ++rank) links.push_back(group->link(rank));
+  alarm.Raise(group->AddThread({0, options_.group.slices, &backend,
+                                ConnectorFor(options_, ticket, std::move(links)), checkpoint}));
   RETURN_IF_ERROR(alarm.status());
   return MakeParallelModel(std::move(group), checkpoint.config());
 }
 
-StatusOr<std::unique_ptr<Follower>> Follower::Join(int rank, Backend& backend,
-                                                   const Checkpoint& checkpoint,
-                                                   const ProcessOptions& options) {
-  ASSIGN_OR_RETURN(Socket socket, DialLeader(options));
-  socket.SetTimeout(options.group.start_timeout());
-  const std::string greeting = Pack(int32_t{rank}, SettingsOf(backend, checkpoint, options.group));
-  socket.Write(FrameKind::kControl, greeting).IgnoreError();  // The read will fail too.
-  StatusOr<Frame> answer = socket.Read(kLongestGreeting);
-  RETURN_IF_ERROR(WithContext(answer.status(), "the leader did not answer"));
-  if (answer->kind != FrameKind::kControl) {
-    return FailedPrecondition("the leader turned this rank away: {}", answer->payload);
-  }
+Follower::Follower(int rank, ProcessOptions options)
+    : number_(rank), options_(std::move(options)), herald_([this] {
+        // Join meets any failure again, and reports it.
+        while (!prepared_.WaitForNotificationWithTimeout(kHeraldInterval)) {
+          Greet(options_, FrameKind::kHeartbeat, Pack(int32_t{number_}), kGreetingTimeout)
+              .IgnoreError();
+        }
+      }) {}
 
-  std::unique_ptr<Follower> follower(new Follower);
-  follower->link_ = std::make_unique<Link>(std::move(socket), "the leader", options.group.timeout,
-                                           follower->alarm_);
-  Connector connect = ConnectorFor(options, std::move(answer->payload), {follower->link_.get()});
-  follower->rank_ = std::make_unique<Rank>(
-      RankSetup{rank, options.group.slices, &backend, std::move(connect), checkpoint},
-      *follower->link_, follower->alarm_);
-  return follower;
+Status Follower::Join(Backend& backend, const Checkpoint& checkpoint) {
+  prepared_.Notify();
+  const Settings settings = SettingsOf(backend, checkpoint, options_.group);
+  ASSIGN_OR_RETURN(Answer answer, AwaitAdmission(options_, Pack(int32_t{number_}, settings)));
+  link_ = std::make_unique<Link>(std::move(answer.socket), "the leader", options_.group.timeout,
+                                 alarm_);
+  Connector connect = ConnectorFor(options_, std::move(answer.frame.payload), {link_.get()});
+  rank_ = std::make_unique<Rank>(
+      RankSetup{number_, options_.group.slices, &backend, std::move(connect), checkpoint}, *link_,
+      alarm_);
+  return OkStatus();
 }
 
 Follower::~Follower() {
-  if (!outcome()) alarm_.Raise(Cancelled("it was told to"));
+  if (!prepared_.HasBeenNotified()) prepared_.Notify();
+  if (rank_ != nullptr && !outcome()) alarm_.Raise(Cancelled("it was told to"));
 }
 
 std::optional<Status> Follower::outcome() const {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "common/base/log.h"
+#include "common/base/log_queue.h"
 #include "worker/model/load_model.h"
 #include "worker/ranks/command.h"
 #include "worker/ranks/remote_pages.h"
@@ -138,6 +139,7 @@ Rank::~Rank() {
   }
   if (AwaitEnd(kExitGrace)) return;
   LogError("exiting without a rank that will not stop", {{"error", alarm_.status()}});
+  FlushLogs();
   std::_Exit(EXIT_FAILURE);
 }
 

@@ -12,11 +12,16 @@
 #include <system_error>
 
 #include "absl/functional/function_ref.h"
+#include "worker/ranks/local_peer.h"
 
 namespace reprise::ranks {
 namespace {
 
 constexpr absl::Duration kDialTimeout = absl::Seconds(5);
+// The first byte of a TLS handshake. No frame begins with it.
+constexpr char kTlsHandshake = 22;
+// How much passes through TLS at a time, which bounds its buffers.
+constexpr size_t kTlsPiece = 64 << 10;
 
 struct FrameHeader {
   FrameKind kind;
@@ -56,18 +61,14 @@ StatusOr<UniqueFd> OpenFirst(const HostPort& address, std::string_view action,
   return Unavailable("cannot {} {}: {}", action, address.ToString(), reason);
 }
 
-Status ReadAll(int fd, char* data, size_t size) {
-  while (size > 0) {
-    const ssize_t count = recv(fd, data, size, 0);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return Unavailable("{}", count == 0 ? "the connection closed" : LastError());
-    data += count;
-    size -= count;
-  }
-  return OkStatus();
+// At least one byte.
+StatusOr<size_t> ReceiveSome(int fd, std::span<char> buffer, int flags = 0) {
+  const ssize_t count = TEMP_FAILURE_RETRY(recv(fd, buffer.data(), buffer.size(), flags));
+  if (count <= 0) return Unavailable("{}", count == 0 ? "the connection closed" : LastError());
+  return static_cast<size_t>(count);
 }
 
-Status WriteAll(int fd, std::string_view bytes, int flags) {
+Status SendAll(int fd, std::string_view bytes, int flags) {
   while (!bytes.empty()) {
     const ssize_t count = send(fd, bytes.data(), bytes.size(), flags | MSG_NOSIGNAL);
     if (count < 0 && errno == EINTR) continue;
@@ -114,35 +115,81 @@ StatusOr<Socket> Socket::Accept() const {
   return Socket(std::move(fd));
 }
 
+bool Socket::PeerOpensWithTls() const {
+  char first = 0;
+  return ReceiveSome(fd_.get(), {&first, 1}, MSG_PEEK).ok() && first == kTlsHandshake;
+}
+
+Status Socket::StartTls(const TlsContext& context, TlsSession::Role role) {
+  tls_ = std::make_unique<TlsSession>(context, role);
+  while (true) {
+    const StatusOr<bool> is_complete = tls_->Shake();
+    // After a failure too, for the output then tells the peer why.
+    const Status sent = SendAll(fd_.get(), tls_->TakeOutput(), 0);
+    RETURN_IF_ERROR(is_complete.status());
+    RETURN_IF_ERROR(sent);
+    if (*is_complete) return OkStatus();
+    RETURN_IF_ERROR(FeedTls());
+  }
+}
+
+StatusOr<uid_t> Socket::UserOfPeer() const { return UserOfLocalPeer(fd_.get()); }
+
+Status Socket::FeedTls() const {
+  std::array<char, kTlsPiece> received;
+  ASSIGN_OR_RETURN(const size_t count, ReceiveSome(fd_.get(), received));
+  tls_->Feed({received.data(), count});
+  return OkStatus();
+}
+
+Status Socket::ReadAll(char* data, size_t size) const {
+  for (std::span<char> rest(data, size); !rest.empty();) {
+    ASSIGN_OR_RETURN(const size_t count, tls_ ? tls_->Decrypt(rest) : ReceiveSome(fd_.get(), rest));
+    if (count == 0) RETURN_IF_ERROR(FeedTls());
+    rest = rest.subspan(count);
+  }
+  return OkStatus();
+}
+
+Status Socket::WriteAll(std::string_view bytes, int flags) const {
+  if (tls_ == nullptr) return SendAll(fd_.get(), bytes, flags);
+  for (size_t at = 0; at < bytes.size(); at += kTlsPiece) {
+    RETURN_IF_ERROR(tls_->Encrypt(bytes.substr(at, kTlsPiece)));
+    RETURN_IF_ERROR(SendAll(fd_.get(), tls_->TakeOutput(), flags));
+  }
+  return OkStatus();
+}
+
 void Socket::SetTimeout(absl::Duration timeout) const {
   SetOption(fd_.get(), SOL_SOCKET, SO_RCVTIMEO, absl::ToTimeval(timeout));
   SetOption(fd_.get(), SOL_SOCKET, SO_SNDTIMEO, absl::ToTimeval(timeout));
 }
 
 bool Socket::AwaitReadable(absl::Duration timeout) const {
-  return Poll(fd_.get(), POLLIN, timeout);
+  return (tls_ != nullptr && tls_->HasInput()) || Poll(fd_.get(), POLLIN, timeout);
 }
 
 bool Socket::IsWritable() const { return Poll(fd_.get(), POLLOUT, absl::ZeroDuration()); }
 
 StatusOr<Frame> Socket::Read(uint64_t most_bytes) const {
   FrameHeader header{};
-  RETURN_IF_ERROR(ReadAll(fd_.get(), reinterpret_cast<char*>(&header), sizeof header));
+  RETURN_IF_ERROR(ReadAll(reinterpret_cast<char*>(&header), sizeof header));
   if (header.kind > FrameKind::kFarewell || header.bytes > most_bytes) {
     return DataLoss("what it sent is not a rank's message");
   }
   Frame frame = {header.kind, std::string(header.bytes, '\0')};
-  RETURN_IF_ERROR(ReadAll(fd_.get(), frame.payload.data(), header.bytes));
+  RETURN_IF_ERROR(ReadAll(frame.payload.data(), header.bytes));
   return frame;
 }
 
 Status Socket::Write(FrameKind kind, std::string_view payload) const {
   const FrameHeader header = {kind, payload.size()};
-  RETURN_IF_ERROR(WriteAll(fd_.get(), {reinterpret_cast<const char*>(&header), sizeof header},
+  RETURN_IF_ERROR(WriteAll({reinterpret_cast<const char*>(&header), sizeof header},
                            payload.empty() ? 0 : MSG_MORE));
-  return WriteAll(fd_.get(), payload, 0);
+  return WriteAll(payload, 0);
 }
 
 void Socket::StopWriting() const { shutdown(fd_.get(), SHUT_WR); }
+void Socket::Interrupt() const { shutdown(fd_.get(), SHUT_RDWR); }
 
 }  // namespace reprise::ranks

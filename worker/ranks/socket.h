@@ -1,7 +1,10 @@
 // Blocking stream sockets that carry frames. Every failure is a Status, and none is a signal.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +13,7 @@
 #include "common/base/status.h"
 #include "common/base/unique_fd.h"
 #include "common/rpc/endpoint.h"
+#include "worker/ranks/tls_session.h"
 
 namespace reprise::ranks {
 
@@ -17,7 +21,7 @@ enum class FrameKind : uint64_t {
   kControl,    // Commands and their answers.
   kTransfer,   // Blocks, for ranks that have no other way to move them.
   kPages,      // Copies of KV pages, for the leader's lower tiers.
-  kHeartbeat,  // Empty.
+  kHeartbeat,  // Empty, but in a greeting.
   kFarewell,   // The last frame: why the sender leaves, or nothing if all is well.
 };
 
@@ -36,6 +40,13 @@ class Socket {
   // For a listener that is readable.
   StatusOr<Socket> Accept() const;
 
+  // Waits for the peer's first byte, and leaves it unread.
+  bool PeerOpensWithTls() const;
+  // Shakes hands, before any frame. From then on frames are encrypted.
+  Status StartTls(const TlsContext& context, TlsSession::Role role);
+  bool PeerIsCertified() const { return tls_ != nullptr && tls_->PeerIsCertified(); }
+  StatusOr<uid_t> UserOfPeer() const;  // As UserOfLocalPeer.
+
   // A read or a write fails if no byte moves for this long.
   void SetTimeout(absl::Duration timeout) const;
 
@@ -48,11 +59,18 @@ class Socket {
 
   // The peer reads to the end and then finds no more. Calls that are blocked in Write fail.
   void StopWriting() const;
+  // Makes every call fail, those that are blocked too. Any thread may call it.
+  void Interrupt() const;
 
  private:
   explicit Socket(UniqueFd fd);
 
+  Status FeedTls() const;
+  Status ReadAll(char* data, size_t size) const;
+  Status WriteAll(std::string_view bytes, int flags) const;
+
   UniqueFd fd_;
+  std::unique_ptr<TlsSession> tls_;  // Null for plain text.
 };
 
 }  // namespace reprise::ranks

@@ -7,7 +7,7 @@ one of the other pods of a worker that spans hosts.
 {{- $worker := $values.worker }}
 {{- $serves := eq (last .) "worker" }}
 {{- $spans := gt (int $worker.hosts) 1 }}
-{{- $tls := and $serves $values.workerTls.secretName }}
+{{- $tls := $values.workerTls.secretName }}
 {{- $disk := and $serves $worker.kvDiskGb }}
 {{- $resources := deepCopy $worker.resources }}
 {{- if $worker.gpus }}
@@ -49,7 +49,7 @@ spec:
         {{- if $tls }}
         {{- include "reprise.workerTlsArgs" . | nindent 8 }}
         {{- end }}
-        {{- if or $spans (not $tls) }}
+        {{- if not $tls }}
         - --allow-unauthenticated
         {{- end }}
         {{- range $worker.extraArgs }}
