@@ -24,10 +24,11 @@ StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(const ModelFiles& fil
                                                            const ChatLimits& limits) {
   ASSIGN_OR_RETURN(const std::optional<TemplateSource> source, FindChatTemplate(files));
   if (!source) return nullptr;
-  const auto& [file, text, text_for_tools] = *source;
+  const auto& [file, text, text_for_tools, file_for_tools] = *source;
   ASSIGN_OR_RETURN(const jinja::Template plain, ParseNamed("chat", file, text));
-  ASSIGN_OR_RETURN(const jinja::Template with_tools,
-                   text_for_tools ? ParseNamed("tool_use", file, *text_for_tools) : plain);
+  ASSIGN_OR_RETURN(
+      const jinja::Template with_tools,
+      text_for_tools ? ParseNamed("tool_use", file_for_tools, *text_for_tools) : plain);
   ASSIGN_OR_RETURN(NamedTokens tokens, FindNamedTokens(files));
   return std::make_unique<ChatTemplate>(plain, with_tools, std::move(tokens),
                                         ReplyFormatOf(text_for_tools.value_or(text)), limits);

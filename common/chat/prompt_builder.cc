@@ -1,5 +1,6 @@
 #include "common/chat/prompt_builder.h"
 
+#include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "common/chat/chat_template.h"
 #include "common/model/generation_defaults.h"
 #include "common/model/model_files.h"
+#include "common/model/token_settings.h"
 #include "common/text/tokenizer.h"
 
 namespace reprise {
@@ -41,11 +43,10 @@ PromptBuilder::~PromptBuilder() = default;
 
 StatusOr<std::unique_ptr<PromptBuilder>> PromptBuilder::Create(const ModelFiles& files,
                                                                const ChatLimits& limits) {
-  const std::string* tokenizer_json = files.Find(kTokenizerFile);
-  if (tokenizer_json == nullptr) return NotFound("the model has no {}", kTokenizerFile);
+  ASSIGN_OR_RETURN(const Json tokenizer, ReadWholeTokenizer(files));
   std::unique_ptr<PromptBuilder> builder(new PromptBuilder);
   ASSIGN_OR_RETURN(builder->template_, ChatTemplate::Load(files, limits));
-  ASSIGN_OR_RETURN(builder->tokenizer_, Tokenizer::FromJson(*tokenizer_json));
+  ASSIGN_OR_RETURN(builder->tokenizer_, Tokenizer::FromParsedJson(tokenizer));
   ASSIGN_OR_RETURN(builder->eos_tokens_, FindEosTokens(files, *builder->tokenizer_));
   return builder;
 }

@@ -48,6 +48,7 @@ StatusOr<std::optional<TemplateSource>> FindChatTemplate(const ModelFiles& files
                            kChatTemplateFile);
   }
   source->text_for_tools = *for_tools;
+  source->file_for_tools = kToolTemplateFile;
   return source;
 }
 

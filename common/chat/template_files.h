@@ -15,6 +15,7 @@ struct TemplateSource {
   std::string_view file;
   std::string text;
   std::optional<std::string> text_for_tools;  // The template named "tool_use", if there is one.
+  std::string_view file_for_tools = file;
 };
 
 // Takes the first of additional_chat_templates/default.jinja, chat_template.jinja,

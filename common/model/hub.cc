@@ -142,7 +142,7 @@ class Pull {
   }
 
   StatusOr<std::filesystem::path> Fetch(ModelParts parts) {
-    const std::filesystem::path snapshot = cache_.Snapshot(listing_.commit);
+    std::filesystem::path snapshot = cache_.Snapshot(listing_.commit);
     if (listing_.is_private) RETURN_IF_ERROR(cache_.MakePrivate());
     if (!listing_.files.contains(kConfigFile) && listing_.files.contains(kAdapterConfigFile)) {
       return Unimplemented("{} has {} and no {}, and adapters are not supported", name_.repository,
