@@ -1,6 +1,7 @@
 #include "scheduler/tenants/tenants_file.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -30,7 +31,10 @@ std::span<const Json> OneOrMany(const Json& value) {
 
 template <typename Integer>
 Status ReadQuota(const Json& value, std::optional<Integer>& quota) {
-  if (!value.is_number_integer() || value < 1 || value > std::numeric_limits<Integer>::max()) {
+  // Some tools write every number as a float, such as 2e+06. Below 2^53 that is exact.
+  const bool is_whole = value.is_number_integer() || (value.is_number_float() && value < 0x1p53 &&
+                                                      value == std::floor(value.get<double>()));
+  if (!is_whole || value < 1 || value > std::numeric_limits<Integer>::max()) {
     return InvalidArgument("expected a positive integer, not {}", DumpJson(value));
   }
   quota = value.get<Integer>();

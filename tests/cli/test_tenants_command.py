@@ -28,7 +28,7 @@ def test_check_lists_the_tenants(tmp_path):
     write_tenants(
         tmp_path / "t",
         ops={"admin": True},
-        shop={"key_sha256": [], "weight": 2.5, "tokens_per_minute": 2000},
+        shop={"key_sha256": [], "weight": 2.5, "tokens_per_minute": 2000.0},
         unset={"key_sha256": hashlib.sha256(b"").hexdigest()},
     )
     result = run("reprise", "tenants", "check", tmp_path / "t")
@@ -45,6 +45,7 @@ def test_check_names_a_mistake_and_never_shows_a_key(tmp_path):
     key = new_key()["key"]
     for fields, complaint in [
         ({"weight": "3"}, "tenants[0].weight"),
+        ({"max_queued": 2.5}, "tenants[0].max_queued"),
         ({"key_sha256": key}, "tenants[0].key_sha256"),
     ]:
         (tmp_path / "t").write_text(json.dumps({"tenants": [{"name": "a"} | fields]}))
