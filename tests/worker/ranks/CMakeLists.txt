@@ -11,4 +11,6 @@ if(REPRISE_HAS_CUDA)
   reprise_test(nccl_session_test
     SOURCES nccl_session_test.cc
     DEPS reprise_cuda_communicators stand_in_nccl)
+  # Unlike a RUNPATH, an RPATH comes before an LD_LIBRARY_PATH that has the real one.
+  target_link_options(nccl_session_test PRIVATE LINKER:--disable-new-dtags)
 endif()
