@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <ctime>
 #include <filesystem>
 
 #include "common/base/file.h"
@@ -54,7 +55,8 @@ class ExecArguments {
   std::vector<const char*> environment_;
 };
 
-[[noreturn]] void BecomeChild(const ExecArguments& arguments, pid_t parent, int ready_fd) {
+[[noreturn]] void BecomeChild(const ExecArguments& arguments, pid_t parent, int ready_fd,
+                              int status_fd) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   setpgid(0, 0);
   // Outside the terminal's foreground group, writing a log line must not stop the child.
@@ -63,6 +65,7 @@ class ExecArguments {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   fcntl(ready_fd, F_SETFD, 0);
+  if (status_fd >= 0) fcntl(status_fd, F_SETFD, 0);
   // The parent may have died before the death signal was asked for.
   if (getppid() == parent) arguments.Execute();
   _exit(127);
@@ -76,16 +79,17 @@ Status Execute(const CommandLine& command) {
   return FileError("run", arguments.path());
 }
 
-StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(CommandLine command) {
+StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(CommandLine command, int status_fd) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return FileError("make a pipe for", command.program);
   const auto [reader, writer] = ends;
   command.arguments.push_back(fmt::format("--ready-fd={}", writer));
+  if (status_fd >= 0) command.arguments.push_back(fmt::format("--status-fd={}", status_fd));
   const ExecArguments arguments(command);
 
   const pid_t parent = getpid();
   const pid_t pid = access(arguments.path().c_str(), X_OK) == 0 ? fork() : -1;
-  if (pid == 0) BecomeChild(arguments, parent, writer);
+  if (pid == 0) BecomeChild(arguments, parent, writer, status_fd);
   Status status = pid < 0 ? FileError("run", arguments.path()) : OkStatus();
   close(writer);
   if (status.ok()) return std::unique_ptr<ChildProcess>(new ChildProcess(pid, reader));
@@ -111,6 +115,13 @@ std::optional<ReadyReport> ChildProcess::AwaitReady() {
 void ChildProcess::Signal(int signal) const {
   // Once reaped, the id may be another process's.
   if (!ending_) kill(pid_, signal);
+}
+
+absl::Duration ChildProcess::CpuTime() const {
+  clockid_t clock = 0;
+  timespec time{};
+  if (!ending_ && clock_getcpuclockid(pid_, &clock) == 0) clock_gettime(clock, &time);
+  return absl::DurationFromTimespec(time);
 }
 
 std::optional<std::string> ChildProcess::Reap(bool wait) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "common/base/status.h"
 #include "common/flags/ready_report.h"
 
@@ -26,8 +27,8 @@ Status Execute(const CommandLine& command);
 // this object. It shares our output but not our process group, so Ctrl-C reaches us alone.
 class ChildProcess {
  public:
-  // Adds --ready-fd to the arguments.
-  static StatusOr<std::unique_ptr<ChildProcess>> Start(CommandLine command);
+  // Adds --ready-fd to the arguments, and --status-fd unless `status_fd` is -1.
+  static StatusOr<std::unique_ptr<ChildProcess>> Start(CommandLine command, int status_fd = -1);
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
@@ -40,6 +41,8 @@ class ChildProcess {
   std::optional<ReadyReport> AwaitReady();
 
   void Signal(int signal) const;
+  // What all its threads have used so far.
+  absl::Duration CpuTime() const;
 
   // How the child ended, as "exited with status 1". Nothing while it runs, unless `wait` is set.
   std::optional<std::string> Reap(bool wait = false);

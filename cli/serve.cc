@@ -1,7 +1,11 @@
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <algorithm>
 
 #include "cli/commands.h"
+#include "cli/run_identity.h"
 #include "cli/supervisor.h"
 #include "cli/worker_shares.h"
 #include "common/base/log.h"
@@ -15,6 +19,8 @@ namespace reprise::cli {
 namespace {
 
 constexpr int kMaxWorkers = 256;
+// A child may be silent for this much longer than a scheduler waits before it moves requests.
+constexpr absl::Duration kSilenceMargin = absl::Seconds(10);
 
 std::filesystem::path FolderOfWorker(const std::filesystem::path& parent, int index) {
   return parent / fmt::format("worker-{}", index);
@@ -62,16 +68,20 @@ Status RunServe(Arguments arguments) {
 
   int workers = 1;
   int ready_fd = -1;
-  FlagSet flags("reprise serve",
-                "Starts a scheduler and its workers on this machine, and restarts any that dies.\n"
-                "SIGTERM or Ctrl-C lets open requests finish; a second one does not.");
+  FlagSet flags(
+      "reprise serve",
+      "Starts a scheduler and its workers on this machine, and replaces any that dies or hangs.\n"
+      "SIGTERM or Ctrl-C lets open requests finish; a second one does not.");
   flags.Add("workers", &workers, "How many worker processes share the GPUs or the cores");
+  flags.Add(
+      "metrics-port", &scheduler.metrics_port,
+      "Serve the metrics of the scheduler and the workers in plain HTTP; 0 takes a free port");
   AddReadyFdFlag(flags, &ready_fd);
   flags.Include(worker_flags);
   // The workers are our own children, on loopback.
-  flags.Include(scheduler_flags,
-                {"ready-fd", "worker-addresses", "await-workers", "resolve-interval",
-                 "worker-tls-ca", "worker-tls-cert", "worker-tls-key", "worker-tls-name"});
+  flags.Include(scheduler_flags, {"ready-fd", "status-fd", "metrics-port", "worker-addresses",
+                                  "await-workers", "resolve-interval", "worker-tls-ca",
+                                  "worker-tls-cert", "worker-tls-key", "worker-tls-name"});
   flags.ParseOrExit(arguments);
   if (workers < 1 || workers > kMaxWorkers) {
     flags.ExitWithUsageError(
@@ -89,11 +99,22 @@ Status RunServe(Arguments arguments) {
 
   WarnOfStoresWithoutWorkers(worker.kv_dir, workers);
   ServicePlan plan = {.scheduler = {"reprise-scheduler", scheduler_flags.GivenArguments()},
-                      .drain_timeout = scheduler.drain_timeout};
+                      .drain_timeout = scheduler.drain_timeout,
+                      .silence_limit = scheduler.worker_timeout + kSilenceMargin};
+  if (scheduler.metrics_port) plan.metrics_address = {scheduler.host, *scheduler.metrics_port};
   const auto gpus = worker.device == "cpu" ? std::vector<std::string>() : VisibleGpus();
   for (int index = 0; const WorkerShare& share : DivideMachine(workers, UsableCores(), gpus)) {
     plan.workers.push_back(WorkerCommand(worker_flags, worker, index++, share));
   }
+
+  // Any user of this machine can reach a port on loopback, or take that of a child that has died.
+  ASSIGN_OR_RETURN(const RunIdentity identity, RunIdentity::Make());
+  std::ranges::copy(identity.Arguments(), std::back_inserter(plan.scheduler.arguments));
+  for (CommandLine& command : plan.workers) {
+    std::ranges::copy(identity.Arguments(), std::back_inserter(command.arguments));
+  }
+  // The model has been fetched, and nothing that is written from here on is for other users.
+  umask(S_IRWXG | S_IRWXO);
   return Supervise(std::move(plan), [&](const ReadyReport& ports) {
     LogInfo("serving", {{"workers", workers},
                         {"grpc", HostPort{scheduler.host, ports.grpc_port}.ToString()},

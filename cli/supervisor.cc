@@ -3,14 +3,22 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <chrono>
 #include <csignal>
 #include <span>
 
 #include "absl/time/clock.h"
+#include "cli/service_metrics.h"
+#include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/net/descriptors.h"
+#include "common/net/http/status_page.h"
+#include "common/net/status_socket.h"
 
 namespace reprise::cli {
 namespace {
@@ -19,6 +27,7 @@ constexpr absl::Duration kFirstRestartDelay = absl::Milliseconds(100);
 constexpr absl::Duration kLongestRestartDelay = absl::Seconds(30);
 // How long a child may take to exit once it has no requests left.
 constexpr absl::Duration kExitGrace = absl::Seconds(30);
+constexpr absl::Duration kPulsePeriod = absl::Seconds(1);
 
 // One place in the service, which a series of processes fills.
 struct Member {
@@ -30,12 +39,21 @@ struct Member {
   absl::Time start_at = absl::InfinitePast();
   absl::Duration restart_delay = kFirstRestartDelay;
 
+  // Of the present process.
+  std::shared_ptr<net::StatusAsker> status;
+  absl::Duration silence;
+  absl::Duration cpu_time;
+
   bool is_ready() const { return ready_since != absl::InfiniteFuture(); }
 };
 
 class Supervisor {
  public:
-  explicit Supervisor(ServicePlan plan) : drain_timeout_(plan.drain_timeout) {
+  explicit Supervisor(ServicePlan plan)
+      : drain_timeout_(plan.drain_timeout),
+        silence_limit_(plan.silence_limit),
+        metrics_address_(plan.metrics_address),
+        metrics_(plan.workers.size()) {
     for (CommandLine& worker : plan.workers) {
       members_.push_back({fmt::format("worker {}", members_.size()), std::move(worker)});
     }
@@ -55,15 +73,18 @@ class Supervisor {
   ~Supervisor() { close(signal_fd_); }
 
   Status Run(const std::function<void(const ReadyReport&)>& on_ready) {
+    net::ShareOutDescriptors();  // There are two for each child.
+    RETURN_IF_ERROR(ServeMetrics());
     bool announced = false;
     while (stop_signals_ == 0) {
-      absl::Time next_start = absl::InfiniteFuture();
+      TakePulses();
+      absl::Time next_event = absl::Now() + kPulsePeriod;
       for (Member& member : members_) {
         RETURN_IF_ERROR(Tend(member));
-        if (!member.process) next_start = std::min(next_start, member.start_at);
+        if (!member.process) next_event = std::min(next_event, member.start_at);
       }
       if (scheduler().ports && !std::exchange(announced, true)) on_ready(*scheduler().ports);
-      AwaitEvents(next_start);
+      AwaitEvents(next_event);
     }
     LogInfo("stopping; a second signal ends open requests");
     Stop({&scheduler(), 1}, drain_timeout_ + kExitGrace);
@@ -75,6 +96,50 @@ class Supervisor {
   std::span<Member> workers() { return std::span(members_).first(members_.size() - 1); }
   Member& scheduler() { return members_.back(); }
 
+  // Its threads start after the signals have been blocked, and so take none.
+  Status ServeMetrics() {
+    if (!metrics_address_) return OkStatus();
+    const http::Vitals vitals = {.is_alive = [] { return true; },
+                                 .is_ready = [this] { return metrics_.IsReady(); },
+                                 .metrics = [this] { return metrics_.Text(); }};
+    ASSIGN_OR_RETURN(status_page_, http::StartStatusPage(*metrics_address_, vitals));
+    return OkStatus();
+  }
+
+  // Silence is counted in pulses: if the whole machine was paused, no child is to blame.
+  void TakePulses() {
+    const auto now = std::chrono::steady_clock::now();
+    if (absl::FromChrono(now - pulsed_at_) < kPulsePeriod) return;
+    pulsed_at_ = now;
+    for (Member& member : members_) {
+      if (!member.process) continue;
+      // Loading a model can hold up every thread, as when memory is pinned, but it uses the CPU.
+      const absl::Duration cpu_before = std::exchange(member.cpu_time, member.process->CpuTime());
+      const bool is_loading = !member.is_ready() && member.cpu_time > cpu_before;
+      const bool lives = member.status->TakePulse() || is_loading;
+      member.silence = lives ? absl::ZeroDuration() : member.silence + kPulsePeriod;
+      if (member.silence < silence_limit_) continue;
+      LogWarning("killing a child that does not answer",
+                 {{"child", member.name}, {"silent_for", absl::FormatDuration(member.silence)}});
+      member.process->Signal(SIGKILL);
+      member.silence = absl::ZeroDuration();
+    }
+  }
+
+  Status Launch(Member& member) {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      return FileError("make a socket for", member.command.program);
+    }
+    const UniqueFd theirs(ends[1]);
+    member.status = std::make_shared<net::StatusAsker>(UniqueFd(ends[0]));
+    member.silence = absl::ZeroDuration();
+    metrics_.SetChild(&member - members_.data(), member.status);
+    ASSIGN_OR_RETURN(member.process, ChildProcess::Start(CommandOf(member), theirs.get()));
+    LogInfo("started a child", {{"child", member.name}, {"pid", member.process->pid()}});
+    return OkStatus();
+  }
+
   // Notices that the member's process has ended, and starts another when it is time.
   Status Tend(Member& member) {
     if (const auto ending = member.process ? member.process->Reap() : std::nullopt) {
@@ -83,14 +148,9 @@ class Supervisor {
       DelayRestart(member);
     }
     if (member.process || absl::Now() < member.start_at) return OkStatus();
-    auto process = ChildProcess::Start(CommandOf(member));
-    if (process.ok()) {
-      member.process = *std::move(process);
-      LogInfo("started a child", {{"child", member.name}, {"pid", member.process->pid()}});
-      return OkStatus();
-    }
-    if (!member.ports) return process.status();
-    LogError("cannot restart a child", {{"child", member.name}, {"cause", process.status()}});
+    Status launched = Launch(member);
+    if (launched.ok() || !member.ports) return launched;
+    LogError("cannot restart a child", {{"child", member.name}, {"cause", launched}});
     DelayRestart(member);
     return OkStatus();
   }
@@ -169,7 +229,12 @@ class Supervisor {
   }
 
   const absl::Duration drain_timeout_;
+  const absl::Duration silence_limit_;
+  const std::optional<HostPort> metrics_address_;
   std::vector<Member> members_;  // The workers, then the scheduler.
+  std::chrono::steady_clock::time_point pulsed_at_;
+  ServiceMetrics metrics_;
+  std::unique_ptr<http::Server> status_page_;
   int signal_fd_ = -1;
   int stop_signals_ = 0;
 };

@@ -15,7 +15,9 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
-find_library(REPRISE_CIVETWEB civetweb REQUIRED)
+pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
+find_path(REPRISE_GRPC_PROTOS grpc/health/v1/health.proto
+          PATHS /usr/share /usr/local/share PATH_SUFFIXES grpc-proto REQUIRED)
 
 if(REPRISE_HAS_CUDA)
   find_package(CUDAToolkit ${REPRISE_LEAST_CUDA} REQUIRED)

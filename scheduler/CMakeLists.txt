@@ -1,5 +1,5 @@
 reprise_library(reprise_scheduler_options
-  SOURCES options.cc routing/routing_policy.cc tenants/tenants_file.cc
+  SOURCES cors_origin.cc options.cc routing/routing_policy.cc tenants/tenants_file.cc
   DEPS reprise_flags reprise_endpoint)
 
 # The policies: plain data and a time, with no socket, thread or protobuf.
@@ -18,11 +18,11 @@ set(request
   request/generation.cc request/open_streams.cc request/prompt_maker.cc request/reply_assembler.cc
   request/reply_stream.cc request/resolve.cc request/route_keys.cc request/warmer.cc)
 set(tenants tenants/fair_executor.cc tenants/quotas.cc tenants/tenant_directory.cc)
-set(core administration.cc core.cc frontend.cc metrics.cc)
-set(grpc fleet/worker_client.cc grpc/read_message.cc grpc/services.cc)
+set(core administration.cc buffer_budget.cc core.cc frontend.cc metrics.cc)
+set(grpc fleet/worker_client.cc grpc/read_message.cc)
 reprise_library(reprise_scheduler
   SOURCES ${fleet} ${request} ${tenants} ${core} ${grpc}
-  DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_rpc absl::cord
+  DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_channel absl::cord
        PkgConfig::prometheus)
 # The headers of protobuf and gRPC take longer to compile than the files that include them.
 set_target_properties(reprise_scheduler PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -30,6 +30,7 @@ foreach(group fleet request tenants core grpc)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
+add_subdirectory(grpc)
 add_subdirectory(http)
 
-reprise_program(reprise-scheduler SOURCES main.cc server.cc DEPS reprise_scheduler reprise_http)
+reprise_program(reprise-scheduler SOURCES main.cc server.cc DEPS reprise_grpc_server reprise_http)

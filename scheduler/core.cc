@@ -1,5 +1,7 @@
 #include "scheduler/core.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 
 #include "absl/time/clock.h"
@@ -11,6 +13,7 @@ namespace reprise {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(50);
+constexpr absl::Duration kStuckAfter = absl::Seconds(10);
 constexpr size_t kMebibyte = 1 << 20;
 
 int PromptThreads(const SchedulerOptions& options) {
@@ -35,7 +38,8 @@ Core::Core(const SchedulerOptions& given, TemplateDate date, Resolver resolver)
       fleet(options.routing, options.max_conversations, SteadyNow),
       catalog(executor, {.rendering = options.limits.template_rendering,
                          .max_json_depth = options.limits.max_json_depth}),
-      discovery(options, std::move(resolver), fleet, catalog) {}
+      discovery(options, std::move(resolver), fleet, catalog),
+      ticked_at_ms_(absl::ToUnixMillis(SteadyNow())) {}
 
 StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Resolver resolver) {
   RETURN_IF_ERROR(CheckSchedulerOptions(options));
@@ -46,10 +50,10 @@ StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Res
 
   // Each has a thread, so that a slow name server or disk delays no failover.
   Core* const self = core.get();
-  core->Every(kTick, [self] { self->Tick(); });
-  core->Every(options.resolve_interval, [self] { self->discovery.Refresh(); });
-  core->Every(absl::Milliseconds(500), [self] { self->RefreshTenants(); });
-  core->Every(absl::Seconds(2), ReleaseFreePages);
+  core->Every("tick", kTick, [self] { self->Tick(); });
+  core->Every("resolve", options.resolve_interval, [self] { self->discovery.Refresh(); });
+  core->Every("tenants", absl::Milliseconds(500), [self] { self->RefreshTenants(); });
+  core->Every("trim", absl::Seconds(2), ReleaseFreePages);
   return core;
 }
 
@@ -62,8 +66,9 @@ Core::~Core() {
   discovery.Close();
 }
 
-void Core::Every(absl::Duration period, std::function<void()> work) {
-  threads_.emplace_back([this, period, work = std::move(work)] {
+void Core::Every(const char* name, absl::Duration period, std::function<void()> work) {
+  threads_.emplace_back([this, name, period, work = std::move(work)] {
+    pthread_setname_np(pthread_self(), name);
     while (!stopping_.WaitForNotificationWithTimeout(period)) work();
   });
 }
@@ -76,6 +81,7 @@ void Core::Tick() {
   catalog.Prune(absl::Now());
   streams.Sweep(SteadyNow(), options.limits.stall_timeout);
   UpdateReadiness(links);
+  ticked_at_ms_ = absl::ToUnixMillis(SteadyNow());
 }
 
 void Core::UpdateReadiness(const std::vector<std::shared_ptr<WorkerLink>>& links) {
@@ -100,8 +106,10 @@ void Core::RefreshTenants() {
   tenants_error_ = status;
 }
 
+bool Core::alive() const { return SteadyNow() - absl::FromUnixMillis(ticked_at_ms_) < kStuckAfter; }
+
 bool Core::ready() const {
-  return awaited_workers_ && streams.is_adding() && fleet.AvailableWorkers() > 0;
+  return alive() && awaited_workers_ && streams.is_adding() && fleet.AvailableWorkers() > 0;
 }
 
 StatusOr<Target> Core::Select(const Fleet::Selector& selector) const {

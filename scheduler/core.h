@@ -30,7 +30,10 @@ class Core {
   // Ends every request, and waits for all callbacks.
   ~Core();
 
-  // Whether a worker can serve, --await-workers was once met, and it is not draining.
+  // Whether Tick, which takes each of the locks that requests share, has lately run to its end.
+  bool alive() const;
+  // Whether it is alive, a worker can serve, --await-workers was once met, and it is not
+  // draining.
   bool ready() const;
 
   // Fleet::Select, but UNAVAILABLE in the first moments, while only some workers have been heard.
@@ -53,12 +56,13 @@ class Core {
  private:
   Core(const SchedulerOptions& given, TemplateDate date, Resolver resolver);
 
-  // Starts a thread that runs `work` after every `period`.
-  void Every(absl::Duration period, std::function<void()> work);
+  // Starts a thread that runs `work` after every `period`. Debuggers show its name.
+  void Every(const char* name, absl::Duration period, std::function<void()> work);
   void Tick();
   void UpdateReadiness(const std::vector<std::shared_ptr<WorkerLink>>& links);
   void RefreshTenants();
 
+  std::atomic<int64_t> ticked_at_ms_;  // On the steady clock.
   std::atomic<bool> heard_workers_ = false;
   std::atomic<bool> awaited_workers_ = false;
   absl::Duration serving_for_;  // Used by Tick alone.

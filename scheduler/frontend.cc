@@ -79,7 +79,7 @@ std::shared_ptr<ReplyStream> Frontend::Generate(const Caller& caller, v1::Genera
 
 void Frontend::Tokenize(const Caller& caller, v1::TokenizeRequest request,
                         Callback<v1::TokenizeResponse> done) {
-  const size_t bytes = request.ByteSizeLong();
+  const size_t bytes = request.SpaceUsedLong();
   auto admitted = core_.quotas.Admit(*caller.tenant, bytes, absl::Now());
   if (!admitted.ok()) return done(admitted.status());
   Offload(
@@ -145,6 +145,7 @@ void Frontend::Offload(const Caller& caller, size_t bytes, std::function<void()>
   core_.executor.Post(*caller.tenant, 0, bytes, std::move(work));
 }
 
+bool Frontend::alive() const { return core_.alive(); }
 bool Frontend::ready() const { return core_.ready(); }
 
 std::string Frontend::MetricsText() const {

@@ -50,6 +50,8 @@ class Frontend {
   // prompts, in the tenant's fair turn.
   void Offload(const Caller& caller, size_t bytes, std::function<void()> work);
 
+  // Whether the core still does its rounds. It takes no lock, so it answers when they are stuck.
+  bool alive() const;
   // Whether a worker can serve and this scheduler is not draining.
   bool ready() const;
 

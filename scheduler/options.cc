@@ -4,6 +4,7 @@
 
 #include "common/flags/flag_set.h"
 #include "common/flags/ready_report.h"
+#include "scheduler/cors_origin.h"
 
 namespace reprise {
 namespace {
@@ -13,6 +14,10 @@ void AddListeningFlags(FlagSet& flags, SchedulerOptions* options) {
   flags.Add("host", &options->host, "The address to listen on");
   flags.Add("grpc-port", &options->grpc_port, "The gRPC port; 0 takes a free one");
   flags.Add("http-port", &options->http_port, "The HTTP port; 0 takes a free one");
+  flags.Add("metrics-port", &options->metrics_port,
+            "Serve every metric, /healthz and /readyz in plain HTTP; 0 takes a free port");
+  flags.Add("cors-origins", &options->cors_origins,
+            "Comma-separated: the origins of web pages that may call, or * for all");
   flags.Add("tls-cert", &options->tls.certificate, "Serve TLS with this PEM certificate chain");
   flags.Add("tls-key", &options->tls.key, "The PEM key of --tls-cert");
   flags.Add("tls-client-ca", &options->tls.authority,
@@ -22,6 +27,8 @@ void AddListeningFlags(FlagSet& flags, SchedulerOptions* options) {
   flags.Add("drain-timeout", &options->drain_timeout,
             "After SIGTERM, how long open requests may take to finish");
   AddReadyFdFlag(flags, &options->ready_fd);
+  flags.Add("status-fd", &options->status_fd,
+            "A socket on which `reprise serve` asks for signs of life and for metrics");
 }
 
 void AddFleetFlags(FlagSet& flags, SchedulerOptions* options) {
@@ -75,7 +82,7 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
   flags.Add("max-unread-bytes", &limits.max_unread_bytes,
             "End a reply whose client has fallen this far behind");
   flags.Add("stall-timeout", &limits.stall_timeout,
-            "Close a stream whose client has read nothing of it for this long");
+            "Close a call whose client has stopped sending or reading for this long");
   flags.AddText("template-date", &options->template_date,
                 "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
   flags.Add("prompt-threads", &options->prompt_threads,
@@ -110,6 +117,7 @@ Status CheckSchedulerOptions(const SchedulerOptions& options) {
   for (const Status& status : {
            CheckCount("grpc-port", options.grpc_port, 0, UINT16_MAX),
            CheckCount("http-port", options.http_port, 0, UINT16_MAX),
+           CheckCount("metrics-port", options.metrics_port.value_or(0), 0, UINT16_MAX),
            CheckCount("await-workers", options.await_workers, 0),
            CheckCount("max-failovers", options.max_failovers, 0),
            CheckCount("max-conversations", options.max_conversations, 1),
@@ -131,6 +139,9 @@ Status CheckSchedulerOptions(const SchedulerOptions& options) {
            CheckTime("stall-timeout", limits.stall_timeout, absl::Milliseconds(100)),
        }) {
     RETURN_IF_ERROR(status);
+  }
+  for (const std::string& origin : options.cors_origins) {
+    RETURN_IF_ERROR(ReadCorsOrigin(origin).status());
   }
   if (options.tenants_file.empty() && !options.allow_unauthenticated && !IsLoopback(options.host)) {
     return InvalidArgument(

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,10 +33,13 @@ struct SchedulerOptions {
   std::string host = "127.0.0.1";
   int grpc_port = 50051;
   int http_port = 8000;
+  std::optional<int> metrics_port;
+  std::vector<std::string> cors_origins;
   TlsFiles tls;
   absl::Duration max_connection_age = absl::Minutes(5);
   absl::Duration drain_timeout = absl::Minutes(2);
   int ready_fd = -1;
+  int status_fd = -1;
 
   std::vector<std::string> worker_addresses;
   int await_workers = 0;

@@ -5,7 +5,7 @@ BUILD_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config
   libabsl-dev libcurl4-openssl-dev libgrpc++-dev libonig-dev libprotobuf-dev libspdlog-dev
   libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
-  libcivetweb-dev libxxhash-dev prometheus-cpp-dev
+  grpc-proto libnghttp2-dev libxxhash-dev prometheus-cpp-dev
 )
 # Debian 12's default Boost is too old.
 if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then

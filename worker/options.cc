@@ -122,6 +122,8 @@ void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options) {
   flags.Add("drain-timeout", &options->drain_timeout,
             "How long replies may go on after SIGTERM, before they are sent elsewhere");
   AddReadyFdFlag(flags, &options->ready_fd);
+  flags.Add("status-fd", &options->status_fd,
+            "A socket on which `reprise serve` asks for signs of life and for metrics");
 }
 
 Status Validate(const WorkerOptions& options) {

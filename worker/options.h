@@ -65,6 +65,7 @@ struct WorkerListenOptions {
   int max_unread_bytes = 4 << 20;
   absl::Duration drain_timeout = absl::Seconds(25);
   int ready_fd = -1;
+  int status_fd = -1;
 };
 
 void AddWorkerFlags(FlagSet& flags, WorkerOptions* options);

@@ -3,10 +3,20 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <mutex>
+
+#include "absl/synchronization/mutex.h"
+
 namespace reprise {
+
+void SkipLockOrderChecks() {
+  static std::once_flag once;
+  std::call_once(once, absl::SetMutexDeadlockDetectionMode, absl::OnDeadlockCycle::kIgnore);
+}
 
 StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& target,
                                                      const ChannelOptions& options) {
+  SkipLockOrderChecks();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

@@ -12,6 +12,10 @@ class Channel;
 
 namespace reprise {
 
+// Debian's Abseil records the order of every lock taken, gRPC's included, behind one spin lock.
+// This stops it, for the whole process. Channels and servers call it.
+void SkipLockOrderChecks();
+
 struct ChannelOptions {
   TlsFiles tls;
   // Use TLS even with no file set, trusting the system's authorities.

@@ -6,7 +6,9 @@
 
 #include "absl/time/time.h"
 #include "common/base/status.h"
+#include "common/net/listener.h"
 #include "common/rpc/endpoint.h"
+#include "common/rpc/handover.h"
 
 namespace grpc {
 class Server;
@@ -19,15 +21,14 @@ struct RpcServerOptions {
   std::string host = "127.0.0.1";
   int port = 0;  // 0 takes a free one.
   TlsFiles tls;
-  int max_request_bytes = 32 << 20;
-  // After this long a client is asked to connect again, so that it finds new replicas. Its calls in
-  // progress go on for as long as they need.
-  absl::Duration max_connection_age = absl::InfiniteDuration();
 };
 
 // A gRPC server with reflection and the standard health service. The health of "" and of each
 // service's name says whether it is ready; that of "liveness" is SERVING while it runs at all.
-// Thread-safe.
+//
+// It suits clients that are trusted, or that must show a certificate. Connections are bounded, and
+// one that has called none of the services gives way to a newcomer. Calls and bytes are bounded
+// too, but not shared fairly. Thread-safe.
 class RpcServer {
  public:
   struct NamedService {
@@ -50,7 +51,9 @@ class RpcServer {
  private:
   RpcServer() = default;
 
+  Handover handover_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<net::Listener> listener_;
   std::vector<std::string> health_names_ = {""};
   int port_ = 0;
 };

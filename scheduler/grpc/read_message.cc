@@ -68,9 +68,12 @@ Status ReadMessage(std::string_view bytes, google::protobuf::Message& message) {
   const Descriptor& type = *message.GetDescriptor();
   int fields = 0;
   RETURN_IF_ERROR(CountFields(bytes, type, fields));
-  if (message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return OkStatus();
-  return InvalidArgument("the {} is not valid protobuf, or has a string that is not UTF-8",
-                         std::string(type.name()));
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    return InvalidArgument("the {} is not valid protobuf, or has a string that is not UTF-8",
+                           std::string(type.name()));
+  }
+  message.DiscardUnknownFields();
+  return OkStatus();
 }
 
 }  // namespace reprise

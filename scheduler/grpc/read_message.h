@@ -14,7 +14,7 @@ namespace reprise {
 inline constexpr int kMaxMessageFields = 1 << 19;
 
 // Bytes that are not such a message, or that hold too many fields, are INVALID_ARGUMENT. The
-// message's type must not contain itself.
+// message's type must not contain itself. Unknown fields are not kept.
 Status ReadMessage(std::string_view bytes, google::protobuf::Message& message);
 
 }  // namespace reprise

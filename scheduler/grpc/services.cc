@@ -1,226 +1,124 @@
 #include "scheduler/grpc/services.h"
 
-#include <string_view>
+#include <utility>
 
-#include "common/rpc/status.h"
-#include "reprise/v1/admin.grpc.pb.h"
-#include "reprise/v1/inference.grpc.pb.h"
 #include "scheduler/grpc/read_message.h"
-#include "scheduler/tenants/retry_delay.h"
+#include "scheduler/grpc/wire.h"
 
-namespace reprise {
+namespace reprise::rpc {
 namespace {
 
-using Context = grpc::CallbackServerContext;
-// Methods take their requests unparsed, so that no parsing comes before the key and ReadMessage.
-using Bytes = grpc::ByteBuffer;
-
-std::string_view MetadataOf(const Context& context, const char* key) {
-  const auto found = context.client_metadata().find(key);
-  if (found == context.client_metadata().end()) return {};
-  return {found->second.data(), found->second.size()};
-}
-
-StatusOr<Caller> CallerOf(const Context& context, const Frontend& frontend) {
-  return frontend.Authenticate(MetadataOf(context, "authorization"),
-                               MetadataOf(context, "traceparent"));
-}
-
-grpc::Status Outcome(Context& context, const Status& status) {
-  if (const std::optional<absl::Duration> delay = RetryDelayOf(status)) {
-    context.AddTrailingMetadata("grpc-retry-pushback-ms",
-                                std::to_string(absl::ToInt64Milliseconds(*delay)));
-  }
-  return ToGrpcStatus(status);
-}
-
-template <typename Request>
-StatusOr<Request> Decode(const Bytes& bytes) {
-  grpc::Slice whole;
-  RETURN_IF_ERROR(FromGrpcStatus(bytes.DumpToSingleSlice(&whole)));
-  Request request;
-  RETURN_IF_ERROR(
-      ReadMessage({reinterpret_cast<const char*>(whole.begin()), whole.size()}, request));
-  return request;
-}
-
-Bytes Encode(const google::protobuf::Message& message) {
-  const grpc::Slice whole(message.SerializeAsString());
-  return {&whole, 1};
-}
-
-// Answers a unary call with what `handle(caller, request, done)` passes to `done`.
-template <typename Request, typename Response, typename Handle>
-grpc::ServerUnaryReactor* Answer(Context* context, const Frontend& frontend, const Bytes& in,
-                                 Bytes* out, const Handle& handle) {
-  grpc::ServerUnaryReactor* const reactor = context->DefaultReactor();
-  const Frontend::Callback<Response> done = [=](const StatusOr<Response>& result) {
-    if (result.ok()) *out = Encode(*result);
-    reactor->Finish(Outcome(*context, result.status()));
-  };
-  const StatusOr<Caller> caller = CallerOf(*context, frontend);
-  StatusOr<Request> request = caller.ok() ? Decode<Request>(in) : caller.status();
-  if (request.ok()) {
-    handle(*caller, *std::move(request), done);
-  } else {
-    done(request.status());
-  }
-  return reactor;
-}
+// A larger request is parsed in its tenant's turn, off the thread that other connections share.
+constexpr size_t kMostBytesParsedAtOnce = 16 << 10;
 
 // Reads a message from the reply's stream, writes it, and only then reads the next.
-class GenerateReactor final : public grpc::ServerWriteReactor<Bytes> {
- public:
-  GenerateReactor(Context& context, Frontend& frontend, const Bytes& in) : context_(context) {
-    const StatusOr<Caller> caller = CallerOf(context, frontend);
-    StatusOr<v1::GenerateRequest> request =
-        caller.ok() ? Decode<v1::GenerateRequest>(in) : caller.status();
-    if (!request.ok()) {
-      Finish(Outcome(context, request.status()));
-      return;
-    }
-    stream_ = frontend.Generate(*caller, *std::move(request), [&context, life = life_] {
-      absl::MutexLock lock(&life->mutex);
-      if (!life->is_over) context.TryCancel();
+void Relay(const std::shared_ptr<ReplyStream>& stream, const CallPointer& call) {
+  stream->Read([stream, call](const StatusOr<v1::GenerateResponse>& next) {
+    if (!next.ok()) return call->Post([call, error = next.status()] { call->Finish(error); });
+    call->Post([stream, call, framed = Frame(*next), is_last = next->has_finish()]() mutable {
+      if (!is_last) return call->Write(std::move(framed), [stream, call] { Relay(stream, call); });
+      call->Write(std::move(framed));
+      call->Finish(OkStatus());
     });
-    ReadNext();
-  }
-
- private:
-  // The stream may report a stall just as the call ends.
-  struct Life {
-    absl::Mutex mutex;
-    bool is_over ABSL_GUARDED_BY(mutex) = false;
-  };
-
-  void ReadNext() {
-    stream_->Read([this](const StatusOr<v1::GenerateResponse>& next) {
-      if (!next.ok()) return Finish(Outcome(context_, next.status()));
-      message_ = Encode(*next);
-      if (!next->has_finish()) return StartWrite(&message_);
-      StartWriteAndFinish(&message_, {}, grpc::Status::OK);
-    });
-  }
-
-  void OnWriteDone(bool ok) override {
-    if (!ok) stream_->Cancel();
-    ReadNext();
-  }
-
-  void OnCancel() override {
-    if (stream_ != nullptr) stream_->Cancel();
-  }
-
-  void OnDone() override {
-    {
-      absl::MutexLock lock(&life_->mutex);
-      life_->is_over = true;
-    }
-    delete this;
-  }
-
-  Context& context_;
-  const std::shared_ptr<Life> life_ = std::make_shared<Life>();
-  std::shared_ptr<ReplyStream> stream_;
-  Bytes message_;
-};
-
-using RawInference = v1::Inference::WithRawCallbackMethod_Generate<
-    v1::Inference::WithRawCallbackMethod_Tokenize<v1::Inference::WithRawCallbackMethod_ListModels<
-        v1::Inference::WithRawCallbackMethod_GetConversation<
-            v1::Inference::WithRawCallbackMethod_DeleteConversation<v1::Inference::Service>>>>>;
-
-class InferenceService final : public RawInference {
- public:
-  explicit InferenceService(Frontend& frontend) : frontend_(frontend) {}
-
-  grpc::ServerWriteReactor<Bytes>* Generate(Context* context, const Bytes* in) override {
-    return new GenerateReactor(*context, frontend_, *in);  // It deletes itself.
-  }
-
-  grpc::ServerUnaryReactor* Tokenize(Context* context, const Bytes* in, Bytes* out) override {
-    return Answer<v1::TokenizeRequest, v1::TokenizeResponse>(
-        context, frontend_, *in, out, [&](const Caller& caller, auto request, const auto& done) {
-          frontend_.Tokenize(caller, std::move(request), done);
-        });
-  }
-
-  grpc::ServerUnaryReactor* ListModels(Context* context, const Bytes* in, Bytes* out) override {
-    return Answer<v1::ListModelsRequest, v1::ListModelsResponse>(
-        context, frontend_, *in, out,
-        [&](const Caller&, const auto&, const auto& done) { done(frontend_.ListModels()); });
-  }
-
-  grpc::ServerUnaryReactor* GetConversation(Context* context, const Bytes* in,
-                                            Bytes* out) override {
-    return Answer<v1::GetConversationRequest, v1::GetConversationResponse>(
-        context, frontend_, *in, out,
-        [&](const Caller& caller, const auto& request, const auto& done) {
-          done(frontend_.GetConversation(caller, request.conversation_id()));
-        });
-  }
-
-  grpc::ServerUnaryReactor* DeleteConversation(Context* context, const Bytes* in,
-                                               Bytes* out) override {
-    return Answer<v1::DeleteConversationRequest, v1::DeleteConversationResponse>(
-        context, frontend_, *in, out,
-        [&](const Caller& caller, const auto& request, const auto& done) {
-          frontend_.DeleteConversation(caller, request.conversation_id(), done);
-        });
-  }
-
- private:
-  Frontend& frontend_;
-};
-
-using RawAdmin =
-    v1::Admin::WithRawCallbackMethod_ListWorkers<v1::Admin::WithRawCallbackMethod_DrainWorker<
-        v1::Admin::WithRawCallbackMethod_PurgeTenant<v1::Admin::Service>>>;
-
-class AdminService final : public RawAdmin {
- public:
-  AdminService(const Frontend& frontend, Administration& administration)
-      : frontend_(frontend), administration_(administration) {}
-
-  grpc::ServerUnaryReactor* ListWorkers(Context* context, const Bytes* in, Bytes* out) override {
-    return Answer<v1::ListWorkersRequest, v1::ListWorkersResponse>(
-        context, frontend_, *in, out, [&](const Caller& caller, const auto&, const auto& done) {
-          done(administration_.ListWorkers(caller));
-        });
-  }
-
-  grpc::ServerUnaryReactor* DrainWorker(Context* context, const Bytes* in, Bytes* out) override {
-    return Answer<v1::DrainWorkerRequest, v1::DrainWorkerResponse>(
-        context, frontend_, *in, out,
-        [&](const Caller& caller, const auto& request, const auto& done) {
-          administration_.DrainWorker(caller, request.worker(), done);
-        });
-  }
-
-  grpc::ServerUnaryReactor* PurgeTenant(Context* context, const Bytes* in, Bytes* out) override {
-    return Answer<v1::PurgeTenantRequest, v1::PurgeTenantResponse>(
-        context, frontend_, *in, out,
-        [&](const Caller& caller, const auto& request, const auto& done) {
-          administration_.PurgeTenant(caller, request.tenant(), done);
-        });
-  }
-
- private:
-  const Frontend& frontend_;
-  Administration& administration_;
-};
+  });
+}
 
 }  // namespace
 
-GrpcServices::GrpcServices(Frontend& frontend, Administration& administration)
-    : inference_(std::make_unique<InferenceService>(frontend)),
-      admin_(std::make_unique<AdminService>(frontend, administration)) {}
-
-GrpcServices::~GrpcServices() = default;
-
-std::vector<RpcServer::NamedService> GrpcServices::list() const {
-  return {{.name = v1::Inference::service_full_name(), .service = inference_.get()},
-          {.name = v1::Admin::service_full_name(), .service = admin_.get()}};
+template <typename Request, typename Handle>
+void Services::Add(const std::string& path, Handle handle) {
+  methods_[path] = [handle](const Exchange& exchange, const std::string& bytes) {
+    Request request;
+    const Status read = ReadMessage(bytes, request);
+    exchange.call->Post([handle, exchange, read, request = std::move(request)]() mutable {
+      exchange.share->Resize(0).IgnoreError();  // From here on the request path counts it.
+      if (!read.ok()) return exchange.call->Finish(read);
+      if (exchange.call->is_open()) handle(exchange, std::move(request));
+    });
+  };
 }
 
-}  // namespace reprise
+template <typename Request, typename Response, typename Handle>
+void Services::AddUnary(const std::string& path, Handle handle) {
+  Add<Request>(path, [handle](const Exchange& exchange, Request request) {
+    const Frontend::Callback<Response> done = [exchange](const StatusOr<Response>& result) {
+      std::string framed = result.ok() ? Frame(*result) : "";
+      const Status status = result.ok() ? exchange.share->Resize(framed.size()) : result.status();
+      exchange.call->Post([call = exchange.call, status, framed = std::move(framed)]() mutable {
+        if (status.ok()) call->Write(std::move(framed));
+        call->Finish(status);
+      });
+    };
+    handle(exchange.caller, std::move(request), done);
+  });
+}
+
+Services::Services(const Ports& ports, Administration& administration) : ports_(ports) {
+  Frontend& frontend = ports.frontend;
+  Add<v1::GenerateRequest>(
+      "/reprise.v1.Inference/Generate", [&](const Exchange& exchange, v1::GenerateRequest request) {
+        const auto on_stalled = [weak = std::weak_ptr(exchange.call)] {
+          if (const CallPointer call = weak.lock()) call->Post([call] { call->Reset(); });
+        };
+        const auto stream = frontend.Generate(exchange.caller, std::move(request), on_stalled);
+        exchange.call->OnEnd([stream, share = exchange.share] { stream->Cancel(); });
+        Relay(stream, exchange.call);
+      });
+  AddUnary<v1::TokenizeRequest, v1::TokenizeResponse>(
+      "/reprise.v1.Inference/Tokenize", [&](const Caller& caller, auto request, const auto& done) {
+        frontend.Tokenize(caller, std::move(request), done);
+      });
+  AddUnary<v1::ListModelsRequest, v1::ListModelsResponse>(
+      "/reprise.v1.Inference/ListModels",
+      [&](const Caller&, const auto&, const auto& done) { done(frontend.ListModels()); });
+  AddUnary<v1::GetConversationRequest, v1::GetConversationResponse>(
+      "/reprise.v1.Inference/GetConversation",
+      [&](const Caller& caller, const auto& request, const auto& done) {
+        done(frontend.GetConversation(caller, request.conversation_id()));
+      });
+  AddUnary<v1::DeleteConversationRequest, v1::DeleteConversationResponse>(
+      "/reprise.v1.Inference/DeleteConversation",
+      [&](const Caller& caller, const auto& request, const auto& done) {
+        frontend.DeleteConversation(caller, request.conversation_id(), done);
+      });
+
+  AddUnary<v1::ListWorkersRequest, v1::ListWorkersResponse>(
+      "/reprise.v1.Admin/ListWorkers", [&](const Caller& caller, const auto&, const auto& done) {
+        done(administration.ListWorkers(caller));
+      });
+  AddUnary<v1::DrainWorkerRequest, v1::DrainWorkerResponse>(
+      "/reprise.v1.Admin/DrainWorker",
+      [&](const Caller& caller, const auto& request, const auto& done) {
+        administration.DrainWorker(caller, request.worker(), done);
+      });
+  AddUnary<v1::PurgeTenantRequest, v1::PurgeTenantResponse>(
+      "/reprise.v1.Admin/PurgeTenant",
+      [&](const Caller& caller, const auto& request, const auto& done) {
+        administration.PurgeTenant(caller, request.tenant(), done);
+      });
+}
+
+void Services::Serve(const CallPointer& call, const CallHead& head) const {
+  const auto method = methods_.find(head.path);
+  if (method == methods_.end()) return call->Finish(Unimplemented("there is no such method"));
+  Frontend& frontend = ports_.frontend;
+  const StatusOr<Caller> caller = frontend.Authenticate(head.authorization, head.traceparent);
+  if (!caller.ok()) return call->Finish(caller.status());
+  const auto share = ports_.Admit(*caller, *call);
+  if (!share.ok()) return call->Finish(share.status());
+  call->OnEnd([kept = *share] {});
+
+  // The method is copied, since the request path's threads may outlive these services.
+  const auto on_message = [&frontend, parse = method->second,
+                           exchange = Exchange{call, *caller, *share}](std::string bytes) {
+    const size_t size = bytes.size();
+    if (size <= kMostBytesParsedAtOnce) return parse(exchange, bytes);
+    frontend.Offload(exchange.caller, size,
+                     [parse, exchange, bytes = std::move(bytes)] { parse(exchange, bytes); });
+  };
+  call->Read({.max_bytes = static_cast<size_t>(ports_.options.limits.max_request_bytes),
+              .admit = std::bind_front(&BufferBudget::Share::Resize, *share),
+              .on_message = on_message});
+}
+
+}  // namespace reprise::rpc

@@ -1,26 +1,44 @@
-// The gRPC shells. Each handler authenticates, calls code that knows no gRPC, and converts the
-// result. No call holds a thread.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
+#include <string>
 
-#include "common/rpc/server.h"
 #include "scheduler/administration.h"
-#include "scheduler/frontend.h"
+#include "scheduler/grpc/call.h"
+#include "scheduler/ports.h"
 
-namespace reprise {
+namespace reprise::rpc {
 
-class GrpcServices {
+// The Inference and Admin services. A call's key is checked on its headers, and its request is read
+// within its tenant's budget and passed to code that knows no gRPC. No call holds a thread.
+// Thread-safe.
+class Services {
  public:
   // The references must outlive it.
-  GrpcServices(Frontend& frontend, Administration& administration);
-  ~GrpcServices();
+  Services(const Ports& ports, Administration& administration);
 
-  std::vector<RpcServer::NamedService> list() const;
+  // Takes a call whose head has just come.
+  void Serve(const CallPointer& call, const CallHead& head) const;
 
  private:
-  std::unique_ptr<grpc::Service> inference_;
-  std::unique_ptr<grpc::Service> admin_;
+  struct Exchange {
+    CallPointer call;
+    Caller caller;
+    std::shared_ptr<BufferBudget::Share> share;
+  };
+
+  // `handle(exchange, request)` runs on the call's thread.
+  template <typename Request, typename Handle>
+  void Add(const std::string& path, Handle handle);
+  // The call is answered with what `handle(caller, request, done)` passes to `done`.
+  template <typename Request, typename Response, typename Handle>
+  void AddUnary(const std::string& path, Handle handle);
+
+  const Ports& ports_;
+  // By path. Each parses a request, on any thread, and has it handled.
+  std::map<std::string, std::function<void(const Exchange&, const std::string&)>> methods_;
 };
 
-}  // namespace reprise
+}  // namespace reprise::rpc

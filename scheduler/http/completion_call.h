@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "common/net/http/connection.h"
 #include "scheduler/frontend.h"
 #include "scheduler/http/completion_request.h"
-#include "scheduler/http/connection.h"
 #include "scheduler/tenants/tenant.h"
 
 namespace reprise::http {

@@ -12,23 +12,14 @@ namespace {
 
 struct StatusKind {
   int status;
-  std::string_view reason;
   std::string_view error_type;
 };
 
 constexpr StatusKind kStatusKinds[] = {
-    {200, "OK", ""},
-    {400, "Bad Request", "invalid_request_error"},
-    {401, "Unauthorized", "authentication_error"},
-    {403, "Forbidden", "permission_error"},
-    {404, "Not Found", "invalid_request_error"},
-    {405, "Method Not Allowed", "invalid_request_error"},
-    {412, "Precondition Failed", "invalid_request_error"},
-    {413, "Content Too Large", "invalid_request_error"},
-    {429, "Too Many Requests", "rate_limit_error"},
-    {500, "Internal Server Error", "server_error"},
-    {503, "Service Unavailable", "server_error"},
-    {504, "Gateway Timeout", "server_error"},
+    {400, "invalid_request_error"}, {401, "authentication_error"},  {403, "permission_error"},
+    {404, "invalid_request_error"}, {405, "invalid_request_error"}, {412, "invalid_request_error"},
+    {413, "invalid_request_error"}, {415, "invalid_request_error"}, {429, "rate_limit_error"},
+    {500, "server_error"},          {503, "server_error"},          {504, "server_error"},
 };
 
 const StatusKind& KindOf(int status) {
@@ -102,7 +93,5 @@ Response ErrorResponse(int status, std::string_view code, std::string_view messa
       .AddString("code", code);
   return {.status = status, .body = JsonObject().Add("error", error).text()};
 }
-
-std::string_view ReasonPhrase(int status) { return KindOf(status).reason; }
 
 }  // namespace reprise::http

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "common/base/status.h"
-#include "scheduler/http/message.h"
+#include "common/net/http/message.h"
 
 namespace reprise::http {
 
@@ -13,7 +13,5 @@ Response ErrorResponse(const Status& error);
 
 // For a failure that only HTTP has, and so no Status describes.
 Response ErrorResponse(int status, std::string_view code, std::string_view message);
-
-std::string_view ReasonPhrase(int status);
 
 }  // namespace reprise::http

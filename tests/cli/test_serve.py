@@ -1,16 +1,26 @@
 """`reprise serve` as a supervisor."""
 
+import contextlib
 import os
 import shutil
 import signal
 import socket
+import ssl
+import subprocess
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import pytest
+from support.certificates import Authority
 from support.client import Reply
+from support.http_client import fetch
 from support.programs import DEADLINE, run, wait_until
 from support.protos import admin
+from support.protos import worker as pb
+from support.tenants import write_tenants
+from support.worker_peer import Peer
 
 REQUEST = {"text": "Hello", "ignore_eos": True, "sampling": {"seed": 1}}
 
@@ -41,6 +51,13 @@ def ready_workers(server):
     return [worker.address for worker in workers if worker.state == admin.WORKER_STATE_READY]
 
 
+def answer(server):
+    try:
+        return server.client().generate(**REQUEST, max_tokens=8, timeout=5)
+    except grpc.RpcError:
+        return None
+
+
 def test_each_child_gets_its_own_flags_and_share(launch, tiny_model, tmp_path):
     flags = ["--workers=2", "--chunk-tokens=32", "--routing=round-robin", f"--kv-dump={tmp_path}"]
     server = launch.serve(tiny_model, *flags, "--threads=0")
@@ -65,15 +82,124 @@ def test_a_child_that_dies_comes_back_on_its_port(launch, tiny_model, name):
     os.kill(victim, signal.SIGKILL)
     wait_until(lambda: "restarting a child" in server.log, "the death is noticed")
 
-    def answer():
-        try:
-            return server.client().generate(**REQUEST, max_tokens=8)
-        except grpc.RpcError:
-            return None
-
-    after = wait_until(answer, "the service answers again")
+    after = wait_until(lambda: answer(server), "the service answers again")
     assert (after.digest, after.finish.worker) == (before.digest, before.finish.worker)
     assert named(server, name) != [victim]
+
+
+def test_a_frozen_child_is_replaced_but_not_after_a_pause_of_them_all(launch, tiny_model):
+    # The three are waited for together, because each takes 11 seconds.
+    *frozen, paused = (launch.serve(tiny_model, "--worker-timeout=1s") for _ in range(3))
+    before = wait_until(lambda: answer(paused), "it answers")
+    spared = list(children(paused))
+    victims = [*named(frozen[0], "reprise-worker"), *named(frozen[1], "reprise-scheduler")]
+    for pid in [paused.process.pid, *spared, *victims]:
+        os.kill(pid, signal.SIGSTOP)
+
+    wait_until(lambda: not any(map(is_running, victims)), "they are killed", deadline=60)
+    for server in frozen:
+        after = wait_until(lambda server=server: answer(server), "the service answers again")
+        assert after.digest == before.digest
+        assert server.log.count("restarting a child") == 1
+
+    paused.process.send_signal(signal.SIGCONT)
+    time.sleep(2)  # It wakes first, and finds that nobody has answered for long.
+    for pid in spared:
+        os.kill(pid, signal.SIGCONT)
+    assert wait_until(lambda: answer(paused), "it answers again").digest == before.digest
+    assert list(children(paused)) == spared
+
+
+def listening_ports(pid):
+    sockets = {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
+    tables = (path.read_text().splitlines()[1:] for path in Path("/proc/net").glob("tcp*"))
+    rows = [line.split() for table in tables for line in table]
+    ours = (row for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets)
+    return {int(row[1].rpartition(":")[2], 16) for row in ours}
+
+
+def test_a_stranger_gets_nothing_from_a_workers_port(launch, tiny_model, tmp_path):
+    server = launch.serve(tiny_model, write_tenants(tmp_path / "t", a={}))
+    address = server.client("a-key").generate(**REQUEST, max_tokens=2).finish.worker
+    port = int(address.rpartition(":")[2])
+    assert listening_ports(*named(server, "reprise-worker")) == {port}
+
+    with pytest.raises(grpc.RpcError):
+        Peer(SimpleNamespace(address=address)).stub.Drain(pb.DrainRequest(), timeout=DEADLINE)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    for identity in (None, Authority(tmp_path).issue("stranger")):
+        if identity:
+            context.load_cert_chain(*identity)
+        # A worker speaks first to a client that it accepts.
+        with (
+            contextlib.suppress(ssl.SSLError, ConnectionError),
+            context.wrap_socket(socket.create_connection(("127.0.0.1", port), DEADLINE)) as secure,
+        ):
+            assert secure.recv(1) == b""
+    assert server.client("a-key").generate(**REQUEST, max_tokens=2).finish.worker == address
+
+
+def test_a_stranger_who_takes_a_dead_workers_port_is_not_trusted(launch, tiny_model):
+    server = launch.serve(tiny_model)
+    (address,) = ready_workers(server)
+    (victim,) = named(server, "reprise-worker")
+    server.process.send_signal(signal.SIGSTOP)  # Or it would take the port again first.
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: not ready_workers(server), "the worker is missed")
+    wait_until(lambda: len(os.listdir(f"/proc/{victim}/task")) == 1, "its port is free")
+    impostor = launch.worker(tiny_model, f"--grpc-port={address.rpartition(':')[2]}")
+
+    def verdict():
+        (worker,) = server.client().workers()
+        return worker.state == admin.WORKER_STATE_READY or "handshake" in worker.error.lower()
+
+    wait_until(verdict, "the scheduler has tried it")
+    assert ready_workers(server) == []
+    assert impostor.process.poll() is None
+
+
+def test_workers_of_one_service_still_fetch_from_each_other(launch, tiny_model):
+    server = launch.serve(tiny_model, "--workers=2", "--metrics-port=0")
+    client, prompt = server.client(), {"tokens": {"ids": [7] * 2000}, "max_tokens": 1}
+    first = client.generate(**prompt).finish
+    client.admin.DrainWorker(admin.DrainWorkerRequest(worker=first.worker), timeout=DEADLINE)
+    second = client.generate(**prompt).finish
+    assert second.worker != first.worker
+    assert second.cached_tokens > 0
+
+
+def test_the_metrics_port_has_every_childs_series(launch, tiny_model, tmp_path):
+    flags = ["--workers=2", "--routing=round-robin", write_tenants(tmp_path / "t", a={})]
+    server = launch.serve(tiny_model, *flags, "--metrics-port=0")
+    for _ in range(2):
+        server.client("a-key").generate(**REQUEST, max_tokens=8)
+    page = SimpleNamespace(http_port=server.metrics_port)
+    text = fetch(page, "/metrics").text
+    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+    assert 'reprise_scheduler_completion_tokens_total{tenant="a"} 16' in text.splitlines()
+    for index in (0, 1):
+        assert f'reprise_worker_prompt_tokens_total{{worker="{index}"}} ' in text
+        assert f'reprise_worker_requests_total{{worker="{index}",code="OK"}} 1' in text
+    assert fetch(page, "/readyz").status == 200
+    ports = [listening_ports(pid) for pid in children(server)]
+    assert sorted(map(len, ports)) == [1, 1, 2]
+
+    os.kill(named(server, "reprise-worker")[0], signal.SIGSTOP)
+    text = fetch(page, "/metrics").text
+    assert ('worker="0"' in text, 'worker="1"' in text) == (False, True)
+
+
+def test_what_it_writes_is_for_its_user_alone(launch, tiny_model, tmp_path):
+    folders = [f"--kv-dir={tmp_path}/kv/cache", f"--kv-dump={tmp_path}/dump"]
+    server = launch.serve(tiny_model, *folders)
+    server.client().generate(**REQUEST, max_tokens=200, conversation_id="c")
+    assert server.stop() == 0
+    written = list(tmp_path.rglob("*"))
+    written = [path for path in written if path.relative_to(tmp_path).parts[0] in ("kv", "dump")]
+    assert sum(path.is_file() for path in written) > 3
+    assert [path for path in written if path.stat().st_mode & 0o077] == []
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])

@@ -7,12 +7,14 @@ import shutil
 import ssl
 import subprocess
 import urllib.request
+from types import SimpleNamespace
 
 import grpc
 import pytest
 import yaml
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from support.certificates import Authority
+from support.http_client import fetch
 from support.kube_api import KubeApi
 from support.programs import DEADLINE, ROOT, free_port, program, run, wait_until
 
@@ -122,7 +124,7 @@ class LocalCluster:
 
     def __init__(self, launch, folder):
         self._launch, self._folder = launch, folder
-        self.ports = {port: free_port() for port in (50051, 50052, 50053, 8000, 9400)}
+        self.ports = {port: free_port() for port in (50051, 50052, 50053, 8000, 9400, 9401)}
         self.authority = Authority(folder)
         certificate, key = self.authority.issue("reprise-worker")
         tls = {"tls.crt": certificate, "tls.key": key, "ca.crt": self.authority.path}
@@ -191,4 +193,8 @@ def test_the_rendered_commands_chat_and_pass_their_probes(launch, tiny_model, tm
         flags.append(f"--tls-ca={cluster.authority.path}")
     chat = run("reprise", "chat", *flags, stdin="Hello\n/check\n")
     assert "The same answer" in chat.stdout, chat.stderr
+    for name in ("worker", "scheduler"):
+        port = cluster.ports[int(templates[name]["metadata"]["annotations"]["prometheus.io/port"])]
+        page = fetch(SimpleNamespace(http_port=port), "/metrics").text
+        assert f"reprise_{name}_requests_total{{" in page
     assert (servers["scheduler"].stop(), servers["worker"].stop()) == (0, 0)

@@ -2,7 +2,7 @@
 // ends, do not depend on how the bytes arrive.
 #include <string>
 
-#include "scheduler/http/request_parser.h"
+#include "common/net/http/request_parser.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace reprise {

@@ -65,8 +65,7 @@ def test_a_new_replica_gets_calls_from_a_long_lived_client_and_no_stream_is_cut(
     old = launch.scheduler([worker], "--max-connection-age=1s")
     with Balancer([old.grpc_port]) as balancer, contextlib.ExitStack() as stack:
         stack.callback(go_on.set)
-        # A probe that meets the closing connection could reset it: see docs/api.md.
-        policy = [("grpc.lb_policy_name", "round_robin"), ("grpc.http2.bdp_probe", 0)]
+        policy = [("grpc.lb_policy_name", "round_robin")]
         client = Client(f"127.0.0.1:{balancer.server_address[1]}", options=policy)
         held = client.stream(**REQUEST, priority=1)
         start = next(held)

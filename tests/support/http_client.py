@@ -28,7 +28,8 @@ def request_bytes(path, body=None, method=None, **headers):
     if body is not None:
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"content_length": len(body)} | headers
-    lines = [f"{method or ('GET' if body is None else 'POST')} {path} HTTP/1.1", "host: test"]
+    headers = {"host": "test"} | headers
+    lines = [f"{method or ('GET' if body is None else 'POST')} {path} HTTP/1.1"]
     lines += [f"{name.replace('_', '-')}: {value}" for name, value in headers.items()]
     return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
 

@@ -53,6 +53,10 @@ class Server:
         return f"http://127.0.0.1:{self.http_port}"
 
     @property
+    def metrics_port(self):
+        return int(re.search(r'"metrics_port": ?(\d+)', self.log)[1])
+
+    @property
     def log(self):
         """Its standard output and error so far."""
         return self.log_path.read_text(errors="replace")
@@ -60,6 +64,9 @@ class Server:
     def resident_bytes(self, peak=False):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[1]) << 10
+
+    def open_descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def cpu_seconds(self):
         """What all its threads have used so far."""
@@ -101,14 +108,16 @@ class Launcher:
     """Starts servers, and kills those that remain when it is closed.
 
     Flags come after the defaults here, so they override them. With `wait=False` a server is
-    returned before it is ready.
+    returned before it is ready. `descriptors` is its limit on them, both soft and hard.
     """
 
     def __init__(self, log_folder: Path):
         self._log_folder = log_folder
         self.servers = []
 
-    def start(self, *command, wait=True, env=None):
+    def start(self, *command, wait=True, env=None, descriptors=None):
+        if descriptors:
+            command = ["prlimit", f"--nofile={descriptors}", *command]
         server = Server(command, self._log_folder / f"server-{len(self.servers)}.log", env)
         self.servers.append(server)
         return server.wait_ready() if wait else server

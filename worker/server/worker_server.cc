@@ -2,11 +2,13 @@
 
 #include <atomic>
 #include <limits>
+#include <optional>
 
+#include "common/net/http/status_page.h"
+#include "common/net/status_socket.h"
 #include "common/rpc/server.h"
 #include "reprise/v1/worker.grpc.pb.h"
 #include "worker/server/dispatcher.h"
-#include "worker/server/status_page.h"
 
 namespace reprise {
 namespace {
@@ -51,14 +53,19 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
         server_,
         RpcServer::Start({.host = options_.host, .port = options_.grpc_port, .tls = options_.tls},
                          {{v1::Worker::service_full_name(), this}}));
+    // A model may take any time to load. After that, health() takes the lock that requests share.
+    const http::Vitals vitals = {.is_alive = [this] { return !ready_ || health().ok(); },
+                                 .is_ready = [this] { return metrics_.ready(); },
+                                 .metrics = [this] { return metrics_.Text(); }};
+    answerer_.emplace(options_.status_fd, vitals);
     if (!options_.metrics_port) return OkStatus();
     ASSIGN_OR_RETURN(status_page_,
-                     StatusPage::Start({options_.host, *options_.metrics_port}, metrics_));
+                     http::StartStatusPage({options_.host, *options_.metrics_port}, vitals));
     return OkStatus();
   }
 
   int port() const override { return server_->port(); }
-  int metrics_port() const override { return status_page_ ? status_page_->port() : 0; }
+  int metrics_port() const override { return status_page_ ? status_page_->tcp().port() : 0; }
 
   void Serve(Worker& worker) override {
     metrics_.SetCapacity(worker.engine_options().pages, worker.options().chunk_tokens);
@@ -147,10 +154,11 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
 
   const WorkerListenOptions options_;
   WorkerMetrics metrics_;
-  std::unique_ptr<StatusPage> status_page_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::atomic<bool> ready_ = false;  // Once set, dispatcher_ may be read.
   std::unique_ptr<RpcServer> server_;
+  std::optional<net::StatusAnswerer> answerer_;
+  std::unique_ptr<http::Server> status_page_;
 };
 
 }  // namespace

@@ -76,6 +76,8 @@ autoscaling:
 networkPolicy:
   # Lets only this release's pods reach a worker, apart from its metrics.
   enabled: true
-  # NetworkPolicy peers that may reach the schedulers, and the workers' metrics. Empty means anyone.
+  # NetworkPolicy peers that may reach the schedulers' API. Empty means anyone.
   clients: []
+  # Those that may read metrics. Empty means anyone for the workers', and this namespace for the
+  # schedulers', which name tenants.
   scrapers: []

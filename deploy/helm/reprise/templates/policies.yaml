@@ -29,10 +29,9 @@ spec:
   ingress:
     - from: {{ toJson .Values.networkPolicy.clients }}
       ports: [{port: 50051}, {port: 8000}]
-    {{- with .Values.networkPolicy.scrapers }}
-    - from: {{ toJson . }}
-      ports: [{port: 8000}]
-    {{- end }}
+    # These metrics name tenants. With no scrapers named, only this namespace may read them.
+    - from: {{ .Values.networkPolicy.scrapers | default (list (dict "podSelector" dict)) | toJson }}
+      ports: [{port: 9401}]
 ---
 # A worker trusts whoever reaches it, and ranks use ports of NCCL's choosing.
 apiVersion: networking.k8s.io/v1

@@ -21,8 +21,7 @@ spec:
         {{- include "reprise.selector" (list . "scheduler") | nindent 8 }}
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8000"
-        prometheus.io/scheme: {{ if $tls }}https{{ else }}http{{ end }}
+        prometheus.io/port: "9401"
     spec:
       {{- include "reprise.podSettings" (list . .Values.scheduler) | nindent 6 }}
       topologySpreadConstraints:
@@ -40,6 +39,7 @@ spec:
             - --host=0.0.0.0
             - --grpc-port=50051
             - --http-port=8000
+            - --metrics-port=9401
             - --worker-addresses=dns:///{{ $name }}-worker.{{ .Release.Namespace }}.svc:50052
             - --max-connection-age={{ .Values.scheduler.maxConnectionAge }}
             - --drain-timeout={{ .Values.scheduler.drainSeconds }}s
@@ -62,6 +62,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: http, containerPort: 8000}
+            - {name: metrics, containerPort: 9401}
           # The kubelet's gRPC probes cannot speak TLS.
           readinessProbe:
             {{- if $tls }}

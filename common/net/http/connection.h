@@ -10,9 +10,9 @@
 
 #include "absl/time/time.h"
 #include "common/base/status.h"
-#include "scheduler/http/message.h"
-#include "scheduler/http/network.h"
-#include "scheduler/http/request_parser.h"
+#include "common/net/http/message.h"
+#include "common/net/http/request_parser.h"
+#include "common/net/tcp_server.h"
 
 namespace reprise::http {
 
@@ -27,7 +27,8 @@ class ConnectionObserver {
   virtual void OnRequest(const std::shared_ptr<Connection>& connection) = 0;
   // Follows each OnRequest once: the answer has been sent, or never can be.
   virtual void OnRequestEnd() = 0;
-  virtual void OnClose(const std::shared_ptr<Connection>& connection) = 0;
+  // The answer to a request that is malformed, or whose body was not admitted.
+  virtual Response Refusal(const Status& error) const = 0;
 };
 
 // HTTP/1.1 over one socket, a request at a time. It goes on reading while it answers, and so learns
@@ -36,14 +37,22 @@ class ConnectionObserver {
 // closed, its methods do nothing.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(std::shared_ptr<Socket> socket, ConnectionObserver& observer,
+  Connection(std::shared_ptr<net::Socket> socket, ConnectionObserver& observer,
              absl::Duration stall_timeout);
 
-  void Start() { AwaitRequest(); }
+  void Start();
   void Post(std::function<void()> work) { socket_->Post(std::move(work)); }
   void Close();
 
+  // Of its text, only the method is kept once the body has been asked for.
   const RequestHead& request() const { return parser_->head(); }
+
+  int local_port() const { return socket_->local_port(); }
+  // Counts the connection as `owner`'s, or fails: see net::ConnectionTable.
+  Status Claim(const std::string& owner) { return socket_->Claim(owner); }
+
+  // Whatever answers this request will have these too.
+  void SetCommonHeaders(Headers headers) { common_headers_ = std::move(headers); }
 
   // `admit` is told the body's size each time it grows. If it refuses, or the body is malformed,
   // the connection answers with that error; otherwise `done` gets the body.
@@ -85,7 +94,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void OnAllWritten();
   void EndRequest();
 
-  const std::shared_ptr<Socket> socket_;
+  const std::shared_ptr<net::Socket> socket_;
   ConnectionObserver& observer_;
   const absl::Duration stall_timeout_;
   State state_ = State::kReadingHead;
@@ -102,6 +111,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool has_begun_ = false;
   bool is_observed_ = false;
   bool keep_alive_ = false;
+  Headers common_headers_;
   std::function<Status(size_t)> admit_body_;
   std::function<void(std::string)> on_body_;
   std::function<void()> on_sent_;

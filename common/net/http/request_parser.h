@@ -3,9 +3,10 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "common/base/status.h"
-#include "scheduler/http/message.h"
+#include "common/net/http/message.h"
 
 namespace reprise::http {
 
@@ -25,6 +26,7 @@ class RequestParser {
   bool has_head() const;
   bool is_done() const;
   const RequestHead& head() const;
+  RequestHead& head();
   std::string& body();  // What has arrived of it.
 
  private:
@@ -32,5 +34,8 @@ class RequestParser {
 
   std::unique_ptr<BeastParser> parser_;
 };
+
+// "Not Found" for 404.
+std::string_view ReasonPhrase(int status);
 
 }  // namespace reprise::http

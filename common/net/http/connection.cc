@@ -1,8 +1,6 @@
-#include "scheduler/http/connection.h"
+#include "common/net/http/connection.h"
 
 #include <utility>
-
-#include "scheduler/http/errors.h"
 
 namespace reprise::http {
 namespace {
@@ -10,12 +8,18 @@ namespace {
 // Longer than load balancers keep an idle connection, so that they are the ones to close it.
 constexpr absl::Duration kIdleTimeout = absl::Minutes(11);
 constexpr absl::Duration kDiscardTimeout = absl::Seconds(30);
+constexpr size_t kReadAheadBytes = 1024;
 
 }  // namespace
 
-Connection::Connection(std::shared_ptr<Socket> socket, ConnectionObserver& observer,
+Connection::Connection(std::shared_ptr<net::Socket> socket, ConnectionObserver& observer,
                        absl::Duration stall_timeout)
     : socket_(std::move(socket)), observer_(observer), stall_timeout_(stall_timeout) {}
+
+void Connection::Start() {
+  socket_->OnClosed([self = shared_from_this()] { self->Close(); });
+  AwaitRequest();
+}
 
 void Connection::Close() {
   if (std::exchange(state_, State::kClosed) == State::kClosed) return;
@@ -23,7 +27,6 @@ void Connection::Close() {
   socket_->Close();
   if (const auto cancel = std::exchange(on_abandoned_, nullptr)) cancel();
   EndRequest();
-  observer_.OnClose(self);
 }
 
 void Connection::OnAbandoned(std::function<void()> cancel) {
@@ -37,13 +40,17 @@ void Connection::AwaitRequest() {
   state_ = State::kReadingHead;
   parser_.emplace();
   has_begun_ = false;
+  common_headers_.clear();
+  socket_->SetIdle(true);
   ParseHead();
   Read();
 }
 
 void Connection::Read() {
+  if (is_reading_ || state_ == State::kClosed) return;
   // A client that runs ahead of its answers waits here.
-  if (is_reading_ || state_ == State::kClosed || input_.size() > kMaxHeadBytes) return;
+  const bool is_answering = state_ == State::kAnswering || state_ == State::kEnding;
+  if (is_answering && input_.size() > kReadAheadBytes) return;
   is_reading_ = true;
   socket_->Read([self = shared_from_this()](std::string_view bytes) { self->OnRead(bytes); });
 }
@@ -71,7 +78,7 @@ void Connection::ParseHead() {
   if (status.ok() && !parser_->has_head()) return;
   state_ = State::kAnswering;
   socket_->CloseAfter(absl::InfiniteDuration());
-  if (!status.ok()) return Respond(ErrorResponse(status));
+  if (!status.ok()) return Respond(observer_.Refusal(status));
   is_observed_ = true;
   observer_.OnRequest(shared_from_this());
 }
@@ -86,6 +93,13 @@ void Connection::ReadBody(std::function<Status(size_t)> admit,
     queued_ += "HTTP/1.1 100 Continue\r\n\r\n";
     Write();
   }
+  // The request may wait long, and no quota counts its headers. Assigning would keep their memory.
+  RequestHead& head = parser_->head();
+  const RequestHead whole = std::move(head);
+  head = {.method = whole.method,
+          .content_length = whole.content_length,
+          .is_http_1_0 = whole.is_http_1_0,
+          .keep_alive = whole.keep_alive};
   ParseBody();
   Read();
 }
@@ -99,7 +113,8 @@ void Connection::ParseBody() {
   admit_body_ = nullptr;
   const auto done = std::exchange(on_body_, nullptr);
   std::string body = std::move(parser_->body());
-  if (!status.ok()) return Respond(ErrorResponse(status));
+  input_.shrink_to_fit();
+  if (!status.ok()) return Respond(observer_.Refusal(status));
   done(std::move(body));
 }
 
@@ -135,8 +150,8 @@ void Connection::QueueHead(const Response& response, std::string_view framing) {
   keep_alive_ = request().keep_alive && parser_->is_done() && response.status != 503;
   queued_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}", response.status,
                          ReasonPhrase(response.status), response.content_type, framing);
-  for (const auto& [name, value] : response.headers) {
-    queued_ += fmt::format("{}: {}\r\n", name, value);
+  for (const Headers* headers : {&response.headers, &std::as_const(common_headers_)}) {
+    for (const auto& [name, value] : *headers) queued_ += fmt::format("{}: {}\r\n", name, value);
   }
   queued_ += keep_alive_ ? "\r\n" : "Connection: close\r\n\r\n";
 }

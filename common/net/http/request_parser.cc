@@ -1,6 +1,7 @@
-#include "scheduler/http/request_parser.h"
+#include "common/net/http/request_parser.h"
 
 #include <boost/beast/http/basic_parser.hpp>
+#include <boost/beast/http/status.hpp>
 #include <charconv>
 #include <limits>
 #include <string_view>
@@ -50,10 +51,19 @@ class RequestParser::BeastParser final : public beast::http::basic_parser</*isRe
 
   void on_field_impl(beast::http::field field, BeastText name, BeastText value,
                      error_code&) override {
-    if (field == beast::http::field::authorization) head.authorization = value;
+    using Field = beast::http::field;
+    if (is_header_done()) return;  // A trailer, which comes after the head has been acted on.
+    if (field == Field::authorization) head.authorization = value;
     if (beast::iequals(name, "traceparent")) head.traceparent = value;
-    if (field == beast::http::field::expect) {
-      head.expects_continue = beast::iequals(value, "100-continue");
+    if (field == Field::host) head.host = value;
+    if (field == Field::origin) head.origin.emplace(value);
+    if (field == Field::access_control_request_headers) head.requested_headers = value;
+    if (field == Field::expect) head.expects_continue = beast::iequals(value, "100-continue");
+    const bool is_coded =
+        (field == Field::content_encoding && !beast::iequals(value, "identity")) ||
+        (field == Field::transfer_encoding && !beast::iequals(value, "chunked"));
+    if (is_coded && !value.empty() && head.coding.empty()) {
+      head.coding = std::string(beast::http::to_string(field)) + ": " + std::string(value);
     }
   }
 
@@ -101,6 +111,11 @@ Status RequestParser::Consume(std::string& input) {
 bool RequestParser::has_head() const { return parser_->is_header_done(); }
 bool RequestParser::is_done() const { return parser_->is_done(); }
 const RequestHead& RequestParser::head() const { return parser_->head; }
+RequestHead& RequestParser::head() { return parser_->head; }
 std::string& RequestParser::body() { return parser_->body; }
+
+std::string_view ReasonPhrase(int status) {
+  return beast::http::obsolete_reason(static_cast<beast::http::status>(status));
+}
 
 }  // namespace reprise::http

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,16 +14,24 @@ struct RequestHead {
   std::string path;  // Without the query, and with percent escapes decoded.
   std::string authorization;
   std::string traceparent;
+  std::string host;
+  std::optional<std::string> origin;
+  std::string requested_headers;  // Access-Control-Request-Headers.
+  // The first header that says the body is compressed or the like, as "Content-Encoding: gzip".
+  std::string coding;
   uint64_t content_length = 0;  // 0 if the body is chunked.
   bool expects_continue = false;
   bool is_http_1_0 = false;
   bool keep_alive = false;
 };
 
+// No value holds a line break, as none that a client sent can.
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
 struct Response {
   int status = 200;
   std::string content_type = "application/json";
-  std::vector<std::pair<std::string, std::string>> headers;  // Never text from a client.
+  Headers headers;
   std::string body;
 };
 

@@ -1,0 +1,40 @@
+#include "scheduler/buffer_budget.h"
+
+#include "scheduler/tenants/retry_delay.h"
+
+namespace reprise {
+
+StatusOr<std::shared_ptr<BufferBudget::Share>> BufferBudget::Open(const std::string& tenant) {
+  const absl::MutexLock lock(&mutex_);
+  Use& use = used_[tenant];
+  if (use.shares == kMaxShares) {
+    return RetrySoon(ResourceExhausted("the tenant is at its limit of {} open calls", kMaxShares));
+  }
+  ++use.shares;
+  return std::shared_ptr<Share>(new Share(shared_from_this(), tenant));
+}
+
+BufferBudget::Share::~Share() {
+  const absl::MutexLock lock(&budget_->mutex_);
+  Use& use = budget_->used_[tenant_];
+  use.bytes -= bytes_;
+  if (--use.shares == 0) budget_->used_.erase(tenant_);
+}
+
+Status BufferBudget::Share::Resize(size_t bytes) {
+  constexpr size_t kSmallBytes = 1024;  // The number of shares bounds these.
+  if (bytes <= kSmallBytes) bytes = 0;
+  const absl::MutexLock lock(&budget_->mutex_);
+  Use& use = budget_->used_[tenant_];
+  const size_t others = use.bytes - bytes_;
+  if (bytes > bytes_ && others > 0 && others + bytes > budget_->bytes_per_tenant_) {
+    return RetrySoon(
+        ResourceExhausted("the tenant's uploads and unread answers are over the limit of {} bytes",
+                          budget_->bytes_per_tenant_));
+  }
+  use.bytes = others + bytes;
+  bytes_ = bytes;
+  return OkStatus();
+}
+
+}  // namespace reprise

@@ -1,0 +1,70 @@
+"""What a scheduler says of itself, and to whom."""
+
+import contextlib
+import ctypes
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from support.http_client import fetch
+from support.programs import DEADLINE, wait_until
+from support.tenants import write_tenants
+
+
+def test_only_an_admin_or_the_metrics_port_sees_tenants(launch, stand_in, tmp_path):
+    tenants = write_tenants(tmp_path / "t", acme={}, rival={}, root={"admin": True})
+    server = launch.scheduler([stand_in()], tenants)
+    server.client("acme-key").generate(text="Hi", max_tokens=2)
+    for key in (None, "wrong", "rival-key", "acme-key"):
+        answer = fetch(server, "/metrics", **({"authorization": f"Bearer {key}"} if key else {}))
+        assert answer.status == 200
+        assert "acme" not in answer.text
+        assert "\nreprise_scheduler_time_to_first_token_seconds_count 1\n" in answer.text
+    series = 'reprise_scheduler_completion_tokens_total{tenant="acme"} 2'
+    assert series in fetch(server, "/metrics", authorization="Bearer root-key").text
+
+    server = launch.scheduler([stand_in()], tenants, "--metrics-port=0")
+    server.client("acme-key").generate(text="Hi", max_tokens=2)
+    page = SimpleNamespace(http_port=server.metrics_port)
+    assert series in fetch(page, "/metrics").text
+    assert [fetch(page, path).status for path in ("/readyz", "/v1/models")] == [200, 404]
+    assert fetch(page, "/metrics", host=f"other.example:{server.metrics_port}").status == 403
+
+
+@contextlib.contextmanager
+def frozen_thread(pid, name):
+    """Stops one thread of a child of this process, as a debugger would."""
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text() == f"{name}\n")
+    ptrace = ctypes.CDLL(None).ptrace
+    assert ptrace(seize, thread, None, None) == ptrace(interrupt, thread, None, None) == 0
+    os.waitpid(thread, any_thread)
+    try:
+        yield
+    finally:
+        ptrace(detach, thread, None, None)
+
+
+def test_a_scheduler_whose_core_is_stuck_says_so_until_it_runs_again(launch, stand_in):
+    server = launch.scheduler([stand_in()], "--metrics-port=0")
+    page = SimpleNamespace(http_port=server.metrics_port)
+    check = health_pb2_grpc.HealthStub(server.client().channel).Check
+
+    def verdicts():
+        answers = [
+            check(health_pb2.HealthCheckRequest(service=name), timeout=DEADLINE)
+            for name in ("", "liveness")
+        ]
+        return {answer.status == answer.SERVING for answer in answers} | {
+            fetch(port, path).status == 200
+            for port in (server, page)
+            for path in ("/healthz", "/readyz")
+        }
+
+    assert verdicts() == {True}
+    with frozen_thread(server.process.pid, "tick"):
+        wait_until(lambda: fetch(server, "/healthz").status == 503, "it is known to be stuck")
+        assert verdicts() == {False}
+    wait_until(lambda: verdicts() == {True}, "it is well again")
