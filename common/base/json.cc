@@ -1,128 +1,11 @@
 #include "common/base/json.h"
 
-#include <cmath>
 #include <nlohmann/json.hpp>
-#include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "common/base/json_digits.h"
+#include "common/base/json_builder.h"
 
 namespace reprise {
 namespace {
-
-// Builds a value from the parser's events. The library's own builder has no depth limit, and for
-// ordered objects it searches every earlier key on each insertion, which is quadratic.
-//
-// `Numbers::Parser` is the type of JSON whose parser runs. `Numbers` makes values of integers with
-// a minus sign, and of numbers that are no 64-bit integers.
-template <typename Numbers>
-class JsonBuilder {
- public:
-  JsonBuilder(Numbers numbers, int max_depth, size_t max_values)
-      : numbers_(numbers), max_depth_(max_depth), max_values_(max_values) {}
-
-  StatusOr<Json> Build(std::string_view text) && {
-    if (!Numbers::Parser::sax_parse(text, this)) return std::move(error_);
-    // The library takes a NUL for the end of the text, and would ignore whatever follows it.
-    if (const size_t at = text.find('\0'); at != std::string_view::npos) {
-      return InvalidArgument("not valid JSON: byte {} is NUL", at);
-    }
-    return std::move(root_);
-  }
-
-  bool null() { return Place(nullptr); }
-  bool boolean(bool value) { return Place(value); }
-  bool number_integer(int64_t value) { return Place(numbers_.Signed(value)); }
-  bool number_unsigned(uint64_t value) { return Place(value); }
-  bool number_float(typename Numbers::Parser::number_float_t value, const std::string& text) {
-    return Place(numbers_.Other(value, text));
-  }
-  bool string(std::string& value) { return Place(std::move(value)); }
-  bool binary(Json::binary_t&) { return false; }
-  bool start_array(size_t) { return Open(/*is_object=*/false); }
-  bool start_object(size_t) { return Open(/*is_object=*/true); }
-
-  bool key(std::string& name) {
-    Container& object = open_.back();
-    const auto [entry, is_new] = object.index_of_key.try_emplace(name, object.values.size());
-    object.next_index = entry->second;
-    if (is_new) {
-      object.keys.push_back(std::move(name));
-      object.values.emplace_back();
-    }
-    return true;
-  }
-
-  bool end_array() { return Close(std::move(open_.back().values)); }
-
-  bool end_object() {
-    Container& object = open_.back();
-    Json::object_t members;
-    members.reserve(object.keys.size());
-    for (size_t i = 0; i < object.keys.size(); ++i) {
-      members.emplace_back(std::move(object.keys[i]), std::move(object.values[i]));
-    }
-    return Close(std::move(members));
-  }
-
-  bool parse_error(size_t, const std::string&, const Json::exception& error) {
-    // Drop the library's "[json.exception.parse_error.101] " tag, and its quotation of the input,
-    // which may be megabytes long, private, or not UTF-8.
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find("] ") + 2);
-    reason = reason.substr(0, std::min<size_t>(reason.find("; last read"), 200));
-    error_ = InvalidArgument("not valid JSON: {}", reason);
-    return false;
-  }
-
- private:
-  struct Container {
-    bool is_object = false;
-    Json::array_t values;
-    std::vector<std::string> keys;
-    absl::flat_hash_map<std::string, size_t> index_of_key;
-    size_t next_index = 0;
-  };
-
-  bool Open(bool is_object) {
-    if (std::ssize(open_) >= max_depth_) {
-      error_ = InvalidArgument("JSON is nested more than {} deep", max_depth_);
-      return false;
-    }
-    open_.emplace_back().is_object = is_object;
-    return true;
-  }
-
-  bool Close(Json value) {
-    open_.pop_back();
-    return Place(std::move(value));
-  }
-
-  bool Place(Json value) {
-    if (++values_ > max_values_) {
-      error_ = InvalidArgument("JSON has more than {} values", max_values_);
-      return false;
-    }
-    if (open_.empty()) {
-      root_ = std::move(value);
-    } else if (Container& parent = open_.back(); parent.is_object) {
-      parent.values[parent.next_index] = std::move(value);
-    } else {
-      parent.values.push_back(std::move(value));
-    }
-    return true;
-  }
-
-  const Numbers numbers_;
-  const int max_depth_;
-  const size_t max_values_;
-  size_t values_ = 0;
-  std::vector<Container> open_;
-  Json root_;
-  Status error_ = InvalidArgument("not valid JSON");
-};
 
 struct PlainNumbers {
   using Parser = Json;
@@ -130,66 +13,6 @@ struct PlainNumbers {
   static Json Signed(int64_t value) { return value; }
   static Json Other(double value, const std::string& /*text*/) { return value; }
 };
-
-// No JSON text gives a binary value, so that type is free to stand for numerals.
-Json Numeral(std::string_view text) {
-  return Json::binary(Json::binary_t::container_type(text.begin(), text.end()));
-}
-
-// Without sign, point, exponent, and the zeros at both ends.
-std::string SignificantDigits(std::string_view number) {
-  std::string digits;
-  for (const char c : number.substr(0, number.find_first_of("eE"))) {
-    if (absl::ascii_isdigit(c) && (c != '0' || !digits.empty())) digits += c;
-  }
-  digits.erase(digits.find_last_not_of('0') + 1);  // npos + 1 is 0.
-  return digits;
-}
-
-struct KeptNumbers {
-  // The parser refuses a number that overflows its type, and a 2048-bit key overflows a double.
-  using Parser = nlohmann::basic_json<std::map, std::vector, std::string, bool, int64_t, uint64_t,
-                                      long double>;
-
-  Json Signed(int64_t value) const {
-    return value == 0 && keep == KeepDigits::kAlways ? Numeral("-0") : Json(value);
-  }
-
-  Json Other(long double /*value*/, const std::string& text) const {
-    if (keep == KeepDigits::kAlways || text.find_first_of(".eE") == std::string::npos) {
-      return Numeral(text);
-    }
-    // Two numbers so close together are equal if their digits are.
-    const double nearest = NearestDouble(text);
-    const bool survives =
-        std::isfinite(nearest) && SignificantDigits(DoubleText(nearest)) == SignificantDigits(text);
-    return survives ? Json(nearest) : Numeral(text);
-  }
-
-  KeepDigits keep;
-};
-
-void AppendJson(const Json& value, bool ascii_only, std::string& out) {
-  if (const std::optional<std::string_view> numeral = NumeralOf(value)) {
-    out += *numeral;
-  } else if (value.is_number_float() && std::isfinite(value.get<double>())) {
-    // The library's digits are not always the fewest, and would be read back as a numeral.
-    out += DoubleText(value.get<double>());
-  } else if (!value.is_structured()) {
-    out += value.dump(-1, ' ', ascii_only, Json::error_handler_t::replace);
-  } else {
-    out += value.is_object() ? '{' : '[';
-    for (auto item = value.begin(); item != value.end(); ++item) {
-      if (item != value.begin()) out += ',';
-      if (value.is_object()) {
-        AppendJson(item.key(), ascii_only, out);
-        out += ':';
-      }
-      AppendJson(*item, ascii_only, out);
-    }
-    out += value.is_object() ? '}' : ']';
-  }
-}
 
 }  // namespace
 
@@ -199,44 +22,6 @@ StatusOr<Json> ParseJson(std::string_view text, int max_depth, size_t max_values
 
 std::string DumpJson(const Json& value) {
   return value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
-
-StatusOr<Json> ParseJsonKeepingDigits(std::string_view text, KeepDigits keep, int max_depth,
-                                      size_t max_values) {
-  return JsonBuilder(KeptNumbers{keep}, max_depth, max_values).Build(text);
-}
-
-std::string DumpJsonWithDigits(const Json& value, bool ascii_only) {
-  std::string text;
-  AppendJson(value, ascii_only, text);
-  return text;
-}
-
-std::optional<std::string_view> NumeralOf(const Json& value) {
-  if (!value.is_binary()) return std::nullopt;
-  const Json::binary_t& bytes = value.get_binary();
-  return std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-}
-
-double NearestDouble(std::string_view numeral) {
-  double nearest = 0;
-  REPRISE_CHECK(absl::SimpleAtod(absl::string_view(numeral.data(), numeral.size()), &nearest));
-  return nearest;
-}
-
-void RoundNumerals(Json& value) {
-  if (value.is_structured()) {
-    for (Json& item : value) RoundNumerals(item);
-  } else if (const std::optional<std::string_view> numeral = NumeralOf(value)) {
-    if (const double nearest = NearestDouble(*numeral); std::isfinite(nearest)) value = nearest;
-  }
-}
-
-// fmt picks the same digits and the same notation as Python, but leaves out a trailing ".0".
-std::string DoubleText(double number) {
-  std::string digits = fmt::format("{}", number);
-  if (digits.find_first_not_of("-0123456789") == std::string::npos) digits += ".0";
-  return digits;
 }
 
 }  // namespace reprise
