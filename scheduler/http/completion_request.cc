@@ -10,6 +10,7 @@
 #include "common/chat/openai_prompt.h"
 #include "common/model/json_fields.h"
 #include "scheduler/http/supported_options.h"
+#include "scheduler/request/prompt_maker.h"
 
 namespace reprise::http {
 namespace {
@@ -225,6 +226,9 @@ StatusOr<CompletionRequest> ReadCompletionRequest(Endpoint endpoint, std::string
     return InvalidArgument("JSON has more than {} members of objects", kMaxBodyMembers);
   }
   ASSIGN_OR_RETURN(const Json json, ParseOpenAiBody(body, limits.max_json_depth, kMaxBodyValues));
+  if (const Json* messages = Member(json, "messages")) {
+    RETURN_IF_ERROR(CheckMessageCount(messages->size(), limits.max_messages));
+  }
   CompletionRequest request;
   RETURN_IF_ERROR(ReadPrompt(endpoint, json, request.generate));
   RETURN_IF_ERROR(CheckOptionsAreSupported(endpoint, json));

@@ -25,10 +25,7 @@ Status CheckHasTokenizer(const ServedModel& model) {
 }
 
 StatusOr<ChatRequest> ToChatRequest(const v1::Chat& chat, int max_messages) {
-  if (chat.messages_size() > max_messages) {
-    return InvalidArgument("messages has {} entries; the limit is {}", chat.messages_size(),
-                           max_messages);
-  }
+  RETURN_IF_ERROR(CheckMessageCount(chat.messages_size(), max_messages));
   ChatRequest request = {
       .tools = {chat.tools().begin(), chat.tools().end()},
       .template_arguments = chat.template_arguments(),
@@ -41,6 +38,11 @@ StatusOr<ChatRequest> ToChatRequest(const v1::Chat& chat, int max_messages) {
 }
 
 }  // namespace
+
+Status CheckMessageCount(size_t count, int max_messages) {
+  if (std::cmp_less_equal(count, max_messages)) return OkStatus();
+  return InvalidArgument("messages has {} entries; the limit is {}", count, max_messages);
+}
 
 StatusOr<absl::CivilDay> PromptMaker::DateOf(std::string_view template_date) const {
   return date_.ForRequest(template_date, absl::Now());

@@ -14,6 +14,8 @@
 
 namespace reprise {
 
+Status CheckMessageCount(size_t count, int max_messages);
+
 // Makes prompts for any model, sparing the work of tokenizing a tenant's text twice. A model
 // without a tokenizer refuses with INVALID_ARGUMENT. Thread-safe.
 class PromptMaker {
