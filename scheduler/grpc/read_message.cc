@@ -2,9 +2,11 @@
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/unknown_field_set.h>
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace reprise {
 namespace {
@@ -62,6 +64,31 @@ Status CountFields(std::string_view bytes, const Descriptor& type, int& count) {
   return OkStatus();
 }
 
+// Protobuf sets aside a field that it does not know, or that has another type than it knows. A
+// newer client's option would then be ignored.
+Status RefuseUnknownFields(const google::protobuf::Message& message, const std::string& path) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
+    return InvalidArgument("{} has the unknown field {}; the service may be older than its client",
+                           path, unknown.field(0).number());
+  }
+  std::vector<const FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    if (field->message_type() == nullptr || field->is_map()) continue;
+    const std::string name = path + "." + std::string(field->name());
+    if (!field->is_repeated()) {
+      RETURN_IF_ERROR(RefuseUnknownFields(reflection.GetMessage(message, field), name));
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+      RETURN_IF_ERROR(RefuseUnknownFields(reflection.GetRepeatedMessage(message, field, i),
+                                          fmt::format("{}[{}]", name, i)));
+    }
+  }
+  return OkStatus();
+}
+
 }  // namespace
 
 Status ReadMessage(std::string_view bytes, google::protobuf::Message& message) {
@@ -72,8 +99,7 @@ Status ReadMessage(std::string_view bytes, google::protobuf::Message& message) {
     return InvalidArgument("the {} is not valid protobuf, or has a string that is not UTF-8",
                            std::string(type.name()));
   }
-  message.DiscardUnknownFields();
-  return OkStatus();
+  return RefuseUnknownFields(message, std::string(type.name()));
 }
 
 }  // namespace reprise

@@ -13,8 +13,8 @@ namespace reprise {
 // At every depth, known or not. A packed list of numbers is one field.
 inline constexpr int kMaxMessageFields = 1 << 19;
 
-// Bytes that are not such a message, or that hold too many fields, are INVALID_ARGUMENT. The
-// message's type must not contain itself. Unknown fields are not kept.
+// Bytes that are not such a message, or that hold too many fields or an unknown one, are
+// INVALID_ARGUMENT. The message's type must not contain itself.
 Status ReadMessage(std::string_view bytes, google::protobuf::Message& message);
 
 }  // namespace reprise

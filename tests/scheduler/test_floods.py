@@ -238,14 +238,6 @@ def with_long_key(server):
     return connect(server, request_bytes(COMPLETIONS, body, authorization="Bearer a-key"))
 
 
-def with_unknown_field(server):
-    message = inference.GenerateRequest(tokens={"ids": [5]}).SerializeToString()
-    padding = b"\xfa\x07\x80\x80\x80\x04" + bytes(8 * MIB)  # Field 127.
-    client = server.client("a-key")
-    call = client.channel.unary_stream(GENERATE)(message + padding, metadata=client.metadata)
-    return contextlib.closing(SimpleNamespace(close=call.cancel))
-
-
 def waiting(server):
     text = fetch(server, "/metrics").text
     return float(text.split("\nreprise_scheduler_requests_waiting ")[1].split()[0])
@@ -257,14 +249,13 @@ def fill_the_slot(server):
     return stream
 
 
-@pytest.mark.parametrize("send", [with_long_key, with_unknown_field])
-def test_a_waiting_request_keeps_nothing_that_it_does_not_need(launch, held, tenants, send):
+def test_a_waiting_request_keeps_nothing_that_it_does_not_need(launch, held, tenants):
     server = launch.scheduler([held(slots=1)], tenants, "--max-queued-mb=32")
     running = fill_the_slot(server)
     before = server.resident_bytes()
     with contextlib.ExitStack() as stack:
         for count in range(1, 21):
-            stack.enter_context(send(server))
+            stack.enter_context(with_long_key(server))
             wait_until(lambda count=count: waiting(server) == count, "it waits", deadline=30)
         wait_until(lambda: server.resident_bytes() < before + 32 * MIB, "it is free", deadline=10)
     running.cancel()

@@ -7,6 +7,8 @@ import pytest
 from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_create_params
 from support.http_client import CHAT, COMPLETIONS, fetch, openai_client
+from support.programs import DEADLINE
+from support.protos import inference
 from support.rpc_errors import fails_with
 from support.scripted_service import HI, ScriptedService, refused_field
 
@@ -147,3 +149,24 @@ def test_both_protocols_refuse_the_same_tools(service, tool, field):
     assert refused_field(service.chat(tools=[tool])) == field
     with fails_with("INVALID_ARGUMENT", field):
         service.grpc.generate(chat={"messages": HI, "tools": [json.dumps(tool)]})
+
+
+FIELD_99 = b"\x98\x06\x01"
+FIELD_1_AS_A_NUMBER = b"\x08\x01"
+
+
+@pytest.mark.parametrize(
+    ("part", "extra", "words"),
+    [
+        (lambda request: request, FIELD_99, "GenerateRequest has the unknown field 99"),
+        (lambda request: request, FIELD_1_AS_A_NUMBER, "GenerateRequest has the unknown field 1"),
+        (lambda request: request.sampling, FIELD_99, "sampling has the unknown field 99"),
+        (lambda request: request.chat.messages[0], FIELD_99, "chat.messages[0] has the unknown"),
+    ],
+    ids=["request", "type", "sampling", "message"],
+)
+def test_a_newer_clients_field_is_refused(service, part, extra, words):
+    request = inference.GenerateRequest(chat={"messages": HI}, sampling={"logit_bias": {5: 1}})
+    part(request).MergeFromString(extra)
+    with fails_with("INVALID_ARGUMENT", words):
+        list(service.grpc.inference.Generate(request, timeout=DEADLINE))

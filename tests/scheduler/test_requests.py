@@ -10,7 +10,7 @@ import time
 import grpc
 import pytest
 from support.checkpoints import TOKENIZER_SIZE, write_text_files
-from support.client import Reply, chat
+from support.client import chat
 from support.programs import run, wait_until
 from support.protos import inference
 from support.rpc_errors import fails_with
@@ -196,13 +196,12 @@ def test_bytes_that_are_no_request_are_refused(client, encoded, message):
         next(client.channel.unary_stream("/reprise.v1.Inference/Generate")(encoded))
 
 
-def test_fields_from_a_newer_client_are_ignored(client):
-    request = inference.GenerateRequest(tokens=IDS, max_tokens=2, sampling={"seed": 1})
-    of_each_type = b"\xf8\x01\x07" + b"\xf9\x0112345678" + b"\xfa\x01\x02ab" + b"\xfd\x011234"
-    newer = inference.GenerateRequest.FromString(request.SerializeToString() + of_each_type)
-    assert newer.ByteSize() > request.ByteSize()
-    digests = {Reply.collect(client.inference.Generate(sent)).digest for sent in (request, newer)}
-    assert len(digests) == 1
+def test_fields_from_a_newer_client_are_refused(client):
+    request = inference.GenerateRequest(tokens=IDS, max_tokens=2)
+    for field in (b"\xf8\x01\x07", b"\xf9\x0112345678", b"\xfa\x01\x02ab", b"\xfd\x011234"):
+        newer = inference.GenerateRequest.FromString(request.SerializeToString() + field)
+        with fails_with("INVALID_ARGUMENT", "unknown field 31"):
+            next(client.inference.Generate(newer))
 
 
 def test_an_unknown_model_or_fingerprint_is_refused(client):
