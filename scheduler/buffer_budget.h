@@ -28,6 +28,8 @@ class BufferBudget : public std::enable_shared_from_this<BufferBudget> {
     // Fails if the tenant has no room. There is always room for a small buffer, and for its only
     // large one.
     Status Resize(size_t bytes);
+    // For an answer that it would be a waste to drop. While the tenant is over, it opens no more.
+    void ForceSize(size_t bytes);
 
    private:
     friend class BufferBudget;

@@ -24,7 +24,6 @@ constexpr int kMaxConnections = 2048;
 constexpr int kMaxCallsOfAConnection = 16384;
 constexpr int kMaxMessageBytes = 32 << 20;
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
-constexpr int kMaxReflectionThreads = 8;  // gRPC's reflection takes one for each call.
 
 void ConfigureProcessOnce() {
   [[maybe_unused]] static const bool configured = [] {
@@ -52,14 +51,14 @@ StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(const TlsFi
   return grpc::SslServerCredentials(ssl);
 }
 
-void SetConnectionRules(grpc::ServerBuilder& builder) {
+void SetConnectionRules(const RpcServerOptions& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // That limit is checked only after a message has been inflated, perhaps a thousandfold.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   // And only after all of it has come. Past this quota gRPC cancels calls until it is within it.
   builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(kMaxHeldBytes).SetMaxThreads(kMaxReflectionThreads));
+      grpc::ResourceQuota().Resize(kMaxHeldBytes).SetMaxThreads(options.max_threads));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOfAConnection);
   // A call is silent while it is queued or prefilled, and clients may ping all the while.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
@@ -99,7 +98,7 @@ StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcServerOptions& op
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> watchers;
   watchers.push_back(std::make_unique<Voucher>(server->handover_));
   builder.experimental().SetInterceptorCreators(std::move(watchers));
-  SetConnectionRules(builder);
+  SetConnectionRules(options, builder);
   for (const auto& [name, service] : services) {
     builder.RegisterService(service);
     server->health_names_.push_back(name);

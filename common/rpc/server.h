@@ -21,6 +21,8 @@ struct RpcServerOptions {
   std::string host = "127.0.0.1";
   int port = 0;  // 0 takes a free one.
   TlsFiles tls;
+  // A call of a synchronous service, such as reflection, takes a thread. Others take none.
+  int max_threads = 8;
 };
 
 // A gRPC server with reflection and the standard health service. The health of "" and of each

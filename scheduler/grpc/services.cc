@@ -31,7 +31,7 @@ void Services::Add(const std::string& path, Handle handle) {
     Request request;
     const Status read = ReadMessage(bytes, request);
     exchange.call->Post([handle, exchange, read, request = std::move(request)]() mutable {
-      exchange.share->Resize(0).IgnoreError();  // From here on the request path counts it.
+      exchange.share->ForceSize(0);  // From here on the request path counts it.
       if (!read.ok()) return exchange.call->Finish(read);
       if (exchange.call->is_open()) handle(exchange, std::move(request));
     });

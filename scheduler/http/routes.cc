@@ -1,6 +1,7 @@
 #include "scheduler/http/routes.h"
 
 #include <algorithm>
+#include <functional>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -167,6 +168,7 @@ void Routes::Complete(Endpoint endpoint, const std::shared_ptr<Connection>& conn
   if (!admitted.ok()) return connection->Respond(ErrorResponse(admitted.status()));
 
   const std::shared_ptr<BufferBudget::Share>& share = *admitted;
+  connection->OnRespond(std::bind_front(&BufferBudget::Share::ForceSize, share));
   const auto admit = [share, limit = limits_.max_request_bytes](size_t bytes) {
     RETURN_IF_ERROR(CheckBodySize(bytes, limit));
     return share->Resize(bytes);
@@ -177,6 +179,7 @@ void Routes::Complete(Endpoint endpoint, const std::shared_ptr<Connection>& conn
     StatusOr<CompletionRequest> read = ReadCompletionRequest(endpoint, body, limits);
     if (read.ok()) Condense(read->routing_hint);
     connection->Post([&frontend, connection, caller, share, request = std::move(read)]() mutable {
+      share->ForceSize(0);  // From here on the request path counts it.
       if (!request.ok()) return connection->Respond(ErrorResponse(request.status()));
       StartCompletion(frontend, connection, caller, *std::move(request));
     });

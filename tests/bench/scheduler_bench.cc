@@ -41,7 +41,9 @@ class Rig {
     for (int i = 0; i < kBenchWorkers; ++i) {
       auto& worker =
           workers_.emplace_back(files, 64 + options.streams / kBenchWorkers, options.step);
-      ASSIGN_OR_RETURN(servers_.emplace_back(), RpcServer::Start({}, {{"worker", &worker}}));
+      ASSIGN_OR_RETURN(
+          servers_.emplace_back(),
+          RpcServer::Start({.max_threads = 256 + options.streams}, {{"worker", &worker}}));
       addresses += fmt::format("{}127.0.0.1:{}", i == 0 ? "" : ",", servers_.back()->port());
     }
     ASSIGN_OR_RETURN(

@@ -3,7 +3,10 @@
 import contextlib
 import json
 import resource
+import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import grpc
@@ -12,12 +15,14 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
+from support.checkpoints import write_text_files
 from support.client import Reply
 from support.floods import GENERATE, BareHttp2, idle_connections, is_closed, prefix
 from support.http_client import COMPLETIONS, Answer, connect, fetch, request_bytes
 from support.programs import DEADLINE, wait_until
 from support.protos import inference
 from support.tenants import write_tenants
+from tokenizers import Tokenizer
 
 REQUEST = {"tokens": {"ids": [5, 6, 7]}, "max_tokens": 3, "sampling": {"seed": 1}, "timeout": 30}
 BODY = {"prompt": [5, 6, 7], "max_tokens": 3, "seed": 1}
@@ -197,6 +202,41 @@ def test_messages_that_are_arriving_count_against_their_tenant(launch, stand_in,
         assert client.sync() == {second}
         assert (upload("a"), upload("b")) == (429, 200)
     wait_until(lambda: upload("a") == 200, "its share is given back")
+
+
+def test_answers_that_are_not_read_count_against_their_tenant(launch, stand_in, tenants, tmp_path):
+    write_text_files(tmp_path)
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    tokenizer.add_tokens([long_token := "x" * 100_000])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    worker = stand_in(tmp_path, vocabulary=tokenizer.get_vocab_size())
+    worker.script = [tokenizer.token_to_id(long_token)] * 200
+    flags = ["--max-queued-mb=1", "--max-request-bytes=1000000", f"--max-unread-bytes={32 * MIB}"]
+    server = launch.scheduler([worker], tenants, *flags)
+
+    def ask(tenant):
+        return fetch(server, COMPLETIONS, BODY, authorization=f"Bearer {tenant}-key").status
+
+    long = request_bytes(COMPLETIONS, BODY | {"max_tokens": 200}, authorization="Bearer a-key")
+    with connect(server, long) as connection:
+        connection.recv(1, socket.MSG_PEEK)
+        assert (ask("a"), ask("b")) == (429, 200)
+        assert len(Answer(connection).json["choices"][0]["text"]) == 200 * len(long_token)
+        wait_until(lambda: ask("a") == 200, "its share is given back")
+
+
+def test_no_call_is_lost_as_connections_age(launch, stand_in):
+    server = launch.scheduler([stand_in()], "--max-connection-age=1s", "--log-level=warning")
+
+    def call_through_several_connections(_):
+        client, digests = server.client(options=OWN_CONNECTION), set()
+        while not digests or time.monotonic() < end:
+            digests.add(client.generate(**REQUEST).digest)
+        return digests
+
+    end = time.monotonic() + 4
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set.union(*pool.map(call_through_several_connections, range(8)))) == 1
 
 
 def test_a_call_that_stalls_or_runs_out_of_time_is_ended_by_the_server(launch, held, tenants):

@@ -118,8 +118,13 @@ void Connection::ParseBody() {
   done(std::move(body));
 }
 
+void Connection::OnRespond(std::function<void(size_t)> count) {
+  if (state_ == State::kAnswering) on_respond_ = std::move(count);
+}
+
 void Connection::Respond(const Response& response) {
   if (state_ != State::kAnswering) return;
+  if (on_respond_) on_respond_(response.body.size());
   QueueHead(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
   if (request().method != "HEAD") queued_ += response.body;
   EndAnswer();
@@ -209,6 +214,7 @@ void Connection::EndRequest() {
   // These may own this connection.
   admit_body_ = nullptr;
   on_body_ = nullptr;
+  on_respond_ = nullptr;
   on_sent_ = nullptr;
   if (std::exchange(is_observed_, false)) observer_.OnRequestEnd();
 }

@@ -61,6 +61,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Runs `cancel` if the connection closes before this request's answer is complete.
   void OnAbandoned(std::function<void()> cancel);
 
+  // `count` is told the size of the body that Respond is given, and is kept until that is sent.
+  void OnRespond(std::function<void(size_t)> count);
   void Respond(const Response& response);
 
   // A stream is StartStream, any number of Stream, then EndStream. `on_sent` runs when the system
@@ -114,6 +116,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Headers common_headers_;
   std::function<Status(size_t)> admit_body_;
   std::function<void(std::string)> on_body_;
+  std::function<void(size_t)> on_respond_;
   std::function<void()> on_sent_;
   std::function<void()> on_abandoned_;
 };
