@@ -56,6 +56,7 @@ void LogReady(const Worker& worker, int port) {
 // fails.
 Status ServeUntilSignalled(WorkerServer& server, const Model& model, absl::Duration drain_timeout) {
   while (!AwaitTerminationSignal(kPollInterval)) {
+    server.PublishLiveness();
     RETURN_IF_ERROR(model.health());
     RETURN_IF_ERROR(server.health());
   }

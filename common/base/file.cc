@@ -1,5 +1,6 @@
 #include "common/base/file.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -46,9 +47,11 @@ Status MakePrivateFolder(const std::filesystem::path& path) {
   return FailedPrecondition("cannot create {}: {}", path.string(), error.message());
 }
 
-Status WriteFileAtomically(const std::filesystem::path& path, std::string_view content) {
+Status WriteFileAtomically(const std::filesystem::path& path, std::string_view content,
+                           mode_t mode) {
   const std::filesystem::path draft = fmt::format("{}.{}.tmp", path.string(), gettid());
-  const FileHandle file = OpenFile(draft, "wbe");
+  const int fd = open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+  const FileHandle file(fd < 0 ? nullptr : fdopen(fd, "wb"), std::fclose);
   if (!file) return FileError("write", path);
   if (std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
       std::fflush(file.get()) == 0 && std::rename(draft.c_str(), path.c_str()) == 0) {

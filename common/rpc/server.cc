@@ -106,7 +106,7 @@ StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcServerOptions& op
   server->server_ = builder.BuildAndStart();
   if (server->server_ == nullptr) return Internal("gRPC could not start a server");
   server->SetReady(false);
-  server->server_->GetHealthCheckService()->SetServingStatus("liveness", true);
+  server->SetAlive(true);
 
   // Each takes two descriptors, and a worker has many files to open besides.
   const int capacity = std::clamp(net::ShareOutDescriptors().service / 4, 4, kMaxConnections);
@@ -137,6 +137,12 @@ void RpcServer::SetReady(bool ready) {
   for (const std::string& name : health_names_) {
     server_->GetHealthCheckService()->SetServingStatus(name, ready);
   }
+}
+
+void RpcServer::SetAlive(bool alive) {
+  // Those who watch would be told each time.
+  if (alive_.exchange(alive) == alive) return;
+  server_->GetHealthCheckService()->SetServingStatus("liveness", alive);
 }
 
 void RpcServer::Shutdown(absl::Duration grace) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,7 +27,8 @@ struct RpcServerOptions {
 };
 
 // A gRPC server with reflection and the standard health service. The health of "" and of each
-// service's name says whether it is ready; that of "liveness" is SERVING while it runs at all.
+// service's name says whether it is ready; that of "liveness" says whether it is alive, as it is at
+// first.
 //
 // It suits clients that are trusted, or that must show a certificate. Connections are bounded, and
 // one that has called none of the services gives way to a newcomer. Calls and bytes are bounded
@@ -45,6 +47,7 @@ class RpcServer {
 
   int port() const { return port_; }
   void SetReady(bool ready);
+  void SetAlive(bool alive);
 
   // Refuses new calls, waits up to `grace` for those in progress and cancels the rest. Returns when
   // every handler and reactor is done. The destructor does this with no grace.
@@ -58,6 +61,7 @@ class RpcServer {
   std::unique_ptr<net::Listener> listener_;
   std::vector<std::string> health_names_ = {""};
   int port_ = 0;
+  std::atomic<bool> alive_ = false;
 };
 
 }  // namespace reprise

@@ -40,7 +40,7 @@ void Services::Add(const std::string& path, Handle handle) {
 
 template <typename Request, typename Response, typename Handle>
 void Services::AddUnary(const std::string& path, Handle handle) {
-  Add<Request>(path, [handle](const Exchange& exchange, Request request) {
+  Add<Request>(path, [handle](const Exchange& exchange, Request&& request) {
     const Frontend::Callback<Response> done = [exchange](const StatusOr<Response>& result) {
       std::string framed = result.ok() ? Frame(*result) : "";
       const Status status = result.ok() ? exchange.share->Resize(framed.size()) : result.status();

@@ -32,7 +32,7 @@ StatusOr<absl::Duration> ReadTimeout(std::string_view text) {
       {'H', absl::Hours(1)},        {'M', absl::Minutes(1)},      {'S', absl::Seconds(1)},
       {'m', absl::Milliseconds(1)}, {'u', absl::Microseconds(1)}, {'n', absl::Nanoseconds(1)}};
   int64_t count = -1;
-  const bool has_count = std::from_chars(text.data(), &text.back(), count).ptr == &text.back();
+  const bool has_count = std::from_chars(&text.front(), &text.back(), count).ptr == &text.back();
   for (const auto& [letter, unit] : kUnits) {
     if (has_count && count >= 0 && text.back() == letter) return count * unit;
   }

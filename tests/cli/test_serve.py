@@ -87,8 +87,14 @@ def test_a_child_that_dies_comes_back_on_its_port(launch, tiny_model, name):
     assert named(server, name) != [victim]
 
 
-def test_a_frozen_child_is_replaced_but_not_after_a_pause_of_them_all(launch, tiny_model):
-    # The three are waited for together, because each takes 11 seconds.
+def test_a_frozen_child_is_replaced_but_none_that_loads_or_was_paused_with_all(
+    launch, tiny_model, tmp_path
+):
+    # The four services are waited for together, because each takes 11 seconds.
+    # One worker waits without end to open its store, as on a slow disk.
+    (tmp_path / "worker-0").mkdir()
+    os.mkfifo(tmp_path / "worker-0" / "records")
+    loading = launch.serve(tiny_model, "--worker-timeout=1s", f"--kv-dir={tmp_path}", wait=False)
     *frozen, paused = (launch.serve(tiny_model, "--worker-timeout=1s") for _ in range(3))
     before = wait_until(lambda: answer(paused), "it answers")
     spared = list(children(paused))
@@ -108,6 +114,9 @@ def test_a_frozen_child_is_replaced_but_not_after_a_pause_of_them_all(launch, ti
         os.kill(pid, signal.SIGCONT)
     assert wait_until(lambda: answer(paused), "it answers again").digest == before.digest
     assert list(children(paused)) == spared
+    assert loading.process.poll() is None
+    assert named(loading, "reprise-scheduler") == []
+    assert len(named(loading, "reprise-worker")) == 1
 
 
 def listening_ports(pid):

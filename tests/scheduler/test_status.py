@@ -1,9 +1,5 @@
 """What a scheduler says of itself, and to whom."""
 
-import contextlib
-import ctypes
-import os
-from pathlib import Path
 from types import SimpleNamespace
 
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -32,21 +28,6 @@ def test_only_an_admin_or_the_metrics_port_sees_tenants(launch, stand_in, tmp_pa
     assert fetch(page, "/metrics", host=f"other.example:{server.metrics_port}").status == 403
 
 
-@contextlib.contextmanager
-def frozen_thread(pid, name):
-    """Stops one thread of a child of this process, as a debugger would."""
-    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text() == f"{name}\n")
-    ptrace = ctypes.CDLL(None).ptrace
-    assert ptrace(seize, thread, None, None) == ptrace(interrupt, thread, None, None) == 0
-    os.waitpid(thread, any_thread)
-    try:
-        yield
-    finally:
-        ptrace(detach, thread, None, None)
-
-
 def test_a_scheduler_whose_core_is_stuck_says_so_until_it_runs_again(launch, stand_in):
     server = launch.scheduler([stand_in()], "--metrics-port=0")
     page = SimpleNamespace(http_port=server.metrics_port)
@@ -64,7 +45,7 @@ def test_a_scheduler_whose_core_is_stuck_says_so_until_it_runs_again(launch, sta
         }
 
     assert verdicts() == {True}
-    with frozen_thread(server.process.pid, "tick"):
+    with server.frozen_thread("tick"):
         wait_until(lambda: fetch(server, "/healthz").status == 503, "it is known to be stuck")
         assert verdicts() == {False}
     wait_until(lambda: verdicts() == {True}, "it is well again")

@@ -80,6 +80,20 @@ class Server:
         time.sleep(seconds)
         return (self.cpu_seconds() - before) / seconds
 
+    @contextlib.contextmanager
+    def frozen_thread(self, name):
+        """Stops one of its threads, as a debugger would."""
+        seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
+        (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text() == f"{name}\n")
+        ptrace = ctypes.CDLL(None).ptrace
+        assert ptrace(seize, thread, None, None) == ptrace(interrupt, thread, None, None) == 0
+        os.waitpid(thread, any_thread)
+        try:
+            yield
+        finally:
+            ptrace(detach, thread, None, None)
+
     def client(self, key=None, options=()):
         return Client(self.address, key, options)
 

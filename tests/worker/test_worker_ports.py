@@ -1,7 +1,8 @@
-"""A worker's ports under more connections than it can hold."""
+"""A worker's ports under more connections than it can hold, and what its probes say."""
 
 import resource
 
+from grpc_health.v1.health_pb2 import HealthCheckResponse
 from support.certificates import Authority
 from support.floods import idle_connections, is_closed
 from support.http_client import fetch
@@ -44,6 +45,21 @@ def test_a_probe_does_not_wait_for_silent_connections_to_end(launch, tiny_model)
         assert not any(map(is_closed, silent))
     with idle_connections(worker.http_port, 600):
         assert fetch(worker, "/readyz").status == 200
+
+
+def test_a_worker_that_is_stuck_says_so_until_it_runs_again(launch, tiny_model):
+    worker = launch.worker(tiny_model, "--metrics-port=0")
+    peer = Peer(worker)
+
+    def verdicts():
+        pages = {fetch(worker, path).status == 200 for path in ("/healthz", "/readyz")}
+        return pages | {peer.health("liveness") == HealthCheckResponse.SERVING}
+
+    assert verdicts() == {True}
+    with worker.frozen_thread("courier"):
+        wait_until(lambda: verdicts() == {False}, "it is known to be stuck")
+    wait_until(lambda: verdicts() == {True}, "it is well again")
+    assert serves(worker)
 
 
 def test_a_key_that_is_not_the_certificates_stops_start_up(launch, tiny_model, tmp_path):

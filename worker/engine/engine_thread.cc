@@ -59,6 +59,7 @@ void EngineThread::TurnEngine() {
 }
 
 void EngineThread::DeliverReports() {
+  pthread_setname_np(pthread_self(), "courier");
   Report no_news;
   for (bool stopped = false; !stopped;) {
     std::vector<Report> reports;

@@ -1,17 +1,13 @@
 #include "worker/engine/kv_trace.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <iterator>
 #include <string>
 
 #include "common/base/file.h"
-#include "common/base/unique_fd.h"
 
 namespace reprise {
 
@@ -27,16 +23,8 @@ Status WriteKvTrace(const KvTrace& trace, const std::filesystem::path& path) {
       fmt::format_to(out, "\t{:016x}", trace.Hash(position, layer));
     }
   }
-  // It holds a prompt, and the folder may be open to others. mkostemp's file is its owner's alone.
-  std::string draft = path.string() + ".XXXXXX";
-  const UniqueFd file(mkostemp(draft.data(), O_CLOEXEC));
-  if (file && dprintf(file.get(), "%s\n", text.c_str()) >= 0 &&
-      std::rename(draft.c_str(), path.c_str()) == 0) {
-    return OkStatus();
-  }
-  Status error = FileError("write", path);
-  if (file) std::remove(draft.c_str());
-  return error;
+  // It holds a prompt, and the folder may be open to others.
+  return WriteFileAtomically(path, text + "\n", /*mode=*/0600);
 }
 
 KvTracer::KvTracer(Runner& runner, const ModelTraits& traits, int pages, int page_tokens)

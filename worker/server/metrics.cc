@@ -61,11 +61,13 @@ WorkerMetrics::WorkerMetrics() : series_(std::make_unique<Series>()) {}
 WorkerMetrics::~WorkerMetrics() = default;
 
 void WorkerMetrics::SetCapacity(int pages, int chunk_tokens) {
+  reported_at_ = std::chrono::steady_clock::now();
   chunk_tokens_ = chunk_tokens;
   series_->kv_capacity.Set(static_cast<double>(pages) * chunk_tokens);
 }
 
 void WorkerMetrics::Observe(const Report& report) {
+  reported_at_ = std::chrono::steady_clock::now();
   Series& series = *series_;
   const auto raise = [](prometheus::Counter& counter, int64_t total) {
     counter.Increment(static_cast<double>(total) - counter.Value());
@@ -96,6 +98,10 @@ void WorkerMetrics::Observe(const Report& report) {
   series.running.Set(report.load.running);
   series.backlog.Set(report.load.backlog_tokens);
   series.kv_usage.Set(report.load.active_tokens / series.kv_capacity.Value());
+}
+
+absl::Duration WorkerMetrics::SinceLastReport() const {
+  return absl::FromChrono(std::chrono::steady_clock::now() - reported_at_.load());
 }
 
 void WorkerMetrics::SetReady(bool ready) { series_->ready.Set(ready ? 1 : 0); }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -18,6 +20,8 @@ class WorkerMetrics {
   // Call it before the first report.
   void SetCapacity(int pages, int chunk_tokens);
   void Observe(const Report& report);
+  // Since the later of those two.
+  absl::Duration SinceLastReport() const;
 
   void SetReady(bool ready);
   bool ready() const;
@@ -35,6 +39,7 @@ class WorkerMetrics {
 
   const std::unique_ptr<Series> series_;
   int chunk_tokens_ = 0;
+  std::atomic<std::chrono::steady_clock::time_point> reported_at_;
 };
 
 }  // namespace reprise

@@ -18,6 +18,7 @@ using Context = grpc::CallbackServerContext;
 constexpr size_t kFilePieceBytes = 1 << 20;
 // For the last messages of the last replies to be read.
 constexpr absl::Duration kShutdownGrace = absl::Seconds(2);
+constexpr absl::Duration kStuckAfter = absl::Seconds(10);
 
 Status NotReady() { return Unavailable("the worker is loading its model"); }
 
@@ -53,9 +54,8 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
         server_,
         RpcServer::Start({.host = options_.host, .port = options_.grpc_port, .tls = options_.tls},
                          {{v1::Worker::service_full_name(), this}}));
-    // A model may take any time to load. After that, health() takes the lock that requests share.
-    const http::Vitals vitals = {.is_alive = [this] { return !ready_ || health().ok(); },
-                                 .is_ready = [this] { return metrics_.ready(); },
+    const http::Vitals vitals = {.is_alive = [this] { return IsAlive(); },
+                                 .is_ready = [this] { return IsAlive() && metrics_.ready(); },
                                  .metrics = [this] { return metrics_.Text(); }};
     answerer_.emplace(options_.status_fd, vitals);
     if (!options_.metrics_port) return OkStatus();
@@ -82,7 +82,13 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   bool busy() const override { return dispatcher_->busy(); }
   Status health() const override { return dispatcher_->health(); }
 
+  void PublishLiveness() override { server_->SetAlive(IsAlive()); }
+
  private:
+  // A model may take any time to load. From then on, reports come several times a second however
+  // busy the engine is, by way of the locks that requests share.
+  bool IsAlive() const { return !ready_ || metrics_.SinceLastReport() < kStuckAfter; }
+
   void SetReady(bool ready) {
     metrics_.SetReady(ready);
     server_->SetReady(ready);

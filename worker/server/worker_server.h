@@ -32,6 +32,8 @@ class WorkerServer {
   virtual bool busy() const = 0;
   // An error once the device has failed.
   virtual Status health() const = 0;
+  // Call it now and then, so that the health service says when the worker is stuck.
+  virtual void PublishLiveness() = 0;
 };
 
 }  // namespace reprise
