@@ -8,6 +8,7 @@
 #include "common/base/log.h"
 #include "kernels/host/machine.h"
 #include "worker/sizing.h"
+#include "worker/tiers/adoption.h"
 #include "worker/verify/attention_check.h"
 #include "worker/verify/self_check.h"
 
@@ -131,7 +132,9 @@ StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
     lower_chunks = std::max(lower_chunks,
                             tiers.disk_bytes / folder_->FileOf({}).bytes - engine_options_.pages);
     tiers.folder = folder_.get();
-    records_.Open(options_.kv_dir, kind.Hash());
+    RETURN_IF_ERROR(records_.Open(options_.kv_dir, kind.Hash()));
+    ASSIGN_OR_RETURN(stored_purges_, ReadPurges(options_.kv_dir));
+    RETURN_IF_ERROR(AdoptStores(*folder_, records_, stored_purges_));
   }
   lower_tier_tokens_ = lower_chunks * options_.chunk_tokens;
   return LowerTiers::Make(std::move(mover), tiers);

@@ -7,6 +7,7 @@
 
 #include "worker/engine/engine.h"
 #include "worker/loaded_model.h"
+#include "worker/tiers/purge_file.h"
 #include "worker/tiers/record_store.h"
 
 namespace reprise {
@@ -28,6 +29,8 @@ class Worker {
   int64_t lower_tier_tokens() const { return lower_tier_tokens_; }
   Engine& engine() { return *engine_; }
   RecordStore& records() { return records_; }
+  // Those that its store had undergone when it started.
+  const Purges& stored_purges() const { return stored_purges_; }
 
   // Logs the table of --profile. The engine must be at rest.
   void Stop();
@@ -49,6 +52,7 @@ class Worker {
   int64_t lower_tier_tokens_ = 0;
   std::unique_ptr<ChunkFolder> folder_;  // Its lock covers the records' file too.
   RecordStore records_;
+  Purges stored_purges_;
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Engine> engine_;
 };

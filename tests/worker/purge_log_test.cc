@@ -9,19 +9,18 @@ PurgeLog::Clock::time_point At(int seconds) {
   return PurgeLog::Clock::time_point(std::chrono::seconds(seconds));
 }
 
-TEST(PurgeLogTest, APurgeThatIsForgottenCountsForEveryTenant) {
-  PurgeLog log(2);
-  log.Note("a", At(10));
-  log.Note("b", At(20));
-  EXPECT_TRUE(log.PurgedSince("a", At(9)));
-  EXPECT_FALSE(log.PurgedSince("a", At(11)));
-  EXPECT_FALSE(log.PurgedSince("other", At(-9)));
+TEST(PurgeLogTest, APurgeBindsItsOwnTenantsEarlierRequestsEvenIfItFailed) {
+  PurgeLog log;
+  log.Begin(TagOf("a"), 500, At(10));
+  log.Begin(TagOf("a"), 400, At(5));
+  EXPECT_TRUE(log.Has(TagOf("a"), 500));
+  EXPECT_FALSE(log.Has(TagOf("a"), 501));
 
-  log.Note("c", At(30));
-  EXPECT_TRUE(log.PurgedSince("a", At(9)));
-  EXPECT_TRUE(log.PurgedSince("other", At(9)));
-  EXPECT_FALSE(log.PurgedSince("other", At(11)));
-  EXPECT_TRUE(log.PurgedSince("b", At(19)));
+  log.Abandon({{TagOf("a"), 500}});
+  EXPECT_FALSE(log.Has(TagOf("a"), 500));
+  EXPECT_TRUE(log.PurgedSince(TagOf("a"), At(9)));
+  EXPECT_FALSE(log.PurgedSince(TagOf("a"), At(11)));
+  EXPECT_FALSE(log.PurgedSince(TagOf("other"), At(-9)));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 reprise_library(reprise_engine
-  SOURCES batcher.cc engine.cc engine_thread.cc kv_trace.cc request.cc row_budget.cc sequence.cc
+  SOURCES admission.cc batcher.cc engine.cc engine_thread.cc kv_trace.cc occupancy.cc request.cc
+          row_budget.cc sequence.cc
   DEPS reprise_draft reprise_tiers)
 set_target_properties(reprise_engine PROPERTIES UNITY_BUILD ON)

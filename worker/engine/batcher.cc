@@ -1,11 +1,8 @@
 #include "worker/engine/batcher.h"
 
 #include <algorithm>
-#include <functional>
 #include <iterator>
 #include <utility>
-
-#include "worker/engine/row_budget.h"
 
 namespace reprise {
 namespace {
@@ -37,6 +34,7 @@ void Batcher::Add(Request request) {
   const auto [place, added] = sequences_.emplace(
       id, std::make_unique<Sequence>(std::move(request), options_, pool_, tiers_, drafter_));
   REPRISE_CHECK(added);
+  admission_.NoteArrival(*place->second);
   Enqueue(place->second.get());
 }
 
@@ -72,33 +70,23 @@ void Batcher::CancelAll(const Status& reason) {
   while (!order_.empty()) Cancel(order_.back()->request().id, reason);
 }
 
-void Batcher::StopCaching(std::string_view tenant) {
+void Batcher::StopCaching(const TenantSet& tenants) {
   for (Sequence* sequence : order_) {
-    if (sequence->request().tenant == tenant) sequence->StopCaching();
+    if (tenants.contains(sequence->owner().tenant)) sequence->StopCaching();
   }
 }
 
 void Batcher::Retire(Sequence* sequence) {
   if (drafter_ != nullptr) drafter_->Forget(sequence->request().id);
+  admission_.NoteDeparture(*sequence);
   std::erase(order_, sequence);
   ended_.push_back(std::move(sequences_.extract(sequence->request().id).mapped()));
-}
-
-void Batcher::Preempt(Sequence* sequence) {
-  sequence->Preempt();
-  ++report_.counters.preemptions;
-}
-
-Sequence* Batcher::LastRunning() const {
-  const auto last =
-      std::find_if(order_.rbegin(), order_.rend(), std::mem_fn(&Sequence::holds_pages));
-  return last == order_.rend() ? nullptr : *last;
 }
 
 int Batcher::CountRunning() const { return std::ranges::count_if(order_, &Sequence::holds_pages); }
 
 StatusOr<std::optional<Step>> Batcher::Plan(bool step_in_flight) {
-  if (!ReserveDecodeRows(step_in_flight) || !AdmitWaiting(step_in_flight)) return std::nullopt;
+  if (!admission_.Arrange(step_in_flight)) return std::nullopt;
   ResumeAdmitted();
   if (step_in_flight && DraftsNeedDevice()) return std::nullopt;
   Step step;
@@ -107,50 +95,6 @@ StatusOr<std::optional<Step>> Batcher::Plan(bool step_in_flight) {
   if (step.entries.empty()) return std::nullopt;
   ++report_.counters.steps;
   return step;
-}
-
-// The pool holds a whole context, so the first sequence always goes on.
-bool Batcher::ReserveDecodeRows(bool step_in_flight) {
-  for (Sequence* sequence : order_) {
-    while (sequence->decoding() && !sequence->ReserveNextRow()) {
-      if (step_in_flight) return false;
-      Preempt(LastRunning());
-    }
-  }
-  return true;
-}
-
-bool Batcher::AdmitWaiting(bool step_in_flight) {
-  int running = CountRunning();
-  if (running == std::ssize(order_)) return true;
-  std::vector<const Sequence*> leaders;
-  std::ranges::copy_if(order_, std::back_inserter(leaders), [](const Sequence* sequence) {
-    return sequence->holds_pages() && sequence->prompt_unsettled();
-  });
-
-  for (size_t i = 0; i < order_.size();) {
-    Sequence* next = order_[i];
-    // A burst that shares a cold prefix computes it once.
-    if (next->holds_pages() || std::ranges::any_of(leaders, [&](const Sequence* leader) {
-          return leader->holds_pages() && next->GainsByWaitingFor(*leader);
-        })) {
-      ++i;
-      continue;
-    }
-    // A spare page for each running sequence, or the newcomer would soon be preempted.
-    if (running < options_.slots && next->Admit(running)) {
-      ++running;
-      leaders.push_back(next);
-      continue;
-    }
-    // Nobody overtakes a request that does not fit, so a large one cannot starve.
-    Sequence* last = LastRunning();
-    if (WarmsOnly(next) || last == nullptr || !WarmsOnly(last)) break;
-    if (step_in_flight) return false;
-    Preempt(last);
-    --running;
-  }
-  return true;
 }
 
 void Batcher::ResumeAdmitted() {
@@ -207,11 +151,17 @@ void Batcher::PlanPrefills(Step& step) {
   } else {
     std::erase_if(prompts, WarmsOnly);
   }
+  std::vector<Owner> owners(prompts.size());
+  std::ranges::transform(prompts, owners.begin(), &Sequence::owner);
+  const auto first = prompts.begin() + prefill_turns_.ChooseFirst(owners);
+  std::rotate(prompts.begin(), first, first + 1);
+
   std::vector<int> needs(prompts.size());
   std::ranges::transform(prompts, needs.begin(), &Sequence::rows_ready);
   const std::vector<int> shares = ShareRows(needs, budget, options_.grid.chunk_tokens);
   for (size_t i = 0; i < prompts.size(); ++i) {
     if (shares[i] > 0) prompts[i]->PlanPrefill(shares[i], step);
+    prefill_turns_.Charge(prompts[i]->owner(), shares[i]);
     report_.counters.prefill_rows += shares[i];
   }
 }
@@ -222,6 +172,7 @@ void Batcher::Settle(const Step& step, std::span<const Pick> picks) {
     if (found == sequences_.end()) continue;
     Sequence* sequence = found->second.get();
     sequence->Settle(entry, picks, report_);
+    if (entry.outputs > 0) admission_.NotePick(*sequence);
     if (sequence->ending()) Retire(sequence);
   }
 }

@@ -3,21 +3,26 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "worker/engine/admission.h"
+#include "worker/engine/row_budget.h"
 #include "worker/engine/sequence.h"
 
 namespace reprise {
 
-// Decides who is admitted, who is preempted and what each step runs. It touches no thread or
+// Keeps the sequences in order of service, and decides what each step runs. It touches no thread or
 // clock, and no device but through its drafter: steps go out and picks come back as plain data.
 class Batcher {
  public:
   // These outlive the batcher. `tiers` and `drafter` may be null.
   Batcher(const EngineOptions& options, PagePool& pool, LowerTiers* tiers, Drafter* drafter)
-      : options_(options), pool_(pool), tiers_(tiers), drafter_(drafter) {}
+      : options_(options),
+        pool_(pool),
+        tiers_(tiers),
+        drafter_(drafter),
+        admission_(order_, pool, options.slots, report_.counters) {}
 
   // Queues a valid request, or ends it with RESOURCE_EXHAUSTED.
   void Add(Request request);
@@ -26,8 +31,8 @@ class Batcher {
   // Ends a request with `reason`, unless it has ended. Its rows in flight will be ignored.
   void Cancel(RequestId id, const Status& reason);
   void CancelAll(const Status& reason);
-  // The tenant's present requests offer the cache nothing more.
-  void StopCaching(std::string_view tenant);
+  // The tenants' present requests offer the cache nothing more.
+  void StopCaching(const TenantSet& tenants);
 
   // The next step, if there is one to run. It may follow one step in flight, which has no drafts;
   // then nobody is preempted, and a step that needs a preemption, or the device for its drafts, is
@@ -51,13 +56,7 @@ class Batcher {
  private:
   void Enqueue(Sequence* sequence);
   void Retire(Sequence* sequence);
-  void Preempt(Sequence* sequence);
-  Sequence* LastRunning() const;
   int CountRunning() const;
-
-  // These return false if they need a preemption while a step is in flight.
-  bool ReserveDecodeRows(bool step_in_flight);
-  bool AdmitWaiting(bool step_in_flight);
 
   void ResumeAdmitted();
   int MostDrafts() const;  // For each sequence of the next step.
@@ -70,11 +69,14 @@ class Batcher {
   LowerTiers* const tiers_;
   Drafter* const drafter_;
   absl::flat_hash_map<RequestId, std::unique_ptr<Sequence>> sequences_;
-  // The order of service, of running and waiting sequences alike: the first is admitted and
-  // prefilled first, and preempted last. Those that only warm the cache come after all others.
+  // The order of service, of running and waiting sequences alike: of a tenant's, the first is
+  // admitted and prefilled first, and preempted last. Those that only warm the cache come after all
+  // others.
   std::vector<Sequence*> order_;
   std::vector<std::unique_ptr<Sequence>> ended_;
   Report report_;
+  Admission admission_;
+  PrefillTurns prefill_turns_;
 };
 
 }  // namespace reprise

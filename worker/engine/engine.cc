@@ -50,16 +50,15 @@ void Engine::Submit(Request request) {
   }
 }
 
-void Engine::Purge(std::string_view tenant, std::function<void(StatusOr<int>)> done) {
-  batcher_.StopCaching(tenant);
-  const TenantTag tag = TagOf(tenant);
-  int dropped = pool_.Purge(tag);
+void Engine::Purge(const TenantSet& tenants, std::function<void(StatusOr<int>)> done) {
+  batcher_.StopCaching(tenants);
+  int dropped = pool_.Purge(tenants);
   if (!tiers_) {
     done(dropped);
     return;
   }
-  dropped += tiers_->Drop([tag](const ChunkLabel& chunk) { return chunk.tenant == tag; });
-  tiers_->WhenRemoved(tag, [dropped, done = std::move(done)](const Status& status) {
+  dropped += tiers_->Drop([&](const ChunkLabel& chunk) { return tenants.contains(chunk.tenant); });
+  tiers_->WhenRemoved(tenants, [dropped, done = std::move(done)](const Status& status) {
     done(status.ok() ? StatusOr<int>(dropped) : status);
   });
 }
@@ -156,7 +155,8 @@ Status Engine::ReleaseEnded() {
   if (tracer_ && !batcher_.ended().empty()) {
     while (!in_flight_.empty()) RETURN_IF_ERROR(SettleOldest());
     for (const std::unique_ptr<Sequence>& sequence : batcher_.ended()) {
-      if (sequence->ending()->rows == 0 || sequence->request().warm_only) continue;
+      const Request& request = sequence->request();
+      if (sequence->ending()->rows == 0 || request.warm_only || request.memory_only) continue;
       ASSIGN_OR_RETURN(KvTrace trace, tracer_->Read(*sequence));
       on_trace_(std::move(trace));
     }

@@ -22,17 +22,17 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  // Hands over the KV trace of each request that ends, warming aside. Call it before the first
-  // turn. Each trace stalls the device while it is read.
+  // Hands over the KV trace of each request that ends, unless it only warms the cache or must stay
+  // in memory. Call it before the first turn. Each trace stalls the device while it is read.
   void TraceKv(std::function<void(KvTrace)> on_trace);
 
   // Every request gets an ending in some report, also one that is refused or cancelled.
   void Submit(Request request);
   void Cancel(RequestId id, const Status& reason) { batcher_.Cancel(id, reason); }
   void CancelAll(const Status& reason) { batcher_.CancelAll(reason); }
-  // Drops a tenant's chunks from every tier. Its requests go on, and cache nothing more. `done` is
-  // called, perhaps later and on another thread, with the number of copies dropped.
-  void Purge(std::string_view tenant, std::function<void(StatusOr<int>)> done);
+  // Drops the tenants' chunks from every tier. Their requests go on, and cache nothing more. `done`
+  // is called, perhaps later and on another thread, with the number of copies dropped.
+  void Purge(const TenantSet& tenants, std::function<void(StatusOr<int>)> done);
   // Gives another worker a chunk of `tenant`, from whichever tier has it. Needs `tiers`.
   void Export(const ChunkKey& key, std::string_view tenant, ImageReader reader);
   // Drops the chunks that were last used before `cutoff` from every tier.

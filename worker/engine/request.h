@@ -20,6 +20,7 @@ using RequestId = uint64_t;
 struct Request {
   RequestId id = 0;
   std::string tenant;
+  float weight = 1;  // The tenant's, against other tenants'. Positive.
   std::string cache_salt;
   std::vector<TokenId> prompt;
   std::vector<TokenId> generated;  // The reply so far, if it was begun elsewhere. Not sent again.
@@ -32,6 +33,7 @@ struct Request {
   int earlier_turns = 0;  // Of its conversation: a hint for eviction.
   PeerPrefix peer;
   bool bypass_cache = false;
+  bool memory_only = false;  // Nothing is written to a disk for its sake.
   // Only cache the prompt's full chunks, giving way to every other request, and pick nothing.
   bool warm_only = false;
 };

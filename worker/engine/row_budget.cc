@@ -25,4 +25,14 @@ std::vector<int> ShareRows(std::span<const int> needs, int budget, int chunk_tok
   return shares;
 }
 
+size_t PrefillTurns::ChooseFirst(std::span<const Owner> owners) {
+  const auto first = std::ranges::min_element(
+      owners, {}, [&](const Owner& owner) { return ahead_[owner.tenant]; });
+  const double least = ahead_[first->tenant];
+  absl::flat_hash_map<TenantTag, double> waiting;
+  for (const Owner& owner : owners) waiting[owner.tenant] = ahead_[owner.tenant] - least;
+  ahead_ = std::move(waiting);
+  return first - owners.begin();
+}
+
 }  // namespace reprise

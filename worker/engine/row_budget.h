@@ -4,6 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "common/cache/tenant_share.h"
+
 namespace reprise {
 
 // The rows that each prompt gets, given the rows that each still needs, with the prompts in their
@@ -13,5 +16,17 @@ namespace reprise {
 // Half the budget goes to the first prompt, so that none starves. The rest goes to the shortest
 // first, so that a short turn does not wait for a long document.
 std::vector<int> ShareRows(std::span<const int> needs, int budget, int chunk_tokens);
+
+// Decides whose prompt is that first one: the tenant's that has had the fewest rows for its weight
+// while prompts have been waiting. A tenant that had none waiting saves up nothing.
+class PrefillTurns {
+ public:
+  // `owners` has one entry for each prompt, in order of service, and is not empty.
+  size_t ChooseFirst(std::span<const Owner> owners);
+  void Charge(const Owner& owner, int rows) { ahead_[owner.tenant] += rows / double{owner.weight}; }
+
+ private:
+  absl::flat_hash_map<TenantTag, double> ahead_;  // Of the tenant that went first.
+};
 
 }  // namespace reprise

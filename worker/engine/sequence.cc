@@ -21,13 +21,14 @@ Sequence::Sequence(Request request, const EngineOptions& options, PagePool& pool
       tokens_(std::exchange(request_.prompt, {})),
       max_length_(
           std::min<int64_t>(int64_t{prompt_tokens_} + request_.max_tokens, options.max_context)),
-      pages_(pool) {
+      pages_(pool, {.owner = {TagOf(request_.tenant), request_.weight},
+                    .use = {.earlier_turns = request_.earlier_turns},
+                    .memory_only = request_.memory_only}) {
   const std::vector<TokenId> generated = std::exchange(request_.generated, {});
   tokens_.insert(tokens_.end(), generated.begin(), generated.end());
   std::ranges::sort(request_.stop_ids);
   if (options.prefix_cache && !request_.bypass_cache) {
-    pages_.StartCaching(request_.tenant, request_.cache_salt,
-                        {.earlier_turns = request_.earlier_turns});
+    pages_.StartCaching(request_.tenant, request_.cache_salt);
   }
   if (request_.warm_only) {
     const int chunk_tokens = options.grid.chunk_tokens;
@@ -77,6 +78,10 @@ bool Sequence::GainsByWaitingFor(const Sequence& leader) const {
   return shareable >= options_.grid.keep_min && pages_.LacksNextChunkOf(leader.pages_, shareable);
 }
 
+int Sequence::PagesToAdmit() {
+  return pages_.PagesToOpen(pages_.CachedPrefix(tokens_), tokens_.size());
+}
+
 bool Sequence::Admit(int spare_pages) {
   const int chunk_tokens = options_.grid.chunk_tokens;
   const int length = tokens_.size();
@@ -96,8 +101,7 @@ bool Sequence::Admit(int spare_pages) {
 
   if (offset > shared) {
     sources.resize((offset - shared) / chunk_tokens);
-    restore_ = tiers_->BeginRestore(pages_.KeysFrom(shared), sources, TagOf(request_.tenant),
-                                    request_.peer.fetch);
+    restore_ = tiers_->BeginRestore(pages_.KeysFrom(shared), sources, owner(), request_.peer.fetch);
   }
   pages_.Open(shared, length);
   if (restore_) restore_->SetPages(pages_.pages().subspan(shared / chunk_tokens));
@@ -147,8 +151,12 @@ void Sequence::Preempt() {
   launched_ = settled_ = 0;
 }
 
+int Sequence::rows_to_cover() const {
+  return std::min(launched_ + (tiers_ != nullptr ? kRowsToEmptyAPage : 1), max_length_);
+}
+
 bool Sequence::ReserveNextRow() {
-  if (tiers_ != nullptr) pages_.Cover(std::min(launched_ + kRowsToEmptyAPage, max_length_));
+  pages_.Cover(rows_to_cover());
   return pages_.Cover(launched_ + 1);
 }
 

@@ -40,6 +40,7 @@ class Sequence {
   const Request& request() const { return request_; }  // Less `prompt` and `generated`.
   std::span<const TokenId> tokens() const { return tokens_; }
   const PageTable& pages() const { return pages_; }
+  const Owner& owner() const { return pages_.owner(); }
   bool holds_pages() const { return state_ != State::kWaiting; }
   const std::optional<Ending>& ending() const { return ending_; }
 
@@ -55,6 +56,8 @@ class Sequence {
   // Whether `leader` is about to cache a chunk that this sequence would otherwise compute too.
   bool GainsByWaitingFor(const Sequence& leader) const;
 
+  // About how many available pages Admit would take now.
+  int PagesToAdmit();
   // Takes pages for every known token, resuming from the cached prefix, unless that would leave the
   // pool fewer than `spare_pages`. Returns whether it did.
   bool Admit(int spare_pages);
@@ -63,6 +66,8 @@ class Sequence {
   void Resume(Report& report);
   // Gives its pages back and waits again. None of its rows may be in flight.
   void Preempt();
+  // Whether ReserveNextRow would take a page.
+  bool WantsPage() const { return !pages_.Covers(rows_to_cover()); }
   // Takes the page that its next row needs, if it needs one. False if the pool has none.
   bool ReserveNextRow();
 
@@ -86,6 +91,7 @@ class Sequence {
   enum class State { kWaiting, kAdmitted, kRunning };
 
   int canonical_end() const;
+  int rows_to_cover() const;
   int WritableRows(int rows) const;
   // The last row must leave room for its own pick.
   int drafts_to_limit() const { return max_length_ - launched_ - 2; }

@@ -4,28 +4,22 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
-#include <string_view>
 
 #include "absl/hash/hash.h"
 #include "absl/time/time.h"
 #include "common/cache/chunk_key.h"
+#include "common/cache/tenant_share.h"
 
 namespace reprise {
-
-// Stands for a tenant's name beside each of its chunks.
-enum class TenantTag : uint64_t {};
-
-inline TenantTag TagOf(std::string_view tenant) {
-  TenantTag tag{};
-  std::memcpy(&tag, Sha256().Add(tenant).Finish().data(), sizeof tag);
-  return tag;
-}
 
 struct ChunkLabel {
   ChunkKey key{};
   TenantTag tenant{};
   // Later than that of every chunk that follows it, so dropping the oldest leaves no orphans.
   absl::Time last_used;
+  float weight = 1;  // Its tenant's, at that use. It is not stored.
+
+  Owner owner() const { return {tenant, weight}; }
 };
 
 // Selects chunks to drop: a tenant's, or those that have expired.

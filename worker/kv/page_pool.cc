@@ -20,22 +20,38 @@ std::optional<int32_t> PagePool::Find(const ChunkKey& key) const {
   return found->second;
 }
 
-int32_t PagePool::Allocate() {
+void PagePool::SetTime(absl::Time now) {
+  now_ = now;
+  eviction_.SetTime(now);
+}
+
+int PagePool::ReservedPages() const {
+  return std::min<int>(eviction_.shares().Protected(), pages() / 2);
+}
+
+int32_t PagePool::Allocate(const Owner& owner) {
   if (free_.empty()) {
-    const std::optional<int32_t> victim = eviction_.TakeVictim();
+    const std::optional<int32_t> victim = eviction_.TakeVictim(owner);
     REPRISE_CHECK(victim.has_value());
     if (hooks_.on_evict) hooks_.on_evict(*victim, LabelOf(*victim));
     DropChunk(*victim);
-    free_.push_back(*victim);
+    Free(*victim);
   }
   const int32_t page = free_.back();
   free_.pop_back();
   pages_[page].references = 1;
+  eviction_.Give(page, owner);
   return page;
 }
 
-void PagePool::Pin(int32_t page) {
+void PagePool::Free(int32_t page) {
+  eviction_.Free(page);
+  free_.push_back(page);
+}
+
+void PagePool::Pin(int32_t page, const Owner& owner) {
   REPRISE_CHECK(pages_[page].chunk.has_value());
+  eviction_.NoteActive(owner);
   if (pages_[page].references++ == 0) eviction_.Withdraw(page);
 }
 
@@ -45,31 +61,35 @@ void PagePool::Unpin(int32_t page) {
   if (pages_[page].chunk) {
     eviction_.Offer(page);
   } else {
-    free_.push_back(page);
+    Free(page);
   }
 }
 
-int32_t PagePool::Publish(int32_t page, const ChunkKey& key, TenantTag tenant) {
+int32_t PagePool::Publish(int32_t page, const ChunkKey& key, const Owner& owner) {
   REPRISE_CHECK(pages_[page].references == 1 && !pages_[page].chunk);
   const auto [chunk, is_new] = chunks_.emplace(key, page);
   if (is_new) {
-    pages_[page].chunk = {.key = key, .tenant = tenant, .last_used = now_};
+    pages_[page].chunk = {
+        .key = key, .tenant = owner.tenant, .last_used = now_, .weight = owner.weight};
     changes_.push_back({.key = key, .stored = true});
   } else {
-    Pin(chunk->second);
+    Pin(chunk->second, owner);
     Unpin(page);
   }
   return chunk->second;
 }
 
-void PagePool::Release(std::span<const int32_t> table, const ChunkUse& use) {
+void PagePool::Release(std::span<const int32_t> table, const PageUser& user) {
+  if (table.empty()) return;
+  eviction_.NoteActive(user.owner);
   const auto chain_end =
       std::ranges::find_if(table, [&](int32_t page) { return !pages_[page].chunk; });
-  if (chain_end != table.begin()) eviction_.NoteUse({table.begin(), chain_end}, use);
+  if (chain_end != table.begin()) eviction_.NoteUse({table.begin(), chain_end}, user.use);
   absl::Time time = now_;
   for (const int32_t page : std::span(table.begin(), chain_end)) {
     pages_[page].chunk->last_used = time -= absl::Nanoseconds(1);
-    if (hooks_.on_use) hooks_.on_use(LabelOf(page));
+    pages_[page].chunk->weight = user.owner.weight;
+    if (hooks_.on_use) hooks_.on_use(LabelOf(page), user.memory_only);
   }
   for (const int32_t page : table) Unpin(page);
 }
@@ -83,13 +103,13 @@ void PagePool::DropChunk(int32_t page) {
 void PagePool::Forget(int32_t page) {
   DropChunk(page);
   eviction_.Forget(page);
-  if (!IsPinned(page)) free_.push_back(page);
+  if (!IsPinned(page)) Free(page);
 }
 
-int PagePool::Purge(TenantTag tenant) {
+int PagePool::Purge(const TenantSet& tenants) {
   const size_t before = chunks_.size();
   for (int32_t page = 0; page < pages(); ++page) {
-    if (pages_[page].chunk && LabelOf(page).tenant == tenant) Forget(page);
+    if (pages_[page].chunk && tenants.contains(LabelOf(page).tenant)) Forget(page);
   }
   return before - chunks_.size();
 }

@@ -4,11 +4,8 @@
 
 namespace reprise {
 
-void PageTable::StartCaching(std::string_view tenant, std::string_view cache_salt,
-                             const ChunkUse& use) {
+void PageTable::StartCaching(std::string_view tenant, std::string_view cache_salt) {
   caching_ = true;
-  tenant_ = TagOf(tenant);
-  use_ = use;
   root_ = RootKey(pool_.fingerprint(), pool_.chunk_tokens(), tenant, cache_salt);
 }
 
@@ -46,7 +43,7 @@ int PageTable::PagesToOpen(int offset, int length) const {
 void PageTable::Open(int offset, int length) {
   REPRISE_CHECK(pages_.empty());
   for (; shared_ < PagesFor(offset); ++shared_) {
-    pool_.Pin(pages_.emplace_back(pool_.Find(keys_[shared_]).value()));
+    pool_.Pin(pages_.emplace_back(pool_.Find(keys_[shared_]).value()), owner());
   }
   REPRISE_CHECK(Cover(length));
 }
@@ -54,7 +51,7 @@ void PageTable::Open(int offset, int length) {
 bool PageTable::Cover(int length) {
   const int missing = PagesFor(length) - std::ssize(pages_);
   if (missing > pool_.available_pages()) return false;
-  for (int i = 0; i < missing; ++i) pages_.push_back(pool_.Allocate());
+  for (int i = 0; i < missing; ++i) pages_.push_back(pool_.Allocate(owner()));
   return true;
 }
 
@@ -62,12 +59,12 @@ void PageTable::Publish(std::span<const TokenId> tokens) {
   if (!caching_) return;
   ExtendKeys(tokens);
   for (; shared_ < std::ssize(tokens) / pool_.chunk_tokens(); ++shared_) {
-    pages_[shared_] = pool_.Publish(pages_[shared_], keys_[shared_], tenant_);
+    pages_[shared_] = pool_.Publish(pages_[shared_], keys_[shared_], owner());
   }
 }
 
 void PageTable::Close() {
-  pool_.Release(pages_, use_);
+  pool_.Release(pages_, user_);
   pages_.clear();
   shared_ = 0;
 }

@@ -13,12 +13,15 @@ namespace reprise {
 class PageTable {
  public:
   // Until StartCaching, it neither reads nor writes the cache. `pool` outlives the table.
-  explicit PageTable(PagePool& pool) : pool_(pool) {}
+  PageTable(PagePool& pool, const PageUser& user) : pool_(pool), user_(user) {}
   PageTable(const PageTable&) = delete;
   PageTable& operator=(const PageTable&) = delete;
   ~PageTable() { Close(); }
 
-  void StartCaching(std::string_view tenant, std::string_view cache_salt, const ChunkUse& use);
+  const Owner& owner() const { return user_.owner; }
+
+  // `tenant` is the owner's name.
+  void StartCaching(std::string_view tenant, std::string_view cache_salt);
   void StopCaching() { caching_ = false; }
   bool caching() const { return caching_; }
 
@@ -33,6 +36,7 @@ class PageTable {
   // is on the grid and within what CachedPrefix has just returned.
   int PagesToOpen(int offset, int length) const;
   void Open(int offset, int length);
+  bool Covers(int length) const { return PagesFor(length) <= std::ssize(pages_); }
   // Grows to hold `length` tokens, or does nothing and returns false.
   bool Cover(int length);
   // Offers the cache the full chunks of `tokens`, whose rows are canonical and in this table.
@@ -52,9 +56,8 @@ class PageTable {
   void ExtendKeys(std::span<const TokenId> tokens);
 
   PagePool& pool_;
+  const PageUser user_;
   bool caching_ = false;
-  TenantTag tenant_{};
-  ChunkUse use_;
   ChunkKey root_{};
   std::vector<ChunkKey> keys_;  // Of the full chunks seen so far.
   std::vector<int32_t> pages_;

@@ -45,6 +45,14 @@ class CacheFeed::Pages {
     message.set_conversation_id(record.conversation_id);
   }
 
+  void AddPurges(const Purges& purges) {
+    for (const auto& [tenant, unix_ms] : purges) {
+      v1::Purge& message = *EventsWithRoom(sizeof tenant + sizeof unix_ms).Add()->mutable_purged();
+      message.set_tenant_tag(static_cast<uint64_t>(tenant));
+      message.set_unix_ms(unix_ms);
+    }
+  }
+
   const std::vector<v1::WatchResponse>& messages() const { return messages_; }
 
  private:
@@ -61,12 +69,13 @@ class CacheFeed::Pages {
   size_t last_bytes_ = 0;
 };
 
-CacheFeed::CacheFeed(v1::WorkerDescription description, RecordStore& records)
-    : description_(std::move(description)), records_(records) {}
+CacheFeed::CacheFeed(v1::WorkerDescription description, RecordStore& records, Purges purges)
+    : description_(std::move(description)), records_(records), purges_(std::move(purges)) {}
 
 grpc::ServerWriteReactor<v1::WatchResponse>* CacheFeed::Watch() {
   const absl::MutexLock lock(&mutex_);
   Pages snapshot;
+  snapshot.AddPurges(purges_);
   for (int tier = 0; tier < kTiers; ++tier) {
     for (const ChunkKey& key : chunks_[tier]) {
       snapshot.AddChunk({.key = key, .stored = true, .tier = static_cast<Tier>(tier)});
@@ -126,6 +135,24 @@ int CacheFeed::ForgetConversation(std::string_view tenant, std::string_view conv
 int CacheFeed::ForgetIf(const RecordFilter& filter) {
   const absl::MutexLock lock(&mutex_);
   return AnnounceForgotten(records_.TakeIf(filter));
+}
+
+void CacheFeed::WhenRecordsSynced(std::function<void(Status)> done) {
+  if (absl::ReleasableMutexLock lock(&mutex_); records_.has_file()) {
+    records_.WhenSynced(std::move(done));
+  } else {
+    lock.Release();
+    done(OkStatus());
+  }
+}
+
+Purges CacheFeed::NotePurges(const Purges& purges) {
+  const absl::MutexLock lock(&mutex_);
+  MergePurges(purges, purges_);
+  Pages pages;
+  pages.AddPurges(purges);
+  Broadcast(pages);
+  return purges_;
 }
 
 int CacheFeed::AnnounceForgotten(std::span<const TurnRecord> records) {

@@ -12,19 +12,21 @@
 #include "reprise/v1/worker.pb.h"
 #include "worker/engine/request.h"
 #include "worker/server/outbox.h"
+#include "worker/tiers/purge_file.h"
 #include "worker/tiers/record_store.h"
 
 namespace reprise {
 
-// What a worker holds, as its watchers see it: chunks, conversation records and load. It mirrors
-// the engine's chunks, so that a snapshot never waits for a step or delays one. Thread-safe.
+// What a worker holds, as its watchers see it: chunks, conversation records, purges and load. It
+// mirrors the engine's chunks, so that a snapshot never waits for a step or delays one.
+// Thread-safe.
 class CacheFeed {
  public:
   // Publish must be called at least this often.
   static constexpr absl::Duration kPulse = absl::Milliseconds(200);
 
   // `records` outlive the feed, which has them to itself.
-  CacheFeed(v1::WorkerDescription description, RecordStore& records);
+  CacheFeed(v1::WorkerDescription description, RecordStore& records, Purges purges);
 
   // A stream of the description, a snapshot, and every change from then on.
   grpc::ServerWriteReactor<v1::WatchResponse>* Watch();
@@ -35,6 +37,10 @@ class CacheFeed {
   // Each returns how many records it dropped.
   int ForgetConversation(std::string_view tenant, std::string_view conversation_id);
   int ForgetIf(const RecordFilter& filter);
+  // As in RecordStore, but `done` may call the feed.
+  void WhenRecordsSynced(std::function<void(Status)> done);
+  // Announces purges that are complete. Returns all that there have been.
+  Purges NotePurges(const Purges& purges);
 
   // Ends every stream, present or later.
   void Close();
@@ -56,6 +62,7 @@ class CacheFeed {
   std::array<absl::flat_hash_set<ChunkKey, ChunkKeyPrefixHash>, kTiers> chunks_
       ABSL_GUARDED_BY(mutex_);
   RecordStore& records_ ABSL_GUARDED_BY(mutex_);
+  Purges purges_ ABSL_GUARDED_BY(mutex_);
   EngineLoad load_ ABSL_GUARDED_BY(mutex_);
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;

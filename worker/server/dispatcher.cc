@@ -13,7 +13,10 @@ namespace reprise {
 namespace {
 
 constexpr absl::Duration kMaxExpiryInterval = absl::Minutes(1);
-constexpr int64_t kMaxAgeMs = int64_t{1} << 40;  // Past any uptime, and within the clock's range.
+
+PurgeLog::Clock::time_point WhenOrdered(int64_t unix_ms) {
+  return PurgeLog::Ago(absl::Now() - absl::FromUnixMillis(unix_ms));
+}
 
 Status Draining() { return Unavailable("the worker is draining"); }
 
@@ -35,10 +38,14 @@ Dispatcher::Dispatcher(Worker& worker, WorkerMetrics& metrics, const WorkerListe
     : worker_(worker),
       max_unread_bytes_(options.max_unread_bytes),
       metrics_(metrics),
-      feed_(Describe(worker), worker.records()),
+      feed_(Describe(worker), worker.records(), worker.stored_purges()),
       engine_(worker.engine(), std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse,
               WatchdogFor(worker)) {
   if (worker.transfer_kind()) peers_.emplace(options.tls, *worker.transfer_kind());
+  const absl::MutexLock lock(&mutex_);
+  for (const auto& [tenant, unix_ms] : worker.stored_purges()) {
+    purges_.Begin(tenant, unix_ms, WhenOrdered(unix_ms));
+  }
 }
 
 Dispatcher::ReplyStream* Dispatcher::Generate(const v1::WorkerGenerateRequest& message) {
@@ -62,11 +69,11 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
   if (peers_ && message.has_prefix_source()) {
     request.peer = peers_->Reach(message.prefix_source(), message.tenant());
   }
-  const std::chrono::milliseconds age(std::clamp<int64_t>(message.age_ms(), 0, kMaxAgeMs));
-  const PurgeLog::Clock::time_point began = PurgeLog::Clock::now() - age;
+  const PurgeLog::Clock::time_point began = PurgeLog::Ago(absl::Milliseconds(message.age_ms()));
+  const TenantTag tenant = TagOf(message.tenant());
   const absl::MutexLock lock(&mutex_);
   if (draining_) return Draining();
-  if (purges_.PurgedSince(message.tenant(), began)) {
+  if (purges_.PurgedSince(tenant, began)) {
     if (request.warm_only) return Cancelled("its tenant has been purged");
     request.bypass_cache = true;
   }
@@ -80,6 +87,7 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
                                   .conversation_id = leaves_record ? message.conversation_id() : "",
                                   .with_logprobs = message.has_top_logprobs(),
                                   .warm_only = message.warm_only(),
+                                  .memory_only = message.memory_only(),
                                   .arrival = absl::Now()});
   calls_.emplace(id, std::move(call));
   engine_.Post([request = std::move(request)](Engine& engine) mutable {
@@ -144,7 +152,8 @@ std::optional<TurnRecord> Dispatcher::RecordOf(const Call& call, const Update& u
                     .conversation_id = call.conversation_id,
                     .tokens = update.ending->rows,
                     .canonical_end = update.ending->canonical_end,
-                    .updated = now};
+                    .updated = now,
+                    .memory_only = call.memory_only};
 }
 
 void Dispatcher::Send(const Call& call, const Update& update,
@@ -173,20 +182,69 @@ void Dispatcher::Send(const Call& call, const Update& update,
                         {"error", status}});
 }
 
-void Dispatcher::Purge(const std::string& tenant,
-                       std::function<void(const StatusOr<int>&, int)> done) {
-  const absl::MutexLock lock(&mutex_);
-  purges_.Note(tenant, PurgeLog::Clock::now());
-  for (const auto& [id, call] : calls_) {
-    if (call->tenant == tenant) call->conversation_id.clear();
+Purges Dispatcher::BeginPurges(const v1::WorkerPurgeTenantRequest& request) {
+  if (!request.tenant().empty()) {
+    const TenantTag tenant = TagOf(request.tenant());
+    const int64_t unix_ms =
+        request.purges().empty() ? absl::ToUnixMillis(absl::Now()) : request.purges(0).unix_ms();
+    purges_.Begin(tenant, unix_ms, PurgeLog::Clock::now());
+    return {{tenant, unix_ms}};
   }
-  const int records =
-      feed_.ForgetIf([&](const TurnRecord& record) { return record.tenant == tenant; });
-  const auto finish = [&store = worker_.records(), records,
-                       done = std::move(done)](const StatusOr<int>& chunks) {
-    store.WhenRemoved([=](const Status& status) { done(status.ok() ? chunks : status, records); });
+  Purges missed;
+  for (const v1::Purge& purge : request.purges()) {
+    const TenantTag tenant{purge.tenant_tag()};
+    if (purges_.Has(tenant, purge.unix_ms())) continue;
+    purges_.Begin(tenant, purge.unix_ms(), WhenOrdered(purge.unix_ms()));
+    missed[tenant] = purge.unix_ms();
+  }
+  return missed;
+}
+
+void Dispatcher::Purge(const v1::WorkerPurgeTenantRequest& request, Removed done) {
+  absl::ReleasableMutexLock lock(&mutex_);
+  const Purges purges = BeginPurges(request);
+  if (purges.empty()) {
+    lock.Release();
+    done(0, 0);
+    return;
+  }
+  const TenantSet tenants = MissedPurges({}, purges);
+  for (const auto& [id, call] : calls_) {
+    if (tenants.contains(TagOf(call->tenant))) call->conversation_id.clear();
+  }
+  const int records = feed_.ForgetIf(RecordsOf(tenants));
+  const auto finish = [this, purges, records, done = std::move(done)](const StatusOr<int>& chunks) {
+    feed_.WhenRecordsSynced([=, this](const Status& synced) {
+      const StatusOr<int> outcome = synced.ok() ? chunks : synced;
+      EndPurges(purges, outcome.status());
+      done(outcome, records);
+    });
   };
-  engine_.Post([tenant, finish](Engine& engine) { engine.Purge(tenant, finish); });
+  engine_.Post([tenants, finish](Engine& engine) { engine.Purge(tenants, finish); });
+}
+
+// Where there is a store, this runs on the thread that writes its records.
+void Dispatcher::EndPurges(const Purges& purges, const Status& outcome) {
+  if (!outcome.ok()) {
+    const absl::MutexLock lock(&mutex_);
+    purges_.Abandon(purges);
+    return;
+  }
+  const Purges all = feed_.NotePurges(purges);
+  const std::filesystem::path& store = worker_.options().kv_dir;
+  // The data is gone either way. Without the note, the store is purged again at its next start.
+  if (const Status noted = store.empty() ? OkStatus() : WritePurges(store, all); !noted.ok()) {
+    LogWarning("a purge was not noted in the store", {{"error", noted}});
+  }
+}
+
+void Dispatcher::DeleteConversation(const v1::WorkerDeleteConversationRequest& request,
+                                    Removed done) {
+  const int records = feed_.ForgetConversation(request.tenant(), request.conversation_id());
+  // Even with no record left, an earlier call may have failed to get it off the disk.
+  feed_.WhenRecordsSynced([records, done = std::move(done)](const Status& synced) {
+    done(synced.ok() ? StatusOr<int>(0) : synced, records);
+  });
 }
 
 ChunkSender* Dispatcher::FetchChunk(const v1::FetchChunkRequest& request) {

@@ -30,9 +30,10 @@ class Dispatcher {
   CacheFeed& feed() { return feed_; }
 
   ReplyStream* Generate(const v1::WorkerGenerateRequest& message);
-  // Calls `done` on another thread.
-  void Purge(const std::string& tenant,
-             std::function<void(const StatusOr<int>& chunks, int records)> done);
+  // These call `done`, perhaps on another thread, when the data is gone for good.
+  using Removed = std::function<void(const StatusOr<int>& chunks, int records)>;
+  void Purge(const v1::WorkerPurgeTenantRequest& request, Removed done);
+  void DeleteConversation(const v1::WorkerDeleteConversationRequest& request, Removed done);
   ChunkSender* FetchChunk(const v1::FetchChunkRequest& request);
 
   // Refuses requests from now on, and gives up warming.
@@ -53,12 +54,17 @@ class Dispatcher {
     std::string conversation_id;  // Empty if it is to leave no record. Guarded by mutex_.
     bool with_logprobs = false;
     bool warm_only = false;
+    bool memory_only = false;
     absl::Time arrival;
     std::optional<absl::Time> last_token;
   };
 
   Status Submit(RequestId id, const v1::WorkerGenerateRequest& message,
                 std::shared_ptr<ReplyStream> stream);
+  // Notes those of the request's purges that are still to be carried out, and returns them.
+  Purges BeginPurges(const v1::WorkerPurgeTenantRequest& request)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndPurges(const Purges& purges, const Status& outcome);
   void Deliver(const Report& report);
   void Measure(Call& call, const Update& update, absl::Time now);
   void Expire(absl::Time now);

@@ -2,39 +2,55 @@
 
 #include <algorithm>
 #include <chrono>
-#include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/time/time.h"
+#include "worker/tiers/purge_file.h"
 
 namespace reprise {
 
-// When tenants were last purged. A request from before that may reach a worker afterwards, from a
-// scheduler's queue, another worker or warming ahead, and must not bring the tenant's data back.
+// The purges that this worker has begun. A request from before one may reach the worker afterwards,
+// from a scheduler's queue, another worker or warming ahead, and must not bring the data back.
 class PurgeLog {
  public:
+  // Ages are counted on a clock that is never set back.
   using Clock = std::chrono::steady_clock;
 
-  // Past `most_tenants`, the earliest purge is forgotten, and then counts for every tenant.
-  explicit PurgeLog(size_t most_tenants = 4096) : most_tenants_(most_tenants) {}
-
-  void Note(const std::string& tenant, Clock::time_point now) {
-    latest_[tenant] = now;
-    if (latest_.size() <= most_tenants_) return;
-    const auto earliest =
-        std::ranges::min_element(latest_, {}, [](const auto& purge) { return purge.second; });
-    forgotten_ = earliest->second;
-    latest_.erase(earliest);
+  // When something happened that is `age` old. The age is taken to be from 0 to a few decades.
+  static Clock::time_point Ago(absl::Duration age) {
+    constexpr absl::Duration kLongest = absl::Hours(24 * 365 * 30);
+    return Clock::now() - absl::ToChronoMilliseconds(std::clamp(age, {}, kLongest));
   }
 
-  bool PurgedSince(const std::string& tenant, Clock::time_point time) const {
+  // Whether that purge of the tenant, or a later one, is done or under way.
+  bool Has(TenantTag tenant, int64_t unix_ms) const {
     const auto found = latest_.find(tenant);
-    return time < (found != latest_.end() ? found->second : forgotten_);
+    return found != latest_.end() && found->second.unix_ms >= unix_ms;
+  }
+
+  // `time` is when it was ordered.
+  void Begin(TenantTag tenant, int64_t unix_ms, Clock::time_point time) {
+    Latest& latest = latest_[tenant];
+    latest = {.unix_ms = std::max(latest.unix_ms, unix_ms), .time = std::max(latest.time, time)};
+  }
+
+  // They failed, and are to be carried out again when next they are passed on.
+  void Abandon(const Purges& purges) {
+    for (const auto& [tenant, unix_ms] : purges) latest_[tenant].unix_ms = 0;
+  }
+
+  bool PurgedSince(TenantTag tenant, Clock::time_point time) const {
+    const auto found = latest_.find(tenant);
+    return found != latest_.end() && time < found->second.time;
   }
 
  private:
-  size_t most_tenants_;
-  absl::flat_hash_map<std::string, Clock::time_point> latest_;
-  Clock::time_point forgotten_ = Clock::time_point::min();
+  struct Latest {
+    int64_t unix_ms = 0;
+    Clock::time_point time = Clock::time_point::min();
+  };
+
+  absl::flat_hash_map<TenantTag, Latest> latest_;
 };
 
 }  // namespace reprise

@@ -27,6 +27,7 @@ StatusOr<Request> FromWire(const v1::WorkerGenerateRequest& message) {
   const v1::ResolvedSampling& sampling = message.sampling();
   Request request{
       .tenant = message.tenant(),
+      .weight = OwnerWeight(message.tenant_weight()),
       .cache_salt = message.cache_salt(),
       .prompt = {message.prompt().begin(), message.prompt().end()},
       .generated = {message.generated().begin(), message.generated().end()},
@@ -45,6 +46,7 @@ StatusOr<Request> FromWire(const v1::WorkerGenerateRequest& message) {
       .priority = message.priority(),
       .earlier_turns = message.earlier_turns(),
       .bypass_cache = message.bypass_cache(),
+      .memory_only = message.memory_only(),
       .warm_only = message.warm_only(),
   };
   for (const auto& [id, bias] : sampling.logit_bias()) request.biases.push_back({id, bias});
@@ -107,6 +109,8 @@ v1::WorkerDescription Describe(const Worker& worker) {
   message.set_vocabulary(worker.loaded().model->traits().vocabulary);
   message.set_max_context(options.max_context);
   message.set_lower_tier_tokens(worker.lower_tier_tokens());
+  message.add_capabilities(v1::CAPABILITY_MEMORY_ONLY);
+  message.add_capabilities(v1::CAPABILITY_PURGE_LOG);
   message.set_slots(options.slots);
   message.set_kv_capacity_tokens(int64_t{options.pages} * options.grid.chunk_tokens);
   return message;

@@ -134,9 +134,12 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
       Context* context, const v1::WorkerDeleteConversationRequest* request,
       v1::WorkerDeleteConversationResponse* response) override {
     if (!ready_) return Answer(context, NotReady());
-    response->set_found(
-        dispatcher_->feed().ForgetConversation(request->tenant(), request->conversation_id()) > 0);
-    return Answer(context, OkStatus());
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    dispatcher_->DeleteConversation(*request, [=](const StatusOr<int>& chunks, int records) {
+      response->set_found(records > 0);
+      reactor->Finish(ToGrpcStatus(chunks.status()));
+    });
+    return reactor;
   }
 
   grpc::ServerUnaryReactor* PurgeTenant(Context* context,
@@ -144,7 +147,7 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
                                         v1::WorkerPurgeTenantResponse* response) override {
     if (!ready_) return Answer(context, NotReady());
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    dispatcher_->Purge(request->tenant(), [=](const StatusOr<int>& chunks, int records) {
+    dispatcher_->Purge(*request, [=](const StatusOr<int>& chunks, int records) {
       response->set_chunks(chunks.value_or(0));
       response->set_conversations(records);
       reactor->Finish(ToGrpcStatus(chunks.status()));

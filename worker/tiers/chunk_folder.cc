@@ -17,7 +17,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/file.h"
-#include "common/base/log.h"
+#include "common/cache/store_names.h"
+#include "worker/tiers/store_file.h"
 
 namespace reprise {
 namespace {
@@ -25,7 +26,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kBlockBytes = 4096;
-constexpr std::string_view kScratchName = "writing.tmp";
 
 struct Section {
   uint64_t bytes = 0;
@@ -68,9 +68,9 @@ Header MakeHeader(const ChunkKind& kind, const ChunkFile& file, std::span<const 
 }
 
 std::string NameOf(const ChunkFile& file) {
-  return fmt::format("{:016x}-{:016x}-{:016x}-{}.kv", file.kind,
-                     static_cast<uint64_t>(file.drafter), static_cast<uint64_t>(file.chunk.tenant),
-                     ToHex(file.chunk.key));
+  return fmt::format("{:016x}-{:016x}-{:016x}-{}{}", file.kind, static_cast<uint64_t>(file.drafter),
+                     static_cast<uint64_t>(file.chunk.tenant), ToHex(file.chunk.key),
+                     kChunkFileExtension);
 }
 
 std::optional<ChunkFile> ParseName(std::string_view name) {
@@ -125,13 +125,35 @@ Status SetModified(const fs::path& path, absl::Time time) {
   return FileError("set the time of", path);
 }
 
+StatusOr<std::vector<ChunkFile>> ListChunks(const fs::path& folder,
+                                            const struct stat& folder_facts) {
+  std::vector<ChunkFile> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); entry != end(entry); entry.increment(error)) {
+    std::optional<ChunkFile> file = ParseName(entry->path().filename().native());
+    if (!file) continue;
+    struct stat facts{};
+    if (lstat(entry->path().c_str(), &facts) != 0) {
+      if (errno == ENOENT) continue;
+      return FileError("read", entry->path());
+    }
+    if (!IsTrusted(facts, folder_facts)) continue;
+    file->bytes = facts.st_size;
+    file->chunk.last_used = absl::TimeFromTimespec(facts.st_mtim);
+    files.push_back(*file);
+  }
+  if (error) return FailedPrecondition("cannot list {}: {}", folder.string(), error.message());
+  return files;
+}
+
 }  // namespace
 
-ChunkFolder::ChunkFolder(fs::path path, ChunkKind kind, UniqueFd lock)
+ChunkFolder::ChunkFolder(fs::path path, ChunkKind kind, UniqueFd lock, const struct stat& facts)
     : path_(std::move(path)),
       kind_(std::move(kind)),
       kind_hash_(kind_.Hash()),
-      descriptor_(std::move(lock)) {}
+      descriptor_(std::move(lock)),
+      facts_(facts) {}
 
 StatusOr<std::unique_ptr<ChunkFolder>> ChunkFolder::Open(const fs::path& path, ChunkKind kind) {
   RETURN_IF_ERROR(MakePrivateFolder(path));
@@ -141,14 +163,12 @@ StatusOr<std::unique_ptr<ChunkFolder>> ChunkFolder::Open(const fs::path& path, C
     if (errno != EWOULDBLOCK) return FileError("lock", path);
     return FailedPrecondition("--kv-dir {} is in use by another worker", path.string());
   }
-  // The mode of a folder that was there already is not ours to change.
-  if (struct stat facts{}; fstat(lock.get(), &facts) == 0 && (facts.st_mode & S_IWOTH) != 0) {
-    LogWarning("every user may write to --kv-dir, and so forge chunks: name a folder inside it",
-               {{"folder", path.string()}});
-  }
-  std::signal(SIGXFSZ, SIG_IGN);          // A limit on the size of files must fail only the write.
-  unlink((path / kScratchName).c_str());  // Left by a crash, if it is there.
-  return std::unique_ptr<ChunkFolder>(new ChunkFolder(path, std::move(kind), std::move(lock)));
+  struct stat facts{};
+  if (fstat(lock.get(), &facts) != 0) return FileError("read", path);
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on the size of files must fail only the write.
+  unlink((path / kChunkScratchName).c_str());  // Left by a crash, if it is there.
+  return std::unique_ptr<ChunkFolder>(
+      new ChunkFolder(path, std::move(kind), std::move(lock), facts));
 }
 
 ChunkFile ChunkFolder::FileOf(const ChunkLabel& chunk) const {
@@ -164,28 +184,11 @@ bool ChunkFolder::CanUse(const ChunkFile& file) const {
 
 fs::path ChunkFolder::PathOf(const ChunkFile& file) const { return path_ / NameOf(file); }
 
-StatusOr<std::vector<ChunkFile>> ChunkFolder::List() const {
-  std::vector<ChunkFile> files;
-  std::error_code error;
-  for (fs::directory_iterator entry(path_, error); entry != end(entry); entry.increment(error)) {
-    const fs::path name = entry->path().filename();
-    std::optional<ChunkFile> file = ParseName(name.native());
-    struct stat facts{};
-    if (!file || fstatat(descriptor_.get(), name.c_str(), &facts, AT_SYMLINK_NOFOLLOW) != 0 ||
-        !S_ISREG(facts.st_mode)) {
-      continue;
-    }
-    file->bytes = facts.st_size;
-    file->chunk.last_used = absl::TimeFromTimespec(facts.st_mtim);
-    files.push_back(*file);
-  }
-  if (error) return FailedPrecondition("cannot list {}: {}", path_.string(), error.message());
-  return files;
-}
+StatusOr<std::vector<ChunkFile>> ChunkFolder::List() const { return ListChunks(path_, facts_); }
 
 // Nothing is synced: a file that a loss of power has torn fails its checksum.
 Status ChunkFolder::Write(const ChunkLabel& chunk, std::span<const std::byte> image) const {
-  const fs::path scratch = path_ / kScratchName;
+  const fs::path scratch = path_ / kChunkScratchName;
   const UniqueFd target(open(scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!target) return WriteError("create", scratch);
   const absl::Cleanup tidy = [&] { unlink(scratch.c_str()); };
@@ -200,10 +203,16 @@ Status ChunkFolder::Write(const ChunkLabel& chunk, std::span<const std::byte> im
 
 Status ChunkFolder::Read(const ChunkFile& file, std::span<std::byte> image) const {
   const fs::path path = PathOf(file);
-  const UniqueFd source(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+  const UniqueFd source(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   if (!source) return FileError("open", path);
+  struct stat facts{};
+  if (fstat(source.get(), &facts) != 0) return FileError("read", path);
+  if (!IsTrusted(facts, facts_))
+    return NotFound("{} has been replaced by another user", path.string());
   Header found;
-  if (!TransferAll(readv, source.get(), found, image)) return FileError("read", path);
+  if (!TransferAll(readv, source.get(), found, image)) {
+    return errno == ENODATA ? DataLoss("{} is cut short", path.string()) : FileError("read", path);
+  }
   Header expected = MakeHeader(kind_, file, image);
   if (file.drafter != kind_.image.drafter()) expected.of_drafter = found.of_drafter;  // Unread.
   if (std::memcmp(&found, &expected, sizeof found) == 0) return OkStatus();
@@ -219,14 +228,29 @@ Status ChunkFolder::Remove(const ChunkFile& file) const {
   return unlink(path.c_str()) == 0 || errno == ENOENT ? OkStatus() : FileError("remove", path);
 }
 
-Status ChunkFolder::RemoveTenant(TenantTag tenant) const {
+Status ChunkFolder::RemoveTenants(const TenantSet& tenants) const {
   ASSIGN_OR_RETURN(const std::vector<ChunkFile> files, List());
   Status status;
   for (const ChunkFile& file : files) {
-    if (file.chunk.tenant == tenant) status.Update(Remove(file));
+    if (tenants.contains(file.chunk.tenant)) status.Update(Remove(file));
   }
   if (fsync(descriptor_.get()) != 0) status.Update(FileError("sync", path_));
   return status;
+}
+
+Status ChunkFolder::TakeChunksOf(const fs::path& other, const TenantSet& purged) const {
+  struct stat other_facts{};
+  if (stat(other.c_str(), &other_facts) != 0) return FileError("read", other);
+  ASSIGN_OR_RETURN(const std::vector<ChunkFile> files, ListChunks(other, other_facts));
+  for (const ChunkFile& file : files) {
+    const fs::path path = other / NameOf(file);
+    if (purged.contains(file.chunk.tenant)) {
+      if (unlink(path.c_str()) != 0) return FileError("remove", path);
+    } else if (rename(path.c_str(), PathOf(file).c_str()) != 0) {
+      return FileError("move", path);
+    }
+  }
+  return SyncFolder(other);
 }
 
 }  // namespace reprise

@@ -1,5 +1,7 @@
-// The chunks' files in --kv-dir, in the format that docs/kv-tiers.md defines.
+// The chunks' files in --kv-dir, in the format that docs/kv-format.md defines.
 #pragma once
+
+#include <sys/stat.h>
 
 #include <cstdint>
 #include <filesystem>
@@ -30,26 +32,32 @@ class ChunkFolder {
   static StatusOr<std::unique_ptr<ChunkFolder>> Open(const std::filesystem::path& path,
                                                      ChunkKind kind);
 
+  const std::filesystem::path& path() const { return path_; }
+
   // The file that Write would make of a chunk.
   ChunkFile FileOf(const ChunkLabel& chunk) const;
   // Whether, by its name, the file holds all of an image.
   bool CanUse(const ChunkFile& file) const;
 
-  // Chunks of every kind. Files with other names are none of its business.
+  // Chunks of every kind. Files with other names, or that are not trusted, are none of its
+  // business.
   StatusOr<std::vector<ChunkFile>> List() const;
 
   // The file appears whole or not at all. RESOURCE_EXHAUSTED if the disk is full.
   Status Write(const ChunkLabel& chunk, std::span<const std::byte> image) const;
-  // Fails unless the image is, bit for bit, what was written.
+  // Fails unless the image is, bit for bit, what was written: DATA_LOSS if the file is damaged, and
+  // NOT_FOUND if it has gone. Any other error leaves open whether it is sound.
   Status Read(const ChunkFile& file, std::span<std::byte> image) const;
   // Notes the chunk's last use.
   Status Touch(const ChunkFile& file) const;
   Status Remove(const ChunkFile& file) const;
-  // Removes the tenant's chunks of every kind, so that not even a loss of power brings them back.
-  Status RemoveTenant(TenantTag tenant) const;
+  // Removes the tenants' chunks of every kind, so that not even a loss of power brings them back.
+  Status RemoveTenants(const TenantSet& tenants) const;
+  // Moves another folder's chunks here, but removes those of the tenants in `purged`.
+  Status TakeChunksOf(const std::filesystem::path& other, const TenantSet& purged) const;
 
  private:
-  ChunkFolder(std::filesystem::path path, ChunkKind kind, UniqueFd lock);
+  ChunkFolder(std::filesystem::path path, ChunkKind kind, UniqueFd lock, const struct stat& facts);
 
   std::filesystem::path PathOf(const ChunkFile& file) const;
 
@@ -57,6 +65,7 @@ class ChunkFolder {
   const ChunkKind kind_;
   const uint64_t kind_hash_;
   const UniqueFd descriptor_;  // Of the folder. It holds the lock.
+  const struct stat facts_;
 };
 
 }  // namespace reprise

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/time/clock.h"
+
 namespace reprise {
 namespace {
 
@@ -9,6 +11,8 @@ namespace {
 constexpr int kReaders = 8;
 // Beyond this the disk is far behind, and the times of files may as well be stale.
 constexpr size_t kMaxBacklogForTouches = 1 << 16;
+// After this long without a request, a tenant's share is anyone's.
+constexpr absl::Duration kDiskShareLifetime = absl::Hours(24);
 
 }  // namespace
 
@@ -18,18 +22,20 @@ DiskTier::DiskTier(const ChunkFolder& folder, std::vector<ChunkFile> files, int6
       file_bytes_(folder.FileOf({}).bytes),
       host_(host),
       changes_(changes),
-      free_bytes_(capacity_bytes),
+      allowed_bytes_(capacity_bytes),
+      capacity_bytes_(capacity_bytes),
+      order_(capacity_bytes, kDiskShareLifetime),
       readers_(kReaders) {
   std::ranges::sort(files, {}, [](const ChunkFile& file) { return file.chunk.last_used; });
   entries_.reserve(files.size());
   for (const ChunkFile& file : files) Adopt(file);
-  MakeRoom(0, absl::InfiniteFuture());
+  MakeRoom(std::nullopt);
 }
 
 void DiskTier::Adopt(const ChunkFile& file) {
   if (!folder_.CanUse(file)) {
     other_kinds_.push_back(file);
-    free_bytes_ -= file.bytes;
+    used_bytes_ += file.bytes;
     return;
   }
   const bool has_more_state = file.drafter != folder_.FileOf({}).drafter;
@@ -52,14 +58,19 @@ bool DiskTier::Holds(const ChunkKey& key) const {
 void DiskTier::Insert(const Entry& entry) {
   const ChunkLabel& chunk = entry.file.chunk;
   entries_.emplace(chunk.key, entry);
-  oldest_first_.emplace_hint(oldest_first_.end(), chunk.last_used, chunk.key);
-  free_bytes_ -= entry.file.bytes;
+  order_.Hold(chunk.tenant, entry.file.bytes);
+  order_.Offer(chunk.tenant, {chunk.last_used, chunk.key});
+  // A file from the future would make every tenant look idle.
+  order_.NoteUse(chunk.owner(), std::min(chunk.last_used, absl::Now()));
+  used_bytes_ += entry.file.bytes;
 }
 
 ChunkFile DiskTier::Forget(ChunkKey key) {
   const Entry entry = entries_.extract(key).mapped();
-  oldest_first_.erase({entry.file.chunk.last_used, key});
-  free_bytes_ += entry.file.bytes;
+  const ChunkLabel& chunk = entry.file.chunk;
+  order_.Withdraw(chunk.tenant, {chunk.last_used, key});
+  order_.Hold(chunk.tenant, -entry.file.bytes);
+  used_bytes_ -= entry.file.bytes;
   if (entry.writing_from == nullptr) {
     changes_.push_back({.key = key, .stored = false, .tier = Tier::kDisk});
   }
@@ -70,23 +81,28 @@ void DiskTier::RemoveFile(const ChunkFile& file) {
   writer_.Post([this, file] { removal_errors_.Note(folder_.Remove(file)); });
 }
 
-bool DiskTier::MakeRoom(int64_t bytes, absl::Time time) {
-  for (; free_bytes_ < bytes && !other_kinds_.empty(); other_kinds_.pop_front()) {
-    free_bytes_ += other_kinds_.front().bytes;
+bool DiskTier::MakeRoom(const std::optional<ChunkKey>& newcomer) {
+  for (; free_bytes() < 0 && !other_kinds_.empty(); other_kinds_.pop_front()) {
+    used_bytes_ -= other_kinds_.front().bytes;
     RemoveFile(other_kinds_.front());
   }
-  while (free_bytes_ < bytes && !oldest_first_.empty() && oldest_first_.begin()->first < time) {
-    RemoveFile(Forget(oldest_first_.begin()->second));
+  while (free_bytes() < 0) {
+    const ChunkFile victim = Forget(order_.Victim()->second);
+    if (victim.chunk.key == newcomer) return false;
+    RemoveFile(victim);
   }
-  return free_bytes_ >= bytes;
+  return true;
 }
 
 bool DiskTier::Touch(const ChunkLabel& chunk) {
   const auto found = entries_.find(chunk.key);
   if (found == entries_.end()) return false;
   ChunkFile& file = found->second.file;
-  oldest_first_.erase({std::exchange(file.chunk.last_used, chunk.last_used), chunk.key});
-  oldest_first_.emplace(chunk.last_used, chunk.key);
+  order_.Withdraw(file.chunk.tenant, {file.chunk.last_used, chunk.key});
+  file.chunk.last_used = chunk.last_used;
+  file.chunk.weight = chunk.weight;
+  order_.Offer(file.chunk.tenant, {chunk.last_used, chunk.key});
+  order_.NoteUse(file.chunk.owner(), chunk.last_used);
   if (writer_.backlog() < kMaxBacklogForTouches) {
     writer_.Post([this, file] { folder_.Touch(file).IgnoreError(); });
   }
@@ -95,8 +111,12 @@ bool DiskTier::Touch(const ChunkLabel& chunk) {
 
 void DiskTier::Write(HostTier::Pin slot) {
   const ChunkLabel& chunk = *slot->chunk;
-  if (entries_.contains(chunk.key) || !MakeRoom(file_bytes_, chunk.last_used)) return;
-  Insert({.file = folder_.FileOf(chunk), .writing_from = slot.get()});
+  const bool replaces = free_bytes() < file_bytes_;
+  if (entries_.contains(chunk.key) || (replaces && removing_is_futile_)) return;
+  Insert({.file = folder_.FileOf(chunk),
+          .writing_from = slot.get(),
+          .replaces_on_full_disk = replaces && capacity_bytes_ < allowed_bytes_});
+  if (!MakeRoom(chunk.key)) return;
   writer_.Post([this, &write = writes_.Begin(std::move(slot))] {
     write.End(folder_.Write(write.chunk, write.image));
   });
@@ -126,8 +146,11 @@ void DiskTier::EndRead(const Transfer& read, int concurrent) {
   }
   host_.Discard(*read.slot);
   if (!Holds(read.chunk.key)) return;  // It was dropped meanwhile, which is no fault of the disk.
-  RemoveFile(Forget(read.chunk.key));
   read_errors_.Note(read.status);
+  // Any other error says nothing of the file, which may well be read next time.
+  if (absl::IsDataLoss(read.status) || absl::IsNotFound(read.status)) {
+    RemoveFile(Forget(read.chunk.key));
+  }
 }
 
 void DiskTier::EndWrite(const Transfer& write) {
@@ -135,13 +158,22 @@ void DiskTier::EndWrite(const Transfer& write) {
   if (found == entries_.end() || found->second.writing_from != write.slot.get()) return;
   if (write.status.ok()) {
     found->second.writing_from = nullptr;
+    removing_is_futile_ = false;
     changes_.push_back({.key = write.chunk.key, .stored = true, .tier = Tier::kDisk});
     return;
   }
+  const bool replaced = found->second.replaces_on_full_disk;
   Forget(write.chunk.key);
   write_errors_.Note(write.status);
+  if (!absl::IsResourceExhausted(write.status)) return;
   // Or a disk that is smaller than the capacity would keep its first chunks for ever.
-  if (absl::IsResourceExhausted(write.status)) withheld_bytes_ += std::exchange(free_bytes_, 0);
+  SetCapacity(std::min(capacity_bytes_, used_bytes_));
+  if (replaced) removing_is_futile_ = true;
+}
+
+void DiskTier::SetCapacity(int64_t bytes) {
+  capacity_bytes_ = bytes;
+  order_.SetCapacity(bytes);
 }
 
 int DiskTier::Drop(const ChunkFilter& filter) {
@@ -152,19 +184,19 @@ int DiskTier::Drop(const ChunkFilter& filter) {
   for (const ChunkKey& key : keys) RemoveFile(Forget(key));
   return keys.size() + std::erase_if(other_kinds_, [&](const ChunkFile& file) {
            if (!filter(file.chunk)) return false;
-           free_bytes_ += file.bytes;
+           used_bytes_ -= file.bytes;
            RemoveFile(file);
            return true;
          });
 }
 
-void DiskTier::WhenRemoved(TenantTag tenant, std::function<void(Status)> done) {
-  writer_.Post([this, tenant, done = std::move(done)] { done(folder_.RemoveTenant(tenant)); });
+void DiskTier::WhenRemoved(const TenantSet& tenants, std::function<void(Status)> done) {
+  writer_.Post([this, tenants, done = std::move(done)] { done(folder_.RemoveTenants(tenants)); });
 }
 
 void DiskTier::Reassess() {
   read_time_.Forget();
-  free_bytes_ += std::exchange(withheld_bytes_, 0);
+  SetCapacity(allowed_bytes_);
 }
 
 }  // namespace reprise

@@ -4,10 +4,11 @@
 #include <optional>
 #include <set>
 #include <span>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/cache/shared_tier.h"
 #include "worker/kv/chunk.h"
 
 namespace reprise {
@@ -52,17 +53,20 @@ class HostTier {
   int Drop(const ChunkFilter& filter);
 
  private:
-  // The least goes first: empty slots, then duplicates, then the oldest.
-  using Rank = std::tuple<int, absl::Time, Slot*>;
+  using Rank = std::pair<absl::Time, Slot*>;
 
-  static Rank RankOf(Slot& slot);
+  // Null if every slot is pinned.
+  Slot* LeastUseful() const;
   Pin PinSlot(Slot& slot);
   void Unpin(Slot& slot);
 
   std::vector<Slot> slots_;
   std::vector<CacheChange>& changes_;
   absl::flat_hash_map<ChunkKey, Slot*, ChunkKeyPrefixHash> by_key_;
-  std::set<Rank> unpinned_;
+  // Each slot that is not pinned is in one of these. Spare ones go first: those that are empty, and
+  // then the oldest duplicates. Every chunk counts against its tenant, wherever its slot is.
+  std::set<Rank> spare_;
+  SharedTier<Rank> only_copies_;
 };
 
 }  // namespace reprise

@@ -70,12 +70,13 @@ void LowerTiers::OnEvict(int32_t page, const ChunkLabel& chunk) {
   }
 }
 
-void LowerTiers::OnUse(const ChunkLabel& chunk) {
+void LowerTiers::OnUse(const ChunkLabel& chunk, bool memory_only) {
   if (const HostTier::Pin slot = host_.Find(chunk.key)) {
     slot->chunk = chunk;
     slot->duplicate = true;
   }
-  if (!disk_ || disk_->Touch(chunk) || !is_unwritten_.insert(chunk.key).second) return;
+  if (!disk_ || disk_->Touch(chunk) || memory_only) return;
+  if (!is_unwritten_.insert(chunk.key).second) return;
   unwritten_.push_back(chunk.key);
   if (std::ssize(unwritten_) > pool_->pages() + host_.slots()) {  // Some are gone by now.
     is_unwritten_.erase(unwritten_.front());
@@ -160,13 +161,13 @@ void LowerTiers::NotePrefill(int rows, absl::Duration time) {
 }
 
 std::shared_ptr<Restore> LowerTiers::BeginRestore(std::span<const ChunkKey> keys,
-                                                  std::span<const Tier> sources, TenantTag tenant,
+                                                  std::span<const Tier> sources, const Owner& owner,
                                                   PeerPrefix::Fetch fetch) {
   auto restore = std::make_shared<Restore>();
   for (size_t i = 0; i < sources.size(); ++i) {
     restore->chunks_.push_back({keys[i], sources[i], host_.Find(keys[i])});
   }
-  restore->tenant_ = tenant;
+  restore->owner_ = owner;
   restore->fetch_ = std::move(fetch);
   restores_.push_back(restore);
   return restore;
@@ -187,7 +188,8 @@ bool LowerTiers::Fetch(const Restore& restore, Restore::Chunk& chunk, absl::Time
   if (StatusOr<HostTier::Pin> staged = Stage(chunk.key); staged.ok()) {
     chunk.slot = *std::move(staged);
   } else if (chunk.source == Tier::kPeer) {
-    chunk.slot = peers_.Fetch({chunk.key, restore.tenant_, now}, restore.fetch_);
+    const Owner& owner = restore.owner_;
+    chunk.slot = peers_.Fetch({chunk.key, owner.tenant, now, owner.weight}, restore.fetch_);
   } else {
     return false;
   }
@@ -263,9 +265,9 @@ int LowerTiers::Drop(const ChunkFilter& filter) {
   return host_.Drop(filter) + (disk_ ? disk_->Drop(filter) : 0);
 }
 
-void LowerTiers::WhenRemoved(TenantTag tenant, std::function<void(Status)> done) {
+void LowerTiers::WhenRemoved(const TenantSet& tenants, std::function<void(Status)> done) {
   if (disk_) {
-    disk_->WhenRemoved(tenant, std::move(done));
+    disk_->WhenRemoved(tenants, std::move(done));
   } else {
     done(OkStatus());
   }

@@ -1,7 +1,7 @@
 // The host and disk tiers below a page pool.
 //
 //   device --(on eviction)--> host      A page stays busy until its chunk has been copied out.
-//   device or host --(as soon as a request lets go, at the disk's own pace)--> disk
+//   device or host --(as soon as a request lets go, unless it is to stay in memory)--> disk
 //   host, disk or another worker --(at admission)--> the request's own pages
 //
 // Nothing here waits. A sequence that needs a busy page or a restored chunk sits out of steps while
@@ -48,7 +48,7 @@ class LowerTiers {
   std::vector<Tier> FindSources(std::span<const ChunkKey> keys, int peer_chunks) const;
   // Call it before taking the pages, or their evicted chunks might displace those wanted.
   std::shared_ptr<Restore> BeginRestore(std::span<const ChunkKey> keys,
-                                        std::span<const Tier> sources, TenantTag tenant,
+                                        std::span<const Tier> sources, const Owner& owner,
                                         PeerPrefix::Fetch fetch);
   // A step that was mostly prefill took this long.
   void NotePrefill(int rows, absl::Duration time);
@@ -61,7 +61,7 @@ class LowerTiers {
 
   // As in DiskTier, for both tiers. Without a disk, `done` is called at once.
   int Drop(const ChunkFilter& filter);
-  void WhenRemoved(TenantTag tenant, std::function<void(Status)> done);
+  void WhenRemoved(const TenantSet& tenants, std::function<void(Status)> done);
 
   std::vector<CacheChange> TakeChanges() { return std::exchange(changes_, {}); }
   TierCounters counters() const;
@@ -70,7 +70,7 @@ class LowerTiers {
   LowerTiers(PageMover mover, Buffer memory, int64_t slots, bool keeps_on_host);
 
   void OnEvict(int32_t page, const ChunkLabel& chunk);
-  void OnUse(const ChunkLabel& chunk);
+  void OnUse(const ChunkLabel& chunk, bool memory_only);
   bool Save(int32_t page, const ChunkLabel& chunk, bool duplicate);
   void Persist();
   // How many of the leading chunks, which lie in `sources`, are quicker to load than to compute.

@@ -1,18 +1,18 @@
 #include "worker/tiers/record_file.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include <array>
-#include <cerrno>
+#include <cstddef>
 #include <cstring>
 #include <optional>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "common/base/file.h"
+#include "common/cache/store_names.h"
 #include "worker/tiers/chunk_kind.h"
+#include "worker/tiers/store_file.h"
 
 namespace reprise {
 namespace {
@@ -33,12 +33,6 @@ struct EntryHead {
   uint32_t tenant_bytes = 0;
   uint32_t id_bytes = 0;
 };
-
-template <typename Head>
-std::string_view BytesOf(const Head& head) {
-  static_assert(std::has_unique_object_representations_v<Head>);
-  return {reinterpret_cast<const char*>(&head), sizeof head};
-}
 
 uint64_t ChecksumOf(std::string_view entry) {
   entry.remove_prefix(sizeof(EntryHead::checksum));
@@ -63,37 +57,32 @@ std::optional<TurnRecord> TakeEntry(std::string_view& entries) {
                     .updated = absl::FromUnixMillis(head.updated_unix_ms)};
 }
 
-Status WriteAll(const UniqueFd& file, const std::filesystem::path& path, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(file.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return FileError("write", path);
-    if (written > 0) bytes.remove_prefix(written);
-  }
-  return OkStatus();
-}
-
 }  // namespace
 
 void RecordFile::Encode(const TurnRecord& record, std::string& entries) {
   const size_t start = entries.size();
-  entries += BytesOf(EntryHead{.updated_unix_ms = absl::ToUnixMillis(record.updated),
-                               .tokens = record.tokens,
-                               .canonical_end = record.canonical_end,
-                               .tenant_bytes = static_cast<uint32_t>(record.tenant.size()),
-                               .id_bytes = static_cast<uint32_t>(record.conversation_id.size())});
+  entries +=
+      StoredBytes(EntryHead{.updated_unix_ms = absl::ToUnixMillis(record.updated),
+                            .tokens = record.tokens,
+                            .canonical_end = record.canonical_end,
+                            .tenant_bytes = static_cast<uint32_t>(record.tenant.size()),
+                            .id_bytes = static_cast<uint32_t>(record.conversation_id.size())});
   entries.append(record.tenant).append(record.conversation_id);
   const uint64_t checksum = ChecksumOf(std::string_view(entries).substr(start));
   std::memcpy(&entries[start], &checksum, sizeof checksum);
 }
 
 RecordFile::RecordFile(const std::filesystem::path& folder, uint64_t kind)
-    : path_(folder / "records"), kind_(kind) {}
+    : path_(folder / kRecordsFileName), kind_(kind) {}
 
 Status RecordFile::Replay(ConversationRecords& records) const {
-  const StatusOr<std::string> content = ReadFile(path_);
+  const StatusOr<std::string> content = ReadStoreFile(path_);
   if (!content.ok()) return absl::IsNotFound(content.status()) ? OkStatus() : content.status();
   std::string_view entries = *content;
-  if (!entries.starts_with(BytesOf(LogHead{.kind = kind_}))) return OkStatus();
+  if (entries.size() < sizeof(LogHead) ||
+      !entries.starts_with(StoredBytes(LogHead()).substr(0, offsetof(LogHead, kind)))) {
+    return DataLoss("the start of {} is damaged", path_.string());
+  }
   entries.remove_prefix(sizeof(LogHead));
   while (std::optional<TurnRecord> record = TakeEntry(entries)) {
     if (record->tokens == 0) {
@@ -108,35 +97,21 @@ Status RecordFile::Replay(ConversationRecords& records) const {
 
 Status RecordFile::Replace(std::string_view entries) {
   appender_ = {};
-  const std::filesystem::path scratch = path_.string() + ".tmp";
-  unlink(scratch.c_str());  // Left by a crash, if it is there.
-  UniqueFd file(open(scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!file) return FileError("create", scratch);
-  const absl::Cleanup tidy = [&] { unlink(scratch.c_str()); };
-  RETURN_IF_ERROR(WriteAll(file, scratch, BytesOf(LogHead{.kind = kind_})));
-  RETURN_IF_ERROR(WriteAll(file, scratch, entries));
-  if (rename(scratch.c_str(), path_.c_str()) != 0) return FileError("create", path_);
-  appender_ = std::move(file);
+  std::string content(StoredBytes(LogHead{.kind = kind_}));
+  ASSIGN_OR_RETURN(appender_, ReplaceStoreFile(path_, content.append(entries)));
   return OkStatus();
 }
 
 Status RecordFile::Append(std::string_view entries) {
   if (!appender_) return FailedPrecondition("an earlier write to {} failed", path_.string());
-  Status status = WriteAll(appender_, path_, entries);
+  Status status = AppendToStoreFile(appender_, path_, entries);
   if (!status.ok()) appender_ = {};  // Nothing after half an entry could be read.
   return status;
 }
 
-Status RecordFile::Remove() {
-  appender_ = {};
-  return unlink(path_.c_str()) == 0 || errno == ENOENT ? OkStatus() : FileError("remove", path_);
-}
-
 Status RecordFile::Sync() const {
   if (appender_ && fsync(appender_.get()) != 0) return FileError("sync", path_);
-  const std::filesystem::path folder = path_.parent_path();
-  const UniqueFd names(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  return names && fsync(names.get()) == 0 ? OkStatus() : FileError("sync", folder);
+  return SyncFolder(path_.parent_path());
 }
 
 }  // namespace reprise

@@ -1,4 +1,4 @@
-// The log of conversation records in --kv-dir, in the format that docs/kv-tiers.md defines.
+// The log of conversation records in --kv-dir, in the format that docs/kv-format.md defines.
 #pragma once
 
 #include <cstdint>
@@ -21,15 +21,15 @@ class RecordFile {
   // `kind` is ChunkKind::Hash.
   RecordFile(const std::filesystem::path& folder, uint64_t kind);
 
-  // Applies the entries in order, unless the file is missing or of another kind. DATA_LOSS if it
-  // had to stop at one that is damaged or cut short.
+  // Applies the entries in order, whichever kind of worker wrote them. A missing file has none.
+  // DATA_LOSS if it had to stop at one that is damaged or cut short. After any other error nothing
+  // is known of the file, which must then not be replaced.
   Status Replay(ConversationRecords& records) const;
 
   // The file has these entries from now on or, after an error, those that it had.
   Status Replace(std::string_view entries);
   // Fails unless every change since the last Replace, and that one too, has succeeded.
   Status Append(std::string_view entries);
-  Status Remove();
   // Makes the changes so far outlast a loss of power.
   Status Sync() const;
 

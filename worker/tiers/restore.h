@@ -33,7 +33,7 @@ class Restore {
   };
 
   std::vector<Chunk> chunks_;  // Cut short at the first that is lost.
-  TenantTag tenant_{};
+  Owner owner_;
   PeerPrefix::Fetch fetch_;
   int copies_in_progress_ = 0;
   absl::Time last_progress_;

@@ -54,8 +54,10 @@ TEST_P(BatchingTest, AShortTurnDoesNotWaitForALongPrompt) {
   const auto& turn = rig.Submit(Prompt(2, 20, 1));
   rig.RunToIdle();
   EXPECT_EQ(rig.runner.plans()[0].outputs.size(), 1);
-  EXPECT_LT(turn.ended_turn, document.ended_turn);
   EXPECT_EQ(rig.runner.plans().size(), 9);
+  // One turn reports the admissions. With a pipeline, a step is settled a turn after its launch.
+  EXPECT_EQ(turn.ended_turn, 1 + GetParam());
+  EXPECT_EQ(document.ended_turn, 9 + GetParam());
 }
 
 TEST_P(BatchingTest, ALargeRequestIsNotStarvedBySmallOnes) {
@@ -67,7 +69,8 @@ TEST_P(BatchingTest, ALargeRequestIsNotStarvedBySmallOnes) {
     rig.Submit(Prompt(2, 40, 8));
     rig.Turn();
   }
-  EXPECT_LT(rig.runner.plans().size(), 40);
+  EXPECT_EQ(rig.runner.plans().size(), 20);
+  EXPECT_LT(rig.turns, 40);
 }
 
 TEST(PipelineTest, TheNextStepIsLaunchedBeforeTheLastIsAwaited) {
@@ -110,7 +113,7 @@ TEST_P(BatchingTest, WarmingGivesUpItsPagesAndStepsToARealRequest) {
   EXPECT_EQ(rig.last.load.running, 0);
   const auto& real = rig.Submit(Prompt(2, 200));
   rig.RunToIdle();
-  EXPECT_LE(real.admitted_turn, 4);
+  EXPECT_EQ(real.admitted_turn, 2 + GetParam());
   EXPECT_EQ(rig.last.counters.preemptions, 1);
   EXPECT_OK(warming.ending->status);
   EXPECT_GT(warming.ended_turn, real.ended_turn);

@@ -56,7 +56,10 @@ class Chaos {
       request.prompt.insert(request.prompt.end(), turn.reply.begin(), turn.reply.end());
       request.prompt.resize(std::min<size_t>(request.prompt.size(), 150));
     }
-    request.tenant = std::to_string(Below(2));
+    const int tenant = Below(OneIn(4) ? 4 : 2);
+    request.tenant = std::to_string(tenant);
+    request.weight = 1 + tenant % 3;
+    request.memory_only = OneIn(8);
     request.sampling.seed = Below(2);
     request.sampling.choice_index = OneIn(2) ? FakeRunner::kLoopingChoice : 0;
     request.priority = Below(3);
@@ -81,7 +84,7 @@ class Chaos {
 
 TEST(ChaosTest, EveryRequestEndsWithItsOwnAnswerAndNoPageIsLost) {
   std::map<std::string, int64_t> seen;
-  for (int seed = 0; seed < 60; ++seed) {
+  for (int seed = 0; seed < 160; ++seed) {
     SCOPED_TRACE(seed);
     Chaos chaos(seed);
     chaos.Run();
@@ -108,7 +111,7 @@ TEST(ChaosTest, EveryRequestEndsWithItsOwnAnswerAndNoPageIsLost) {
     }
   }
   EXPECT_EQ(seen.size(), 8);
-  for (const auto& [event, count] : seen) EXPECT_GT(count, 20) << event;
+  for (const auto& [event, count] : seen) EXPECT_GT(count, 50) << event;
 }
 
 }  // namespace

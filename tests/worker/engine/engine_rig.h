@@ -87,7 +87,8 @@ class EngineRig {
 
   StatusOr<int> Purge(std::string_view tenant) {
     const auto dropped = std::make_shared<std::promise<StatusOr<int>>>();
-    engine.Purge(tenant, [dropped](const StatusOr<int>& result) { dropped->set_value(result); });
+    engine.Purge({TagOf(tenant)},
+                 [dropped](const StatusOr<int>& result) { dropped->set_value(result); });
     return dropped->get_future().get();
   }
 

@@ -29,7 +29,7 @@ class PoolModel {
       users_.erase(Someone());
     } else {
       for (User& user : users_) user.table.StopCaching();
-      pool_.Purge(TagOf(""));
+      pool_.Purge({TagOf("")});
     }
     Check();
   }
@@ -41,7 +41,8 @@ class PoolModel {
  private:
   using Tokens = std::vector<TokenId>;
   struct User {
-    explicit User(PagePool& pool) : table(pool) {}
+    User(PagePool& pool, int earlier_turns)
+        : table(pool, {.owner = {TagOf("")}, .use = {earlier_turns}}) {}
     PageTable table;
     Tokens tokens;
   };
@@ -56,9 +57,9 @@ class PoolModel {
   void AddChunk(Tokens& tokens) { tokens.resize(tokens.size() + kChunk, random_() % 2); }
 
   void Open() {
-    User& user = users_.emplace_back(pool_);
+    User& user = users_.emplace_back(pool_, random_() % 3);
     for (int chunks = 1 + random_() % 5; chunks > 0; --chunks) AddChunk(user.tokens);
-    user.table.StartCaching("", "", {.earlier_turns = static_cast<int>(random_() % 3)});
+    user.table.StartCaching("", "");
     const std::vector<ChunkKey> keys = ChunkKeys(RootKey("f", kChunk, "", ""), user.tokens, kChunk);
     const int known = std::ranges::count_if(keys, [&](auto& key) { return chunks_.contains(key); });
     // Equality also shows that no chunk has outlived one before it.
@@ -139,14 +140,14 @@ TEST(PagePoolTest, KeysWhoseHashesCollideAreToldApart) {
   ASSERT_EQ(ChunkKeyPrefixHash()(key(1)), ChunkKeyPrefixHash()(key(2)));
   for (int i = 0; i < kPages; ++i) {
     EXPECT_EQ(pool.Find(key(i)), std::nullopt);
-    EXPECT_EQ(pool.Publish(pool.Allocate(), key(i), TagOf("")), i);
+    EXPECT_EQ(pool.Publish(pool.Allocate({}), key(i), {}), i);
   }
   for (int i = 0; i < kPages; ++i) EXPECT_EQ(pool.Find(key(i)), i);
 }
 
 TEST(PagePoolTest, TheAuditNoticesALeakedPage) {
   PagePool pool(kPages, kChunk, "f");
-  const int32_t page = pool.Allocate();
+  const int32_t page = pool.Allocate({});
   EXPECT_OK(pool.Audit({&page, 1}));
   EXPECT_THAT(pool.Audit({}), FailsWith(absl::StatusCode::kInternal, "counts 1 references, has 0"));
 }

@@ -1,8 +1,9 @@
-#include <sys/resource.h>
+#include <unistd.h>
 
 #include <fstream>
 
 #include "common/base/file.h"
+#include "tests/worker/tiers/lowered_limit.h"
 #include "tests/worker/tiers/tiers_fixture.h"
 #include "tests/worker/tiers/write_protection.h"
 #include "worker/tiers/record_store.h"
@@ -99,18 +100,50 @@ TEST_F(DiskTest, ADamagedChunkIsCountedComputedAgainAndReplaced) {
 TEST_F(DiskTest, ALimitOnTheSizeOfFilesFailsNoRequest) {
   EngineRig rig(options_, disk_);
   rig.Run(History(0));
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  const rlimit tight = {4096, limit.rlim_max};
-  setrlimit(RLIMIT_FSIZE, &tight);
-  const Status status = rig.Run(History(1)).ending->status;
-  setrlimit(RLIMIT_FSIZE, &limit);
-  std::clearerr(stderr);
-
-  EXPECT_OK(status);
+  {
+    const LoweredLimit one_block(RLIMIT_FSIZE, 4096);
+    EXPECT_OK(rig.Run(History(1)).ending->status);
+  }
   EXPECT_EQ(rig.last.counters.tiers.write_errors, 8);
   EXPECT_EQ(Files().size(), 8);
   EXPECT_EQ(rig.Run(History(0)).cached_tokens, 128);
+}
+
+TEST_F(DiskTest, AChunkThatCannotBeOpenedIsKeptAndReadNextTime) {
+  EngineRig(options_, disk_).Run(History(0));
+  EngineRig rig(options_, disk_);
+  {
+    const LoweredLimit no_descriptors(RLIMIT_NOFILE, 0);
+    EXPECT_EQ(rig.Run(History(0)).cached_tokens, 0);
+    rig.Run(History(1));
+  }
+  EXPECT_GT(rig.last.counters.tiers.read_errors, 0);
+  EXPECT_EQ(Files().size(), 8);
+  for (const int seed : {2, 3}) rig.Run(History(seed));
+  EXPECT_EQ(rig.Run(History(0)).cached_tokens, 128);
+}
+
+TEST_F(DiskTest, ARequestThatMustStayInMemoryLeavesNoFile) {
+  disk_.host_chunks = 16;
+  EngineRig rig(options_, disk_);
+  for (const int seed : {0, 1, 0}) {
+    Request request = History(seed);
+    request.memory_only = true;
+    rig.Run(request);
+  }
+  EXPECT_EQ(rig.last.counters.cached_tokens[static_cast<int>(Tier::kHost)], 128);
+  EXPECT_EQ(Files().size(), 0);
+  rig.Run(History(2));
+  EXPECT_EQ(Files().size(), 8);
+}
+
+TEST_F(DiskTest, InAFolderThatAnyoneMayWriteToOnlyOurOwnFilesAreBelieved) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can give a file to another user";
+  EngineRig(options_, disk_).Run(History(0));
+  ASSERT_EQ(chown(FileOfChunk(History(0), 5).c_str(), 1, 1), 0);
+  EXPECT_EQ(CachedAfterRestart(disk_, History(0)), 128);
+  fs::permissions(disk_.folder, fs::perms::all);
+  EXPECT_EQ(CachedAfterRestart(disk_, History(0)), 5 * kTestChunk);
 }
 
 TEST_F(DiskTest, AReadOnlyFolderIsStillReadAndFailsEveryPurgeUntilItIsWritable) {
@@ -174,11 +207,11 @@ TEST_F(DiskTest, ReadsAStoreOfFormatOne) {
   EXPECT_EQ(CachedAfterRestart(disk_, Prompt(0, 20)), 16);
 
   RecordStore store(10);
-  store.Open(disk_.folder, ChunkKind{"test", kTestChunk, {4096}}.Hash());
+  ASSERT_OK(store.Open(disk_.folder, ChunkKind{"test", kTestChunk, {4096}}.Hash()));
   std::vector<TurnRecord> records;
   store.ForEach([&](const TurnRecord& record) { records.push_back(record); });
   EXPECT_THAT(records,
-              ElementsAre(testing::FieldsAre("a", "c", 43, 40, absl::FromUnixMillis(1234))));
+              ElementsAre(testing::FieldsAre("a", "c", 43, 40, absl::FromUnixMillis(1234), false)));
 }
 
 }  // namespace

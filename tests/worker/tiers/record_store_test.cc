@@ -1,8 +1,5 @@
 #include "worker/tiers/record_store.h"
 
-#include <sys/resource.h>
-
-#include <csignal>
 #include <fstream>
 #include <future>
 #include <map>
@@ -11,6 +8,7 @@
 #include "common/base/file.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
+#include "tests/worker/tiers/lowered_limit.h"
 #include "tests/worker/tiers/write_protection.h"
 
 namespace reprise {
@@ -36,7 +34,7 @@ class RecordStoreTest : public testing::Test {
 
   static Status Settle(RecordStore& store) {
     const auto result = std::make_shared<std::promise<Status>>();
-    store.WhenRemoved([result](const Status& status) { result->set_value(status); });
+    store.WhenSynced([result](const Status& status) { result->set_value(status); });
     return result->get_future().get();
   }
 
@@ -48,7 +46,7 @@ class RecordStoreTest : public testing::Test {
   // Once the file has been written.
   std::unique_ptr<RecordStore> Open() const {
     auto store = std::make_unique<RecordStore>(kCapacity);
-    store->Open(temp_.path(), kKind);
+    EXPECT_OK(store->Open(temp_.path(), kKind));
     Settle(*store).IgnoreError();
     return store;
   }
@@ -81,10 +79,11 @@ TEST_F(RecordStoreTest, TheLogFollowsEveryChangeAndStaysSmall) {
     EXPECT_LT(std::filesystem::file_size(log_), 1100 * 35);
   }
   EXPECT_GT(Replayed().size(), 10);
-  EXPECT_EQ(Replayed(kKind + 1).size(), 0);
+  EXPECT_EQ(Replayed(kKind + 1), Replayed()) << "records are of no one kind of worker";
 }
 
 TEST_F(RecordStoreTest, DamageAtAnyByteLosesOnlyTheEntriesFromThereOn) {
+  constexpr size_t kKindOffset = 16;
   constexpr size_t kHeadBytes = 24;
   constexpr size_t kEntryBytes = 34;
   const Contents all = {{"a/1", 1}, {"a/2", 1}, {"a/3", 1}};
@@ -92,10 +91,12 @@ TEST_F(RecordStoreTest, DamageAtAnyByteLosesOnlyTheEntriesFromThereOn) {
   const std::string whole = ReadFile(log_).value();
   ASSERT_EQ(whole.size(), kHeadBytes + 3 * kEntryBytes);
   for (size_t byte = 0; byte < whole.size(); ++byte) {
-    const size_t intact = (std::max(byte, kHeadBytes) - kHeadBytes) / kEntryBytes;
     std::string flipped = whole;
     flipped[byte] ^= 0x40;
     for (const std::string& damaged : {flipped, whole.substr(0, byte)}) {
+      const bool only_the_kind = damaged == flipped && byte >= kKindOffset && byte < kHeadBytes;
+      const size_t intact =
+          only_the_kind ? all.size() : (std::max(byte, kHeadBytes) - kHeadBytes) / kEntryBytes;
       std::filesystem::remove(log_);
       std::ofstream(log_) << damaged;
       ASSERT_EQ(Replayed(), Contents(all.begin(), std::next(all.begin(), intact))) << byte;
@@ -123,7 +124,7 @@ TEST_F(RecordStoreTest, AReadOnlyLogIsUsedAndFailsAPurgeUntilItIsWritable) {
   EXPECT_EQ(ContentsOf(*store), (Contents{{"a/c", 1}}));
   store->Put(Turn("b", "c"));
   EXPECT_THAT(Purge(*store, "a"),
-              FailsWith(absl::StatusCode::kFailedPrecondition, "cannot remove"));
+              FailsWith(absl::StatusCode::kFailedPrecondition, "cannot create"));
 
   SetWritable(temp_.path(), true);
   EXPECT_OK(Purge(*store, "a"));
@@ -132,20 +133,46 @@ TEST_F(RecordStoreTest, AReadOnlyLogIsUsedAndFailsAPurgeUntilItIsWritable) {
   EXPECT_EQ(Replayed(), (Contents{{"b/c", 1}}));
 }
 
-TEST_F(RecordStoreTest, ADeletionThatCannotBeLoggedDoesNotComeBack) {
-  auto store = Open();
+TEST_F(RecordStoreTest, ADeletionThatCannotBeLoggedSaysSoAndCostsNoOtherRecord) {
+  const auto store = Open();
   store->Put(Turn("a", "c"));
+  store->Put(Turn("b", "c"));
   ASSERT_OK(Settle(*store));
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  const rlimit none = {0, limit.rlim_max};
-  std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &none);
-  store->Take("a", "c");
-  store.reset();
-  setrlimit(RLIMIT_FSIZE, &limit);
-  std::clearerr(stderr);
-  EXPECT_EQ(Replayed(), Contents());
+  {
+    const LoweredLimit no_room(RLIMIT_FSIZE, 0);
+    store->Take("a", "c");
+    EXPECT_THAT(Settle(*store), FailsWith(absl::StatusCode::kFailedPrecondition, "cannot write"));
+    EXPECT_EQ(Replayed(), (Contents{{"a/c", 1}, {"b/c", 1}}));
+  }
+  EXPECT_OK(Settle(*store));
+  EXPECT_EQ(Replayed(), (Contents{{"b/c", 1}}));
+}
+
+TEST_F(RecordStoreTest, ALogThatCannotBeOpenedIsNotReplaced) {
+  Open()->Put(Turn("a", "c"));
+  {
+    const LoweredLimit no_descriptors(RLIMIT_NOFILE, 0);
+    EXPECT_THAT(RecordStore(kCapacity).Open(temp_.path(), kKind),
+                FailsWith(absl::StatusCode::kFailedPrecondition, "Too many open files"));
+  }
+  EXPECT_EQ(Replayed(), (Contents{{"a/c", 1}}));
+}
+
+TEST_F(RecordStoreTest, ARecordThatStaysInMemoryIsInNoWriteOfTheLog) {
+  const auto store = Open();
+  store->Put(Turn("a", "stored before"));
+  for (const char* id : {"stored before", "secret"}) {
+    TurnRecord record = Turn("a", id, 2);
+    record.memory_only = true;
+    store->Put(record);
+  }
+  for (const char* purged : {"nobody", "nobody else"}) {
+    ASSERT_OK(Settle(*store));
+    EXPECT_THAT(ReadFile(log_).value(), testing::Not(testing::HasSubstr("secret")));
+    EXPECT_EQ(Replayed(), Contents());
+    ASSERT_OK(Purge(*store, purged));
+  }
+  EXPECT_EQ(ContentsOf(*store), (Contents{{"a/secret", 2}, {"a/stored before", 2}}));
 }
 
 }  // namespace

@@ -1,0 +1,20 @@
+// The names in a KV store's folder, which docs/kv-format.md defines.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace reprise {
+
+inline constexpr std::string_view kChunkFileExtension = ".kv";
+inline constexpr std::string_view kChunkScratchName = "writing.tmp";
+inline constexpr std::string_view kRecordsFileName = "records";
+inline constexpr std::string_view kPurgesFileName = "purges";
+// Every file but the chunks.
+inline constexpr std::array<std::string_view, 5> kStoreFileNames = {
+    kChunkScratchName, kRecordsFileName, "records.tmp", kPurgesFileName, "purges.tmp"};
+
+// Begins the name of a folder whose content the store's worker takes in when it starts.
+inline constexpr std::string_view kAdoptedStorePrefix = "adopted-";
+
+}  // namespace reprise

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "worker/engine/occupancy.h"
+
+namespace reprise {
+
+// Decides which sequences hold slots and pages: who is admitted, and who is preempted for whom.
+// docs/worker.md states the rules. Steps are its only clock.
+class Admission {
+ public:
+  // `order` is the batcher's order of service. These outlive the object, which counts preemptions
+  // in `counters` and reads their steps.
+  Admission(const std::vector<Sequence*>& order, const PagePool& pool, int slots,
+            EngineCounters& counters)
+      : order_(order), pool_(pool), slots_(slots), counters_(counters) {}
+
+  // Call these as a sequence enters the order and leaves it, and when it has picked a token.
+  void NoteArrival(const Sequence& sequence);
+  void NoteDeparture(const Sequence& sequence);
+  void NotePick(const Sequence& sequence);
+
+  // Gives each decoding sequence the page of its next row, and admits those that may run now.
+  // Nobody is preempted while a step is in flight: it then stops short and returns false.
+  bool Arrange(bool step_in_flight);
+
+ private:
+  enum class Outcome { kAdmitted, kNoRoom, kMustPreempt };
+  struct Presence {
+    int sequences = 0;
+    int64_t served_at = 0;  // The step at which it last picked a token, or arrived.
+  };
+
+  Occupancy Survey() const { return {order_, pool_, slots_, turn_holder_}; }
+  // False while a step is in flight.
+  bool Preempt(Sequence* sequence);
+  bool ReserveDecodeRows();
+  // Whether `sequence` waits, and for nothing but room.
+  bool IsCandidate(const Sequence* sequence) const;
+  bool IsOverdue(const Sequence& sequence, const Occupancy& occupancy) const;
+  void GiveTurn(const Sequence& sequence);
+  bool Admit(Sequence* sequence, int spare_pages);
+  Outcome AdmitThoseWithClaims();
+  Outcome AdmitByRight(Sequence* sequence, bool overdue);
+  bool AdmitInOrder();
+
+  const std::vector<Sequence*>& order_;
+  const PagePool& pool_;
+  const int slots_;
+  EngineCounters& counters_;
+  absl::flat_hash_map<TenantTag, Presence> presence_;
+  // An overdue sequence, which nobody may preempt until it has `turn_length_` tokens.
+  const Sequence* turn_holder_ = nullptr;
+  size_t turn_length_ = 0;
+
+  // Within a call of Arrange.
+  bool step_in_flight_ = false;
+  std::vector<const Sequence*> leaders_;  // They may be computing a prefix that others share.
+};
+
+}  // namespace reprise

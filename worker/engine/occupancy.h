@@ -1,0 +1,68 @@
+#pragma once
+
+#include <span>
+
+#include "absl/container/flat_hash_map.h"
+#include "worker/engine/sequence.h"
+
+namespace reprise {
+
+// What each tenant's sequences hold at one moment, against what is due to it. It names who must
+// give way when slots or pages run short. Any admission or preemption outdates it.
+//
+// Slots and pages divide by weight among the tenants that have a request here. A tenant also has a
+// share of the pool among all that have chunks in it, which is never larger: one that runs several
+// sequences beyond that share is *overdrawn*, and must leave the pool's reserved pages alone.
+//
+// Who gives way is the last, in order of service, of a tenant's running sequences; null means
+// nobody. Sequences that only warm the cache take slots, but are due nothing.
+class Occupancy {
+ public:
+  // `order` is the order of service. `exempt`, if not null, is never chosen.
+  Occupancy(std::span<Sequence* const> order, const PagePool& pool, int slots,
+            const Sequence* exempt);
+
+  int running() const { return running_; }
+  bool IsRunning(const Owner& owner) const { return Of(owner).running > 0; }
+
+  bool HasSlotDue(const Owner& owner) const;
+  bool HasPagesDue(const Owner& owner, int pages) const;
+  // Whether `sequence`, which waits, would leave its tenant overdrawn by taking `pages`.
+  bool WouldOverdraw(const Sequence& sequence, int pages) const;
+
+  Sequence* Warming() const { return warming_; }
+  Sequence* OverSlots() const;
+  Sequence* OverPages() const;
+  // Of the tenant with the most pages for its weight.
+  Sequence* Heaviest() const;
+  // Of an overdrawn tenant that, without it, would still have `load` pages for each unit of weight.
+  // That margin keeps two tenants from displacing each other by turns.
+  Sequence* Overdrawn(double load = 0) const;
+  // Pages for each unit of weight, if the tenant took `more`.
+  double LoadOf(const Owner& owner, int more = 0) const;
+
+ private:
+  struct Tenant {
+    Owner owner;
+    int running = 0;
+    Sequence* last = nullptr;  // Of those that run and may be chosen.
+    int place = 0;             // Of `last`, in the order of service.
+  };
+
+  Tenant Of(const Owner& owner) const;
+  int SlotsDue(const Owner& owner) const;
+  double PagesDue(const Owner& owner) const;
+  template <typename IsOver, typename Measure>
+  Sequence* Choose(const IsOver& is_over, const Measure& measure) const;
+  template <typename IsOver>
+  Sequence* ChooseByPages(const IsOver& is_over) const;
+
+  const PagePool& pool_;
+  int slots_;
+  absl::flat_hash_map<TenantTag, Tenant> tenants_;
+  double total_weight_ = 0;
+  int running_ = 0;
+  Sequence* warming_ = nullptr;
+};
+
+}  // namespace reprise
