@@ -1,5 +1,6 @@
 reprise_library(reprise_launcher
-  SOURCES child_process.cc run_identity.cc service_metrics.cc supervisor.cc worker_shares.cc
+  SOURCES child_process.cc run_identity.cc service_metrics.cc spare_stores.cc supervisor.cc
+          worker_shares.cc
   DEPS reprise_flags reprise_net)
 
 reprise_program(reprise

@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/run_identity.h"
+#include "cli/spare_stores.h"
 #include "cli/supervisor.h"
 #include "cli/worker_shares.h"
 #include "common/base/log.h"
@@ -21,19 +22,6 @@ namespace {
 constexpr int kMaxWorkers = 256;
 // A child may be silent for this much longer than a scheduler waits before it moves requests.
 constexpr absl::Duration kSilenceMargin = absl::Seconds(10);
-
-std::filesystem::path FolderOfWorker(const std::filesystem::path& parent, int index) {
-  return parent / fmt::format("worker-{}", index);
-}
-
-void WarnOfStoresWithoutWorkers(const std::filesystem::path& kv_dir, int workers) {
-  for (int index = workers; index < kMaxWorkers && !kv_dir.empty(); ++index) {
-    const std::filesystem::path folder = FolderOfWorker(kv_dir, index);
-    if (std::error_code error; !std::filesystem::exists(folder, error)) continue;
-    LogWarning("no worker has this store, so neither a purge nor --kv-ttl reaches it",
-               {{"folder", folder.string()}});
-  }
-}
 
 // The later of two equal flags wins, so these override what the user's flags say for all workers.
 CommandLine WorkerCommand(const FlagSet& flags, const WorkerOptions& options, int index,
@@ -97,7 +85,7 @@ Status RunServe(Arguments arguments) {
   const ModelParts parts = worker.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
   RETURN_IF_ERROR(ResolveModel(worker.model, parts).status());
 
-  WarnOfStoresWithoutWorkers(worker.kv_dir, workers);
+  if (!worker.kv_dir.empty()) RETURN_IF_ERROR(HandOverSpareStores(worker.kv_dir, workers));
   ServicePlan plan = {.scheduler = {"reprise-scheduler", scheduler_flags.GivenArguments()},
                       .drain_timeout = scheduler.drain_timeout,
                       .silence_limit = scheduler.worker_timeout + kSilenceMargin};

@@ -13,7 +13,7 @@ reprise_library(reprise_simulator
 
 set(fleet
   fleet/conversation_table.cc fleet/discovery.cc fleet/fleet.cc fleet/model_catalog.cc fleet/pool.cc
-  fleet/served_model.cc fleet/worker_link.cc)
+  fleet/purge_ledger.cc fleet/served_model.cc fleet/worker_link.cc)
 set(request
   request/generation.cc request/open_streams.cc request/prompt_maker.cc request/reply_assembler.cc
   request/reply_stream.cc request/resolve.cc request/route_keys.cc request/warmer.cc)

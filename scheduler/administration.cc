@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/time/clock.h"
 #include "common/base/log.h"
 #include "scheduler/core.h"
 #include "scheduler/fleet/broadcast.h"
@@ -60,10 +61,13 @@ void Administration::PurgeTenant(const Caller& caller, const std::string& tenant
   LogInfo("purging a tenant", {{"tenant", tenant}, {"by", caller.tenant->name}});
   v1::WorkerPurgeTenantRequest request;
   request.set_tenant(tenant);
+  v1::Purge& purge = *request.add_purges();
+  purge.set_tenant_tag(static_cast<uint64_t>(TagOf(tenant)));
+  purge.set_unix_ms(core_.fleet.OrderPurge(tenant, absl::Now()));
   Broadcast(core_.discovery.links(), &WorkerClient::PurgeTenant, request,
             [&core = core_, tenant, done](const auto& answers) {
               core.fleet.ForgetTenant(tenant);
-              core.prompts.ForgetTenant(tenant);
+              core.prompts.ForgetTenants({TagOf(tenant)});
               done(SumUp(answers));
             });
 }

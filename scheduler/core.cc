@@ -77,7 +77,8 @@ void Core::Tick() {
   // Silence is counted in ticks: if this process is paused, its workers are not to blame.
   const std::vector<std::shared_ptr<WorkerLink>> links = discovery.links();
   for (const std::shared_ptr<WorkerLink>& link : links) link->Tick(kTick);
-  fleet.Tick();
+  if (const TenantSet purged = fleet.Tick(); !purged.empty()) prompts.ForgetTenants(purged);
+  quotas.Tick(absl::Now());
   catalog.Prune(absl::Now());
   streams.Sweep(SteadyNow(), options.limits.stall_timeout);
   UpdateReadiness(links);

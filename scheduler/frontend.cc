@@ -53,6 +53,10 @@ Status CheckConversationId(std::string_view id) {
                     : CheckName("conversation_id", id);
 }
 
+Status MayKeepConversation(std::string_view worker) {
+  return Unavailable("the worker {} may still have the conversation; try again", worker);
+}
+
 Status NoSuchConversation(std::string_view id) {
   return NotFound("there is no conversation \"{}\"", id);
 }
@@ -123,19 +127,24 @@ void Frontend::DeleteConversation(const Caller& caller, const std::string& conve
   v1::WorkerDeleteConversationRequest request;
   request.set_tenant(caller.tenant->name);
   request.set_conversation_id(conversation_id);
-  // Earlier turns may have left records on workers other than the one that the table names.
+  core_.fleet.ForgetConversation(request.tenant(), conversation_id);
+  // Earlier turns may have left records on any worker, also on one that cannot be asked now.
+  Status outcome;
   std::vector<std::shared_ptr<WorkerLink>> links = core_.discovery.links();
-  std::erase_if(links, [](const auto& link) {
-    return link->status().state() == v1::WORKER_STATE_UNREACHABLE;
+  std::erase_if(links, [&](const auto& link) {
+    if (link->status().state() != v1::WORKER_STATE_UNREACHABLE) return false;
+    outcome = MayKeepConversation(link->address());
+    return true;
   });
   Broadcast(links, &WorkerClient::DeleteConversation, request,
-            [&fleet = core_.fleet, request, done = std::move(done)](const auto& answers) {
+            [&fleet = core_.fleet, request, outcome, done = std::move(done)](const auto& answers) {
               fleet.ForgetConversation(request.tenant(), request.conversation_id());
               bool found = false;
               for (const auto& [address, response] : answers) {
-                if (!response.ok()) return done(Unavailable("worker {} did not answer", address));
+                if (!response.ok()) return done(MayKeepConversation(address));
                 found = found || response->found();
               }
+              if (!outcome.ok()) return done(outcome);
               if (!found) return done(NoSuchConversation(request.conversation_id()));
               done(v1::DeleteConversationResponse());
             });

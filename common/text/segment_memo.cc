@@ -34,10 +34,10 @@ void SegmentMemo::Remember(const Key& key, std::span<const TokenId> ids) {
   while (stats_.bytes > max_bytes_) Drop(std::prev(entries_.end()));
 }
 
-void SegmentMemo::Forget(std::string_view tenant) {
+void SegmentMemo::Forget(const std::function<bool(const std::string&)>& is_purged) {
   const absl::MutexLock lock(&mutex_);
   for (auto entry = entries_.begin(); entry != entries_.end();) {
-    entry = entry->tenant == tenant ? Drop(entry) : std::next(entry);
+    entry = is_purged(entry->tenant) ? Drop(entry) : std::next(entry);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <span>
 #include <string>
@@ -40,8 +41,8 @@ class SegmentMemo {
   bool Append(const Key& key, std::vector<TokenId>& ids);
   void Remember(const Key& key, std::span<const TokenId> ids);
 
-  // Drops every copy of this tenant's text.
-  void Forget(std::string_view tenant);
+  // Drops every copy of the text of the tenants that `is_purged` names.
+  void Forget(const std::function<bool(const std::string& tenant)>& is_purged);
 
   Stats stats() const;
 

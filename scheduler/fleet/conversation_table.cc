@@ -25,9 +25,23 @@ void ConversationTable::Erase(std::string_view tenant, std::string_view id) {
   if (const std::optional<Entry> entry = entries_.Take(tenant, id)) Uncount(*entry);
 }
 
+void ConversationTable::MarkDeleted(std::string_view tenant, std::string_view id) {
+  std::optional<Entry> entry = entries_.Take(tenant, id);
+  if (!entry) return;
+  Uncount(*entry);
+  entry->record = {.updated_unix_ms = entry->record.updated_unix_ms, .deleted = true};
+  entries_.Put(*std::move(entry));
+}
+
 void ConversationTable::EraseTenant(std::string_view tenant) {
   const auto is_tenants = [&](const Entry& entry) { return entry.tenant == tenant; };
   for (const Entry& entry : entries_.TakeIf(is_tenants)) Uncount(entry);
+}
+
+void ConversationTable::EraseOrphans(const TenantSet& tenants) {
+  auto is_named = NamesOf(tenants);
+  entries_.TakeIf(
+      [&](const Entry& entry) { return entry.record.worker == 0 && is_named(entry.tenant); });
 }
 
 void ConversationTable::Orphan(WorkerId worker) {

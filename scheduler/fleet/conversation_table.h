@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "common/cache/record_table.h"
+#include "common/cache/tenant_share.h"
 
 namespace reprise {
 
@@ -23,6 +24,7 @@ class ConversationTable {
     int tokens = 0;
     int canonical_end = 0;
     int64_t updated_unix_ms = 0;
+    bool deleted = false;
   };
 
   explicit ConversationTable(size_t capacity) : entries_(capacity) {}
@@ -33,8 +35,11 @@ class ConversationTable {
   const Record* Find(std::string_view tenant, std::string_view id) const;
 
   void Erase(std::string_view tenant, std::string_view id);
-  // These two take time linear in the table's size.
+  // Leaves a record that has no worker and is marked deleted, until a later turn replaces it.
+  void MarkDeleted(std::string_view tenant, std::string_view id);
+  // These three take time linear in the table's size.
   void EraseTenant(std::string_view tenant);
+  void EraseOrphans(const TenantSet& tenants);
   void Orphan(WorkerId worker);
 
   int64_t CountOn(WorkerId worker) const;

@@ -49,27 +49,78 @@ WorkerId Fleet::Join(std::string address, const v1::WorkerDescription& descripti
   if (pool == nullptr) pool = std::make_shared<Pool>(description, std::move(model), policy_);
   seats_[worker->id] = {.pool = pool, .number = pool->Add(worker)};
   models_ever_served_.insert(description.model());
+  context_limits_.Join(worker->address, pool->id(), description.max_context());
+  UpdateContextLimits();
   return worker->id;
 }
 
-void Fleet::Apply(WorkerId id, const v1::WatchResponse& message) {
+void Fleet::UpdateContextLimits() {
+  for (const auto& [key, pool] : pools_) pool->SetContextLimit(context_limits_.Of(pool->id()));
+}
+
+std::vector<v1::ConversationRecord> Fleet::Apply(WorkerId id, const v1::WatchResponse& message) {
   const Transaction transaction(*this);
-  const Seat& seat = seats_.at(id);
+  Seat& seat = seats_.at(id);
   if (message.sequence() == 0) {
     seat.pool->dispatcher().router().index().DropAll(seat.number);
+    seat.in_snapshot = true;
     conversations_.Orphan(id);
+    if (seat.member().worker->Has(v1::CAPABILITY_PURGE_LOG)) purges_.Track(id);
+  }
+  std::vector<v1::ConversationRecord> deleted;
+  for (const v1::CacheEvent& event : message.events()) {
+    if (!ApplyEvent(id, event)) deleted.push_back(event.recorded());
+  }
+  if (seat.in_snapshot && !message.snapshot_continues()) {
+    seat.in_snapshot = false;
+    for (const auto& [worker, other] : seats_) HoldBackIfBehind(worker);
   }
   seat.pool->Apply(seat.number, message);
-  for (const v1::CacheEvent& event : message.events()) {
-    if (event.has_recorded()) PutRecord(id, event.recorded());
-    if (!event.has_forgotten()) continue;
+  // A report makes no room on a full worker, and looking for some is not free.
+  if (!seat.pool->dispatcher().router().IsFull()) seat.pool->dispatcher().Dispatch(clock_());
+  return deleted;
+}
+
+bool Fleet::ApplyEvent(WorkerId id, const v1::CacheEvent& event) {
+  if (event.has_purged()) {
+    const TenantTag tenant{event.purged().tenant_tag()};
+    const bool is_old = seats_.at(id).in_snapshot;
+    purges_.Report(id, tenant, event.purged().unix_ms(), is_old, clock_());
+    if (!is_old) just_purged_.insert(tenant);
+    HoldBackIfBehind(id);
+  } else if (event.has_recorded()) {
+    const v1::ConversationRecord& record = event.recorded();
+    const auto* const known = conversations_.Find(record.tenant(), record.conversation_id());
+    if (known != nullptr && known->deleted && seats_.at(id).in_snapshot &&
+        record.updated_unix_ms() <= known->updated_unix_ms) {
+      return false;
+    }
+    PutRecord(id, record);
+  } else if (event.has_forgotten()) {
     const v1::ConversationRecord& gone = event.forgotten();
     const auto* const record = conversations_.Find(gone.tenant(), gone.conversation_id());
     if (record != nullptr && record->worker == id) {
       conversations_.Erase(gone.tenant(), gone.conversation_id());
     }
   }
-  seat.pool->dispatcher().Dispatch(clock_());
+  return true;
+}
+
+// A snapshot may have yet to name the purges that its worker seems to lack.
+void Fleet::HoldBackIfBehind(WorkerId id) {
+  const Seat& seat = seats_.at(id);
+  if (!seat.in_snapshot) seat.pool->SetBehind(seat.number, purges_.IsBehind(id));
+}
+
+PurgeLedger::Purges Fleet::TakeDuePurges(WorkerId id) {
+  absl::MutexLock lock(&mutex_);
+  return seats_.at(id).in_snapshot ? PurgeLedger::Purges() : purges_.TakeDue(id, clock_());
+}
+
+void Fleet::NotePurgesAnswered(WorkerId id, const PurgeLedger::Purges& sent, const Status& answer) {
+  absl::MutexLock lock(&mutex_);
+  purges_.Answered(id, sent, answer, clock_());
+  if (seats_.contains(id)) HoldBackIfBehind(id);
 }
 
 void Fleet::NoteDraining(WorkerId id) {
@@ -81,20 +132,25 @@ void Fleet::NoteDraining(WorkerId id) {
 
 void Fleet::Leave(WorkerId id) {
   const Transaction transaction(*this);
-  const auto [pool, number] = seats_.extract(id).mapped();
+  context_limits_.Leave(seats_.at(id).member().worker->address, clock_());
+  const auto [pool, number, in_snapshot] = seats_.extract(id).mapped();
   conversations_.Orphan(id);
+  purges_.Untrack(id);
   pool->Remove(number);
   pool->dispatcher().Dispatch(clock_());
   if (pool->members().empty()) pools_.erase({pool->target().name, pool->target().fingerprint});
 }
 
-void Fleet::Tick() {
+TenantSet Fleet::Tick() {
   const Transaction transaction(*this);
   const absl::Time now = clock_();
+  if (context_limits_.Expire(now)) UpdateContextLimits();
   for (const auto& [key, pool] : pools_) {
     pool->dispatcher().router().Advance(now);
     pool->dispatcher().Dispatch(now);
   }
+  if (!just_purged_.empty()) conversations_.EraseOrphans(just_purged_);
+  return std::exchange(just_purged_, {});
 }
 
 StatusOr<std::vector<const Pool*>> Fleet::Candidates(const Selector& selector) const {
@@ -172,6 +228,7 @@ Fleet::Ticket Fleet::Submit(const Target& target, Request request) {
                                                            .max_tokens = request.max_tokens,
                                                            .home = home,
                                                            .avoid = std::move(avoid),
+                                                           .needs = request.needs,
                                                            .receiver = std::move(receiver)})};
   pool->dispatcher().Dispatch(clock_());
   return ticket;
@@ -229,7 +286,9 @@ std::optional<v1::GetConversationResponse> Fleet::FindConversation(const std::st
   absl::MutexLock lock(&mutex_);
   const auto* const record = conversations_.Find(tenant, id);
   if (record == nullptr || record->worker == 0) return std::nullopt;
-  const Worker& worker = *seats_.at(record->worker).member().worker;
+  const Pool::Member& member = seats_.at(record->worker).member();
+  if (member.behind) return std::nullopt;
+  const Worker& worker = *member.worker;
   v1::GetConversationResponse found;
   found.set_conversation_id(id);
   found.set_model(worker.description.model());
@@ -243,7 +302,12 @@ std::optional<v1::GetConversationResponse> Fleet::FindConversation(const std::st
 
 void Fleet::ForgetConversation(const std::string& tenant, const std::string& id) {
   absl::MutexLock lock(&mutex_);
-  conversations_.Erase(tenant, id);
+  conversations_.MarkDeleted(tenant, id);
+}
+
+int64_t Fleet::OrderPurge(const std::string& tenant, absl::Time time_of_day) {
+  absl::MutexLock lock(&mutex_);
+  return purges_.Order(TagOf(tenant), absl::ToUnixMillis(time_of_day), clock_());
 }
 
 void Fleet::ForgetTenant(const std::string& tenant) {
@@ -277,7 +341,7 @@ int Fleet::Queued() const {
 std::optional<v1::WorkerStatus> Fleet::StatusOf(WorkerId id) const {
   absl::MutexLock lock(&mutex_);
   const auto seat = seats_.find(id);
-  if (seat == seats_.end() || !seat->second.member().synchronised) return std::nullopt;
+  if (seat == seats_.end() || !seat->second.member().IsKnown()) return std::nullopt;
   v1::WorkerStatus status = seat->second.pool->StatusOf(seat->second.number);
   status.set_conversations(conversations_.CountOn(id));
   return status;

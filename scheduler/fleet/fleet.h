@@ -15,8 +15,10 @@
 #include "common/base/status.h"
 #include "reprise/v1/admin.pb.h"
 #include "reprise/v1/inference.pb.h"
+#include "scheduler/fleet/context_limits.h"
 #include "scheduler/fleet/conversation_table.h"
 #include "scheduler/fleet/pool.h"
+#include "scheduler/fleet/purge_ledger.h"
 
 namespace reprise {
 
@@ -51,6 +53,7 @@ class Fleet {
     std::string conversation_id;
     std::string routing_hint;
     std::vector<WorkerId> avoid;
+    WorkerNeeds needs;  // Less its owner.
     // Called once, unless the request is withdrawn: with nothing if no worker can serve it.
     std::function<void(std::optional<Lease>)> on_lease;
   };
@@ -68,12 +71,17 @@ class Fleet {
   // The worker takes requests once its snapshot has been applied.
   WorkerId Join(std::string address, const v1::WorkerDescription& description,
                 std::shared_ptr<WorkerClient> client, std::shared_ptr<const ServedModel> model);
-  // A message 0 replaces all that was known of the worker's cache.
-  void Apply(WorkerId id, const v1::WatchResponse& message);
+  // A message 0 replaces all that was known of the worker's cache. Returns the records in it that
+  // were deleted while the worker was away, which it must be told to delete.
+  std::vector<v1::ConversationRecord> Apply(WorkerId id, const v1::WatchResponse& message);
+  // As in PurgeLedger.
+  PurgeLedger::Purges TakeDuePurges(WorkerId id);
+  void NotePurgesAnswered(WorkerId id, const PurgeLedger::Purges& sent, const Status& answer);
   void NoteDraining(WorkerId id);
   void Leave(WorkerId id);
-  // Call several times a second.
-  void Tick();
+  // Call several times a second. Returns the tenants that workers have purged since the last call,
+  // on any scheduler's order.
+  TenantSet Tick();
 
   // For requests.
 
@@ -92,6 +100,8 @@ class Fleet {
   std::optional<v1::GetConversationResponse> FindConversation(const std::string& tenant,
                                                               const std::string& id) const;
   void ForgetConversation(const std::string& tenant, const std::string& id);
+  // Returns the stamp to send with a purge of the tenant. Workers that miss it will be given it.
+  int64_t OrderPurge(const std::string& tenant, absl::Time time_of_day);
   void ForgetTenant(const std::string& tenant);
 
   // Reports.
@@ -99,7 +109,7 @@ class Fleet {
   std::vector<Target> Targets() const;  // Those with workers that take requests.
   int AvailableWorkers() const;
   int Queued() const;
-  // Empty if the worker has left or has yet to send all of its snapshot.
+  // Empty if the worker has left, has yet to send all of its snapshot, or must be purged first.
   std::optional<v1::WorkerStatus> StatusOf(WorkerId id) const;
 
  private:
@@ -107,6 +117,7 @@ class Fleet {
   struct Seat {
     std::shared_ptr<Pool> pool;
     int number = 0;
+    bool in_snapshot = false;
 
     const Pool::Member& member() const { return pool->members().at(number); }
   };
@@ -120,6 +131,10 @@ class Fleet {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PutRecord(WorkerId id, const v1::ConversationRecord& record)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // False if the record was deleted while its worker was away.
+  bool ApplyEvent(WorkerId id, const v1::CacheEvent& event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void HoldBackIfBehind(WorkerId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void UpdateContextLimits() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const RoutingPolicy policy_;
   const std::function<absl::Time()> clock_;
@@ -131,6 +146,9 @@ class Fleet {
   absl::flat_hash_map<WorkerId, Seat> seats_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string, std::less<>> models_ever_served_ ABSL_GUARDED_BY(mutex_);
   ConversationTable conversations_ ABSL_GUARDED_BY(mutex_);
+  ContextLimits context_limits_ ABSL_GUARDED_BY(mutex_);
+  PurgeLedger purges_ ABSL_GUARDED_BY(mutex_);
+  TenantSet just_purged_ ABSL_GUARDED_BY(mutex_);
   WorkerId last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<std::function<void()>> due_ ABSL_GUARDED_BY(mutex_);
 };

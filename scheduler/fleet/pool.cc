@@ -8,10 +8,13 @@
 namespace reprise {
 namespace {
 
-WorkerShape ShapeOf(const v1::WorkerDescription& description) {
+WorkerShape ShapeOf(const Worker& worker) {
+  const v1::WorkerDescription& description = worker.description;
   WorkerShape shape = {
       .slots = description.slots(),
-      .capacity_tokens = description.kv_capacity_tokens() + description.lower_tier_tokens()};
+      .capacity_tokens = description.kv_capacity_tokens() + description.lower_tier_tokens(),
+      .max_context = description.max_context(),
+      .honours_memory_only = worker.Has(v1::CAPABILITY_MEMORY_ONLY)};
   if (description.prefix_cache()) {
     shape.grid = {.chunk_tokens = description.chunk_tokens(), .keep_min = description.keep_min()};
   }
@@ -42,7 +45,7 @@ Pool::Pool(const v1::WorkerDescription& description, std::shared_ptr<const Serve
       dispatcher_(policy) {}
 
 int Pool::Add(std::shared_ptr<Worker> worker) {
-  const int number = dispatcher_.router().AddWorker(ShapeOf(worker->description));
+  const int number = dispatcher_.router().AddWorker(ShapeOf(*worker));
   members_[number].address_hash = StableHash(worker->address);
   members_[number].worker = std::move(worker);
   return number;
@@ -74,6 +77,10 @@ void Pool::Apply(int number, const v1::WatchResponse& message) {
 void Pool::NoteDraining(int number) {
   members_.at(number).worker->draining = true;
   UpdateAvailability();
+}
+
+void Pool::SetBehind(int number, bool behind) {
+  if (std::exchange(members_.at(number).behind, behind) != behind) UpdateAvailability();
 }
 
 v1::WorkerStatus Pool::StatusOf(int number) const {
@@ -109,14 +116,13 @@ std::optional<int> Pool::Preferred(uint64_t hint) const {
 }
 
 void Pool::UpdateAvailability() {
-  target_ = {.name = target_.name, .fingerprint = target_.fingerprint, .model = target_.model};
+  target_.workers = target_.slots = 0;
+  target_.chunk_sizes.clear();
   for (const auto& [number, member] : members_) {
     dispatcher_.router().SetAvailable(number, member.IsAvailable());
     if (!member.IsAvailable()) continue;
     const v1::WorkerDescription& description = member.worker->description;
-    if (++target_.workers == 1 || description.max_context() < target_.max_context) {
-      target_.max_context = description.max_context();
-    }
+    ++target_.workers;
     target_.slots += description.slots();
     if (description.prefix_cache() &&
         std::ranges::count(target_.chunk_sizes, description.chunk_tokens()) == 0) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -25,6 +26,10 @@ struct Worker {
   v1::WorkerDescription description;
   std::shared_ptr<WorkerClient> client;
   std::atomic<bool> draining = false;
+
+  bool Has(v1::Capability capability) const {
+    return std::ranges::count(description.capabilities(), capability) > 0;
+  }
 };
 
 // What a request needs to know of the workers that it will be sent to.
@@ -32,10 +37,10 @@ struct Target {
   std::string name;
   std::string fingerprint;
   std::shared_ptr<const ServedModel> model;
+  int max_context = 0;  // As in ContextLimits.
   // These cover the workers that take requests.
   int workers = 0;
   int slots = 0;
-  int max_context = 0;           // The least, so that a request can move to any of them.
   std::vector<int> chunk_sizes;  // Of those that cache, without repeats.
 };
 
@@ -48,8 +53,10 @@ class Pool {
     uint64_t address_hash = 0;
     v1::WorkerLoad load;
     bool synchronised = false;  // Its first snapshot is complete.
+    bool behind = false;        // It has a purge to catch up on.
 
-    bool IsAvailable() const { return synchronised && !worker->draining; }
+    bool IsKnown() const { return synchronised && !behind; }
+    bool IsAvailable() const { return IsKnown() && !worker->draining; }
   };
 
   Pool(const v1::WorkerDescription& description, std::shared_ptr<const ServedModel> model,
@@ -69,6 +76,8 @@ class Pool {
   // Takes in the chunks and the load that a message reports.
   void Apply(int number, const v1::WatchResponse& message);
   void NoteDraining(int number);
+  void SetBehind(int number, bool behind);
+  void SetContextLimit(int tokens) { target_.max_context = tokens; }
 
   // All of it but the number of conversations.
   v1::WorkerStatus StatusOf(int number) const;

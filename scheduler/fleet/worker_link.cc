@@ -1,5 +1,8 @@
 #include "scheduler/fleet/worker_link.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "common/base/log.h"
 
 namespace reprise {
@@ -32,6 +35,38 @@ void WorkerLink::Tick(absl::Duration elapsed) {
     }
   }
   Dial();
+  PassOnDeletions();
+  PassOnPurges();
+}
+
+// The fleet keeps its mark, so one that is lost is sent again after the worker's next snapshot.
+void WorkerLink::PassOnDeletions() {
+  absl::ReleasableMutexLock lock(&mutex_);
+  const std::vector<v1::ConversationRecord> records = std::exchange(to_delete_, {});
+  lock.Release();
+  for (const v1::ConversationRecord& record : records) {
+    v1::WorkerDeleteConversationRequest request;
+    request.set_tenant(record.tenant());
+    request.set_conversation_id(record.conversation_id());
+    client_->DeleteConversation(request, [](const auto&) {});
+  }
+}
+
+void WorkerLink::PassOnPurges() {
+  absl::ReleasableMutexLock lock(&mutex_);
+  const WorkerId id = id_;
+  PurgeLedger::Purges due = id == 0 ? PurgeLedger::Purges() : fleet_.TakeDuePurges(id);
+  lock.Release();
+  if (due.empty()) return;
+  v1::WorkerPurgeTenantRequest request;
+  for (const auto& [tenant, unix_ms] : due) {
+    v1::Purge& purge = *request.add_purges();
+    purge.set_tenant_tag(static_cast<uint64_t>(tenant));
+    purge.set_unix_ms(unix_ms);
+  }
+  client_->PurgeTenant(request, [&fleet = fleet_, id, due = std::move(due)](const auto& answer) {
+    fleet.NotePurgesAnswered(id, due, answer.status());
+  });
 }
 
 void WorkerLink::Dial() {
@@ -58,7 +93,7 @@ bool WorkerLink::OnMessage(const v1::WatchResponse& message) {
   }
   if (expected == 0 ? !Greet(message.description()) : id_ == 0) return false;
 
-  fleet_.Apply(id_, message);
+  std::ranges::move(fleet_.Apply(id_, message), std::back_inserter(to_delete_));
   if (!message.snapshot_continues()) settled_ = true;
   return true;
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
@@ -13,8 +14,8 @@
 namespace reprise {
 
 // Keeps the fleet's picture of the worker at one address true. It watches the worker, starts again
-// from a snapshot after a gap or a restart, and gives up on a worker that falls silent.
-// Thread-safe.
+// from a snapshot after a gap or a restart, and gives up on a worker that falls silent. It also
+// tells the worker of the purges and deletions that it has missed. Thread-safe.
 class WorkerLink {
  public:
   // `timeout` is the longest silence.
@@ -41,6 +42,8 @@ class WorkerLink {
  private:
   // Starts a watch, if there is none and none was started in this tick.
   void Dial() ABSL_LOCKS_EXCLUDED(mutex_);
+  void PassOnDeletions() ABSL_LOCKS_EXCLUDED(mutex_);
+  void PassOnPurges() ABSL_LOCKS_EXCLUDED(mutex_);
   bool OnMessage(const v1::WatchResponse& message);
   void OnEnd(const Status& status);
   // Handles message 0. Returns whether the worker is in the fleet.
@@ -59,6 +62,7 @@ class WorkerLink {
   uint64_t received_ ABSL_GUARDED_BY(mutex_) = 0;  // Messages of the present watch.
   absl::Duration silence_ ABSL_GUARDED_BY(mutex_);
   std::string error_ ABSL_GUARDED_BY(mutex_) = "connecting";
+  std::vector<v1::ConversationRecord> to_delete_ ABSL_GUARDED_BY(mutex_);
   bool watching_ ABSL_GUARDED_BY(mutex_) = false;
   bool may_dial_ ABSL_GUARDED_BY(mutex_) = true;
   bool retired_ ABSL_GUARDED_BY(mutex_) = false;

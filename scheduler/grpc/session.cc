@@ -167,6 +167,8 @@ struct Session::Callbacks {
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, OnFrameSent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, OnStreamClosed);
     nghttp2_option_set_no_closed_streams(option, 1);
+    // gRPC's clients send metadata as it is given, such as a key with a space after it.
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(option, 1);
     // A client may cancel all of its calls at once.
     nghttp2_option_set_stream_reset_rate_limit(option, /*burst=*/2 * uint64_t{kMaxCalls},
                                                /*rate=*/kMaxCalls);

@@ -7,12 +7,19 @@
 #include "absl/time/clock.h"
 #include "scheduler/http/completion_writer.h"
 #include "scheduler/http/errors.h"
+#include "scheduler/tenants/quotas.h"
 
 namespace reprise::http {
 namespace {
 
 // Many long choices with log-probabilities could otherwise pile up to gigabytes.
 constexpr size_t kMaxUnstreamedBytes = size_t{128} << 20;
+
+// What the quota sets aside for each choice as it begins.
+int64_t GrantOf(const v1::GenerateRequest& request) {
+  if (!request.has_max_tokens()) return Quotas::Remainder{.most_tokens = INT32_MAX}.Grant();
+  return Quotas::Remainder{request.max_tokens(), request.ignore_eos()}.Grant();
+}
 
 // Lives on the connection's thread, owned by whichever callbacks are pending.
 class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
@@ -24,6 +31,7 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
         caller_(std::move(caller)),
         shape_(request.shape),
         request_(std::move(request.generate)),
+        grant_(GrantOf(request_)),
         writer_(shape_, absl::ToUnixSeconds(absl::Now())) {
     caller_.routing_hint = std::move(request.routing_hint);
   }
@@ -43,12 +51,14 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
       return InvalidArgument("n is {}, over the tenant's limit of {} requests at once",
                              shape_.choices, *tenant.max_concurrent);
     }
-    // The last choice may run into debt.
-    if (tenant.tokens_per_minute &&
-        (shape_.choices - 1) * prompt_tokens >= *tenant.tokens_per_minute) {
+    // The prompt counts once, and the last choice may run into debt.
+    if (tenant.tokens_per_minute && shape_.choices > 1 &&
+        prompt_tokens + (shape_.choices - 1) * grant_ >= *tenant.tokens_per_minute) {
       return InvalidArgument(
-          "n is {}, and so many prompts of {} tokens are over the tenant's limit of {} a minute",
-          shape_.choices, prompt_tokens, *tenant.tokens_per_minute);
+          "n is {}, and with {} tokens set aside for each choice that is over the tenant's limit "
+          "of "
+          "{} tokens a minute",
+          shape_.choices, grant_, *tenant.tokens_per_minute);
     }
     return OkStatus();
   }
@@ -69,6 +79,7 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
     request.set_model(first.model());
     request.set_fingerprint(first.fingerprint());
     request.set_template_date(first.template_date());
+    caller_.prompt_is_paid = true;
     while (std::ssize(streams_) < shape_.choices) Generate(request);
   }
 
@@ -161,6 +172,7 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
   Caller caller_;
   const ReplyShape shape_;
   v1::GenerateRequest request_;  // Kept only until every choice has its copy.
+  const int64_t grant_;
   CompletionWriter writer_;
   std::string request_id_;
 

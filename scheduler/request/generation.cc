@@ -26,13 +26,7 @@ bool IsWorthMoving(const Status& status) {
          absl::IsFailedPrecondition(status);
 }
 
-int AssistantTurns(const v1::Chat& chat) {
-  return static_cast<int>(std::ranges::count(chat.messages(), "assistant", &v1::Message::role));
-}
-
 void AddPlacementHints(const Fleet::Lease& lease, v1::WorkerGenerateRequest& request) {
-  request.set_earlier_turns(
-      std::max(request.earlier_turns(), lease.assignment.placement.earlier_turns));
   request.clear_prefix_source();
   if (lease.source == nullptr) return;
   auto& source = *request.mutable_prefix_source();
@@ -93,26 +87,38 @@ Status Generation::Prepare() {
   resolved_.set_trace_id(caller_.trace_id);
   resolved_.set_tenant(tenant);
   resolved_.set_fingerprint(target_.fingerprint);
-  resolved_.set_earlier_turns(AssistantTurns(request_.chat()));
+  resolved_.set_tenant_weight(caller_.tenant->weight);
+  max_tokens_ = resolved_.max_tokens();
 
   keys_ = std::make_shared<const PromptKeys>(KeysOf(resolved_, target_.chunk_sizes));
   reply_.emplace(request_, resolved_, model, std::move(parser));
   finish_.set_prompt_tokens(resolved_.prompt_size());
-  return pass_->SpendOnPrompt(resolved_.prompt_size());
+  return pass_->Begin(caller_.prompt_is_paid ? 0 : resolved_.prompt_size(), Remainder());
+}
+
+int Generation::Length() const {
+  return resolved_.prompt_size() + static_cast<int>(reply_->ids().size());
+}
+
+Quotas::Remainder Generation::Remainder() const {
+  return {.most_tokens = reply_->complete() ? 0 : max_tokens_ - std::ssize(reply_->ids()),
+          .is_certain = request_.ignore_eos()};
 }
 
 void Generation::Enqueue() {
   const std::shared_ptr<Generation> self = shared_from_this();
   resolved_.mutable_generated()->Assign(reply_->ids().begin(), reply_->ids().end());
   const Fleet::Ticket ticket = core_.fleet.Submit(
-      target_, {.tenant = caller_.tenant,
-                .priority = lost_workers_.empty() ? request_.priority() : kResumingPriority,
-                .prompt = keys_,
-                .max_tokens = resolved_.max_tokens() - resolved_.generated_size(),
-                .conversation_id = resolved_.conversation_id(),
-                .routing_hint = caller_.routing_hint,
-                .avoid = lost_workers_,
-                .on_lease = [self](auto lease) { self->Run(std::move(lease)); }});
+      target_,
+      {.tenant = caller_.tenant,
+       .priority = !started_ && lost_workers_.empty() ? request_.priority() : kResumingPriority,
+       .prompt = keys_,
+       .max_tokens = max_tokens_ - resolved_.generated_size(),
+       .conversation_id = resolved_.conversation_id(),
+       .routing_hint = caller_.routing_hint,
+       .avoid = lost_workers_,
+       .needs = {.context = Length() + 1, .memory_only = resolved_.memory_only()},
+       .on_lease = [self](auto lease) { self->Run(std::move(lease)); }});
   // The next step may be running already. Taking the request back is what makes it ours again.
   stream_->OnAbort([weak = weak_from_this(), ticket] {
     const std::shared_ptr<Generation> waiting = weak.lock();
@@ -122,9 +128,20 @@ void Generation::Enqueue() {
   });
 }
 
+Status Generation::NoWorker() const {
+  if (!last_error_.ok()) return last_error_;
+  return Unavailable("no worker can serve: it takes one that holds {} tokens{}", Length() + 1,
+                     resolved_.memory_only() ? " and honours prompt_cache_retention" : "");
+}
+
 void Generation::Run(std::optional<Fleet::Lease> lease) {
-  if (!lease) return Fail(last_error_.ok() ? Unavailable("no worker can serve") : last_error_);
+  if (!lease) return Fail(NoWorker());
   lease_ = std::move(lease);
+  const int room = lease_->worker->description.max_context() - resolved_.prompt_size();
+  resolved_.set_max_tokens(std::min(max_tokens_, room));
+  // Once a reply has begun, its own prompt would pass for an earlier turn.
+  if (!started_) resolved_.set_earlier_turns(lease_->assignment.placement.earlier_turns);
+  out_of_quota_ = false;
   computed_tokens_ = 0;
   prefilled_ = false;
   pass_->LeaveQueue();
@@ -150,7 +167,7 @@ bool Generation::OnMessage(const v1::WorkerGenerateResponse& message) {
   }
   const bool worker_would_go_on = reply_->ended_at_stop_string();
   if (worker_would_go_on || (message.has_finished() && reply_->complete())) Complete();
-  return !worker_would_go_on;
+  return !worker_would_go_on && !out_of_quota_;
 }
 
 void Generation::OnAdmitted(int cached_tokens) {
@@ -192,7 +209,7 @@ void Generation::OnPicked(const v1::WorkerGenerateResponse::Picked& picked) {
   }
   last_token_at_ = now;
   computed_tokens_ += tokens;
-  pass_->Spend(tokens);
+  out_of_quota_ = !pass_->Spend(tokens, Remainder(), now);
   if (!std::exchange(prefilled_, true)) core_.fleet.Prefilled(*lease_);
 }
 
@@ -200,9 +217,30 @@ void Generation::OnEnd(const Status& status) {
   if (closed_) return;
   if (const Status aborted = stream_->aborted(); !aborted.ok()) return Fail(aborted);
   if (reply_->complete()) return Complete();
-  const std::shared_ptr<const Worker> worker = lease_->worker;
-  if (!IsWorthMoving(status)) return Fail(status);
+  if (out_of_quota_) return Pause();
+  if (Length() < lease_->worker->description.max_context()) {
+    return IsWorthMoving(status) ? Move(status) : Fail(status);
+  }
+  // The reply has outgrown this worker, and goes on where there is room.
+  last_error_ = OkStatus();
+  ReleaseLease();
+  Enqueue();
+}
 
+void Generation::Pause() {
+  ReleaseLease();
+  const std::shared_ptr<Generation> self = shared_from_this();
+  const Quotas::Ticket ticket = pass_->Pause(Remainder(), [self] { self->Enqueue(); });
+  stream_->OnAbort([weak = weak_from_this(), ticket] {
+    const std::shared_ptr<Generation> paused = weak.lock();
+    if (paused != nullptr && paused->core_.quotas.Withdraw(ticket)) {
+      paused->Fail(paused->stream_->aborted());
+    }
+  });
+}
+
+void Generation::Move(const Status& status) {
+  const std::shared_ptr<const Worker> worker = lease_->worker;
   const std::string_view reason = status.ok() ? "it ended the reply early" : MessageOf(status);
   const bool is_full = absl::IsResourceExhausted(status);
   last_error_ = is_full ? WithRetryDelay(status, absl::Seconds(1))
@@ -259,8 +297,9 @@ void Generation::Close(const Status& outcome) {
   closed_ = true;
   pass_.reset();
   ReleaseLease();
-  const Metrics::Usage usage = {.prompt_tokens = started_ ? finish_.prompt_tokens() : 0,
-                                .cached_tokens = finish_.cached_tokens(),
+  const bool pays_for_prompt = started_ && !caller_.prompt_is_paid;
+  const Metrics::Usage usage = {.prompt_tokens = pays_for_prompt ? finish_.prompt_tokens() : 0,
+                                .cached_tokens = pays_for_prompt ? finish_.cached_tokens() : 0,
                                 .completion_tokens = reply_ ? std::ssize(reply_->ids()) : 0};
   // The code alone is logged, because a message may quote the request.
   const std::string code = absl::StatusCodeToString(outcome.code());

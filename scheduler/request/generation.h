@@ -17,7 +17,7 @@ namespace reprise {
 //
 //   Prepare -> Enqueue -> Run -> OnMessage... -> Complete or Fail
 //                 ^                 |
-//                 +---- OnEnd <-----+   when the worker is lost before the reply is complete
+//                 +---- OnEnd <-----+   when the worker is lost or outgrown, or after a Pause
 //
 // Each step hands over to the next as its last act, so one thread at a time is inside and there is
 // no lock. Whoever will take the next step keeps the object alive. A cancellation comes through the
@@ -39,9 +39,16 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void OnAdmitted(int cached_tokens);
   void OnPicked(const v1::WorkerGenerateResponse::Picked& picked);
   void OnEnd(const Status& status);
+  void Move(const Status& status);
+  // Waits for the tenant's quota to refill.
+  void Pause();
   void Complete();
   void Fail(const Status& error);
 
+  // The prompt and the reply so far.
+  int Length() const;
+  Quotas::Remainder Remainder() const;
+  Status NoWorker() const;
   void ReleaseLease();
   // Gives back all that the request holds, and accounts for it. It comes before the last message,
   // so that a client that sends its next request at once finds its quota free.
@@ -60,6 +67,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   absl::CivilDay date_;
   std::string date_read_;  // Empty unless the chat template read `date_`.
   v1::WorkerGenerateRequest resolved_;
+  int max_tokens_ = 0;  // A worker is asked for no more of them than it can hold.
   std::shared_ptr<const PromptKeys> keys_;
   std::optional<ReplyAssembler> reply_;
 
@@ -67,6 +75,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   std::optional<Fleet::Lease> lease_;
   int64_t computed_tokens_ = 0;
   bool prefilled_ = false;
+  bool out_of_quota_ = false;
 
   std::vector<WorkerId> lost_workers_;
   int failures_ = 0;  // Of those, the ones that this request might have caused.

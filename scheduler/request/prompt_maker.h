@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/base/status.h"
+#include "common/cache/tenant_share.h"
 #include "common/chat/prompt_builder.h"
 #include "common/chat/template_date.h"
 #include "common/text/segment_memo.h"
@@ -36,7 +37,7 @@ class PromptMaker {
                                                     absl::CivilDay date, const ServedModel& model,
                                                     std::string_view tenant, int context);
 
-  void ForgetTenant(std::string_view tenant) { memo_.Forget(tenant); }
+  void ForgetTenants(const TenantSet& tenants) { memo_.Forget(NamesOf(tenants)); }
 
  private:
   const RequestLimits limits_;

@@ -14,6 +14,7 @@ constexpr size_t kMaxStopBytes = 4096;
 constexpr int kMaxStopIds = 1024;
 constexpr int kMaxBiases = 1024;
 constexpr int kMaxTopLogprobs = 20;
+constexpr std::string_view kInMemory = "in_memory";
 constexpr float kLeastTemperature = 1e-6F;
 
 template <typename T>
@@ -57,6 +58,11 @@ Status CheckStops(const v1::GenerateRequest& request, const RequestLimits& limit
     RETURN_IF_ERROR(CheckLength(field, request.stop(i).size(), kMaxStopBytes, "bytes"));
   }
   return CheckLength("stop_token_ids", request.stop_token_ids_size(), kMaxStopIds, "ids");
+}
+
+Status CheckRetention(std::string_view retention) {
+  if (retention.empty() || retention == kInMemory || retention == "24h") return OkStatus();
+  return InvalidArgument(R"(prompt_cache_retention must be "{}" or "24h")", kInMemory);
 }
 
 Status CheckId(std::string_view field, TokenId id, int vocabulary) {
@@ -115,6 +121,7 @@ Status CheckRequest(const v1::GenerateRequest& request, const RequestLimits& lim
   }
   RETURN_IF_ERROR(CheckName("conversation_id", request.conversation_id()));
   RETURN_IF_ERROR(CheckName("cache_salt", request.cache_salt()));
+  RETURN_IF_ERROR(CheckRetention(request.prompt_cache_retention()));
   if (request.has_max_tokens()) RETURN_IF_ERROR(CheckRange("max_tokens", request.max_tokens(), 1));
   RETURN_IF_ERROR(CheckRange("top_logprobs", request.top_logprobs(), 0, kMaxTopLogprobs));
   RETURN_IF_ERROR(CheckStops(request, limits));
@@ -151,6 +158,7 @@ StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& re
   }
   resolved.set_priority(request.priority());
   resolved.set_bypass_cache(request.bypass_cache());
+  resolved.set_memory_only(request.prompt_cache_retention() == kInMemory);
   resolved.set_cache_salt(request.cache_salt());
   if (!request.bypass_cache()) resolved.set_conversation_id(request.conversation_id());
   return resolved;

@@ -9,7 +9,7 @@
 namespace reprise {
 namespace {
 
-constexpr int kMostPending = 256;
+constexpr int kMostPending = 256;  // For each tenant.
 // A worker that stays busy for this long has better uses for its pages.
 constexpr absl::Duration kWarmTimeout = absl::Seconds(30);
 
@@ -23,15 +23,18 @@ void Warmer::Consider(Turn turn) {
   const v1::WorkerDescription& description = turn.worker->description;
   if (turn.sent.bypass_cache() || !description.prefix_cache() || !description.reuse_replies())
     return;
-  if (pending_++ >= kMostPending) {
-    --pending_;
-    return;
+  {
+    absl::MutexLock lock(&mutex_);
+    int& pending = pending_[turn.tenant->name];
+    if (pending == kMostPending) return;
+    ++pending;
   }
   const size_t bytes = turn.chat.ByteSizeLong();
   // The turn counts as pending for as long as anything holds it.
   const std::shared_ptr<Turn> pending(new Turn(std::move(turn)), [this](const Turn* done) {
-    delete done;
-    --pending_;
+    const std::unique_ptr<const Turn> owned(done);
+    absl::MutexLock lock(&mutex_);
+    --pending_[done->tenant->name];
   });
   constexpr int64_t kAfterEveryRequest = int64_t{std::numeric_limits<int32_t>::min()} - 1;
   executor_.Post(*pending->tenant, kAfterEveryRequest, bytes, [this, pending] { Warm(pending); });
@@ -70,6 +73,8 @@ void Warmer::Warm(const std::shared_ptr<Turn>& turn) {
   request.set_trace_id(turn->sent.trace_id());
   request.set_fingerprint(turn->sent.fingerprint());
   request.set_tenant(turn->sent.tenant());
+  request.set_tenant_weight(turn->sent.tenant_weight());
+  request.set_memory_only(turn->sent.memory_only());
   request.set_cache_salt(turn->sent.cache_salt());
   request.set_earlier_turns(turn->sent.earlier_turns());
   request.mutable_prompt()->Assign(prefix->begin(), prefix->end());

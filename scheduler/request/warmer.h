@@ -1,11 +1,12 @@
 #pragma once
 
-#include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "absl/time/civil_time.h"
 #include "absl/time/time.h"
 #include "reprise/v1/inference.pb.h"
@@ -47,7 +48,8 @@ class Warmer {
   PromptMaker& prompts_;
   FairExecutor& executor_;
   Metrics& metrics_;
-  std::atomic<int> pending_ = 0;
+  absl::Mutex mutex_;
+  std::map<std::string, int> pending_ ABSL_GUARDED_BY(mutex_);  // Turns, by tenant.
 };
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 #include "scheduler/routing/dispatcher.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace reprise {
 namespace {
@@ -18,14 +19,22 @@ constexpr int kExpectedReplyTokens = 256;
 Dispatcher::Ticket Dispatcher::Enqueue(Request request) {
   const std::shared_ptr<const Tenant> tenant = request.tenant;
   const int64_t priority = request.priority;
+  request.needs.owner = {TagOf(tenant->name), OwnerWeight(tenant->weight)};
   return queue_.Push(*tenant, priority, {.request = std::move(request)});
 }
 
 void Dispatcher::Dispatch(absl::Time now) {
-  while (queue_.size() > 0 && !router_.IsFull()) {
+  while (queue_.size() > 0) {
     std::optional<Router::Route> route;
-    const std::optional<Waiter> waiter =
-        queue_.Take(kWindow, [&](Waiter& candidate) { return Decide(candidate, now, route); });
+    const auto is_decided = [&](Waiter& candidate) { return Decide(candidate, now, route); };
+    // Or a slot would go to a tenant beyond its share, only to be taken back. A share of less than
+    // a slot is had by turns, when its tenant is the furthest behind.
+    bool is_furthest_behind = true;
+    std::optional<Waiter> waiter = queue_.Take(kWindow, is_decided, [&](const Waiter& first) {
+      return router_.OwesSlotTo(first.request.needs.owner,
+                                std::exchange(is_furthest_behind, false));
+    });
+    if (!waiter && !router_.IsFull()) waiter = queue_.Take(kWindow, is_decided);
     if (!waiter) return;
     const Request& request = waiter->request;
     request.receiver(route ? std::optional(Assign(request, *route, now)) : std::nullopt);
@@ -35,7 +44,7 @@ void Dispatcher::Dispatch(absl::Time now) {
 bool Dispatcher::Decide(Waiter& waiter, absl::Time now, std::optional<Router::Route>& route) {
   const Request& request = waiter.request;
   const std::optional<Router::Choice> choice =
-      router_.Choose(*request.prompt, request.home, request.avoid, now);
+      router_.Choose(*request.prompt, request.home, request.avoid, now, request.needs);
   route.reset();
   if (!choice) return true;
   if (!choice->best_with_room) return false;
@@ -53,7 +62,7 @@ Dispatcher::Assignment Dispatcher::Assign(const Request& request, const Router::
   const int64_t charge = request.prompt->tokens - route.cached_tokens +
                          std::min(request.max_tokens, kExpectedReplyTokens);
   queue_.Charge(request.tenant->name, static_cast<double>(charge));
-  return {.placement = router_.Place(*request.prompt, route, now),
+  return {.placement = router_.Place(*request.prompt, route, now, request.needs.owner),
           .source = route.source,
           .tenant = request.tenant->name,
           .charged_tokens = charge};

@@ -14,9 +14,10 @@
 namespace reprise {
 
 // Decides which waiting request gets the next free slot among the workers of one fingerprint.
-// Requests wait here and not in workers, so that tenants are served in fair order: by the tokens
-// computed for them, over their weights. A request whose best worker is full lets others pass for a
-// short while before it settles for less. Not thread-safe.
+// Requests wait here and not in workers, so that tenants are served in fair order: first those
+// below their share of a worker's slots, for which even a full worker makes room, and among equals
+// by the tokens computed for them, over their weights. A request whose best worker is full lets
+// others pass for a short while before it settles for less. Not thread-safe.
 class Dispatcher {
  public:
   // A request that has a slot.
@@ -34,8 +35,9 @@ class Dispatcher {
     int64_t priority = 0;
     std::shared_ptr<const PromptKeys> prompt;
     int max_tokens = 0;
-    std::optional<int> home;  // These two are as in Router::Choose.
+    std::optional<int> home;  // These three are as in Router::Choose.
     std::vector<int> avoid;
+    WorkerNeeds needs;  // Enqueue sets its owner.
     Receiver receiver;
   };
 

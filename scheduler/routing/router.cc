@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace reprise {
 namespace {
@@ -49,12 +50,39 @@ void Router::RemoveWorker(int worker) {
 }
 
 bool Router::IsFull() const {
-  return std::ranges::none_of(workers_, &Worker::HasRoom) &&
+  return std::ranges::none_of(workers_, &Worker::HasFreeSlot) &&
          std::ranges::any_of(workers_, &Worker::available);
 }
 
+bool Router::Worker::OwesSlotTo(const Owner& owner, bool round_up) const {
+  if (!available) return false;
+  const auto own = holders.find(owner.tenant);
+  const bool holds = own != holders.end();
+  const double total = total_weight + (holds ? 0 : owner.weight);
+  const int share = (round_up ? ShareOfSlots : WholeShareOfSlots)(shape.slots, owner.weight, total);
+  if ((holds ? own->second.in_flight : 0) >= share) return false;
+  return HasFreeSlot() || std::ranges::any_of(holders, [&](const auto& holder) {
+           return holder.second.in_flight > ShareOfSlots(shape.slots, holder.second.weight, total);
+         });
+}
+
+bool Router::Worker::Meets(const WorkerNeeds& needs) const {
+  return needs.context <= shape.max_context && (!needs.memory_only || shape.honours_memory_only);
+}
+
+void Router::Worker::SumWeights() {
+  total_weight = 0;
+  for (const auto& [tenant, holder] : holders) total_weight += holder.weight;
+}
+
+bool Router::OwesSlotTo(const Owner& owner, bool round_up) const {
+  return std::ranges::any_of(
+      workers_, [&](const Worker& worker) { return worker.OwesSlotTo(owner, round_up); });
+}
+
 std::optional<Router::Choice> Router::Choose(const PromptKeys& prompt, std::optional<int> home,
-                                             std::span<const int> avoid, absl::Time now) {
+                                             std::span<const int> avoid, absl::Time now,
+                                             const WorkerNeeds& needs) {
   Advance(now);
   const Matches matches = Match(prompt, avoid, now);
   // The worker has the last word on its cache, so a home that has lost the prefix is none.
@@ -63,8 +91,9 @@ std::optional<Router::Choice> Router::Choose(const PromptKeys& prompt, std::opti
   std::optional<Route> best;
   std::optional<Route> best_with_room;
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {
-    if (!workers_[worker].available || std::ranges::count(avoid, worker) > 0) continue;
-    const bool has_room = workers_[worker].HasRoom();
+    const Worker& state = workers_[worker];
+    if (!state.available || !state.Meets(needs) || std::ranges::count(avoid, worker) > 0) continue;
+    const bool has_room = state.HasRoomFor(needs.owner);
     const std::optional<Route>& rival = has_room ? best_with_room : best;
     Route route = {.worker = worker,
                    .cached_tokens = matches.cached_tokens[worker],
@@ -161,13 +190,17 @@ double Router::LoadCost(int worker, int cold_tokens) const {
          kRecentWeight * state.recent_work + kEvictionWeight * static_cast<double>(evicted);
 }
 
-Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, absl::Time now) {
+Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, absl::Time now,
+                                const Owner& owner) {
   Advance(now);
   Worker& worker = workers_[route.worker];
   const std::span<const IndexKey> keys = KeysOnGrid(prompt, worker.shape.grid);
   const int cold_tokens = prompt.tokens - route.cached_tokens;
 
   ++worker.in_flight;
+  SlotHolder& holder = worker.holders[owner.tenant];
+  const bool reweighs = std::exchange(holder.weight, owner.weight) != owner.weight;
+  if (holder.in_flight++ == 0 || reweighs) worker.SumWeights();
   worker.backlog_tokens += cold_tokens;
   worker.recent_work += cold_tokens + kWorkOfAReply;
   last_worker_ = route.worker;
@@ -179,6 +212,7 @@ Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, ab
   return {.worker = route.worker,
           .earlier_turns = history_.NoteTurn(keys),
           .incarnation = worker.incarnation,
+          .tenant = owner.tenant,
           .backlog_tokens = cold_tokens,
           .claims = {keys.begin(), keys.end()}};
 }
@@ -193,6 +227,10 @@ void Router::Release(Placement placement, absl::Time now) {
   Worker* const worker = WorkerOf(placement);
   if (worker == nullptr) return;
   --worker->in_flight;
+  if (--worker->holders.at(placement.tenant).in_flight == 0) {
+    worker->holders.erase(placement.tenant);
+    worker->SumWeights();
+  }
   if (placement.backlog_tokens == 0) {
     expiring_.emplace_back(now + kReportDelay, std::move(placement));
   } else {

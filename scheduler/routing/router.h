@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <deque>
+#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
 #include "common/cache/chunk_key.h"
+#include "common/cache/tenant_share.h"
 #include "scheduler/routing/prefix_index.h"
 #include "scheduler/routing/prompt_history.h"
 #include "scheduler/routing/routing_policy.h"
@@ -22,6 +25,15 @@ struct WorkerShape {
   std::optional<CacheGrid> grid;  // Unset if it caches nothing.
   int slots = 1;
   int64_t capacity_tokens = 0;  // Of all its tiers.
+  int max_context = std::numeric_limits<int>::max();
+  bool honours_memory_only = false;
+};
+
+// What a request asks of a worker.
+struct WorkerNeeds {
+  Owner owner;
+  int context = 0;  // Its tokens so far, and room for one more.
+  bool memory_only = false;
 };
 
 // What a worker last said of itself. It covers other schedulers' requests too.
@@ -59,13 +71,14 @@ class Router {
   };
   struct Choice {
     Route best;
-    std::optional<Route> best_with_room;  // Among workers with a free slot. It alone has a source.
+    std::optional<Route> best_with_room;  // Among workers that have room. It alone has a source.
   };
   // A request on a worker. It may outlast the worker.
   struct Placement {
     int worker = 0;
     int earlier_turns = 0;
     uint64_t incarnation = 0;
+    TenantTag tenant{};
     int backlog_tokens = 0;
     std::vector<IndexKey> claims;
   };
@@ -83,14 +96,20 @@ class Router {
   int in_flight(int worker) const { return workers_[worker].in_flight; }
   // Whether there are available workers, and none has a free slot.
   bool IsFull() const;
+  // Whether the tenant holds less than its share of some worker's slots, of which one is free or is
+  // held by a tenant beyond its share. The worker will preempt that one. A share of less than one
+  // slot counts only if `round_up`.
+  bool OwesSlotTo(const Owner& owner, bool round_up) const;
 
   // `home` is where the prompt's conversation is known to live. Empty if every available worker is
-  // in `avoid`.
+  // in `avoid` or falls short of `needs`.
   std::optional<Choice> Choose(const PromptKeys& prompt, std::optional<int> home,
-                               std::span<const int> avoid, absl::Time now);
+                               std::span<const int> avoid, absl::Time now,
+                               const WorkerNeeds& needs = {});
 
   // Takes a slot, and credits the worker with the prompt's chunks before it has reported them.
-  Placement Place(const PromptKeys& prompt, const Route& route, absl::Time now);
+  Placement Place(const PromptKeys& prompt, const Route& route, absl::Time now,
+                  const Owner& owner = {});
   // The request's prompt has been computed.
   void Prefilled(Placement& placement);
   // The request has ended. If it was prefilled, its credit lasts until the worker's own report of
@@ -101,6 +120,10 @@ class Router {
   void Advance(absl::Time now);
 
  private:
+  struct SlotHolder {
+    double weight = 1;
+    int in_flight = 0;
+  };
   struct Worker {
     uint64_t incarnation = 0;  // 0 while the number is free.
     WorkerShape shape;
@@ -109,8 +132,16 @@ class Router {
     int in_flight = 0;
     int64_t backlog_tokens = 0;
     double recent_work = 0;
+    absl::flat_hash_map<TenantTag, SlotHolder> holders;
+    double total_weight = 0;  // Of those.
 
-    bool HasRoom() const { return available && in_flight < shape.slots; }
+    bool HasFreeSlot() const { return available && in_flight < shape.slots; }
+    bool HasRoomFor(const Owner& owner) const {
+      return HasFreeSlot() || OwesSlotTo(owner, /*round_up=*/true);
+    }
+    bool OwesSlotTo(const Owner& owner, bool round_up) const;
+    bool Meets(const WorkerNeeds& needs) const;
+    void SumWeights();
   };
   // How much of a prompt each worker would reuse: nothing, if it is to be avoided.
   struct Matches {

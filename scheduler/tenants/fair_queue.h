@@ -49,11 +49,14 @@ class FairQueue {
   }
 
   // Takes the first item, in fair order, for which `accept(item)` is true. Of each tenant it offers
-  // at most `window` items, all of its highest priority. Charge the tenant afterwards.
-  template <typename Accept>
-  std::optional<Item> Take(int window, const Accept& accept) {
+  // at most `window` items, all of its highest priority, and none unless `may_go` is true of
+  // the first. Charge the tenant afterwards.
+  template <typename Accept, typename MayGo = bool (*)(const Item&)>
+  std::optional<Item> Take(
+      int window, const Accept& accept, MayGo may_go = [](const Item&) { return true; }) {
     for (const auto& [clock, tenant] : waiting_) {
       auto& items = lanes_[tenant].items;
+      if (!may_go(items.begin()->second)) continue;
       int offered = 0;
       for (auto& [order, item] : items) {
         if (offered++ == window || order.first != items.begin()->first.first) break;

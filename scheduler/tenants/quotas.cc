@@ -1,11 +1,15 @@
 #include "scheduler/tenants/quotas.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "scheduler/tenants/retry_delay.h"
 
 namespace reprise {
 namespace {
+
+// Few enough for many replies to run within a small quota, and enough to make pauses rare.
+constexpr int64_t kGrantTokens = 256;
 
 // Nobody knows when a request will end, so the default delay is a guess.
 Status AtLimit(const Tenant& tenant, std::string_view limit,
@@ -17,33 +21,53 @@ Status AtLimit(const Tenant& tenant, std::string_view limit,
 
 }  // namespace
 
+int64_t Quotas::Remainder::Grant() const {
+  return is_certain ? most_tokens : std::min(most_tokens, kGrantTokens);
+}
+
+void Quotas::Account::Leak(absl::Time now) {
+  if (!tenant.tokens_per_minute || now <= leaked_at) return;
+  const double leaked =
+      absl::ToDoubleMinutes(now - leaked_at) * static_cast<double>(*tenant.tokens_per_minute);
+  tokens_spent = std::max(0.0, tokens_spent - leaked);
+  leaked_at = now;
+}
+
+bool Quotas::Account::HasTokens() const {
+  return !tenant.tokens_per_minute ||
+         tokens_spent < static_cast<double>(*tenant.tokens_per_minute - tokens_granted);
+}
+
 StatusOr<std::unique_ptr<Quotas::Pass>> Quotas::Admit(const Tenant& tenant, size_t bytes,
                                                       absl::Time now) {
   absl::MutexLock lock(&mutex_);
   Account& account = accounts_[tenant.name];
-  if (tenant.tokens_per_minute && now > account.leaked_at) {
-    const double leaked = absl::ToDoubleMinutes(now - account.leaked_at) *
-                          static_cast<double>(*tenant.tokens_per_minute);
-    account.tokens_spent = std::max(0.0, account.tokens_spent - leaked);
-    account.leaked_at = now;
-  }
-  RETURN_IF_ERROR(Check(tenant, account, bytes));
+  account.tenant = tenant;
+  account.Leak(now);
+  RETURN_IF_ERROR(Check(account, bytes));
   ++account.open;
   ++account.queued;
   account.queued_bytes += bytes;
-  return std::unique_ptr<Pass>(new Pass(*this, account, bytes, tenant));
+  return std::unique_ptr<Pass>(
+      new Pass(*this, account, bytes, /*metered=*/tenant.tokens_per_minute.has_value()));
 }
 
-Status Quotas::CheckRate(const Tenant& tenant, const Account& account) {
-  const auto rate = static_cast<double>(tenant.tokens_per_minute.value_or(0));
-  if (rate == 0 || account.tokens_spent < rate) return OkStatus();
+// Replies that are paused come before new ones.
+Status Quotas::CheckRate(const Account& account) {
+  const Tenant& tenant = account.tenant;
+  if (!tenant.tokens_per_minute || (account.HasTokens() && account.paused.empty())) {
+    return OkStatus();
+  }
+  const std::string limit = fmt::format("{} tokens a minute", *tenant.tokens_per_minute);
+  const auto rate = static_cast<double>(*tenant.tokens_per_minute);
+  if (account.tokens_spent < rate) return AtLimit(tenant, limit);  // Grants may come back unspent.
   const absl::Duration delay = absl::Minutes((account.tokens_spent + 1 - rate) / rate);
-  return AtLimit(tenant, fmt::format("{} tokens a minute", *tenant.tokens_per_minute),
-                 absl::Ceil(delay, absl::Milliseconds(1)));
+  return AtLimit(tenant, limit, absl::Ceil(delay, absl::Milliseconds(1)));
 }
 
-Status Quotas::Check(const Tenant& tenant, const Account& account, size_t bytes) const {
-  RETURN_IF_ERROR(CheckRate(tenant, account));
+Status Quotas::Check(const Account& account, size_t bytes) const {
+  const Tenant& tenant = account.tenant;
+  RETURN_IF_ERROR(CheckRate(account));
   if (tenant.max_concurrent && account.open >= *tenant.max_concurrent) {
     return AtLimit(tenant, fmt::format("{} requests at once", *tenant.max_concurrent));
   }
@@ -56,9 +80,34 @@ Status Quotas::Check(const Tenant& tenant, const Account& account, size_t bytes)
   return OkStatus();
 }
 
+bool Quotas::Withdraw(const Ticket& ticket) {
+  absl::ReleasableMutexLock lock(&mutex_);
+  const auto paused = ticket.first->paused.extract(ticket.second);
+  lock.Release();  // Its callback may own the pass.
+  return !paused.empty();
+}
+
+void Quotas::Tick(absl::Time now) {
+  std::vector<std::function<void()>> due;
+  {
+    absl::MutexLock lock(&mutex_);
+    for (Account* account : pausing_) {
+      account->Leak(now);
+      while (!account->paused.empty() && account->HasTokens()) {
+        Paused first = std::move(account->paused.extract(account->paused.begin()).mapped());
+        first.pass->TakeGrant(first.reply);
+        due.push_back(std::move(first.resume));
+      }
+    }
+    std::erase_if(pausing_, [](const Account* account) { return account->paused.empty(); });
+  }
+  for (const auto& resume : due) resume();
+}
+
 Quotas::Pass::~Pass() {
   LeaveQueue();
   absl::MutexLock lock(&quotas_.mutex_);
+  StopRunning();
   --account_.open;
 }
 
@@ -69,18 +118,48 @@ void Quotas::Pass::LeaveQueue() {
   account_.queued_bytes -= bytes_;
 }
 
-Status Quotas::Pass::SpendOnPrompt(int64_t tokens) {
-  if (!tenant_.tokens_per_minute) return OkStatus();
+void Quotas::Pass::TakeGrant(const Remainder& reply) {
+  if (!std::exchange(running_, true)) ++account_.running;
+  granted_ = reply.Grant();
+  account_.tokens_granted += granted_;
+}
+
+void Quotas::Pass::StopRunning() {
+  if (std::exchange(running_, false)) --account_.running;
+  account_.tokens_granted -= std::exchange(granted_, 0);
+}
+
+Status Quotas::Pass::Begin(int64_t prompt_tokens, const Remainder& reply) {
+  if (!metered_) return OkStatus();
   absl::MutexLock lock(&quotas_.mutex_);
-  RETURN_IF_ERROR(CheckRate(tenant_, account_));
-  account_.tokens_spent += static_cast<double>(tokens);
+  RETURN_IF_ERROR(CheckRate(account_));
+  account_.tokens_spent += static_cast<double>(prompt_tokens);
+  TakeGrant(reply);
   return OkStatus();
 }
 
-void Quotas::Pass::Spend(int64_t tokens) {
-  if (!tenant_.tokens_per_minute) return;
+bool Quotas::Pass::Spend(int64_t tokens, const Remainder& reply, absl::Time now) {
+  if (!metered_) return true;
   absl::MutexLock lock(&quotas_.mutex_);
+  account_.Leak(now);
   account_.tokens_spent += static_cast<double>(tokens);
+  const int64_t covered = std::min(tokens, granted_);
+  granted_ -= covered;
+  account_.tokens_granted -= covered;
+  if (granted_ > 0 || reply.most_tokens == 0) return true;
+  if (account_.running > 1 && !account_.HasTokens()) {
+    StopRunning();
+    return false;
+  }
+  TakeGrant(reply);
+  return true;
+}
+
+Quotas::Ticket Quotas::Pass::Pause(const Remainder& reply, std::function<void()> resume) {
+  absl::MutexLock lock(&quotas_.mutex_);
+  account_.paused.emplace(++quotas_.pauses_, Paused{this, reply, std::move(resume)});
+  quotas_.pausing_.insert(&account_);
+  return {&account_, quotas_.pauses_};
 }
 
 }  // namespace reprise

@@ -23,6 +23,8 @@ struct Caller {
   std::string trace_id;  // 32 hex digits, or empty.
   // Requests of a tenant with equal hints prefer one worker. It never changes an answer.
   std::string routing_hint;
+  // A further choice of a request whose first has been billed for the prompt.
+  bool prompt_is_paid = false;
 };
 
 }  // namespace reprise

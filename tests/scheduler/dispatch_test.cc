@@ -15,6 +15,7 @@ class DispatcherTest : public ::testing::Test {
   struct Running {
     std::string label;
     std::optional<Dispatcher::Assignment> assignment;
+    int64_t tokens = 0;
   };
 
   Dispatcher::Ticket Submit(const Tenant& tenant, const std::string& label, PromptKeys prompt,
@@ -57,13 +58,31 @@ TEST_F(DispatcherTest, AFloodLeavesAnotherTenantItsWeightedShareOfTokens) {
   for (int i = 0; i < 500; ++i) Submit(a_, "a", Fresh());
   for (int i = 0; i < 12; ++i) Submit(heavy, "heavy", Fresh());
 
+  // In each round every request gets 100 tokens, so a long reply holds its slot for longer.
   std::map<std::string, double> served;
-  for (int i = 0; i < 6000; ++i) {
-    const std::string label = FinishOne(tokens_each.at(running_.front().label));
-    served[label] += static_cast<double>(tokens_each.at(label));
-    Submit(label == "a" ? a_ : heavy, label, Fresh());
+  for (int round = 0; round < 1000; ++round) {
+    for (size_t left = running_.size(); left > 0; --left) {
+      const std::string label = running_.front().label;
+      served[label] += 100;
+      if ((running_.front().tokens += 100) < tokens_each.at(label)) {
+        std::ranges::rotate(running_, running_.begin() + 1);
+        continue;
+      }
+      FinishOne(tokens_each.at(label));
+      Submit(label == "a" ? a_ : heavy, label, Fresh());
+    }
   }
   EXPECT_NEAR(served["heavy"] / served["a"], 3, 0.15);
+}
+
+TEST_F(DispatcherTest, ATenantIsSentItsShareOfAFullWorkersSlotsAndNoMore) {
+  AddWorkers(dispatcher_.router(), 1, 8);
+  for (int i = 0; i < 20; ++i) Submit(a_, "a", Fresh());
+  for (int i = 0; i < 20; ++i) Submit({.name = "heavy", .weight = 3}, "heavy", Fresh());
+  EXPECT_EQ(std::ranges::count(running_, "a", &Running::label), 8);
+  EXPECT_EQ(std::ranges::count(running_, "heavy", &Running::label), 6);
+  for (int i = 0; i < 6; ++i) FinishOne();
+  EXPECT_EQ(running_.size(), 8) << "those ended were beyond the slots, so nobody takes their place";
 }
 
 TEST_F(DispatcherTest, ALongColdPromptGetsTheNextSlotBehindAFloodOfCachedOnes) {

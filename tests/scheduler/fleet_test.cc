@@ -75,7 +75,8 @@ class FleetTest : public ::testing::Test {
     return id;
   }
 
-  Fleet fleet_{RoutingPolicy::kPrefix, 1000, absl::UnixEpoch};
+  absl::Time now_;
+  Fleet fleet_{RoutingPolicy::kPrefix, 1000, [this] { return now_; }};
   int joined_ = 0;
 };
 
@@ -92,12 +93,40 @@ TEST_F(FleetTest, SaysWhyNoModelFits) {
   EXPECT_THAT(fleet_.Select({.model = "n"}), FailsWith(StatusCode::kUnavailable, "\"n\""));
 }
 
-TEST_F(FleetTest, OffersTheContextThatEveryWorkerCanHold) {
-  Join("m", "f", 1, 300);
-  const WorkerId smallest = Join("m", "f", 1, 200);
-  EXPECT_EQ(fleet_.Select({})->max_context, 200);
-  fleet_.NoteDraining(smallest);
+TEST_F(FleetTest, OffersTheLargestContextUntilItsWorkerHasBeenAwayForLong) {
+  const WorkerId largest = Join("m", "f", 1, 300);
+  Join("m", "f", 1, 200);
   EXPECT_EQ(fleet_.Select({})->max_context, 300);
+  fleet_.Leave(largest);
+  for (const auto& [minutes, context] : {std::pair(59, 300), std::pair(1, 200)}) {
+    now_ += absl::Minutes(minutes);
+    fleet_.Tick();
+    EXPECT_EQ(fleet_.Select({})->max_context, context);
+  }
+}
+
+TEST(PurgeLedger, PassesOnWhatAWorkerLacksUntilItHasBeenCarriedOut) {
+  const TenantTag tenant = TagOf("a");
+  const absl::Time start;
+  PurgeLedger ledger;
+  ledger.Track(1);
+  EXPECT_EQ(ledger.Order(tenant, 50, start), 50);
+  EXPECT_EQ(ledger.Order(tenant, 40, start), 51) << "a clock that is behind must not hide a purge";
+  EXPECT_FALSE(ledger.IsBehind(1));
+  EXPECT_TRUE(ledger.TakeDue(1, start).empty()) << "the order itself is on its way";
+  ledger.Report(1, tenant, 51, /*is_old=*/false, start);
+  EXPECT_TRUE(ledger.TakeDue(1, start + absl::Hours(1)).empty());
+
+  ledger.Track(2);
+  const PurgeLedger::Purges due = ledger.TakeDue(2, start);
+  EXPECT_THAT(due, ElementsAre(std::pair(tenant, 51)));
+  EXPECT_TRUE(ledger.TakeDue(2, start).empty());
+  ledger.Answered(2, due, Unavailable("no answer"), start);
+  EXPECT_TRUE(ledger.IsBehind(2));
+  const absl::Time later = start + PurgeLedger::kRetryDelay;
+  ledger.Answered(2, ledger.TakeDue(2, later), FailedPrecondition("a read-only disk"), start);
+  EXPECT_FALSE(ledger.IsBehind(2));
+  EXPECT_EQ(ledger.TakeDue(2, later), due);
 }
 
 TEST_F(FleetTest, NewConversationsDivideAmongFingerprintsByTheirSlots) {

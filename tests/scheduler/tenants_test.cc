@@ -108,8 +108,8 @@ TEST(Quotas, ATokenDebtIsRepaidByTheAdvisedTime) {
   Quotas quotas(10, 1000);
   const Tenant a = {.name = "a", .tokens_per_minute = 600};
   const absl::Time now = absl::UnixEpoch();
-  quotas.Admit(a, 1, now).value()->Spend(599);
-  quotas.Admit(a, 1, now).value()->Spend(301);
+  quotas.Admit(a, 1, now).value()->Spend(599, {}, now);
+  quotas.Admit(a, 1, now).value()->Spend(301, {}, now);
 
   const Status refusal = quotas.Admit(a, 1, now).status();
   EXPECT_THAT(refusal, FailsWith(StatusCode::kResourceExhausted, "600 tokens a minute"));
@@ -124,9 +124,39 @@ TEST(Quotas, ABurstThatWasAdmittedTogetherCannotOverrunTheRate) {
   std::vector<std::unique_ptr<Quotas::Pass>> burst(32);
   for (auto& pass : burst) pass = quotas.Admit(a, 1, absl::UnixEpoch()).value();
   int passed = 0;
-  for (const auto& pass : burst) passed += pass->SpendOnPrompt(900).ok();
+  for (const auto& pass : burst) passed += pass->Begin(900, {}).ok();
   EXPECT_EQ(passed, 2);
-  EXPECT_TRUE(RetryDelayOf(burst.back()->SpendOnPrompt(1)));
+  EXPECT_TRUE(RetryDelayOf(burst.back()->Begin(1, {})));
+}
+
+TEST(Quotas, RepliesPauseOnceTheQuotaIsSpentButForTheLastThatRuns) {
+  Quotas quotas(100, 1000);
+  const Tenant a = {.name = "a", .tokens_per_minute = 600};
+  const absl::Time now = absl::UnixEpoch();
+  const Quotas::Remainder much = {.most_tokens = 5000};
+  std::vector<std::unique_ptr<Quotas::Pass>> replies(4);
+  for (auto& pass : replies) pass = quotas.Admit(a, 1, now).value();
+  for (int i = 0; i < 3; ++i) ASSERT_OK(replies[i]->Begin(0, much));
+  EXPECT_TRUE(RetryDelayOf(replies[3]->Begin(0, much))) << "three grants of 256 are out";
+
+  EXPECT_TRUE(replies[0]->Spend(255, much, now));
+  EXPECT_FALSE(replies[0]->Spend(1, much, now));
+  EXPECT_FALSE(replies[1]->Spend(256, much, now));
+  EXPECT_TRUE(replies[2]->Spend(1000, much, now));
+  std::string resumed;
+  replies[0]->Pause(much, [&] { resumed += '0'; });
+  const Quotas::Ticket second = replies[1]->Pause(much, [&] { resumed += '1'; });
+  replies[2].reset();
+
+  // 1,512 are spent, and they leak at 10 a second.
+  quotas.Tick(now + absl::Seconds(91));
+  EXPECT_EQ(resumed, "");
+  quotas.Tick(now + absl::Seconds(92));
+  EXPECT_EQ(resumed, "0");
+  EXPECT_FALSE(quotas.Admit(a, 1, now + absl::Minutes(9)).ok()) << "the paused one is next";
+  EXPECT_TRUE(quotas.Withdraw(second));
+  EXPECT_FALSE(quotas.Withdraw(second));
+  EXPECT_OK(quotas.Admit(a, 1, now + absl::Minutes(9)));
 }
 
 TEST(FairExecutor, ASmallTaskDoesNotWaitForAnotherTenantsBacklog) {

@@ -69,17 +69,17 @@ def test_one_tenants_chunks_give_another_no_match(launch, stand_in, tmp_path):
 
 
 def test_records_are_private_and_a_purge_names_workers_it_missed(launch, stand_in, tmp_path):
-    worker, gone = stand_in(), stand_in()
+    worker, gone = stand_in(), stand_in(max_context=8)
     tenants = write_tenants(tmp_path / "t", a={}, b={"admin": True})
     scheduler = launch.scheduler([worker, gone], tenants)
     a, b = scheduler.client("a-key"), scheduler.client("b-key")
-    gone.stop()
-    wait_until(lambda: any(status.error for status in b.workers()), "a worker is missed")
-
-    a.generate(**REQUEST, conversation_id="x")
+    assert a.generate(**REQUEST, conversation_id="x").finish.worker == worker.address
     for method in ("GetConversation", "DeleteConversation"):
         with fails_with("NOT_FOUND"):
             call(b, "inference", method, conversation_id="x")
+
+    gone.stop()
+    wait_until(lambda: any(status.error for status in b.workers()), "a worker is missed")
     b.generate(text="b", max_tokens=1, conversation_id="x")
     assert call(a, "inference", "GetConversation", conversation_id="x").canonical_end == 100
 
@@ -95,7 +95,7 @@ def test_records_are_private_and_a_purge_names_workers_it_missed(launch, stand_i
     [
         ({"max_concurrent": 2}, "2 requests at once"),
         ({"max_queued": 1}, "1 queued requests"),
-        ({"tokens_per_minute": 101}, "101 tokens a minute"),
+        ({"tokens_per_minute": 110}, "110 tokens a minute"),
     ],
 )
 def test_the_excess_is_refused_with_a_delay(launch, stand_in, tmp_path, quota, limit):
@@ -125,8 +125,10 @@ def test_a_flood_leaves_another_tenant_its_weighted_share(launch, stand_in, tmp_
     request = {"max_tokens": 2, "bypass_cache": True}
     try:
         streams = [flood.stream(tokens={"ids": [7] * 48}, **request) for _ in range(300)]
+        wait_until(lambda: worker.running == 2, "the flood has both slots")
         streams += [other.stream(tokens={"ids": [7] * 98}, **request) for _ in range(100)]
-        wait_until(lambda: call(flood, "admin", "ListWorkers").queued == 398, "all wait")
+        # The third that is sent is the other tenant's share of the full worker.
+        wait_until(lambda: call(flood, "admin", "ListWorkers").queued == 397, "all wait")
     finally:
         go_on.set()
     wait_until(lambda: len(worker.requests) >= 150, "both have been served for a while")
@@ -167,3 +169,17 @@ def test_tls_to_clients_and_mutual_tls_to_workers(launch, tiny_model, tmp_path):
         refused = launch.scheduler([worker], *flags, wait=False)
         wait_until(lambda refused=refused: "cannot use a worker" in refused.log, "it is refused")
         assert "worker joined" not in refused.log
+
+
+def test_a_request_that_must_stay_in_memory_reaches_no_worker_that_would_ignore_that(
+    launch, stand_in
+):
+    old, new = stand_in(capabilities=[]), stand_in()
+    client = launch.scheduler([old, new], "--routing=round-robin").client()
+    for _ in range(2):
+        client.generate(**REQUEST, prompt_cache_retention="in_memory")
+    assert (len(old.requests), [request.memory_only for request in new.requests]) == (0, [True] * 2)
+    new.stop()
+    with fails_with("UNAVAILABLE"):
+        client.generate(**REQUEST, prompt_cache_retention="in_memory")
+    assert not old.requests

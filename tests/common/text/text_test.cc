@@ -122,7 +122,7 @@ TEST(SegmentMemoTest, TenantsAndTokenizersShareNothing) {
   EXPECT_EQ(*other->Encode(text, {.memo = &memo, .tenant = "a"}), *other->Encode(text));
   EXPECT_EQ(memo.stats().hits, 0);
 
-  memo.Forget("a");
+  memo.Forget([](const std::string& tenant) { return tenant == "a"; });
   ASSERT_OK(tokenizer->Encode(text, {.memo = &memo, .tenant = "a"}));
   EXPECT_EQ(memo.stats().hits, 0);
   ASSERT_OK(tokenizer->Encode(text, {.memo = &memo, .tenant = "b"}));
