@@ -83,6 +83,7 @@ def _take_response(call, response):
 
 
 def over_http(call, server, stream=False):
+    """Several choices are taken as one reply, and are not for a stream."""
     try:
         with connect(server, call.as_bytes(stream=stream)) as connection:
             answer = Answer(connection)
@@ -93,14 +94,17 @@ def over_http(call, server, stream=False):
     call.started = True
     *chunks, last = answer.events if stream else (answer.json, "[DONE]")
     for chunk in chunks:
-        (choice,) = chunk["choices"]
-        said = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
-        call.text += said.get("content") or ""
+        assert len(chunk["choices"]) == call.body.get("n", 1)
+        for choice in chunk["choices"]:
+            said = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
+            call.text += said.get("content") or ""
     if last != "[DONE]":
         return call.fail(last["error"]["code"].upper(), json.dumps(last))
-    proof = chunks[-1]["reprise"]
-    assert proof["digest"], "a reply ended OK without its digest"
-    call.code, call.digest, call.token_ids = "OK", proof["digest"], proof["token_ids"]
+    for holder in chunks[-1]["choices"] if "n" in call.body else chunks[-1:]:
+        assert holder["reprise"]["digest"], "a reply ended OK without its digest"
+        call.digest += holder["reprise"]["digest"]
+        call.token_ids += holder["reprise"]["token_ids"]
+    call.code = "OK"
     return None
 
 

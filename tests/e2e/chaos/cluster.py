@@ -1,4 +1,4 @@
-"""A cramped service: three workers and two schedulers, and the ways in which it is harmed.
+"""A cramped service: three unequal workers and two schedulers, and the ways in which it is harmed.
 
 One worker and one scheduler, the veterans, are never signalled. So there is always a worker that
 can serve, and whatever leaks adds up in a process that lives through the whole run.
@@ -6,44 +6,44 @@ can serve, and whatever leaks adds up in a process that lives through the whole 
 
 import collections
 import contextlib
-import json
+import resource
 import signal
-from datetime import UTC, datetime, timedelta
 
 from e2e.chaos.relay import Relay
+from support.floods import idle_connections
 from support.http_client import fetch
 from support.programs import DEADLINE, reserved_port, wait_until
 from support.protos import admin
+from support.small_disk import SmallDisk
 from support.tenants import write_tenants
 from support.worker_peer import Mirror, Peer, request
 
-CHUNK = 16
 POOL_TOKENS = 448
+# Of each worker. The last is too small for many replies, and on another grid.
+_CHUNKS = [16, 16, 32]
+_POOLS = [POOL_TOKENS, POOL_TOKENS, 160]
+_DESCRIPTORS = 256
 # With a quota of one, a single request that is never counted out would shut the tenant out.
 TENANTS = {f"t{i}": {"weight": 1 + i % 3} for i in range(10)} | {
     "one-open": {"max_concurrent": 1},
     "one-queued": {"max_queued": 1},
 }
+HOSTILE_TENANTS = {"hog": {}, "spendthrift": {"tokens_per_minute": 6000}}
 
 _WORKER_FLAGS = [
     "--threads=1",
-    f"--chunk-tokens={CHUNK}",
-    f"--kv-cache-tokens={POOL_TOKENS}",
-    "--slots=6",
     "--max-records=50",
     "--drain-timeout=0",
     "--metrics-port=0",
     "--log-level=warning",
 ]
 _SCHEDULER_FLAGS = [
-    "--worker-timeout=2s",
     "--max-failovers=20",
     "--max-unread-bytes=8192",
     "--max-connection-age=inf",  # Its rare reset (see docs/api.md) would look like any other.
     "--prompt-memo-mb=1",
     "--log-level=warning",
 ]
-_TIME_TO_REJOIN = timedelta(seconds=10)
 # What a worker's counters prove.
 _WORKER_EVIDENCE = {
     "preemptions_total": "sequences preempted",
@@ -61,8 +61,11 @@ FAULTS = [
     "schedulers killed",
     "schedulers terminated",
     "tenants purged of chunks",
+    "ports flooded past the limit on descriptors",
+    "disk errors for want of descriptors",
+    "disk errors for want of room",
 ]
-EVIDENCE = [*FAULTS, *_WORKER_EVIDENCE.values()]
+EVIDENCE = [*FAULTS, *_WORKER_EVIDENCE.values(), "replies that outgrew their worker"]
 
 
 class Front:
@@ -99,49 +102,48 @@ class Cluster(contextlib.ExitStack):
     def __init__(self, launch, model, folder):
         super().__init__()
         self._launch, self._model = launch, model
-        self._tenants_flag = write_tenants(folder / "tenants", root={"admin": True}, **TENANTS)
+        tenants = TENANTS | HOSTILE_TENANTS | {"root": {"admin": True}}
+        self._tenants_flag = write_tenants(folder / "tenants", **tenants)
+        self._disk = self.enter_context(
+            contextlib.closing(SmallDisk(folder / "disk", megabytes=32))
+        )
+        # Those of FAULTS that this system does not allow.
+        self.impossible = [] if self._disk.path else ["disk errors for want of room"]
         self._evidence = collections.Counter()
         *self._worker_ports, self._grpc_port, self._http_port = (
             self.enter_context(reserved_port()) for _ in range(5)
         )
         self._worker_flags = [
-            ["--kv-host-gb=0.001"],
-            [f"--kv-dir={folder / 'kv'}", "--kv-disk-gb=0.016"],
-            ["--kv-host-gb=0.002", "--draft=off", "--reuse-replies=false"],
+            ["--slots=6", "--kv-host-gb=0.001"],
+            ["--slots=6", f"--kv-dir={self._disk.path or folder}/kv", "--kv-disk-gb=0.016"],
+            ["--slots=4", "--kv-host-gb=0.002", "--draft=off", "--reuse-replies=false"],
         ]
         self.workers = [self._start_worker(index) for index in range(3)]
-        self._relay = self.enter_context(contextlib.closing(Relay(self.workers[2].server.address)))
+        self._relay = Relay(self.workers[2].server.address, _POOLS[2])
+        self.callback(self._relay.close)
         self._addresses = [peer.server.address for peer in self.workers[:2]] + [self._relay.address]
         self.fronts = [self._start_front(), self._start_mortal_front()]
 
     def _start_worker(self, index):
         flags = [*_WORKER_FLAGS, *self._worker_flags[index]]
-        port = f"--grpc-port={self._worker_ports[index]}"
-        return Peer(
-            self._launch.worker(self._model, *flags, port), [("grpc.use_local_subchannel_pool", 1)]
-        )
+        flags += [f"--chunk-tokens={_CHUNKS[index]}", f"--kv-cache-tokens={_POOLS[index]}"]
+        flags += [f"--grpc-port={self._worker_ports[index]}"]
+        server = self._launch.worker(self._model, *flags, descriptors=_DESCRIPTORS)
+        return Peer(server, [("grpc.use_local_subchannel_pool", 1)])
 
     def _start_front(self, *flags):
         flags = [*_SCHEDULER_FLAGS, self._tenants_flag, *flags]
-        return Front(self._launch.scheduler(self._addresses, *flags))
+        return Front(self._launch.scheduler(self._addresses, *flags, descriptors=_DESCRIPTORS))
 
     def _start_mortal_front(self):
         return self._start_front(f"--grpc-port={self._grpc_port}", f"--http-port={self._http_port}")
 
     def evidence(self):
         """How often each of EVIDENCE is known to have happened."""
-        return sum(map(_worker_evidence, self.workers), self._evidence)
+        outgrown = collections.Counter({"replies that outgrew their worker": self._relay.outgrown})
+        return sum(map(_worker_evidence, self.workers), self._evidence + outgrown)
 
-    def just_missed_the_veteran(self, front):
-        """Whether the machine was so slow that `front` has just given up on the veteran worker."""
-        departures = [
-            datetime.fromisoformat(json.loads(line)["time"])
-            for line in front.server.log.splitlines()
-            if "worker left" in line and self._addresses[0] in line
-        ]
-        return any(datetime.now(UTC) - moment < _TIME_TO_REJOIN for moment in departures)
-
-    def inflict(self, fault, chance):
+    def inflict(self, fault, chance, await_traffic):
         """Causes one of FAULTS and mends it, until the service shows that it took effect."""
         victim = chance.choice([1, 2])
         cause = {
@@ -156,6 +158,13 @@ class Cluster(contextlib.ExitStack):
             .purge(chance.choice(list(TENANTS)))
             .chunks
             > 0,
+            "ports flooded past the limit on descriptors": lambda: self._flood(await_traffic),
+            "disk errors for want of descriptors": lambda: self._harm_disk(
+                self._without_descriptors, await_traffic
+            ),
+            "disk errors for want of room": lambda: self._harm_disk(
+                self._disk.filled, await_traffic
+            ),
         }[fault]
         wait_until(cause, f"there are {fault}")
         self._evidence[fault] += 1
@@ -214,16 +223,41 @@ class Cluster(contextlib.ExitStack):
         self.fronts[1] = self._start_mortal_front()
         return True
 
+    def _flood(self, await_traffic):
+        scheduler, worker = self.fronts[0].server, self.workers[1].server
+        with contextlib.ExitStack() as floods:
+            for port in (scheduler.grpc_port, scheduler.http_port, worker.grpc_port):
+                floods.enter_context(idle_connections(port, _DESCRIPTORS + 50))
+            await_traffic()
+        return True
+
+    @contextlib.contextmanager
+    def _without_descriptors(self):
+        pid = self.workers[1].server.process.pid
+        limits = resource.prlimit(pid, resource.RLIMIT_NOFILE, (0, _DESCRIPTORS))
+        yield
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+
+    def _harm_disk(self, harm, await_traffic):
+        def errors():
+            metrics = self.workers[1].metrics()
+            return sum(count for name, count in metrics.items() if "disk_errors" in name)
+
+        before = errors()
+        with harm():
+            await_traffic()
+        return errors() > before
+
     def check_at_rest(self):
         """With no traffic: nothing is counted or held, and what schedulers believe is true."""
         wait_until(self._is_idle, "every count of load is zero")
         for front in self.fronts:
             wait_until(lambda front=front: self._index_is_true(front), "the index is true")
-        for peer in self.workers:
-            whole_pool = request(POOL_TOKENS - 1, max_tokens=1, bypass_cache=True)
+        for peer, pool in zip(self.workers, _POOLS, strict=True):
+            whole_pool = request(pool - 1, max_tokens=1, bypass_cache=True)
             assert len(peer.generate(whole_pool).tokens) == 1
-        for tenant in TENANTS:
-            self.fronts[0].purge(tenant)
+        for tenant in TENANTS | HOSTILE_TENANTS:
+            assert not self.fronts[0].purge(tenant).unreached_workers
         wait_until(self._holds_nothing, "no chunk and no record is left")
 
     def _is_idle(self):
@@ -236,7 +270,8 @@ class Cluster(contextlib.ExitStack):
         )
 
     def _index_is_true(self, front):
-        held = [len({key for _, key in Mirror(peer).chunks}) * CHUNK for peer in self.workers]
+        chunks = [len({key for _, key in Mirror(peer).chunks}) for peer in self.workers]
+        held = [count * size for count, size in zip(chunks, _CHUNKS, strict=True)]
         return held == [front.status_of(address).kv_cached_tokens for address in self._addresses]
 
     def _holds_nothing(self):

@@ -4,14 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 from support.programs import DEADLINE
+from support.protos import worker as pb
 
 _STREAMS = ("Generate", "Watch", "GetModelFiles", "FetchChunk")
 
 
 class Relay(grpc.GenericRpcHandler):
-    """Forwards the Worker service as bytes. The worker may be restarted behind it."""
+    """Forwards the Worker service as bytes. The worker may be restarted behind it.
 
-    def __init__(self, worker_address):
+    `outgrown` counts the replies that ended for want of room in the worker's `max_context`.
+    """
+
+    def __init__(self, worker_address, max_context):
         options = [
             ("grpc.enable_http_proxy", 0),
             ("grpc.use_local_subchannel_pool", 1),
@@ -19,6 +23,7 @@ class Relay(grpc.GenericRpcHandler):
             ("grpc.max_reconnect_backoff_ms", 100),
         ]
         self._channel = grpc.insecure_channel(worker_address, options)
+        self._max_context, self.outgrown = max_context, 0
         self._faults_due = {}  # By method. Whoever pops one commits it.
         self._server = grpc.server(
             ThreadPoolExecutor(64), [self], options=[("grpc.so_reuseport", 0)]
@@ -61,5 +66,11 @@ class Relay(grpc.GenericRpcHandler):
                     yield message
                 elif method == "Generate":
                     return
+            self.outgrown += method == "Generate" and self._has_filled_context(request, message)
         except grpc.RpcError as error:
             context.abort(error.code(), error.details())
+
+    def _has_filled_context(self, request, last_message):
+        asked = pb.WorkerGenerateRequest.FromString(request)
+        stopped = pb.WorkerGenerateResponse.FromString(last_message).finished.stopped
+        return len(asked.prompt) + asked.max_tokens == self._max_context and not stopped

@@ -38,13 +38,15 @@ def shuffled_for_ever(faults, chance):
 
 
 def run_under_faults(service, clients, faults, chance, until):
+    def await_traffic():
+        due = clients.count() + 1 + chance.randrange(2 * REQUESTS_BETWEEN_FAULTS)
+        wait_until(lambda: clients.count() >= due, "more requests have ended")
+
     with clients:
-        while True:
-            due = clients.count() + chance.randrange(2 * REQUESTS_BETWEEN_FAULTS)
-            wait_until(lambda due=due: clients.count() >= due, "more requests have ended")
-            if until():
-                break
-            service.inflict(next(faults), chance)
+        await_traffic()
+        while not until():
+            service.inflict(next(faults), chance, await_traffic)
+            await_traffic()
     service.check_at_rest()
     for tenant in cluster.TENANTS:
         wait_until(lambda tenant=tenant: is_served(tenant, service), f"{tenant} has its quota back")
@@ -71,19 +73,22 @@ def check_against_cold(call, reference):
 @pytest.mark.timeout(600 + REQUESTS)
 def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch, model, tmp_path):
     chance = random.Random(SEED)
-    faults = shuffled_for_ever(cluster.FAULTS, chance)
     with cluster.Cluster(launch, model, tmp_path) as service:
+        possible = [fault for fault in cluster.FAULTS if fault not in service.impossible]
+        faults = shuffled_for_ever(possible, chance)
         clients = traffic.Traffic(service, SEED)
         veterans = {"worker": service.workers[0].server, "scheduler": service.fronts[0].server}
 
         def lacking():
             seen = service.evidence() + clients.evidence
-            return [what for what in EVIDENCE if not seen[what]]
+            return [what for what in EVIDENCE if not seen[what] and what not in service.impossible]
+
+        def has_had(requests, rounds):
+            seen = service.evidence()
+            return len(clients.calls) >= requests and all(seen[f] >= rounds for f in possible)
 
         # The first part fills the pools and tables, so that the rest should need no more memory.
-        run_under_faults(
-            service, clients, faults, chance, until=lambda: len(clients.calls) >= REQUESTS / 4
-        )
+        run_under_faults(service, clients, faults, chance, until=lambda: has_had(REQUESTS / 4, 1))
         first = {name: server.resident_bytes() for name, server in veterans.items()}
 
         # What befalls a request depends on timing, so the run goes on until everything has.
@@ -93,9 +98,7 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
             clients,
             faults,
             chance,
-            until=lambda: (
-                len(clients.calls) >= REQUESTS and (not lacking() or time.monotonic() > patience)
-            ),
+            until=lambda: (has_had(REQUESTS, 2) and (not lacking() or time.monotonic() > patience)),
         )
         last = {name: server.resident_bytes() for name, server in veterans.items()}
 
@@ -108,8 +111,7 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
 
         assert not lacking()
         assert not clients.unexplained, "\n".join(map(str, clients.unexplained))
-        # On a slow machine, manners and quotas alone can fail nearly half of the calls.
-        assert codes["OK"] > len(clients.calls) / 3
+        assert codes["OK"] > len(clients.calls) / 2
         for name in veterans:
             assert last[name] - first[name] < MEMORY_ALLOWANCE, name
 
@@ -118,6 +120,7 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
     worker = launch.worker(model, *alone, f"--max-context={cluster.POOL_TOKENS}")
     reference = launch.scheduler([worker], "--log-level=warning")
     answered = [call for call in clients.calls if call.digest or call.token_ids or call.text]
+    answered += clients.hostile_calls
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda call: check_against_cold(call, reference), answered))
     print(f"{len(answered)} replies, whole or begun, equal their cold ones")

@@ -4,6 +4,7 @@ import collections
 import itertools
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from e2e.chaos.calls import Call, hang_up, over_grpc, over_http
@@ -11,6 +12,7 @@ from e2e.chaos.cluster import POOL_TOKENS, TENANTS
 from support.checkpoints import TOKENIZER_SIZE
 
 CLIENTS = 24
+HOSTILE_CLIENTS = ["hog", "spendthrift", "spendthrift"]
 MOST_REPLY_TOKENS = 100
 
 # How a client behaves: how often, and the error that it may thereby bring on itself.
@@ -35,6 +37,9 @@ EVIDENCE = [
     "readers cut off",
     "refused by a quota",
     "replies lost with their scheduler",
+    "hostile replies that fill a pool",
+    "hostile replies of many choices",
+    "hostile requests refused for their tokens",
 ]
 _WORDS = "the lighthouse keeper counted ships that passed each night, é 😀".split()  # noqa: SIM905
 
@@ -48,13 +53,15 @@ class Traffic:
         self._stopping = threading.Event()
         self._lock = threading.Lock()
         self.calls = []
+        self.hostile_calls = []
         self.unexplained = []  # Errors that neither the client nor a fault accounts for.
         self.evidence = collections.Counter()
 
     def __enter__(self):
         self._stopping.clear()
-        self._pool = ThreadPoolExecutor(CLIENTS)
+        self._pool = ThreadPoolExecutor(CLIENTS + len(HOSTILE_CLIENTS))
         self._clients = [self._pool.submit(self._converse) for _ in range(CLIENTS)]
+        self._clients += [self._pool.submit(self._take_all, tenant) for tenant in HOSTILE_CLIENTS]
 
     def __exit__(self, *_):
         self._stopping.set()
@@ -71,6 +78,26 @@ class Traffic:
     def _converse(self):
         while not self._stopping.is_set():
             self._hold_conversation(next(self._numbers))
+
+    def _take_all(self, tenant):
+        """Asks for every page or for every slot, again and again."""
+        while not self._stopping.is_set():
+            chance = random.Random(f"{self._seed}/{next(self._numbers)}")
+            fills_a_pool = {"prompt": _ids(chance, 400), "max_tokens": POOL_TOKENS}
+            has_many_choices = {"prompt": _ids(chance, 40), "max_tokens": 8, "n": 20}
+            body = chance.choice([fills_a_pool, has_many_choices])
+            call = Call(tenant, body | {"seed": chance.getrandbits(53)})
+            over_http(call, self._cluster.fronts[0].server)
+            with self._lock:
+                if call.code == "OK":
+                    self.hostile_calls.append(call)
+                    kind = "of many choices" if "n" in body else "that fill a pool"
+                    self.evidence[f"hostile replies {kind}"] += 1
+                elif tenant == "spendthrift" and "tokens a minute" in call.error:
+                    self.evidence["hostile requests refused for their tokens"] += 1
+                else:
+                    self.unexplained.append(("hostile", call))
+            time.sleep(0.02 if call.code == "OK" else 0.2)
 
     def _hold_conversation(self, number):
         chance = random.Random(f"{self._seed}/{number}")
@@ -122,8 +149,6 @@ class Traffic:
                 self.evidence["replies read slowly"] += manner == "slow"
             elif cause := _cause_of_failure(call, manner, front):
                 self.evidence[cause] += 1
-            elif call.code == "UNAVAILABLE" and self._cluster.just_missed_the_veteran(front):
-                self.evidence["found no worker, as the machine had stalled"] += 1
             else:
                 self.unexplained.append((manner, front.server.address, call))
 
