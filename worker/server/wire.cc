@@ -101,6 +101,7 @@ v1::WorkerDescription Describe(const Worker& worker) {
   message.set_boot_id(std::uniform_int_distribution<uint64_t>()(entropy));
   message.set_model(worker.loaded().name);
   message.set_fingerprint(worker.fingerprint());
+  message.set_extra_files_hash(worker.loaded().checkpoint.extra_files_hash());
   message.set_device(worker.loaded().backend->description());
   message.set_chunk_tokens(options.grid.chunk_tokens);
   message.set_keep_min(options.grid.keep_min);
