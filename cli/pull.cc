@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "common/flags/flag_set.h"
-#include "common/model/hub.h"
+#include "common/hub/hub.h"
 
 namespace reprise::cli {
 

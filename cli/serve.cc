@@ -11,10 +11,10 @@
 #include "cli/worker_shares.h"
 #include "common/base/log.h"
 #include "common/flags/flag_set.h"
-#include "common/model/hub.h"
+#include "common/hub/hub.h"
 #include "kernels/host/machine.h"
 #include "scheduler/options.h"
-#include "worker/options.h"
+#include "worker/config/options.h"
 
 namespace reprise::cli {
 namespace {

@@ -4,13 +4,13 @@
 
 #include "absl/time/clock.h"
 #include "cli/commands.h"
+#include "common/base/json_fields.h"
 #include "common/chat/openai_prompt.h"
 #include "common/chat/prompt_builder.h"
 #include "common/chat/template_date.h"
+#include "common/checkpoint/model_files.h"
 #include "common/flags/flag_set.h"
-#include "common/model/hub.h"
-#include "common/model/json_fields.h"
-#include "common/model/model_files.h"
+#include "common/hub/hub.h"
 #include "common/text/stream_decoder.h"
 
 namespace reprise::cli {

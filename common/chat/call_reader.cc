@@ -6,7 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "common/base/json_digits.h"
-#include "common/model/json_fields.h"
+#include "common/base/json_fields.h"
 
 namespace reprise {
 namespace {

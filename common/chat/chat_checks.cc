@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/json_digits.h"
+#include "common/base/json_fields.h"
 #include "common/chat/reasoning_effort.h"
-#include "common/model/json_fields.h"
 
 namespace reprise {
 namespace {

@@ -11,8 +11,8 @@
 #include "common/chat/reply_format.h"
 #include "common/chat/template_files.h"
 #include "common/chat/template_variables.h"
+#include "common/checkpoint/model_files.h"
 #include "common/jinja/template.h"
-#include "common/model/model_files.h"
 #include "common/text/byte_range.h"
 
 namespace reprise {

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "common/base/json_digits.h"
+#include "common/base/json_fields.h"
 #include "common/chat/reasoning_effort.h"
-#include "common/model/json_fields.h"
 #include "common/text/utf8.h"
 
 namespace reprise {

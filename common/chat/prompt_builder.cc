@@ -6,9 +6,9 @@
 
 #include "common/chat/chat_checks.h"
 #include "common/chat/chat_template.h"
-#include "common/model/generation_defaults.h"
-#include "common/model/model_files.h"
-#include "common/model/token_settings.h"
+#include "common/checkpoint/generation_defaults.h"
+#include "common/checkpoint/model_files.h"
+#include "common/checkpoint/token_settings.h"
 #include "common/text/tokenizer.h"
 
 namespace reprise {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "common/model/json_fields.h"
+#include "common/base/json_fields.h"
 
 namespace reprise {
 namespace {

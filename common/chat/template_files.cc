@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/model/json_fields.h"
+#include "common/base/json_fields.h"
 
 namespace reprise {
 namespace {

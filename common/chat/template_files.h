@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "common/base/status.h"
-#include "common/model/model_files.h"
-#include "common/model/token_settings.h"
+#include "common/checkpoint/model_files.h"
+#include "common/checkpoint/token_settings.h"
 
 namespace reprise {
 

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "common/base/json_digits.h"
+#include "common/base/json_fields.h"
 #include "common/chat/reasoning_effort.h"
 #include "common/jinja/template.h"
-#include "common/model/json_fields.h"
 
 namespace reprise {
 namespace {

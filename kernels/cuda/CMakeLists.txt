@@ -1,30 +1,31 @@
 set(any_gpu_sources
-  attention/decode.cu attention/prefill_sm80.cu attention/span_merge.cu
-  experts/route.cu experts/traffic.cu latent/attend.cu latent/indexer.cu latent/store.cu
-  product/fill.cu product/gate.cu product/product_sm80.cu rotation.cu rowwise.cu sampler.cu
-  step_copy.cu)
+  backend/step_copy.cu ops/attention/decode.cu ops/attention/prefill_sm80.cu
+  ops/attention/rotation.cu ops/attention/span_merge.cu ops/dense/fill.cu ops/dense/gate.cu
+  ops/dense/product_sm80.cu ops/dense/rowwise.cu ops/experts/route.cu ops/experts/traffic.cu
+  ops/latent/attend.cu ops/latent/indexer.cu ops/latent/store.cu ops/sampling/sampler.cu)
 set(hopper_sources
-  attention/prefill_sm90.cu latent/attend_sm90.cu product/narrow_sm90.cu product/routed_sm90.cu
-  product/wide_sm90.cu)
-set_source_files_properties(${any_gpu_sources} PROPERTIES
+  ops/attention/prefill_sm90.cu ops/dense/narrow_sm90.cu ops/dense/routed_sm90.cu
+  ops/dense/wide_sm90.cu ops/latent/attend_sm90.cu)
+set_source_files_properties(${any_gpu_sources} collectives/device_copy.cu PROPERTIES
   COMPILE_OPTIONS "${REPRISE_CUDA_AMPERE};${REPRISE_CUDA_HOPPER}")
 set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS "${REPRISE_CUDA_HOPPER}")
 
 reprise_library(reprise_cuda
   SOURCES ${any_gpu_sources} ${hopper_sources}
-          attention/planner.cc cuda_backend.cc cuda_copy_queue.cc cuda_operations.cc cuda_program.cc
-          cuda_weight.cc experts/experts.cc gpu.cc latent/latent.cc product/cublaslt.cc
-          product/kernel_choice.cc product/tuner.cc program_context.cc shared_library.cc
-          step_packer.cc step_timer.cc tensor_map.cc
+          backend/cuda_backend.cc backend/cuda_copy_queue.cc backend/cuda_operations.cc
+          backend/cuda_program.cc backend/cuda_weight.cc backend/program_context.cc
+          backend/step_packer.cc backend/step_timer.cc
+          ops/attention/planner.cc ops/dense/cublaslt.cc ops/dense/kernel_choice.cc
+          ops/dense/tuner.cc ops/experts/experts.cc ops/latent/latent.cc
+          runtime/gpu.cc runtime/shared_library.cc runtime/tensor_map.cc
   DEPS reprise_kernel_contract CUDA::cudart_static ${CMAKE_DL_LIBS})
-set_source_files_properties(shared_library.cc PROPERTIES
+set_source_files_properties(runtime/shared_library.cc PROPERTIES
   COMPILE_DEFINITIONS REPRISE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 target_compile_definitions(reprise_cuda INTERFACE REPRISE_HAS_CUDA)
 # fmt 9 turns constexpr off for nvcc, and then its own C++20 code does not compile.
 target_compile_definitions(reprise_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
 
-set_source_files_properties(device_copy.cu PROPERTIES
-  COMPILE_OPTIONS "${REPRISE_CUDA_AMPERE};${REPRISE_CUDA_HOPPER}")
 reprise_library(reprise_cuda_communicators
-  SOURCES copy_communicator.cc device_copy.cu nccl_communicator.cc nccl_session.cc
+  SOURCES collectives/copy_communicator.cc collectives/device_copy.cu
+          collectives/nccl_communicator.cc collectives/nccl_session.cc
   DEPS reprise_cuda reprise_host_kernels)

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
-#include "common/model/model_files.h"
-#include "common/model/token_settings.h"
+#include "common/checkpoint/model_files.h"
+#include "common/checkpoint/token_settings.h"
 #include "scheduler/fleet/served_model.h"
 #include "scheduler/fleet/worker_client.h"
 #include "scheduler/tenants/fair_executor.h"

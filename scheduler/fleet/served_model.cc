@@ -1,6 +1,6 @@
 #include "scheduler/fleet/served_model.h"
 
-#include "common/model/support_check.h"
+#include "common/checkpoint/support_check.h"
 
 namespace reprise {
 

@@ -6,7 +6,7 @@
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "common/chat/prompt_builder.h"
-#include "common/model/generation_defaults.h"
+#include "common/checkpoint/generation_defaults.h"
 
 namespace reprise {
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "common/base/json_fields.h"
 #include "common/chat/openai_prompt.h"
-#include "common/model/json_fields.h"
 #include "scheduler/http/supported_options.h"
 #include "scheduler/request/prompt_maker.h"
 

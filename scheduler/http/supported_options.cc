@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
+#include "common/base/json_fields.h"
 #include "common/chat/openai_prompt.h"
-#include "common/model/json_fields.h"
 
 namespace reprise::http {
 namespace {

@@ -11,7 +11,7 @@ reprise_test_program(template_bench SOURCES template_bench.cc DEPS reprise_chat 
 reprise_test_program(routing_bench SOURCES routing_bench.cc DEPS reprise_routing benchmark::benchmark)
 reprise_test_program(scheduler_bench
   SOURCES scheduler_bench.cc
-  DEPS reprise_cache reprise_launcher reprise_model_files reprise_rpc)
+  DEPS reprise_cache reprise_launcher reprise_checkpoint reprise_rpc)
 add_dependencies(scheduler_bench reprise-scheduler)
 
 reprise_test_program(tiers_bench SOURCES raw_rates.cc tiers_bench.cc DEPS reprise_worker)

@@ -7,7 +7,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/cache/chunk_key.h"
-#include "common/model/model_files.h"
+#include "common/checkpoint/model_files.h"
 #include "reprise/v1/worker.grpc.pb.h"
 
 namespace reprise {

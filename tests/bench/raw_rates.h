@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "worker/tiers/page_mover.h"
+#include "worker/cache/tiers/page_mover.h"
 
 namespace reprise {
 

@@ -11,8 +11,8 @@
 #include "absl/time/clock.h"
 #include "common/flags/flag_set.h"
 #include "tests/bench/raw_rates.h"
-#include "worker/loaded_model.h"
-#include "worker/sizing.h"
+#include "worker/app/loaded_model.h"
+#include "worker/engine/sizing.h"
 #include "worker/verify/trial.h"
 
 namespace reprise {

@@ -7,8 +7,8 @@
 #include "common/base/file.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/support/temp_dir.h"
-#include "worker/tiers/chunk_folder.h"
-#include "worker/tiers/record_file.h"
+#include "worker/cache/tiers/chunk_folder.h"
+#include "worker/cache/tiers/record_file.h"
 
 namespace reprise {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "common/chat/chat_template.h"
-#include "common/model/generation_defaults.h"
-#include "common/model/model_config.h"
+#include "common/checkpoint/generation_defaults.h"
+#include "common/checkpoint/model_config.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace reprise {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/model/model_files.h"
+#include "common/checkpoint/model_files.h"
 #include "common/text/tokenizer.h"
 #include "scheduler/request/prompt_maker.h"
 #include "scheduler/request/resolve.h"

@@ -1,6 +1,6 @@
 // The input is a whole file, or if it starts with a brace, a header or an index. The tensors of a
 // file that opens cover its data exactly, and reading one gives the bytes that lie there.
-#include "common/model/safetensors.h"
+#include "common/checkpoint/safetensors.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/support/safetensors_file.h"
 #include "tests/support/temp_dir.h"

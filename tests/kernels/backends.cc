@@ -3,7 +3,7 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/reference/reference_backend.h"
 #ifdef REPRISE_HAS_CUDA
-#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/backend/cuda_backend.h"
 #endif
 
 namespace reprise {

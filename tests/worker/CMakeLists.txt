@@ -3,8 +3,9 @@ add_subdirectory(ranks)
 
 reprise_test(engine_test
   SOURCES engine/batching_test.cc engine/cache_test.cc engine/chaos_test.cc engine/drafts_test.cc
-          engine/fairness_test.cc engine/fake_runner.cc kv/kv_test.cc purge_log_test.cc
-          tiers/disk_test.cc tiers/record_store_test.cc tiers/tiers_test.cc
+          engine/fairness_test.cc engine/fake_runner.cc cache/pool/kv_test.cc
+          cache/tiers/disk_test.cc cache/tiers/record_store_test.cc cache/tiers/tiers_test.cc
+          purge_log_test.cc
   DEPS reprise_verify)
 set_target_properties(engine_test PROPERTIES UNITY_BUILD ON)
 

@@ -2,15 +2,15 @@
 #include <map>
 
 #include "common/base/file.h"
-#include "kernels/cuda/shared_memory_hint.h"
+#include "kernels/cuda/runtime/shared_memory_hint.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 #include "tests/support/tiny_model.h"
 #include "tests/worker/verify/split_fault.h"
-#include "worker/backends.h"
-#include "worker/sizing.h"
+#include "worker/app/backends.h"
+#include "worker/app/worker.h"
+#include "worker/engine/sizing.h"
 #include "worker/verify/verifier.h"
-#include "worker/worker.h"
 
 namespace reprise {
 namespace {

@@ -3,3 +3,7 @@ reprise_library(reprise_engine
           row_budget.cc sequence.cc
   DEPS reprise_draft reprise_tiers)
 set_target_properties(reprise_engine PROPERTIES UNITY_BUILD ON)
+
+reprise_library(reprise_sizing
+  SOURCES sizing.cc
+  DEPS reprise_draft reprise_model reprise_worker_options)

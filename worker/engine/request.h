@@ -9,8 +9,8 @@
 
 #include "common/base/status.h"
 #include "kernels/contract/step_plan.h"
-#include "worker/kv/chunk.h"
-#include "worker/tiers/peer_exchange.h"
+#include "worker/cache/pool/chunk.h"
+#include "worker/cache/tiers/peer_exchange.h"
 
 namespace reprise {
 

@@ -5,11 +5,11 @@
 #include <span>
 #include <vector>
 
+#include "worker/cache/pool/page_table.h"
+#include "worker/cache/tiers/lower_tiers.h"
 #include "worker/draft/draft_pacer.h"
 #include "worker/engine/engine_options.h"
 #include "worker/engine/request.h"
-#include "worker/kv/page_table.h"
-#include "worker/tiers/lower_tiers.h"
 
 namespace reprise {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/model/model_config.h"
+#include "common/checkpoint/model_config.h"
 #include "kernels/contract/weight.h"
 
 namespace reprise {

@@ -1,6 +1,6 @@
 #include "worker/model/decoder_weights.h"
 
-#include "worker/model/weight_loader.h"
+#include "worker/model/weights/weight_loader.h"
 
 namespace reprise {
 namespace {

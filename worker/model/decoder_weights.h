@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "kernels/contract/backend.h"
-#include "worker/model/checkpoint.h"
 #include "worker/model/shard.h"
+#include "worker/model/weights/checkpoint.h"
 
 namespace reprise {
 

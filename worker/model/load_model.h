@@ -4,9 +4,9 @@
 
 #include "common/base/status.h"
 #include "kernels/contract/backend.h"
-#include "worker/model/checkpoint.h"
 #include "worker/model/model.h"
 #include "worker/model/shard.h"
+#include "worker/model/weights/checkpoint.h"
 
 namespace reprise {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/model/model_config.h"
+#include "common/checkpoint/model_config.h"
 
 namespace reprise {
 

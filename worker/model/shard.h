@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "common/model/model_config.h"
+#include "common/checkpoint/model_config.h"
 #include "kernels/contract/kv_layout.h"
 #include "kernels/contract/weight.h"
 

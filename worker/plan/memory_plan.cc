@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "worker/engine/sizing.h"
 #include "worker/model/load_model.h"
 #include "worker/plan/tally_backend.h"
-#include "worker/sizing.h"
 
 namespace reprise {
 namespace {

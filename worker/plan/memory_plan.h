@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "worker/model/checkpoint.h"
-#include "worker/options.h"
+#include "worker/config/options.h"
+#include "worker/model/weights/checkpoint.h"
 
 namespace reprise {
 

@@ -1,12 +1,12 @@
 #include "worker/plan/plan_command.h"
 
 #include "common/base/file.h"
+#include "common/checkpoint/support_check.h"
 #include "common/flags/flag_set.h"
-#include "common/model/hub.h"
-#include "common/model/support_check.h"
+#include "common/hub/hub.h"
+#include "worker/engine/sizing.h"
 #include "worker/model/shard.h"
 #include "worker/plan/memory_plan.h"
-#include "worker/sizing.h"
 
 namespace reprise {
 namespace {

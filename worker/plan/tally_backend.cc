@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "worker/model/weight_loader.h"
+#include "worker/model/weights/weight_loader.h"
 
 namespace reprise {
 namespace {

@@ -3,7 +3,7 @@
 #include <future>
 
 #include "kernels/contract/backend.h"
-#include "worker/model/checkpoint.h"
+#include "worker/model/weights/checkpoint.h"
 #include "worker/ranks/link.h"
 
 namespace reprise::ranks {

@@ -10,10 +10,10 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
 #include "reprise/v1/worker.pb.h"
+#include "worker/cache/tiers/purge_file.h"
+#include "worker/cache/tiers/record_store.h"
 #include "worker/engine/request.h"
 #include "worker/server/outbox.h"
-#include "worker/tiers/purge_file.h"
-#include "worker/tiers/record_store.h"
 
 namespace reprise {
 

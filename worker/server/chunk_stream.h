@@ -10,8 +10,8 @@
 #include <span>
 
 #include "reprise/v1/worker.grpc.pb.h"
-#include "worker/tiers/chunk_kind.h"
-#include "worker/tiers/peer_exchange.h"
+#include "worker/cache/tiers/chunk_kind.h"
+#include "worker/cache/tiers/peer_exchange.h"
 
 namespace reprise {
 

@@ -7,13 +7,13 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
+#include "worker/app/worker.h"
 #include "worker/engine/engine_thread.h"
 #include "worker/server/cache_feed.h"
 #include "worker/server/chunk_stream.h"
 #include "worker/server/metrics.h"
 #include "worker/server/peer_client.h"
 #include "worker/server/purge_log.h"
-#include "worker/worker.h"
 
 namespace reprise {
 

@@ -8,8 +8,8 @@
 #include "absl/synchronization/mutex.h"
 #include "common/rpc/endpoint.h"
 #include "reprise/v1/worker.grpc.pb.h"
-#include "worker/tiers/chunk_kind.h"
-#include "worker/tiers/peer_exchange.h"
+#include "worker/cache/tiers/chunk_kind.h"
+#include "worker/cache/tiers/peer_exchange.h"
 
 namespace reprise {
 

@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
-#include "worker/tiers/purge_file.h"
+#include "worker/cache/tiers/purge_file.h"
 
 namespace reprise {
 

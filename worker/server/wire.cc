@@ -3,7 +3,7 @@
 #include <array>
 #include <random>
 
-#include "worker/worker.h"
+#include "worker/app/worker.h"
 
 namespace reprise {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 
 #include "reprise/v1/worker.pb.h"
+#include "worker/cache/pool/conversation_records.h"
 #include "worker/engine/request.h"
-#include "worker/kv/conversation_records.h"
 
 namespace reprise {
 

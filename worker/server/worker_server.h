@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "common/base/status.h"
-#include "worker/options.h"
+#include "worker/config/options.h"
 
 namespace reprise {
 

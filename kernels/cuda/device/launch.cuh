@@ -9,7 +9,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/runtime/queue.h"
 
 namespace reprise::cuda {
 

@@ -4,7 +4,7 @@
 #include <cuda.h>
 
 #include "kernels/cuda/device/sm80.cuh"
-#include "kernels/cuda/tensor_map.h"
+#include "kernels/cuda/runtime/tensor_map.h"
 
 namespace reprise::cuda {
 

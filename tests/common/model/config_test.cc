@@ -2,9 +2,9 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/file.h"
-#include "common/model/generation_defaults.h"
-#include "common/model/model_config.h"
-#include "common/model/support_check.h"
+#include "common/checkpoint/generation_defaults.h"
+#include "common/checkpoint/model_config.h"
+#include "common/checkpoint/support_check.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 

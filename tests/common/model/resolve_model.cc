@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <string_view>
 
-#include "common/model/hub.h"
+#include "common/hub/hub.h"
 
 int main(int argc, char** argv) {
   using reprise::ModelParts;

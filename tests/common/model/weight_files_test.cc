@@ -4,8 +4,8 @@
 #include <fstream>
 
 #include "common/base/sha256.h"
-#include "common/model/file_hash.h"
-#include "common/model/safetensors.h"
+#include "common/checkpoint/file_hash.h"
+#include "common/checkpoint/safetensors.h"
 #include "tests/support/safetensors_file.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"

@@ -1,5 +1,5 @@
 // What one tenant at its worst leaves to another.
-#include "tests/worker/tiers/tiers_fixture.h"
+#include "tests/worker/cache/tiers/tiers_fixture.h"
 
 namespace reprise {
 namespace {

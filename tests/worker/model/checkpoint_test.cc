@@ -6,7 +6,7 @@
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 #include "tests/support/tiny_model.h"
-#include "worker/model/tensor_source.h"
+#include "worker/model/weights/tensor_source.h"
 
 namespace reprise {
 namespace {

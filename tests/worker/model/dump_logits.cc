@@ -13,7 +13,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "worker/backends.h"
+#include "worker/app/backends.h"
 #include "worker/model/load_model.h"
 
 namespace reprise {

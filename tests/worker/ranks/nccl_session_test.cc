@@ -1,7 +1,7 @@
 // How NCCL is called, against a stand-in. These need no GPU.
 #if __has_include(<nccl.h>)
 
-#include "kernels/cuda/nccl_session.h"
+#include "kernels/cuda/collectives/nccl_session.h"
 
 #include <array>
 

@@ -5,7 +5,7 @@
 #include "tests/support/gpu.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
-#include "worker/backends.h"
+#include "worker/app/backends.h"
 #include "worker/draft/ngram_drafter.h"
 #include "worker/verify/attention_check.h"
 #include "worker/verify/verifier.h"

@@ -3,7 +3,7 @@
 #include "tests/support/gpu.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
-#include "worker/backends.h"
+#include "worker/app/backends.h"
 #include "worker/draft/mtp_drafter.h"
 #include "worker/ranks/parallel_model.h"
 #include "worker/verify/self_check.h"

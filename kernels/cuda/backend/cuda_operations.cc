@@ -1,0 +1,242 @@
+#include "kernels/cuda/backend/cuda_operations.h"
+
+#include <cmath>
+
+#include "kernels/cuda/backend/cuda_weight.h"
+#include "kernels/cuda/ops/attention/attention.h"
+#include "kernels/cuda/ops/dense/rowwise.h"
+#include "kernels/cuda/ops/sampling/sampler.h"
+
+namespace reprise::cuda {
+namespace {
+
+Product ProductOf(ProductResult result, Matrix<Bf16> x, const Weight& weight, void* out) {
+  const CudaWeight& on_device = CudaWeight::Of(weight);
+  return {on_device.ShapeOf(result, x.rows), x.data, on_device.data(), out};
+}
+
+float Log2Scale(int head_dim) { return kLog2OfE / std::sqrt(static_cast<float>(head_dim)); }
+
+}  // namespace
+
+template <typename Launcher>
+void CudaOperations::Run(std::string_view name, const Launcher& launch) {
+  if (survey_ != nullptr || !status_.ok()) return;
+  if (timer_ != nullptr) status_.Update(timer_->Begin(std::string(name)));
+  if constexpr (std::is_same_v<decltype(launch()), cudaError_t>) {
+    status_.Update(WithContext(ToStatus(launch(), "launch a kernel"), name));
+  } else {
+    status_.Update(WithContext(launch(), name));
+  }
+  if (timer_ != nullptr) status_.Update(timer_->End());
+}
+
+int CudaOperations::RunProduct(std::string_view name, Product product) {
+  if (product.shape.result_bytes() == 0) return product.shape.result_parts();
+  if (survey_ != nullptr) survey_->push_back(product);
+  Run(fmt::format("{} {}x{}", name, product.shape.outputs, product.shape.inputs), [&]() -> Status {
+    ASSIGN_OR_RETURN(product.shape.result, context_.products->Launch(product));
+    return OkStatus();
+  });
+  return product.shape.result_parts();
+}
+
+void CudaOperations::Embed(const Weight& table, TokenId first_token, TokenId* token_log,
+                           Matrix<Bf16> out) {
+  Run("Embed", [&] {
+    const Matrix<const Bf16> rows = {static_cast<const Bf16*>(CudaWeight::Of(table).data()),
+                                     table.spec().outputs, table.spec().inputs};
+    return LaunchEmbed(queue_, {context_.step(), context_.picks, rows, first_token, token_log,
+                                context_.spec.kv.page_tokens, out});
+  });
+}
+
+void CudaOperations::Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) {
+  AddAndNormalize({.count = 0}, x, norm, out);
+}
+
+void CudaOperations::AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
+                                     Matrix<Bf16> out) {
+  if (residual.columns > kMaxNormColumns) {
+    status_.Update(Unimplemented("the CUDA backend normalises rows of up to {} values, not {}",
+                                 kMaxNormColumns, residual.columns));
+  }
+  Run("Normalize", [&] { return LaunchAddAndNormalize(queue_, parts, residual, norm, out); });
+}
+
+void CudaOperations::Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) {
+  RunProduct("Multiply", ProductOf(ProductResult::kParts, x, weight, out.data));
+}
+
+void CudaOperations::MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
+                                   Matrix<Bf16> out) {
+  Product product = ProductOf(ProductResult::kGated, x, weight, out.data);
+  product.scratch = scratch;
+  RunProduct("MultiplyGated", product);
+}
+
+Parts CudaOperations::MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add,
+                                     Bf16* out) {
+  const bool add = may_add && weight.spec().slice_ends.size() > 1;
+  const ProductResult result = add ? ProductResult::kSum : ProductResult::kParts;
+  return {{out, x.rows, weight.spec().outputs},
+          RunProduct("MultiplySliced", ProductOf(result, x, weight, out))};
+}
+
+void CudaOperations::MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) {
+  RunProduct("MultiplyLogits", ProductOf(ProductResult::kFloat, x, weight, out.data));
+}
+
+void CudaOperations::Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) {
+  Run("Route", [&] {
+    return LaunchRoute(queue_, {context_.spec.experts.routing, logits, bias, choices.data});
+  });
+}
+
+Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices,
+                                      const Experts& experts, Parts shared, bool may_add,
+                                      Bf16* out) {
+  const ExpertShape& shape = context_.spec.experts;
+  const ExpertScratch& scratch = context_.experts;
+  const SlotShape slots(queue_, shape, x.rows);
+  const StepView* step = context_.step();
+  const int* real_rows = gathered_ ? &step->outputs.size : &step->rows.size;
+  const ExpertTraffic traffic = {shape.routing, slots, scratch, real_rows, x, choices.data};
+  const auto multiply = [&](ProductResult result, Bf16* in, const Weight& weight, Bf16* to) {
+    Product product = ProductOf(result, {in, slots.most_slots, weight.spec().inputs}, weight, to);
+    product.expert_tiles = {scratch.tiles, scratch.tile_count, slots.most_tiles, slots.tile_rows};
+    return LaunchRoutedProduct(queue_, product);
+  };
+
+  Run("Experts dispatch", [&] { return LaunchDispatch(queue_, traffic); });
+  if (experts.gate_and_up != nullptr) {
+    Run("Experts gated", [&] {
+      return multiply(ProductResult::kGated, scratch.rows, *experts.gate_and_up, scratch.gated);
+    });
+  }
+  Run("Experts down",
+      [&] { return multiply(ProductResult::kParts, scratch.gated, *experts.down, scratch.rows); });
+  // Adding here saves traffic, but with few rows the slices are better worked on side by side.
+  constexpr int kFewRows = 128;
+  const bool add = may_add && x.rows > kFewRows;
+  Run("Experts combine",
+      [&] { return LaunchCombine(queue_, traffic, shared, shape.slices, add, out); });
+  return {{out, x.rows, x.columns}, add ? 1 : shape.slices};
+}
+
+void CudaOperations::RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
+                                    Bf16* layer_cache) {
+  if (qkv.columns == 0) return;
+  Run("RotateAndStore", [&] {
+    return LaunchRotateAndStore(queue_,
+                                {context_.step(), context_.spec.kv, transform, qkv, layer_cache});
+  });
+}
+
+void CudaOperations::Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) {
+  if (qkv.columns == 0) return;
+  const KvLayout& kv = context_.spec.kv;
+  const Attention attention = {.step = context_.step(),
+                               .kv = kv,
+                               .log2_scale = Log2Scale(kv.attention.head_dim),
+                               .rows = qkv.rows,
+                               .qkv = qkv.data,
+                               .cache = layer_cache,
+                               .out = out.data,
+                               .partials = context_.partials};
+  if (shape_.has_prefill_tasks) {
+    Run("Attend prefill", [&] {
+      return queue_.hopper ? LaunchSm90PrefillAttention(queue_, attention)
+                           : LaunchSm80PrefillAttention(queue_, attention);
+    });
+  }
+  if (shape_.has_decode_tasks) {
+    Run("Attend decode", [&] { return LaunchDecodeAttention(queue_, attention); });
+  }
+  if (shape_.has_merges) Run("Attend merge", [&] { return LaunchSpanMerge(queue_, attention); });
+}
+
+void CudaOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
+  gathered_ = true;
+  Run("GatherOutputs", [&] { return LaunchGatherOutputs(queue_, context_.step(), x, out); });
+}
+
+void CudaOperations::RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) {
+  Run("RecallStates", [&] {
+    return LaunchRecallStates(queue_, context_.step(), context_.spec.kv, x, states, out);
+  });
+}
+
+void CudaOperations::KeepStates(Matrix<Bf16> x, Bf16* states) {
+  Run("KeepStates",
+      [&] { return LaunchKeepStates(queue_, context_.step(), context_.spec.kv, x, states); });
+}
+
+void CudaOperations::Exchange(Communicator& communicator, const Transfer& transfer) {
+  Run("Exchange", [&] {
+    communicator.Run(transfer);
+    return OkStatus();
+  });
+}
+
+void CudaOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
+  Run("JoinColumns", [&] { return LaunchJoinColumns(queue_, first, out); });
+}
+
+void CudaOperations::Sample(Matrix<float> logits, const TokenId* token_log) {
+  Run("Sample", [&] {
+    return LaunchSampler(queue_, {context_.step(), logits, context_.spec.vocabulary, token_log,
+                                  context_.spec.kv.page_tokens, context_.scores, context_.picks});
+  });
+}
+
+void CudaOperations::StoreLatent(Matrix<Bf16> x, const LatentTransform& transform,
+                                 Matrix<Bf16> query, Bf16* latent_cache, Bf16* index_cache) {
+  Run("StoreLatent", [&] {
+    return LaunchStoreLatent(queue_, context_.latent,
+                             {x, transform, query.data, latent_cache, index_cache});
+  });
+}
+
+void CudaOperations::RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) {
+  Run("RotateLatentQueries",
+      [&] { return LaunchRotateLatentQueries(queue_, context_.latent, queries, rotary_table); });
+}
+
+void CudaOperations::MultiplyHeads(Matrix<Bf16> x, int head_stride, const Weight& weight,
+                                   Matrix<Bf16> out) {
+  const WeightSpec& spec = weight.spec();
+  if (spec.outputs % kWeightTile != 0 || spec.inputs % kProductBlock != 0) {
+    status_.Update(Unimplemented("the CUDA backend needs heads in multiples of {}, not {} by {}",
+                                 kWeightTile, spec.outputs, spec.inputs));
+    return;
+  }
+  // The heads' matrices are one tall weight, whose runs of outputs read different inputs.
+  Product product = ProductOf(ProductResult::kParts, x, weight, out.data);
+  product.shape.experts = 1;
+  product.shape.outputs = spec.rows();
+  product.shape.x_columns = x.columns;
+  product.shape.head_outputs = spec.outputs;
+  product.shape.head_stride = head_stride;
+  RunProduct("MultiplyHeads", product);
+}
+
+void CudaOperations::SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights,
+                                const Bf16* index_cache, Matrix<int32_t> selection) {
+  Run("SelectKeys", [&] {
+    return LaunchSelectKeys(queue_, context_.latent,
+                            {queries, head_weights, index_cache, selection.data});
+  });
+}
+
+void CudaOperations::AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries,
+                                  Matrix<int32_t> selection, const Bf16* latent_cache,
+                                  Matrix<Bf16> out) {
+  Run("AttendLatent", [&] {
+    return LaunchAttendLatent(queue_, context_.latent,
+                              {absorbed.data, queries, selection.data, latent_cache, out.data,
+                               Log2Scale(context_.spec.latent.query_dim())});
+  });
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "kernels/contract/operations.h"
+#include "kernels/cuda/backend/program_context.h"
+#include "kernels/cuda/backend/step_timer.h"
+
+namespace reprise::cuda {
+
+// All that the host must know of a step to launch it. The rest, kernels read from the StepView.
+struct StepShape {
+  int rows = 0;
+  int outputs = 0;
+  bool has_decode_tasks = true;
+  bool has_prefill_tasks = true;
+  bool has_merges = true;
+};
+
+// Puts one step's kernels on the stream.
+class CudaOperations final : public Operations {
+ public:
+  // `timer` may be null. If `survey` is not, nothing is launched and the products are listed there.
+  CudaOperations(const ProgramContext& context, const StepShape& shape, StepTimer* timer,
+                 std::vector<Product>* survey)
+      : context_(context), queue_(context.queue), shape_(shape), timer_(timer), survey_(survey) {}
+
+  // The first failure. No operation after it is launched.
+  const Status& status() const { return status_; }
+
+  int rows() const override { return shape_.rows; }
+  int outputs() const override { return shape_.outputs; }
+  void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
+             Matrix<Bf16> out) override;
+  void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override;
+  void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
+                       Matrix<Bf16> out) override;
+  void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override;
+  void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
+                     Matrix<Bf16> out) override;
+  Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override;
+  void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override;
+  void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) override;
+  Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
+                        Parts shared, bool may_add, Bf16* out) override;
+  void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform, Bf16* layer_cache) override;
+  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override;
+  void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override;
+  void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) override;
+  void KeepStates(Matrix<Bf16> x, Bf16* states) override;
+  void Exchange(Communicator& communicator, const Transfer& transfer) override;
+  void JoinColumns(Matrix<float> first, Matrix<float> out) override;
+  void Sample(Matrix<float> logits, const TokenId* token_log) override;
+  void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
+                   Bf16* latent_cache, Bf16* index_cache) override;
+  void RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) override;
+  void MultiplyHeads(Matrix<Bf16> x, int head_stride, const Weight& weight,
+                     Matrix<Bf16> out) override;
+  void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,
+                  Matrix<int32_t> selection) override;
+  void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
+                    const Bf16* latent_cache, Matrix<Bf16> out) override;
+
+ private:
+  // `launch` returns a Status or a cudaError_t.
+  template <typename Launcher>
+  void Run(std::string_view name, const Launcher& launch);
+  // Returns the number of parts written.
+  int RunProduct(std::string_view name, Product product);
+
+  const ProgramContext& context_;
+  const Queue& queue_;
+  const StepShape shape_;
+  StepTimer* const timer_;
+  std::vector<Product>* const survey_;
+  bool gathered_ = false;  // From GatherOutputs on, the rows of a matrix are the outputs.
+  Status status_;
+};
+
+}  // namespace reprise::cuda

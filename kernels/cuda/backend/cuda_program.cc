@@ -1,0 +1,186 @@
+#include "kernels/cuda/backend/cuda_program.h"
+
+#include <algorithm>
+#include <map>
+
+#include "kernels/cuda/backend/cuda_operations.h"
+#include "kernels/cuda/backend/step_copy.h"
+#include "kernels/cuda/backend/step_packer.h"
+
+namespace reprise::cuda {
+namespace {
+
+// Steps are padded to these row counts, since each is tuned and checked at start-up. They follow
+// the products' row tiles, so the padding costs next to nothing.
+int Bucket(int rows, int limit) {
+  for (const int bucket : {0, 8, 16, 32, 64, 96, 128, 192}) {
+    if (rows <= bucket) return std::min(bucket, limit);
+  }
+  const int multiple = rows <= 4096 ? 128 : 512;
+  return std::min(CeilDiv(rows, multiple) * multiple, limit);
+}
+
+// The host's side of one step in flight.
+struct Flight {
+  Buffer step;
+  Buffer picks;
+  Event finished;
+  StepTimer timer;
+  int outputs = 0;
+};
+
+class CudaProgram final : public Program {
+ public:
+  CudaProgram(const Gpu& gpu, const ProgramSpec& spec, ForwardPass forward)
+      : gpu_(gpu),
+        spec_(spec),
+        forward_(std::move(forward)),
+        planner_(spec, gpu.queue().multiprocessors),
+        context_{gpu.queue(), spec} {}
+
+  // Steps in flight use memory that is about to go.
+  ~CudaProgram() override { gpu_.Synchronize().IgnoreError(); }
+
+  Status Compile(ProductTuner& products, bool graphs) {
+    RETURN_IF_ERROR(Allocate());
+    context_.products = &products;
+    std::vector<Product> survey;
+    for (const int rows : Buckets(spec_.max_rows)) {
+      RETURN_IF_ERROR(Run(WidestShape(rows), nullptr, &survey));
+    }
+    RETURN_IF_ERROR(products.Tune(survey));
+    // An empty StepView is a step of no rows. Sending and running it loads every kernel now.
+    RETURN_IF_ERROR(Send({}, {}, flights_[0]));
+    RETURN_IF_ERROR(Run(WidestShape(Bucket(1, spec_.max_rows))));
+    if (graphs && !spec_.profile) RETURN_IF_ERROR(RecordGraphs());
+    return gpu_.Synchronize();
+  }
+
+  Status Launch(const StepPlan& plan) override {
+    RETURN_IF_ERROR(failure_);
+    if (launched_ - awaited_ == kMaxStepsInFlight) return Internal("too many steps are in flight");
+    RETURN_IF_ERROR(CheckPlan(plan, spec_, previous_outputs_));
+    previous_outputs_ = static_cast<int>(plan.outputs.size());
+    failure_ = Enqueue(plan, flights_[launched_++ % kMaxStepsInFlight]);
+    return failure_;
+  }
+
+  StatusOr<std::vector<Pick>> Await() override {
+    RETURN_IF_ERROR(failure_);
+    if (awaited_ == launched_) return Internal("no step is in flight");
+    Flight& flight = flights_[awaited_++ % kMaxStepsInFlight];
+    failure_ = ToStatus(cudaEventSynchronize(flight.finished.get()), "run a step");
+    RETURN_IF_ERROR(failure_);
+    RETURN_IF_ERROR(flight.timer.Collect(times_));
+    return std::vector(DataOf<Pick>(flight.picks), DataOf<Pick>(flight.picks) + flight.outputs);
+  }
+
+  std::vector<OperationTime> Profile() const override {
+    std::vector<OperationTime> times;
+    times.reserve(times_.size());
+    for (const auto& [name, time] : times_) times.push_back(time);
+    return times;
+  }
+
+ private:
+  Status Allocate() {
+    ASSIGN_OR_RETURN(memory_, gpu_.Allocate(context_.LayOut(planner_, nullptr)));
+    context_.LayOut(planner_, memory_.get());
+    while (flights_.size() < kMaxStepsInFlight) {
+      Flight& flight = flights_.emplace_back(Flight{.timer = StepTimer(gpu_)});
+      ASSIGN_OR_RETURN(flight.step, gpu_.AllocatePinned(PackedStepBytes(spec_, planner_)));
+      ASSIGN_OR_RETURN(flight.picks, gpu_.AllocatePinned(spec_.max_outputs * sizeof(Pick)));
+      ASSIGN_OR_RETURN(flight.finished, gpu_.MakeEvent(/*timed=*/false));
+    }
+    return OkStatus();
+  }
+
+  // Every bucket up to the one that holds `most` rows.
+  std::vector<int> Buckets(int most) const {
+    std::vector<int> buckets;
+    for (int rows = 0; rows < most;) buckets.push_back(rows = Bucket(rows + 1, spec_.max_rows));
+    return buckets;
+  }
+
+  StepShape WidestShape(int rows) const { return {rows, std::min(rows, spec_.max_outputs)}; }
+
+  Status RecordGraphs() {
+    for (const int rows : Buckets(spec_.max_outputs)) {
+      StepShape shape = WidestShape(rows);
+      shape.has_prefill_tasks = false;
+      ASSIGN_OR_RETURN(graphs_[rows], gpu_.Record([&] { return Run(shape); }));
+    }
+    return OkStatus();
+  }
+
+  Status Run(const StepShape& shape, StepTimer* timer = nullptr,
+             std::vector<Product>* survey = nullptr) {
+    CudaOperations operations(context_, shape, timer, survey);
+    forward_(operations);
+    return operations.status();
+  }
+
+  Status Send(const StepPlan& plan, const AttentionPlan& attention, Flight& flight) const {
+    const int64_t bytes =
+        PackStep(plan, attention, spec_.kv.page_tokens, flight.step.get(), context_.packed_step);
+    return ToStatus(LaunchSendStep(gpu_.queue(), flight.step.get(), context_.packed_step, bytes),
+                    "send a step");
+  }
+
+  Status Enqueue(const StepPlan& plan, Flight& flight) {
+    RETURN_IF_ERROR(gpu_.Select());
+    cudaStream_t stream = gpu_.queue().stream;
+    const AttentionPlan& attention = planner_.Plan(plan.sequences);
+    RETURN_IF_ERROR(Send(plan, attention, flight));
+
+    flight.outputs = static_cast<int>(plan.outputs.size());
+    const StepShape shape = {.rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
+                             .outputs = Bucket(flight.outputs, spec_.max_outputs),
+                             .has_decode_tasks = !attention.decode_tasks.empty(),
+                             .has_prefill_tasks = AttentionPlanner::NeedsPrefill(plan.sequences),
+                             .has_merges = !attention.merges.empty()};
+    const auto graph = graphs_.find(shape.rows);
+    if (graph != graphs_.end() && !shape.has_prefill_tasks && shape.outputs > 0) {
+      RETURN_IF_ERROR(ToStatus(cudaGraphLaunch(graph->second.get(), stream), "launch a graph"));
+    } else {
+      RETURN_IF_ERROR(Run(shape, spec_.profile ? &flight.timer : nullptr));
+    }
+
+    RETURN_IF_ERROR(ToStatus(LaunchCopyWords(gpu_.queue(), context_.picks, flight.picks.get(),
+                                             flight.outputs * sizeof(Pick)),
+                             "fetch a step's picks"));
+    return ToStatus(cudaEventRecord(flight.finished.get(), stream), "record an event");
+  }
+
+  const Gpu& gpu_;
+  const ProgramSpec spec_;
+  const ForwardPass forward_;
+  AttentionPlanner planner_;
+  Buffer memory_;
+  ProgramContext context_;
+  std::map<int, Graph> graphs_;  // By rows.
+  std::vector<Flight> flights_;
+  int64_t launched_ = 0;
+  int64_t awaited_ = 0;
+  int previous_outputs_ = 0;
+  OperationTimes times_;
+  Status failure_;
+};
+
+}  // namespace
+
+int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec) {
+  return ProgramContext{gpu.queue(), spec}.LayOut(
+      AttentionPlanner(spec, gpu.queue().multiprocessors), nullptr);
+}
+
+StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
+                                                      const ProgramSpec& spec, ForwardPass forward,
+                                                      bool graphs) {
+  RETURN_IF_ERROR(CheckSupported(spec));
+  auto program = std::make_unique<CudaProgram>(gpu, spec, std::move(forward));
+  RETURN_IF_ERROR(program->Compile(products, graphs));
+  return program;
+}
+
+}  // namespace reprise::cuda

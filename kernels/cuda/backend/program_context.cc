@@ -1,0 +1,65 @@
+#include "kernels/cuda/backend/program_context.h"
+
+#include "kernels/cuda/backend/step_packer.h"
+#include "kernels/cuda/ops/attention/attention.h"
+
+namespace reprise::cuda {
+namespace {
+
+Status CheckAttentionShape(const AttentionShape& shape) {
+  if (shape.head_dim != 64 && shape.head_dim != 128) {
+    return Unimplemented("the CUDA backend has heads of 64 and 128 dimensions, not of {}",
+                         shape.head_dim);
+  }
+  if (shape.group() > kDecodeRows) {
+    return Unimplemented("the CUDA backend takes up to {} query heads for a KV head, not {}",
+                         kDecodeRows, shape.group());
+  }
+  return OkStatus();
+}
+
+Status CheckLatentShape(const LatentShape& shape) {
+  if (shape.latent_dim != kLatentDim || shape.rotary_dim != kRotaryDim ||
+      shape.index_dim != kIndexDim) {
+    return Unimplemented(
+        "the CUDA backend has latent, rotary and index widths of {}, {} and {}, not {}, {} and {}",
+        kLatentDim, kRotaryDim, kIndexDim, shape.latent_dim, shape.rotary_dim, shape.index_dim);
+  }
+  if (shape.plain_dim % kProductBlock != 0) {
+    return Unimplemented("the CUDA backend needs a qk_nope_head_dim in multiples of {}, not {}",
+                         kProductBlock, shape.plain_dim);
+  }
+  if (shape.index_heads > kMaxIndexHeads || shape.index_topk > kMaxSelected) {
+    return Unimplemented("the CUDA backend takes up to {} index heads and {} keys, not {} and {}",
+                         kMaxIndexHeads, kMaxSelected, shape.index_heads, shape.index_topk);
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status CheckSupported(const ProgramSpec& spec) {
+  if (spec.experts.routing.experts > kMaxExperts) {
+    return Unimplemented("the CUDA backend takes up to {} experts, not {}", kMaxExperts,
+                         spec.experts.routing.experts);
+  }
+  // A rank may have no heads of either kind.
+  if (spec.latent.heads > 0) return CheckLatentShape(spec.latent);
+  return spec.kv.attention.heads > 0 ? CheckAttentionShape(spec.kv.attention) : OkStatus();
+}
+
+int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base) {
+  const AttentionShape& attention = spec.kv.attention;
+  ScratchLayout layout(base);
+  layout.Place(packed_step, PackedStepBytes(spec, planner));
+  layout.Place(partials,
+               int64_t{planner.slots()} * attention.heads * PartialFloats(attention.head_dim));
+  layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
+  layout.Place(picks, spec.max_outputs);
+  if (spec.experts.routing.experts > 0) experts.LayOut(spec, layout);
+  if (spec.latent.heads > 0) latent.LayOut(spec, queue.multiprocessors, layout);
+  latent.step = step();
+  return layout.bytes();
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "kernels/cuda/ops/attention/planner.h"
+#include "kernels/cuda/ops/dense/tuner.h"
+#include "kernels/cuda/ops/experts/experts.h"
+#include "kernels/cuda/ops/latent/latent.h"
+
+namespace reprise::cuda {
+
+// UNIMPLEMENTED names a shape in `spec` that the kernels are not written for.
+Status CheckSupported(const ProgramSpec& spec);
+
+// What all steps of a program share. The arrays are in device memory.
+struct ProgramContext {
+  // Places the arrays from `base` on, if it is not null. Returns their size.
+  int64_t LayOut(const AttentionPlanner& planner, std::byte* base);
+
+  const StepView* step() const { return reinterpret_cast<const StepView*>(packed_step); }
+
+  Queue queue;
+  ProgramSpec spec;
+  const ProductTuner* products = nullptr;
+  std::byte* packed_step = nullptr;
+  float* partials = nullptr;  // Attention's.
+  float* scores = nullptr;    // The sampler's.
+  Pick* picks = nullptr;
+  ExpertScratch experts;
+  LatentContext latent;
+};
+
+}  // namespace reprise::cuda

@@ -1,0 +1,70 @@
+#include "kernels/cuda/backend/step_packer.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cuda/runtime/queue.h"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kArrayAlignment = 16;
+constexpr int kArrays = sizeof(StepView) / sizeof(DeviceSpan<int>);
+
+std::vector<RowView> RowViews(const StepPlan& plan, int page_tokens) {
+  std::vector<RowView> rows;
+  rows.reserve(plan.tokens.size());
+  for (const StepSequence& sequence : plan.sequences) {
+    for (int i = 0; i < sequence.rows; ++i) {
+      const int position = sequence.first_position + i;
+      rows.push_back({plan.tokens[rows.size()], position,
+                      plan.pages[sequence.first_page + position / page_tokens],
+                      sequence.first_page});
+    }
+  }
+  return rows;
+}
+
+std::vector<OutputView> OutputViews(const StepPlan& plan) {
+  const std::vector<int32_t> rows = OutputRows(plan);
+  std::vector<OutputView> outputs;
+  outputs.reserve(rows.size());
+  for (const StepOutput& output : plan.outputs) {
+    outputs.push_back({output, rows[outputs.size()], plan.sequences[output.sequence].first_page});
+  }
+  return outputs;
+}
+
+}  // namespace
+
+int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner) {
+  const size_t table_bytes = CeilDiv(spec.max_context, spec.kv.page_tokens) * sizeof(int32_t);
+  return static_cast<int64_t>(
+      sizeof(StepView) + kArrays * kArrayAlignment + spec.max_rows * sizeof(RowView) +
+      spec.max_outputs * (sizeof(OutputView) + kMaxLogitBiases * sizeof(LogitBias)) +
+      spec.max_sequences * table_bytes + planner.max_tasks() * sizeof(AttentionTask) +
+      planner.max_merges() * sizeof(SpanMerge));
+}
+
+int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_tokens,
+                 std::byte* host, const std::byte* device) {
+  size_t size = sizeof(StepView);
+  const auto append = [&]<typename T>(const std::vector<T>& array) {
+    const size_t start = (size + kArrayAlignment - 1) / kArrayAlignment * kArrayAlignment;
+    std::ranges::copy(std::as_bytes(std::span(array)), host + start);
+    size = start + array.size() * sizeof(T);
+    return DeviceSpan<T>{reinterpret_cast<const T*>(device + start),
+                         static_cast<int>(array.size())};
+  };
+  const StepView view = {.rows = append(RowViews(plan, page_tokens)),
+                         .outputs = append(OutputViews(plan)),
+                         .pages = append(plan.pages),
+                         .biases = append(plan.biases),
+                         .decode_tasks = append(attention.decode_tasks),
+                         .prefill_tasks = append(attention.prefill_tasks),
+                         .merges = append(attention.merges)};
+  std::memcpy(host, &view, sizeof view);
+  return static_cast<int64_t>(size);
+}
+
+}  // namespace reprise::cuda

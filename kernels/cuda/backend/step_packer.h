@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cuda/ops/attention/planner.h"
+#include "kernels/cuda/runtime/step_view.h"
+
+namespace reprise::cuda {
+
+// The most that PackStep writes for any step of `spec`.
+int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner);
+
+// Writes a StepView and then its arrays to `host`, with pointers that hold once the bytes have been
+// copied to `device`, so that a step costs one transfer. Returns their number.
+int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_tokens,
+                 std::byte* host, const std::byte* device);
+
+}  // namespace reprise::cuda

@@ -1,0 +1,103 @@
+// Attention for many query rows on any GPU. Each of eight warps owns 16 rows. A tile's values are
+// copied while its keys are scored, and the next keys while the values are weighed.
+#include "kernels/cuda/ops/attention/job.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kThreads = kPrefillRows / 16 * kWarpSize;
+static_assert(kPrefillRows == kKeyTile, "queries, keys and values share one tile size");
+
+template <int kHeadDim>
+constexpr int kTileBytes = kKeyTile * SwizzledTile<kHeadDim>::kRowBytes;
+
+template <int kHeadDim>
+__device__ void CopyQueries(const AttentionJob<kHeadDim>& job, SwizzledTile<kHeadDim> tile) {
+  constexpr int kVectors = SwizzledTile<kHeadDim>::kVectors;
+  for (int i = threadIdx.x; i < kPrefillRows * kVectors; i += kThreads) {
+    const int row = i / kVectors;
+    const int vector = i % kVectors;
+    CopyVectorAsync(job.Query(min(row, job.rows() - 1)) + vector * kVectorElements,
+                    row < job.rows(), tile.At(row, vector));
+  }
+}
+
+template <int kHeadDim>
+__device__ void RunJob(const AttentionJob<kHeadDim>& job, SharedAddress memory, float log2_scale) {
+  const SwizzledTile<kHeadDim> queries{memory};
+  const SwizzledTile<kHeadDim> keys{memory + kTileBytes<kHeadDim>};
+  const SwizzledTile<kHeadDim> values{memory + 2 * kTileBytes<kHeadDim>};
+  const int first_row = WarpIndex() * 16;
+  const auto await_copies = [] {
+    EndCopyGroup();
+    AwaitCopyGroups<0>();
+    __syncthreads();
+  };
+
+  RowPair<kHeadDim / 2> rows;
+  CopyQueries(job, queries);
+  job.template CopyTile<kThreads>(KvPart::kKey, job.task.key_begin, keys);
+  for (int key = job.task.key_begin; key < job.task.key_end; key += kKeyTile) {
+    if (key > job.task.key_begin && StartsSpan(key)) rows.EndSpan();
+    await_copies();
+    job.template CopyTile<kThreads>(KvPart::kValue, key, values);
+    float scores[kTileScores] = {};
+#pragma unroll
+    for (int step = 0; step < kHeadDim / 16; ++step) {
+      const Fragments left = LoadLeft(queries, first_row, step);
+#pragma unroll
+      for (int i = 0; i < kKeyTile; i += 16) {
+        MultiplyAdd(left, LoadRightRows(keys, i, step), scores + i / 2);
+      }
+    }
+
+    await_copies();
+    if (key + kKeyTile < job.task.key_end) {
+      job.template CopyTile<kThreads>(KvPart::kKey, key + kKeyTile, keys);
+    }
+    float rescale[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (job.HidesKeys(key)) {
+        HideKeys(scores, half, job.PositionOf(first_row + LaneIndex() / 4 + 8 * half) - key);
+      }
+      rescale[half] = WeighTile(scores, half, log2_scale, rows.span[half]);
+    }
+    Rescale(rows.of_span, rescale);
+#pragma unroll
+    for (int step = 0; step < kTileSteps; ++step) {
+      const Fragments left = RoundToFragments(scores + 8 * step);
+#pragma unroll
+      for (int dim = 0; dim < kHeadDim; dim += 16) {
+        MultiplyAdd(left, LoadRightColumns(values, step, dim), rows.of_span + dim / 2);
+      }
+    }
+  }
+  rows.EndSpan();
+  job.Store(first_row, 0, rows.total, rows.merged);
+}
+
+template <int kHeadDim>
+__global__ void __launch_bounds__(kThreads, 1)
+    Sm80PrefillAttention(const __grid_constant__ Attention attention) {
+  extern __shared__ uint4 dynamic_shared[];
+  AwaitEarlierKernels();
+  ForEachJob<kHeadDim>(attention, attention.step->prefill_tasks, [&](const auto& job) {
+    RunJob(job, AddressOf(dynamic_shared), attention.log2_scale);
+  });
+}
+
+template <int kHeadDim>
+cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
+  return Launch<Sm80PrefillAttention<kHeadDim>>(
+      queue, {dim3(queue.multiprocessors), kThreads, 3 * kTileBytes<kHeadDim>}, attention);
+}
+
+}  // namespace
+
+cudaError_t LaunchSm80PrefillAttention(const Queue& queue, const Attention& attention) {
+  return attention.kv.attention.head_dim == 64 ? LaunchForHeadDim<64>(queue, attention)
+                                               : LaunchForHeadDim<128>(queue, attention);
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,291 @@
+// Attention for many query rows on Hopper. One warp feeds pages to two warpgroups of 64 rows each.
+//
+// The tensor cores stay busy in two ways. A warpgroup scores tile i while it adds the values of
+// tile i - 1, and takes the softmax of the first before it waits for the second. And the two
+// warpgroups issue their products in turns, so that one's softmax falls under the other's products.
+#include <algorithm>
+
+#include "kernels/cuda/device/wgmma.cuh"
+#include "kernels/cuda/ops/attention/job.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kReaders = 2 * kGroupWarps;
+constexpr int kReaderThreads = kReaders * kWarpSize;
+constexpr int kThreads = 3 * kGroupThreads;
+constexpr int kStages = 2;
+static_assert(kPrefillRows == kKeyTile && kPrefillRows == 2 * kGroupRows);
+
+// A tile of queries, keys or values is a row of panels, each 64 dimensions wide.
+constexpr int kPanelBytes = kKeyTile * BoxTile::kRowBytes;
+template <int kHeadDim>
+constexpr int kTileBytes = kHeadDim / kBoxColumns * kPanelBytes;
+// The merged spans' values do not fit in registers beside the rest, so they live in shared memory.
+template <int kHeadDim>
+constexpr int kSharedBytes = (1 + 2 * kStages) * kTileBytes<kHeadDim> +
+                             kPrefillRows * kHeadDim * sizeof(float) + kTileAlignment;
+
+struct PrefillMaps {
+  CUtensorMap queries;  // [rows][heads][head_dim]
+  CUtensorMap cache;    // [AttentionJob::CacheRow][head_dim]
+};
+
+struct Rings {
+  RingCursor queries;
+  RingCursor keys;
+  RingCursor values;
+};
+
+// For a whole warp: each lane copies one panel of one page.
+template <int kHeadDim>
+__device__ void LoadJob(const AttentionJob<kHeadDim>& job, const Attention& attention,
+                        const PrefillMaps& maps, Rings& rings) {
+  constexpr int kPanels = kHeadDim / kBoxColumns;
+  const int lane = LaneIndex();
+  const int column = lane % kPanels * kBoxColumns;
+  const int panel_offset = lane % kPanels * kPanelBytes;
+  const int first_row = lane / kPanels * attention.kv.page_tokens;
+  const auto load = [&](KvPart part, int tile, RingCursor& ring) {
+    const int cache_row = job.CacheRow(part, job.FirstKey(tile) + first_row);
+    if (lane == 0) ring.Claim(kTileBytes<kHeadDim>);
+    __syncwarp();
+    if (first_row < kKeyTile) {
+      LoadBox(maps.cache, {column, cache_row}, ring, panel_offset + first_row * BoxTile::kRowBytes);
+    }
+    ring.Advance();
+  };
+
+  load(KvPart::kKey, 0, rings.keys);
+  const int group = attention.kv.attention.group();
+  if (lane == 0) rings.queries.Claim(kPrefillRows / group * group * kHeadDim * sizeof(Bf16));
+  __syncwarp();
+  if (lane < kPanels) {
+    LoadBox(maps.queries, {column, job.kv_head * group, job.task.first_row}, rings.queries,
+            panel_offset);
+  }
+  rings.queries.Advance();
+  for (int tile = 1; tile < job.tiles(); ++tile) {
+    load(KvPart::kKey, tile, rings.keys);
+    load(KvPart::kValue, tile - 1, rings.values);
+  }
+  load(KvPart::kValue, job.tiles() - 1, rings.values);
+}
+
+// Named barrier 1 + g is warpgroup g's turn to issue products.
+__device__ void AwaitTurn(int warpgroup) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(kReaderThreads) : "memory");
+}
+__device__ void PassTurn(int warpgroup) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup), "n"(kReaderThreads) : "memory");
+}
+
+// One warpgroup's part of a job.
+template <int kHeadDim>
+class PrefillJob {
+ public:
+  __device__ PrefillJob(const AttentionJob<kHeadDim>& job, Rings& rings, float4* merged, int warp,
+                        float log2_scale)
+      : job_(job), rings_(rings), merged_(merged), warp_(warp), log2_scale_(log2_scale) {}
+
+  __device__ void Run() {
+    const int warpgroup = warp_ / kGroupWarps;
+    const int end = job_.task.key_end;
+    float rescale[2];
+    rings_.queries.AwaitFilled();
+    rings_.keys.AwaitFilled();
+    AwaitTurn(warpgroup);
+    StartScores();
+    PassTurn(warpgroup);
+    AwaitScores<0>(/*last=*/job_.task.key_begin + kKeyTile >= end);
+    Weigh(job_.task.key_begin, rescale);
+    RoundWeights();
+
+#pragma unroll 1
+    for (int key = job_.task.key_begin + kKeyTile; key < end; key += kKeyTile) {
+      AwaitTurn(warpgroup);
+      StartScores();
+      StartValues();
+      PassTurn(warpgroup);
+      AwaitScores<1>(/*last=*/key + kKeyTile >= end);
+      const Softmax ended[2] = {span_[0], span_[1]};
+      if (StartsSpan(key)) span_[0] = span_[1] = {};
+      Weigh(key, rescale);
+      AwaitValues();
+      if (StartsSpan(key)) {
+        EndSpan(ended, /*last=*/false);
+      } else {
+        Rescale(values_, rescale);
+      }
+      RoundWeights();
+    }
+    StartValues();
+    AwaitValues();
+    EndSpan(span_, /*last=*/true);
+    job_.Store(warp_ * 16, 0, total_, values_);
+  }
+
+ private:
+  static constexpr int kValues = kHeadDim / 2;
+
+  __device__ void StartScores() {
+    const SharedAddress queries =
+        rings_.queries.memory() + warp_ / kGroupWarps * kGroupRows * BoxTile::kRowBytes;
+    const uint64_t left = Operand(queries);
+    const uint64_t right = Operand(rings_.keys.memory());
+    BeginProducts();
+    GroupMultiplyAdd<Earlier::kDiscard>(left, right, scores_);
+#pragma unroll
+    for (int dim = 16; dim < kHeadDim; dim += 16) {
+      const int bytes = dim / kBoxColumns * kPanelBytes + dim % kBoxColumns * sizeof(Bf16);
+      GroupMultiplyAdd(Advanced(left, bytes), Advanced(right, bytes), scores_);
+    }
+    EndProducts();
+  }
+
+  template <int kPending>
+  __device__ void AwaitScores(bool last) {
+    AwaitProducts<kPending>();
+    Pin(scores_);
+    rings_.keys.Release();
+    rings_.keys.Advance();
+    if (last) {
+      rings_.queries.Release();
+      rings_.queries.Advance();
+    }
+  }
+
+  __device__ void Weigh(int key, float (&rescale)[2]) {
+    if (job_.HidesKeys(key)) {
+      const int row = warp_ * 16 + LaneIndex() / 4;
+      HideKeys(scores_, 0, job_.PositionOf(row) - key);
+      HideKeys(scores_, 1, job_.PositionOf(row + 8) - key);
+    }
+    rescale[0] = WeighTile(scores_, 0, log2_scale_, span_[0]);
+    rescale[1] = WeighTile(scores_, 1, log2_scale_, span_[1]);
+    // The wait for the next keys is a loop, which also keeps the assembler from moving the wait
+    // for the values above the exponentials that it should overlap.
+    Pin(scores_);
+    if (key + kKeyTile < job_.task.key_end) rings_.keys.AwaitFilled();
+  }
+
+  __device__ void RoundWeights() {
+#pragma unroll
+    for (int step = 0; step < kTileSteps; ++step) {
+      weights_[step] = RoundToFragments(scores_ + 8 * step);
+      Pin(weights_[step]);
+    }
+    Pin(values_);
+  }
+
+  __device__ void StartValues() {
+    rings_.values.AwaitFilled();
+    const uint64_t right = Operand(rings_.values.memory(), kPanelBytes);
+    BeginProducts();
+#pragma unroll
+    for (int step = 0; step < kTileSteps; ++step) {
+      GroupMultiplyAdd<Terms::kDownColumns>(
+          weights_[step], Advanced(right, step * 16 * BoxTile::kRowBytes), values_);
+    }
+    EndProducts();
+  }
+
+  __device__ void AwaitValues() {
+    AwaitProducts<0>();
+    Pin(values_);
+    rings_.values.Release();
+    rings_.values.Advance();
+  }
+
+  // Merges `values_` into the spans before. After the last span it holds the result, else zeros.
+  __device__ void EndSpan(const Softmax (&span)[2], bool last) {
+    const SpanBlend blend[2] = {MergeSpan(total_[0], WholeSpan(span[0])),
+                                MergeSpan(total_[1], WholeSpan(span[1]))};
+#pragma unroll
+    for (int i = 0; i < kValues; i += 4) {
+      float4& stored = merged_[i / 4 * kReaderThreads];
+      float4 four = has_merged_ ? stored : float4{};
+      four = {blend[0](four.x, values_[i]), blend[0](four.y, values_[i + 1]),
+              blend[1](four.z, values_[i + 2]), blend[1](four.w, values_[i + 3])};
+      if (!last) {
+        stored = four;
+        four = {};
+      }
+      values_[i] = four.x, values_[i + 1] = four.y, values_[i + 2] = four.z;
+      values_[i + 3] = four.w;
+    }
+    has_merged_ = true;
+  }
+
+  const AttentionJob<kHeadDim>& job_;
+  Rings& rings_;
+  float4* const merged_;
+  const int warp_;
+  const float log2_scale_;
+  bool has_merged_ = false;
+  Softmax span_[2];
+  Softmax total_[2];
+  float scores_[kTileScores];
+  Fragments weights_[kTileSteps];
+  float values_[kValues] = {};
+};
+
+template <int kHeadDim>
+__global__ void __launch_bounds__(kThreads, 1)
+    Sm90PrefillAttention(const __grid_constant__ Attention attention,
+                         const __grid_constant__ PrefillMaps maps) {
+  constexpr int kBytes = kTileBytes<kHeadDim>;
+  __shared__ RingBarriers<kStages> barriers[3];
+  if (threadIdx.x < 3) barriers[threadIdx.x].Initialize(kReaders);
+  __syncthreads();
+  const SharedAddress memory = AlignedDynamicShared();
+  Rings rings = {{barriers[0], 1, memory, kBytes},
+                 {barriers[1], kStages, memory + kBytes, kBytes},
+                 {barriers[2], kStages, memory + (1 + kStages) * kBytes, kBytes}};
+  const DeviceSpan<AttentionTask> tasks = attention.step->prefill_tasks;
+  const int warp = WarpIndex();
+  AwaitEarlierKernels();
+
+  if (warp >= kReaders) {
+    ShrinkRegisters<40>();
+    if (warp > kReaders) return;
+    ForEachJob<kHeadDim>(attention, tasks,
+                         [&](const auto& job) { LoadJob(job, attention, maps, rings); });
+    AllowNextKernel();
+  } else {
+    GrowRegisters<232>();
+    auto* merged = PointerTo<float4>(memory + (1 + 2 * kStages) * kBytes);
+    if (warp >= kGroupWarps) PassTurn(1);
+    ForEachJob<kHeadDim>(attention, tasks, [&](const auto& job) {
+      PrefillJob<kHeadDim>(job, rings, merged + threadIdx.x, warp, attention.log2_scale).Run();
+    });
+    if (warp < kGroupWarps) AwaitTurn(0);  // Takes the turn that nobody needs.
+  }
+}
+
+template <int kHeadDim>
+cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
+  const KvLayout& kv = attention.kv;
+  const int group = kv.attention.group();
+  PrefillMaps maps;
+  for (const cudaError_t error :
+       {MakeTensorMap({attention.qkv, kHeadDim, kv.attention.heads, group, attention.rows,
+                       kPrefillRows / group, kv.attention.qkv_columns()},
+                      maps.queries),
+        MakeTensorMap({attention.cache, kHeadDim, kv.layer_elements() / kHeadDim,
+                       std::min(kv.page_tokens, kKeyTile)},
+                      maps.cache)}) {
+    if (error != cudaSuccess) return error;
+  }
+  return Launch<Sm90PrefillAttention<kHeadDim>>(
+      queue, {dim3(queue.multiprocessors), kThreads, kSharedBytes<kHeadDim>}, attention, maps);
+}
+
+}  // namespace
+
+cudaError_t LaunchSm90PrefillAttention(const Queue& queue, const Attention& attention) {
+  return attention.kv.attention.head_dim == 64 ? LaunchForHeadDim<64>(queue, attention)
+                                               : LaunchForHeadDim<128>(queue, attention);
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,48 @@
+#include "kernels/cuda/ops/dense/kernel_choice.h"
+
+#include "kernels/cuda/runtime/gpu.h"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kMostNarrowRows = 384;
+constexpr int kLeastWideRows = 96;
+
+ProductResult Unsummed(ProductResult result) {
+  return result == ProductResult::kSum ? ProductResult::kParts : result;
+}
+
+template <typename... Args>
+ProductKernel Bind(std::string name, ProductResult result, const Queue& queue,
+                   cudaError_t (*launch)(const Queue&, const Product&, Args...), Args... args) {
+  return {std::move(name), result, [=](const Product& product) {
+            return ToStatus(launch(queue, product, args...), "launch a product");
+          }};
+}
+
+}  // namespace
+
+ProductKernel DefiningKernel(const Queue& queue, const ProductShape& shape) {
+  return Bind("sm80", Unsummed(shape.result), queue, LaunchSm80Product);
+}
+
+std::vector<ProductKernel> HopperKernels(const Queue& queue, const ProductShape& shape) {
+  std::vector<ProductKernel> kernels;
+  if (!queue.hopper || shape.inputs == 0) return kernels;
+  const auto fits_heads = [&](int tile_outputs) { return shape.head_outputs % tile_outputs == 0; };
+  const bool wide = shape.result != ProductResult::kFloat && fits_heads(kWideOutputs);
+  const bool quantised = shape.format != WeightFormat::kBf16;
+  if (shape.rows <= kMostNarrowRows || !wide) {
+    kernels.push_back(Bind("narrow 64", Unsummed(shape.result), queue, LaunchNarrowProduct, 1));
+    if (fits_heads(128)) {
+      kernels.push_back(Bind("narrow 128", Unsummed(shape.result), queue, LaunchNarrowProduct, 2));
+    }
+  }
+  if (shape.rows >= kLeastWideRows && wide && !quantised) {
+    kernels.push_back(Bind("wide paired", shape.result, queue, LaunchWideProduct, true));
+    kernels.push_back(Bind("wide", shape.result, queue, LaunchWideProduct, false));
+  }
+  return kernels;
+}
+
+}  // namespace reprise::cuda

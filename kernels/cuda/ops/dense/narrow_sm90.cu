@@ -1,0 +1,142 @@
+// A product of few rows is a race to read the weights. One block on each multiprocessor keeps a
+// deep ring of copies in flight, and fills it with weights before the kernel that makes its rows
+// has finished, so memory stays busy through the small kernels between two products.
+//
+// Measured slower on an H100: half the ring, so that two products fit on a multiprocessor (7% on a
+// step), and prefetching past the ring into L2 (3% to 9%). Four warpgroups gain nothing.
+#include <algorithm>
+
+#include "kernels/cuda/ops/dense/transposed_result.cuh"
+#include "kernels/cuda/ops/dense/weight_stage.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+// Leaves room for the small kernels before a product, which are still running when it starts.
+constexpr int kRingBytes = 221 << 10;
+constexpr int kMostStages = 32;
+
+// A ring for tiles of `kTileRows` by `kGroups` warpgroups, with `kStageBlocks` blocks in a stage.
+template <WeightFormat kFormat, int kTileRows, int kGroups, int kStageBlocks>
+struct Ring {
+  using Weights = WeightStage<kFormat, kGroups, kStageBlocks>;
+  using Boxes = StageBoxes<kStageBlocks>;
+  using Tiles = ProductTiles<kTileRows, kGroups * kGroupRows>;
+
+  static constexpr int kRows = kTileRows;
+  static constexpr int kBlocks = kStageBlocks;
+  static constexpr int kReaders = kGroups * kGroupWarps;
+  static constexpr int kThreads = (kReaders + 1) * kWarpSize;
+  static constexpr int kXBytes = kBlocks * kRows * BoxTile::kRowBytes;
+  static constexpr int kStageBytes = Weights::kBytes + kXBytes;
+  static constexpr int kStages = std::min(kRingBytes / kStageBytes, kMostStages);
+};
+
+template <typename R>
+__device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const Product& product,
+                          RingCursor ring) {
+  const ProductShape& shape = product.shape;
+  const uint64_t policy = CachePolicy(/*read_once=*/shape.rows <= R::kRows || product.routed());
+  const auto load_weights = [&](const RingCursor& target, const TilePlace& place, int stage) {
+    target.Claim(R::Weights::kCopiedBytes + R::kXBytes);
+    R::Weights::Load(weight, product, place, stage, target, policy);
+  };
+
+  PrefetchMap(x);
+  int loaded_early = 0;
+  if (product.may_load_early()) {
+    const TilePlace first = typename R::Tiles(product).At(blockIdx.x);
+    const int stages = min(R::kStages, first.blocks / R::kBlocks);
+    for (RingCursor ahead = ring; loaded_early < stages; ahead.Advance()) {
+      load_weights(ahead, first, loaded_early++);
+    }
+  }
+  AwaitEarlierKernels();
+
+  const typename R::Tiles tiles(product);
+  for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x, loaded_early = 0) {
+    const TilePlace place = tiles.At(tile);
+    const int x_column = shape.FirstXColumn(place.first_output) + place.first_column;
+    for (int stage = 0; stage < place.blocks / R::kBlocks; ++stage, ring.Advance()) {
+      if (stage >= loaded_early) load_weights(ring, place, stage);
+      LoadBox(x, R::Boxes::Corner(place.rows.first_row, x_column, stage), ring, R::Weights::kBytes);
+    }
+  }
+  // Only now: the next product's early loads should fill the gap after this one, not compete.
+  AllowNextKernel();
+}
+
+template <typename R>
+__global__ void __launch_bounds__(R::kThreads)
+    NarrowProduct(const __grid_constant__ CUtensorMap weight, const __grid_constant__ CUtensorMap x,
+                  const __grid_constant__ Product product) {
+  __shared__ RingBarriers<R::kStages> barriers;
+  if (threadIdx.x == 0) barriers.Initialize(R::kReaders);
+  __syncthreads();
+  RingCursor ring(barriers, R::kStages, AlignedDynamicShared(), R::kStageBytes);
+  const int warp = WarpIndex();
+
+  if (warp == R::kReaders) {
+    if (LaneIndex() == 0) LoadTiles<R>(weight, x, product, ring);
+    return;
+  }
+  AwaitEarlierKernels();
+  const typename R::Tiles tiles(product);
+  for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
+    const TilePlace place = tiles.At(tile);
+    float sums[R::kRows / 2];
+    R::Weights::template Multiply</*kClusterBlocks=*/1>(ring, place.blocks / R::kBlocks, warp,
+                                                        sums);
+    StoreTransposedResult(sums, product, place, warp);
+  }
+}
+
+template <typename R>
+cudaError_t LaunchRing(const Queue& queue, const Product& product) {
+  const ProductShape& shape = product.shape;
+  CUtensorMap weight = {};
+  CUtensorMap x;
+  for (const cudaError_t error :
+       {R::Weights::MakeMap(product, weight),
+        MakeTensorMap(R::Boxes::Of(product.x, shape.rows, shape.x_columns, R::kRows), x)}) {
+    if (error != cudaSuccess) return error;
+  }
+  const dim3 grid(R::Tiles::Blocks(product, queue.multiprocessors));
+  return Launch<NarrowProduct<R>>(
+      queue, {grid, R::kThreads, R::kStages * R::kStageBytes + kTileAlignment}, weight, x, product);
+}
+
+// Handing a stage over costs the same whatever its size, so small tiles take several blocks at
+// a time, where the slices divide that way.
+template <WeightFormat kFormat, int kRows, int kGroups>
+cudaError_t LaunchTiled(const Queue& queue, const Product& product) {
+  constexpr int kBlockBytes = Ring<kFormat, kRows, kGroups, 1>::kStageBytes;
+  constexpr int kBlocks = kBlockBytes <= (12 << 10) ? 4 : kBlockBytes <= (24 << 10) ? 2 : 1;
+  const ProductShape& shape = product.shape;
+  bool divides = shape.head_stride % kProductBlock == 0;
+  for (const int end : shape.slice_ends) divides &= end % (kBlocks * kProductBlock) == 0;
+  return divides ? LaunchRing<Ring<kFormat, kRows, kGroups, kBlocks>>(queue, product)
+                 : LaunchRing<Ring<kFormat, kRows, kGroups, 1>>(queue, product);
+}
+
+template <WeightFormat kFormat, int kGroups>
+cudaError_t LaunchForGroups(const Queue& queue, const Product& product) {
+  const int rows = product.TileRows(128);
+  if (rows <= 8) return LaunchTiled<kFormat, 8, kGroups>(queue, product);
+  if (rows <= 16) return LaunchTiled<kFormat, 16, kGroups>(queue, product);
+  if (rows <= 32) return LaunchTiled<kFormat, 32, kGroups>(queue, product);
+  if (rows <= 64) return LaunchTiled<kFormat, 64, kGroups>(queue, product);
+  if (rows <= 96) return LaunchTiled<kFormat, 96, kGroups>(queue, product);
+  return LaunchTiled<kFormat, 128, kGroups>(queue, product);
+}
+
+}  // namespace
+
+cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups) {
+  return WithFormat(product.shape.format, [&]<WeightFormat kFormat>() {
+    return warpgroups == 1 ? LaunchForGroups<kFormat, 1>(queue, product)
+                           : LaunchForGroups<kFormat, 2>(queue, product);
+  });
+}
+
+}  // namespace reprise::cuda

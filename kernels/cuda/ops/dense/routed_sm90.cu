@@ -1,0 +1,174 @@
+// The experts' product where each expert has many rows. It is bound by memory and by the tensor
+// cores alike, so a tile takes all of an expert's rows and its weights are read once. The weights
+// are the left operand, which lets the tile's height follow the rows in small steps. The two blocks
+// of a cluster take neighbouring outputs, and share each load of rows.
+#include <algorithm>
+
+#include "kernels/cuda/ops/dense/transposed_result.cuh"
+#include "kernels/cuda/ops/dense/weight_stage.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kCluster = 2;
+constexpr int kReaders = 2 * kGroupWarps;
+constexpr int kThreads = 3 * kGroupThreads;
+constexpr int kOutputs = 2 * kGroupRows;
+constexpr int kRowStep = 32;  // Rows are loaded, multiplied and stored in multiples of this.
+constexpr int kStepBytes = kRowStep * BoxTile::kRowBytes;
+constexpr int kStagingBytes = 2 * kStepBytes;  // For each warpgroup.
+constexpr int kStages = 4;
+
+template <WeightFormat kFormat>
+using Weights = WeightStage<kFormat, kOutputs / kGroupRows, /*kBlocks=*/1>;
+template <WeightFormat kFormat>
+constexpr int kStageBytes = Weights<kFormat>::kBytes + kRoutedRows * BoxTile::kRowBytes;
+
+struct RoutedMaps {
+  CUtensorMap x;
+  CUtensorMap weight;
+};
+
+// Calls `visit` with the place of each tile of this block. A tile has all the slices.
+template <typename Visit>
+__device__ void ForEachTile(const Product& product, const Visit& visit) {
+  const int across = CeilDiv(product.shape.outputs, kCluster * kOutputs);
+  const int tiles = *product.expert_tiles.count * across;
+  for (int tile = blockIdx.x / kCluster; tile < tiles; tile += gridDim.x / kCluster) {
+    const int first_output = (tile % across * kCluster + blockIdx.x % kCluster) * kOutputs;
+    visit(TilePlace{product.expert_tiles.tiles[tile / across], first_output});
+  }
+}
+
+template <WeightFormat kFormat>
+__device__ void LoadTiles(const RoutedMaps& maps, const Product& product, RingCursor ring) {
+  const int blocks = CeilDiv(product.shape.inputs, kProductBlock);
+  ForEachTile(product, [&](const TilePlace& place) {
+    const int steps = CeilDiv(place.rows.rows, kRowStep);
+    for (int block = 0; block < blocks; ++block, ring.Advance()) {
+      ring.Claim(Weights<kFormat>::kCopiedBytes + steps * kStepBytes);
+      Weights<kFormat>::Load(maps.weight, product, place, block, ring,
+                             CachePolicy(/*read_once=*/true));
+      for (int step = blockIdx.x % kCluster; step < steps; step += kCluster) {
+        LoadBoxIntoPair(maps.x, {block * kProductBlock, place.rows.first_row + step * kRowStep},
+                        ring, Weights<kFormat>::kBytes + step * kStepBytes,
+                        CachePolicy(/*read_once=*/false));
+      }
+    }
+  });
+}
+
+// Stores a warpgroup's part of one slice. Parts are much of the traffic, so they pass through
+// shared memory and leave as whole cache lines.
+template <int kCount>
+__device__ void StorePart(const float (&sums)[kCount], const Product& product,
+                          const TilePlace& place, int warp, SharedAddress staging) {
+  constexpr int kRowsAtOnce = kGroupThreads / BoxTile::kVectors;
+  const ProductShape& shape = product.shape;
+  const int group = warp / kGroupWarps;
+  const int lane = LaneIndex();
+  const int own_row = threadIdx.x % kGroupThreads / BoxTile::kVectors;
+  const int own_vector = lane % BoxTile::kVectors;
+  const int output = place.first_output + group * kGroupRows + own_vector * kVectorElements;
+  Bf16* out = static_cast<Bf16*>(product.out) + output +
+              (int64_t{place.slice} * shape.rows + place.rows.first_row + own_row) * shape.outputs;
+  const int rows = output < shape.outputs ? place.rows.rows : 0;
+
+  SynchronizeWarpgroup(group);  // The last part has left.
+#pragma unroll
+  for (int first = 0; first < 2 * kCount; first += kRowStep) {
+    const BoxTile tile{staging + group * kStagingBytes + first / kRowStep % 2 * kStepBytes};
+#pragma unroll
+    for (int row = 0; row < kRowStep; row += 16) {
+      StoreMatricesTransposed(
+          RoundToFragments(sums + (first + row) / 2),
+          tile.At(row + lane / 16 * 8 + lane % 8, 2 * (warp % kGroupWarps) + lane / 8 % 2));
+    }
+    SynchronizeWarpgroup(group);
+#pragma unroll
+    for (int row = 0; row < kRowStep; row += kRowsAtOnce) {
+      const Bf16Vector vector = LoadVector(PointerTo<Bf16>(tile.At(row + own_row, own_vector)));
+      if (first + row + own_row < rows) StoreVector(vector, out + (first + row) * shape.outputs);
+    }
+  }
+}
+
+// Instructions name their number of rows, so each height has code of its own. Quantised weights get
+// every other one: with them all, the assembler runs out of registers and serialises the products.
+template <WeightFormat kFormat, ProductResult kResult, int kRows = kRowStep>
+__device__ void MultiplyTile(const Product& product, TilePlace place, RingCursor& ring, int warp,
+                             SharedAddress staging) {
+  constexpr int kNextRows = kRows + (kFormat == WeightFormat::kBf16 ? 1 : 2) * kRowStep;
+  static_assert(kRows <= kRoutedRows);
+  if constexpr (kRows < kRoutedRows) {
+    if (place.rows.rows > kRows) {
+      return MultiplyTile<kFormat, kResult, kNextRows>(product, place, ring, warp, staging);
+    }
+  }
+  const int slices = kResult == ProductResult::kGated ? 1 : product.shape.slices;
+  for (place.slice = 0; place.slice < slices; ++place.slice) {
+    float sums[kRows / 2];
+    Weights<kFormat>::template Multiply<kCluster>(ring, product.shape.SliceBlocks(place.slice),
+                                                  warp, sums);
+    if constexpr (kResult == ProductResult::kGated) {
+      StoreTransposedResult(sums, product, place, warp);
+    } else {
+      StorePart(sums, product, place, warp, staging);
+    }
+  }
+}
+
+template <WeightFormat kFormat, ProductResult kResult>
+__global__ void __launch_bounds__(kThreads, 1)
+    RoutedProduct(const __grid_constant__ RoutedMaps maps,
+                  const __grid_constant__ Product product) {
+  __shared__ RingBarriers<kStages> barriers;
+  if (threadIdx.x == 0) {
+    barriers.Initialize(kReaders * kCluster);
+    PrefetchMap(maps.x);
+  }
+  SynchronizeCluster();
+  const SharedAddress memory = AlignedDynamicShared();
+  RingCursor ring(barriers, kStages, memory, kStageBytes<kFormat>);
+  const int warp = WarpIndex();
+  AwaitEarlierKernels();
+
+  const auto load = [&] { LoadTiles<kFormat>(maps, product, ring); };
+  LoadOrMultiply</*kLoaderRegisters=*/56>(warp, load, [&] {
+    ForEachTile(product, [&](TilePlace place) {
+      // Through a shuffle, from which the compiler learns that the choice of code does not diverge.
+      place.rows.rows = __shfl_sync(kAllLanes, place.rows.rows, 0);
+      MultiplyTile<kFormat, kResult>(product, place, ring, warp,
+                                     memory + kStages * kStageBytes<kFormat>);
+    });
+  });
+  SynchronizeCluster();  // A block's barriers must outlast its partner's last release.
+}
+
+template <WeightFormat kFormat, ProductResult kResult>
+cudaError_t LaunchForResult(const Queue& queue, const Product& product) {
+  const ProductShape& shape = product.shape;
+  RoutedMaps maps = {};
+  for (const cudaError_t error :
+       {MakeTensorMap({product.x, shape.x_columns, shape.rows, kRowStep}, maps.x),
+        Weights<kFormat>::MakeMap(product, maps.weight)}) {
+    if (error != cudaSuccess) return error;
+  }
+  const int tiles = product.expert_tiles.most * CeilDiv(shape.outputs, kCluster * kOutputs);
+  const dim3 grid(std::min(tiles, queue.multiprocessors / kCluster) * kCluster);
+  constexpr int kSharedBytes = kStages * kStageBytes<kFormat> + 2 * kStagingBytes + kTileAlignment;
+  return Launch<RoutedProduct<kFormat, kResult>>(queue, {grid, kThreads, kSharedBytes, kCluster},
+                                                 maps, product);
+}
+
+}  // namespace
+
+cudaError_t LaunchTallRoutedProduct(const Queue& queue, const Product& product) {
+  return WithFormat(product.shape.format, [&]<WeightFormat kFormat>() {
+    return product.shape.result == ProductResult::kGated
+               ? LaunchForResult<kFormat, ProductResult::kGated>(queue, product)
+               : LaunchForResult<kFormat, ProductResult::kParts>(queue, product);
+  });
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,209 @@
+#include <algorithm>
+
+#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/ops/dense/rowwise.h"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kCopyThreads = 256;
+
+// Copies a row with the whole block. A null source gives zeros.
+__device__ void CopyRow(const Bf16* source, int columns, Bf16* target) {
+  for (int i = threadIdx.x * kVectorElements; i < columns; i += blockDim.x * kVectorElements) {
+    StoreVector(source != nullptr ? LoadVector(source + i) : Bf16Vector{}, target + i);
+  }
+}
+
+__global__ void Embed(const Embedding embedding) {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  const int columns = embedding.out.columns;
+  const Bf16* source = nullptr;
+  if (blockIdx.x < embedding.step->rows.size) {
+    const RowView row = embedding.step->rows.data[blockIdx.x];
+    // PreviousPick is its own inverse.
+    const TokenId token =
+        row.token >= 0 ? row.token : embedding.previous_picks[PreviousPick(row.token)].token;
+    if (threadIdx.x == 0) {
+      embedding.token_log[row.page * embedding.page_tokens + row.position % embedding.page_tokens] =
+          token;
+    }
+    if (const int index = token - embedding.first_token;
+        index >= 0 && index < embedding.table.rows) {
+      source = embedding.table.data + int64_t{index} * columns;
+    }
+  }
+  CopyRow(source, columns, embedding.out.data + int64_t{blockIdx.x} * columns);
+}
+
+__global__ void GatherOutputs(const StepView* step, Matrix<Bf16> x, Matrix<Bf16> out) {
+  AllowNextKernel();
+  const Bf16* source = blockIdx.x < step->outputs.size
+                           ? x.data + int64_t{step->outputs.data[blockIdx.x].row} * x.columns
+                           : nullptr;
+  AwaitEarlierKernels();
+  CopyRow(source, x.columns, out.data + int64_t{blockIdx.x} * x.columns);
+}
+
+// The row that holds a position's state, among those of KeepStates.
+__device__ int64_t StateOf(const StepView* step, const KvLayout& kv, const RowView& row,
+                           int position) {
+  const int page = step->pages.data[row.first_page + position / kv.page_tokens];
+  return int64_t{position % kStatesPerPage} * kv.pages + page;
+}
+
+__global__ void RecallStates(const StepView* step, const KvLayout kv, Matrix<Bf16> x,
+                             const Bf16* states, Matrix<Bf16> out) {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  const DeviceSpan<RowView> rows = step->rows;
+  const int index = blockIdx.x;
+  const Bf16* source = nullptr;
+  if (index < rows.size && rows.data[index].position > 0) {
+    const RowView row = rows.data[index];
+    const bool follows = index > 0 && rows.data[index - 1].first_page == row.first_page &&
+                         rows.data[index - 1].position == row.position - 1;
+    source = follows ? x.data + int64_t{index - 1} * x.columns
+                     : states + StateOf(step, kv, row, row.position - 1) * x.columns;
+  }
+  CopyRow(source, x.columns, out.data + int64_t{index} * x.columns);
+}
+
+__global__ void KeepStates(const StepView* step, const KvLayout kv, Matrix<Bf16> x, Bf16* states) {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  const DeviceSpan<RowView> rows = step->rows;
+  const int index = blockIdx.x;
+  if (index >= rows.size) return;
+  const RowView row = rows.data[index];
+  // Blocks run in any order, so a row yields to the later one that has the same place.
+  const int later = index + kStatesPerPage;
+  if (later < rows.size && rows.data[later].page == row.page &&
+      rows.data[later].position == row.position + kStatesPerPage) {
+    return;
+  }
+  CopyRow(x.data + int64_t{index} * x.columns, x.columns,
+          states + StateOf(step, kv, row, row.position) * x.columns);
+}
+
+// The grid is [vectors of a row][rows][parts].
+__global__ void JoinColumns(Matrix<float> first, Matrix<float> out) {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  const int column = (blockIdx.x * blockDim.x + threadIdx.x) * 4;
+  if (column >= first.columns) return;
+  const int64_t row = blockIdx.y;
+  const int64_t part = blockIdx.z;
+  *reinterpret_cast<float4*>(out.data + row * out.columns + part * first.columns + column) =
+      *reinterpret_cast<const float4*>(first.data + (part * first.rows + row) * first.columns +
+                                       column);
+}
+
+// bf16(residual + bf16(the parts added in order)), for the vector at `index` of each.
+__device__ Bf16Vector AddParts(const Parts& parts, int64_t index, const Bf16Vector& residual) {
+  const int64_t part_elements = int64_t{parts.first.rows} * parts.first.columns;
+  constexpr int kPartsAtOnce = 4;  // Loaded together, to pay memory's latency once.
+  float sum[kVectorElements];
+  for (int first = 0; first < parts.count; first += kPartsAtOnce) {
+    Bf16Vector loaded[kPartsAtOnce];
+#pragma unroll
+    for (int p = 0; p < kPartsAtOnce; ++p) {
+      if (first + p < parts.count) {
+        loaded[p] = LoadVector(parts.first.data + (first + p) * part_elements + index);
+      }
+    }
+#pragma unroll
+    for (int p = 0; p < kPartsAtOnce; ++p) {
+      if (first + p >= parts.count) continue;
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i) {
+        sum[i] = first + p == 0 ? loaded[p][i] : sum[i] + loaded[p][i];
+      }
+    }
+  }
+  const Bf16Vector rounded = RoundToVector([&](int i) { return sum[i]; });
+  return RoundToVector([&](int i) { return residual[i] + rounded[i]; });
+}
+
+// A block takes a row. Its size, which fixes the order of the sum of squares, follows from the
+// row's width alone.
+constexpr int kMaxNormThreads = 1024;
+static_assert(kMaxNormColumns == 2 * kMaxNormThreads * kVectorElements);
+
+// With at most one part, as in a long prefill, it needs half the registers. Twice the rows are then
+// in flight, which is what its speed depends on.
+template <int kNormVectors, bool kOnePart>
+__global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? 2 : 1)
+    AddAndNormalize(const Parts parts, Matrix<Bf16> residual, RmsNorm norm, Bf16* out) {
+  AllowNextKernel();
+  const int64_t row_start = int64_t{blockIdx.x} * residual.columns;
+  const auto for_each_vector = [&](const auto& visit) {
+#pragma unroll
+    for (int v = 0; v < kNormVectors; ++v) {
+      const int column = (v * blockDim.x + threadIdx.x) * kVectorElements;
+      if (column < residual.columns) visit(v, column);
+    }
+  };
+  Bf16Vector gain[kNormVectors];
+  for_each_vector([&](int v, int column) { gain[v] = LoadVector(norm.gain + column); });
+  AwaitEarlierKernels();
+
+  Bf16Vector x[kNormVectors];
+  float squares = 0;
+  for_each_vector([&](int v, int column) {
+    x[v] = LoadVector(residual.data + row_start + column);
+    if (parts.count > 0) {
+      x[v] = AddParts({parts.first, kOnePart ? 1 : parts.count}, row_start + column, x[v]);
+      StoreVector(x[v], residual.data + row_start + column);
+    }
+#pragma unroll
+    for (int i = 0; i < kVectorElements; ++i) squares = fmaf(x[v][i], x[v][i], squares);
+  });
+  const float scale = InverseRms(ReduceBlock(squares, Plus{}), residual.columns, norm.epsilon);
+  for_each_vector([&](int v, int column) {
+    StoreVector(RoundToVector([&](int i) { return x[v][i] * scale * gain[v][i]; }),
+                out + row_start + column);
+  });
+}
+
+}  // namespace
+
+cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding) {
+  return Launch<Embed>(queue, {dim3(embedding.out.rows), kCopyThreads}, embedding);
+}
+
+cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,
+                                Matrix<Bf16> out) {
+  return Launch<GatherOutputs>(queue, {dim3(out.rows), kCopyThreads}, step, x, out);
+}
+
+cudaError_t LaunchRecallStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+                               Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) {
+  return Launch<RecallStates>(queue, {dim3(out.rows), kCopyThreads}, step, kv, x, states, out);
+}
+
+cudaError_t LaunchKeepStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+                             Matrix<Bf16> x, Bf16* states) {
+  return Launch<KeepStates>(queue, {dim3(x.rows), kCopyThreads}, step, kv, x, states);
+}
+
+cudaError_t LaunchJoinColumns(const Queue& queue, Matrix<float> first, Matrix<float> out) {
+  const dim3 grid(CeilDiv(first.columns, 4 * kCopyThreads), out.rows, out.columns / first.columns);
+  return Launch<JoinColumns>(queue, {grid, kCopyThreads}, first, out);
+}
+
+cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> residual,
+                                  const RmsNorm& norm, Matrix<Bf16> out) {
+  const int threads =
+      std::min(kMaxNormThreads, CeilDiv(residual.columns, kVectorElements * kWarpSize) * kWarpSize);
+  const LaunchShape shape = {dim3(residual.rows), threads};
+  if (residual.columns > threads * kVectorElements) {
+    return Launch<AddAndNormalize<2, false>>(queue, shape, parts, residual, norm, out.data);
+  }
+  return parts.count > 1
+             ? Launch<AddAndNormalize<1, false>>(queue, shape, parts, residual, norm, out.data)
+             : Launch<AddAndNormalize<1, true>>(queue, shape, parts, residual, norm, out.data);
+}
+
+}  // namespace reprise::cuda

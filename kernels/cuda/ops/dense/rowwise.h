@@ -1,0 +1,47 @@
+// The operations that treat each row on its own. See Operations for what each computes.
+#pragma once
+
+#include "kernels/contract/operations.h"
+#include "kernels/cuda/runtime/queue.h"
+#include "kernels/cuda/runtime/step_view.h"
+
+namespace reprise::cuda {
+
+inline constexpr int kMaxNormColumns = 16384;
+
+struct Embedding {
+  const StepView* step = nullptr;
+  const Pick* previous_picks = nullptr;
+  Matrix<const Bf16> table;
+  TokenId first_token = 0;
+  TokenId* token_log = nullptr;
+  int page_tokens = 0;
+  Matrix<Bf16> out;
+};
+cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding);
+
+// With no parts, `residual` is only read.
+cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> residual,
+                                  const RmsNorm& norm, Matrix<Bf16> out);
+
+cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,
+                                Matrix<Bf16> out);
+
+cudaError_t LaunchRecallStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+                               Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out);
+cudaError_t LaunchKeepStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+                             Matrix<Bf16> x, Bf16* states);
+
+// The columns of `first` are a multiple of 4.
+cudaError_t LaunchJoinColumns(const Queue& queue, Matrix<float> first, Matrix<float> out);
+
+struct Rotation {
+  const StepView* step = nullptr;
+  KvLayout kv;
+  HeadTransform transform;
+  Matrix<Bf16> qkv;
+  Bf16* cache = nullptr;
+};
+cudaError_t LaunchRotateAndStore(const Queue& queue, const Rotation& rotation);
+
+}  // namespace reprise::cuda

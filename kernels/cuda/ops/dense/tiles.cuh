@@ -1,0 +1,71 @@
+// How a product is cut into tiles for blocks to take. A routed product's row tiles come from an
+// earlier kernel, so they may be read only after AwaitEarlierKernels.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cuda/ops/dense/product.h"
+
+namespace reprise::cuda {
+
+template <int kRows>
+constexpr int MostRowTiles(const Product& product) {
+  return product.routed() ? product.expert_tiles.most : CeilDiv(product.shape.rows, kRows);
+}
+
+template <int kRows>
+__device__ int RowTileCount(const Product& product) {
+  return product.routed() ? *product.expert_tiles.count : MostRowTiles<kRows>(product);
+}
+
+template <int kRows>
+__device__ RowTile RowTileAt(const Product& product, int index) {
+  if (product.routed()) return product.expert_tiles.tiles[index];
+  return {index * kRows, min(kRows, product.shape.rows - index * kRows), 0};
+}
+
+struct TilePlace {
+  RowTile rows;
+  int first_output;
+  int slice;
+  int first_column;  // Of the weight.
+  int blocks;
+};
+
+// Tiles of up to `kRows` rows by `kOutputs` outputs of one slice.
+template <int kRows, int kOutputs>
+class ProductTiles {
+ public:
+  // A grid of at most `resident` blocks. Fewer blocks with equal shares finish sooner than a last
+  // round on part of the GPU.
+  static int Blocks(const Product& product, int resident) {
+    const int most = MostRowTiles<kRows>(product) * WeightTiles(product.shape);
+    return product.routed() ? std::min(most, resident) : CeilDiv(most, CeilDiv(most, resident));
+  }
+
+  __device__ explicit ProductTiles(const Product& product)
+      : product_(product), row_tiles_(RowTileCount<kRows>(product)) {}
+
+  __device__ int count() const { return row_tiles_ * WeightTiles(product_.shape); }
+
+  // Neighbours run at the same time, so they share what L2 should serve: the weights, or, where
+  // each row tile has weights of its own, the rows.
+  __device__ TilePlace At(int tile) const {
+    const ProductShape& shape = product_.shape;
+    const int row_tile = product_.routed() ? tile / WeightTiles(shape) : tile % row_tiles_;
+    const int weight_tile = product_.routed() ? tile % WeightTiles(shape) : tile / row_tiles_;
+    const int slice = weight_tile % shape.slices;
+    return {RowTileAt<kRows>(product_, row_tile), weight_tile / shape.slices * kOutputs, slice,
+            shape.SliceBegin(slice), shape.SliceBlocks(slice)};
+  }
+
+ private:
+  static constexpr int WeightTiles(const ProductShape& shape) {
+    return shape.slices * CeilDiv(shape.outputs, kOutputs);
+  }
+
+  const Product& product_;
+  const int row_tiles_;
+};
+
+}  // namespace reprise::cuda

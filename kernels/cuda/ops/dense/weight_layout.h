@@ -1,0 +1,84 @@
+// How weights lie in device memory.
+//
+// kBf16 is row-major, [experts][outputs][inputs], which the copy engine and cuBLASLt both read.
+//
+// A quantised weight is for our kernels alone, so it lies in the order that they read it. It is cut
+// into tiles of 64 outputs, and each tile into blocks of 64 inputs, padded with zeros. A block's
+// codes are ordered so that a thread's 16-byte load brings the very elements that it holds of
+// MultiplyAdd's left operand. After all the codes come all the blocks' scales, and then, for
+// kNvfp4, each row's tensor scale.
+#pragma once
+
+#include "kernels/cuda/ops/dense/product.h"
+
+namespace reprise::cuda {
+
+inline constexpr int kWeightTile = 64;
+inline constexpr int kBlockScaleBytes = 4 * kWeightTile;  // One fp32, or four FP8, for each row.
+
+struct WeightLayout {
+  WeightFormat format = WeightFormat::kBf16;
+  int experts = 1;
+  int outputs = 0;
+  int inputs = 0;
+  bool gated = false;
+
+  static constexpr WeightLayout Of(const ProductShape& shape) {
+    return {shape.format, shape.experts, shape.outputs, shape.inputs,
+            shape.result == ProductResult::kGated};
+  }
+
+  constexpr int expert_tiles() const { return CeilDiv(outputs, kWeightTile); }
+  constexpr int64_t tiles() const { return int64_t{experts} * expert_tiles(); }
+  constexpr int blocks() const { return CeilDiv(inputs, kProductBlock); }
+  constexpr int block_code_bytes() const {
+    return kWeightTile * kProductBlock / (format == WeightFormat::kNvfp4 ? 2 : 1);
+  }
+  constexpr int blocks_per_scale() const {
+    return format == WeightFormat::kFp8 ? kFp8Block / kProductBlock : 1;
+  }
+
+  // Where a row of the weight as its caller numbers them is stored, counting any padding.
+  constexpr int64_t StoredRow(int row) const {
+    int output = row % outputs;
+    if (gated) {
+      const int in_half = output % (outputs / 2);
+      output = (2 * (in_half / kGateRun) + output / (outputs / 2)) * kGateRun + in_half % kGateRun;
+    }
+    const int expert_rows = format == WeightFormat::kBf16 ? outputs : expert_tiles() * kWeightTile;
+    return int64_t{row / outputs} * expert_rows + output;
+  }
+
+  // Byte offsets in a quantised weight.
+  constexpr int64_t Codes(int64_t tile, int block) const {
+    return (tile * blocks() + block) * block_code_bytes();
+  }
+  constexpr int64_t Scales(int64_t tile, int block) const {
+    const int64_t index = tile * CeilDiv(blocks(), blocks_per_scale()) + block / blocks_per_scale();
+    return Codes(tiles(), 0) + index * kBlockScaleBytes;
+  }
+  constexpr int64_t TensorScale(int64_t stored_row) const {
+    return Scales(tiles(), 0) + stored_row * int64_t{sizeof(float)};
+  }
+
+  constexpr int64_t bytes() const {
+    if (format == WeightFormat::kBf16) return int64_t{sizeof(Bf16)} * experts * outputs * inputs;
+    return TensorScale(format == WeightFormat::kNvfp4 ? tiles() * kWeightTile : 0);
+  }
+};
+
+// Calls `launch<format>()`.
+template <typename Launcher>
+cudaError_t WithFormat(WeightFormat format, const Launcher& launch) {
+  switch (format) {
+    case WeightFormat::kBf16:
+      return launch.template operator()<WeightFormat::kBf16>();
+    case WeightFormat::kFp8:
+      return launch.template operator()<WeightFormat::kFp8>();
+    case WeightFormat::kNvfp4:
+      return launch.template operator()<WeightFormat::kNvfp4>();
+  }
+  return cudaErrorNotSupported;
+}
+
+}  // namespace reprise::cuda

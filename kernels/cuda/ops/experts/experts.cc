@@ -1,0 +1,50 @@
+#include "kernels/cuda/ops/experts/experts.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace reprise::cuda {
+
+namespace {
+
+constexpr int kMostShortRows = 64;
+
+bool TakesHopperKernels(const Queue& queue, int inputs) { return queue.hopper && inputs > 0; }
+
+}  // namespace
+
+SlotShape::SlotShape(const Queue& queue, const ExpertShape& shape, int rows)
+    : most_slots(rows * shape.routing.chosen) {
+  const int experts = shape.routing.experts;
+  // Loads are uneven. At four times the mean most experts fit one tile, and are read once.
+  const int wanted = std::min(rows, 4 * CeilDiv(most_slots, experts));
+  if (wanted <= kMostShortRows) {
+    tile_rows = std::max<int>(std::bit_ceil<unsigned>(wanted), 8);
+  } else {
+    tile_rows = TakesHopperKernels(queue, shape.ffn) ? kRoutedRows : 2 * kMostShortRows;
+  }
+  const int busy_experts = std::min(most_slots, experts);
+  most_tiles = busy_experts + (most_slots - busy_experts) / tile_rows;
+}
+
+void ExpertScratch::LayOut(const ProgramSpec& spec, ScratchLayout& layout) {
+  const ExpertShape& shape = spec.experts;
+  const int64_t slots = int64_t{spec.max_rows} * shape.routing.chosen;
+  layout.Place(slot_of_pair, slots);
+  layout.Place(tiles, slots);
+  layout.Place(tile_count, 1);
+  layout.Place(gated, slots * shape.ffn);
+  layout.Place(rows, slots * shape.hidden * shape.slices);
+}
+
+// The rows are not known at start-up, so the kernel follows a rule and not a timing.
+cudaError_t LaunchRoutedProduct(const Queue& queue, const Product& product) {
+  if (!TakesHopperKernels(queue, product.shape.inputs)) {
+    return LaunchSm80Product(queue, product);
+  }
+  return product.expert_tiles.tile_rows == kRoutedRows
+             ? LaunchTallRoutedProduct(queue, product)
+             : LaunchNarrowProduct(queue, product, /*warpgroups=*/2);
+}
+
+}  // namespace reprise::cuda

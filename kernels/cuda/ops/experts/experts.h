@@ -1,0 +1,65 @@
+// Routing, and the traffic around the experts' products.
+//
+// A step's (row, choice) pairs are sorted by expert on the device, into "slots". The two products
+// then run over tiles of slots, and each row gathers its results back in the order of its choices.
+// Which slot a pair gets may vary from run to run; products are row-invariant, so no bit does.
+#pragma once
+
+#include "kernels/contract/operations.h"
+#include "kernels/cuda/ops/dense/product.h"
+#include "kernels/cuda/runtime/scratch_layout.h"
+
+namespace reprise::cuda {
+
+inline constexpr int kMaxExperts = 1024;
+
+struct Router {
+  Routing routing;
+  Matrix<float> logits;
+  const float* bias = nullptr;
+  ExpertChoice* choices = nullptr;
+};
+cudaError_t LaunchRoute(const Queue& queue, const Router& router);
+
+// The slots of a step of up to `rows` rows.
+struct SlotShape {
+  SlotShape(const Queue& queue, const ExpertShape& shape, int rows);
+
+  int most_slots;
+  int tile_rows;
+  int most_tiles;
+};
+
+// A program's device memory for its layers of experts, which use it one after another.
+struct ExpertScratch {
+  void LayOut(const ProgramSpec& spec, ScratchLayout& layout);
+
+  int32_t* slot_of_pair = nullptr;
+  RowTile* tiles = nullptr;
+  int32_t* tile_count = nullptr;
+  Bf16* gated = nullptr;  // [slots][ffn]
+  // First the slots' inputs, [slots][hidden]. Then their results, [slices][slots][hidden].
+  Bf16* rows = nullptr;
+};
+
+struct ExpertTraffic {
+  Routing routing;
+  SlotShape slots;
+  ExpertScratch scratch;
+  // On the device: how many rows are real. Padding must choose nothing, or it would read weights.
+  const int* real_rows = nullptr;
+  Matrix<Bf16> x;
+  const ExpertChoice* choices = nullptr;
+};
+
+// Assigns the slots, lists their tiles and copies each pair's row to its slot.
+cudaError_t LaunchDispatch(const Queue& queue, const ExpertTraffic& traffic);
+
+// Makes `slices` parts of the slots' results, or with `add` their sum. See MultiplyExperts.
+cudaError_t LaunchCombine(const Queue& queue, const ExpertTraffic& traffic, Parts shared,
+                          int slices, bool add, Bf16* out);
+
+// One of the two products over the slots.
+cudaError_t LaunchRoutedProduct(const Queue& queue, const Product& product);
+
+}  // namespace reprise::cuda

@@ -1,0 +1,45 @@
+// A block takes a row, and a thread an expert. Ranks are distinct, so an expert is chosen when
+// fewer than `chosen` others rank above it.
+#include "kernels/cuda/device/selection.cuh"
+#include "kernels/cuda/ops/experts/experts.h"
+
+namespace reprise::cuda {
+namespace {
+
+__global__ void __launch_bounds__(kMaxExperts) Route(const __grid_constant__ Router router) {
+  __shared__ float logits[kMaxExperts];
+  __shared__ uint64_t ranks[kMaxExperts];
+  __shared__ ExpertChoice choices[kMaxExperts];
+  AllowNextKernel();
+  const Routing& routing = router.routing;
+  const int expert = threadIdx.x;
+  const bool exists = expert < routing.experts;
+  const float bias = exists && router.bias != nullptr ? router.bias[expert] : 0;
+  AwaitEarlierKernels();
+  if (exists) {
+    logits[expert] = router.logits.data[int64_t{blockIdx.x} * router.logits.columns + expert];
+    ranks[expert] = ExpertRank(logits[expert], bias, routing, expert);
+  }
+  __syncthreads();
+  int above = 0;
+#pragma unroll 8
+  for (int other = 0; other < routing.experts; ++other) above += ranks[other] > ranks[expert];
+  const bool chosen = exists && above < routing.chosen;
+  const int place = SumOfLowerThreads(chosen);
+  if (chosen) choices[place].expert = expert;
+  __syncthreads();
+  if (threadIdx.x == 0) WeighChoices(logits, routing, choices);
+  __syncthreads();
+  if (threadIdx.x < routing.chosen) {
+    router.choices[blockIdx.x * routing.chosen + threadIdx.x] = choices[threadIdx.x];
+  }
+}
+
+}  // namespace
+
+cudaError_t LaunchRoute(const Queue& queue, const Router& router) {
+  const int threads = CeilDiv(router.routing.experts, kWarpSize) * kWarpSize;
+  return Launch<Route>(queue, {dim3(router.logits.rows), threads}, router);
+}
+
+}  // namespace reprise::cuda

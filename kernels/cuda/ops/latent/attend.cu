@@ -1,0 +1,276 @@
+// Attention over a row's selected latents. A group of four warps holds 16 heads as its query rows.
+// Each warp scores a tile's keys over a quarter of the 576 dimensions, the quarters are added in
+// order, and each warp then weighs a quarter of the latent. The keys are also the values, so a tile
+// is gathered once, and two groups may share it.
+#include <algorithm>
+
+#include "kernels/cuda/ops/attention/results.cuh"
+#include "kernels/cuda/ops/latent/cache_row.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+using Tile = SwizzledTile<kCachedDim>;
+constexpr int kTileBytes = kSelectionTile * Tile::kRowBytes;
+static_assert(kScoreQuarters == kGroupWarps);
+constexpr int kQuarterDims = kLatentDim / kScoreQuarters;
+constexpr int kScores = kSelectionTile / 2;  // In one thread.
+
+struct GroupScores {
+  float4 of_quarter[kScoreQuarters][kScores / 4][kWarpSize];
+};
+
+struct Division {
+  int head_blocks;  // Of each row.
+  int span_blocks;  // 1, or the most spans that a row has, which then leave partials.
+  int buffers;      // 2 where shared memory allows.
+};
+
+__device__ float* PartialOf(const LatentContext& context, const Division& division, int row,
+                            int head, int span) {
+  const int64_t index = (int64_t{row} * context.shape.heads + head) * division.span_blocks + span;
+  return context.partials + index * PartialFloats(kLatentDim);
+}
+
+// One warp's part of the entries [begin, end) of one row's selection.
+template <int kGroups>
+class LatentJob {
+ public:
+  __device__ LatentJob(const LatentContext& context, const LatentAttention& attention,
+                       const Division& division, int row, int head_block)
+      : context_(context),
+        attention_(attention),
+        division_(division),
+        row_(row),
+        group_(WarpIndex() / kScoreQuarters),
+        quarter_(WarpIndex() % kScoreQuarters),
+        first_head_((head_block * kGroups + group_) * kHeadGroup) {}
+
+  __device__ void Run(const RowView& view, int begin, int end, SharedAddress memory) {
+    __shared__ int32_t cache_rows[kMaxSelected];
+    __syncthreads();  // The last job has been read.
+    const int32_t* selection = attention_.selection + int64_t{row_} * context_.shape.index_topk;
+#pragma unroll 4
+    for (int i = begin + threadIdx.x; i < end; i += kThreads) {
+      cache_rows[i] = CacheRowOf(context_, view, selection[i]);
+    }
+    __syncthreads();
+    const auto buffer = [&](int first) {
+      return Tile{memory + (first / kSelectionTile & (division_.buffers - 1)) * kTileBytes};
+    };
+    const auto gather = [&](int first) {
+      if (first < end) Gather(cache_rows + first, end - first, buffer(first));
+    };
+    auto* exchange = PointerTo<GroupScores>(memory + division_.buffers * kTileBytes);
+
+    gather(begin);
+    LoadQueries();
+    for (int first = begin; first < end; first += kSelectionTile) {
+      if (first > begin && first % kSelectionSpan == 0) heads_.EndSpan();
+      AwaitCopyGroups<0>();
+      __syncthreads();
+      if (division_.buffers == 2) gather(first + kSelectionTile);
+      if (first_head_ < context_.shape.heads) AddTile(buffer(first), end - first, exchange[group_]);
+      if (division_.buffers == 1) {
+        __syncthreads();
+        gather(first + kSelectionTile);
+      }
+    }
+    heads_.EndSpan();
+    Store(begin / kSelectionSpan);
+  }
+
+ private:
+  static constexpr int kThreads = kGroups * kGroupThreads;
+
+  // Eight threads copy a row, with zeros for entries past the last.
+  __device__ void Gather(const int32_t* cache_rows, int entries, Tile tile) const {
+#pragma unroll
+    for (int i = 0; i < kSelectionTile; i += kThreads / 8) {
+      const int entry = i + threadIdx.x / 8;
+      const Bf16* source =
+          attention_.cache + int64_t{cache_rows[entry < entries ? entry : 0]} * kCachedDim;
+#pragma unroll
+      for (int j = 0; j < Tile::kVectors; j += 8) {
+        const int vector = threadIdx.x % 8;
+        CopyVectorAsync(source + (j + vector) * kVectorElements, entry < entries,
+                        tile.At(entry, vector) + 16 * j);
+      }
+    }
+    EndCopyGroup();
+  }
+
+  __device__ void LoadQueries() {
+    const LatentShape& shape = context_.shape;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int head = min(first_head_ + LaneIndex() / 4 + 8 * half, shape.heads - 1);
+      const Bf16* absorbed = AbsorbedQuery(shape, attention_, row_, head);
+      const Bf16* rotary = RotaryQuery(shape, attention_, row_, head);
+#pragma unroll
+      for (int i = 0; i < 2 * kQuarterSteps; ++i) {
+        const int dim = quarter_ * kQuarterSteps * 16 + 8 * i + 2 * (LaneIndex() % 4);
+        queries_[i / 2].matrix[i % 2 * 2 + half] = *reinterpret_cast<const Bf16Pair*>(
+            dim < kLatentDim ? absorbed + dim : rotary + (dim - kLatentDim));
+      }
+    }
+  }
+
+  __device__ void Score(Tile tile, GroupScores& exchange, float (&scores)[kScores]) const {
+#pragma unroll
+    for (float& score : scores) score = 0;
+#pragma unroll
+    for (int step = 0; step < kQuarterSteps; ++step) {
+#pragma unroll
+      for (int key = 0; key < kSelectionTile; key += 16) {
+        MultiplyAdd(queries_[step], LoadRightRows(tile, key, quarter_ * kQuarterSteps + step),
+                    scores + key / 2);
+      }
+    }
+    const int lane = LaneIndex();
+#pragma unroll
+    for (int i = 0; i < kScores; i += 4) {
+      exchange.of_quarter[quarter_][i / 4][lane] = {scores[i], scores[i + 1], scores[i + 2],
+                                                    scores[i + 3]};
+    }
+    SynchronizeWarpgroup(group_);
+    // Each warp adds up a quarter of the scores, which is less traffic than each adding them all.
+#pragma unroll
+    for (int i = 0; i < kScores / 4; i += kScoreQuarters) {
+      float4 sum = exchange.of_quarter[0][i + quarter_][lane];
+#pragma unroll
+      for (int quarter = 1; quarter < kScoreQuarters; ++quarter) {
+        const float4 part = exchange.of_quarter[quarter][i + quarter_][lane];
+        sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+      }
+      exchange.of_quarter[0][i + quarter_][lane] = sum;
+    }
+    SynchronizeWarpgroup(group_);
+#pragma unroll
+    for (int i = 0; i < kScores; i += 4) {
+      const float4 four = exchange.of_quarter[0][i / 4][lane];
+      scores[i] = four.x, scores[i + 1] = four.y, scores[i + 2] = four.z, scores[i + 3] = four.w;
+    }
+  }
+
+  __device__ void AddTile(Tile tile, int entries, GroupScores& exchange) {
+    float scores[kScores];
+    Score(tile, exchange, scores);
+    float rescale[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (entries < kSelectionTile) HideKeys(scores, half, entries - 1);
+      rescale[half] = WeighTile(scores, half, attention_.log2_scale, heads_.span[half]);
+    }
+    Rescale(heads_.of_span, rescale);
+#pragma unroll
+    for (int step = 0; step < kSelectionTile / 16; ++step) {
+      const Fragments weights = RoundToFragments(scores + 8 * step);
+#pragma unroll
+      for (int dim = 0; dim < kQuarterDims; dim += 16) {
+        MultiplyAdd(weights, LoadRightColumns(tile, step, quarter_ * kQuarterDims + dim),
+                    heads_.of_span + dim / 2);
+      }
+    }
+  }
+
+  __device__ void Store(int span) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int head = first_head_ + LaneIndex() / 4 + 8 * half;
+      if (head >= context_.shape.heads) continue;
+      if (division_.span_blocks == 1) {
+        StoreNormalized(
+            heads_.merged, half, heads_.total[half], quarter_ * kQuarterDims,
+            attention_.out + (int64_t{row_} * context_.shape.heads + head) * kLatentDim);
+      } else {
+        StorePartial<kLatentDim>(heads_.merged, half, heads_.total[half], quarter_ * kQuarterDims,
+                                 PartialOf(context_, division_, row_, head, span));
+      }
+    }
+  }
+
+  const LatentContext& context_;
+  const LatentAttention& attention_;
+  const Division division_;
+  const int row_;
+  const int group_;
+  const int quarter_;
+  const int first_head_;
+  Fragments queries_[kQuarterSteps];
+  RowPair<kQuarterDims / 2> heads_;
+};
+
+template <int kGroups>
+__global__ void __launch_bounds__(kGroups* kGroupThreads, 1)
+    AttendLatent(const __grid_constant__ LatentContext context,
+                 const __grid_constant__ LatentAttention attention, const Division division) {
+  extern __shared__ uint4 dynamic_shared[];
+  AllowNextKernel();
+  const DeviceSpan<RowView> rows = context.step->rows;
+  const int row_jobs = division.head_blocks * division.span_blocks;
+  if (blockIdx.x > 0 && blockIdx.x >= rows.size * row_jobs) return;
+  AwaitEarlierKernels();
+  for (int job = blockIdx.x; job < rows.size * row_jobs; job += gridDim.x) {
+    const int row = job / row_jobs;
+    const RowView view = rows.data[row];
+    const int begin = job / division.head_blocks % division.span_blocks * kSelectionSpan;
+    int end = SelectedCount(context, view);
+    if (division.span_blocks > 1) end = min(end, begin + kSelectionSpan);
+    if (begin >= end) continue;
+    LatentJob<kGroups>(context, attention, division, row, job % division.head_blocks)
+        .Run(view, begin, end, AddressOf(dynamic_shared));
+  }
+}
+
+// A block takes one head of one row.
+__global__ void MergeLatentSpans(const LatentContext context, const Division division, Bf16* out) {
+  AllowNextKernel();
+  const int row = blockIdx.x;
+  const DeviceSpan<RowView> rows = context.step->rows;
+  const int selected = row < rows.size ? SelectedCount(context, rows.data[row]) : 0;
+  if (selected > 0 || row == 0) AwaitEarlierKernels();
+  if (selected == 0) return;
+  Bf16* head = out + (int64_t{row} * context.shape.heads + blockIdx.y) * kLatentDim;
+  reinterpret_cast<Bf16Pair*>(head)[threadIdx.x] =
+      MergePartials(PartialOf(context, division, row, blockIdx.y, 0), PartialFloats(kLatentDim),
+                    CeilDiv(selected, kSelectionSpan), kLatentDim, 2 * threadIdx.x);
+}
+
+template <int kGroups>
+cudaError_t LaunchGroups(const Queue& queue, const LatentContext& context,
+                         const LatentAttention& attention) {
+  const int rows = attention.queries.rows;
+  const auto shared_bytes = [](int buffers) {
+    return buffers * kTileBytes + kGroups * static_cast<int>(sizeof(GroupScores));
+  };
+  constexpr int kListBytes = kMaxSelected * sizeof(int32_t);
+  Division division = {.head_blocks = CeilDiv(context.shape.heads, kGroups * kHeadGroup),
+                       .span_blocks = 1,
+                       .buffers = shared_bytes(2) + kListBytes <= queue.max_shared_bytes ? 2 : 1};
+  if (rows * division.head_blocks < queue.multiprocessors) {
+    division.span_blocks = CeilDiv(context.shape.index_topk, kSelectionSpan);
+  } else if (queue.hopper) {
+    return LaunchSm90AttendLatent(queue, context, attention);
+  }
+  const dim3 grid(
+      std::min(queue.multiprocessors, rows * division.head_blocks * division.span_blocks));
+  const cudaError_t error = Launch<AttendLatent<kGroups>>(
+      queue, {grid, kGroups * kGroupThreads, shared_bytes(division.buffers)}, context, attention,
+      division);
+  if (error != cudaSuccess || division.span_blocks == 1) return error;
+  return Launch<MergeLatentSpans>(queue, {dim3(rows, context.shape.heads), kLatentDim / 2}, context,
+                                  division, attention.out);
+}
+
+}  // namespace
+
+cudaError_t LaunchAttendLatent(const Queue& queue, const LatentContext& context,
+                               const LatentAttention& attention) {
+  // Sharing a tile halves the gathering, once there are rows enough to fill the GPU anyway.
+  const bool share = queue.hopper && context.shape.heads > kHeadGroup && attention.queries.rows > 8;
+  return share ? LaunchGroups<2>(queue, context, attention)
+               : LaunchGroups<1>(queue, context, attention);
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,214 @@
+// The indexer: scores every earlier position for each row, then keeps the best. A score depends on
+// its row and key alone, and the selection is exact, so neither depends on how work is divided.
+#include <algorithm>
+
+#include "kernels/cuda/device/selection.cuh"
+#include "kernels/cuda/device/sm80.cuh"
+#include "kernels/cuda/ops/latent/cache_row.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+using KeyTile = SwizzledTile<kIndexDim>;
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kTileKeys = 16 * kWarps;
+constexpr int kTileBytes = kTileKeys * KeyTile::kRowBytes;
+constexpr int kBuffers = 3;
+constexpr int kSteps = kIndexDim / 16;
+
+// Rows [first, end) of the step. Row `first` has the first row of the scores.
+struct Wave {
+  int first;
+  int end;
+};
+
+// One row's index heads, held by a warp as right operands.
+class RowScorer {
+ public:
+  __device__ RowScorer(const LatentShape& shape, const KeySelection& select, int row) {
+    const int g = LaneIndex() / 4;
+    const int t = LaneIndex() % 4;
+    const auto* queries = reinterpret_cast<const Bf16Pair*>(select.queries.data +
+                                                            int64_t{row} * select.queries.columns +
+                                                            shape.heads * shape.query_dim());
+    const float* weights = select.head_weights.data + int64_t{row} * select.head_weights.columns;
+#pragma unroll
+    for (int j = 0; j < kMaxIndexHeads / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < 2 * kSteps; ++i) {
+        heads_[j / 2][i / 2].matrix[j % 2 * 2 + i % 2] =
+            8 * j + g < shape.index_heads ? queries[(8 * j + g) * (kIndexDim / 2) + 4 * i + t] : 0;
+      }
+#pragma unroll
+      for (int c = 0; c < 2; ++c) {
+        weights_[2 * j + c] =
+            8 * j + 2 * t + c < shape.index_heads ? weights[8 * j + 2 * t + c] : 0;
+      }
+    }
+  }
+
+  // The scores of keys `first + g` and `first + g + 8` of the tile.
+  __device__ float2 Score(KeyTile tile, int first) const {
+    float dots[kMaxIndexHeads / 2] = {};
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const Fragments keys = LoadLeft(tile, first, step);
+      MultiplyAdd(keys, heads_[0][step], dots);
+      MultiplyAdd(keys, heads_[1][step], dots + 8);
+    }
+    float2 score = {};
+#pragma unroll
+    for (int i = 0; i < kMaxIndexHeads / 4; ++i) {
+      score.x = fmaf(weights_[i], fmaxf(dots[i / 2 * 4 + i % 2], 0.0F), score.x);
+      score.y = fmaf(weights_[i], fmaxf(dots[i / 2 * 4 + 2 + i % 2], 0.0F), score.y);
+    }
+    return {ReduceLanes<4>(score.x, Plus{}), ReduceLanes<4>(score.y, Plus{})};
+  }
+
+ private:
+  Fragments heads_[kMaxIndexHeads / 16][kSteps];
+  float weights_[kMaxIndexHeads / 4];
+};
+
+// Scores this block's tiles of keys for `count` consecutive rows of one sequence. Warps divide the
+// rows, and any left over divide each tile's keys.
+__device__ void ScoreRun(const LatentContext& context, const KeySelection& select, Wave wave,
+                         int first_row, int count, SharedAddress memory) {
+  const RowView last = context.step->rows.data[first_row + count - 1];
+  const int keys = last.position + 1;
+  const int first_key = blockIdx.y * kTileKeys;
+  const int key_stride = gridDim.y * kTileKeys;
+  if (keys <= context.shape.index_topk || first_key >= keys) return;
+  const auto buffer = [&](int turn) { return KeyTile{memory + turn % kBuffers * kTileBytes}; };
+  const auto start_copy = [&](int turn) {
+    const int tile_key = first_key + turn * key_stride;
+    const int vector = threadIdx.x % KeyTile::kVectors;
+#pragma unroll
+    for (int i = 0; i < kTileKeys && tile_key < keys; i += kThreads / KeyTile::kVectors) {
+      const int key = i + threadIdx.x / KeyTile::kVectors;
+      const int64_t cache_row = CacheRowOf(context, last, min(tile_key + key, keys - 1));
+      CopyVectorAsync(select.index_cache + cache_row * kIndexDim + vector * kVectorElements, true,
+                      buffer(turn).At(key, vector));
+    }
+    EndCopyGroup();
+  };
+
+  __syncthreads();  // The last run's keys have been read.
+  start_copy(0);
+  start_copy(1);
+  const int sharers = kWarps / count;
+  const int own = WarpIndex() / sharers;
+  const int row = first_row + min(own, count - 1);
+  const RowScorer scorer(context.shape, select, row);
+  float* scores = context.scores + int64_t{row - wave.first} * context.max_context;
+  for (int turn = 0, tile_key = first_key; tile_key < keys; ++turn, tile_key += key_stride) {
+    AwaitCopyGroups<1>();
+    __syncthreads();
+    start_copy(turn + 2);
+    if (own >= count) continue;
+    for (int first = WarpIndex() % sharers * 16; first < kTileKeys; first += sharers * 16) {
+      const float2 score = scorer.Score(buffer(turn), first);
+      const int t = LaneIndex() % 4;
+      const int key = tile_key + first + LaneIndex() / 4 + 8 * t;
+      if (t < 2 && key < keys) scores[key] = t == 0 ? score.x : score.y;
+    }
+  }
+}
+
+// A block takes up to eight rows, and every gridDim.y-th tile of their keys.
+__global__ void __launch_bounds__(kThreads, 2)
+    ScoreKeys(const __grid_constant__ LatentContext context,
+              const __grid_constant__ KeySelection select, Wave wave) {
+  extern __shared__ uint4 dynamic_shared[];
+  AllowNextKernel();
+  const DeviceSpan<RowView> rows = context.step->rows;
+  const int begin = wave.first + blockIdx.x * kWarps;
+  const int end = min(min(begin + kWarps, wave.end), rows.size);
+  AwaitEarlierKernels();
+  for (int first = begin, next = begin + 1; first < end; ++next) {
+    if (next < end && rows.data[next].first_page == rows.data[first].first_page &&
+        rows.data[next].position == rows.data[next - 1].position + 1) {
+      continue;
+    }
+    ScoreRun(context, select, wave, first, next - first, AddressOf(dynamic_shared));
+    first = next;
+  }
+}
+
+// Writes the keys whose scores `threshold` keeps, ascending; ties go to the lowest. The scores
+// start at `first_key`. Each warp takes one stretch of them, first to count and then to write.
+__device__ void WriteKept(Values scores, int first_key, Threshold threshold, int32_t* selection) {
+  const int stretch = CeilDiv(scores.size, kSelectionThreads) * kWarpSize;
+  const int begin = WarpIndex() * stretch;
+  const auto walk = [&](const auto& visit) {
+#pragma unroll 8
+    for (int index = begin + LaneIndex(); index < begin + stretch + LaneIndex();
+         index += kWarpSize) {
+      const uint32_t order = OrderOf(scores.data[min(index, scores.size - 1)]);
+      visit(index, __ballot_sync(kAllLanes, index < scores.size && order > threshold.order),
+            __ballot_sync(kAllLanes, index < scores.size && order == threshold.order));
+    }
+  };
+  int above = 0;
+  int equal = 0;
+  walk(
+      [&](int, unsigned higher, unsigned same) { above += __popc(higher), equal += __popc(same); });
+  // Counted in each warp's last lane, so that all its lanes get the sum of the warps before.
+  const bool counts = LaneIndex() == kWarpSize - 1;
+  above = SumOfLowerThreads(counts ? above : 0);
+  equal = SumOfLowerThreads(counts ? equal : 0);
+  const unsigned lane = 1U << LaneIndex();
+  walk([&](int index, unsigned higher, unsigned same) {
+    const int equal_before = equal + __popc(same & (lane - 1));
+    if ((higher & lane) != 0 || ((same & lane) != 0 && equal_before < threshold.ties)) {
+      selection[above + __popc(higher & (lane - 1)) + min(equal_before, threshold.ties)] =
+          first_key + index;
+    }
+    above += __popc(higher), equal += __popc(same);
+  });
+}
+
+__global__ void __launch_bounds__(kSelectionThreads)
+    SelectBest(const LatentContext context, int32_t* selections, Wave wave) {
+  AllowNextKernel();
+  const int row = wave.first + blockIdx.x;
+  const DeviceSpan<RowView> rows = context.step->rows;
+  const int keys = row < rows.size ? context.shape.CandidateKeys(rows.data[row].position) : 0;
+  const int first_key = context.shape.first_key;
+  const int wanted = context.shape.index_topk;
+  int32_t* selection = selections + int64_t{row} * wanted;
+  AwaitEarlierKernels();
+  if (keys <= wanted) {
+    for (int key = threadIdx.x; key < keys; key += kSelectionThreads) {
+      selection[key] = first_key + key;
+    }
+    return;
+  }
+  const Values scores = {context.scores + int64_t{blockIdx.x} * context.max_context + first_key,
+                         keys};
+  WriteKept(scores, first_key, KthHighest(scores, wanted), selection);
+}
+
+}  // namespace
+
+cudaError_t LaunchSelectKeys(const Queue& queue, const LatentContext& context,
+                             const KeySelection& select) {
+  for (int first = 0; first < select.queries.rows; first += context.scored_rows) {
+    const Wave wave = {first, std::min(first + context.scored_rows, select.queries.rows)};
+    const int row_blocks = CeilDiv(wave.end - first, kWarps);
+    const int key_blocks = std::min(CeilDiv(4 * queue.multiprocessors, row_blocks + 1),
+                                    CeilDiv(context.max_context, kTileKeys));
+    const LaunchShape scoring = {dim3(row_blocks, key_blocks), kThreads, kBuffers * kTileBytes};
+    if (const cudaError_t error = Launch<ScoreKeys>(queue, scoring, context, select, wave)) {
+      return error;
+    }
+    if (const cudaError_t error = Launch<SelectBest>(
+            queue, {dim3(wave.end - first), kSelectionThreads}, context, select.selection, wave)) {
+      return error;
+    }
+  }
+  return cudaSuccess;
+}
+
+}  // namespace reprise::cuda

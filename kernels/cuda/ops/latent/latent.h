@@ -1,0 +1,81 @@
+// Latent attention and its indexer. See Operations for what each call computes. Prefill and decode
+// run the same kernels, and none needs a plan from the host.
+#pragma once
+
+#include "kernels/contract/operations.h"
+#include "kernels/cuda/runtime/queue.h"
+#include "kernels/cuda/runtime/scratch_layout.h"
+#include "kernels/cuda/runtime/step_view.h"
+
+namespace reprise::cuda {
+
+// The widths that the kernels are written for: GLM-5's.
+inline constexpr int kLatentDim = 512;
+inline constexpr int kRotaryDim = 64;
+inline constexpr int kCachedDim = kLatentDim + kRotaryDim;
+inline constexpr int kIndexDim = 128;
+inline constexpr int kMaxIndexHeads = 32;
+inline constexpr int kMaxSelected = 2048;
+
+// Attention walks a row's selection in tiles, and its softmax restarts at each span, as spans.h
+// says of positions. A score is the sum, in order, of quarters of the cached dimensions. Changing
+// any of these changes bits.
+inline constexpr int kScoreQuarters = 4;
+inline constexpr int kQuarterSteps = kCachedDim / 16 / kScoreQuarters;
+inline constexpr int kSelectionTile = 64;
+inline constexpr int kSelectionSpan = 256;
+
+// A block of attention takes one or two groups of this many heads.
+inline constexpr int kHeadGroup = 16;
+
+// What the kernels of one program share.
+struct LatentContext {
+  void LayOut(const ProgramSpec& spec, int multiprocessors, ScratchLayout& layout);
+
+  const StepView* step = nullptr;
+  LatentShape shape;
+  int page_tokens = 0;
+  int max_context = 0;
+  float* scores = nullptr;  // [scored_rows][max_context]
+  int scored_rows = 0;      // The indexer takes a step's rows in waves of this many.
+  float* partials = nullptr;
+};
+
+struct LatentStore {
+  Matrix<Bf16> x;
+  LatentTransform transform;
+  Bf16* query = nullptr;
+  Bf16* latent_cache = nullptr;
+  Bf16* index_cache = nullptr;
+};
+cudaError_t LaunchStoreLatent(const Queue& queue, const LatentContext& context,
+                              const LatentStore& store);
+
+cudaError_t LaunchRotateLatentQueries(const Queue& queue, const LatentContext& context,
+                                      Matrix<Bf16> queries, const float* rotary_table);
+
+struct KeySelection {
+  Matrix<Bf16> queries;
+  Matrix<float> head_weights;
+  const Bf16* index_cache = nullptr;
+  int32_t* selection = nullptr;
+};
+cudaError_t LaunchSelectKeys(const Queue& queue, const LatentContext& context,
+                             const KeySelection& select);
+
+struct LatentAttention {
+  const Bf16* absorbed = nullptr;
+  Matrix<Bf16> queries;
+  const int32_t* selection = nullptr;
+  const Bf16* cache = nullptr;
+  Bf16* out = nullptr;
+  float log2_scale = 0;
+};
+cudaError_t LaunchAttendLatent(const Queue& queue, const LatentContext& context,
+                               const LatentAttention& attention);
+
+// What LaunchAttendLatent calls on Hopper, for rows enough to fill the GPU.
+cudaError_t LaunchSm90AttendLatent(const Queue& queue, const LatentContext& context,
+                                   const LatentAttention& attention);
+
+}  // namespace reprise::cuda

@@ -1,0 +1,132 @@
+// The norms and rotations before latent attention. A thread takes adjacent pairs of elements.
+#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/ops/latent/cache_row.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kRotaryPairs = kRotaryDim / 2;
+static_assert(kLatentDim == 2 * kThreads);
+
+__device__ float2 LoadPair(const Bf16* array, int pair) {
+  const Bf16Pair bits = reinterpret_cast<const Bf16Pair*>(array)[pair];
+  return {LowOf(bits), HighOf(bits)};
+}
+
+__device__ void StorePair(Bf16Pair bits, Bf16* array, int pair) {
+  reinterpret_cast<Bf16Pair*>(array)[pair] = bits;
+}
+
+__device__ void CachePair(float2 value, Bf16* row, int pair) {
+  StorePair(FinitePair(RoundToPair(value.x, value.y)), row, pair);
+}
+
+__device__ float2 Rotated(float2 value, const float* rotary_table, int position, int pair) {
+  const float* angles = rotary_table + int64_t{position} * kRotaryDim;
+  return Turned(value, angles[pair], angles[kRotaryPairs + pair]);
+}
+
+// Calls `store(value, pair)` for this thread's pairs of the normalised `x`.
+template <typename Store>
+__device__ void Normalize(const Bf16* x, int size, const RmsNorm& norm, const Store& store) {
+  float squares = 0;
+#pragma unroll 4
+  for (int pair = threadIdx.x; pair < size / 2; pair += kThreads) {
+    const float2 value = LoadPair(x, pair);
+    squares = fmaf(value.y, value.y, fmaf(value.x, value.x, squares));
+  }
+  const float scale = InverseRms(ReduceBlock(squares, Plus{}), size, norm.epsilon);
+#pragma unroll 4
+  for (int pair = threadIdx.x; pair < size / 2; pair += kThreads) {
+    const float2 value = LoadPair(x, pair);
+    const float2 gain = LoadPair(norm.gain, pair);
+    store(float2{value.x * scale * gain.x, value.y * scale * gain.y}, pair);
+  }
+}
+
+__device__ void StoreIndexKey(const Bf16* x, const LatentTransform& transform, int position,
+                              Bf16* cached) {
+  const int pair = threadIdx.x;
+  const bool exists = pair < kIndexDim / 2;
+  float2 value = exists ? LoadPair(x, pair) : float2{};
+  const float mean = ReduceBlock(value.x + value.y, Plus{}) / kIndexDim;
+  if (exists) value = {value.x - mean, value.y - mean};
+  const float scale = InverseRms(ReduceBlock(fmaf(value.y, value.y, value.x * value.x), Plus{}),
+                                 kIndexDim, transform.index_epsilon);
+  if (!exists) return;
+  const float2 gain = LoadPair(transform.index_gain, pair);
+  const float2 bias = LoadPair(transform.index_bias, pair);
+  value = {fmaf(value.x * scale, gain.x, bias.x), fmaf(value.y * scale, gain.y, bias.y)};
+  if (pair < kRotaryPairs) value = Rotated(value, transform.rotary_table, position, pair);
+  CachePair(value, cached, pair);
+}
+
+// Column y of the grid takes the query, the cached row or the index key.
+__global__ void __launch_bounds__(kThreads)
+    StoreLatent(const LatentContext context, const LatentStore store) {
+  AllowNextKernel();
+  const bool real = blockIdx.x < context.step->rows.size;
+  const RowView row = real ? context.step->rows.data[blockIdx.x] : RowView{};
+  AwaitEarlierKernels();
+  if (!real) return;
+  const LatentTransform& transform = store.transform;
+  const int query_rank = context.shape.query_rank;
+  const int64_t cache_row = row.page * context.page_tokens + row.position % context.page_tokens;
+  const Bf16* x = store.x.data + int64_t{blockIdx.x} * store.x.columns;
+  if (blockIdx.y == 0) {
+    Normalize(x, query_rank, transform.query_norm, [&](float2 value, int pair) {
+      StorePair(RoundToPair(value.x, value.y), store.query + int64_t{blockIdx.x} * query_rank,
+                pair);
+    });
+  } else if (blockIdx.y == 1) {
+    Bf16* cached = store.latent_cache + cache_row * (kLatentDim + kRotaryDim);
+    if (const int pair = threadIdx.x; pair < kRotaryPairs) {
+      const float2 value = LoadPair(x + query_rank + kLatentDim, pair);
+      CachePair(Rotated(value, transform.rotary_table, row.position, pair), cached + kLatentDim,
+                pair);
+    }
+    Normalize(x + query_rank, kLatentDim, transform.latent_norm,
+              [&](float2 value, int pair) { CachePair(value, cached, pair); });
+  } else {
+    StoreIndexKey(x + query_rank + kLatentDim + kRotaryDim, transform, row.position,
+                  store.index_cache + cache_row * kIndexDim);
+  }
+}
+
+// A warp takes one head, of attention or of the indexer.
+__global__ void __launch_bounds__(kThreads)
+    RotateQueries(const LatentContext context, Matrix<Bf16> queries, const float* rotary_table) {
+  static_assert(kRotaryPairs == kWarpSize);
+  AllowNextKernel();
+  const LatentShape& shape = context.shape;
+  const int head = (blockIdx.y * kThreads + threadIdx.x) / kWarpSize;
+  const int column = head < shape.heads
+                         ? head * shape.query_dim() + shape.plain_dim
+                         : shape.heads * shape.query_dim() + (head - shape.heads) * kIndexDim;
+  const bool real = blockIdx.x < context.step->rows.size && column < queries.columns;
+  const int position = real ? context.step->rows.data[blockIdx.x].position : 0;
+  AwaitEarlierKernels();
+  if (!real) return;
+  Bf16* part = queries.data + int64_t{blockIdx.x} * queries.columns + column;
+  const float2 value = Rotated(LoadPair(part, LaneIndex()), rotary_table, position, LaneIndex());
+  StorePair(RoundToPair(value.x, value.y), part, LaneIndex());
+}
+
+}  // namespace
+
+cudaError_t LaunchStoreLatent(const Queue& queue, const LatentContext& context,
+                              const LatentStore& store) {
+  const dim3 grid(store.x.rows, store.index_cache != nullptr ? 3 : 2);
+  return Launch<StoreLatent>(queue, {grid, kThreads}, context, store);
+}
+
+cudaError_t LaunchRotateLatentQueries(const Queue& queue, const LatentContext& context,
+                                      Matrix<Bf16> queries, const float* rotary_table) {
+  const LatentShape& shape = context.shape;
+  const int heads = shape.heads + (queries.columns - shape.heads * shape.query_dim()) / kIndexDim;
+  const dim3 grid(queries.rows, CeilDiv(heads * kWarpSize, kThreads));
+  return Launch<RotateQueries>(queue, {grid, kThreads}, context, queries, rotary_table);
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,189 @@
+// A block takes one output and makes a few passes over its logits, which stay in L2. Nothing is
+// sorted. Every reduction is over integers, so its order cannot matter.
+#include "kernels/cuda/device/selection.cuh"
+#include "kernels/cuda/ops/sampling/sampler.h"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kThreads = kSelectionThreads;
+
+struct Survey {
+  TokenId best;
+  bool finite;
+  uint64_t hash;
+};
+
+__device__ Survey SurveyOf(Values values) {
+  float best_value = -INFINITY;
+  TokenId best_id = 0;
+  bool finite = true;
+  uint64_t hash = 0;
+  values.ForEach([&](TokenId id, float value) {
+    if (value > best_value) best_value = value, best_id = id;
+    finite &= IsFinite(value);
+    hash += LogitHashTerm(id, value);
+  });
+  return {IdOfRank(ReduceBlock(RankOf(best_value, best_id), Greater{})),
+          __syncthreads_and(finite) != 0, ReduceBlock(hash, Plus{})};
+}
+
+// Applies penalties and biases into `scores`, which first serves to count each id's occurrences.
+__device__ void Adjust(const Sampling& sampling, const OutputView& output, Values logits,
+                       float* scores) {
+  constexpr uint32_t kInPrompt = 1U << 31;
+  const StepOutput& request = output.request;
+  auto* counts = reinterpret_cast<uint32_t*>(scores);
+  for (int id = threadIdx.x; id < logits.size; id += kThreads) counts[id] = 0;
+  __syncthreads();
+  if (request.sampling.HasPenalties()) {
+    const int32_t* pages = sampling.step->pages.data + output.first_page;
+    for (int position = threadIdx.x; position <= request.position; position += kThreads) {
+      const TokenId id =
+          sampling.token_log[pages[position / sampling.page_tokens] * sampling.page_tokens +
+                             position % sampling.page_tokens];
+      position < request.reply_start ? atomicOr(counts + id, kInPrompt) : atomicAdd(counts + id, 1);
+    }
+  }
+  __syncthreads();
+  logits.ForEach([&](TokenId id, float logit) {
+    const uint32_t count = __ldcg(counts + id);
+    scores[id] = Penalised(logit, count != 0, count & ~kInPrompt, request.sampling);
+  });
+  __syncthreads();
+  for (int i = threadIdx.x; i < request.bias_count; i += kThreads) {
+    const LogitBias bias = sampling.step->biases.data[request.first_bias + i];
+    scores[bias.id] += bias.bias;
+  }
+  __syncthreads();
+}
+
+// Sampling at a temperature above 0.
+class NoisyPicker {
+ public:
+  __device__ NoisyPicker(Values scores, TokenId best, const StepOutput& request)
+      : scores_(scores),
+        best_score_(scores.data[best]),
+        params_(request.sampling),
+        noise_key_(NoiseKey(request.sampling, request.position + 1)) {}
+
+  // Top-p needs no threshold. The winner among all ids is also the winner among those that top-p
+  // keeps, if it is kept. If it is not, then neither is any id at or below it, so the race is run
+  // again above it. That happens with probability 1 - p.
+  __device__ TokenId Pick() const {
+    const bool has_top_k = params_.top_k > 0 && params_.top_k < scores_.size;
+    const float top_k_floor =
+        has_top_k ? Z(FloatOfOrder(KthHighest(scores_, params_.top_k).order)) : -INFINITY;
+    float floor = params_.min_p > 0 ? fmaxf(top_k_floor, MinPFloor(params_.min_p)) : top_k_floor;
+    while (true) {
+      const TokenId winner = Race(floor);
+      const float z = Z(scores_.data[winner]);
+      if (params_.top_p >= 1 || z == 0 || TopPKeeps(z, top_k_floor)) return winner;
+      floor = FloatOfOrder(OrderOf(z) + 1);
+    }
+  }
+
+ private:
+  __device__ float Z(float score) const {
+    return Tempered(score, best_score_, params_.temperature);
+  }
+
+  // The id with the highest z + noise, among those whose z is at least `floor`.
+  __device__ TokenId Race(float floor) const {
+    // Noise costs two logarithms, and its leading zeros bound it for less. So an id is skipped when
+    // even its bound is under the best that any thread has seen; such an id could not have won.
+    __shared__ uint32_t leader;
+    if (threadIdx.x == 0) leader = OrderOf(kLeastGumbelNoise);
+    __syncthreads();
+    uint64_t best = 0;
+    scores_.ForEach([&](TokenId id, float score) {
+      const float z = Z(score);
+      if (z < floor) return;
+      const uint64_t bits = RandomBits(noise_key_, id);
+      const float most_noise = fmaf(static_cast<float>(__clzll(bits)), kLnOf2, 0.75F);
+      if (OrderOf(z + most_noise) < *static_cast<volatile uint32_t*>(&leader)) return;
+      const float value = z + GumbelOfBits(bits);
+      best = max(best, RankOf(value, id));
+      atomicMax(&leader, OrderOf(value));
+    });
+    return IdOfRank(ReduceBlock(best, Greater{}));
+  }
+
+  __device__ bool TopPKeeps(float z_of_id, float top_k_floor) const {
+    uint64_t total = 0;
+    uint64_t above = 0;
+    scores_.ForEach([&](TokenId, float score) {
+      const float z = Z(score);
+      const uint64_t mass = z >= top_k_floor ? Mass(z) : 0;
+      total += mass;
+      above += z > z_of_id ? mass : 0;
+    });
+    total = ReduceBlock(total, Plus{});
+    return ReduceBlock(above, Plus{}) < TopPMass(params_.top_p, total);
+  }
+
+  const Values scores_;
+  const float best_score_;
+  const SamplingParams params_;
+  const uint64_t noise_key_;
+};
+
+__device__ void ReportLogprobs(Values logits, TokenId best, TokenId picked, int top_count,
+                               Pick& pick) {
+  const float best_logit = logits.data[best];
+  uint64_t total = 0;
+  logits.ForEach([&](TokenId, float logit) { total += Mass(logit - best_logit); });
+  total = ReduceBlock(total, Plus{});
+  if (threadIdx.x == 0) {
+    pick.logprob = LogProbability(logits.data[picked], best_logit, total);
+    pick.top_count = top_count;
+  }
+  uint64_t previous = ~uint64_t{0};
+  for (int place = 0; place < top_count; ++place) {
+    uint64_t next = 0;
+    logits.ForEach([&](TokenId id, float logit) {
+      if (const uint64_t rank = RankOf(logit, id); rank < previous) next = max(next, rank);
+    });
+    previous = ReduceBlock(next, Greater{});
+    if (const TokenId id = IdOfRank(previous); threadIdx.x == 0) {
+      pick.top[place] = {id, LogProbability(logits.data[id], best_logit, total)};
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kThreads) Sample(const __grid_constant__ Sampling sampling) {
+  AwaitEarlierKernels();
+  if (blockIdx.x >= sampling.step->outputs.size) return;
+  const OutputView& output = sampling.step->outputs.data[blockIdx.x];
+  const StepOutput& request = output.request;
+  const Values logits = {sampling.logits.data + int64_t{blockIdx.x} * sampling.logits.columns,
+                         sampling.vocabulary};
+  const Survey raw = SurveyOf(logits);
+
+  Values scores = logits;
+  Survey adjusted = raw;
+  if (raw.finite && (request.sampling.HasPenalties() || request.bias_count > 0)) {
+    float* scratch = sampling.scores + int64_t{blockIdx.x} * sampling.vocabulary;
+    Adjust(sampling, output, logits, scratch);
+    scores.data = scratch;
+    adjusted = SurveyOf(scores);
+  }
+
+  TokenId token = adjusted.finite ? adjusted.best : 0;
+  if (adjusted.finite && request.sampling.temperature > 0) {
+    token = NoisyPicker(scores, adjusted.best, request).Pick();
+  }
+  Pick& pick = sampling.picks[blockIdx.x];
+  if (threadIdx.x == 0) pick = {.logits_hash = raw.hash, .token = token, .finite = adjusted.finite};
+  if (adjusted.finite && request.top_logprobs >= 0) {
+    ReportLogprobs(logits, raw.best, token, min(request.top_logprobs, logits.size), pick);
+  }
+}
+
+}  // namespace
+
+cudaError_t LaunchSampler(const Queue& queue, const Sampling& sampling) {
+  return Launch<Sample>(queue, {dim3(sampling.logits.rows), kThreads}, sampling);
+}
+
+}  // namespace reprise::cuda

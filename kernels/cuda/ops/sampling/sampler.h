@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kernels/contract/tensor.h"
+#include "kernels/cuda/runtime/queue.h"
+#include "kernels/cuda/runtime/step_view.h"
+
+namespace reprise::cuda {
+
+struct Sampling {
+  const StepView* step = nullptr;
+  Matrix<float> logits;
+  int vocabulary = 0;
+  const TokenId* token_log = nullptr;
+  int page_tokens = 0;
+  float* scores = nullptr;  // Scratch, [logits.rows][vocabulary].
+  Pick* picks = nullptr;
+};
+
+// Picks as kernels/numerics/sampling.h defines, with the same bits as the host.
+cudaError_t LaunchSampler(const Queue& queue, const Sampling& sampling);
+
+}  // namespace reprise::cuda

@@ -1,0 +1,162 @@
+#include "worker/app/loaded_model.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "common/hub/hub.h"
+#include "kernels/host/machine.h"
+#include "worker/app/backends.h"
+#include "worker/engine/sizing.h"
+#include "worker/model/load_model.h"
+#include "worker/ranks/parallel_model.h"
+
+namespace reprise {
+namespace {
+
+StatusOr<Checkpoint> OpenCheckpoint(const WorkerOptions& options) {
+  const ModelParts parts =
+      options.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
+  ASSIGN_OR_RETURN(const std::filesystem::path folder, ResolveModel(options.model, parts));
+  if (!options.random_weights) return Checkpoint::Open(folder, ChooseMtpUse(options));
+  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
+  return Checkpoint::WithRandomWeights(std::move(files), ChooseMtpUse(options));
+}
+
+std::string ServedName(const WorkerOptions& options) {
+  if (!options.model_name.empty()) return options.model_name;
+  std::error_code error;
+  if (!std::filesystem::is_directory(options.model, error)) return options.model;
+  const std::filesystem::path folder =
+      (std::filesystem::absolute(options.model, error) / "").lexically_normal().parent_path();
+  // The hub's cache keeps OWNER/NAME in models--OWNER--NAME/snapshots/COMMIT.
+  const std::string repository = folder.parent_path().parent_path().filename();
+  if (folder.parent_path().filename() != "snapshots" || !repository.starts_with("models--")) {
+    return folder.filename();
+  }
+  return absl::StrReplaceAll(repository, {{"models--", ""}, {"--", "/"}});
+}
+
+// Where the ranks run. It is known at once, before any download.
+struct Placement {
+  std::string_view device;
+  int gpus = 0;
+  int ranks = 1;
+
+  bool on_gpu() const { return gpus > 0; }
+};
+
+StatusOr<Placement> Place(const WorkerOptions& options) {
+  Placement placement;
+  ASSIGN_OR_RETURN(placement.device, ResolveDevice(options.device));
+  if (placement.device == "cuda") {
+    ASSIGN_OR_RETURN(placement.gpus, CountGpus());
+  }
+  ASSIGN_OR_RETURN(placement.ranks, ChooseRanks(options, placement.gpus));
+  return placement;
+}
+
+// The backends of the ranks that this process runs.
+StatusOr<std::vector<std::unique_ptr<Backend>>> MakeBackends(const WorkerOptions& options,
+                                                             const Placement& placement) {
+  const int count = options.leader.empty() ? placement.ranks : 1;
+  const int gpus = placement.on_gpu() && !options.share_gpu ? placement.gpus : 1;
+  const int threads = std::max((options.threads > 0 ? options.threads : UsableCores()) / count, 1);
+  // NCCL's manual warns that graphs may deadlock in a process with several GPUs. Threads that share
+  // one do without them too, since they are there to test that form.
+  const bool graphs = count == 1;
+  std::vector<std::unique_ptr<Backend>> backends(count);
+  for (int index = 0; index < count; ++index) {
+    ASSIGN_OR_RETURN(backends[index],
+                     MakeBackend(placement.device, threads, (options.rank + index) % gpus, graphs));
+  }
+  return backends;
+}
+
+// All but the model itself.
+StatusOr<LoadedModel> Prepare(const WorkerOptions& options, const Placement& placement) {
+  ASSIGN_OR_RETURN(auto backends, MakeBackends(options, placement));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options));
+  RETURN_IF_ERROR(CheckDraft(options, checkpoint));
+  std::unique_ptr<Backend> first = std::move(backends.front());
+  backends.erase(backends.begin());
+  return LoadedModel{.name = ServedName(options),
+                     .on_gpu = placement.on_gpu(),
+                     .ranks = placement.ranks,
+                     .checkpoint = std::move(checkpoint),
+                     .backend = std::move(first),
+                     .other_backends = std::move(backends)};
+}
+
+ranks::GroupOptions GroupOptionsOf(const WorkerOptions& options, const Placement& placement) {
+  return {.ranks = placement.ranks,
+          .slices = options.slices,
+          .timeout = options.rank_timeout,
+          .share_memory = placement.on_gpu() ? options.share_gpu : options.leader.empty()};
+}
+
+StatusOr<ranks::ProcessOptions> ProcessOptionsOf(const WorkerOptions& options,
+                                                 const WorkerListenOptions& listen,
+                                                 const Placement& placement) {
+  ASSIGN_OR_RETURN(HostPort leader, HostPort::Parse(options.leader));
+  ASSIGN_OR_RETURN(ranks::Trust trust,
+                   ranks::Trust::Load(listen.tls, listen.allow_unauthenticated));
+  return ranks::ProcessOptions{GroupOptionsOf(options, placement), std::move(leader),
+                               std::move(trust), FabricBetweenProcesses(placement.on_gpu())};
+}
+
+StatusOr<std::unique_ptr<Model>> LoadInThisProcess(const WorkerOptions& options,
+                                                   const Placement& placement,
+                                                   const LoadedModel& loaded) {
+  if (loaded.ranks == 1) return LoadModel(*loaded.backend, loaded.checkpoint, options.slices);
+  std::vector<Backend*> backends = {loaded.backend.get()};
+  for (const auto& backend : loaded.other_backends) backends.push_back(backend.get());
+  ASSIGN_OR_RETURN(const Connector connect,
+                   ConnectorBetweenThreads(loaded.on_gpu, options.share_gpu, loaded.ranks));
+  return ranks::LoadOnThreads(backends, connect, loaded.checkpoint,
+                              GroupOptionsOf(options, placement));
+}
+
+}  // namespace
+
+StatusOr<LoadedModel> LoadedModel::Load(const WorkerOptions& options,
+                                        const WorkerListenOptions& listen) {
+  ASSIGN_OR_RETURN(const Placement placement, Place(options));
+  std::optional<ranks::Leader> leader;
+  if (!options.leader.empty()) {
+    ASSIGN_OR_RETURN(auto processes, ProcessOptionsOf(options, listen, placement));
+    ASSIGN_OR_RETURN(leader, ranks::Leader::Listen(std::move(processes)));
+  }
+  ASSIGN_OR_RETURN(LoadedModel loaded, Prepare(options, placement));
+  ASSIGN_OR_RETURN(loaded.model, leader
+                                     ? std::move(*leader).Load(*loaded.backend, loaded.checkpoint)
+                                     : LoadInThisProcess(options, placement, loaded));
+  return loaded;
+}
+
+StatusOr<JoinedRank> JoinedRank::Join(const WorkerOptions& options,
+                                      const WorkerListenOptions& listen) {
+  ASSIGN_OR_RETURN(const Placement placement, Place(options));
+  ASSIGN_OR_RETURN(auto processes, ProcessOptionsOf(options, listen, placement));
+  auto follower = std::make_unique<ranks::Follower>(options.rank, std::move(processes));
+  ASSIGN_OR_RETURN(LoadedModel loaded, Prepare(options, placement));
+  RETURN_IF_ERROR(follower->Join(*loaded.backend, loaded.checkpoint));
+  return JoinedRank{std::move(loaded.backend), std::move(follower)};
+}
+
+void PrepareEnvironment(const WorkerOptions& options) {
+  if (!options.share_gpu) return;
+  const auto suggest = [](const char* name, const std::string& value) {
+    setenv(name, value.c_str(), /*replace=*/0);
+  };
+  // Ranks wait for each other on the GPU, so no two of their streams may share a hardware queue.
+  suggest("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+  // NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
+  suggest("NCCL_HOSTID", fmt::format("rank{}", options.rank));
+  suggest("NCCL_SOCKET_IFNAME", "lo");
+  suggest("NCCL_IB_DISABLE", "1");
+}
+
+}  // namespace reprise

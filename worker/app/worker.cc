@@ -1,0 +1,155 @@
+#include "worker/app/worker.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "kernels/host/machine.h"
+#include "worker/cache/tiers/adoption.h"
+#include "worker/engine/sizing.h"
+#include "worker/verify/attention_check.h"
+#include "worker/verify/self_check.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kFingerprintBytes = 16;
+constexpr std::string_view kSelfCheckFailed = "the self-check failed";
+
+bool Allows(const RunnerLimits& have, const RunnerLimits& need) {
+  return have.pages >= need.pages && have.max_context >= need.max_context &&
+         have.max_rows >= need.max_rows && have.max_sequences >= need.max_sequences &&
+         have.max_outputs >= need.max_outputs;
+}
+
+int64_t BytesOf(double gibibytes) { return static_cast<int64_t>(gibibytes * (1 << 30)); }
+
+// A backend may reorder a block without changing a bit of any answer, or so its fingerprint.
+uint64_t HashBlockOrder(const Backend& backend, const KvLayout& layout) {
+  uint64_t hash = 0;
+  for (const KvPart part : {KvPart::kKey, KvPart::kValue}) {
+    for (int slot = 0; slot < layout.page_tokens; ++slot) {
+      for (int dim = 0; dim < layout.attention.head_dim; ++dim) {
+        hash = RandomBits(hash, backend.KvIndex(layout, part, slot, dim));
+      }
+    }
+  }
+  return hash;
+}
+
+void LogProfile(std::vector<OperationTime> times) {
+  std::ranges::sort(times, std::greater(), &OperationTime::seconds);
+  double total = 0;
+  for (const OperationTime& time : times) total += time.seconds;
+  for (const OperationTime& time : times) {
+    if (time.calls == 0) continue;
+    LogInfo("profile", {{"operation", time.name},
+                        {"calls", time.calls},
+                        {"total_ms", fmt::format("{:.1f}", 1e3 * time.seconds)},
+                        {"mean_us", fmt::format("{:.1f}", 1e6 * time.seconds / time.calls)},
+                        {"share", fmt::format("{:.1f}%", 100 * time.seconds / total)}});
+  }
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Worker>> Worker::Start(const WorkerOptions& options, LoadedModel loaded) {
+  std::unique_ptr<Worker> worker(new Worker(options, std::move(loaded)));
+  RETURN_IF_ERROR(worker->Prepare());
+  return worker;
+}
+
+Status Worker::Prepare() {
+  Backend& backend = *loaded_.backend;
+  const ModelTraits traits = loaded_.model->traits();
+  // This comes first, while the device has memory to spare.
+  const StatusOr<Sha256Digest> attention_digest =
+      CheckAttention(backend, traits, options_.chunk_tokens);
+  RETURN_IF_ERROR(WithContext(attention_digest.status(), kSelfCheckFailed));
+
+  DeviceFacts device{.is_gpu = loaded_.on_gpu, .asynchronous = backend.asynchronous()};
+  ASSIGN_OR_RETURN(device.free_bytes, backend.FreeBytes());
+  ASSIGN_OR_RETURN(engine_options_, SizeEngine(options_, *loaded_.model, device));
+  ASSIGN_OR_RETURN(const Sha256Digest model_digest, MakeCheckedRunner());
+
+  const Sha256Digest fingerprint = Sha256()
+                                       .AddField("reprise fingerprint")
+                                       .AddField(ToHex(loaded_.checkpoint.content_hash()))
+                                       .AddField(backend.arithmetic())
+                                       .AddInteger(options_.slices)
+                                       .AddInteger(kNumericsVersion)
+                                       .AddField(ToHex(*attention_digest))
+                                       .AddField(ToHex(model_digest))
+                                       .Finish();
+  fingerprint_ = ToHex(std::span(fingerprint).first(kFingerprintBytes));
+  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, OpenTiers());
+  engine_ =
+      std::make_unique<Engine>(*runner_, traits, fingerprint_, engine_options_, std::move(tiers));
+  return options_.kv_dump.empty() ? OkStatus() : DumpKvTraces();
+}
+
+// Making a runner can take seconds, so the serving one is checked unless it is too small for that.
+StatusOr<Sha256Digest> Worker::MakeCheckedRunner() {
+  Model& model = *loaded_.model;
+  RunnerLimits serving = engine_options_.runner_limits();
+  serving.profile = options_.profile;
+  const EngineOptions check = SelfCheckOptions(engine_options_, model.traits());
+  const bool serving_suffices = Allows(serving, check.runner_limits());
+
+  ASSIGN_OR_RETURN(runner_, model.MakeRunner(serving_suffices ? serving : check.runner_limits()));
+  StatusOr<Sha256Digest> digest = CheckModel(*runner_, model.traits(), check);
+  RETURN_IF_ERROR(WithContext(digest.status(), kSelfCheckFailed));
+  if (!serving_suffices) {
+    runner_.reset();
+    ASSIGN_OR_RETURN(runner_, model.MakeRunner(serving));
+  }
+  return digest;
+}
+
+StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
+  const bool stores = options_.kv_host_gb > 0 || !options_.kv_dir.empty();
+  if (!options_.prefix_cache || !(stores || options_.kv_transfer)) return nullptr;
+  TierOptions tiers{.host_bytes = BytesOf(options_.kv_host_gb),
+                    .disk_bytes = BytesOf(options_.kv_disk_gb)};
+  ASSIGN_OR_RETURN(const int64_t free_bytes, FreeHostBytes());
+  if (tiers.host_bytes > free_bytes) {
+    return ResourceExhausted("--kv-host-gb is {}, and the host has {} MiB free",
+                             options_.kv_host_gb, free_bytes >> 20);
+  }
+  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(*runner_));
+  const KvLayout layout{loaded_.model->traits().attention, options_.chunk_tokens, 1};
+  const ChunkKind kind{.fingerprint = fingerprint_,
+                       .chunk_tokens = options_.chunk_tokens,
+                       .image = mover.image(),
+                       .layout = HashBlockOrder(*loaded_.backend, layout)};
+  if (options_.kv_transfer) transfer_kind_ = kind;
+  int64_t lower_chunks = tiers.host_bytes / kind.image.bytes();
+  if (!options_.kv_dir.empty()) {
+    ASSIGN_OR_RETURN(folder_, ChunkFolder::Open(options_.kv_dir, kind));
+    // The disk also has a copy of what the other tiers hold.
+    lower_chunks = std::max(lower_chunks,
+                            tiers.disk_bytes / folder_->FileOf({}).bytes - engine_options_.pages);
+    tiers.folder = folder_.get();
+    RETURN_IF_ERROR(records_.Open(options_.kv_dir, kind.Hash()));
+    ASSIGN_OR_RETURN(stored_purges_, ReadPurges(options_.kv_dir));
+    RETURN_IF_ERROR(AdoptStores(*folder_, records_, stored_purges_));
+  }
+  lower_tier_tokens_ = lower_chunks * options_.chunk_tokens;
+  return LowerTiers::Make(std::move(mover), tiers);
+}
+
+Status Worker::DumpKvTraces() {
+  RETURN_IF_ERROR(MakePrivateFolder(options_.kv_dump));
+  engine_->TraceKv([this](const KvTrace& trace) {
+    const Status status =
+        WriteKvTrace(trace, options_.kv_dump / fmt::format("request-{}.tsv", trace.id));
+    if (!status.ok()) LogWarning("a KV dump was not written", {{"error", status}});
+  });
+  return OkStatus();
+}
+
+void Worker::Stop() { LogProfile(runner_->Profile()); }
+
+}  // namespace reprise

@@ -1,0 +1,2 @@
+add_subdirectory(pool)
+add_subdirectory(tiers)

@@ -1,0 +1,93 @@
+#include "worker/cache/tiers/page_mover.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+#include <tuple>
+
+namespace reprise {
+namespace {
+
+int64_t PaddedToBlocks(int64_t bytes) {
+  return (bytes + PageMover::kImageAlignment - 1) / PageMover::kImageAlignment *
+         PageMover::kImageAlignment;
+}
+
+// Moves the drafter's regions to a section of their own.
+ImageShape LayOutSections(std::vector<PageRegion>& regions) {
+  int64_t model_end = 0;
+  int64_t end = 0;
+  for (const PageRegion& region : regions) {
+    const int64_t region_end =
+        region.image_offset + (region.rows - 1) * region.image_stride + region.row_bytes;
+    end = std::max(end, region_end);
+    if (!region.drafter) model_end = std::max(model_end, region_end);
+  }
+  const ImageShape image = {PaddedToBlocks(model_end), PaddedToBlocks(end - model_end)};
+  for (PageRegion& region : regions) {
+    if (!region.drafter) continue;
+    REPRISE_CHECK(region.image_offset >= model_end);
+    region.image_offset += image.model_bytes - model_end;
+  }
+  return image;
+}
+
+}  // namespace
+
+StatusOr<PageMover> PageMover::Make(const Runner& runner) {
+  ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner.PageRegions());
+  PageMover mover;
+  mover.image_ = LayOutSections(regions);
+  std::set<std::tuple<int64_t, int64_t, int64_t, int>> saved;
+  for (const PageRegion& region : regions) {
+    if (mover.devices_.empty() || mover.devices_.back().backend != region.backend) {
+      Device& device = mover.devices_.emplace_back(Device{.backend = region.backend});
+      for (const CopyDirection direction : {CopyDirection::kToHost, CopyDirection::kToDevice}) {
+        ASSIGN_OR_RETURN(device.queues[static_cast<int>(direction)],
+                         region.backend->MakeCopyQueue(direction));
+      }
+    }
+    auto& by_direction = mover.devices_.back().regions;
+    by_direction[static_cast<int>(CopyDirection::kToDevice)].push_back(region);
+    if (saved.emplace(region.image_offset, region.image_stride, region.row_bytes, region.rows)
+            .second) {
+      by_direction[static_cast<int>(CopyDirection::kToHost)].push_back(region);
+    }
+    mover.remote_ |= region.remote;
+  }
+  return mover;
+}
+
+StatusOr<Buffer> PageMover::AllocateImages(int64_t count) const {
+  return devices_.front().backend->AllocatePinned(count * image_bytes() + kImageAlignment);
+}
+
+Status PageMover::Start(CopyDirection direction, std::span<const PageCopy> batch) {
+  for (Device& device : devices_) {
+    std::vector<StridedCopy> copies;
+    for (const PageCopy& copy : batch) {
+      for (const PageRegion& region : device.regions[static_cast<int>(direction)]) {
+        copies.push_back({.device = region.first_page + copy.page * region.row_bytes,
+                          .device_stride = region.device_stride,
+                          .host = copy.image + region.image_offset,
+                          .host_stride = region.image_stride,
+                          .row_bytes = region.row_bytes,
+                          .rows = region.rows});
+      }
+    }
+    RETURN_IF_ERROR(device.queues[static_cast<int>(direction)]->Start(copies));
+  }
+  return OkStatus();
+}
+
+StatusOr<int64_t> PageMover::CountFinished(CopyDirection direction) {
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (Device& device : devices_) {
+    ASSIGN_OR_RETURN(const int64_t finished,
+                     device.queues[static_cast<int>(direction)]->CountFinished());
+    least = std::min(least, finished);
+  }
+  return least;
+}
+
+}  // namespace reprise

@@ -1,0 +1,42 @@
+// The log of conversation records in --kv-dir, in the format that docs/kv-format.md defines.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "common/base/status.h"
+#include "common/base/unique_fd.h"
+#include "worker/cache/pool/conversation_records.h"
+
+namespace reprise {
+
+// Every call blocks. For one thread at a time, in the worker that has locked the folder.
+class RecordFile {
+ public:
+  // Adds an entry to `entries`. A record of no tokens says that its conversation is forgotten.
+  static void Encode(const TurnRecord& record, std::string& entries);
+
+  // `kind` is ChunkKind::Hash.
+  RecordFile(const std::filesystem::path& folder, uint64_t kind);
+
+  // Applies the entries in order, whichever kind of worker wrote them. A missing file has none.
+  // DATA_LOSS if it had to stop at one that is damaged or cut short. After any other error nothing
+  // is known of the file, which must then not be replaced.
+  Status Replay(ConversationRecords& records) const;
+
+  // The file has these entries from now on or, after an error, those that it had.
+  Status Replace(std::string_view entries);
+  // Fails unless every change since the last Replace, and that one too, has succeeded.
+  Status Append(std::string_view entries);
+  // Makes the changes so far outlast a loss of power.
+  Status Sync() const;
+
+ private:
+  const std::filesystem::path path_;
+  const uint64_t kind_;
+  UniqueFd appender_;
+};
+
+}  // namespace reprise

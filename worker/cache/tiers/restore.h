@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "worker/cache/tiers/host_tier.h"
+#include "worker/cache/tiers/peer_exchange.h"
+
+namespace reprise {
+
+// Consecutive chunks on their way into a sequence's pages. LowerTiers makes one and moves it along.
+// Dropping it calls off the rest.
+class Restore {
+ public:
+  // Call it once, before the next Pump, with at least a page for each chunk.
+  void SetPages(std::span<const int32_t> pages) {
+    for (size_t i = 0; i < chunks_.size(); ++i) chunks_[i].page = pages[i];
+  }
+
+  bool done() const { return done_; }
+  // Once it is done: how many of the leading chunks arrived, and where each came from.
+  int restored() const { return chunks_.size(); }
+  Tier SourceOf(int chunk) const { return chunks_[chunk].source; }
+
+ private:
+  friend class LowerTiers;
+  struct Chunk {
+    ChunkKey key;
+    Tier source;
+    HostTier::Pin slot;
+    int32_t page = 0;
+    bool copying = false;
+  };
+
+  std::vector<Chunk> chunks_;  // Cut short at the first that is lost.
+  Owner owner_;
+  PeerPrefix::Fetch fetch_;
+  int copies_in_progress_ = 0;
+  absl::Time last_progress_;
+  bool done_ = false;
+};
+
+}  // namespace reprise

@@ -1,0 +1,1 @@
+reprise_library(reprise_worker_options SOURCES options.cc DEPS reprise_endpoint reprise_flags)

@@ -1,0 +1,120 @@
+#include "worker/engine/sizing.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "worker/draft/mtp_drafter.h"
+#include "worker/draft/ngram_drafter.h"
+
+namespace reprise {
+namespace {
+
+struct DeviceDefaults {
+  int slots;
+  int step_tokens;
+  int mixed_step_tokens;
+  int draft_step_tokens;  // About as many rows as take no longer than reading the weights does.
+};
+constexpr DeviceDefaults kGpuDefaults = {256, 4096, 1024, 128};
+constexpr DeviceDefaults kCpuDefaults = {32, 256, 128, 16};
+
+constexpr int64_t kMebibyte = 1 << 20;
+// For what the driver takes later, such as the code of kernels that it loads on first use.
+constexpr int64_t kGpuHeadroomBytes = 512 * kMebibyte;
+// A host's memory is shared with other workers and programs, so the default is modest: the larger
+// of these two, and at most a quarter of what is free.
+constexpr int64_t kCpuPoolBytes = 1024 * kMebibyte;
+constexpr int kCpuPoolTokens = 32768;
+
+DrafterFactory ChooseDrafter(std::string_view draft, const ModelTraits& traits) {
+  if (draft == "off") return nullptr;
+  return traits.mtp ? MakeMtpDrafter : MakeNgramDrafter;
+}
+
+StatusOr<int> CountPages(const WorkerOptions& options, const Model& model,
+                         const DeviceFacts& device, const RunnerLimits& limits) {
+  const int64_t page_bytes = model.PageBytes(limits.page_tokens);
+  const int64_t fixed_bytes = model.FixedBytes(limits);
+  const int64_t room = device.free_bytes - fixed_bytes;
+
+  int64_t pages = 0;
+  if (options.kv_cache_tokens) {
+    pages = (*options.kv_cache_tokens + limits.page_tokens - 1) / limits.page_tokens;
+  } else {
+    const auto share =
+        static_cast<int64_t>(options.memory_fraction * device.free_bytes) - fixed_bytes;
+    const int64_t modest_bytes =
+        std::max(kCpuPoolBytes, kCpuPoolTokens / limits.page_tokens * page_bytes);
+    pages = (device.is_gpu ? share - kGpuHeadroomBytes : std::min(share / 4, modest_bytes)) /
+            page_bytes;
+    const int64_t least = (options.max_context.value_or(1) - 1) / limits.page_tokens + 1;
+    pages =
+        std::clamp<int64_t>(pages, least, std::numeric_limits<int32_t>::max() / limits.page_tokens);
+  }
+  if (pages * page_bytes <= room) return pages;
+  return ResourceExhausted(
+      "a KV cache of {} tokens takes {} MiB and a step {} MiB, and the device has {} MiB free, "
+      "enough for {} tokens: lower --kv-cache-tokens, --max-context or --step-tokens",
+      pages * limits.page_tokens, pages * page_bytes / kMebibyte, fixed_bytes / kMebibyte,
+      device.free_bytes / kMebibyte, std::max<int64_t>(room, 0) / page_bytes * limits.page_tokens);
+}
+
+}  // namespace
+
+MtpUse ChooseMtpUse(const WorkerOptions& options) {
+  return options.draft == "mtp" || options.draft == "auto" ? MtpUse::kLoad : MtpUse::kSkip;
+}
+
+Status CheckDraft(const WorkerOptions& options, const Checkpoint& checkpoint) {
+  if (options.draft != "mtp" || checkpoint.config().mtp) return OkStatus();
+  return InvalidArgument("--draft is mtp, and this model has no MTP layer");
+}
+
+StatusOr<int> ChooseRanks(const WorkerOptions& options, int gpus) {
+  const int ranks = options.tp.value_or(
+      static_cast<int>(std::bit_floor<unsigned>(std::clamp(gpus, 1, options.slices))));
+  if (gpus == 0 || gpus >= ranks || options.share_gpu || !options.leader.empty()) return ranks;
+  return FailedPrecondition("--tp {0} needs {0} GPUs, and this worker sees {1}", ranks, gpus);
+}
+
+StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& model,
+                                   const DeviceFacts& device) {
+  const DeviceDefaults& defaults = device.is_gpu ? kGpuDefaults : kCpuDefaults;
+  const int chunk_tokens = options.chunk_tokens;
+  const int model_context = model.traits().max_context;
+  if (options.max_context > model_context) {
+    return InvalidArgument("--max-context is {}, and the model's limit is {}", *options.max_context,
+                           model_context);
+  }
+  const int step_tokens =
+      std::max(options.step_tokens.value_or(defaults.step_tokens) / chunk_tokens, 1) * chunk_tokens;
+  const int draft_tokens = model.traits().mtp ? std::min(options.draft_tokens, kMostDraftsWithMtp)
+                                              : options.draft_tokens;
+  EngineOptions engine{
+      .grid = {.chunk_tokens = chunk_tokens, .keep_min = options.keep_min.value_or(chunk_tokens)},
+      .prefix_cache = options.prefix_cache,
+      .reuse_replies = options.reuse_replies,
+      .max_context = options.max_context.value_or(model_context),
+      .slots = options.slots.value_or(defaults.slots),
+      .max_waiting = options.max_waiting,
+      .step_tokens = step_tokens,
+      .mixed_step_tokens =
+          options.mixed_step_tokens.value_or(std::min(defaults.mixed_step_tokens, step_tokens)),
+      .pipeline_depth = device.asynchronous ? kMaxStepsInFlight : 1,
+      .make_drafter = ChooseDrafter(options.draft, model.traits()),
+      .draft_tokens = draft_tokens,
+      .draft_step_tokens = std::max(defaults.draft_step_tokens, draft_tokens + 1),
+  };
+  ASSIGN_OR_RETURN(engine.pages, CountPages(options, model, device, engine.runner_limits()));
+
+  const int64_t pool_tokens = int64_t{engine.pages} * chunk_tokens;
+  if (options.max_context > pool_tokens) {
+    return InvalidArgument("--max-context is {}, and --kv-cache-tokens holds only {}",
+                           *options.max_context, pool_tokens);
+  }
+  engine.max_context = std::min<int64_t>(engine.max_context, pool_tokens);
+  return engine;
+}
+
+}  // namespace reprise

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/config/options.h"
+#include "worker/engine/engine_options.h"
+#include "worker/model/weights/checkpoint.h"
+
+namespace reprise {
+
+struct DeviceFacts {
+  bool is_gpu = false;
+  bool asynchronous = false;
+  int64_t free_bytes = 0;  // With the weights loaded.
+};
+
+// Whether --draft has a use for an MTP layer.
+MtpUse ChooseMtpUse(const WorkerOptions& options);
+// INVALID_ARGUMENT if it needs one that the checkpoint lacks.
+Status CheckDraft(const WorkerOptions& options, const Checkpoint& checkpoint);
+
+// --tp, or its default. `gpus` is how many this process sees, and 0 for a worker on the CPU.
+// FAILED_PRECONDITION if they are too few for the ranks that it is to run.
+StatusOr<int> ChooseRanks(const WorkerOptions& options, int gpus);
+
+// Settles what `options` leave open, the size of the KV pool above all. If the pool cannot fit the
+// device, or cannot hold one whole context, the error gives the sizes and the flags to change.
+StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& model,
+                                   const DeviceFacts& device);
+
+}  // namespace reprise

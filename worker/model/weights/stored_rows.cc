@@ -1,0 +1,50 @@
+#include "worker/model/weights/stored_rows.h"
+
+#include <fmt/ranges.h>
+
+#include "kernels/numerics/bf16.h"
+
+namespace reprise {
+namespace {
+
+// Exact for every fp16 number, the subnormal ones included.
+float WidenFp16(uint16_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t magnitude = bits & 0x7FFFU;
+  if (magnitude >= 0x7C00U) return FloatFromBits(sign | 0x7F800000U | (magnitude << 13));
+  return FloatFromBits(sign | BitsOf(FloatFromBits(magnitude << 13) * 0x1p112F));
+}
+
+}  // namespace
+
+Status CheckStored(const Safetensors& files, const std::string& name,
+                   std::initializer_list<std::string_view> types,
+                   const std::vector<int64_t>& shape) {
+  const auto entry = files.tensors().find(name);
+  if (entry == files.tensors().end()) return NotFound("the weights lack {}", name);
+  const StoredTensor& stored = entry->second;
+  if (std::ranges::count(types, stored.dtype) == 0) {
+    return Unimplemented("{} is stored as {}, and must be {}", name, stored.dtype,
+                         fmt::join(types, " or "));
+  }
+  if (stored.shape != shape) {
+    return InvalidArgument("{} has the shape {}, and config.json implies {}", name, stored.shape,
+                           shape);
+  }
+  return OkStatus();
+}
+
+StatusOr<std::vector<float>> ReadFloatRows(const Safetensors& files, const std::string& name,
+                                           Range rows, Range columns) {
+  const std::string& type = files.tensors().at(name).dtype;
+  if (type == "F32") return ReadRows<float>(files, name, rows, columns);
+  ASSIGN_OR_RETURN(const std::vector<uint16_t> halves,
+                   ReadRows<uint16_t>(files, name, rows, columns));
+  std::vector<float> values(halves.size());
+  std::ranges::transform(halves, values.begin(), [fp16 = type == "F16"](uint16_t bits) {
+    return fp16 ? WidenFp16(bits) : ToFloat({bits});
+  });
+  return values;
+}
+
+}  // namespace reprise

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/contract/backend.h"
+#include "worker/model/weights/tensor_source.h"
+
+namespace reprise {
+
+inline TensorWindow RowsOf(const TensorInfo& tensor, Range rows) {
+  return {tensor, rows, {0, tensor.columns}};
+}
+inline TensorWindow ColumnsOf(const TensorInfo& tensor, Range columns) {
+  return {tensor, {0, tensor.rows}, columns};
+}
+inline TensorWindow Whole(const TensorInfo& tensor) { return RowsOf(tensor, {0, tensor.rows}); }
+
+// Makes weights one by one, and then fills them all in parallel.
+class WeightLoader {
+ public:
+  // With a null `backend` it reads nothing and returns null for everything, but counts the bytes.
+  WeightLoader(Backend* backend, const TensorSource& source) : backend_(backend), source_(source) {}
+
+  int64_t bytes() const { return bytes_; }
+
+  // Gains or biases, end to end. Filled at once. Null for a tensor that has no name.
+  StatusOr<Buffer> Vector(std::initializer_list<TensorWindow> windows);
+  StatusOr<Buffer> Vector(const TensorInfo& tensor) { return Vector({Whole(tensor)}); }
+  // The same, not rounded to bf16.
+  StatusOr<Buffer> FloatVector(const TensorInfo& tensor);
+
+  // Equally wide windows, one below another, shared equally between `spec.experts`. The weight
+  // keeps their format where they agree on one that can serve. Otherwise it is widened to bf16,
+  // which costs memory and changes no result.
+  StatusOr<std::unique_ptr<Weight>> Stack(WeightSpec spec,
+                                          const std::vector<TensorWindow>& windows);
+
+  // A bf16 weight for MultiplyHeads, with one small window for each head.
+  enum class Orientation { kAsStored, kTransposed };
+  StatusOr<std::unique_ptr<Weight>> Heads(const std::vector<TensorWindow>& windows,
+                                          Orientation orientation);
+
+  // Rows past the tensor's end are zeros.
+  StatusOr<std::unique_ptr<Weight>> Vocabulary(const TensorInfo& tensor, Range ids);
+
+  Status FillAll() const;
+
+ private:
+  struct Fill {
+    TensorWindow window;
+    Weight* weight;
+    int first_row;
+    Orientation orientation;
+  };
+
+  WeightFormat FormatFor(const WeightSpec& spec, const std::vector<TensorWindow>& windows) const;
+  StatusOr<Buffer> Upload(std::span<const std::byte> bytes);
+  StatusOr<std::unique_ptr<Weight>> Make(const WeightSpec& spec,
+                                         const std::vector<TensorWindow>& windows,
+                                         Orientation orientation = Orientation::kAsStored);
+  Status Run(const Fill& fill) const;
+
+  Backend* const backend_;
+  const TensorSource& source_;
+  std::vector<Fill> fills_;
+  int64_t bytes_ = 0;
+};
+
+// What a weight takes on a backend, to within its padding.
+int64_t BytesOf(const WeightSpec& spec);
+
+}  // namespace reprise
