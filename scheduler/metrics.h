@@ -9,7 +9,7 @@
 
 namespace reprise {
 
-// The scheduler's Prometheus metrics, which docs/scheduler.md lists. Label values come from fixed
+// The scheduler's Prometheus metrics (docs/reference/metrics.md). Label values come from fixed
 // sets and the tenants file, never from a request. Thread-safe.
 class Metrics {
  public:

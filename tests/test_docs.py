@@ -1,4 +1,4 @@
-"""The tests that docs/testing.md names exist."""
+"""The tests that docs/internals/testing.md names exist."""
 
 import re
 
@@ -12,7 +12,7 @@ def names_in(suffix, pattern):
 
 def test_every_hazard_names_tests_that_exist():
     tests = names_in(".py", r"^def (test_\w+)") | names_in(".cc", r"^TEST\w*\(\w+,\s+(\w+)\)")
-    section = (ROOT / "docs" / "testing.md").read_text().split("## Known hazards")[1]
+    section = (ROOT / "docs/internals/testing.md").read_text().split("## Known hazards")[1]
     _, *rows = re.findall(r"^\| (.+) \| (.+) \|$", section, re.M)
     assert rows
     for hazard, cell in rows:

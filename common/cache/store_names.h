@@ -1,4 +1,4 @@
-// The names in a KV store's folder, which docs/kv-format.md defines.
+// The names in a KV store's folder, which docs/reference/kv-format.md defines.
 #pragma once
 
 #include <array>

@@ -1,6 +1,6 @@
 // A Jinja interpreter that renders as transformers does: Jinja2's immutable sandbox with
 // `trim_blocks`, `lstrip_blocks` and loop controls, and transformers' own `tojson`,
-// `raise_exception`, `strftime_now` and `generation`. docs/prompts.md lists what it supports.
+// `raise_exception`, `strftime_now` and `generation`. docs/reference/prompts.md lists the features.
 #pragma once
 
 #include <memory>

@@ -15,7 +15,7 @@
 
 namespace reprise::rpc {
 
-// The scheduler's gRPC port, as docs/api.md describes it. No thread is held for a connection or a
+// The scheduler's gRPC port (docs/reference/grpc-api.md). No thread is held for a connection or a
 // call. Thread-safe.
 class GrpcServer {
  public:

@@ -13,7 +13,7 @@
 namespace reprise::rpc {
 namespace {
 
-// Of one connection. docs/api.md states these.
+// Of one connection. docs/reference/grpc-api.md states these.
 constexpr uint32_t kMaxCalls = 8192;
 constexpr size_t kMaxKeylessCalls = 32;
 constexpr size_t kMaxKeylessOutputBytes = 64 << 10;

@@ -54,7 +54,7 @@ struct PromptKeys {
   std::vector<OnGrid> grids;  // One for each chunk size in use. None if it bypasses the cache.
 };
 
-// Places the requests for one fingerprint on its workers. docs/scheduler.md explains the costs.
+// Places the requests for one fingerprint on its workers. See docs/internals/scheduler.md.
 // It is given the time, which never goes back. Not thread-safe.
 class Router {
  public:

@@ -1,4 +1,4 @@
-// The text of a tenants file, which docs/scheduler.md describes.
+// The text of a tenants file, which docs/reference/tenants.md describes.
 #pragma once
 
 #include <memory>

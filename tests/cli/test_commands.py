@@ -50,7 +50,7 @@ def commands():
 
 
 def test_the_manual_names_every_command_and_flag():
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
     assert "serve" in commands()
     for command in commands():
         assert f"## `reprise {command}" in manual

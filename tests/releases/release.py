@@ -1,4 +1,4 @@
-"""A release's folder of records, which docs/testing.md describes."""
+"""A release's folder of records, which docs/internals/testing.md describes."""
 
 import json
 import platform
@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parent
 
 
 def read_json(path: Path) -> Any:
-    assert path.exists(), f"{path} has not been recorded: see docs/testing.md"
+    assert path.exists(), f"{path} has not been recorded: see docs/internals/testing.md"
     return json.loads(path.read_bytes())
 
 

@@ -115,7 +115,7 @@ def test_explicit_caching_with_no_breakpoint_stays_out_of_the_cache(service):
         assert (answer.status, service.worker.requests[-1].bypass_cache) == (200, bypasses)
 
 
-# As docs/http-api.md lists them. Without tools, the last has nothing to govern.
+# As docs/reference/http-api.md lists them. Without tools, the last has nothing to govern.
 WITHOUT_EFFECT = {"metadata", "prediction", "safety_identifier", "service_tier", "store", "user"}
 WITHOUT_EFFECT |= {"parallel_tool_calls"}
 

@@ -9,7 +9,7 @@
 namespace reprise {
 
 // Decides which sequences hold slots and pages: who is admitted, and who is preempted for whom.
-// docs/worker.md states the rules. Steps are its only clock.
+// docs/internals/worker.md states the rules. Steps are its only clock.
 class Admission {
  public:
   // `order` is the batcher's order of service. These outlive the object, which counts preemptions

@@ -36,7 +36,7 @@ struct KvTrace {
   uint64_t Hash(int position, int layer) const { return hashes[position * layers + layer]; }
 };
 
-// Writes tab-separated text with a line for each position, as docs/exactness.md describes.
+// Writes tab-separated text with a line for each position (docs/reference/exactness.md).
 Status WriteKvTrace(const KvTrace& trace, const std::filesystem::path& path);
 
 // Remembers which step last wrote each slot of a runner's cache.

@@ -10,7 +10,7 @@
 
 namespace reprise {
 
-// The worker's Prometheus metrics, which docs/worker.md lists. No label's value comes from a
+// The worker's Prometheus metrics (docs/reference/metrics.md). No label's value comes from a
 // request. Thread-safe, but for SetCapacity and Observe, which are for one thread at a time.
 class WorkerMetrics {
  public:

@@ -1,4 +1,4 @@
-# docs/operations.md explains these. The defaults need one Secret: see `tenants`.
+# docs/guides/deploy.md explains these. The defaults need one Secret: see `tenants`.
 
 model:
   # A name on the Hugging Face hub, or a folder under /models.

@@ -92,7 +92,7 @@ def tag(inside):
 
 def test_any_program_renders_as_in_jinja2(renderer):
     for seed in SEEDS:
-        # Reading `a` first keeps clear of a known difference: see docs/prompts.md.
+        # Reading `a` first keeps clear of a known difference: see docs/reference/prompts.md.
         template = "{{ a }}" + tag("set ns = namespace(v=0)") + Program(seed).block(depth=3)
         expected = render_with_jinja2(template, {"a": "A"})
         assert isinstance(expected, str), template

@@ -40,7 +40,7 @@ _WORKER_FLAGS = [
 _SCHEDULER_FLAGS = [
     "--max-failovers=20",
     "--max-unread-bytes=8192",
-    "--max-connection-age=inf",  # Its rare reset (see docs/api.md) would look like any other.
+    "--max-connection-age=inf",  # Reconnecting is not among the faults that are planted.
     "--prompt-memo-mb=1",
     "--log-level=warning",
 ]

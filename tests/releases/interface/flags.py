@@ -37,7 +37,7 @@ def observe() -> Topics:
 
 def promised(topics: Topics, manual: Path) -> Topics:
     """Leaves out each default that only --help gives, such as a 0 that stands for "it depends"."""
-    tables = "".join((manual / page).read_text() for page in ("flags.md", "cli.md"))
+    tables = "".join(next(manual.rglob(page)).read_text() for page in ("flags.md", "cli.md"))
     stated = set()
     for names, cell in re.findall(r"^\| (`--.*?) \|(.*?)\|", tables, re.M):
         for flag in re.findall(r"--[\w-]+", names):

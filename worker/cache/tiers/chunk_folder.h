@@ -1,4 +1,4 @@
-// The chunks' files in --kv-dir, in the format that docs/kv-format.md defines.
+// The chunks' files in --kv-dir, as docs/reference/kv-format.md defines them.
 #pragma once
 
 #include <sys/stat.h>

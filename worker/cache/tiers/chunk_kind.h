@@ -6,7 +6,7 @@
 
 namespace reprise {
 
-// Of the folder that docs/kv-tiers.md defines.
+// Of the folder that docs/reference/kv-format.md defines.
 inline constexpr uint32_t kStoreFormat = 1;
 
 // Whose state an image carries after the model's. Files and peers may name others than these.

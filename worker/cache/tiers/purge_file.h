@@ -1,4 +1,4 @@
-// The purges that a store has undergone, in the format that docs/kv-format.md defines.
+// The purges that a store has undergone, in the format that docs/reference/kv-format.md defines.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The log of conversation records in --kv-dir, in the format that docs/kv-format.md defines.
+// The log of conversation records in --kv-dir, as docs/reference/kv-format.md defines it.
 #pragma once
 
 #include <cstdint>
