@@ -35,6 +35,16 @@ void AddPlacementHints(const Fleet::Lease& lease, v1::WorkerGenerateRequest& req
   source.set_tokens(lease.assignment.source->tokens);
 }
 
+// What a prepared request holds besides itself.
+size_t PreparedBytes(const v1::GenerateRequest& request, const v1::WorkerGenerateRequest& resolved,
+                     const PromptKeys& keys) {
+  size_t bytes = resolved.SpaceUsedLong();
+  for (const PromptKeys::OnGrid& grid : keys.grids) bytes += grid.keys.size() * sizeof(IndexKey);
+  // StopMatcher has a copy of each byte, and an entry for it in a table.
+  for (const std::string& stop : request.stop()) bytes += stop.size() * (1 + sizeof(size_t));
+  return bytes;
+}
+
 }  // namespace
 
 Generation::Generation(Core& core, Caller caller, v1::GenerateRequest request,
@@ -48,7 +58,9 @@ Generation::Generation(Core& core, Caller caller, v1::GenerateRequest request,
 
 void Generation::Start() {
   const size_t bytes = request_.ByteSizeLong();
-  if (const Status admitted = Admit(bytes); !admitted.ok()) return Fail(admitted);
+  // Once parsed, a field of two bytes can take a hundred.
+  if (const Status admitted = Admit(request_.SpaceUsedLong()); !admitted.ok())
+    return Fail(admitted);
   core_.executor.Post(*caller_.tenant, request_.priority(), bytes, [self = shared_from_this()] {
     if (const Status prepared = self->Prepare(); !prepared.ok()) return self->Fail(prepared);
     self->Enqueue();
@@ -93,6 +105,7 @@ Status Generation::Prepare() {
   keys_ = std::make_shared<const PromptKeys>(KeysOf(resolved_, target_.chunk_sizes));
   reply_.emplace(request_, resolved_, model, std::move(parser));
   finish_.set_prompt_tokens(resolved_.prompt_size());
+  RETURN_IF_ERROR(pass_->Grow(PreparedBytes(request_, resolved_, *keys_)));
   return pass_->Begin(caller_.prompt_is_paid ? 0 : resolved_.prompt_size(), Remainder());
 }
 

@@ -9,7 +9,8 @@
 namespace reprise {
 namespace {
 
-constexpr int kMostPending = 256;  // For each tenant.
+constexpr int kMostPending = 256;          // For each tenant.
+constexpr size_t kBytesOfATurn = 1 << 20;  // A larger turn counts as several.
 // A worker that stays busy for this long has better uses for its pages.
 constexpr absl::Duration kWarmTimeout = absl::Seconds(30);
 
@@ -23,18 +24,20 @@ void Warmer::Consider(Turn turn) {
   const v1::WorkerDescription& description = turn.worker->description;
   if (turn.sent.bypass_cache() || !description.prefix_cache() || !description.reuse_replies())
     return;
+  const size_t held = turn.chat.SpaceUsedLong() + turn.sent.SpaceUsedLong();
+  const int turns = 1 + static_cast<int>(held / kBytesOfATurn);
   {
     absl::MutexLock lock(&mutex_);
     int& pending = pending_[turn.tenant->name];
-    if (pending == kMostPending) return;
-    ++pending;
+    if (pending + turns > kMostPending) return;
+    pending += turns;
   }
   const size_t bytes = turn.chat.ByteSizeLong();
   // The turn counts as pending for as long as anything holds it.
-  const std::shared_ptr<Turn> pending(new Turn(std::move(turn)), [this](const Turn* done) {
+  const std::shared_ptr<Turn> pending(new Turn(std::move(turn)), [this, turns](const Turn* done) {
     const std::unique_ptr<const Turn> owned(done);
     absl::MutexLock lock(&mutex_);
-    --pending_[done->tenant->name];
+    pending_[done->tenant->name] -= turns;
   });
   constexpr int64_t kAfterEveryRequest = int64_t{std::numeric_limits<int32_t>::min()} - 1;
   executor_.Post(*pending->tenant, kAfterEveryRequest, bytes, [this, pending] { Warm(pending); });

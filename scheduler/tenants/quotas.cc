@@ -19,6 +19,10 @@ Status AtLimit(const Tenant& tenant, std::string_view limit,
                         delay);
 }
 
+Status QueueIsFull(const Tenant& tenant, size_t most_bytes) {
+  return AtLimit(tenant, fmt::format("{} bytes of queued requests", most_bytes));
+}
+
 }  // namespace
 
 int64_t Quotas::Remainder::Grant() const {
@@ -75,7 +79,7 @@ Status Quotas::Check(const Account& account, size_t bytes) const {
     return AtLimit(tenant, fmt::format("{} queued requests", most));
   }
   if (account.queued > 0 && account.queued_bytes + bytes > max_queued_bytes_) {
-    return AtLimit(tenant, fmt::format("{} bytes of queued requests", max_queued_bytes_));
+    return QueueIsFull(tenant, max_queued_bytes_);
   }
   return OkStatus();
 }
@@ -109,6 +113,16 @@ Quotas::Pass::~Pass() {
   absl::MutexLock lock(&quotas_.mutex_);
   StopRunning();
   --account_.open;
+}
+
+Status Quotas::Pass::Grow(size_t bytes) {
+  absl::MutexLock lock(&quotas_.mutex_);
+  if (account_.queued > 1 && account_.queued_bytes + bytes > quotas_.max_queued_bytes_) {
+    return QueueIsFull(account_.tenant, quotas_.max_queued_bytes_);
+  }
+  account_.queued_bytes += bytes;
+  bytes_ += bytes;
+  return OkStatus();
 }
 
 void Quotas::Pass::LeaveQueue() {

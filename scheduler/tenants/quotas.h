@@ -44,6 +44,8 @@ class Quotas {
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
 
+    // The request takes `bytes` more while it waits. Fails as Admit does if there is no room.
+    Status Grow(size_t bytes);
     // The request has been sent to a worker. Calling it again does nothing.
     void LeaveQueue();
     // Counts a prompt, and takes the reply's first grant. Fails as Admit does if requests that were
@@ -65,7 +67,7 @@ class Quotas {
 
     Quotas& quotas_;
     Account& account_;
-    const size_t bytes_;
+    size_t bytes_;
     const bool metered_;
     bool queued_ = true;
     bool running_ = false;

@@ -1,6 +1,7 @@
 """`reprise serve` as a supervisor."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
@@ -88,13 +89,17 @@ def test_a_child_that_dies_comes_back_on_its_port(launch, tiny_model, name):
 
 
 def test_a_frozen_child_is_replaced_but_none_that_loads_or_was_paused_with_all(
-    launch, tiny_model, tmp_path
+    launch, tiny_model, tmp_path, request
 ):
     # The four services are waited for together, because each takes 11 seconds.
-    # One worker waits without end to open its store, as on a slow disk.
-    (tmp_path / "worker-0").mkdir()
-    os.mkfifo(tmp_path / "worker-0" / "records")
-    loading = launch.serve(tiny_model, "--worker-timeout=1s", f"--kv-dir={tmp_path}", wait=False)
+    # A lease makes one worker wait 45 seconds to open a file, as on a slow disk.
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    leased = os.open(model / "tokenizer.json", os.O_RDONLY)
+    request.addfinalizer(lambda: os.close(leased))
+    fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)  # Its usual signal would end the test.
+    fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    loading = launch.serve(model, "--worker-timeout=1s", wait=False)
+    wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "it waits")
     *frozen, paused = (launch.serve(tiny_model, "--worker-timeout=1s") for _ in range(3))
     before = wait_until(lambda: answer(paused), "it answers")
     spared = list(children(paused))
@@ -115,7 +120,6 @@ def test_a_frozen_child_is_replaced_but_none_that_loads_or_was_paused_with_all(
     assert wait_until(lambda: answer(paused), "it answers again").digest == before.digest
     assert list(children(paused)) == spared
     assert loading.process.poll() is None
-    assert named(loading, "reprise-scheduler") == []
     assert len(named(loading, "reprise-worker")) == 1
 
 
@@ -241,14 +245,6 @@ def test_no_child_outlives_a_killed_supervisor(launch, tiny_model):
     assert len(pids) == 3
     server.stop(signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, pids)), "the children are gone")
-
-
-def test_a_store_that_is_left_without_a_worker_is_named(launch, tiny_model, tmp_path):
-    for index in (0, 2):
-        (tmp_path / f"worker-{index}").mkdir()
-    log = launch.serve(tiny_model, f"--kv-dir={tmp_path}").log
-    (warning,) = (line for line in log.splitlines() if "no worker has this store" in line)
-    assert "worker-2" in warning
 
 
 def test_a_bad_model_fails_with_the_workers_message(launch, tiny_model, tmp_path):

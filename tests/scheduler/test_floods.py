@@ -6,7 +6,8 @@ import resource
 import socket
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from itertools import islice
 from types import SimpleNamespace
 
 import grpc
@@ -299,3 +300,29 @@ def test_a_waiting_request_keeps_nothing_that_it_does_not_need(launch, held, ten
             wait_until(lambda count=count: waiting(server) == count, "it waits", deadline=30)
         wait_until(lambda: server.resident_bytes() < before + 32 * MIB, "it is free", deadline=10)
     running.cancel()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        # A few bytes on the wire for each, and many times that once parsed or tokenized.
+        {"chat": {"messages": [{"role": "assistant", "tool_calls": [{"name": "f"}] * 20_000}]}},
+        {"text": "z" * 100_000},
+        {"text": "z", "stop": ["s" * 4096] * 12},
+    ],
+    ids=["parsed", "tokenized", "stop strings"],
+)
+def test_a_waiting_request_counts_as_what_it_takes_in_memory(launch, held, tenants, fields):
+    worker = held(slots=1, max_context=1 << 17)
+    server = launch.scheduler([worker], tenants, "--max-queued-mb=1")
+    running = fill_the_slot(server)
+    client = server.client("a-key")
+    with ThreadPoolExecutor(8) as pool:
+        calls = [client.stream(**fields, max_tokens=2) for _ in range(8)]
+        try:
+            ends = as_completed([pool.submit(call.details) for call in calls], timeout=30)
+            for end in islice(ends, 5):
+                assert "bytes of queued requests" in end.result()
+        finally:
+            for call in [*calls, running]:
+                call.cancel()
