@@ -99,9 +99,9 @@ class Supervisor {
   // Its threads start after the signals have been blocked, and so take none.
   Status ServeMetrics() {
     if (!metrics_address_) return OkStatus();
-    const http::Vitals vitals = {.is_alive = [] { return true; },
-                                 .is_ready = [this] { return metrics_.IsReady(); },
-                                 .metrics = [this] { return metrics_.Text(); }};
+    const net::Vitals vitals = {.is_alive = [] { return true; },
+                                .is_ready = [this] { return metrics_.IsReady(); },
+                                .metrics = [this] { return metrics_.Text(); }};
     ASSIGN_OR_RETURN(status_page_, http::StartStatusPage(*metrics_address_, vitals));
     return OkStatus();
   }

@@ -7,7 +7,7 @@
 #include "absl/time/time.h"
 #include "cli/child_process.h"
 #include "common/base/status.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 
 namespace reprise::cli {
 

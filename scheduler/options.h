@@ -10,7 +10,7 @@
 #include "absl/time/time.h"
 #include "common/base/status.h"
 #include "common/chat/chat_limits.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 #include "scheduler/routing/routing_policy.h"
 
 namespace reprise {

@@ -4,7 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/net/connection_table.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 #include "scheduler/buffer_budget.h"
 #include "scheduler/frontend.h"
 #include "scheduler/options.h"

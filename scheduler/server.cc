@@ -51,8 +51,8 @@ StatusOr<std::unique_ptr<http::Server>> StartHttp(const Ports& ports) {
        .refusal = [](const Status& error) { return http::ErrorResponse(error); }});
 }
 
-http::Vitals VitalsOf(const Frontend& frontend, const net::TcpServer& grpc,
-                      const net::TcpServer& http) {
+net::Vitals VitalsOf(const Frontend& frontend, const net::TcpServer& grpc,
+                     const net::TcpServer& http) {
   return {.is_alive =
               [&] {
                 return frontend.alive() && grpc.Responds(kTimeToRespond) &&
@@ -102,7 +102,7 @@ Status RunScheduler(const SchedulerOptions& options) {
   ASSIGN_OR_RETURN(const auto http, StartHttp(ports));
   const ReadyReport report = {.grpc_port = grpc->tcp().port(), .http_port = http->tcp().port()};
 
-  const http::Vitals vitals = VitalsOf(frontend, grpc->tcp(), http->tcp());
+  const net::Vitals vitals = VitalsOf(frontend, grpc->tcp(), http->tcp());
   const net::StatusAnswerer answerer(options.status_fd, vitals);
   std::unique_ptr<http::Server> status_page;
   if (options.metrics_port) {

@@ -1,3 +1,6 @@
+# Apart from the servers, so that options and policies can use it.
+reprise_library(reprise_endpoint SOURCES endpoint.cc DEPS reprise_base)
+
 set(boost tcp_server.cc http/request_parser.cc)
 reprise_library(reprise_net
   SOURCES ${boost} connection_table.cc descriptors.cc listener.cc status_socket.cc

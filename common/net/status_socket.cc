@@ -17,8 +17,7 @@ constexpr char kAskForMetrics = 'm';
 
 }  // namespace
 
-StatusAnswerer::StatusAnswerer(int fd, http::Vitals vitals)
-    : socket_(fd), vitals_(std::move(vitals)) {
+StatusAnswerer::StatusAnswerer(int fd, Vitals vitals) : socket_(fd), vitals_(std::move(vitals)) {
   if (socket_) thread_ = std::jthread(&StatusAnswerer::Run, this);
 }
 

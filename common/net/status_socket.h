@@ -13,7 +13,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "common/base/unique_fd.h"
-#include "common/net/http/status_page.h"
+#include "common/net/vitals.h"
 
 namespace reprise::net {
 
@@ -21,14 +21,14 @@ namespace reprise::net {
 class StatusAnswerer {
  public:
   // Takes over `fd`. Does nothing for -1, which stands for no launcher.
-  StatusAnswerer(int fd, http::Vitals vitals);
+  StatusAnswerer(int fd, Vitals vitals);
   ~StatusAnswerer();
 
  private:
   void Run();
 
   const UniqueFd socket_;
-  const http::Vitals vitals_;
+  const Vitals vitals_;
   absl::Notification stopping_;
   std::jthread thread_;
 };

@@ -10,8 +10,8 @@
 #include "absl/time/time.h"
 #include "common/base/status.h"
 #include "common/net/connection_table.h"
+#include "common/net/endpoint.h"
 #include "common/net/listener.h"
-#include "common/rpc/endpoint.h"
 
 namespace reprise::net {
 

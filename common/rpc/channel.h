@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/base/status.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 
 namespace grpc {
 class Channel;

@@ -7,8 +7,8 @@
 
 #include "absl/time/time.h"
 #include "common/base/status.h"
+#include "common/net/endpoint.h"
 #include "common/net/listener.h"
-#include "common/rpc/endpoint.h"
 #include "common/rpc/handover.h"
 
 namespace grpc {

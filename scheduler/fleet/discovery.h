@@ -8,7 +8,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 #include "scheduler/fleet/worker_link.h"
 #include "scheduler/options.h"
 

@@ -8,7 +8,7 @@
 
 #include "absl/time/time.h"
 #include "common/base/status.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 
 namespace reprise {
 

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 #include "worker/model/model.h"
 #include "worker/ranks/group.h"
 #include "worker/ranks/lobby.h"

@@ -12,7 +12,7 @@
 #include "absl/time/time.h"
 #include "common/base/status.h"
 #include "common/base/unique_fd.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 #include "worker/ranks/tls_session.h"
 
 namespace reprise::ranks {

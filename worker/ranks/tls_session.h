@@ -9,7 +9,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 
 struct ssl_ctx_st;
 struct ssl_st;

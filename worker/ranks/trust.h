@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 #include "worker/ranks/socket.h"
 
 namespace reprise::ranks {

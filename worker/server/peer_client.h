@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 #include "reprise/v1/worker.grpc.pb.h"
 #include "worker/cache/tiers/chunk_kind.h"
 #include "worker/cache/tiers/peer_exchange.h"

@@ -54,9 +54,9 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
         server_,
         RpcServer::Start({.host = options_.host, .port = options_.grpc_port, .tls = options_.tls},
                          {{v1::Worker::service_full_name(), this}}));
-    const http::Vitals vitals = {.is_alive = [this] { return IsAlive(); },
-                                 .is_ready = [this] { return IsAlive() && metrics_.ready(); },
-                                 .metrics = [this] { return metrics_.Text(); }};
+    const net::Vitals vitals = {.is_alive = [this] { return IsAlive(); },
+                                .is_ready = [this] { return IsAlive() && metrics_.ready(); },
+                                .metrics = [this] { return metrics_.Text(); }};
     answerer_.emplace(options_.status_fd, vitals);
     if (!options_.metrics_port) return OkStatus();
     ASSIGN_OR_RETURN(status_page_,

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
-#include "common/rpc/endpoint.h"
+#include "common/net/endpoint.h"
 
 namespace reprise::http {
 

@@ -17,7 +17,7 @@ Response Say(int status, std::string_view line) {
           .body = std::string(line) + "\n"};
 }
 
-Response StatusOf(const Vitals& vitals, const RequestHead& request) {
+Response StatusOf(const net::Vitals& vitals, const RequestHead& request) {
   if (request.method != "GET" && request.method != "HEAD") {
     Response response = Say(405, "only GET and HEAD are served");
     response.headers = {{"Allow", "GET, HEAD"}};
@@ -31,7 +31,7 @@ Response StatusOf(const Vitals& vitals, const RequestHead& request) {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Server>> StartStatusPage(const HostPort& address, Vitals vitals) {
+StatusOr<std::unique_ptr<Server>> StartStatusPage(const HostPort& address, net::Vitals vitals) {
   const auto serve = [vitals = std::move(vitals), is_local = IsLoopback(address.host)](
                          const std::shared_ptr<Connection>& connection) {
     const RequestHead& request = connection->request();
