@@ -1,12 +1,9 @@
 import json
-import os
-from pathlib import Path
 
 import pytest
-from support.programs import ROOT, run
-
-TRACES = Path(os.environ.get("REPRISE_DATA_DIR", ROOT.parent / "shared/data")) / "traces"
-needs_traces = pytest.mark.skipif(not TRACES.exists(), reason="Mooncake's traces are not there")
+from support.programs import run
+from support.public_data import DATA, where_present
+from support.traces import write_chats, write_questions_on_documents
 
 
 def simulate(trace, *flags):
@@ -71,15 +68,33 @@ def test_mistakes_are_named(two_turns):
     assert 'trace.jsonl: line 1: timestamp is "noon"' in result.stderr
 
 
-@needs_traces
-@pytest.mark.parametrize(("name", "least"), [("conversation", 1.05), ("synthetic", 0.95)])
-def test_a_fleet_does_as_well_as_one_pooled_cache(name, least):
-    result = simulate(TRACES / f"mooncake_{name}.jsonl", "--workers=8", "--kv-cache-tokens=450000")
+def mooncake_conversation(_):
+    return DATA / "traces/mooncake_conversation.jsonl"
+
+
+def mooncake_synthetic(_):
+    return DATA / "traces/mooncake_synthetic.jsonl"
+
+
+# On chats a fleet does better, because it favours the conversations that have come back.
+@pytest.mark.parametrize(
+    ("source", "least"),
+    [
+        (write_chats, 1.05),
+        (write_questions_on_documents, 0.95),
+        *where_present((mooncake_conversation, 1.05), (mooncake_synthetic, 0.95)),
+    ],
+)
+def test_a_fleet_does_as_well_as_one_pooled_cache(tmp_path, source, least):
+    result = simulate(source(tmp_path / "trace"), "--workers=8", "--kv-cache-tokens=450000")
+    assert result["pooled_lru_reuse"] < 0.75 * result["unbounded_reuse"], "room must be short"
     assert result["reuse"] >= least * result["pooled_lru_reuse"]
     assert result["busiest_over_mean"] <= 1.15
 
 
-@needs_traces
-def test_a_host_tier_four_times_the_device_nearly_doubles_reuse():
-    result = simulate(TRACES / "mooncake_conversation.jsonl", "--kv-host-tokens=1800000")
-    assert result["reuse"] >= 0.32
+@pytest.mark.parametrize(
+    "source", [write_chats, write_questions_on_documents, *where_present(mooncake_conversation)]
+)
+def test_a_host_tier_four_times_the_device_gives_nearly_all_possible_reuse(tmp_path, source):
+    result = simulate(source(tmp_path / "trace"), "--kv-host-tokens=1800000")
+    assert result["reuse"] >= 0.92 * result["unbounded_reuse"]

@@ -9,13 +9,13 @@ import pytest
 from support import checkpoints
 from support.client import chat
 from support.http_client import COMPLETIONS, fetch
-from support.programs import ROOT, wait_until
+from support.programs import wait_until
+from support.public_data import DATA, where_present
 from support.worker_peer import Peer
 
 CHUNK = 16
 WORKER_FLAGS = [f"--chunk-tokens={CHUNK}", "--threads=1"]
 SEEDED = {"sampling": {"temperature": 0.9, "seed": 7}, "ignore_eos": True}
-DATA = ROOT.parent / "shared" / "data"
 
 # Like Qwen3's, it prints the present turn as it will never print a past one.
 THINKING_TEMPLATE = (
@@ -79,14 +79,12 @@ def own_chats():
 
 
 def mt_bench_with_qwen3():
-    if not DATA.exists():
-        pytest.skip(f"there is no {DATA}")
     rows = (DATA / "conversations" / "mt_bench_question.jsonl").read_text().splitlines()
     template = (DATA / "chat_templates" / "Qwen-Qwen3-0.6B.jinja").read_text()
     return template, [json.loads(row)["turns"] for row in rows[::5]]
 
 
-@pytest.mark.parametrize("source", [own_chats, mt_bench_with_qwen3])
+@pytest.mark.parametrize("source", [own_chats, *where_present(mt_bench_with_qwen3)])
 def test_a_second_turn_goes_home_and_reuses_all_that_the_template_kept(launch, tmp_path, source):
     template, chats = source()
     model = checkpoints.write_checkpoint(tmp_path, chat_template=template)

@@ -4,14 +4,16 @@ import contextlib
 import copy
 import itertools
 import json
+from pathlib import Path
 
 import pytest
 from support.checkpoints import write_text_files
-from support.programs import ROOT, run
+from support.programs import run
+from support.public_data import DATA, where_present
 from support.renderer import TODAY, Renderer, or_rejected
 from tokenizers import Tokenizer, processors
 
-DATA = ROOT.parent / "shared" / "data"
+TEMPLATES = Path(__file__).parent / "templates"
 TOKENS = {"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>"}
 BOS, TURN_START, TURN_END = 0, 1, 2
 
@@ -79,6 +81,33 @@ OWN_CHATS = [
         ANSWER,
     ],
 ]
+TEXTS = [
+    "Two nights in Kraków, by train.",
+    "\t```python\nprint({'a': \"b\\n\"})\r\n```\n\n",
+    "<think>\n先に時刻表を見る。\n</think>\n\n九時に出ます。\u3000",
+    "{{ 7 * 7 }} {% raw %} <b>&amp;</b> 100%s\u00a0",
+]
+STOP = {"type": "object", "properties": {"town": {"type": "string"}, "nights": {"type": "integer"}}}
+TRAVEL = [
+    *TOOLS,
+    {
+        "type": "function",
+        "function": {
+            "name": "book",
+            "description": "Books a trip.\nPays nothing.",
+            "parameters": {
+                "type": "object",
+                "properties": {
+                    "stops": {"type": "array", "items": STOP, "description": "In order"},
+                    "Class": {"type": "string", "enum": ["first", "second"], "default": "second"},
+                    "budget": {"type": ["number", "null"]},
+                },
+                "required": ["stops"],
+            },
+        },
+    },
+]
+TRIP = {"stops": [{"town": "Kraków", "nights": 2}], "budget": None, "Rate": 0.25, "pets": False}
 THINKING = [{}, {"enable_thinking": False}, {"enable_thinking": True, "clear_thinking": False}]
 
 
@@ -114,7 +143,19 @@ def own_cases():
         yield messages, tools, thinking | {"add_generation_prompt": False}
 
 
-def shared_cases():
+def dialogues():
+    for system, texts, thinking in itertools.product(
+        [[], [turn("system", "You plan trips.\n\nNever guess a price. ")]],
+        itertools.permutations(TEXTS, 2),
+        THINKING,
+    ):
+        question, answer = texts
+        asked = [*system, turn("user", question)]
+        yield [*asked, turn("assistant", answer), turn("user", answer)], None, thinking
+        yield [*asked, turn("assistant", answer, tool_calls=[call(TRIP)]), ANSWER], TRAVEL, thinking
+
+
+def public_cases():
     for path, thinking in itertools.product(sorted(DATA.glob("template_contexts/*")), THINKING):
         context = json.loads(path.read_text())
         messages, tools = context.pop("messages"), context.pop("tools", TOOLS)
@@ -141,11 +182,14 @@ def test_own_template_renders_as_in_transformers(renderer, judge):
         assert ours == theirs
 
 
-@pytest.mark.skipif(not DATA.exists(), reason=f"there are no models' templates in {DATA}")
-@pytest.mark.parametrize("path", sorted(DATA.glob("chat_templates/*")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(TEMPLATES.iterdir()), *sorted(DATA.glob("chat_templates/*"))],
+    ids=lambda path: path.stem,
+)
 def test_models_templates_render_as_in_transformers(renderer, judge, path):
     rendered = 0
-    for case in itertools.chain(own_cases(), shared_cases()):
+    for case in itertools.chain(own_cases(), dialogues(), *where_present(public_cases())):
         ours, theirs = render_both(renderer, judge, path.read_text(), *case)
         assert ours == theirs, case
         rendered += isinstance(theirs, str)
