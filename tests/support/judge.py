@@ -1,18 +1,22 @@
 """transformers as the judge of our logits, and checkpoints that it writes with random weights."""
 
 import json
-import os
-import warnings
-from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from support import checkpoints
-from support.programs import ROOT, run
+from support.programs import run
+from support.public_data import DATA
 
-ALLOWED_RATIO = 1.5
+# The most that our error may be, as a multiple of the error of transformers' own bf16 run. Dense
+# models measure 0.75 to 0.96. The margin is for the yardstick, which depends on the kernels that
+# PyTorch picks for a processor.
+ALLOWED_RATIO = 1.1
+# Where experts or keys are selected, a near tie falls either way in either run, so the ratios
+# spread further: they measure 0.71 to 1.12.
+ALLOWED_RATIO_WITH_SELECTION = 1.25
 
 OWN_QUESTIONS = [
     "Why is the sky blue at noon and red at dusk? Answer for a child of eight.",
@@ -28,10 +32,8 @@ OWN_QUESTIONS = [
 
 
 def questions():
-    data = Path(os.environ.get("REPRISE_DATA_DIR", ROOT.parent / "shared/data"))
-    path = data / "conversations/mt_bench_question.jsonl"
+    path = DATA / "conversations/mt_bench_question.jsonl"
     if not path.exists():
-        warnings.warn(f"{path} is absent, so the prompts are not MT-Bench's", stacklevel=1)
         return OWN_QUESTIONS
     # The file has eight categories of ten questions.
     return [json.loads(line)["turns"][0] for line in path.read_bytes().splitlines()[::10]]

@@ -125,7 +125,7 @@ def test_a_planted_fault_exceeds_the_bound(judge_of, name, plant, device, tmp_pa
     judge = judge_of(name)
     faulty = shutil.copytree(judge.folder, tmp_path / "faulty")
     plant(faulty, json.loads((faulty / "config.json").read_bytes()))
-    assert judge.ratio(device, tmp_path, faulty) > 2 * ALLOWED_RATIO
+    assert judge.ratio(device, tmp_path, faulty) > 3 * ALLOWED_RATIO
 
 
 def test_both_spellings_of_rope_give_the_same_logits(judge_of, tmp_path):

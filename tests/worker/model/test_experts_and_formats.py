@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from support.devices import on_every_device
-from support.judge import ALLOWED_RATIO, Judge, edit_tensors, write_with_transformers
+from support.judge import ALLOWED_RATIO_WITH_SELECTION, Judge, edit_tensors, write_with_transformers
 from support.programs import run
 from support.quantise import to_fp8, to_nvfp4, write_quantised
 
@@ -97,7 +97,7 @@ def ratios(judge, device, scratch, folder=None):
 def test_logits_are_as_accurate_as_bf16(judge_of, name, device, tmp_path):
     judge = judge_of(name)
     assert max(map(len, judge.prompts)) > 4 * GLM["index_topk"]
-    assert max(ratios(judge, device, tmp_path)) <= ALLOWED_RATIO
+    assert max(ratios(judge, device, tmp_path)) <= ALLOWED_RATIO_WITH_SELECTION
 
 
 # Each fault is planted in a copy of the checkpoint, so that a correct decoder computes from the
@@ -141,7 +141,7 @@ def test_a_planted_fault_exceeds_the_bound(judge_of, name, plant, device, tmp_pa
     judge = judge_of(name)
     faulty = shutil.copytree(judge.folder, tmp_path / "faulty")
     plant(faulty)
-    assert max(ratios(judge, device, tmp_path, faulty)) > ALLOWED_RATIO
+    assert max(ratios(judge, device, tmp_path, faulty)) > ALLOWED_RATIO_WITH_SELECTION
 
 
 @on_every_device
