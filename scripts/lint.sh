@@ -35,6 +35,7 @@ each '\.py$' ruff format --check --quiet || failed=1
 each '^(?!tests/(?!bench/)).*\.py$' mypy || failed=1
 each '\.proto$' sh -c 'buf lint proto && buf format --diff --exit-code proto' || failed=1
 each '^proto/' sh -c 'buf breaking proto --against proto/baseline.binpb' || failed=1
+each '^\.github/workflows/' actionlint || failed=1
 units | xargs --no-run-if-empty --max-procs="$(nproc)" --max-args=1 \
   clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error ||
   failed=1

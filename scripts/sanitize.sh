@@ -1,12 +1,11 @@
 # shellcheck shell=bash
 # Builds and tests under the sanitizers. Sourced by ./run. KIND is `address` or `thread`, and each
-# has a build folder of its own.
+# has a preset and a build folder of its own.
 
 # build_sanitized KIND TARGET...
 build_sanitized() {
-  cmake -S . -B "build-$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-22 \
-    -DREPRISE_CUDA=OFF -DREPRISE_SANITIZER="$1"
-  cmake --build "build-$1" --parallel "$(nproc)" --target "${@:2}"
+  cmake --preset "$1" --log-level=WARNING
+  cmake --build --preset "$1" --parallel "$(nproc)" --target "${@:2}"
 }
 
 # test_sanitized KIND: the C++ tests of what has threads, and with `address` the fuzzers.
@@ -14,7 +13,7 @@ test_sanitized() {
   local suites=(planted_faults_test cpu_support_test engine_test scheduler_test) fuzzers=()
   [[ $1 == address ]] && fuzzers=(fuzzers)
   build_sanitized "$1" "${suites[@]}" "${fuzzers[@]}"
-  ctest --test-dir "build-$1" --output-on-failure --parallel "$(nproc)" \
+  ctest --preset "$1" --parallel "$(nproc)" \
     --tests-regex "^($(printf '%s|' "${suites[@]}").*_fuzzer)\$"
 }
 

@@ -19,7 +19,7 @@ TEST_PACKAGES=(
 )
 # From conda-forge, so that every distribution formats, lints and sanitizes alike.
 CONDA_TOOLS=(
-  buf=1.66 clang-22=22.1 clang-tools=22.1 grpcurl=1.9
+  actionlint=1.7 buf=1.66 clang-22=22.1 clang-tools=22.1 grpcurl=1.9
   etcd=3.4 kubernetes-helm=4.2 kubernetes-server=1.34
 )
 

@@ -5,6 +5,9 @@ import contextlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+# These need a second build. `./run test-upgrade` makes it, and names them to pytest.
+collect_ignore = ["upgrade"]
+
 # The same examples on every run, however slow the machine.
 settings.register_profile(
     "reprise",

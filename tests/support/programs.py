@@ -14,12 +14,12 @@ BUILD = Path(os.environ.get("REPRISE_BUILD_DIR", ROOT / "build")).resolve()
 DEADLINE = 240
 
 
-def program(name):
+def program(name, build=BUILD):
     """The path of a program for users or for tests."""
     for folder in ("bin", "test-bin"):
-        if (BUILD / folder / name).exists():
-            return BUILD / folder / name
-    raise FileNotFoundError(f"{name} is not built under {BUILD}")
+        if (build / folder / name).exists():
+            return build / folder / name
+    raise FileNotFoundError(f"{name} is not built under {build}")
 
 
 def run(name, *arguments, stdin="", env=None):

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from support.client import Client
-from support.programs import DEADLINE, program
+from support.programs import BUILD, DEADLINE, program
 
 _SECONDS_TO_EXIT = 5
 
@@ -125,7 +125,8 @@ class Launcher:
     returned before it is ready. `descriptors` is its limit on them, both soft and hard.
     """
 
-    def __init__(self, log_folder: Path):
+    def __init__(self, log_folder: Path, build: Path = BUILD):
+        self._build = build
         self._log_folder = log_folder
         self.servers = []
 
@@ -137,18 +138,18 @@ class Launcher:
         return server.wait_ready() if wait else server
 
     def worker(self, model, *flags, **options):
-        command = [program("reprise-worker"), "--grpc-port=0", *_small_worker(model)]
+        command = [self._program("reprise-worker"), "--grpc-port=0", *_small_worker(model)]
         return self.start(*command, *flags, **options)
 
     def scheduler(self, workers, *flags, **options):
         """`workers` are Servers or addresses. It is ready when all of them can serve."""
         addresses = [getattr(worker, "address", worker) for worker in workers]
-        command = [program("reprise-scheduler"), *_FREE_PORTS]
+        command = [self._program("reprise-scheduler"), *_FREE_PORTS]
         command += [f"--worker-addresses={','.join(addresses)}", f"--await-workers={len(workers)}"]
         return self.start(*command, *flags, **options)
 
     def serve(self, model, *flags, **options):
-        command = [program("reprise"), "serve", *_FREE_PORTS, *_small_worker(model)]
+        command = [self._program("reprise"), "serve", *_FREE_PORTS, *_small_worker(model)]
         return self.start(*command, *flags, **options)
 
     def close(self):
@@ -156,6 +157,9 @@ class Launcher:
             server.close()
             # Shown if a test failed.
             print(f"--- {server.process.args}\n{server.log[-4000:]}", file=sys.stderr)
+
+    def _program(self, name):
+        return program(name, self._build)
 
 
 _FREE_PORTS = ["--grpc-port=0", "--http-port=0"]
