@@ -43,7 +43,7 @@ bool ConnectionTable::HasRoom() const {
 
 bool ConnectionTable::MakeRoomFor(const std::string& owner) {
   if (owned_ < most_owned_) return true;
-  const auto with_most = [this](Line Holding::* line) -> Line& {
+  const auto with_most = [this](Line Holding::* line) ABSL_SHARED_LOCKS_REQUIRED(mutex_) -> Line& {
     const auto size = [line](const auto& entry) { return (entry.second.*line).size(); };
     return std::ranges::max_element(owners_, {}, size)->second.*line;
   };
