@@ -4,10 +4,11 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <optional>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -20,13 +21,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kWorkerPrefix = "worker-";
-
 std::optional<int> WorkerOf(const fs::path& folder) {
   int index = 0;
   const std::string name = folder.filename();
-  if (!name.starts_with(kWorkerPrefix) ||
-      !absl::SimpleAtoi(name.substr(kWorkerPrefix.size()), &index) || index < 0 ||
+  if (!name.starts_with(kWorkerStorePrefix) ||
+      !absl::SimpleAtoi(name.substr(kWorkerStorePrefix.size()), &index) || index < 0 ||
       folder != FolderOfWorker(folder.parent_path(), index)) {
     return std::nullopt;
   }
@@ -53,8 +52,32 @@ StatusOr<fs::path> PlaceIn(const fs::path& worker) {
   RETURN_IF_ERROR(MakePrivateFolder(worker));
   for (int number = 0;; ++number) {
     fs::path place = worker / fmt::format("{}{}", kAdoptedStorePrefix, number);
-    if (std::error_code error; !fs::exists(place, error)) return place;
+    if (std::error_code error; !fs::exists(fs::symlink_status(place, error))) return place;
   }
+}
+
+// Whether a rename can take `from` into `worker`, a folder that may have yet to be made.
+Status CheckMovable(const fs::path& from, const fs::path& worker) {
+  struct statx source{};
+  struct statx target{};
+  constexpr unsigned kWanted = STATX_TYPE | STATX_MNT_ID;
+  if (statx(AT_FDCWD, from.c_str(), AT_SYMLINK_NOFOLLOW, kWanted, &source) != 0) {
+    return FileError("read", from);
+  }
+  std::error_code error;
+  const fs::path place =
+      fs::exists(fs::symlink_status(worker, error)) ? worker : worker.parent_path();
+  if (statx(AT_FDCWD, place.c_str(), 0, kWanted, &target) != 0) return FileError("read", place);
+  const auto mount = [](const struct statx& facts) {
+    return std::tuple(facts.stx_dev_major, facts.stx_dev_minor, facts.stx_mnt_id);
+  };
+  const bool is_link = S_ISLNK(source.stx_mode);
+  if (!is_link && mount(source) == mount(target)) return OkStatus();
+  return FailedPrecondition(
+      "{} has no worker and would escape purges, but {}, so it cannot be moved into {}: give it a "
+      "worker, or remove it and its data",
+      from.string(), is_link ? "it is a symbolic link" : "it is on another file system",
+      worker.string());
 }
 
 Status Move(const fs::path& from, const fs::path& to) {
@@ -64,20 +87,42 @@ Status Move(const fs::path& from, const fs::path& to) {
                      "delete it");
 }
 
-Status HandOverLooseFiles(const fs::path& kv_dir, const std::vector<fs::path>& files) {
-  const StatusOr<UniqueFd> lock = Lock(kv_dir);
-  if (absl::IsUnavailable(lock.status())) return OkStatus();  // They have a worker of their own.
-  RETURN_IF_ERROR(lock.status());
-  ASSIGN_OR_RETURN(const fs::path place, PlaceIn(FolderOfWorker(kv_dir, 0)));
+// Moves nothing unless it can move everything.
+Status HandOver(const fs::path& kv_dir, int workers, const std::vector<fs::path>& stores,
+                std::vector<fs::path> loose_files) {
+  const auto heir_of = [&](const fs::path& store) {
+    return FolderOfWorker(kv_dir, *WorkerOf(store) % workers);
+  };
+  std::vector<UniqueFd> locks;
+  for (const fs::path& store : stores) {
+    RETURN_IF_ERROR(CheckMovable(store, heir_of(store)));
+    ASSIGN_OR_RETURN(UniqueFd lock, Lock(store));
+    locks.push_back(std::move(lock));
+  }
+  const StatusOr<UniqueFd> folder_lock = loose_files.empty() ? UniqueFd() : Lock(kv_dir);
+  if (absl::IsUnavailable(folder_lock.status())) {
+    loose_files.clear();  // They have a worker of their own.
+  } else {
+    RETURN_IF_ERROR(folder_lock.status());
+  }
+  const fs::path first = FolderOfWorker(kv_dir, 0);
+  for (const fs::path& file : loose_files) RETURN_IF_ERROR(CheckMovable(file, first));
+
+  for (const fs::path& store : stores) {
+    ASSIGN_OR_RETURN(const fs::path place, PlaceIn(heir_of(store)));
+    RETURN_IF_ERROR(Move(store, place));
+  }
+  if (loose_files.empty()) return OkStatus();
+  ASSIGN_OR_RETURN(const fs::path place, PlaceIn(first));
   RETURN_IF_ERROR(MakePrivateFolder(place));
-  for (const fs::path& file : files) RETURN_IF_ERROR(Move(file, place / file.filename()));
+  for (const fs::path& file : loose_files) RETURN_IF_ERROR(Move(file, place / file.filename()));
   return OkStatus();
 }
 
 }  // namespace
 
 fs::path FolderOfWorker(const fs::path& parent, int index) {
-  return parent / fmt::format("{}{}", kWorkerPrefix, index);
+  return parent / fmt::format("{}{}", kWorkerStorePrefix, index);
 }
 
 Status HandOverSpareStores(const fs::path& kv_dir, int workers) {
@@ -96,20 +141,12 @@ Status HandOverSpareStores(const fs::path& kv_dir, int workers) {
         return PermissionDenied("{} is another user's", path.string());
     } else if (worker) {
       if (*worker >= workers) stores.push_back(path);
-    } else if (path.extension() == kChunkFileExtension ||
-               std::ranges::count(kStoreFileNames, path.filename().string()) > 0) {
+    } else if (IsPartOfAStore(path.filename().native())) {
       loose_files.push_back(path);
     }
   }
   if (error) return FailedPrecondition("cannot list {}: {}", kv_dir.string(), error.message());
-
-  for (const fs::path& store : stores) {
-    ASSIGN_OR_RETURN(const UniqueFd lock, Lock(store));
-    ASSIGN_OR_RETURN(const fs::path place,
-                     PlaceIn(FolderOfWorker(kv_dir, *WorkerOf(store) % workers)));
-    RETURN_IF_ERROR(Move(store, place));
-  }
-  return loose_files.empty() ? OkStatus() : HandOverLooseFiles(kv_dir, loose_files);
+  return HandOver(kv_dir, workers, stores, std::move(loose_files));
 }
 
 }  // namespace reprise::cli

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,7 @@ class ConversationTable {
     int canonical_end = 0;
     int64_t updated_unix_ms = 0;
     bool deleted = false;
+    std::optional<std::string> fingerprint;  // Set where it is not the worker's.
   };
 
   explicit ConversationTable(size_t capacity) : entries_(capacity) {}

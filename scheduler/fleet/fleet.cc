@@ -7,6 +7,10 @@
 namespace reprise {
 namespace {
 
+const v1::ConversationRecord& RecordIn(const v1::CacheEvent& event) {
+  return event.has_inherited() ? event.inherited().record() : event.recorded();
+}
+
 Fleet::Lease LeaseOf(const std::shared_ptr<Pool>& pool, Dispatcher::Assignment assignment) {
   const auto& members = pool->members();
   return {.worker = members.at(assignment.placement.worker).worker,
@@ -69,7 +73,7 @@ std::vector<v1::ConversationRecord> Fleet::Apply(WorkerId id, const v1::WatchRes
   }
   std::vector<v1::ConversationRecord> deleted;
   for (const v1::CacheEvent& event : message.events()) {
-    if (!ApplyEvent(id, event)) deleted.push_back(event.recorded());
+    if (!ApplyEvent(id, event)) deleted.push_back(RecordIn(event));
   }
   if (seat.in_snapshot && !message.snapshot_continues()) {
     seat.in_snapshot = false;
@@ -88,14 +92,16 @@ bool Fleet::ApplyEvent(WorkerId id, const v1::CacheEvent& event) {
     purges_.Report(id, tenant, event.purged().unix_ms(), is_old, clock_());
     if (!is_old) just_purged_.insert(tenant);
     HoldBackIfBehind(id);
-  } else if (event.has_recorded()) {
-    const v1::ConversationRecord& record = event.recorded();
+  } else if (event.has_recorded() || event.has_inherited()) {
+    const v1::ConversationRecord& record = RecordIn(event);
     const auto* const known = conversations_.Find(record.tenant(), record.conversation_id());
     if (known != nullptr && known->deleted && seats_.at(id).in_snapshot &&
         record.updated_unix_ms() <= known->updated_unix_ms) {
       return false;
     }
-    PutRecord(id, record);
+    PutRecord(
+        id, record,
+        event.has_inherited() ? std::optional(event.inherited().fingerprint()) : std::nullopt);
   } else if (event.has_forgotten()) {
     const v1::ConversationRecord& gone = event.forgotten();
     const auto* const record = conversations_.Find(gone.tenant(), gone.conversation_id());
@@ -271,14 +277,22 @@ void Fleet::Record(WorkerId id, const v1::ConversationRecord& record) {
   if (seats_.contains(id)) PutRecord(id, record);
 }
 
-void Fleet::PutRecord(WorkerId id, const v1::ConversationRecord& record) {
+void Fleet::PutRecord(WorkerId id, const v1::ConversationRecord& record,
+                      const std::optional<std::string>& fingerprint) {
   if (record.conversation_id().empty()) return;
+  const Pool& own = *seats_.at(id).pool;
+  uint64_t pool = fingerprint ? StableHash(own.target().name, *fingerprint) : own.id();
+  if (fingerprint && fingerprint->empty()) {
+    const auto* const known = conversations_.Find(record.tenant(), record.conversation_id());
+    if (known != nullptr) pool = known->pool;
+  }
   conversations_.Put(record.tenant(), record.conversation_id(),
                      {.worker = id,
-                      .pool = seats_.at(id).pool->id(),
+                      .pool = pool,
                       .tokens = record.tokens(),
                       .canonical_end = record.canonical_end(),
-                      .updated_unix_ms = record.updated_unix_ms()});
+                      .updated_unix_ms = record.updated_unix_ms(),
+                      .fingerprint = fingerprint});
 }
 
 std::optional<v1::GetConversationResponse> Fleet::FindConversation(const std::string& tenant,
@@ -292,7 +306,7 @@ std::optional<v1::GetConversationResponse> Fleet::FindConversation(const std::st
   v1::GetConversationResponse found;
   found.set_conversation_id(id);
   found.set_model(worker.description.model());
-  found.set_fingerprint(worker.description.fingerprint());
+  found.set_fingerprint(record->fingerprint.value_or(worker.description.fingerprint()));
   found.set_worker(worker.address);
   found.set_tokens(record->tokens);
   found.set_canonical_end(record->canonical_end);

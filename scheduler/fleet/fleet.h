@@ -129,7 +129,9 @@ class Fleet {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::optional<int> HomeOf(const Request& request, const Pool& pool) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void PutRecord(WorkerId id, const v1::ConversationRecord& record)
+  // `fingerprint` is as in ConversationTable::Record.
+  void PutRecord(WorkerId id, const v1::ConversationRecord& record,
+                 const std::optional<std::string>& fingerprint = std::nullopt)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // False if the record was deleted while its worker was away.
   bool ApplyEvent(WorkerId id, const v1::CacheEvent& event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -4,6 +4,7 @@ import array
 import contextlib
 import hashlib
 import os
+import re
 import resource
 
 import grpc
@@ -52,13 +53,30 @@ def delete(server, tenant, number):
     call(server, tenant, "inference", "DeleteConversation", message)
 
 
-def has_record(server, tenant, number):
+def record_of(server, tenant, number):
     message = inference.GetConversationRequest(conversation_id=f"chat-{number}")
+    return call(server, tenant, "inference", "GetConversation", message)
+
+
+def has_record(server, tenant, number):
     try:
-        return call(server, tenant, "inference", "GetConversation", message).tokens > 0
+        return record_of(server, tenant, number).tokens > 0
     except grpc.RpcError as error:
         assert error.code() == grpc.StatusCode.NOT_FOUND
         return False
+
+
+@contextlib.contextmanager
+def failing_writes(worker):
+    limits = resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE, (0, limits[1]))
+    yield
+    resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE, limits)
+
+
+def refusal_of(server):
+    assert server.process.wait(DEADLINE) == 1
+    return server.log
 
 
 def await_ready(server, count):
@@ -77,11 +95,14 @@ def fill_two_stores(launch, model, flags):
     assert server.stop() == 0
 
 
+@pytest.mark.parametrize("mode", [0o700, 0o777], ids=["private", "open-to-all"])
 def test_a_purge_covers_the_stores_of_workers_that_serve_no_longer_has(
-    launch, tiny_model, tmp_path, tenants
+    launch, tiny_model, tmp_path, tenants, mode
 ):
     folder = tmp_path / "kv"
     fill_two_stores(launch, tiny_model, [tenants, f"--kv-dir={folder}"])
+    for path in [folder, *folder.iterdir()]:
+        path.chmod(mode)
     server = launch.serve(tiny_model, tenants, f"--kv-dir={folder}")
     purged = purge(server, "a")
     assert not chunk_files(folder, "a")
@@ -106,6 +127,53 @@ def test_the_ttl_covers_them_too_and_a_lone_workers_store(launch, tiny_model, tm
     )
 
 
+def test_a_lone_worker_refuses_the_stores_of_serve_until_it_is_given_them(
+    launch, tiny_model, tmp_path, tenants
+):
+    folder = tmp_path / "kv"
+    fill_two_stores(launch, tiny_model, [tenants, f"--kv-dir={folder}"])
+    before = set(folder.rglob("*"))
+    refusal = refusal_of(launch.worker(tiny_model, f"--kv-dir={folder}", wait=False))
+    assert f"{folder}/worker-" in refusal and "adopted-N" in refusal
+    assert set(folder.rglob("*")) == before
+
+    for number in range(2):
+        (folder / f"worker-{number}").rename(folder / f"adopted-{number}")
+    scheduler = launch.scheduler([launch.worker(tiny_model, f"--kv-dir={folder}")], tenants)
+    assert purge(scheduler, "a").chunks == 2 * CHUNKS
+    assert not chunk_files(folder, "a") and len(chunk_files(folder, "b")) == 2 * CHUNKS
+
+
+def test_serve_moves_no_store_if_a_spare_one_is_a_link(launch, tiny_model, tmp_path, tenants):
+    folder = tmp_path / "kv"
+    flags = [tenants, f"--kv-dir={folder}"]
+    (tmp_path / "disk2").mkdir()
+    (folder / "worker-2").mkdir(parents=True)
+    (folder / "worker-1").symlink_to("../disk2")
+    before = set(folder.rglob("*"))
+    refusal = refusal_of(launch.serve(tiny_model, *flags, wait=False))
+    assert f"{folder}/worker-1" in refusal and "symbolic link" in refusal
+    assert set(folder.rglob("*")) == before
+
+    fill_two_stores(launch, tiny_model, flags)
+    assert len(chunk_files(tmp_path / "disk2", "a")) == CHUNKS
+
+
+def test_serve_moves_no_store_to_another_file_system(launch, tiny_model, tmp_path):
+    with contextlib.closing(SmallDisk(tmp_path / "disk", megabytes=1)) as disk:
+        if not disk.path:
+            pytest.skip("this system allows no mount namespace")
+        folder = tmp_path / "kv"
+        for number in (1, 2, 3):
+            (folder / f"worker-{number}").mkdir(parents=True)
+        (folder / "worker-0").symlink_to(disk.path)
+        before = set(folder.rglob("*"))
+        server = launch.serve(tiny_model, f"--kv-dir={folder}", "--workers=2", wait=False)
+        refusal = refusal_of(server)
+        assert f"{folder}/worker-2" in refusal and "another file system" in refusal
+        assert set(folder.rglob("*")) == before
+
+
 class TwoStores:
     """Two workers with a turn of each of two tenants. The second can be stopped and started."""
 
@@ -120,8 +188,8 @@ class TwoStores:
                 if turn(self.scheduler, tenant, number).finish.worker == self.second.address:
                     self.on_second = number
 
-    def start_second(self):
-        flags = [f"--kv-dir={self.folders[1]}", f"--grpc-port={self._port}"]
+    def start_second(self, *more):
+        flags = [f"--kv-dir={self.folders[1]}", f"--grpc-port={self._port}", *more]
         self.second = self._launch.worker(self._model, *flags)
 
     def stop_second(self):
@@ -185,11 +253,86 @@ def test_a_conversation_that_is_deleted_while_its_worker_is_down_stays_deleted(s
 
 
 def test_a_deletion_is_on_the_disk_when_it_is_answered(stores):
-    delete(stores.scheduler, "a", stores.on_second)
+    with failing_writes(stores.second), fails_with("UNAVAILABLE", stores.second.address):
+        delete(stores.scheduler, "a", stores.on_second)
+    delete(stores.scheduler, "b", stores.on_second)
     stores.second.kill()
     stores.start_second()
     stores.start_scheduler([stores.first, stores.second])
-    assert not has_record(stores.scheduler, "a", stores.on_second)
+    for tenant in "ab":
+        assert not has_record(stores.scheduler, tenant, stores.on_second)
+
+
+def test_a_failed_purge_is_finished_later_and_spares_what_came_after_it(
+    launch, tiny_model, tmp_path, tenants
+):
+    folder = tmp_path / "kv"
+    worker = launch.worker(tiny_model, f"--kv-dir={folder}")
+    scheduler = launch.scheduler([worker], tenants)
+    turn(scheduler, "a", 0)
+    wait_until(lambda: b"chat-0" in (folder / "records").read_bytes(), "the turn is logged")
+    with failing_writes(worker):
+        assert list(purge(scheduler, "a").unreached_workers) == [worker.address]
+        turn(scheduler, "a", 1)
+    wait_until((folder / "purges").exists, "the purge has been tried again")
+    assert b"chat-0" not in (folder / "records").read_bytes()
+    assert has_record(scheduler, "a", 1)
+    assert turn(scheduler, "a", 1).start.cached_tokens == CHUNKS * 64
+    assert turn(scheduler, "a", 0).start.cached_tokens == 0
+
+
+def test_a_damaged_record_costs_no_other_and_revives_none(launch, tiny_model, tmp_path, tenants):
+    flags = [tenants, f"--kv-dir={tmp_path / 'kv'}"]
+    server = launch.serve(tiny_model, *flags)
+    for number in range(4):
+        turn(server, "a", number)
+    delete(server, "a", 0)
+    assert server.stop() == 0
+    log = tmp_path / "kv/worker-0/records"
+    log.write_bytes(log.read_bytes().replace(b"chat-1", b"chat-?"))
+    server = launch.serve(tiny_model, *flags)
+    assert [has_record(server, "a", number) for number in range(4)] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("log_names_its_fingerprint", [True, False])
+def test_a_conversation_keeps_its_fingerprint_when_its_store_gets_another(
+    stores, log_names_its_fingerprint
+):
+    number = stores.on_second
+    old = record_of(stores.scheduler, "a", number).fingerprint
+    stores.stop_second()
+    if not log_names_its_fingerprint:
+        log = stores.folders[1] / "records"
+        whole = log.read_bytes()
+        log.write_bytes(whole[:24] + whole[whole.index(b"achat-") - 32 :])
+    stores.start_second("--slices=2")
+    await_ready(stores.scheduler, 2)
+    earlier = stores.scheduler
+    stores.start_scheduler([stores.first, stores.second])
+    for scheduler, tenant in [(earlier, "a"), (stores.scheduler, "b")]:
+        assert len({worker.fingerprint for worker in scheduler.client("root-key").workers()}) == 2
+        assert record_of(scheduler, tenant, number).fingerprint == old
+        assert turn(scheduler, tenant, number).start.fingerprint == old
+
+
+def test_records_of_another_fingerprint_are_deleted_purged_and_expired(
+    launch, tiny_model, tmp_path, tenants
+):
+    flags = [tenants, f"--kv-dir={tmp_path / 'kv'}"]
+    log = tmp_path / "kv/worker-0/records"
+    server = launch.serve(tiny_model, *flags)
+    for number, tenant in enumerate("abb"):
+        turn(server, tenant, number)
+    assert server.stop() == 0
+
+    server = launch.serve(tiny_model, *flags, "--slices=2")
+    delete(server, "b", 1)
+    assert not has_record(server, "b", 1)
+    assert purge(server, "a").conversations == 1
+    assert server.stop() == 0
+    assert re.findall(rb"chat-\d", log.read_bytes()) == [b"chat-2"]
+    launch.serve(tiny_model, *flags, "--slices=2", "--kv-ttl=1s")
+    wait_until(lambda: b"chat-2" not in log.read_bytes(), "the record has expired")
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])

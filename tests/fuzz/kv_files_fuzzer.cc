@@ -1,10 +1,10 @@
 // The input is tried as damage to each kind of file in --kv-dir, and as a file's name. Damage may
 // lose what was stored, and never changes it.
-#include <algorithm>
 #include <array>
 #include <filesystem>
 
 #include "common/base/file.h"
+#include "common/cache/store_names.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/support/temp_dir.h"
 #include "worker/cache/tiers/chunk_folder.h"
@@ -39,26 +39,29 @@ bool Damage(const fs::path& folder, std::string_view edits) {
   return bytes != original;
 }
 
-// A damaged log gives the records as they stood after one of its entries.
+// A damaged log gives no record that was not written.
 void CheckRecords(const fs::path& path, std::string_view edits) {
   ConversationRecords records(8);
-  std::vector<std::string> history = {""};
   std::string entries;
   for (const TurnRecord& record : {TurnRecord{"a", "chat", 43, 40}, TurnRecord{"bb", "", 7, 7},
                                    TurnRecord{"a", "chat", 90, 64}, TurnRecord{"bb", "", 0, 0}}) {
     RecordFile::Encode(record, entries);
     records.Put(record);
     if (record.tokens == 0) records.Take(record.tenant, record.conversation_id);
-    history.push_back(Encode(records));
   }
-  RecordFile file(path, /*kind=*/1);
+  RecordFile file(path, {.kind = 1, .fingerprint = "f"});
   REPRISE_CHECK(file.Replace(entries).ok());
   const bool is_damaged = Damage(path, edits);
   ConversationRecords replayed(8);
   const bool is_refused = IsRefusal(file.Replay(replayed), {absl::StatusCode::kDataLoss});
-  REPRISE_CHECK(std::ranges::count(history, Encode(replayed)) > 0);
-  REPRISE_CHECK(is_damaged || (!is_refused && Encode(replayed) == history.back()));
-  REPRISE_CHECK(file.Remove().ok());
+  REPRISE_CHECK(is_damaged || (!is_refused && Encode(replayed) == Encode(records)));
+  replayed.ForEach([&](TurnRecord record) {
+    record.foreign.reset();  // Damage may have hidden whose the log is.
+    std::string entry;
+    RecordFile::Encode(record, entry);
+    REPRISE_CHECK(entries.find(entry) != std::string::npos);
+  });
+  REPRISE_CHECK(fs::remove(path / kRecordsFileName));
 }
 
 void CheckChunk(const ChunkFolder& folder, const fs::path& path, std::string_view edits) {

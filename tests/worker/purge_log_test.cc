@@ -23,5 +23,15 @@ TEST(PurgeLogTest, APurgeBindsItsOwnTenantsEarlierRequestsEvenIfItFailed) {
   EXPECT_FALSE(log.PurgedSince(TagOf("other"), At(-9)));
 }
 
+TEST(PurgeLogTest, OnlyAnAbandonedPurgeIsResumed) {
+  PurgeLog log;
+  log.Begin(TagOf("a"), 500, At(10));
+  EXPECT_FALSE(log.Resume(TagOf("a"), 500));
+  log.Abandon({{TagOf("a"), 500}});
+  EXPECT_FALSE(log.Resume(TagOf("a"), 501));
+  EXPECT_TRUE(log.Resume(TagOf("a"), 500));
+  EXPECT_TRUE(log.Has(TagOf("a"), 500));
+}
+
 }  // namespace
 }  // namespace reprise

@@ -128,11 +128,12 @@ StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
   int64_t lower_chunks = tiers.host_bytes / kind.image.bytes();
   if (!options_.kv_dir.empty()) {
     ASSIGN_OR_RETURN(folder_, ChunkFolder::Open(options_.kv_dir, kind));
+    RETURN_IF_ERROR(CheckNoStoresOfServe(options_.kv_dir));
     // The disk also has a copy of what the other tiers hold.
     lower_chunks = std::max(lower_chunks,
                             tiers.disk_bytes / folder_->FileOf({}).bytes - engine_options_.pages);
     tiers.folder = folder_.get();
-    RETURN_IF_ERROR(records_.Open(options_.kv_dir, kind.Hash()));
+    RETURN_IF_ERROR(records_.Open(options_.kv_dir, {kind.Hash(), fingerprint_}));
     ASSIGN_OR_RETURN(stored_purges_, ReadPurges(options_.kv_dir));
     RETURN_IF_ERROR(AdoptStores(*folder_, records_, stored_purges_));
   }

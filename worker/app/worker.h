@@ -29,6 +29,8 @@ class Worker {
   int64_t lower_tier_tokens() const { return lower_tier_tokens_; }
   Engine& engine() { return *engine_; }
   RecordStore& records() { return records_; }
+  // Null if it has no store.
+  const ChunkFolder* folder() const { return folder_.get(); }
   // Those that its store had undergone when it started.
   const Purges& stored_purges() const { return stored_purges_; }
 

@@ -35,7 +35,13 @@ class CacheFeed::Pages {
 
   void AddRecorded(const TurnRecord& record) {
     v1::ConversationRecord message = ToWire(record);
-    *EventsWithRoom(message.ByteSizeLong()).Add()->mutable_recorded() = std::move(message);
+    v1::CacheEvent& event = *EventsWithRoom(message.ByteSizeLong()).Add();
+    if (record.foreign) {
+      *event.mutable_inherited()->mutable_record() = std::move(message);
+      event.mutable_inherited()->set_fingerprint(record.foreign->fingerprint);
+    } else {
+      *event.mutable_recorded() = std::move(message);
+    }
   }
 
   void AddForgotten(const TurnRecord& record) {

@@ -182,45 +182,57 @@ void Dispatcher::Send(const Call& call, const Update& update,
                         {"error", status}});
 }
 
-Purges Dispatcher::BeginPurges(const v1::WorkerPurgeTenantRequest& request) {
+Purges Dispatcher::BeginPurges(const v1::WorkerPurgeTenantRequest& request, TenantSet& fresh) {
   if (!request.tenant().empty()) {
     const TenantTag tenant = TagOf(request.tenant());
     const int64_t unix_ms =
         request.purges().empty() ? absl::ToUnixMillis(absl::Now()) : request.purges(0).unix_ms();
     purges_.Begin(tenant, unix_ms, PurgeLog::Clock::now());
+    fresh.insert(tenant);
     return {{tenant, unix_ms}};
   }
   Purges missed;
   for (const v1::Purge& purge : request.purges()) {
     const TenantTag tenant{purge.tenant_tag()};
     if (purges_.Has(tenant, purge.unix_ms())) continue;
-    purges_.Begin(tenant, purge.unix_ms(), WhenOrdered(purge.unix_ms()));
     missed[tenant] = purge.unix_ms();
+    if (purges_.Resume(tenant, purge.unix_ms())) continue;
+    purges_.Begin(tenant, purge.unix_ms(), WhenOrdered(purge.unix_ms()));
+    fresh.insert(tenant);
   }
   return missed;
 }
 
 void Dispatcher::Purge(const v1::WorkerPurgeTenantRequest& request, Removed done) {
   absl::ReleasableMutexLock lock(&mutex_);
-  const Purges purges = BeginPurges(request);
+  TenantSet fresh;
+  const Purges purges = BeginPurges(request, fresh);
   if (purges.empty()) {
     lock.Release();
     done(0, 0);
     return;
   }
-  const TenantSet tenants = MissedPurges({}, purges);
   for (const auto& [id, call] : calls_) {
-    if (tenants.contains(TagOf(call->tenant))) call->conversation_id.clear();
+    if (fresh.contains(TagOf(call->tenant))) call->conversation_id.clear();
   }
-  const int records = feed_.ForgetIf(RecordsOf(tenants));
+  const int records = fresh.empty() ? 0 : feed_.ForgetIf(RecordsOf(fresh));
   const auto finish = [this, purges, records, done = std::move(done)](const StatusOr<int>& chunks) {
     feed_.WhenRecordsSynced([=, this](const Status& synced) {
-      const StatusOr<int> outcome = synced.ok() ? chunks : synced;
-      EndPurges(purges, outcome.status());
-      done(outcome, records);
+      Status outcome = chunks.status();
+      if (const ChunkFolder* const folder = worker_.folder(); folder != nullptr && outcome.ok()) {
+        outcome = folder->RemoveLeftovers(MissedPurges({}, purges));
+      }
+      outcome.Update(synced);
+      EndPurges(purges, outcome);
+      done(outcome.ok() ? chunks : outcome, records);
     });
   };
-  engine_.Post([tenants, finish](Engine& engine) { engine.Purge(tenants, finish); });
+  if (fresh.empty()) {
+    lock.Release();
+    finish(0);
+    return;
+  }
+  engine_.Post([fresh, finish](Engine& engine) { engine.Purge(fresh, finish); });
 }
 
 // Where there is a store, this runs on the thread that writes its records.

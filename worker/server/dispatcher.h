@@ -61,8 +61,9 @@ class Dispatcher {
 
   Status Submit(RequestId id, const v1::WorkerGenerateRequest& message,
                 std::shared_ptr<ReplyStream> stream);
-  // Notes those of the request's purges that are still to be carried out, and returns them.
-  Purges BeginPurges(const v1::WorkerPurgeTenantRequest& request)
+  // Notes those of the request's purges that are still to be carried out, and returns them. Their
+  // tenants go into `fresh`, unless all that remains of the purge is its work on the disk.
+  Purges BeginPurges(const v1::WorkerPurgeTenantRequest& request, TenantSet& fresh)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EndPurges(const Purges& purges, const Status& outcome);
   void Deliver(const Report& report);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
@@ -25,7 +26,7 @@ class PurgeLog {
   // Whether that purge of the tenant, or a later one, is done or under way.
   bool Has(TenantTag tenant, int64_t unix_ms) const {
     const auto found = latest_.find(tenant);
-    return found != latest_.end() && found->second.unix_ms >= unix_ms;
+    return found != latest_.end() && found->second.unix_ms >= unix_ms && !found->second.failed;
   }
 
   // `time` is when it was ordered.
@@ -34,9 +35,16 @@ class PurgeLog {
     latest = {.unix_ms = std::max(latest.unix_ms, unix_ms), .time = std::max(latest.time, time)};
   }
 
-  // They failed, and are to be carried out again when next they are passed on.
+  // They have emptied the memory, and failed on the disk.
   void Abandon(const Purges& purges) {
-    for (const auto& [tenant, unix_ms] : purges) latest_[tenant].unix_ms = 0;
+    for (const auto& [tenant, unix_ms] : purges) latest_[tenant].failed = true;
+  }
+
+  // Whether that purge, or a later one, was abandoned. If so, it is now under way again.
+  bool Resume(TenantTag tenant, int64_t unix_ms) {
+    const auto found = latest_.find(tenant);
+    return found != latest_.end() && found->second.unix_ms >= unix_ms &&
+           std::exchange(found->second.failed, false);
   }
 
   bool PurgedSince(TenantTag tenant, Clock::time_point time) const {
@@ -48,6 +56,7 @@ class PurgeLog {
   struct Latest {
     int64_t unix_ms = 0;
     Clock::time_point time = Clock::time_point::min();
+    bool failed = false;
   };
 
   absl::flat_hash_map<TenantTag, Latest> latest_;

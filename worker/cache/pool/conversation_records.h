@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "absl/time/time.h"
@@ -8,6 +10,12 @@
 #include "common/cache/tenant_share.h"
 
 namespace reprise {
+
+// The kind of worker that made a record.
+struct RecordOrigin {
+  uint64_t kind = 0;        // ChunkKind::Hash
+  std::string fingerprint;  // Empty if its store does not tell.
+};
 
 // What a conversation's latest turn on this worker left. Reuse never depends on it.
 struct TurnRecord {
@@ -17,6 +25,8 @@ struct TurnRecord {
   int canonical_end = 0;
   absl::Time updated;
   bool memory_only = false;  // It is never written to a disk.
+  // Set if it was made under another fingerprint than this worker's.
+  std::optional<RecordOrigin> foreign;
 };
 
 using RecordFilter = std::function<bool(const TurnRecord&)>;

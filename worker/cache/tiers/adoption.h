@@ -10,6 +10,10 @@
 
 namespace reprise {
 
+// Fails if `folder` has a store of `reprise serve` inside, which this worker's purges would miss.
+// Taking it in would cut several workers' stores down to one's --kv-disk-gb. It blocks.
+Status CheckNoStoresOfServe(const std::filesystem::path& folder);
+
 // Takes in every such store below `folder`, whose own records and purges are `records` and
 // `purges`. Either side first undergoes the purges that it has missed. Call it before listing the
 // folder. It blocks, loses nothing if it fails, and may then be repeated.

@@ -125,6 +125,10 @@ Status SetModified(const fs::path& path, absl::Time time) {
   return FileError("set the time of", path);
 }
 
+Status Unlink(const fs::path& path) {
+  return unlink(path.c_str()) == 0 || errno == ENOENT ? OkStatus() : FileError("remove", path);
+}
+
 StatusOr<std::vector<ChunkFile>> ListChunks(const fs::path& folder,
                                             const struct stat& folder_facts) {
   std::vector<ChunkFile> files;
@@ -147,6 +151,25 @@ StatusOr<std::vector<ChunkFile>> ListChunks(const fs::path& folder,
 }
 
 }  // namespace
+
+std::string FingerprintOfKind(const fs::path& folder, uint64_t kind) {
+  struct stat facts{};
+  if (stat(folder.c_str(), &facts) != 0) return "";
+  for (const ChunkFile& file : ListChunks(folder, facts).value_or(std::vector<ChunkFile>())) {
+    if (file.kind != kind) continue;
+    const fs::path path = folder / NameOf(file);
+    const UniqueFd source(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    Header header;
+    if (!source || read(source.get(), &header, sizeof header) != ssize_t{sizeof header}) continue;
+    const ChunkKind stated{
+        .fingerprint = {header.fingerprint.begin(), std::ranges::find(header.fingerprint, '\0')},
+        .chunk_tokens = static_cast<int>(header.chunk_tokens),
+        .image = {.model_bytes = static_cast<int64_t>(header.of_model.bytes)},
+        .layout = header.layout};
+    if (stated.Hash() == kind) return stated.fingerprint;
+  }
+  return "";
+}
 
 ChunkFolder::ChunkFolder(fs::path path, ChunkKind kind, UniqueFd lock, const struct stat& facts)
     : path_(std::move(path)),
@@ -198,7 +221,10 @@ Status ChunkFolder::Write(const ChunkLabel& chunk, std::span<const std::byte> im
   if (!TransferAll(writev, target.get(), header, unchanged)) return WriteError("write", scratch);
   RETURN_IF_ERROR(SetModified(scratch, chunk.last_used));
   const fs::path path = PathOf(file);
-  return rename(scratch.c_str(), path.c_str()) == 0 ? OkStatus() : WriteError("create", path);
+  const absl::MutexLock lock(&mutex_);
+  if (rename(scratch.c_str(), path.c_str()) != 0) return WriteError("create", path);
+  if (spared_.contains(chunk.tenant)) spared_[chunk.tenant].insert(NameOf(file));
+  return OkStatus();
 }
 
 Status ChunkFolder::Read(const ChunkFile& file, std::span<std::byte> image) const {
@@ -224,18 +250,39 @@ Status ChunkFolder::Touch(const ChunkFile& file) const {
 }
 
 Status ChunkFolder::Remove(const ChunkFile& file) const {
-  const fs::path path = PathOf(file);
-  return unlink(path.c_str()) == 0 || errno == ENOENT ? OkStatus() : FileError("remove", path);
+  const absl::MutexLock lock(&mutex_);
+  if (spared_.contains(file.chunk.tenant)) spared_[file.chunk.tenant].erase(NameOf(file));
+  return Unlink(PathOf(file));
 }
 
 Status ChunkFolder::RemoveTenants(const TenantSet& tenants) const {
+  const absl::MutexLock lock(&mutex_);
+  for (const TenantTag tenant : tenants) spared_[tenant].clear();
+  return RemoveOldChunks(tenants);
+}
+
+Status ChunkFolder::RemoveLeftovers(const TenantSet& tenants) const {
+  const absl::MutexLock lock(&mutex_);
+  TenantSet unfinished;
+  for (const TenantTag tenant : tenants) {
+    if (spared_.contains(tenant)) unfinished.insert(tenant);
+  }
+  return unfinished.empty() ? OkStatus() : RemoveOldChunks(unfinished);
+}
+
+Status ChunkFolder::RemoveOldChunks(const TenantSet& tenants) const {
   ASSIGN_OR_RETURN(const std::vector<ChunkFile> files, List());
   Status status;
   for (const ChunkFile& file : files) {
-    if (tenants.contains(file.chunk.tenant)) status.Update(Remove(file));
+    const TenantTag tenant = file.chunk.tenant;
+    if (tenants.contains(tenant) && !spared_.at(tenant).contains(NameOf(file))) {
+      status.Update(Unlink(PathOf(file)));
+    }
   }
   if (fsync(descriptor_.get()) != 0) status.Update(FileError("sync", path_));
-  return status;
+  RETURN_IF_ERROR(status);
+  for (const TenantTag tenant : tenants) spared_.erase(tenant);
+  return OkStatus();
 }
 
 Status ChunkFolder::TakeChunksOf(const fs::path& other, const TenantSet& purged) const {

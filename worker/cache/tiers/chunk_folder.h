@@ -5,10 +5,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <set>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "common/base/unique_fd.h"
 #include "worker/cache/pool/chunk.h"
@@ -23,6 +27,9 @@ struct ChunkFile {
   DrafterTag drafter = DrafterTag::kNone;
   int64_t bytes = 0;
 };
+
+// The fingerprint that a folder's chunks of that kind state. Empty if none can be read. It blocks.
+std::string FingerprintOfKind(const std::filesystem::path& folder, uint64_t kind);
 
 // Every call blocks. Any thread may make them, but only one at a time may write a chunk. Images are
 // of the folder's own kind, and aligned to 4096 bytes.
@@ -53,6 +60,8 @@ class ChunkFolder {
   Status Remove(const ChunkFile& file) const;
   // Removes the tenants' chunks of every kind, so that not even a loss of power brings them back.
   Status RemoveTenants(const TenantSet& tenants) const;
+  // Removes what RemoveTenants has failed to, and spares the chunks that were written since.
+  Status RemoveLeftovers(const TenantSet& tenants) const;
   // Moves another folder's chunks here, but removes those of the tenants in `purged`.
   Status TakeChunksOf(const std::filesystem::path& other, const TenantSet& purged) const;
 
@@ -60,12 +69,16 @@ class ChunkFolder {
   ChunkFolder(std::filesystem::path path, ChunkKind kind, UniqueFd lock, const struct stat& facts);
 
   std::filesystem::path PathOf(const ChunkFile& file) const;
+  Status RemoveOldChunks(const TenantSet& tenants) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::filesystem::path path_;
   const ChunkKind kind_;
   const uint64_t kind_hash_;
   const UniqueFd descriptor_;  // Of the folder. It holds the lock.
   const struct stat facts_;
+  mutable absl::Mutex mutex_;
+  // For each tenant whose removal is unfinished, the names of the chunks written since it began.
+  mutable std::map<TenantTag, std::set<std::string>> spared_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace reprise

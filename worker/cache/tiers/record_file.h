@@ -1,7 +1,6 @@
 // The log of conversation records in --kv-dir, as docs/reference/kv-format.md defines it.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -18,12 +17,12 @@ class RecordFile {
   // Adds an entry to `entries`. A record of no tokens says that its conversation is forgotten.
   static void Encode(const TurnRecord& record, std::string& entries);
 
-  // `kind` is ChunkKind::Hash.
-  RecordFile(const std::filesystem::path& folder, uint64_t kind);
+  // `own` is this worker's.
+  RecordFile(const std::filesystem::path& folder, RecordOrigin own);
 
-  // Applies the entries in order, whichever kind of worker wrote them. A missing file has none.
-  // DATA_LOSS if it had to stop at one that is damaged or cut short. After any other error nothing
-  // is known of the file, which must then not be replaced.
+  // Applies the entries in order, and marks the records of other fingerprints as foreign. A missing
+  // file has none. DATA_LOSS if it had to skip some that are damaged or cut short. After any other
+  // error nothing is known of the file, which must then not be replaced.
   Status Replay(ConversationRecords& records) const;
 
   // The file has these entries from now on or, after an error, those that it had.
@@ -35,7 +34,7 @@ class RecordFile {
 
  private:
   const std::filesystem::path path_;
-  const uint64_t kind_;
+  const RecordOrigin own_;
   UniqueFd appender_;
 };
 

@@ -16,8 +16,9 @@ RecordStore::~RecordStore() {
   if (writer_ && !in_step_) Rewrite();
 }
 
-Status RecordStore::Open(const std::filesystem::path& folder, uint64_t kind) {
-  const Status status = file_.emplace(folder, kind).Replay(records_);
+Status RecordStore::Open(const std::filesystem::path& folder, const RecordOrigin& own) {
+  origin_ = own;
+  const Status status = file_.emplace(folder, own).Replay(records_);
   if (!status.ok() && !absl::IsDataLoss(status)) return status;
   if (!status.ok()) LogWarning("some conversation records are lost", {{"error", status}});
   writer_.emplace(1);
@@ -42,7 +43,11 @@ std::optional<TurnRecord> RecordStore::Put(const TurnRecord& record) {
 std::optional<TurnRecord> RecordStore::Take(std::string_view tenant,
                                             std::string_view conversation_id) {
   std::optional<TurnRecord> record = records_.Take(tenant, conversation_id);
-  if (record && !record->memory_only) LogRemoval(*record);
+  if (record && !record->memory_only) {
+    // Twice, so that damage to one entry does not bring the conversation back.
+    LogRemoval(*record);
+    LogRemoval(*record);
+  }
   return record;
 }
 
@@ -67,7 +72,9 @@ void RecordStore::Log(const TurnRecord& entry) {
   }
   std::string bytes;
   RecordFile::Encode(entry, bytes);
-  writer_->Post([this, bytes = std::move(bytes)] { NoteWrite(file_->Append(bytes)); });
+  writer_->Post([this, bytes = std::move(bytes)] {
+    if (in_step_) NoteWrite(file_->Append(bytes));  // Else the error that tells the cause stands.
+  });
 }
 
 void RecordStore::Rewrite() {

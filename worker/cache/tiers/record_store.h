@@ -23,9 +23,10 @@ class RecordStore {
   // Waits for the file to be up to date, if it can be.
   ~RecordStore();
 
-  // Takes in the records of a folder that this worker has locked. `kind` is ChunkKind::Hash. Fails
-  // if there is a file that cannot be read.
-  Status Open(const std::filesystem::path& folder, uint64_t kind);
+  // Takes in the records of a folder that this worker has locked. `own` is the worker's. Fails if
+  // there is a file that cannot be read.
+  Status Open(const std::filesystem::path& folder, const RecordOrigin& own);
+  const RecordOrigin& origin() const { return origin_; }
 
   // These are as in RecordTable. After TakeIf the file has no trace of any record that has gone.
   std::optional<TurnRecord> Put(const TurnRecord& record);
@@ -50,6 +51,7 @@ class RecordStore {
   void NoteWrite(const Status& status);
 
   ConversationRecords records_;
+  RecordOrigin origin_;
   size_t rewritten_entries_ = 0;  // At the last rewrite, and since then.
   size_t appended_entries_ = 0;
   bool may_have_traces_ = false;       // Of records that have gone.

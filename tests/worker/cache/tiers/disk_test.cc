@@ -166,6 +166,33 @@ TEST_F(DiskTest, AReadOnlyFolderIsStillReadAndFailsEveryPurgeUntilItIsWritable) 
   EXPECT_EQ(Files().size(), 8);
 }
 
+TEST_F(DiskTest, FinishingARemovalSparesTheChunksThatWereWrittenSince) {
+  const auto folder = ChunkFolder::Open(disk_.folder, {"test", kTestChunk, {4096}}).value();
+  const auto write = [&](uint8_t key) {
+    alignas(4096) static const std::array<std::byte, 4096> image{};
+    return folder->Write({.key = {key}, .tenant = TagOf("a")}, image);
+  };
+  const auto keys = [&] {
+    std::vector<int> found;
+    const std::vector<ChunkFile> files = folder->List().value();
+    for (const ChunkFile& file : files) found.push_back(file.chunk.key[0]);
+    return found;
+  };
+  for (const uint8_t key : {1, 2}) ASSERT_OK(write(key));
+  const BoundByPermissions bound;
+  SetWritable(disk_.folder, false);
+  EXPECT_FALSE(folder->RemoveTenants({TagOf("a")}).ok());
+  EXPECT_FALSE(write(1).ok());
+  EXPECT_FALSE(folder->RemoveLeftovers({TagOf("a")}).ok());
+
+  SetWritable(disk_.folder, true);
+  for (const uint8_t key : {2, 3}) ASSERT_OK(write(key));
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_OK(folder->RemoveLeftovers({TagOf("a")}));
+    EXPECT_THAT(keys(), testing::UnorderedElementsAre(2, 3));
+  }
+}
+
 TEST_F(DiskTest, AChunkWithADraftersStateServesWorkersWithAndWithoutTheDrafter) {
   TestTiers drafting = disk_;
   drafting.drafter_state = true;
@@ -207,11 +234,11 @@ TEST_F(DiskTest, ReadsAStoreOfFormatOne) {
   EXPECT_EQ(CachedAfterRestart(disk_, Prompt(0, 20)), 16);
 
   RecordStore store(10);
-  ASSERT_OK(store.Open(disk_.folder, ChunkKind{"test", kTestChunk, {4096}}.Hash()));
+  ASSERT_OK(store.Open(disk_.folder, {ChunkKind{"test", kTestChunk, {4096}}.Hash(), "test"}));
   std::vector<TurnRecord> records;
   store.ForEach([&](const TurnRecord& record) { records.push_back(record); });
-  EXPECT_THAT(records,
-              ElementsAre(testing::FieldsAre("a", "c", 43, 40, absl::FromUnixMillis(1234), false)));
+  EXPECT_THAT(records, ElementsAre(testing::FieldsAre("a", "c", 43, 40, absl::FromUnixMillis(1234),
+                                                      false, testing::Eq(std::nullopt))));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ class RecordStoreTest : public testing::Test {
  protected:
   using Contents = std::map<std::string, int>;  // Tokens, by tenant and id.
   static constexpr size_t kCapacity = 20;
-  static constexpr uint64_t kKind = 7;
+  static inline const RecordOrigin kOwn = {7, "own"};
 
   static TurnRecord Turn(std::string tenant, std::string id, int tokens = 1) {
     return {.tenant = std::move(tenant), .conversation_id = std::move(id), .tokens = tokens};
@@ -44,18 +44,23 @@ class RecordStoreTest : public testing::Test {
   }
 
   // Once the file has been written.
-  std::unique_ptr<RecordStore> Open() const {
+  std::unique_ptr<RecordStore> Open(const RecordOrigin& own = kOwn) const {
     auto store = std::make_unique<RecordStore>(kCapacity);
-    EXPECT_OK(store->Open(temp_.path(), kKind));
+    EXPECT_OK(store->Open(temp_.path(), own));
     Settle(*store).IgnoreError();
     return store;
   }
 
   // What a worker would find if the one that has the store were killed now.
-  Contents Replayed(uint64_t kind = kKind) const {
+  Contents Replayed() const {
     ConversationRecords records(kCapacity);
-    RecordFile(temp_.path(), kind).Replay(records).IgnoreError();
+    RecordFile(temp_.path(), kOwn).Replay(records).IgnoreError();
     return ContentsOf(records);
+  }
+
+  void Overwrite(std::string_view bytes) const {
+    std::filesystem::remove(log_);
+    std::ofstream(log_) << bytes;
   }
 
   TempDir temp_;
@@ -79,31 +84,79 @@ TEST_F(RecordStoreTest, TheLogFollowsEveryChangeAndStaysSmall) {
     EXPECT_LT(std::filesystem::file_size(log_), 1100 * 35);
   }
   EXPECT_GT(Replayed().size(), 10);
-  EXPECT_EQ(Replayed(kKind + 1), Replayed()) << "records are of no one kind of worker";
 }
 
-TEST_F(RecordStoreTest, DamageAtAnyByteLosesOnlyTheEntriesFromThereOn) {
-  constexpr size_t kKindOffset = 16;
-  constexpr size_t kHeadBytes = 24;
+TEST_F(RecordStoreTest, ARecordKeepsTheFingerprintThatMadeIt) {
+  using Origins = std::map<std::string, std::string>;
+  const auto foreign_to = [&](const RecordOrigin& reader) {
+    Origins origins;
+    Open(reader)->ForEach([&](const TurnRecord& record) {
+      if (record.foreign) origins[record.conversation_id] = record.foreign->fingerprint;
+    });
+    return origins;
+  };
+  Open()->Put(Turn("a", "1", 5));
+  Open({8, "other"})->Put(Turn("a", "2", 6));
+  EXPECT_EQ(foreign_to({9, "third"}), (Origins{{"1", "own"}, {"2", "other"}}));
+  EXPECT_EQ(foreign_to({10, "other"}), (Origins{{"1", "own"}}));
+  EXPECT_EQ(foreign_to(kOwn), (Origins{{"2", "other"}}));
+  EXPECT_EQ(Replayed(), (Contents{{"a/1", 5}, {"a/2", 6}}));
+  Open()->Take("a", "2");
+  EXPECT_EQ(Replayed(), (Contents{{"a/1", 5}}));
+}
+
+TEST_F(RecordStoreTest, DamageAtAnyByteLosesOnlyItsOwnEntry) {
   constexpr size_t kEntryBytes = 34;
-  const Contents all = {{"a/1", 1}, {"a/2", 1}, {"a/3", 1}};
-  for (const char* id : {"1", "2", "3"}) Open()->Put(Turn("a", id));
+  const Contents all = {{"a/0", 1}, {"a/1", 1}, {"a/2", 1}};
+  for (const char* id : {"0", "1", "2"}) Open()->Put(Turn("a", id));
   const std::string whole = ReadFile(log_).value();
-  ASSERT_EQ(whole.size(), kHeadBytes + 3 * kEntryBytes);
+  const size_t first = whole.size() - all.size() * kEntryBytes;
+  for (size_t byte = 0; byte < whole.size(); ++byte) {
+    const size_t entry = (std::max(byte, first) - first) / kEntryBytes;
+    Overwrite(whole.substr(0, byte));
+    ASSERT_EQ(Replayed(), Contents(all.begin(), std::next(all.begin(), entry))) << byte;
+
+    Contents others = all;
+    if (byte >= first) others.erase("a/" + std::to_string(entry));
+    for (const int bit : {0x01, 0x40}) {
+      std::string flipped = whole;
+      flipped[byte] ^= bit;
+      Overwrite(flipped);
+      ASSERT_EQ(Replayed(), others) << byte;
+    }
+  }
+  Open()->Put(Turn("a", "3"));
+  EXPECT_EQ(Replayed(), (Contents{{"a/0", 1}, {"a/1", 1}, {"a/3", 1}}));
+}
+
+TEST_F(RecordStoreTest, DamageAtAnyByteRevivesNoConversation) {
+  for (const char* id : {"deleted", "kept"}) Open()->Put(Turn("a", id));
+  Open()->Take("a", "deleted");
+  const std::string whole = ReadFile(log_).value();
   for (size_t byte = 0; byte < whole.size(); ++byte) {
     std::string flipped = whole;
     flipped[byte] ^= 0x40;
-    for (const std::string& damaged : {flipped, whole.substr(0, byte)}) {
-      const bool only_the_kind = damaged == flipped && byte >= kKindOffset && byte < kHeadBytes;
-      const size_t intact =
-          only_the_kind ? all.size() : (std::max(byte, kHeadBytes) - kHeadBytes) / kEntryBytes;
-      std::filesystem::remove(log_);
-      std::ofstream(log_) << damaged;
-      ASSERT_EQ(Replayed(), Contents(all.begin(), std::next(all.begin(), intact))) << byte;
-    }
+    Overwrite(flipped);
+    ASSERT_FALSE(Replayed().contains("a/deleted")) << byte;
   }
-  Open()->Put(Turn("a", "4"));
-  EXPECT_EQ(Replayed(), (Contents{{"a/1", 1}, {"a/2", 1}, {"a/4", 1}}));
+}
+
+TEST_F(RecordStoreTest, AnIdThatLooksLikeAnEntryIsNotTakenForOneInATornLog) {
+  std::string id;
+  RecordFile::Encode(Turn("b", "forged"), id);
+  Open()->Put(Turn("a", id + "end"));
+  std::filesystem::resize_file(log_, std::filesystem::file_size(log_) - 1);
+  EXPECT_EQ(Replayed(), Contents());
+}
+
+// Every fourth byte here begins what claims to be an entry of 2 MiB.
+TEST_F(RecordStoreTest, AnEntryIsFoundAfterMegabytesOfDamage) {
+  Open();
+  std::string bytes = ReadFile(log_).value();
+  for (int word = 0; word < 1 << 20; ++word) bytes.append("\0\0\x10\0", 4);
+  RecordFile::Encode(Turn("a", "c"), bytes);
+  Overwrite(bytes);
+  EXPECT_EQ(Replayed(), (Contents{{"a/c", 1}}));
 }
 
 TEST_F(RecordStoreTest, APurgeLeavesNoTraceEvenOfRecordsThatHadGone) {
@@ -152,7 +205,7 @@ TEST_F(RecordStoreTest, ALogThatCannotBeOpenedIsNotReplaced) {
   Open()->Put(Turn("a", "c"));
   {
     const LoweredLimit no_descriptors(RLIMIT_NOFILE, 0);
-    EXPECT_THAT(RecordStore(kCapacity).Open(temp_.path(), kKind),
+    EXPECT_THAT(RecordStore(kCapacity).Open(temp_.path(), kOwn),
                 FailsWith(absl::StatusCode::kFailedPrecondition, "Too many open files"));
   }
   EXPECT_EQ(Replayed(), (Contents{{"a/c", 1}}));
