@@ -113,6 +113,12 @@ v1::ListModelsResponse Frontend::ListModels() const {
   return response;
 }
 
+bool Frontend::CachesPrompts(const v1::Start& start) const {
+  const StatusOr<Target> target =
+      core_.fleet.Select({.model = start.model(), .fingerprint = start.fingerprint()});
+  return target.ok() && !target->chunk_sizes.empty();
+}
+
 StatusOr<v1::GetConversationResponse> Frontend::GetConversation(
     const Caller& caller, const std::string& conversation_id) const {
   RETURN_IF_ERROR(CheckConversationId(conversation_id));

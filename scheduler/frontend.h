@@ -40,6 +40,8 @@ class Frontend {
                 Callback<v1::TokenizeResponse> done);
 
   v1::ListModelsResponse ListModels() const;
+  // Whether workers of the model and fingerprint on which a reply has started have a prefix cache.
+  bool CachesPrompts(const v1::Start& start) const;
 
   StatusOr<v1::GetConversationResponse> GetConversation(const Caller& caller,
                                                         const std::string& conversation_id) const;

@@ -59,6 +59,7 @@ void Discovery::Refresh() {
       }
     }
   }
+  fleet_.NoteListed(listed);
   for (const std::shared_ptr<WorkerLink>& link : links()) {
     const bool retired = !listed.contains(link->address());
     link->SetRetired(retired);

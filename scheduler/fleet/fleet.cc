@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "scheduler/fleet/served_model.h"
+
 namespace reprise {
 namespace {
 
@@ -39,6 +41,12 @@ class ABSL_SCOPED_LOCKABLE Fleet::Transaction {
   Fleet& fleet_;
 };
 
+void Fleet::NoteListed(const std::set<std::string>& addresses) {
+  absl::MutexLock lock(&mutex_);
+  context_limits_.List(addresses, clock_());
+  UpdateContextLimits();
+}
+
 WorkerId Fleet::Join(std::string address, const v1::WorkerDescription& description,
                      std::shared_ptr<WorkerClient> client,
                      std::shared_ptr<const ServedModel> model) {
@@ -59,7 +67,9 @@ WorkerId Fleet::Join(std::string address, const v1::WorkerDescription& descripti
 }
 
 void Fleet::UpdateContextLimits() {
-  for (const auto& [key, pool] : pools_) pool->SetContextLimit(context_limits_.Of(pool->id()));
+  for (const auto& [key, pool] : pools_) {
+    pool->SetContextLimit(context_limits_.Of(pool->id(), pool->target().model->max_context));
+  }
 }
 
 std::vector<v1::ConversationRecord> Fleet::Apply(WorkerId id, const v1::WatchResponse& message) {
@@ -138,7 +148,6 @@ void Fleet::NoteDraining(WorkerId id) {
 
 void Fleet::Leave(WorkerId id) {
   const Transaction transaction(*this);
-  context_limits_.Leave(seats_.at(id).member().worker->address, clock_());
   const auto [pool, number, in_snapshot] = seats_.extract(id).mapped();
   conversations_.Orphan(id);
   purges_.Untrack(id);

@@ -68,6 +68,8 @@ class Fleet {
 
   // For whoever watches the workers.
 
+  // Takes the address of every worker that should be there, whether it is or not.
+  void NoteListed(const std::set<std::string>& addresses);
   // The worker takes requests once its snapshot has been applied.
   WorkerId Join(std::string address, const v1::WorkerDescription& description,
                 std::shared_ptr<WorkerClient> client, std::shared_ptr<const ServedModel> model);

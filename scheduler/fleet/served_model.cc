@@ -1,5 +1,6 @@
 #include "scheduler/fleet/served_model.h"
 
+#include "common/checkpoint/model_config.h"
 #include "common/checkpoint/support_check.h"
 
 namespace reprise {
@@ -9,6 +10,9 @@ StatusOr<std::shared_ptr<const ServedModel>> ServedModel::Create(const ModelFile
                                                                  const ChatLimits& limits) {
   auto model = std::make_shared<ServedModel>();
   model->vocabulary = vocabulary;
+  if (const StatusOr<ModelConfig> config = ParseModelConfig(files); config.ok()) {
+    model->max_context = config->max_context;
+  }
   ASSIGN_OR_RETURN(model->defaults, ParseGenerationDefaults(files));
   RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));
   model->eos_ids = model->defaults.eos_ids;

@@ -18,6 +18,7 @@ struct ServedModel {
                                                              const ChatLimits& limits);
 
   int vocabulary = 0;
+  int max_context = 0;  // The model's own. 0 if only its workers can read its config.json.
   GenerationDefaults defaults;
   std::vector<TokenId> eos_ids;
   std::unique_ptr<const PromptBuilder> prompts;  // Null for a model without a tokenizer.

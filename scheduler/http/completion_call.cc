@@ -7,7 +7,6 @@
 #include "absl/time/clock.h"
 #include "scheduler/http/completion_writer.h"
 #include "scheduler/http/errors.h"
-#include "scheduler/tenants/quotas.h"
 
 namespace reprise::http {
 namespace {
@@ -15,10 +14,9 @@ namespace {
 // Many long choices with log-probabilities could otherwise pile up to gigabytes.
 constexpr size_t kMaxUnstreamedBytes = size_t{128} << 20;
 
-// What the quota sets aside for each choice as it begins.
-int64_t GrantOf(const v1::GenerateRequest& request) {
-  if (!request.has_max_tokens()) return Quotas::Remainder{.most_tokens = INT32_MAX}.Grant();
-  return Quotas::Remainder{request.max_tokens(), request.ignore_eos()}.Grant();
+// The tokens that each choice is sure to come to, as far as its request tells.
+int64_t LeastReplyOf(const v1::GenerateRequest& request) {
+  return request.ignore_eos() && request.has_max_tokens() ? request.max_tokens() : 1;
 }
 
 // Lives on the connection's thread, owned by whichever callbacks are pending.
@@ -31,34 +29,36 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
         caller_(std::move(caller)),
         shape_(request.shape),
         request_(std::move(request.generate)),
-        grant_(GrantOf(request_)),
         writer_(shape_, absl::ToUnixSeconds(absl::Now())) {
     caller_.routing_hint = std::move(request.routing_hint);
+    caller_.siblings.to_follow = shape_.choices - 1;
   }
 
   void Start() {
     connection_->OnAbandoned([self = shared_from_this()] { self->End(); });
     if (has_ended_) return;
-    if (const Status fits = CheckChoicesFit(0); !fits.ok()) return Fail(fits);
+    const Status fits = CheckChoicesFit(/*prompt_tokens=*/0, /*share_prompt=*/true);
+    if (!fits.ok()) return Fail(fits);
     Generate(shape_.choices == 1 ? std::move(request_) : request_);
   }
 
  private:
   // Choices that the tenant's quotas could never admit together are not worth a retry.
-  Status CheckChoicesFit(int64_t prompt_tokens) const {
+  Status CheckChoicesFit(int64_t prompt_tokens, bool share_prompt) const {
     const Tenant& tenant = *caller_.tenant;
     if (tenant.max_concurrent && shape_.choices > *tenant.max_concurrent) {
       return InvalidArgument("n is {}, over the tenant's limit of {} requests at once",
                              shape_.choices, *tenant.max_concurrent);
     }
-    // The prompt counts once, and the last choice may run into debt.
-    if (tenant.tokens_per_minute && shape_.choices > 1 &&
-        prompt_tokens + (shape_.choices - 1) * grant_ >= *tenant.tokens_per_minute) {
+    if (!tenant.tokens_per_minute || shape_.choices == 1) return OkStatus();
+    // Choices wait for the quota to refill, but none should be sure to wait for over a minute.
+    const int64_t before_last = (share_prompt ? 1 : shape_.choices - 1) * prompt_tokens +
+                                (shape_.choices - 1) * LeastReplyOf(request_);
+    if (before_last / 2 >= *tenant.tokens_per_minute) {
       return InvalidArgument(
-          "n is {}, and with {} tokens set aside for each choice that is over the tenant's limit "
-          "of "
-          "{} tokens a minute",
-          shape_.choices, grant_, *tenant.tokens_per_minute);
+          "n is {}, and the choices come to more than {} tokens, which is over two minutes' worth "
+          "of the tenant's limit of {} tokens a minute",
+          shape_.choices, before_last, *tenant.tokens_per_minute);
     }
     return OkStatus();
   }
@@ -73,14 +73,18 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
   }
 
   // The other choices wait for the first to start, to share its seed, fingerprint and date.
-  void GenerateOthers(const v1::Start& first) {
+  Status GenerateOthers(const v1::Start& first) {
+    const bool share_prompt = !request_.bypass_cache() && frontend_.CachesPrompts(first);
+    RETURN_IF_ERROR(CheckChoicesFit(first.prompt_tokens(), share_prompt));
+    if (!share_prompt) writer_.CountEachPrompt();
     v1::GenerateRequest request = std::move(request_);
     request.mutable_sampling()->set_seed(first.seed());
     request.set_model(first.model());
     request.set_fingerprint(first.fingerprint());
     request.set_template_date(first.template_date());
-    caller_.prompt_is_paid = true;
+    caller_.siblings = {.is_later = true, .shares_prompt = share_prompt};
     while (std::ssize(streams_) < shape_.choices) Generate(request);
+    return OkStatus();
   }
 
   void Read(int index) {
@@ -94,9 +98,8 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
     if (!read.ok()) return Fail(read.status());
     if (index == 0 && read->has_start()) {
       request_id_ = read->start().request_id();
-      const Status fits = CheckChoicesFit(read->start().prompt_tokens());
-      if (!fits.ok()) return Fail(fits);
-      if (shape_.choices > 1) GenerateOthers(read->start());
+      const Status others = shape_.choices > 1 ? GenerateOthers(read->start()) : OkStatus();
+      if (!others.ok()) return Fail(others);
     }
     output_ += writer_.Add(index, *read);
     if (writer_.is_finished()) return Succeed();
@@ -172,7 +175,6 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
   Caller caller_;
   const ReplyShape shape_;
   v1::GenerateRequest request_;  // Kept only until every choice has its copy.
-  const int64_t grant_;
   CompletionWriter writer_;
   std::string request_id_;
 

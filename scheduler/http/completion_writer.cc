@@ -95,14 +95,16 @@ JsonObject CompletionWriter::Extension(const Choice& choice) const {
       .Add("token_ids", choice.writer.token_ids());
 }
 
-// As at OpenAI, the prompt counts once however many choices there are.
+// As at OpenAI, the prompt counts once for all the choices that share it.
 JsonObject CompletionWriter::Usage(std::span<const Choice> choices) const {
   int64_t completion_tokens = 0;
   for (const Choice& choice : choices) completion_tokens += choice.writer.tokens();
+  const int64_t prompt_tokens =
+      int64_t{start_.prompt_tokens()} * (counts_each_prompt_ ? std::ssize(choices) : 1);
   return JsonObject()
-      .Add("prompt_tokens", start_.prompt_tokens())
+      .Add("prompt_tokens", prompt_tokens)
       .Add("completion_tokens", completion_tokens)
-      .Add("total_tokens", start_.prompt_tokens() + completion_tokens)
+      .Add("total_tokens", prompt_tokens + completion_tokens)
       .Add("prompt_tokens_details", JsonObject().Add("cached_tokens", start_.cached_tokens()));
 }
 

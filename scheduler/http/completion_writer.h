@@ -23,6 +23,9 @@ class CompletionWriter {
   // Returns the text that `message` lets out. Without `stream` there is none until the last.
   std::string Add(int index, const v1::GenerateResponse& message);
 
+  // For choices that each compute the prompt.
+  void CountEachPrompt() { counts_each_prompt_ = true; }
+
   bool is_finished() const { return unfinished_ == 0; }
   // How much is being kept for the end.
   size_t held_bytes() const;
@@ -47,6 +50,7 @@ class CompletionWriter {
   std::vector<Choice> choices_;
   int opened_ = 0;  // The choices before this one have had a chunk.
   int unfinished_;
+  bool counts_each_prompt_ = false;
 };
 
 // One server-sent event.

@@ -63,14 +63,15 @@ void Generation::Start() {
     return Fail(admitted);
   core_.executor.Post(*caller_.tenant, request_.priority(), bytes, [self = shared_from_this()] {
     if (const Status prepared = self->Prepare(); !prepared.ok()) return self->Fail(prepared);
-    self->Enqueue();
+    self->Begin();
   });
 }
 
 Status Generation::Admit(size_t bytes) {
   RETURN_IF_ERROR(CheckRequest(request_, core_.options.limits));
   if (!core_.streams.Add(stream_)) return Unavailable("this scheduler is draining");
-  ASSIGN_OR_RETURN(pass_, core_.quotas.Admit(*caller_.tenant, bytes, arrived_at_));
+  ASSIGN_OR_RETURN(pass_,
+                   core_.quotas.Admit(*caller_.tenant, bytes, arrived_at_, caller_.siblings));
   return OkStatus();
 }
 
@@ -105,8 +106,16 @@ Status Generation::Prepare() {
   keys_ = std::make_shared<const PromptKeys>(KeysOf(resolved_, target_.chunk_sizes));
   reply_.emplace(request_, resolved_, model, std::move(parser));
   finish_.set_prompt_tokens(resolved_.prompt_size());
-  RETURN_IF_ERROR(pass_->Grow(PreparedBytes(request_, resolved_, *keys_)));
-  return pass_->Begin(caller_.prompt_is_paid ? 0 : resolved_.prompt_size(), Remainder());
+  return pass_->Grow(PreparedBytes(request_, resolved_, *keys_));
+}
+
+void Generation::Begin() {
+  const int prompt_tokens = caller_.siblings.shares_prompt ? 0 : resolved_.prompt_size();
+  if (caller_.siblings.is_later) {
+    return pass_->Follow(prompt_tokens, Remainder()) ? Enqueue() : Pause();
+  }
+  const Status begun = pass_->Begin(prompt_tokens, Remainder());
+  return begun.ok() ? Enqueue() : Fail(begun);
 }
 
 int Generation::Length() const {
@@ -310,7 +319,7 @@ void Generation::Close(const Status& outcome) {
   closed_ = true;
   pass_.reset();
   ReleaseLease();
-  const bool pays_for_prompt = started_ && !caller_.prompt_is_paid;
+  const bool pays_for_prompt = started_ && !caller_.siblings.shares_prompt;
   const Metrics::Usage usage = {.prompt_tokens = pays_for_prompt ? finish_.prompt_tokens() : 0,
                                 .cached_tokens = pays_for_prompt ? finish_.cached_tokens() : 0,
                                 .completion_tokens = reply_ ? std::ssize(reply_->ids()) : 0};

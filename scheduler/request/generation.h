@@ -15,9 +15,9 @@ namespace reprise {
 
 // Takes one request from its arrival to its last message:
 //
-//   Prepare -> Enqueue -> Run -> OnMessage... -> Complete or Fail
-//                 ^                 |
-//                 +---- OnEnd <-----+   when the worker is lost or outgrown, or after a Pause
+//   Prepare -> Begin -> Enqueue -> Run -> OnMessage... -> Complete or Fail
+//                          ^                 |
+//                          +---- OnEnd <-----+   after a Pause, or a lost or outgrown worker
 //
 // Each step hands over to the next as its last act, so one thread at a time is inside and there is
 // no lock. Whoever will take the next step keeps the object alive. A cancellation comes through the
@@ -32,6 +32,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
  private:
   Status Admit(size_t bytes);
   Status Prepare();
+  // Charges the prompt to the tenant's quota.
+  void Begin();
   void Enqueue();
   void Run(std::optional<Fleet::Lease> lease);
   // Returns whether the worker should go on.

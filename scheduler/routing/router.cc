@@ -61,8 +61,11 @@ bool Router::Worker::OwesSlotTo(const Owner& owner, bool round_up) const {
   const double total = total_weight + (holds ? 0 : owner.weight);
   const int share = (round_up ? ShareOfSlots : WholeShareOfSlots)(shape.slots, owner.weight, total);
   if ((holds ? own->second.in_flight : 0) >= share) return false;
+  // A share of less than a slot yields to a whole one.
+  const bool is_whole = WholeShareOfSlots(shape.slots, owner.weight, total) > 0;
+  const auto kept_by = is_whole ? WholeShareOfSlots : ShareOfSlots;
   return HasFreeSlot() || std::ranges::any_of(holders, [&](const auto& holder) {
-           return holder.second.in_flight > ShareOfSlots(shape.slots, holder.second.weight, total);
+           return holder.second.in_flight > kept_by(shape.slots, holder.second.weight, total);
          });
 }
 

@@ -42,13 +42,17 @@ bool Quotas::Account::HasTokens() const {
          tokens_spent < static_cast<double>(*tenant.tokens_per_minute - tokens_granted);
 }
 
+bool Quotas::Account::HasTokensForNewReply() const {
+  return !tenant.tokens_per_minute || (HasTokens() && paused.empty());
+}
+
 StatusOr<std::unique_ptr<Quotas::Pass>> Quotas::Admit(const Tenant& tenant, size_t bytes,
-                                                      absl::Time now) {
+                                                      absl::Time now, const Siblings& siblings) {
   absl::MutexLock lock(&mutex_);
   Account& account = accounts_[tenant.name];
   account.tenant = tenant;
   account.Leak(now);
-  RETURN_IF_ERROR(Check(account, bytes));
+  RETURN_IF_ERROR(Check(account, bytes, siblings));
   ++account.open;
   ++account.queued;
   account.queued_bytes += bytes;
@@ -56,12 +60,9 @@ StatusOr<std::unique_ptr<Quotas::Pass>> Quotas::Admit(const Tenant& tenant, size
       new Pass(*this, account, bytes, /*metered=*/tenant.tokens_per_minute.has_value()));
 }
 
-// Replies that are paused come before new ones.
 Status Quotas::CheckRate(const Account& account) {
   const Tenant& tenant = account.tenant;
-  if (!tenant.tokens_per_minute || (account.HasTokens() && account.paused.empty())) {
-    return OkStatus();
-  }
+  if (account.HasTokensForNewReply()) return OkStatus();
   const std::string limit = fmt::format("{} tokens a minute", *tenant.tokens_per_minute);
   const auto rate = static_cast<double>(*tenant.tokens_per_minute);
   if (account.tokens_spent < rate) return AtLimit(tenant, limit);  // Grants may come back unspent.
@@ -69,10 +70,10 @@ Status Quotas::CheckRate(const Account& account) {
   return AtLimit(tenant, limit, absl::Ceil(delay, absl::Milliseconds(1)));
 }
 
-Status Quotas::Check(const Account& account, size_t bytes) const {
+Status Quotas::Check(const Account& account, size_t bytes, const Siblings& siblings) const {
   const Tenant& tenant = account.tenant;
-  RETURN_IF_ERROR(CheckRate(account));
-  if (tenant.max_concurrent && account.open >= *tenant.max_concurrent) {
+  if (!siblings.is_later) RETURN_IF_ERROR(CheckRate(account));
+  if (tenant.max_concurrent && account.open + siblings.to_follow >= *tenant.max_concurrent) {
     return AtLimit(tenant, fmt::format("{} requests at once", *tenant.max_concurrent));
   }
   if (const int most = tenant.max_queued.value_or(max_queued_); account.queued >= most) {
@@ -134,6 +135,7 @@ void Quotas::Pass::LeaveQueue() {
 
 void Quotas::Pass::TakeGrant(const Remainder& reply) {
   if (!std::exchange(running_, true)) ++account_.running;
+  account_.tokens_spent += static_cast<double>(std::exchange(uncounted_prompt_, 0));
   granted_ = reply.Grant();
   account_.tokens_granted += granted_;
 }
@@ -147,9 +149,18 @@ Status Quotas::Pass::Begin(int64_t prompt_tokens, const Remainder& reply) {
   if (!metered_) return OkStatus();
   absl::MutexLock lock(&quotas_.mutex_);
   RETURN_IF_ERROR(CheckRate(account_));
-  account_.tokens_spent += static_cast<double>(prompt_tokens);
+  uncounted_prompt_ = prompt_tokens;
   TakeGrant(reply);
   return OkStatus();
+}
+
+bool Quotas::Pass::Follow(int64_t prompt_tokens, const Remainder& reply) {
+  if (!metered_) return true;
+  absl::MutexLock lock(&quotas_.mutex_);
+  uncounted_prompt_ = prompt_tokens;
+  if (!account_.HasTokensForNewReply()) return false;
+  TakeGrant(reply);
+  return true;
 }
 
 bool Quotas::Pass::Spend(int64_t tokens, const Remainder& reply, absl::Time now) {

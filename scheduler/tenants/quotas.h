@@ -51,6 +51,9 @@ class Quotas {
     // Counts a prompt, and takes the reply's first grant. Fails as Admit does if requests that were
     // admitted along with this one have used up the quota.
     Status Begin(int64_t prompt_tokens, const Remainder& reply);
+    // Begin, for a later choice. Returns whether it may start. If not it must Pause, and its prompt
+    // is counted when it resumes.
+    bool Follow(int64_t prompt_tokens, const Remainder& reply);
     // Counts tokens of the reply, after which `reply` remains. Returns whether it may go on.
     bool Spend(int64_t tokens, const Remainder& reply, absl::Time now);
     // For a reply that may not. Calls `resume` from Tick when it may, unless it is withdrawn.
@@ -72,6 +75,7 @@ class Quotas {
     bool queued_ = true;
     bool running_ = false;
     int64_t granted_ = 0;  // And not yet spent.
+    int64_t uncounted_prompt_ = 0;
   };
 
   // The bounds are for each tenant. A request that finds the queue empty may be of any size.
@@ -79,7 +83,9 @@ class Quotas {
       : max_queued_(max_queued), max_queued_bytes_(max_queued_bytes) {}
 
   // RESOURCE_EXHAUSTED, with a retry delay, names the limit that a request of `bytes` would pass.
-  StatusOr<std::unique_ptr<Pass>> Admit(const Tenant& tenant, size_t bytes, absl::Time now);
+  // A later choice is not refused for want of tokens, since the call has paid for its first.
+  StatusOr<std::unique_ptr<Pass>> Admit(const Tenant& tenant, size_t bytes, absl::Time now,
+                                        const Siblings& siblings = {});
   // Returns whether the reply was still paused.
   bool Withdraw(const Ticket& ticket);
   // Resumes paused replies, the earliest first. Call it several times a second.
@@ -104,10 +110,12 @@ class Quotas {
 
     void Leak(absl::Time now);
     bool HasTokens() const;
+    // Replies that are paused come before new ones.
+    bool HasTokensForNewReply() const;
   };
 
   static Status CheckRate(const Account& account);
-  Status Check(const Account& account, size_t bytes) const;
+  Status Check(const Account& account, size_t bytes, const Siblings& siblings) const;
 
   const int max_queued_;
   const size_t max_queued_bytes_;

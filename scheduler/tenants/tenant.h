@@ -17,14 +17,20 @@ struct Tenant {
   std::optional<int64_t> tokens_per_minute;
 };
 
+// A request's place among the choices of one call, which its quotas admit as a whole.
+struct Siblings {
+  int to_follow = 0;      // For the first choice: how many more will be made once it has started.
+  bool is_later = false;  // The first has been admitted.
+  bool shares_prompt = false;  // For a later one: the first has paid for the prompt.
+};
+
 // Who makes a request.
 struct Caller {
   std::shared_ptr<const Tenant> tenant;
   std::string trace_id;  // 32 hex digits, or empty.
   // Requests of a tenant with equal hints prefer one worker. It never changes an answer.
   std::string routing_hint;
-  // A further choice of a request whose first has been billed for the prompt.
-  bool prompt_is_paid = false;
+  Siblings siblings;
 };
 
 }  // namespace reprise

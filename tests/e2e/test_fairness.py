@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 from support.client import Reply, chat
-from support.http_client import COMPLETIONS, Answer, connect, fetch, request_bytes
+from support.http_client import COMPLETIONS, connect, fetch, request_bytes
 from support.programs import DEADLINE, wait_until
 from support.protos import admin
 from support.tenants import write_tenants
@@ -24,6 +24,9 @@ class Service:
         self.scheduler = launch.scheduler([self.worker], tenants, "--worker-timeout=4m")
         self.hog, self.light = (self.scheduler.client(f"{name}-key") for name in ("hog", "light"))
         self._root = self.scheduler.client("root-key")
+
+    def complete(self, body):
+        return fetch(self.scheduler, COMPLETIONS, body, authorization="Bearer hog-key")
 
     def await_requests(self, count):
         def waiting_or_sent():
@@ -102,25 +105,60 @@ def test_a_reply_that_gave_way_to_another_tenant_has_its_own_digest(launch, tiny
 
 def test_choices_that_a_quota_could_never_hold_are_refused(launch, tiny_model, tmp_path):
     service = Service(launch, tiny_model, tmp_path, tokens_per_minute=1000)
-    for more in ({"ignore_eos": True}, {}):
-        body = {"prompt": [5, 6], "n": 64, "max_tokens": 900} | more
-        answer = fetch(service.scheduler, COMPLETIONS, body, authorization="Bearer hog-key")
+    long_replies = {"prompt": [5, 6], "n": 64, "max_tokens": 900, "ignore_eos": True}
+    long_prompts = {"prompt": ids(0, 400)["ids"], "n": 32, "max_tokens": 1, "bypass_cache": True}
+    for body in (long_replies, long_prompts):
+        answer = service.complete(body)
         assert (answer.status, answer.error["param"]) == (400, "n")
         assert "1000 tokens a minute" in answer.error["message"]
 
 
-def test_the_bill_of_many_choices_is_their_usage(launch, tiny_model, tmp_path):
+def test_choices_wait_for_a_quota_that_has_admitted_the_first(launch, tiny_model, tmp_path):
     service = Service(launch, tiny_model, tmp_path, tokens_per_minute=1000)
-    body = {"prompt": ids(0, 200)["ids"], "n": 8, "max_tokens": 10}
+    service.hog.generate(tokens=ids(0, 100), max_tokens=1)
+    ends_at_once = {"logit_bias": {2: 100}}
+    for body in (
+        {"prompt": ids(1, 200)["ids"], "n": 4, "max_tokens": 256},
+        {"prompt": [5, 6], "n": 5, "max_tokens": 300},
+    ):
+        answer = service.complete(body | ends_at_once)
+        assert (answer.status, len(answer.json["choices"])) == (200, body["n"])
+
+
+def test_many_choices_leave_at_most_about_one_reply_of_debt(launch, tiny_model, tmp_path):
+    service = Service(launch, tiny_model, tmp_path, tokens_per_minute=1000)
+    body = {"prompt": [5, 6], "n": 64, "max_tokens": 900} | NEVER_ENDS
     with connect(
         service.scheduler, request_bytes(COMPLETIONS, body, authorization="Bearer hog-key")
-    ) as connection:
-        usage = Answer(connection).json["usage"]
+    ):
+        assert service.ended(1)[0]["completion_tokens"] == 900
+    lines = service.ended(64)
+    refilled = max(line["total_ms"] for line in lines) / 60
+    assert sum(line["completion_tokens"] for line in lines) <= 1000 + refilled + 900 + 256
+
+
+@pytest.mark.parametrize(
+    ("flag", "bypass_cache", "prompts"),
+    [
+        ("--prefix-cache=true", False, 1),
+        ("--prefix-cache=true", True, 4),
+        ("--prefix-cache=false", False, 4),
+    ],
+)
+def test_the_bill_of_many_choices_is_their_usage(
+    launch, tiny_model, tmp_path, flag, bypass_cache, prompts
+):
+    service = Service(launch, tiny_model, tmp_path, flag, tokens_per_minute=1000)
+    body = {"prompt": ids(0, 300)["ids"], "n": 4, "max_tokens": 10, "bypass_cache": bypass_cache}
+    usage = service.complete(body).json["usage"]
+    assert usage["prompt_tokens"] == prompts * 300
     usage["cached_tokens"] = usage["prompt_tokens_details"]["cached_tokens"]
     metrics = fetch(service.scheduler, "/metrics", authorization="Bearer root-key").text
     for name in ("prompt_tokens", "cached_tokens", "completion_tokens"):
-        assert sum(line[name] for line in service.ended(8)) == usage[name]
+        assert sum(line[name] for line in service.ended(4)) == usage[name]
         assert f'reprise_scheduler_{name}_total{{tenant="hog"}} {usage[name]}\n' in metrics
+    has_tokens_left = service.complete({"prompt": [5], "max_tokens": 1}).status == 200
+    assert has_tokens_left == (prompts == 1)
 
 
 def test_replies_of_unknown_length_leave_at_most_about_one_of_debt(launch, tiny_model, tmp_path):
@@ -155,6 +193,8 @@ def test_a_reply_that_paused_for_its_quota_goes_on_as_it_would_have(launch, tiny
     for reply in map(Reply.collect, streams):
         assert (reply.digest, reply.token_ids) == (whole.digest, whole.token_ids)
         assert reply.finish.failovers == 0
+    calls = Peer(service.worker).metrics()["prompt_tokens_total"] / 4
+    assert calls > 1 + 12, "a reply that goes on after a pause is a new call to the worker"
 
 
 def claims_earlier_replies(number):

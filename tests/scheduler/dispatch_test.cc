@@ -116,6 +116,15 @@ TEST_F(DispatcherTest, PriorityCountsWithinATenantAndNotAgainstOthers) {
   EXPECT_THAT(order, ElementsAre("first", "other", "high", "usual", "low"));
 }
 
+TEST_F(DispatcherTest, OnlyAWholeShareIsSentToAWorkerFullOfTenantsWithOneSlotEach) {
+  AddWorkers(dispatcher_.router(), 1, 2);
+  for (const char* name : {"a", "b", "c"}) Submit({.name = name}, name, Fresh());
+  EXPECT_EQ(dispatcher_.queued(), 1);
+  Submit({.name = "heavy", .weight = 100}, "heavy", Fresh());
+  EXPECT_EQ(running_.back().label, "heavy");
+  EXPECT_EQ(dispatcher_.queued(), 1);
+}
+
 TEST_F(DispatcherTest, ATurnWaitsAWhileForItsOwnWorkerAndLetsOthersPass) {
   AddWorkers(dispatcher_.router(), 2, 1);
   StorePrompt(dispatcher_.router(), 0, PromptOf({{1, 100}}));

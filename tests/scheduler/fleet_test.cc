@@ -2,6 +2,7 @@
 
 #include "common/rpc/server.h"
 #include "scheduler/fleet/discovery.h"
+#include "scheduler/fleet/served_model.h"
 #include "scheduler/tenants/fair_executor.h"
 #include "tests/support/status_matchers.h"
 
@@ -39,8 +40,10 @@ class FleetTest : public ::testing::Test {
     description.set_fingerprint(fingerprint);
     description.set_slots(slots);
     description.set_max_context(max_context);
+    const auto served = std::make_shared<ServedModel>();
+    served->max_context = 1000;
     const WorkerId id =
-        fleet_.Join(fmt::format("worker:{}", ++joined_), description, nullptr, nullptr);
+        fleet_.Join(fmt::format("worker:{}", ++joined_), description, nullptr, served);
     fleet_.Apply(id, {});
     return id;
   }
@@ -93,11 +96,24 @@ TEST_F(FleetTest, SaysWhyNoModelFits) {
   EXPECT_THAT(fleet_.Select({.model = "n"}), FailsWith(StatusCode::kUnavailable, "\"n\""));
 }
 
-TEST_F(FleetTest, OffersTheLargestContextUntilItsWorkerHasBeenAwayForLong) {
+TEST_F(FleetTest, OffersTheModelsContextWhileAListedWorkerHasYetToReport) {
+  fleet_.NoteListed({"worker:1", "worker:2", "worker:3"});
+  Join("m", "f", 1, 200);
+  Join("m", "f", 1, 200);
+  EXPECT_EQ(fleet_.Select({})->max_context, 1000);
+  fleet_.NoteListed({"worker:1", "worker:2"});
+  EXPECT_EQ(fleet_.Select({})->max_context, 200);
+}
+
+TEST_F(FleetTest, OffersTheLargestContextUntilItsWorkerHasBeenUnlistedForLong) {
   const WorkerId largest = Join("m", "f", 1, 300);
   Join("m", "f", 1, 200);
-  EXPECT_EQ(fleet_.Select({})->max_context, 300);
   fleet_.Leave(largest);
+  fleet_.NoteListed({"worker:1", "worker:2"});
+  now_ += absl::Hours(9);
+  fleet_.Tick();
+  EXPECT_EQ(fleet_.Select({})->max_context, 300);
+  fleet_.NoteListed({"worker:2"});
   for (const auto& [minutes, context] : {std::pair(59, 300), std::pair(1, 200)}) {
     now_ += absl::Minutes(minutes);
     fleet_.Tick();

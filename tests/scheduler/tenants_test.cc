@@ -159,6 +159,28 @@ TEST(Quotas, RepliesPauseOnceTheQuotaIsSpentButForTheLastThatRuns) {
   EXPECT_OK(quotas.Admit(a, 1, now + absl::Minutes(9)));
 }
 
+TEST(Quotas, ALaterChoiceWaitsForTokensAndPaysForItsPromptWhenItStarts) {
+  Quotas quotas(100, 1000);
+  const Tenant a = {.name = "a", .max_concurrent = 3, .tokens_per_minute = 600};
+  const absl::Time now = absl::UnixEpoch();
+  EXPECT_THAT(quotas.Admit(a, 1, now, {.to_follow = 3}),
+              FailsWith(StatusCode::kResourceExhausted, "3 requests at once"));
+  ASSERT_OK_AND_ASSIGN(const auto first, quotas.Admit(a, 1, now, {.to_follow = 2}));
+  ASSERT_OK(first->Begin(700, {}));
+
+  int started = 0;
+  std::vector<std::unique_ptr<Quotas::Pass>> later(2);
+  for (auto& pass : later) {
+    ASSERT_OK_AND_ASSIGN(pass, quotas.Admit(a, 1, now, {.is_later = true}));
+    ASSERT_FALSE(pass->Follow(700, {}));
+    pass->Pause({}, [&] { ++started; });
+  }
+  for (const auto& [seconds, expected] : {std::pair(9, 0), {11, 1}, {79, 1}, {81, 2}}) {
+    quotas.Tick(now + absl::Seconds(seconds));
+    EXPECT_EQ(started, expected) << seconds;
+  }
+}
+
 TEST(FairExecutor, ASmallTaskDoesNotWaitForAnotherTenantsBacklog) {
   FairExecutor executor(1);
   absl::Notification all_posted;

@@ -164,10 +164,10 @@ def test_choices_cannot_overrun_a_token_rate(launch, stand_in, tmp_path):
     server = launch.scheduler(
         [worker], write_tenants(tmp_path / "t", a={"tokens_per_minute": 1000})
     )
-    body = {"prompt": [7] * 900, "max_tokens": 4, "n": 32}
+    body = {"prompt": [7] * 900, "max_tokens": 4, "n": 32, "bypass_cache": True}
     answer = fetch(server, COMPLETIONS, body, authorization="Bearer a-key")
     assert (answer.status, len(worker.requests)) == (400, 1)
-    assert "n is 32, and with 4 tokens set aside for each" in answer.error["message"]
+    assert "n is 32, and the choices come to more than 27931 tokens" in answer.error["message"]
 
 
 def test_tls_with_client_certificates(launch, stand_in, tmp_path):
