@@ -110,8 +110,6 @@ StatusOr<std::string> DescribeDefaultsForFingerprint(const ModelFiles& files) {
   };
   add("presence_penalty", defaults.presence_penalty, 0);
   add("frequency_penalty", defaults.frequency_penalty, 0);
-  add("max_new_tokens", defaults.max_new_tokens.value_or(0), 0);
-  add("max_length", defaults.max_length.value_or(0), 0);
   if (FileOfGenerationSettings(files) == kConfigFile) {
     add("temperature", defaults.temperature.value_or(1), 1);
     add("top_k", defaults.top_k.value_or(0), 0);

@@ -206,15 +206,14 @@ TEST(GenerationDefaultsTest, OnlyValuesThatAskForSomethingEnterTheFingerprintOrA
   };
   for (const char* idle :
        {R"({"temperature": 0.6, "top_k": 20, "presence_penalty": 0, "frequency_penalty": -0.0})",
-        R"({"max_length": 20})", R"({"max_length": 4096})",
-        R"({"max_new_tokens": 1e12, "max_length": 9})",
+        R"({"max_length": 20})", R"({"max_length": 4096})", R"({"max_length": 4095})",
+        R"({"max_new_tokens": 2048})", R"({"max_new_tokens": 1e12, "max_length": 9})",
         R"({"num_beams": 1, "length_penalty": 2, "typical_p": 1.0, "min_length": 0, "use_cache": 1,
             "bad_words_ids": null, "suppress_tokens": [], "token_healing": false, "mine": 7})"}) {
     EXPECT_EQ(DescribeDefaultsForFingerprint(files(idle)).value(), "") << idle;
     ASSERT_OK(RefuseOtherGenerationSettings(files(idle)));
   }
-  for (const char* asking : {R"({"presence_penalty": 2})", R"({"frequency_penalty": -1})",
-                             R"({"max_new_tokens": 2048})", R"({"max_length": 4095})"}) {
+  for (const char* asking : {R"({"presence_penalty": 2})", R"({"frequency_penalty": -1})"}) {
     EXPECT_NE(DescribeDefaultsForFingerprint(files(asking)).value(), "") << asking;
   }
   EXPECT_NE(DescribeDefaultsForFingerprint(FilesOf({{"config.json", R"({"top_k": 5})"}})).value(),
