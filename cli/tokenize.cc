@@ -56,8 +56,8 @@ Status RunTokenize(Arguments arguments) {
       "Reads the JSON body of a chat-completions or completions request on standard input,\n"
       R"(and prints {"prompt": "...", "tokens": [...]}. Needs no weights and no service.)");
   flags.Add("model", &model, "A checkpoint's folder, or its name on the Hugging Face hub");
-  flags.AddText("template-date", &pinned_date,
-                "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
+  flags.Add("template-date", &pinned_date,
+            "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
   flags.ParseOrExit(arguments);
   if (model.empty()) flags.ExitWithUsageError("--model is missing");
   const StatusOr<TemplateDate> date = TemplateDate::Parse(pinned_date);

@@ -1,7 +1,5 @@
 #include "scheduler/core.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 
 #include "absl/time/clock.h"
@@ -50,27 +48,21 @@ StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Res
 
   // Each has a thread, so that a slow name server or disk delays no failover.
   Core* const self = core.get();
-  core->Every("tick", kTick, [self] { self->Tick(); });
-  core->Every("resolve", options.resolve_interval, [self] { self->discovery.Refresh(); });
-  core->Every("tenants", absl::Milliseconds(500), [self] { self->RefreshTenants(); });
-  core->Every("trim", absl::Seconds(2), ReleaseFreePages);
+  core->threads_.emplace_back("tick", kTick, [self] { self->Tick(); });
+  core->threads_.emplace_back("resolve", options.resolve_interval,
+                              [self] { self->discovery.Refresh(); });
+  core->threads_.emplace_back("tenants", absl::Milliseconds(500),
+                              [self] { self->RefreshTenants(); });
+  core->threads_.emplace_back("trim", absl::Seconds(2), ReleaseFreePages);
   return core;
 }
 
 Core::~Core() {
-  stopping_.Notify();
   threads_.clear();
   streams.StopAdding();
   streams.AbortAll(Unavailable("the scheduler has stopped"));
   executor.Stop();
   discovery.Close();
-}
-
-void Core::Every(const char* name, absl::Duration period, std::function<void()> work) {
-  threads_.emplace_back([this, name, period, work = std::move(work)] {
-    pthread_setname_np(pthread_self(), name);
-    while (!stopping_.WaitForNotificationWithTimeout(period)) work();
-  });
 }
 
 void Core::Tick() {
@@ -107,7 +99,9 @@ void Core::RefreshTenants() {
   tenants_error_ = status;
 }
 
-bool Core::alive() const { return SteadyNow() - absl::FromUnixMillis(ticked_at_ms_) < kStuckAfter; }
+bool Core::alive() const {
+  return ports_respond_ && SteadyNow() - absl::FromUnixMillis(ticked_at_ms_) < kStuckAfter;
+}
 
 bool Core::ready() const {
   return alive() && awaited_workers_ && streams.is_adding() && fleet.AvailableWorkers() > 0;

@@ -1,17 +1,17 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <memory>
 #include <optional>
-#include <thread>
 #include <vector>
 
-#include "absl/synchronization/notification.h"
 #include "scheduler/fleet/discovery.h"
 #include "scheduler/fleet/fleet.h"
 #include "scheduler/fleet/model_catalog.h"
 #include "scheduler/metrics.h"
 #include "scheduler/options.h"
+#include "scheduler/periodic.h"
 #include "scheduler/request/open_streams.h"
 #include "scheduler/request/prompt_maker.h"
 #include "scheduler/request/warmer.h"
@@ -30,8 +30,10 @@ class Core {
   // Ends every request, and waits for all callbacks.
   ~Core();
 
-  // Whether Tick, which takes each of the locks that requests share, has lately run to its end.
+  // Whether Tick, which takes each of the locks that requests share, has lately run to its end,
+  // and the ports respond.
   bool alive() const;
+  void SetPortsRespond(bool respond) { ports_respond_ = respond; }
   // Whether it is alive, a worker can serve, --await-workers was once met, and it is not
   // draining.
   bool ready() const;
@@ -56,19 +58,17 @@ class Core {
  private:
   Core(const SchedulerOptions& given, TemplateDate date, Resolver resolver);
 
-  // Starts a thread that runs `work` after every `period`. Debuggers show its name.
-  void Every(const char* name, absl::Duration period, std::function<void()> work);
   void Tick();
   void UpdateReadiness(const std::vector<std::shared_ptr<WorkerLink>>& links);
   void RefreshTenants();
 
   std::atomic<int64_t> ticked_at_ms_;  // On the steady clock.
+  std::atomic<bool> ports_respond_ = true;
   std::atomic<bool> heard_workers_ = false;
   std::atomic<bool> awaited_workers_ = false;
   absl::Duration serving_for_;  // Used by Tick alone.
   Status tenants_error_;        // Used by RefreshTenants alone.
-  absl::Notification stopping_;
-  std::vector<std::jthread> threads_;
+  std::list<Periodic> threads_;
 };
 
 }  // namespace reprise

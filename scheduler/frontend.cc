@@ -65,12 +65,19 @@ Status NoSuchConversation(std::string_view id) {
 
 StatusOr<Caller> Frontend::Authenticate(std::string_view authorization,
                                         std::string_view traceparent) const {
-  auto tenant = core_.tenants.Authenticate(authorization);
-  if (!tenant.ok()) {
+  StatusOr<Caller> caller = core_.tenants.Authenticate(authorization);
+  if (caller.ok()) {
+    caller->trace_id = TraceIdOf(traceparent);
+  } else {
     core_.metrics.CountUnauthenticated();
-    return tenant.status();
   }
-  return Caller{.tenant = *std::move(tenant), .trace_id = TraceIdOf(traceparent)};
+  return caller;
+}
+
+StatusOr<Caller> Frontend::Confirm(const Caller& caller) const {
+  StatusOr<Caller> confirmed = core_.tenants.Confirm(caller);
+  if (!confirmed.ok()) core_.metrics.CountUnauthenticated();
+  return confirmed;
 }
 
 std::shared_ptr<ReplyStream> Frontend::Generate(const Caller& caller, v1::GenerateRequest request,

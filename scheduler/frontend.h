@@ -29,6 +29,8 @@ class Frontend {
 
   // Takes the values of those two headers, empty where absent.
   StatusOr<Caller> Authenticate(std::string_view authorization, std::string_view traceparent) const;
+  // Call it once the request is whole, which its client may have put off until its key was revoked.
+  StatusOr<Caller> Confirm(const Caller& caller) const;
 
   // Every error comes through the stream; those that can be known early come in place of `start`.
   // `on_stalled` runs at most once, if the client stops reading for --stall-timeout: the transport
@@ -52,7 +54,8 @@ class Frontend {
   // prompts, in the tenant's fair turn.
   void Offload(const Caller& caller, size_t bytes, std::function<void()> work);
 
-  // Whether the core still does its rounds. It takes no lock, so it answers when they are stuck.
+  // Whether the core and the ports still do their rounds. It takes no lock, so it answers when they
+  // are stuck.
   bool alive() const;
   // Whether a worker can serve and this scheduler is not draining.
   bool ready() const;

@@ -83,8 +83,8 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
             "End a reply whose client has fallen this far behind");
   flags.Add("stall-timeout", &limits.stall_timeout,
             "Close a call whose client has stopped sending or reading for this long");
-  flags.AddText("template-date", &options->template_date,
-                "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
+  flags.Add("template-date", &options->template_date,
+            "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
   flags.Add("prompt-threads", &options->prompt_threads,
             "Threads that render and tokenize prompts; 0 suits the machine");
   flags.Add("prompt-memo-mb", &options->prompt_memo_mb,

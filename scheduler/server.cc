@@ -28,6 +28,7 @@ constexpr absl::Duration kReadyPollPeriod = absl::Milliseconds(200);
 constexpr absl::Duration kFlushTime = absl::Seconds(2);
 // For a port's threads to show that they are not stuck.
 constexpr absl::Duration kTimeToRespond = absl::Seconds(2);
+constexpr absl::Duration kPortWatchPeriod = absl::Milliseconds(500);
 
 StatusOr<Ports> PreparePorts(Frontend& frontend, const SchedulerOptions& options) {
   ASSIGN_OR_RETURN(TlsPems tls, TlsPems::Read(options.tls));
@@ -43,7 +44,8 @@ StatusOr<Ports> PreparePorts(Frontend& frontend, const SchedulerOptions& options
 
 StatusOr<std::unique_ptr<http::Server>> StartHttp(const Ports& ports) {
   return http::Server::Start(
-      {.address = {.host = ports.options.host, .port = ports.options.http_port},
+      {.name = "http",
+       .address = {.host = ports.options.host, .port = ports.options.http_port},
        .tls = ports.tls,
        .connections = ports.connections},
       ports.options.limits.stall_timeout,
@@ -51,13 +53,8 @@ StatusOr<std::unique_ptr<http::Server>> StartHttp(const Ports& ports) {
        .refusal = [](const Status& error) { return http::ErrorResponse(error); }});
 }
 
-net::Vitals VitalsOf(const Frontend& frontend, const net::TcpServer& grpc,
-                     const net::TcpServer& http) {
-  return {.is_alive =
-              [&] {
-                return frontend.alive() && grpc.Responds(kTimeToRespond) &&
-                       http.Responds(kTimeToRespond);
-              },
+net::Vitals VitalsOf(const Frontend& frontend) {
+  return {.is_alive = [&] { return frontend.alive(); },
           .is_ready = [&] { return frontend.ready(); },
           .metrics = [&] { return frontend.MetricsText(); }};
 }
@@ -102,7 +99,12 @@ Status RunScheduler(const SchedulerOptions& options) {
   ASSIGN_OR_RETURN(const auto http, StartHttp(ports));
   const ReadyReport report = {.grpc_port = grpc->tcp().port(), .http_port = http->tcp().port()};
 
-  const net::Vitals vitals = VitalsOf(frontend, grpc->tcp(), http->tcp());
+  // A port cannot wait for the other's threads, so its health checks read this verdict.
+  const Periodic port_watch("ports", kPortWatchPeriod, [&] {
+    core->SetPortsRespond(grpc->tcp().Responds(kTimeToRespond) &&
+                          http->tcp().Responds(kTimeToRespond));
+  });
+  const net::Vitals vitals = VitalsOf(frontend);
   const net::StatusAnswerer answerer(options.status_fd, vitals);
   std::unique_ptr<http::Server> status_page;
   if (options.metrics_port) {

@@ -1,5 +1,6 @@
 #include "common/chat/chat_checks.h"
 
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -43,6 +44,19 @@ struct ChatChecker {
     return InvalidArgument(
         "tools is set, but the model's chat template does not print tools, so the model would "
         "never see them");
+  }
+
+  Status CheckToolCalls() const {
+    const auto first = std::ranges::find_if(
+        chat.messages, [](const ChatMessage& message) { return !message.tool_calls.empty(); });
+    if (first == chat.messages.end()) return OkStatus();
+    ChatRequest without = chat;
+    for (ChatMessage& message : without.messages) message.tool_calls.clear();
+    if (!HasSamePrompt(without)) return OkStatus();
+    return InvalidArgument(
+        "messages[{}].tool_calls is set, but the model's chat template does not print these calls, "
+        "so the model would never see them",
+        first - chat.messages.begin());
   }
 
   Status CheckArguments() const {
@@ -108,6 +122,7 @@ Status CheckChatIsHonoured(const ChatTemplate& chat_template, const ChatRequest&
                            absl::CivilDay date, std::string_view prompt) {
   const ChatChecker checker{chat_template, chat, date, prompt};
   RETURN_IF_ERROR(checker.CheckTools());
+  RETURN_IF_ERROR(checker.CheckToolCalls());
   return checker.CheckArguments();
 }
 

@@ -1,5 +1,7 @@
 #include "common/net/tcp_server.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <boost/asio/executor_work_guard.hpp>
@@ -34,6 +36,10 @@ using Timer = asio::steady_timer::rebind_executor<Executor>::other;
 // server.
 class EventLoop {
  public:
+  explicit EventLoop(const std::string& name) {
+    pthread_setname_np(thread_.native_handle(), name.c_str());
+  }
+
   Executor executor() { return context_.get_executor(); }
 
   void Post(std::function<void()> work) {
@@ -243,7 +249,9 @@ StatusOr<std::unique_ptr<TcpServer>> TcpServer::Start(const TcpServerOptions& op
   // These threads only move bytes, so a few are enough for any fleet.
   const int suitable = std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 4, 1, 4);
   state.loops.resize(options.threads > 0 ? options.threads : suitable);
-  for (std::shared_ptr<EventLoop>& loop : state.loops) loop = std::make_shared<EventLoop>();
+  for (size_t i = 0; i < state.loops.size(); ++i) {
+    state.loops[i] = std::make_shared<EventLoop>(fmt::format("{}-{}", options.name, i));
+  }
   ASSIGN_OR_RETURN(state.listener, Listener::Start(options.address, options.connections,
                                                    std::bind_front(&State::Adopt, &state)));
   return server;

@@ -51,6 +51,7 @@ class Socket {
 };
 
 struct TcpServerOptions {
+  std::string name;  // Debuggers show its threads as NAME-0, NAME-1 and so on. Keep it short.
   ListenAddress address;
   // It speaks TLS if this has a certificate, and asks clients for theirs if it has an authority.
   TlsPems tls;

@@ -12,7 +12,8 @@ StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Ports& ports,
   std::unique_ptr<GrpcServer> server(new GrpcServer(ports, administration));
   const HostPort address = {.host = ports.options.host, .port = ports.options.grpc_port};
   auto tcp = net::TcpServer::Start(
-      {.address = {.host = address.host, .port = address.port, .any_takes_ipv6 = true},
+      {.name = "grpc",
+       .address = {.host = address.host, .port = address.port, .any_takes_ipv6 = true},
        .tls = ports.tls,
        .offers_http2 = true,
        .connections = ports.connections},

@@ -109,8 +109,11 @@ void Services::Serve(const CallPointer& call, const CallHead& head) const {
   call->OnEnd([kept = *share] {});
 
   // The method is copied, since the request path's threads may outlive these services.
-  const auto on_message = [&frontend, parse = method->second,
-                           exchange = Exchange{call, *caller, *share}](std::string bytes) {
+  const auto on_message = [&frontend, parse = method->second, call, opener = *caller,
+                           share = *share](std::string bytes) {
+    const StatusOr<Caller> confirmed = frontend.Confirm(opener);
+    if (!confirmed.ok()) return call->Finish(confirmed.status());
+    const Exchange exchange = {call, *confirmed, share};
     const size_t size = bytes.size();
     if (size <= kMostBytesParsedAtOnce) return parse(exchange, bytes);
     frontend.Offload(exchange.caller, size,

@@ -19,6 +19,13 @@ constexpr size_t kMaxKeylessCalls = 32;
 constexpr size_t kMaxKeylessOutputBytes = 64 << 10;
 constexpr size_t kMaxMetadataBytes = 32 << 10;
 
+// HPACK lets one byte stand for a field of 4 KiB, which nghttp2 checks each time that it is named.
+// So a connection ends if one call's metadata is far over the limit, or if all of it outgrows the
+// input. A client that names its whole table in each of its smallest calls has half this ratio.
+constexpr size_t kMaxDecodedMetadataBytes = 256 << 10;
+constexpr size_t kMetadataBytesPerInputByte = 256;
+constexpr size_t kMaxMetadataCredit = 8 << 20;
+
 // Input is kept or dropped as it comes, so a wide window holds no memory.
 constexpr int32_t kWindowBytes = 16 << 20;
 constexpr size_t kBytesPerWrite = 64 << 10;
@@ -97,7 +104,12 @@ struct Session::Callbacks {
                       size_t name_size, const uint8_t* value, size_t value_size, uint8_t,
                       void* user) {
     Session& self = Self(user);
-    self.head_bytes_ += name_size + value_size;
+    const size_t size = name_size + value_size;
+    self.head_bytes_ += size;
+    if (self.head_bytes_ > kMaxDecodedMetadataBytes || size > self.metadata_credit_) {
+      return NGHTTP2_ERR_CALLBACK_FAILURE;
+    }
+    self.metadata_credit_ -= size;
     std::string* const member =
         MemberFor({reinterpret_cast<const char*>(name), name_size}, self.head_);
     if (member != nullptr && BeginsCall(*frame) && self.head_bytes_ <= kMaxMetadataBytes) {
@@ -242,8 +254,19 @@ void Session::EndCall(int32_t id) {
   call->End();
 }
 
+bool Session::EndsWithNextWrite(const Call& call) const {
+  return call.outcome_ &&
+         std::cmp_less_equal(
+             call.unsent_bytes(),
+             std::min(nghttp2_session_get_remote_window_size(http2_),
+                      nghttp2_session_get_stream_remote_window_size(http2_, call.id_)));
+}
+
 Status Session::AdmitKeyless(const Call& call) {
-  if (keyless_calls_.size() == kMaxKeylessCalls) {
+  // One read can bring hundreds of health checks, each answered before the next is looked at.
+  const size_t lasting = std::ranges::count_if(
+      keyless_calls_, [this](const Call* other) { return !EndsWithNextWrite(*other); });
+  if (lasting >= kMaxKeylessCalls) {
     return RetrySoon(ResourceExhausted(
         "the connection is at its limit of {} open calls that need no key", kMaxKeylessCalls));
   }
@@ -293,6 +316,8 @@ void Session::OnRead(std::string_view bytes) {
   if (bytes.empty()) return socket_->Close();
   if (phase_ >= Phase::kDiscardingInput) return Read();
   silence_ = absl::ZeroDuration();
+  metadata_credit_ =
+      std::min(metadata_credit_ + bytes.size() * kMetadataBytesPerInputByte, kMaxMetadataCredit);
   const auto* const data = reinterpret_cast<const uint8_t*>(bytes.data());
   if (nghttp2_session_mem_recv(http2_, data, bytes.size()) < 0) return socket_->Close();
   Flush();

@@ -70,6 +70,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void EndCall(int32_t id);
   void OnPingAnswered(const uint8_t* payload);
 
+  bool EndsWithNextWrite(const Call& call) const;
   void Read();
   void OnRead(std::string_view bytes);
   void FlushSoon();
@@ -86,6 +87,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   CallHead head_;  // Of the call whose headers are arriving: they never overlap.
   size_t head_bytes_ = 0;
+  size_t metadata_credit_ = 0;  // How much more the input so far may decode to.
   absl::flat_hash_map<int32_t, CallPointer> calls_;
   std::vector<const Call*> keyless_calls_;
   int owned_calls_ = 0;

@@ -157,7 +157,10 @@ Status ReadSettings(Endpoint endpoint, const Json& body, v1::GenerateRequest& re
   request.set_priority(fields.Integer("priority", kLeastInt, kMostInt).value_or(0));
   if (endpoint == Endpoint::kChat) {
     request.set_top_logprobs(fields.Integer("top_logprobs", 0, kMaxTopLogprobs).value_or(0));
-    request.set_logprobs(fields.Boolean("logprobs").value_or(false) || request.top_logprobs() > 0);
+    request.set_logprobs(fields.Boolean("logprobs").value_or(request.top_logprobs() > 0));
+    if (request.top_logprobs() > 0 && !request.logprobs()) {
+      return InvalidArgument("top_logprobs is {}, but logprobs is false", request.top_logprobs());
+    }
   } else {
     const std::optional<int> alternatives = fields.Integer("logprobs", 0, kMaxTopLogprobs);
     request.set_top_logprobs(alternatives.value_or(0));
@@ -177,6 +180,17 @@ bool HasCacheBreakpoint(const Json& message) {
          });
 }
 
+// It is a hint, since the cache keeps a prompt for as long as there is room.
+Status CheckLifetime(const Json* ttl) {
+  absl::Duration lifetime;
+  if (ttl == nullptr ||
+      (ttl->is_string() && absl::ParseDuration(ttl->get<std::string>(), &lifetime) &&
+       lifetime > absl::ZeroDuration())) {
+    return OkStatus();
+  }
+  return BadMember("prompt_cache_options.ttl", ttl, R"(a length of time, such as "30m")");
+}
+
 Status ReadCaching(const Json& body, v1::GenerateRequest& request) {
   JsonFields fields(body);
   request.set_cache_salt(fields.String("cache_salt").value_or(""));
@@ -190,7 +204,9 @@ Status ReadCaching(const Json& body, v1::GenerateRequest& request) {
     request.set_prompt_cache_retention(is_in_memory ? "in_memory" : "24h");
   }
   const Json* options = Member(body, "prompt_cache_options");
-  const Json* mode = options != nullptr ? Member(*options, "mode") : nullptr;
+  if (options == nullptr) return fields.status();
+  RETURN_IF_ERROR(CheckLifetime(Member(*options, "ttl")));
+  const Json* mode = Member(*options, "mode");
   if (mode == nullptr || *mode == "implicit") return fields.status();
   if (*mode != "explicit") {
     return BadMember("prompt_cache_options.mode", mode, R"("implicit" or "explicit")");
@@ -213,6 +229,7 @@ Status ReadDelivery(const Json& body, CompletionRequest& request) {
     request.shape.include_usage = option_fields.Boolean("include_usage").value_or(false);
     request.shape.continuous_usage =
         option_fields.Boolean("continuous_usage_stats").value_or(false);
+    option_fields.Boolean("include_obfuscation");  // Padding would change nothing that is read.
     RETURN_IF_ERROR(option_fields.status());
   }
   return fields.status();

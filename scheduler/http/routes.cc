@@ -101,7 +101,8 @@ Response Routes::Get(Connection& connection) const {
   }
   if (request.path == "/readyz") {
     if (frontend_.ready()) return PlainText("ok\n");
-    return ErrorResponse(Unavailable("no worker can serve, or this scheduler is draining"));
+    return ErrorResponse(
+        Unavailable("no worker can serve, or this scheduler is draining or stuck"));
   }
   if (request.path == "/metrics") return Metrics(request);
   const StatusOr<Caller> caller =
@@ -174,19 +175,22 @@ void Routes::Complete(Endpoint endpoint, const std::shared_ptr<Connection>& conn
     return share->Resize(bytes);
   };
   // Runs on a thread of the request path, which may outlive these routes.
-  const auto parse = [&frontend = frontend_, limits = limits_, endpoint, connection,
-                      caller = *caller, share](const std::string& body) {
+  const auto parse = [&frontend = frontend_, limits = limits_, endpoint, connection, share](
+                         const Caller& sender, const std::string& body) {
     StatusOr<CompletionRequest> read = ReadCompletionRequest(endpoint, body, limits);
     if (read.ok()) Condense(read->routing_hint);
-    connection->Post([&frontend, connection, caller, share, request = std::move(read)]() mutable {
+    connection->Post([&frontend, connection, sender, share, request = std::move(read)]() mutable {
       share->ForceSize(0);  // From here on the request path counts it.
       if (!request.ok()) return connection->Respond(ErrorResponse(request.status()));
-      StartCompletion(frontend, connection, caller, *std::move(request));
+      StartCompletion(frontend, connection, sender, *std::move(request));
     });
   };
-  connection->ReadBody(admit, [this, parse, caller = *caller](std::string body) {
+  connection->ReadBody(admit, [this, parse, connection, opener = *caller](std::string body) {
+    const StatusOr<Caller> sender = frontend_.Confirm(opener);
+    if (!sender.ok()) return connection->Respond(ErrorResponse(sender.status()));
     const size_t bytes = body.size();
-    frontend_.Offload(caller, bytes, [parse, body = std::move(body)] { parse(body); });
+    frontend_.Offload(*sender, bytes,
+                      [parse, sender, body = std::move(body)] { parse(*sender, body); });
   });
 }
 

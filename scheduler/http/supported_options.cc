@@ -116,7 +116,8 @@ Status CheckOptionsAreSupported(Endpoint endpoint, const Json& body) {
   for (const auto& member : body.items()) {
     RETURN_IF_ERROR(CheckOption(endpoint, member.key(), member.value()));
   }
-  RETURN_IF_ERROR(CheckGroup(body, "stream_options", {"continuous_usage_stats", "include_usage"}));
+  RETURN_IF_ERROR(CheckGroup(body, "stream_options",
+                             {"continuous_usage_stats", "include_obfuscation", "include_usage"}));
   RETURN_IF_ERROR(CheckGroup(body, "prompt_cache_options", {"mode", "ttl"}));
   return CheckToolOptions(body);
 }

@@ -27,6 +27,7 @@ struct Siblings {
 // Who makes a request.
 struct Caller {
   std::shared_ptr<const Tenant> tenant;
+  std::string key_hash;  // Empty where no key is needed.
   std::string trace_id;  // 32 hex digits, or empty.
   // Requests of a tenant with equal hints prefer one worker. It never changes an answer.
   std::string routing_hint;

@@ -34,11 +34,10 @@ Status TenantDirectory::Refresh() {
   return verdict_;
 }
 
-StatusOr<std::shared_ptr<const Tenant>> TenantDirectory::Authenticate(
-    std::string_view authorization) const {
+StatusOr<Caller> TenantDirectory::Authenticate(std::string_view authorization) const {
   static const auto everyone =
       std::make_shared<const Tenant>(Tenant{.name = "default", .admin = true});
-  if (file_.empty()) return everyone;
+  if (file_.empty()) return Caller{.tenant = everyone};
 
   constexpr absl::string_view kScheme = "Bearer ";
   const absl::string_view header(authorization.data(), authorization.size());
@@ -54,7 +53,18 @@ StatusOr<std::shared_ptr<const Tenant>> TenantDirectory::Authenticate(
   absl::ReaderMutexLock lock(&mutex_);
   const auto found = tenants_.find(hash);
   if (found == tenants_.end()) return Unauthenticated("the key is not known");
-  return found->second;
+  return Caller{.tenant = found->second, .key_hash = hash};
+}
+
+StatusOr<Caller> TenantDirectory::Confirm(Caller caller) const {
+  if (file_.empty()) return caller;
+  absl::ReaderMutexLock lock(&mutex_);
+  const auto found = tenants_.find(caller.key_hash);
+  if (found == tenants_.end() || found->second->name != caller.tenant->name) {
+    return Unauthenticated("the key was revoked while the request was arriving");
+  }
+  caller.tenant = found->second;
+  return caller;
 }
 
 }  // namespace reprise

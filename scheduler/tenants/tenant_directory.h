@@ -24,7 +24,11 @@ class TenantDirectory {
   Status Refresh();
 
   // `authorization` is the header's value. UNAUTHENTICATED unless it is "Bearer " and a known key.
-  StatusOr<std::shared_ptr<const Tenant>> Authenticate(std::string_view authorization) const;
+  StatusOr<Caller> Authenticate(std::string_view authorization) const;
+
+  // The caller with the rights that its key has now. UNAUTHENTICATED if the key is no longer that
+  // tenant's.
+  StatusOr<Caller> Confirm(Caller caller) const;
 
  private:
   const std::filesystem::path file_;

@@ -1,6 +1,7 @@
 #include "scheduler/tenants/tenants_file.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -95,6 +96,37 @@ StatusOr<TenantEntry> ReadTenantEntry(const Json& object, std::string_view path)
   return entry;
 }
 
+// The UTF-16 unit that `text` opens with, if it does so as "\uXXXX", and otherwise 0.
+unsigned EscapedUnit(std::string_view text) {
+  unsigned unit = 0;
+  if (text.size() < 6 || !text.starts_with("\\u")) return 0;
+  return std::from_chars(&text[2], &text[2] + 4, unit, 16).ptr == &text[2] + 4 ? unit : 0;
+}
+
+// JSON's grammar allows two things that the parser refuses: a number too large for a double, and
+// half a surrogate pair. Every number becomes 0, and each such half U+FFFD.
+std::string WithinParsersRange(std::string_view json) {
+  const auto half_of = [](std::string_view text) { return EscapedUnit(text) & 0xFC00; };
+  std::string result;
+  for (bool in_string = false; !json.empty();) {
+    size_t size = json[0] == '\\' ? 2 : 1;
+    std::string_view replacement;
+    if (json[0] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && absl::ascii_isdigit(json[0])) {
+      size = json.find_first_not_of("0123456789.eE+-");
+      replacement = "0";
+    } else if (const unsigned half = half_of(json); half == 0xD800 || half == 0xDC00) {
+      const bool is_pair = half == 0xD800 && half_of(json.substr(6)) == 0xDC00;
+      size = is_pair ? 12 : 6;
+      if (!is_pair) replacement = "\\ufffd";
+    }
+    result += replacement.empty() ? json.substr(0, size) : replacement;
+    json.remove_prefix(std::min(size, json.size()));
+  }
+  return result;
+}
+
 }  // namespace
 
 std::string KeyHash(std::string_view key) { return ToHex(Sha256().Add(key).Finish()); }
@@ -135,7 +167,8 @@ StatusOr<TenantsByKey> ParseTenants(std::string_view json) {
 
 TenantsByKey KeepStillListed(const TenantsByKey& tenants, std::string_view rejected) {
   // Nothing below recurses, and a file that was rejected for its depth is JSON too.
-  const StatusOr<Json> file = ParseJson(rejected, std::numeric_limits<int>::max());
+  const StatusOr<Json> file =
+      ParseJson(WithinParsersRange(rejected), std::numeric_limits<int>::max());
   if (!file.ok()) return tenants;
 
   // By name and hash. Where entries disagree, the key is not an admin's.

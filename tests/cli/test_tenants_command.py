@@ -60,7 +60,7 @@ def test_a_mistake_on_the_command_line_exits_with_2(arguments):
     assert run("reprise", "tenants", *arguments).returncode == 2
 
 
-FREE_TEXT = {"--model-name", "--template-date"}
+FREE_TEXT = {"--model-name"}
 
 
 @pytest.mark.parametrize(

@@ -121,10 +121,12 @@ def test_a_leader_needs_one_too(launch, tiny_model, tmp_path, port, has_tls):
     assert "has joined" not in impostor.log
 
 
-def test_allow_unauthenticated_admits_a_follower_without_tls(launch, tiny_model, tmp_path, port):
+def test_allow_unauthenticated_does_not_waive_an_authority(launch, tiny_model, tmp_path, port):
     flags = tls_flags(Authority(tmp_path), "leader")
     leader = start_leader(launch, tiny_model, port, *flags, "--allow-unauthenticated")
-    start_rank(launch, tiny_model, port, 1, "--allow-unauthenticated")
+    stranger = start_rank(launch, tiny_model, port, 1, "--allow-unauthenticated")
+    expect_refusal(stranger, "shown no certificate")
+    start_rank(launch, tiny_model, port, 1, *flags, "--allow-unauthenticated")
     leader.wait_ready()
 
 

@@ -76,12 +76,16 @@ def test_a_refusal_is_what_the_assistant_said(service):
 @pytest.mark.parametrize(
     ("body", "field"),
     [
-        ({"stream_options": {"include_obfuscation": True}}, "stream_options.include_obfuscation"),
+        ({"stream_options": {"include_obfuscation": 1}}, "stream_options.include_obfuscation"),
         ({"stream_options": {"chunk_size": 2}}, "stream_options.chunk_size"),
         ({"prompt_cache_retention": "never"}, "prompt_cache_retention"),
         ({"prompt_cache_retention": ""}, "prompt_cache_retention"),
         ({"prompt_cache_options": {"mode": "off"}}, "prompt_cache_options.mode"),
         ({"prompt_cache_options": {"retention": "none"}}, "prompt_cache_options.retention"),
+        ({"prompt_cache_options": {"ttl": "soon"}}, "prompt_cache_options.ttl"),
+        ({"prompt_cache_options": {"ttl": "0"}}, "prompt_cache_options.ttl"),
+        ({"prompt_cache_options": {"ttl": 30}}, "prompt_cache_options.ttl"),
+        ({"logprobs": False, "top_logprobs": 2}, "top_logprobs"),
         ({"chat_template_kwargs": {"continue_final_message": True}}, "continue_final_message"),
         (
             {
@@ -95,6 +99,10 @@ def test_a_refusal_is_what_the_assistant_said(service):
 )
 def test_an_option_within_another_is_refused_by_name(service, body, field):
     assert refused_field(service.chat(**body)) == field
+
+
+def test_a_stream_may_ask_for_obfuscation(service):
+    assert service.chat(stream=True, stream_options={"include_obfuscation": True}).status == 200
 
 
 def test_openais_values_for_the_cache_are_accepted(service):

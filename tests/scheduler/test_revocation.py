@@ -3,12 +3,14 @@
 import hashlib
 import json
 import resource
+import threading
 
 import grpc
 import pytest
-from support.http_client import Answer, connect, fetch, request_bytes
+from support.http_client import COMPLETIONS, Answer, connect, fetch, request_bytes
 from support.programs import DEADLINE, wait_until
 from support.protos import admin, inference
+from support.rpc_errors import fails_with
 
 REJECTED = "\nreprise_scheduler_tenants_file_rejected 1\n"
 
@@ -107,6 +109,14 @@ REJECTED_FILES = {
     ),
     "an admin demoted": (text_of(OPS | {"admin": "no"}, SHOP), ["tenant", "tenant", None]),
     "too deep": (text_of(OPS | {"note": DEEP}), ["admin", None, None]),
+    "a huge number": (
+        text_of(OPS | {"weight": 7}).replace(": 7", ": 1e999"),
+        ["admin", None, None],
+    ),
+    "half a character": (
+        text_of(OPS, entry("\udc00\ud800 \U0001f600 \\ud800")),
+        ["admin", None, None],
+    ),
     "no list": ("[]", [None, None, None]),
     "half-written": (text_of(OPS, SHOP)[:150], ["admin", "tenant", None]),
     "truncated": ("", ["admin", "tenant", None]),
@@ -145,3 +155,39 @@ def test_a_file_that_cannot_be_opened_revokes_nothing(service):
     service.file.unlink()
     service.await_rejected()
     assert service.roles() == ["admin", "tenant", None]
+
+
+@pytest.mark.parametrize(
+    ("changed", "code", "status"),
+    [
+        ([entry("ops")], "UNAUTHENTICATED", 401),
+        ([entry("other", "ops-key", admin=True)], "UNAUTHENTICATED", 401),
+        ([entry("ops", "ops-key")], "PERMISSION_DENIED", 200),
+    ],
+    ids=["revoked", "moved", "demoted"],
+)
+def test_a_request_that_was_held_back_has_the_rights_of_when_it_is_whole(
+    service, changed, code, status
+):
+    release = threading.Event()
+
+    def held_back():
+        release.wait(DEADLINE)
+        yield admin.PurgeTenantRequest(tenant="shop").SerializeToString()
+
+    client, key = service.scheduler.client("ops-key"), "Bearer ops-key"
+    purge = client.channel.stream_unary("/reprise.v1.Admin/PurgeTenant")
+    request = request_bytes(COMPLETIONS, {"prompt": [5], "max_tokens": 1}, authorization=key)
+    with connect(service.scheduler, request[:-1]) as connection:
+        call = purge.future(held_back(), metadata=[("authorization", key)], timeout=DEADLINE)
+        # Answers to later requests show that the heads of these two have been read.
+        client.generate(tokens={"ids": [5]}, max_tokens=1)
+        assert fetch(service.scheduler, "/v1/models", authorization=key).status == 200
+        service.change(text_of(*changed))
+        wait_until(lambda: service.role_of("shop-key") is None, "the file is in force")
+
+        release.set()
+        with fails_with(code):
+            call.result()
+        connection.sendall(request[-1:])
+        assert Answer(connection).status == status

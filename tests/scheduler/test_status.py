@@ -49,3 +49,22 @@ def test_a_scheduler_whose_core_is_stuck_says_so_until_it_runs_again(launch, sta
         wait_until(lambda: fetch(server, "/healthz").status == 503, "it is known to be stuck")
         assert verdicts() == {False}
     wait_until(lambda: verdicts() == {True}, "it is well again")
+
+
+def test_each_port_says_when_the_other_is_stuck(launch, stand_in):
+    server = launch.scheduler([stand_in()])
+    check = health_pb2_grpc.HealthStub(server.client().channel).Check
+
+    def over_http():
+        return {fetch(server, path).status == 200 for path in ("/healthz", "/readyz")}
+
+    def over_grpc():
+        requests = [health_pb2.HealthCheckRequest(service=name) for name in ("", "liveness")]
+        answers = [check(request, timeout=DEADLINE) for request in requests]
+        return {answer.status == answer.SERVING for answer in answers}
+
+    with server.frozen_thread("grpc-0"):
+        wait_until(lambda: over_http() == {False}, "the HTTP port knows")
+    wait_until(lambda: over_http() | over_grpc() == {True}, "it is well again")
+    with server.frozen_thread("http-0"):
+        wait_until(lambda: over_grpc() == {False}, "the gRPC port knows")

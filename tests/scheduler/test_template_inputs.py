@@ -204,3 +204,13 @@ def test_an_effort_that_is_unknown_or_contradicted_is_refused(serve):
         over_grpc(service, reasoning_effort="banana")
     over_grpc(service, reasoning_effort="nil")  # This template's own word.
     assert service.last_prompt == "<think></think>"
+
+
+def test_calls_that_the_template_does_not_print_are_refused(serve):
+    service = serve("{% for message in messages %}{{ message.content }}{% endfor %}")
+    call = {"name": "f", "arguments": "{}"}
+    turn = {"role": "assistant", "tool_calls": [{"function": call}]}
+    assert refused_field(service.chat(messages=[*HI, turn])) == "messages[1].tool_calls"
+    with fails_with("INVALID_ARGUMENT", "messages[1].tool_calls"):
+        service.grpc.generate(chat={"messages": [*HI, turn | {"tool_calls": [call]}]})
+    assert service.chat(messages=[HI[0] | {"name": "Ann"}]).status == 200

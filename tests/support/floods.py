@@ -10,7 +10,7 @@ from support.programs import DEADLINE
 GENERATE = "/reprise.v1.Inference/Generate"
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING = 0, 1, 3, 4, 6
 _END_STREAM = _ACK = 1
-_END_HEADERS = 4
+_END_HEADERS = _INITIAL_WINDOW_SIZE = 4
 _FRAME_BYTES = 1 << 14
 
 
@@ -68,7 +68,8 @@ class BareHttp2:
         head = len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, call)
         self.socket.sendall(head + payload)
 
-    def open(self, path=GENERATE, sending=b"", **metadata):
+    def open(self, path=GENERATE, sending=b"", hpack=b"", **metadata):
+        """`hpack` is more metadata, already encoded."""
         fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "test"}
         fields |= {"content-type": "application/grpc", "te": "trailers"}
         fields |= {name.replace("_", "-"): value for name, value in metadata.items()}
@@ -78,10 +79,17 @@ class BareHttp2:
             for name, value in fields.items()
         )
         call, self._next_call = self._next_call, self._next_call + 2
-        self._send(_HEADERS, _END_HEADERS, call, block)
-        for start in range(0, len(sending), _FRAME_BYTES):
-            self._send(_DATA, 0, call, sending[start : start + _FRAME_BYTES])
+        self._send(_HEADERS, _END_HEADERS, call, block + hpack)
+        self.send(call, sending)
         return call
+
+    def send(self, call, data):
+        for start in range(0, len(data), _FRAME_BYTES):
+            self._send(_DATA, 0, call, data[start : start + _FRAME_BYTES])
+
+    def close_windows(self):
+        """The server may then send no message, on any call."""
+        self._send(_SETTINGS, 0, 0, struct.pack(">HI", _INITIAL_WINDOW_SIZE, 0))
 
     def sync(self):
         """Reads what the server says at once of all that has been sent. An answer to a ping may
@@ -94,7 +102,8 @@ class BareHttp2:
 
     def _read_frame(self):
         head = self._input.read(9)
-        assert len(head) == 9, "the server closed the connection"
+        if len(head) < 9:
+            raise ConnectionError("the server closed the connection")
         kind, flags, call = struct.unpack(">BBI", head[3:])
         self._input.read(int.from_bytes(head[:3], "big"))
         if kind == _RST_STREAM or (kind == _HEADERS and flags & _END_STREAM):

@@ -27,12 +27,13 @@ Status Trust::SecureAsFollower(Socket& socket) const {
 }
 
 Status Trust::Check(const Socket& socket) const {
-  if (allow_unauthenticated_ || socket.PeerIsCertified()) return OkStatus();
+  if (socket.PeerIsCertified()) return OkStatus();
   if (has_authority_) {
     return Unauthenticated(
         "it has shown no certificate: every rank needs --worker-tls-cert, --worker-tls-key and "
         "--worker-tls-ca");
   }
+  if (allow_unauthenticated_) return OkStatus();
   ASSIGN_OR_RETURN(const uid_t user, socket.UserOfPeer());
   if (user == geteuid()) return OkStatus();
   return Unauthenticated("it runs as another user, {}, and such ranks need --worker-tls-ca", user);

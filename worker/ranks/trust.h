@@ -20,8 +20,8 @@ class Trust {
   Status SecureAsFollower(Socket& socket) const;
 
   // Call it once the peer has spoken, and before believing it. With an authority, the peer needs a
-  // certificate. Without one, it must be a process of this user on this machine.
-  // `allow_unauthenticated` waives both. A stranger is UNAUTHENTICATED or, if gone, UNAVAILABLE.
+  // certificate. Without one, it must be a process of this user on this machine, unless
+  // `allow_unauthenticated`. A stranger is UNAUTHENTICATED or, if gone, UNAVAILABLE.
   Status Check(const Socket& socket) const;
 
  private:

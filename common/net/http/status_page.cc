@@ -40,7 +40,8 @@ StatusOr<std::unique_ptr<Server>> StartStatusPage(const HostPort& address, net::
                             : StatusOf(vitals, request));
   };
   auto server = Server::Start(
-      {.address = {.host = address.host, .port = address.port},
+      {.name = "status",
+       .address = {.host = address.host, .port = address.port},
        .threads = 1,
        .connections = std::make_shared<net::ConnectionTable>(net::ShareOutDescriptors().status)},
       kStatusStallTimeout, {.on_request = serve, .refusal = [](const Status& error) {
