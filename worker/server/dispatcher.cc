@@ -183,7 +183,8 @@ void Dispatcher::Send(const Call& call, const Update& update,
 }
 
 Purges Dispatcher::BeginPurges(const v1::WorkerPurgeTenantRequest& request, TenantSet& fresh) {
-  if (!request.tenant().empty()) {
+  // With no purges to pass on, even the empty name is a tenant's.
+  if (!request.tenant().empty() || request.purges().empty()) {
     const TenantTag tenant = TagOf(request.tenant());
     const int64_t unix_ms =
         request.purges().empty() ? absl::ToUnixMillis(absl::Now()) : request.purges(0).unix_ms();

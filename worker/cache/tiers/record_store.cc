@@ -18,7 +18,7 @@ RecordStore::~RecordStore() {
 
 Status RecordStore::Open(const std::filesystem::path& folder, const RecordOrigin& own) {
   origin_ = own;
-  const Status status = file_.emplace(folder, own).Replay(records_);
+  Status status = file_.emplace(folder, own).Replay(records_);
   if (!status.ok() && !absl::IsDataLoss(status)) return status;
   if (!status.ok()) LogWarning("some conversation records are lost", {{"error", status}});
   writer_.emplace(1);
