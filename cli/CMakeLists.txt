@@ -8,7 +8,7 @@ reprise_program(reprise
           tenants.cc tokenize.cc verify.cc
           bench/bench.cc bench/load_driver.cc bench/report.cc bench/workload.cc
           client.cc reply_printer.cc terminal.cc
-  DEPS reprise_chat reprise_host_kernels reprise_hub reprise_launcher reprise_channel
+  DEPS reprise_chat reprise_families reprise_host_kernels reprise_hub reprise_launcher reprise_channel
        reprise_scheduler_options reprise_simulator reprise_text reprise_trace reprise_worker_options)
 # The commands wait on servers. Light optimisation builds them much faster.
 target_compile_options(reprise PRIVATE -Og)

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "common/flags/flag_set.h"
 #include "common/hub/hub.h"
+#include "worker/model/families/families.h"
 
 namespace reprise::cli {
 
@@ -15,8 +16,9 @@ Status RunPull(Arguments arguments) {
   flags.Add("weights", &weights, "Without them, a model still serves 'reprise tokenize'");
   flags.ParseOrExit(arguments);
 
-  ASSIGN_OR_RETURN(const std::filesystem::path folder,
-                   PullModel(model, weights ? ModelParts::kEverything : ModelParts::kTextFiles));
+  ASSIGN_OR_RETURN(
+      const std::filesystem::path folder,
+      PullModel(model, weights ? ModelParts::kEverything : ModelParts::kTextFiles, CheckModelSpec));
   fmt::print("{}\n", folder.string());
   return OkStatus();
 }

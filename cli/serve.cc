@@ -15,6 +15,7 @@
 #include "kernels/host/machine.h"
 #include "scheduler/options.h"
 #include "worker/config/options.h"
+#include "worker/model/families/families.h"
 
 namespace reprise::cli {
 namespace {
@@ -83,7 +84,7 @@ Status RunServe(Arguments arguments) {
 
   // Download here, with one progress bar, rather than in every worker.
   const ModelParts parts = worker.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
-  RETURN_IF_ERROR(ResolveModel(worker.model, parts).status());
+  RETURN_IF_ERROR(ResolveModel(worker.model, parts, CheckModelSpec).status());
 
   if (!worker.kv_dir.empty()) RETURN_IF_ERROR(HandOverSpareStores(worker.kv_dir, workers));
   ServicePlan plan = {.scheduler = {"reprise-scheduler", scheduler_flags.GivenArguments()},

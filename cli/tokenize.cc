@@ -12,6 +12,7 @@
 #include "common/flags/flag_set.h"
 #include "common/hub/hub.h"
 #include "common/text/stream_decoder.h"
+#include "worker/model/families/families.h"
 
 namespace reprise::cli {
 namespace {
@@ -63,7 +64,7 @@ Status RunTokenize(Arguments arguments) {
   const StatusOr<TemplateDate> date = TemplateDate::Parse(pinned_date);
   if (!date.ok()) flags.ExitWithUsageError(MessageOf(date.status()));
 
-  ASSIGN_OR_RETURN(const auto folder, ResolveModel(model, ModelParts::kTextFiles));
+  ASSIGN_OR_RETURN(const auto folder, ResolveModel(model, ModelParts::kTextFiles, CheckModelSpec));
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Read(folder));
   ASSIGN_OR_RETURN(const auto builder, PromptBuilder::Create(files));
 

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "common/base/json_fields.h"
-#include "common/checkpoint/model_config.h"
 
 namespace reprise {
 namespace {
@@ -14,16 +13,16 @@ namespace {
 // What older versions of transformers wrote into every file, whether or not it was asked for.
 constexpr int kStockMaxLength = 20;
 
-void ReadLimits(JsonFields& fields, int context, GenerationDefaults& defaults) {
-  const auto below_context = [&](std::optional<double> limit) -> std::optional<int> {
-    if (!limit || *limit >= context) return std::nullopt;
+void ReadLimits(JsonFields& fields, GenerationDefaults& defaults) {
+  const auto if_reachable = [](std::optional<double> limit) -> std::optional<int> {
+    if (!limit || *limit >= std::numeric_limits<int>::max()) return std::nullopt;
     return static_cast<int>(*limit);
   };
   constexpr double kAny = std::numeric_limits<double>::max();
   if (const std::optional<double> limit = fields.Number("max_new_tokens", 1, kAny)) {
-    defaults.max_new_tokens = below_context(limit);
+    defaults.max_new_tokens = if_reachable(limit);
   } else if (const auto total = fields.Number("max_length", 1, kAny); total != kStockMaxLength) {
-    defaults.max_length = below_context(total);
+    defaults.max_length = if_reachable(total);
   }
 }
 
@@ -31,8 +30,7 @@ Status ReadSampling(const ModelFiles& files, GenerationDefaults& defaults) {
   const std::string_view file = FileOfGenerationSettings(files);
   ASSIGN_OR_RETURN(const Json object, files.ParseObject(file));
   JsonFields fields(object);
-  const StatusOr<ModelConfig> config = ParseModelConfig(files);
-  ReadLimits(fields, config.ok() ? config->max_context : std::numeric_limits<int>::max(), defaults);
+  ReadLimits(fields, defaults);
   defaults.presence_penalty = fields.Number("presence_penalty", -2, 2).value_or(0);
   defaults.frequency_penalty = fields.Number("frequency_penalty", -2, 2).value_or(0);
   defaults.temperature = fields.Number("temperature", 0, 100);

@@ -15,7 +15,6 @@
 #include "common/base/log.h"
 #include "common/checkpoint/file_hash.h"
 #include "common/checkpoint/generation_defaults.h"
-#include "common/checkpoint/model_config.h"
 #include "common/checkpoint/model_files.h"
 #include "common/checkpoint/presence.h"
 #include "common/checkpoint/safetensors.h"
@@ -107,10 +106,10 @@ StatusOr<bool> HasEveryTextFile(const HubCache& cache, std::string_view commit) 
 }
 
 // All that can be told without the weights.
-Status CheckSmallFiles(const std::filesystem::path& folder) {
+Status CheckSmallFiles(const std::filesystem::path& folder, ArchitectureCheck check) {
   RETURN_IF_ERROR(RefuseAdapter(folder));
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Read(folder));
-  RETURN_IF_ERROR(ParseModelConfig(files).status());
+  RETURN_IF_ERROR(check(files));
   RETURN_IF_ERROR(ParseGenerationDefaults(files).status());
   RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));
   if (files.Find(kTokenizerFile) == nullptr) return OkStatus();
@@ -141,7 +140,7 @@ class Pull {
     return OkStatus();
   }
 
-  StatusOr<std::filesystem::path> Fetch(ModelParts parts) {
+  StatusOr<std::filesystem::path> Fetch(ModelParts parts, ArchitectureCheck check) {
     std::filesystem::path snapshot = cache_.Snapshot(listing_.commit);
     if (listing_.is_private) RETURN_IF_ERROR(cache_.MakePrivate());
     if (!listing_.files.contains(kConfigFile) && listing_.files.contains(kAdapterConfigFile)) {
@@ -153,7 +152,7 @@ class Pull {
     ASSIGN_OR_RETURN(const auto further, FurtherFiles(snapshot));
     RETURN_IF_ERROR(FetchThoseListed(further));
     if (parts == ModelParts::kEverything) {
-      RETURN_IF_ERROR(WithContext(CheckSmallFiles(snapshot), name_.repository));
+      RETURN_IF_ERROR(WithContext(CheckSmallFiles(snapshot, check), name_.repository));
       RETURN_IF_ERROR(FetchWeights());
     }
     // Last, so that a download that fails leaves the earlier commit in use.
@@ -235,15 +234,15 @@ HubOptions HubOptions::FromEnvironment() {
 }
 
 StatusOr<std::filesystem::path> PullModel(std::string_view name, ModelParts parts,
-                                          const HubOptions& options) {
+                                          ArchitectureCheck check, const HubOptions& options) {
   ASSIGN_OR_RETURN(const HubName parsed, HubName::Parse(name));
   Pull pull(parsed, CachedFiles::kCheck, options);
   RETURN_IF_ERROR(pull.List());
-  return pull.Fetch(parts);
+  return pull.Fetch(parts, check);
 }
 
 StatusOr<std::filesystem::path> ResolveModel(std::string_view model, ModelParts parts,
-                                             const HubOptions& options) {
+                                             ArchitectureCheck check, const HubOptions& options) {
   ASSIGN_OR_RETURN(const bool is_folder, IsFolder(model));
   if (is_folder) return std::filesystem::path(model);
   std::error_code error;
@@ -266,7 +265,7 @@ StatusOr<std::filesystem::path> ResolveModel(std::string_view model, ModelParts 
   Pull pull(*name, CachedFiles::kTrust, options);
   const Status listed = pull.List();
   // Once the hub has answered, a file that cannot be fetched is known to be missing.
-  if (listed.ok()) return pull.Fetch(parts);
+  if (listed.ok()) return pull.Fetch(parts, check);
   if (!usable) return WithContext(listed, fmt::format("{} is not a folder here", model));
   LogWarning("using a cached model that may lack some text files", {{"error", listed}});
   return cache.Snapshot(*commit);

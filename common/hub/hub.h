@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "common/base/status.h"
+#include "common/checkpoint/model_files.h"
 
 namespace reprise {
 
@@ -27,19 +28,22 @@ enum class ModelParts {
   kEverything,
 };
 
+// Says from a model's text files whether its architecture can be served.
+using ArchitectureCheck = Status (*)(const ModelFiles& files);
+
 // Brings the hub's `name` (OWNER/NAME or OWNER/NAME@REVISION) up to date in the cache, and returns
 // its folder. Files are checked against the hub's hashes, an interrupted download resumes, and any
 // number of processes may do this at once. No weights are fetched for a model whose small files
 // show that it cannot be served.
 StatusOr<std::filesystem::path> PullModel(
-    std::string_view name, ModelParts parts,
+    std::string_view name, ModelParts parts, ArchitectureCheck check,
     const HubOptions& options = HubOptions::FromEnvironment());
 
 // The folder that --model names: `model` itself if it is one, else the cache's copy of that hub
 // name, which is pulled only if some of `parts` is missing. So a restart needs no network, and
 // never changes the weights.
 StatusOr<std::filesystem::path> ResolveModel(
-    std::string_view model, ModelParts parts,
+    std::string_view model, ModelParts parts, ArchitectureCheck check,
     const HubOptions& options = HubOptions::FromEnvironment());
 
 }  // namespace reprise

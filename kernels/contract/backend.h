@@ -45,7 +45,8 @@ class Program {
 // Outlives everything that it makes.
 class Backend : public Copier {
  public:
-  // Backends with equal names give equal bits: "cpu/avx512-bf16", "cuda/sm_90". Fingerprinted.
+  // Backends with equal names give equal bits: "cpu/avx512-bf16", "cuda/sm_90". It is
+  // fingerprinted, so the bits under a released name never change.
   virtual std::string arithmetic() const = 0;
   // For people: "NVIDIA H100 80GB HBM3".
   virtual std::string description() const = 0;
@@ -54,7 +55,7 @@ class Backend : public Copier {
 
   // The memory still to be had on the device.
   virtual StatusOr<int64_t> FreeBytes() const = 0;
-  // An upper bound on what Compile will take of it. Does not depend on spec.kv.pages.
+  // An upper bound on what Compile will take of it. Does not depend on spec.pages.
   virtual int64_t ProgramBytes(const ProgramSpec& spec) const = 0;
 
   // Zero-filled and aligned to 256 bytes. RESOURCE_EXHAUSTED names the size.

@@ -11,14 +11,14 @@ bool Within(int64_t first, int64_t count, int64_t limit) {
 }
 
 Status CheckSequences(const StepPlan& plan, const ProgramSpec& spec) {
-  const int page_tokens = spec.kv.page_tokens;
+  const int page_tokens = spec.page_tokens;
   int64_t rows = 0;
   for (const StepSequence& sequence : plan.sequences) {
     if (sequence.rows < 1 || !Within(sequence.first_position, sequence.rows, spec.max_context)) {
       return Internal("a step has {} rows from position {}, and the context holds {}",
                       sequence.rows, sequence.first_position, spec.max_context);
     }
-    if (sequence.first_position < spec.latent.first_key) {
+    if (spec.shapes.latent && sequence.first_position < spec.shapes.latent->first_key) {
       return Internal("a step has a row at position {}, which has no key", sequence.first_position);
     }
     const int pages = (sequence.first_position + sequence.rows - 1) / page_tokens + 1;
@@ -31,7 +31,7 @@ Status CheckSequences(const StepPlan& plan, const ProgramSpec& spec) {
     return Internal("a step has {} rows and {} tokens", rows, plan.tokens.size());
   }
   for (const int32_t page : plan.pages) {
-    if (!Within(page, 1, spec.kv.pages)) return Internal("page {} of {}", page, spec.kv.pages);
+    if (!Within(page, 1, spec.pages)) return Internal("page {} of {}", page, spec.pages);
   }
   return OkStatus();
 }
@@ -60,7 +60,7 @@ Status CheckOutputs(const StepPlan& plan, const ProgramSpec& spec) {
 }  // namespace
 
 Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_outputs) {
-  const int64_t table_entries = (spec.max_context - 1) / spec.kv.page_tokens + 1;
+  const int64_t table_entries = (spec.max_context - 1) / spec.page_tokens + 1;
   if (plan.sequences.empty() || std::ssize(plan.sequences) > spec.max_sequences ||
       std::ssize(plan.tokens) > spec.max_rows || std::ssize(plan.outputs) > spec.max_outputs ||
       std::ssize(plan.pages) > spec.max_sequences * table_entries ||

@@ -1,41 +1,37 @@
 // What one step computes and what it returns, as plain data.
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "common/base/status.h"
 #include "common/base/token.h"
-#include "kernels/contract/kv_layout.h"
+#include "kernels/contract/attention.h"
+#include "kernels/contract/experts.h"
 #include "kernels/contract/latent.h"
-#include "kernels/numerics/routing.h"
-#include "kernels/numerics/sampling.h"
+#include "kernels/contract/sampling.h"
 
 namespace reprise {
 
-inline constexpr int kMaxTopLogprobs = 20;
-inline constexpr int kMaxLogitBiases = 1024;  // For one output.
-
-// One rank's part of every layer that has experts, so that a backend can set memory aside for it.
-struct ExpertShape {
-  Routing routing;  // No experts, in a dense model.
-  int hidden = 0;
-  int ffn = 0;  // Of each expert: the columns of the rank's slices.
-  int slices = 0;
+// What a backend must know of one rank's layers beforehand, to set memory aside or refuse them.
+struct LayerShapes {
+  std::vector<AttentionShape> attention;  // Each distinct one, in the order of the layers.
+  std::optional<LatentShape> latent;      // All layers of these two kinds have one shape.
+  std::optional<ExpertShape> experts;
 };
 
 // What a program is compiled for. No step exceeds it.
 struct ProgramSpec {
-  KvLayout kv;
+  int page_tokens = 0;  // A power of two from 16 to 1024.
+  int pages = 0;
   int vocabulary = 0;   // The ids that exist. Columns of logits past them are padding, never read.
   int max_context = 0;  // Positions are below this.
   int max_rows = 0;
   int max_sequences = 0;
   int max_outputs = 0;   // At most max_rows.
   bool profile = false;  // Time each operation, at some cost in speed.
-  ExpertShape experts;
-  LatentShape latent;  // Where it has heads, `kv.attention` has none.
+  LayerShapes shapes;
 };
 
 // Consecutive positions of one sequence. The KV of every earlier position is in its pages already,
@@ -45,11 +41,6 @@ struct StepSequence {
   int32_t rows = 0;
   // Index into StepPlan::pages of the sequence's page table, which covers its last row.
   int32_t first_page = 0;
-};
-
-struct LogitBias {
-  TokenId id = 0;
-  float bias = 0;
 };
 
 // A row from which a token is picked.
@@ -82,22 +73,5 @@ Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_out
 
 // The row of the step that each output reads.
 std::vector<int32_t> OutputRows(const StepPlan& plan);
-
-struct TokenLogprob {
-  TokenId id = 0;
-  float logprob = 0;
-};
-
-// The result for one StepOutput.
-struct Pick {
-  uint64_t logits_hash = 0;
-  TokenId token = 0;
-  // False if a logit or a score was NaN or infinite. Then `token` is 0 and the rest is unspecified.
-  bool finite = true;
-  // The rest is set only when the output asks for log-probabilities.
-  float logprob = 0;
-  int32_t top_count = 0;                            // min(top_logprobs, vocabulary)
-  std::array<TokenLogprob, kMaxTopLogprobs> top{};  // By falling logit, then rising id.
-};
 
 }  // namespace reprise

@@ -4,9 +4,10 @@
 
 namespace reprise::cpu {
 
-void Attention::Run(const StepPlan& plan, Matrix<Bf16> qkv, const Bf16* layer_cache,
+void Attention::Run(const StepPlan& plan, Matrix<Bf16> qkv, const KvCache& cache, float score_dim,
                     Matrix<Bf16> out) {
-  const int64_t entries = MakeBundles(plan, layer_cache);
+  layout_ = cache.layout;
+  const int64_t entries = MakeBundles(plan, cache.blocks, score_dim);
   const auto bundles = static_cast<int>(bundles_.size());
   // Too few bundles to keep the threads evenly busy: share out their spans instead.
   const bool stored = bundles < 8 * (pool_.threads() - 1) && entries <= kMaxStoredSpans &&
@@ -21,7 +22,7 @@ void Attention::Run(const StepPlan& plan, Matrix<Bf16> qkv, const Bf16* layer_ca
   });
 }
 
-int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* layer_cache) {
+int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* blocks, float score_dim) {
   const int group = layout_.attention.group();
   const int head_dim = layout_.attention.head_dim;
   bundles_.clear();
@@ -29,13 +30,13 @@ int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* layer_cache) {
   for (int first_row = 0; const StepSequence& sequence : plan.sequences) {
     const int queries = sequence.rows * group;
     for (int kv_head = 0; kv_head < layout_.attention.kv_heads; ++kv_head) {
-      const HeadCache cache{.first_block = layer_cache + layout_.BlockOffset(0, kv_head),
+      const HeadCache cache{.first_block = blocks + layout_.BlockOffset(0, kv_head),
                             .page_stride = layout_.BlockOffset(1, 0),
                             .pages = &plan.pages[sequence.first_page],
                             .page_tokens = layout_.page_tokens,
                             .key_dim = head_dim,
                             .value_dim = head_dim,
-                            .score_scale = ScoreScale(head_dim)};
+                            .score_scale = ScoreScale(score_dim)};
       for (int begin = 0; begin < queries; begin += kBundleQueries) {
         const int end = std::min(queries, begin + kBundleQueries);
         const int spans = (sequence.first_position + (end - 1) / group) / kSpanKeys + 1;

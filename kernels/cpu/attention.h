@@ -15,10 +15,10 @@ class Attention {
   static constexpr int kMaxStoredSpans = 4096;
 
   // `routines` and `pool` outlive this.
-  Attention(const KvLayout& layout, const Routines& routines, ThreadPool& pool)
-      : layout_(layout), routines_(routines), pool_(pool) {}
+  Attention(const Routines& routines, ThreadPool& pool) : routines_(routines), pool_(pool) {}
 
-  void Run(const StepPlan& plan, Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out);
+  void Run(const StepPlan& plan, Matrix<Bf16> qkv, const KvCache& cache, float score_dim,
+           Matrix<Bf16> out);
 
  private:
   static constexpr int kBundleQueries = 48;  // Whole tiles in every instruction set.
@@ -43,7 +43,7 @@ class Attention {
   };
 
   // Returns how many entries of `stored_` the bundles would need.
-  int64_t MakeBundles(const StepPlan& plan, const Bf16* layer_cache);
+  int64_t MakeBundles(const StepPlan& plan, const Bf16* blocks, float score_dim);
   Bf16* HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) const;
   void Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& gathered) const;
   void AttendSpan(const Bundle& bundle, const GatheredQueries& gathered, int span,
@@ -53,9 +53,9 @@ class Attention {
   // The first of a bundle's queries whose position is in or after `span`.
   int FirstToReach(const Bundle& bundle, int span) const;
 
-  const KvLayout layout_;
   const Routines& routines_;
   ThreadPool& pool_;
+  KvLayout layout_;  // These three are of the running call.
   std::vector<Bundle> bundles_;
   std::vector<Softmax> stored_;
 };

@@ -17,6 +17,25 @@ constexpr int kMaxThreads = 1024;
 // For estimates of memory. Llama-3.1-70B's is 28,672.
 constexpr int kWidestInput = 32768;
 
+Status CheckSupported(const LayerShapes& shapes) {
+  for (const AttentionShape& shape : shapes.attention) {
+    if (shape.head_dim % 2 == 0 && shape.head_dim <= cpu::kMaxHeadDim) continue;
+    return Unimplemented("head_dim is {}, and on a CPU it must be even and at most {}",
+                         shape.head_dim, cpu::kMaxHeadDim);
+  }
+  if (!shapes.latent) return OkStatus();
+  const LatentShape& latent = *shapes.latent;
+  if (latent.latent_dim % 2 != 0 || latent.index_dim % 2 != 0 ||
+      latent.latent_dim > cpu::kMaxValueDim || latent.rotary_dim > cpu::kMaxHeadDim) {
+    return Unimplemented(
+        "the latent has {} dimensions, its rotary key {} and index keys {}; on a CPU all must "
+        "be even, the first at most {} and the second at most {}",
+        latent.latent_dim, latent.rotary_dim, latent.index_dim, cpu::kMaxValueDim,
+        cpu::kMaxHeadDim);
+  }
+  return OkStatus();
+}
+
 class CpuBackend final : public HostBackend {
  public:
   CpuBackend(cpu::InstructionSet instructions, int threads)
@@ -29,14 +48,17 @@ class CpuBackend final : public HostBackend {
   }
 
   int64_t ProgramBytes(const ProgramSpec& spec) const override {
+    const int latent_heads = spec.shapes.latent ? spec.shapes.latent->heads : 0;
+    int heads = 0;
+    for (const AttentionShape& shape : spec.shapes.attention) heads = std::max(heads, shape.heads);
     // A thread's stack, its copy of a product's rows, and a gathered span of latents with two
     // softmaxes for each head.
     const int64_t fixed = (1 << 20) + sizeof(float) * cpu::kMaxProductRows * kWidestInput +
-                          4 * sizeof(cpu::Softmax) * spec.latent.heads;
+                          4 * sizeof(cpu::Softmax) * latent_heads;
     // A thread that samples or selects keys has a number for each position and two for each id.
     const int64_t sampler = 8 * (spec.max_context + int64_t{spec.vocabulary});
     // Vectors of bundles, rows and picks, which may have grown to twice their need.
-    const int64_t lists = 512 * int64_t{spec.max_rows} * (spec.kv.attention.heads + 2);
+    const int64_t lists = 512 * int64_t{spec.max_rows} * (heads + 2);
     return threads_ * (fixed + sampler) + lists + cpu::ExpertMixer::Bytes(spec) +
            2 * sizeof(cpu::Softmax) * cpu::Attention::kMaxStoredSpans;
   }
@@ -53,20 +75,7 @@ class CpuBackend final : public HostBackend {
 
   StatusOr<std::unique_ptr<Program>> Compile(const ProgramSpec& spec,
                                              ForwardPass forward) override {
-    const int head_dim = spec.kv.attention.head_dim;
-    if (head_dim % 2 != 0 || head_dim > cpu::kMaxHeadDim) {
-      return Unimplemented("head_dim is {}, and on a CPU it must be even and at most {}", head_dim,
-                           cpu::kMaxHeadDim);
-    }
-    const LatentShape& latent = spec.latent;
-    if (latent.latent_dim % 2 != 0 || latent.index_dim % 2 != 0 ||
-        latent.latent_dim > cpu::kMaxValueDim || latent.rotary_dim > cpu::kMaxHeadDim) {
-      return Unimplemented(
-          "the latent has {} dimensions, its rotary key {} and index keys {}; on a CPU all must "
-          "be even, the first at most {} and the second at most {}",
-          latent.latent_dim, latent.rotary_dim, latent.index_dim, cpu::kMaxValueDim,
-          cpu::kMaxHeadDim);
-    }
+    RETURN_IF_ERROR(CheckSupported(spec.shapes));
     return MakeHostProgram(cpu::MakeCpuOperations(spec, *instructions_.routines, threads_),
                            std::move(forward));
   }

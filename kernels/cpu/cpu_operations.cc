@@ -25,7 +25,7 @@ class CpuOperations final : public HostOperations {
       : HostOperations(spec),
         routines_(routines),
         pool_(threads),
-        attention_(spec.kv, routines, pool_),
+        attention_(routines, pool_),
         mixer_(routines, pool_) {}
 
   void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
@@ -64,21 +64,21 @@ class CpuOperations final : public HostOperations {
 
   Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
                         Parts shared, bool /*may_add*/, Bf16* out) override {
-    const Parts parts{{out, x.rows, x.columns}, spec().experts.slices};
+    const Parts parts{{out, x.rows, x.columns}, spec().shapes.experts->slices};
     mixer_.Run(x, choices, experts, shared, parts);
     return parts;
   }
 
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
-                      Bf16* layer_cache) override {
+                      const KvCache& cache) override {
     ForRows<kStoredRowsPerTask>(qkv.rows, [&](int row) {
-      TransformHeads(qkv.Row(row), transform, step_row(row).position);
-      StoreKv(qkv.Row(row), step_row(row), layer_cache);
+      TransformHeads(cache.layout.attention, qkv.Row(row), transform, step_row(row).position);
+      StoreKv(qkv.Row(row), step_row(row), cache);
     });
   }
 
-  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override {
-    attention_.Run(plan(), qkv, layer_cache, out);
+  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override {
+    attention_.Run(plan(), qkv, cache, score_dim, out);
   }
 
   void Sample(Matrix<float> logits, const TokenId* token_log) override {
@@ -109,7 +109,7 @@ class CpuOperations final : public HostOperations {
 
   void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,
                   Matrix<int32_t> selection) override {
-    const LatentShape& shape = spec().latent;
+    const LatentShape& shape = *spec().shapes.latent;
     pool_.ForRanges(queries.rows, [&](int begin, int end) {
       const SubnormalsAsZero mode;
       for (int row = begin; row < end; ++row) {
@@ -124,7 +124,7 @@ class CpuOperations final : public HostOperations {
 
   void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
                     const Bf16* latent_cache, Matrix<Bf16> out) override {
-    const LatentShape& shape = spec().latent;
+    const LatentShape& shape = *spec().shapes.latent;
     const int tasks = CeilDiv(shape.heads, kLatentHeadsPerTask);
     pool_.ForGrid(out.rows, tasks, [&](int row, int begin, int end) {
       const SubnormalsAsZero mode;
@@ -167,8 +167,9 @@ class CpuOperations final : public HostOperations {
     pool_.Anticipate(successors_[weight.elements]);
   }
 
-  void TransformHeads(Bf16* row, const HeadTransform& transform, int position) const {
-    const auto [heads, kv_heads, head_dim] = spec().kv.attention;
+  void TransformHeads(const AttentionShape& shape, Bf16* row, const HeadTransform& transform,
+                      int position) const {
+    const auto [heads, kv_heads, head_dim] = shape;
     const float* rotation = transform.rotary_table + int64_t{position} * head_dim;
     for (int index = 0; index < heads + 2 * kv_heads; ++index) {
       const Bf16* bias = transform.bias != nullptr ? transform.bias + index * head_dim : nullptr;
@@ -182,12 +183,12 @@ class CpuOperations final : public HostOperations {
     }
   }
 
-  void StoreKv(const Bf16* transformed, const StepRow& row, Bf16* layer_cache) const {
-    const KvLayout& layout = spec().kv;
+  void StoreKv(const Bf16* transformed, const StepRow& row, const KvCache& cache) const {
+    const KvLayout& layout = cache.layout;
     const auto [heads, kv_heads, head_dim] = layout.attention;
     const auto [page, slot] = Locate(row, row.position);
     for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
-      Bf16* block = layer_cache + layout.BlockOffset(page, kv_head);
+      Bf16* block = cache.blocks + layout.BlockOffset(page, kv_head);
       const Bf16* key = transformed + (heads + kv_head) * head_dim;
       const Bf16* value = key + kv_heads * head_dim;
       Bf16* key_pair = block + layout.page_tokens * head_dim + KeyIndex(head_dim, slot, 0);

@@ -20,7 +20,8 @@ Matrix<T> Within(std::vector<T>& memory, int rows, int columns) {
 }  // namespace
 
 int64_t ExpertMixer::Bytes(const ProgramSpec& spec) {
-  const auto [routing, hidden, ffn, slices] = spec.experts;
+  if (!spec.shapes.experts) return 0;
+  const auto [routing, hidden, ffn, slices] = *spec.shapes.experts;
   const int64_t of_use = sizeof(Bf16) * (hidden + ffn) + 2 * (sizeof(ExpertUse) + sizeof(Group));
   return spec.max_rows * (routing.chosen * of_use + int64_t{sizeof(float)} * slices * hidden);
 }

@@ -97,9 +97,7 @@ constexpr int KeyIndex(int key_dim, int slot, int dim) {
 }
 
 // Turns a difference of scores into the base-2 logarithm of their odds.
-inline float ScoreScale(int query_dim) {
-  return kLog2OfE / std::sqrt(static_cast<float>(query_dim));
-}
+inline float ScoreScale(float score_dim) { return kLog2OfE / std::sqrt(score_dim); }
 
 inline constexpr int kMaxHeadDim = 256;
 inline constexpr int kMaxValueDim = 512;

@@ -51,11 +51,11 @@ class ForwardingOperations : public Operations {
     return parts;
   }
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
-                      Bf16* layer_cache) override {
-    Forward(__func__, [&] { inner_.RotateAndStore(qkv, transform, layer_cache); });
+                      const KvCache& cache) override {
+    Forward(__func__, [&] { inner_.RotateAndStore(qkv, transform, cache); });
   }
-  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override {
-    Forward(__func__, [&] { inner_.Attend(qkv, layer_cache, out); });
+  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.Attend(qkv, cache, score_dim, out); });
   }
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override {
     Forward(__func__, [&] { inner_.GatherOutputs(x, out); });

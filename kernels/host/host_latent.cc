@@ -48,7 +48,7 @@ void StoreFinite(std::span<const float> values, Bf16* out) {
 
 void HostOperations::StoreLatent(Matrix<Bf16> x, const LatentTransform& transform,
                                  Matrix<Bf16> query, Bf16* latent_cache, Bf16* index_cache) {
-  const LatentShape& shape = spec_.latent;
+  const LatentShape& shape = *spec_.shapes.latent;
   for (int row = 0; row < x.rows; ++row) {
     const StepRow& at = rows_[row];
     const int64_t slot = SlotOf(at, at.position);
@@ -75,7 +75,7 @@ void HostOperations::StoreLatent(Matrix<Bf16> x, const LatentTransform& transfor
 }
 
 void HostOperations::RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) {
-  const LatentShape& shape = spec_.latent;
+  const LatentShape& shape = *spec_.shapes.latent;
   const int index_start = shape.heads * shape.query_dim();
   std::vector<float> values(shape.rotary_dim);
   for (int row = 0; row < queries.rows; ++row) {

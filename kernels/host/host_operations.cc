@@ -36,7 +36,7 @@ void HostOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
 }
 
 void HostOperations::Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) {
-  const Routing& routing = spec_.experts.routing;
+  const Routing& routing = spec_.shapes.experts->routing;
   std::vector<uint64_t> ranks(routing.experts);
   for (int row = 0; row < logits.rows; ++row) {
     for (int id = 0; id < routing.experts; ++id) {
@@ -86,8 +86,8 @@ void HostOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
 }
 
 std::span<const int32_t> HostOperations::Selected(Matrix<int32_t> selection, int row) const {
-  const int keys = spec_.latent.CandidateKeys(rows_[row].position);
-  return {selection.Row(row), std::min<size_t>(keys, spec_.latent.index_topk)};
+  const int keys = spec_.shapes.latent->CandidateKeys(rows_[row].position);
+  return {selection.Row(row), std::min<size_t>(keys, spec_.shapes.latent->index_topk)};
 }
 
 std::vector<TokenId> HostOperations::History(int output, const TokenId* token_log) const {
@@ -104,11 +104,11 @@ std::span<const LogitBias> HostOperations::Biases(int output) const {
 
 int64_t HostOperations::SlotOf(const StepRow& row, int position) const {
   const PageSlot at = Locate(row, position);
-  return int64_t{at.page} * spec_.kv.page_tokens + at.slot;
+  return int64_t{at.page} * spec_.page_tokens + at.slot;
 }
 
 int64_t HostOperations::StateOf(const StepRow& row, int position) const {
-  return int64_t{position % kStatesPerPage} * spec_.kv.pages + Locate(row, position).page;
+  return int64_t{position % kStatesPerPage} * spec_.pages + Locate(row, position).page;
 }
 
 }  // namespace reprise

@@ -53,7 +53,7 @@ class HostOperations : public Operations {
 
   // `position` is one of the sequence of `row`.
   PageSlot Locate(const StepRow& row, int position) const {
-    return {row.pages[position / spec_.kv.page_tokens], position % spec_.kv.page_tokens};
+    return {row.pages[position / spec_.page_tokens], position % spec_.page_tokens};
   }
 
   // The same as one index, for whatever is laid out as [pages][page_tokens].

@@ -13,10 +13,6 @@
 
 namespace reprise {
 
-// Part of every fingerprint. It goes up with any change that can alter a bit of any backend's
-// results: a formula, a rounding point, a tile, a span or a slice.
-inline constexpr int kNumericsVersion = 1;
-
 REPRISE_HOST_DEVICE inline uint32_t BitsOf(float value) {
   uint32_t bits = 0;
   memcpy(&bits, &value, sizeof bits);

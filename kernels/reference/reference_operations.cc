@@ -71,14 +71,14 @@ void RotateInPlace(std::span<float> head, const float* cosines_then_sines) {
   }
 }
 
-// out = softmax(scores / sqrt(query_dim)) . values
-void WeighValues(std::span<const float> scores, int query_dim, std::span<const Bf16* const> values,
-                 std::span<Bf16> out) {
+// out = softmax(scores / sqrt(score_dim)) . values
+void WeighValues(std::span<const float> scores, float score_dim,
+                 std::span<const Bf16* const> values, std::span<Bf16> out) {
   const float highest = std::ranges::max(scores);
   float total = 0;
   std::vector<float> sums(out.size());
   for (size_t i = 0; i < scores.size(); ++i) {
-    const float odds = Exp((scores[i] - highest) / std::sqrt(static_cast<float>(query_dim)));
+    const float odds = Exp((scores[i] - highest) / std::sqrt(score_dim));
     total += odds;
     for (size_t dim = 0; dim < out.size(); ++dim) sums[dim] += odds * ToFloat(values[i][dim]);
   }
@@ -178,31 +178,30 @@ class ReferenceOperations final : public HostOperations {
   }
 
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
-                      Bf16* layer_cache) override {
-    const auto [heads, kv_heads, head_dim] = spec().kv.attention;
+                      const KvCache& cache) override {
+    const AttentionShape& shape = cache.layout.attention;
+    const auto [heads, kv_heads, head_dim] = shape;
     for (int row = 0; row < qkv.rows; ++row) {
       const StepRow& at = step_row(row);
-      const std::vector<Bf16> values = Transformed(qkv.Row(row), transform, at.position);
+      const std::vector<Bf16> values = Transformed(shape, qkv.Row(row), transform, at.position);
       std::copy_n(values.begin(), heads * head_dim, qkv.Row(row));
       for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
         const Bf16* key = &values[(heads + kv_head) * head_dim];
         const Bf16* value = key + kv_heads * head_dim;
-        std::transform(key, key + head_dim,
-                       layer_cache + KvOffset(at, at.position, kv_head, KvPart::kKey),
+        std::transform(key, key + head_dim, Cached(cache, at, at.position, kv_head, KvPart::kKey),
                        FiniteOrClamped);
         std::transform(value, value + head_dim,
-                       layer_cache + KvOffset(at, at.position, kv_head, KvPart::kValue),
-                       FiniteOrClamped);
+                       Cached(cache, at, at.position, kv_head, KvPart::kValue), FiniteOrClamped);
       }
     }
   }
 
-  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override {
-    const AttentionShape& shape = spec().kv.attention;
+  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override {
+    const AttentionShape& shape = cache.layout.attention;
     for (int row = 0; row < qkv.rows; ++row) {
       for (int head = 0; head < shape.heads; ++head) {
-        AttendOne(qkv.Row(row) + head * shape.head_dim, step_row(row), head / shape.group(),
-                  layer_cache, out.Row(row) + head * shape.head_dim);
+        AttendOne(qkv.Row(row) + head * shape.head_dim, step_row(row), head / shape.group(), cache,
+                  score_dim, out.Row(row) + head * shape.head_dim);
       }
     }
   }
@@ -228,7 +227,7 @@ class ReferenceOperations final : public HostOperations {
 
   void SelectKeys(Matrix<Bf16> queries, Matrix<float> head_weights, const Bf16* index_cache,
                   Matrix<int32_t> selection) override {
-    const LatentShape& shape = spec().latent;
+    const LatentShape& shape = *spec().shapes.latent;
     for (int row = 0; row < queries.rows; ++row) {
       const Bf16* index_queries = queries.Row(row) + shape.heads * shape.query_dim();
       std::vector<uint64_t> ranks;
@@ -247,7 +246,7 @@ class ReferenceOperations final : public HostOperations {
 
   void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
                     const Bf16* latent_cache, Matrix<Bf16> out) override {
-    const LatentShape& shape = spec().latent;
+    const LatentShape& shape = *spec().shapes.latent;
     const int latent_dim = shape.latent_dim;
     for (int row = 0; row < out.rows; ++row) {
       for (int head = 0; head < shape.heads; ++head) {
@@ -268,14 +267,15 @@ class ReferenceOperations final : public HostOperations {
 
  private:
   // Where one head's key or value for a position of `row`'s sequence starts in a layer's cache.
-  int64_t KvOffset(const StepRow& row, int position, int kv_head, KvPart part) const {
+  Bf16* Cached(const KvCache& cache, const StepRow& row, int position, int kv_head,
+               KvPart part) const {
     const PageSlot at = Locate(row, position);
-    return spec().kv.BlockOffset(at.page, kv_head) + ReferenceKvIndex(spec().kv, part, at.slot, 0);
+    return cache.blocks + cache.layout.BlockOffset(at.page, kv_head) +
+           ReferenceKvIndex(cache.layout, part, at.slot, 0);
   }
 
-  std::vector<Bf16> Transformed(const Bf16* qkv, const HeadTransform& transform,
-                                int position) const {
-    const AttentionShape& shape = spec().kv.attention;
+  static std::vector<Bf16> Transformed(const AttentionShape& shape, const Bf16* qkv,
+                                       const HeadTransform& transform, int position) {
     std::vector<float> values = AsFloats(qkv, shape.qkv_columns());
     if (transform.bias != nullptr) {
       for (size_t i = 0; i < values.size(); ++i) values[i] += ToFloat(transform.bias[i]);
@@ -291,16 +291,16 @@ class ReferenceOperations final : public HostOperations {
     return rounded;
   }
 
-  void AttendOne(const Bf16* query, const StepRow& row, int kv_head, const Bf16* layer_cache,
-                 Bf16* out) const {
-    const int head_dim = spec().kv.attention.head_dim;
+  void AttendOne(const Bf16* query, const StepRow& row, int kv_head, const KvCache& cache,
+                 float score_dim, Bf16* out) const {
+    const int head_dim = cache.layout.attention.head_dim;
     std::vector<float> scores;
     std::vector<const Bf16*> values;
     for (int i = 0; i <= row.position; ++i) {
-      scores.push_back(Dot(query, layer_cache + KvOffset(row, i, kv_head, KvPart::kKey), head_dim));
-      values.push_back(layer_cache + KvOffset(row, i, kv_head, KvPart::kValue));
+      scores.push_back(Dot(query, Cached(cache, row, i, kv_head, KvPart::kKey), head_dim));
+      values.push_back(Cached(cache, row, i, kv_head, KvPart::kValue));
     }
-    WeighValues(scores, head_dim, values, {out, out + head_dim});
+    WeighValues(scores, score_dim, values, {out, out + head_dim});
   }
 };
 

@@ -14,7 +14,7 @@ class RoutingWatch final : public ForwardingBackend {
 
   StatusOr<std::unique_ptr<Program>> Compile(const ProgramSpec& spec,
                                              ForwardPass forward) override {
-    routing_ = spec.experts.routing;
+    if (spec.shapes.experts) routing_ = spec.shapes.experts->routing;
     return ForwardingBackend::Compile(spec, [this, forward](Operations& real) {
       Watcher watcher(real, choices_);
       forward(watcher);

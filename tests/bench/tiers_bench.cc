@@ -107,7 +107,8 @@ class Bench {
 
   Status MeasureCopies() {
     ASSIGN_OR_RETURN(bus_, MeasureBus(*loaded_.backend));
-    ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(runner_));
+    ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner_.PageRegions());
+    ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(std::move(regions)));
     ASSIGN_OR_RETURN(const CopyRates pages, MeasurePageCopies(mover, engine_.pages));
     PrintHead({"GB/s", "To the device", "To the host", "Each way, both at once"});
     for (const auto& [name, rates] : {std::pair("Plain copies", bus_), {"Pages", pages}}) {
@@ -178,7 +179,8 @@ class Bench {
   StatusOr<std::unique_ptr<Engine>> MakeEngine(int pages, std::optional<TierOptions> lower) {
     std::unique_ptr<LowerTiers> tiers;
     if (lower) {
-      ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(runner_));
+      ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner_.PageRegions());
+      ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(std::move(regions)));
       ASSIGN_OR_RETURN(tiers, LowerTiers::Make(std::move(mover), *lower));
     }
     EngineOptions options = engine_;
@@ -303,7 +305,8 @@ Status Run(const WorkerOptions& worker, const BenchOptions& options) {
   ASSIGN_OR_RETURN(const LoadedModel loaded, LoadedModel::Load(worker));
   ASSIGN_OR_RETURN(const EngineOptions engine, SizeBench(worker, loaded, options));
   ASSIGN_OR_RETURN(const auto runner, loaded.model->MakeRunner(engine.runner_limits()));
-  ASSIGN_OR_RETURN(const PageMover mover, PageMover::Make(*runner));
+  ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner->PageRegions());
+  ASSIGN_OR_RETURN(const PageMover mover, PageMover::Make(std::move(regions)));
 
   std::unique_ptr<ChunkFolder> folder;
   if (!worker.kv_dir.empty()) {

@@ -5,26 +5,32 @@
 
 #include "common/chat/chat_template.h"
 #include "common/checkpoint/generation_defaults.h"
-#include "common/checkpoint/model_config.h"
 #include "tests/fuzz/fuzzer.h"
+#include "worker/model/families/families.h"
 
 namespace reprise {
 namespace {
 
-void CheckConfig(const ModelConfig& config) {
-  REPRISE_CHECK(std::min({config.layers, config.hidden_size, config.ffn_size, config.heads,
-                          config.kv_heads, config.head_dim, config.embedding_rows}) > 0);
-  REPRISE_CHECK(config.heads % config.kv_heads == 0 && config.max_context >= 2);
-  REPRISE_CHECK(config.norm_epsilon > 0 && std::isfinite(config.rope.theta));
-  if (const ExpertConfig& experts = config.experts; experts.count > 0) {
-    REPRISE_CHECK(experts.chosen > 0 && experts.chosen <= experts.count && experts.ffn_size > 0);
-    REPRISE_CHECK(std::ssize(experts.layers) >= config.layers);
+void CheckSpec(const ModelSpec& model) {
+  REPRISE_CHECK(!model.layers.empty() && model.max_context >= 2 && model.final_norm.epsilon > 0);
+  REPRISE_CHECK(model.hidden_size() > 0 && model.embedding.rows > 0);
+  REPRISE_CHECK(model.DeclareCache({}).WidestRow() > 0);
+  const Needs needs = model.DeclareNeeds({});
+  for (const auto& [name, bytes] : needs.scratch_row_bytes) REPRISE_CHECK(bytes > 0);
+  for (const Rotary& rotary : needs.rotaries) {
+    REPRISE_CHECK(rotary.dim % 2 == 0 && std::isfinite(rotary.rope.theta));
   }
-  if (const auto& latent = config.latent) {
-    REPRISE_CHECK(std::ssize(latent->indexed_layers) >= config.layers && latent->indexed_layers[0]);
-    REPRISE_CHECK(latent->rotary_dim % 2 == 0 && latent->rotary_dim <= latent->index_dim);
-  } else {
-    REPRISE_CHECK(config.head_dim % 2 == 0);
+  for (const AttentionShape& shape : needs.shapes.attention) {
+    REPRISE_CHECK(std::min({shape.heads, shape.kv_heads, shape.head_dim}) > 0);
+    REPRISE_CHECK(shape.heads % shape.kv_heads == 0);
+  }
+  if (const auto& experts = needs.shapes.experts) {
+    const Routing& routing = experts->routing;
+    REPRISE_CHECK(routing.chosen > 0 && routing.chosen <= routing.experts && experts->ffn > 0);
+  }
+  if (const auto& latent = needs.shapes.latent) {
+    REPRISE_CHECK(latent->rotary_dim <= latent->index_dim);
+    REPRISE_CHECK(model.DeclareCache({}).PlacesOf(0).size() == 2);  // The first has an indexer.
   }
 }
 
@@ -44,8 +50,8 @@ void Fuzz(std::string_view input) {
     contents.emplace(name, input);
   }
   const ModelFiles files(std::move(contents));
-  const StatusOr<ModelConfig> config = ParseModelConfig(files);
-  if (!IsRefusal(config.status(), {kInvalidArgument, kUnimplemented})) CheckConfig(*config);
+  const StatusOr<ModelSpec> config = ReadModelSpec(files);
+  if (!IsRefusal(config.status(), {kInvalidArgument, kUnimplemented})) CheckSpec(*config);
   const StatusOr<GenerationDefaults> defaults = ParseGenerationDefaults(files);
   if (!IsRefusal(defaults.status())) CheckDefaults(*defaults);
   IsRefusal(ChatTemplate::Load(files).status());

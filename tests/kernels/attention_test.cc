@@ -28,34 +28,38 @@ class AttentionRig {
 
   AttentionRig(Backend& backend, const AttentionShape& shape, int page_tokens, int context,
                int max_rows)
-      : spec_{.kv = {shape, page_tokens, 2 * context / page_tokens + kMaxSequences},
+      : spec_{.page_tokens = page_tokens,
+              .pages = 2 * context / page_tokens + kMaxSequences,
               .vocabulary = 8,
               .max_context = context,
               .max_rows = max_rows,
               .max_sequences = kMaxSequences,
-              .max_outputs = 1},
-        garbage_(random_.Huge(spec_.kv.layer_elements())),
+              .max_outputs = 1,
+              .shapes = {.attention = {shape}}},
+        garbage_(random_.Huge(layout().layer_elements())),
         table_(backend, IdentityRotations(context, shape.head_dim)),
         cache_(backend, garbage_),
         qkv_(backend, max_rows, shape.qkv_columns()),
         out_(backend, max_rows, out_columns()) {
     program_ = Must(backend.Compile(spec_, [this](Operations& ops) {
-      ops.RotateAndStore(qkv_.Top(ops.rows()), {.rotary_table = table_.data()}, cache_.data());
-      ops.Attend(qkv_.Top(ops.rows()), cache_.data(), out_.Top(ops.rows()));
+      const KvCache cache{layout(), cache_.data()};
+      ops.RotateAndStore(qkv_.Top(ops.rows()), {.rotary_table = table_.data()}, cache);
+      ops.Attend(qkv_.Top(ops.rows()), cache, this->shape().head_dim, out_.Top(ops.rows()));
     }));
   }
 
-  const AttentionShape& shape() const { return spec_.kv.attention; }
+  const AttentionShape& shape() const { return spec_.shapes.attention.front(); }
+  KvLayout layout() const { return {shape(), spec_.page_tokens, spec_.pages}; }
   int out_columns() const { return shape().heads * shape().head_dim; }
   int max_rows() const { return spec_.max_rows; }
 
   // Fills the cache with garbage, and deals its pages out anew.
   void Reset(std::span<Sequence> sequences) {
     cache_.Upload(garbage_);
-    const std::vector<int> order = random_.Shuffled(spec_.kv.pages);
+    const std::vector<int> order = random_.Shuffled(spec_.pages);
     auto next = order.begin();
     for (Sequence& sequence : sequences) {
-      const int pages = (sequence.length - 1) / spec_.kv.page_tokens + 1;
+      const int pages = (sequence.length - 1) / spec_.page_tokens + 1;
       REPRISE_CHECK(pages <= order.end() - next);
       sequence.pages.assign(next, next + pages);
       next += pages;
@@ -66,7 +70,7 @@ class AttentionRig {
     StepPlan plan;
     std::vector<Bf16> rows;
     for (const auto& [sequence, first, count] : pieces) {
-      const int pages = (first + count - 1) / spec_.kv.page_tokens + 1;
+      const int pages = (first + count - 1) / spec_.page_tokens + 1;
       AddSequence(plan, first, std::vector<TokenId>(count),
                   std::span(sequence->pages).first(pages));
       const std::span part = RowsOf(sequence->qkv, shape().qkv_columns(), first, count);

@@ -87,14 +87,14 @@ Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format) {
 }
 
 ProgramSpec SpecForRows(int max_rows, int max_outputs) {
-  return {.kv = {.attention = {.heads = 1, .kv_heads = 1, .head_dim = 64},
-                 .page_tokens = kPlainPageTokens,
-                 .pages = PlainPages(max_rows)},
+  return {.page_tokens = kPlainPageTokens,
+          .pages = PlainPages(max_rows),
           .vocabulary = 8,
           .max_context = max_rows,
           .max_rows = max_rows,
           .max_sequences = 1,
-          .max_outputs = max_outputs};
+          .max_outputs = max_outputs,
+          .shapes = {.attention = {{.heads = 1, .kv_heads = 1, .head_dim = 64}}}};
 }
 
 StepPlan PlanOfRows(int rows, int outputs) {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/contract/kv_layout.h"
+#include "kernels/contract/attention.h"
 #include "kernels/contract/latent.h"
 
 namespace reprise {

@@ -41,7 +41,7 @@ std::vector<ExpertChoice> RouteOn(Backend& backend, const Routing& routing,
   const DeviceMatrix<float> device_bias(backend, bias);
   DeviceMatrix<ExpertChoice> out(backend, rows, routing.chosen);
   ProgramSpec spec = SpecForRows(rows);
-  spec.experts.routing = routing;
+  spec.shapes.experts = {.routing = routing};
   const auto program = Must(backend.Compile(spec, [&](Operations& ops) {
     ops.Route(in.Top(ops.rows()), bias.empty() ? nullptr : device_bias.data(), out.Top(ops.rows()));
   }));
@@ -116,7 +116,7 @@ class ExpertRig {
         adder_(backend, max_rows, hidden_),
         sum_(backend, max_rows, hidden_) {
     ProgramSpec spec = SpecForRows(max_rows);
-    spec.experts = {shape.routing, hidden_, shape.ffn(), shape.slices()};
+    spec.shapes.experts = {shape.routing, hidden_, shape.ffn(), shape.slices()};
     program_ = Must(backend.Compile(spec, [=, this](Operations& ops) {
       const int rows = ops.rows();
       const Parts shared{parts_.Top(rows), shared_parts};

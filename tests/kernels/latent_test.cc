@@ -62,19 +62,20 @@ class LatentRig {
  public:
   LatentRig(Backend& backend, const LatentShape& shape, int page_tokens, int context, int max_rows)
       : shape_(shape),
-        spec_{.kv = {.page_tokens = page_tokens, .pages = 2 * context / page_tokens + 4},
+        spec_{.page_tokens = page_tokens,
+              .pages = 2 * context / page_tokens + 4,
               .vocabulary = 8,
               .max_context = context,
               .max_rows = max_rows,
               .max_sequences = 3,
               .max_outputs = 1,
-              .latent = shape},
+              .shapes = {.latent = shape}},
         gains_(random_.Normal(shape.query_rank + shape.latent_dim + 2 * shape.index_dim)),
         table_(random_.NormalFloats(context * shape.rotary_dim, 0.25F)),
         device_gains_(backend, gains_),
         device_table_(backend, table_),
-        latents_(backend, spec_.kv.pages * page_tokens, shape.cached_dim()),
-        keys_(backend, spec_.kv.pages * page_tokens, shape.index_dim),
+        latents_(backend, spec_.pages * page_tokens, shape.cached_dim()),
+        keys_(backend, spec_.pages * page_tokens, shape.index_dim),
         x_(backend, max_rows, x_columns()),
         query_(backend, max_rows, shape.query_rank),
         queries_(backend, max_rows, query_columns()),
@@ -115,9 +116,9 @@ class LatentRig {
   void Reset(std::initializer_list<LatentSequence*> sequences) {
     latents_.Upload(random_.Huge(latents_.size()));
     keys_.Upload(random_.Huge(keys_.size()));
-    const std::vector<int> order = random_.Shuffled(spec_.kv.pages);
+    const std::vector<int> order = random_.Shuffled(spec_.pages);
     for (auto next = order.begin(); LatentSequence* sequence : sequences) {
-      sequence->pages.assign(next, next + (sequence->length - 1) / spec_.kv.page_tokens + 1);
+      sequence->pages.assign(next, next + (sequence->length - 1) / spec_.page_tokens + 1);
       next += std::ssize(sequence->pages);
     }
   }
@@ -237,7 +238,7 @@ class LatentRig {
     const std::vector<Bf16> paged = cache.Download(cache.size() / columns);
     std::vector<Bf16> rows;
     for (const int page : sequence.pages) {
-      const std::span block = RowsOf(paged, spec_.kv.page_tokens * columns, page);
+      const std::span block = RowsOf(paged, spec_.page_tokens * columns, page);
       rows.insert(rows.end(), block.begin(), block.end());
     }
     return rows;

@@ -115,9 +115,11 @@ class RotationRig {
       transform.key_norm = {device_gains_.data() + shape.head_dim, kEpsilon};
     }
     ProgramSpec spec = SpecForRows(kContext);
-    spec.kv = layout_;
+    spec.page_tokens = page_tokens;
+    spec.pages = layout_.pages;
+    spec.shapes.attention = {shape};
     program_ = Must(backend.Compile(spec, [=, this](Operations& ops) {
-      ops.RotateAndStore(qkv_.Top(ops.rows()), transform, cache_.data());
+      ops.RotateAndStore(qkv_.Top(ops.rows()), transform, {layout_, cache_.data()});
     }));
     pages_.resize((kContext - 1) / page_tokens + 1);
   }

@@ -39,7 +39,8 @@ class SamplerRig {
         log_(backend, kPages, kPageTokens),
         embedded_(backend, kMaxDraws * kMaxHistory, 8),
         logits_(backend, kMaxDraws, columns_) {
-    const ProgramSpec spec{.kv = {{1, 1, 64}, kPageTokens, kPages},
+    const ProgramSpec spec{.page_tokens = kPageTokens,
+                           .pages = kPages,
                            .vocabulary = vocabulary,
                            .max_context = kPagesEach * kPageTokens,
                            .max_rows = kMaxDraws * kMaxHistory,

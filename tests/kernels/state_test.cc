@@ -18,10 +18,10 @@ class StateRig {
 
   StateRig(Backend& backend, int page_tokens)
       : spec_(SpecFor(page_tokens)),
-        order_(random_.Shuffled(spec_.kv.pages)),
+        order_(random_.Shuffled(spec_.pages)),
         // For each sequence, zeros and then a row for each position.
         history_(random_.Normal(2 * (kStateContext + 1) * kStateColumns)),
-        states_(backend, kStatesPerPage * spec_.kv.pages, kStateColumns),
+        states_(backend, kStatesPerPage * spec_.pages, kStateColumns),
         x_(backend, spec_.max_rows, kStateColumns),
         out_(backend, spec_.max_rows, kStateColumns) {
     for (const int sequence : {0, 1}) {
@@ -59,11 +59,11 @@ class StateRig {
 
   // Of each full page below `length`, in the last of the page's places.
   void CheckLastStates(int sequence, int length) const {
-    const std::vector<Bf16> states = states_.Download(kStatesPerPage * spec_.kv.pages);
-    for (int index = 0; index < length / spec_.kv.page_tokens; ++index) {
-      const int place = (kStatesPerPage - 1) * spec_.kv.pages + PagesOf(sequence)[index];
+    const std::vector<Bf16> states = states_.Download(kStatesPerPage * spec_.pages);
+    for (int index = 0; index < length / spec_.page_tokens; ++index) {
+      const int place = (kStatesPerPage - 1) * spec_.pages + PagesOf(sequence)[index];
       EXPECT_TRUE(SameBits(RowsOf(states, kStateColumns, place),
-                           StatesOf(sequence, (index + 1) * spec_.kv.page_tokens - 1, 1),
+                           StatesOf(sequence, (index + 1) * spec_.page_tokens - 1, 1),
                            kStateColumns));
     }
   }
@@ -71,8 +71,8 @@ class StateRig {
  private:
   static ProgramSpec SpecFor(int page_tokens) {
     ProgramSpec spec = SpecForRows(2 * kStateContext);
-    spec.kv.page_tokens = page_tokens;
-    spec.kv.pages = 2 * (kStateContext / page_tokens + 1);
+    spec.page_tokens = page_tokens;
+    spec.pages = 2 * (kStateContext / page_tokens + 1);
     spec.max_context = kStateContext;
     spec.max_sequences = 3;
     return spec;
@@ -85,7 +85,7 @@ class StateRig {
     return RowsOf(history_, kStateColumns, IndexOf(sequence, first), count);
   }
   std::span<const int32_t> PagesOf(int sequence) const {
-    return RowsOf(order_, spec_.kv.pages / 2, sequence);
+    return RowsOf(order_, spec_.pages / 2, sequence);
   }
 
   Random random_{22};

@@ -61,7 +61,7 @@ TEST_P(KernelTest, EmbedLooksRowsUpAndLogsTokens) {
   DeviceMatrix<TokenId> log(backend(), 4, 16);
   DeviceMatrix<Bf16> out(backend(), 16, kWidth);
   log.Poison();
-  const ProgramSpec spec{{{1, 1, 64}, 16, 4}, 200, 32, 16, 2, 1};
+  const ProgramSpec spec{16, 4, 200, 32, 16, 2, 1};
   const auto program = Must(backend().Compile(spec, [&](Operations& ops) {
     ops.Embed(*table, kFirstToken, log.data(), out.Top(ops.rows()));
   }));
@@ -94,7 +94,7 @@ class Counter {
         embedded_(backend, 16, kTokens),
         gathered_(backend, 4, kTokens),
         logits_(backend, 4, kTokens) {
-    const ProgramSpec spec{{{1, 1, 64}, 16, 4}, kTokens, 16, 16, 4, 4, profile};
+    const ProgramSpec spec{16, 4, kTokens, 16, 16, 4, 4, profile};
     program_ = Must(backend.Compile(spec, [this](Operations& ops) {
       ops.Embed(*table_, 0, log_.data(), embedded_.Top(ops.rows()));
       const int outputs = ops.outputs();

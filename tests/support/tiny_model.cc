@@ -6,10 +6,10 @@ namespace {
 // Members of config.json, each after a comma.
 std::string OptionalMembers(const TinyModelSpec& spec) {
   std::string members;
-  if (spec.family == kQwenMoeType) {
+  if (spec.family == kQwenMoeFamily) {
     members += R"(, "num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 192,
       "norm_topk_prob": true, "mlp_only_layers": [1])";
-  } else if (spec.family == kGlmType) {
+  } else if (spec.family == kGlmFamily) {
     members += fmt::format(R"(, "n_routed_experts": 6, "num_experts_per_tok": 2,
       "moe_intermediate_size": 192, "first_k_dense_replace": 1, "q_lora_rank": 64,
       "kv_lora_rank": 512, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": {},
@@ -17,10 +17,10 @@ std::string OptionalMembers(const TinyModelSpec& spec) {
       "index_skip_topk_offset": 1, "num_nextn_predict_layers": {:d})",
                            spec.head_dim, spec.index_topk, spec.mtp);
   }
-  if (spec.quantization == Quantization::kFp8) {
+  if (spec.quantization == WeightFormat::kFp8) {
     members +=
         R"(, "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})";
-  } else if (spec.quantization == Quantization::kNvfp4) {
+  } else if (spec.quantization == WeightFormat::kNvfp4) {
     members += R"(, "quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"})";
   }
   return members;
@@ -53,7 +53,7 @@ ModelFiles TinyModelFiles(const TinyModelSpec& spec) {
 StatusOr<std::unique_ptr<Model>> MakeTinyModel(Backend& backend, const TinyModelSpec& spec,
                                                int slices) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                   Checkpoint::WithRandomWeights(TinyModelFiles(spec), MtpUse::kLoad));
+                   Checkpoint::WithRandomWeights(TinyModelFiles(spec), DraftHeadUse::kLoad));
   return LoadModel(backend, checkpoint, slices);
 }
 

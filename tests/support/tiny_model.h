@@ -12,9 +12,12 @@ namespace reprise {
 // Llama scales its RoPE, Qwen2 has biases, and Qwen3 normalises queries and keys.
 inline constexpr std::array<std::string_view, 3> kModelFamilies = {"llama", "qwen2", "qwen3"};
 
+inline constexpr std::string_view kQwenMoeFamily = "qwen3_moe";
+inline constexpr std::string_view kGlmFamily = "glm_moe_dsa";
+
 // Qwen3-MoE has a dense layer among its expert ones. GLM starts with a dense layer, has a shared
 // expert, and in every second layer shares the selection of keys.
-inline constexpr std::array<std::string_view, 2> kExpertFamilies = {kQwenMoeType, kGlmType};
+inline constexpr std::array<std::string_view, 2> kExpertFamilies = {kQwenMoeFamily, kGlmFamily};
 
 // The defaults suit every backend. At four slices, attention has an empty one and the FFN's are
 // uneven.
@@ -29,7 +32,7 @@ struct TinyModelSpec {
   int vocabulary = 500;
   int max_context = 4096;
   bool tied_head = false;
-  Quantization quantization = Quantization::kNone;
+  WeightFormat quantization = WeightFormat::kBf16;
   bool mtp = false;     // For GLM.
   int index_topk = 40;  // For GLM.
   bool yarn = false;    // In place of the family's own scaling of RoPE.

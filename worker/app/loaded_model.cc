@@ -10,6 +10,7 @@
 #include "kernels/host/machine.h"
 #include "worker/app/backends.h"
 #include "worker/engine/sizing.h"
+#include "worker/model/families/families.h"
 #include "worker/model/load_model.h"
 #include "worker/ranks/parallel_model.h"
 
@@ -19,10 +20,11 @@ namespace {
 StatusOr<Checkpoint> OpenCheckpoint(const WorkerOptions& options) {
   const ModelParts parts =
       options.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
-  ASSIGN_OR_RETURN(const std::filesystem::path folder, ResolveModel(options.model, parts));
-  if (!options.random_weights) return Checkpoint::Open(folder, ChooseMtpUse(options));
+  ASSIGN_OR_RETURN(const std::filesystem::path folder,
+                   ResolveModel(options.model, parts, CheckModelSpec));
+  if (!options.random_weights) return Checkpoint::Open(folder, ChooseDraftHeadUse(options));
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
-  return Checkpoint::WithRandomWeights(std::move(files), ChooseMtpUse(options));
+  return Checkpoint::WithRandomWeights(std::move(files), ChooseDraftHeadUse(options));
 }
 
 std::string ServedName(const WorkerOptions& options) {

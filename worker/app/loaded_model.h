@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "worker/config/options.h"
+#include "worker/model/checkpoint.h"
 #include "worker/model/model.h"
-#include "worker/model/weights/checkpoint.h"
 #include "worker/ranks/processes.h"
 
 namespace reprise {

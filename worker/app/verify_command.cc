@@ -28,7 +28,7 @@ VerifyOptions ChooseSizes(const WorkerOptions& options, bool on_gpu) {
 
 CheckResult CheckLongAttention(const LoadedModel& loaded, int chunk_tokens) {
   const Status status =
-      CheckAttention(*loaded.backend, loaded.model->traits(), chunk_tokens).status();
+      CheckAttention(*loaded.backend, loaded.model->traits().shapes, chunk_tokens);
   if (!status.ok()) return {"attention", 1, status};
   return {"attention", 1, "synthetic KV across span boundaries"};
 }

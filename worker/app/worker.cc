@@ -7,15 +7,16 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "kernels/host/machine.h"
+#include "worker/cache/layout/block_order.h"
 #include "worker/cache/tiers/adoption.h"
 #include "worker/engine/sizing.h"
 #include "worker/verify/attention_check.h"
+#include "worker/verify/fingerprint.h"
 #include "worker/verify/self_check.h"
 
 namespace reprise {
 namespace {
 
-constexpr size_t kFingerprintBytes = 16;
 constexpr std::string_view kSelfCheckFailed = "the self-check failed";
 
 bool Allows(const RunnerLimits& have, const RunnerLimits& need) {
@@ -25,19 +26,6 @@ bool Allows(const RunnerLimits& have, const RunnerLimits& need) {
 }
 
 int64_t BytesOf(double gibibytes) { return static_cast<int64_t>(gibibytes * (1 << 30)); }
-
-// A backend may reorder a block without changing a bit of any answer, or so its fingerprint.
-uint64_t HashBlockOrder(const Backend& backend, const KvLayout& layout) {
-  uint64_t hash = 0;
-  for (const KvPart part : {KvPart::kKey, KvPart::kValue}) {
-    for (int slot = 0; slot < layout.page_tokens; ++slot) {
-      for (int dim = 0; dim < layout.attention.head_dim; ++dim) {
-        hash = RandomBits(hash, backend.KvIndex(layout, part, slot, dim));
-      }
-    }
-  }
-  return hash;
-}
 
 void LogProfile(std::vector<OperationTime> times) {
   std::ranges::sort(times, std::greater(), &OperationTime::seconds);
@@ -64,26 +52,20 @@ StatusOr<std::unique_ptr<Worker>> Worker::Start(const WorkerOptions& options, Lo
 Status Worker::Prepare() {
   Backend& backend = *loaded_.backend;
   const ModelTraits traits = loaded_.model->traits();
-  // This comes first, while the device has memory to spare.
-  const StatusOr<Sha256Digest> attention_digest =
-      CheckAttention(backend, traits, options_.chunk_tokens);
-  RETURN_IF_ERROR(WithContext(attention_digest.status(), kSelfCheckFailed));
+  FingerprintInputs inputs{.checkpoint = loaded_.checkpoint.content_hash(),
+                           .arithmetic = backend.arithmetic(),
+                           .slices = options_.slices};
+  // These come first, while the device has memory to spare.
+  const int page_tokens = options_.chunk_tokens;
+  RETURN_IF_ERROR(
+      WithContext(CheckAttention(backend, traits.shapes, page_tokens), kSelfCheckFailed));
+  ASSIGN_OR_RETURN(inputs.attention_probe, ProbeAttention(backend, traits.shapes, page_tokens));
 
   DeviceFacts device{.is_gpu = loaded_.on_gpu, .asynchronous = backend.asynchronous()};
   ASSIGN_OR_RETURN(device.free_bytes, backend.FreeBytes());
   ASSIGN_OR_RETURN(engine_options_, SizeEngine(options_, *loaded_.model, device));
-  ASSIGN_OR_RETURN(const Sha256Digest model_digest, MakeCheckedRunner());
-
-  const Sha256Digest fingerprint = Sha256()
-                                       .AddField("reprise fingerprint")
-                                       .AddField(ToHex(loaded_.checkpoint.content_hash()))
-                                       .AddField(backend.arithmetic())
-                                       .AddInteger(options_.slices)
-                                       .AddInteger(kNumericsVersion)
-                                       .AddField(ToHex(*attention_digest))
-                                       .AddField(ToHex(model_digest))
-                                       .Finish();
-  fingerprint_ = ToHex(std::span(fingerprint).first(kFingerprintBytes));
+  ASSIGN_OR_RETURN(inputs.model_probe, MakeCheckedRunner());
+  fingerprint_ = MakeFingerprint(inputs);
   ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, OpenTiers());
   engine_ =
       std::make_unique<Engine>(*runner_, traits, fingerprint_, engine_options_, std::move(tiers));
@@ -99,8 +81,8 @@ StatusOr<Sha256Digest> Worker::MakeCheckedRunner() {
   const bool serving_suffices = Allows(serving, check.runner_limits());
 
   ASSIGN_OR_RETURN(runner_, model.MakeRunner(serving_suffices ? serving : check.runner_limits()));
-  StatusOr<Sha256Digest> digest = CheckModel(*runner_, model.traits(), check);
-  RETURN_IF_ERROR(WithContext(digest.status(), kSelfCheckFailed));
+  RETURN_IF_ERROR(WithContext(CheckModel(*runner_, model.traits(), check), kSelfCheckFailed));
+  ASSIGN_OR_RETURN(const Sha256Digest digest, ProbeModel(*runner_, model.traits(), check));
   if (!serving_suffices) {
     runner_.reset();
     ASSIGN_OR_RETURN(runner_, model.MakeRunner(serving));
@@ -118,12 +100,14 @@ StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
     return ResourceExhausted("--kv-host-gb is {}, and the host has {} MiB free",
                              options_.kv_host_gb, free_bytes >> 20);
   }
-  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(*runner_));
-  const KvLayout layout{loaded_.model->traits().attention, options_.chunk_tokens, 1};
-  const ChunkKind kind{.fingerprint = fingerprint_,
-                       .chunk_tokens = options_.chunk_tokens,
-                       .image = mover.image(),
-                       .layout = HashBlockOrder(*loaded_.backend, layout)};
+  ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner_->PageRegions());
+  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(std::move(regions)));
+  const LayerShapes shapes = loaded_.model->traits().shapes;
+  const ChunkKind kind{
+      .fingerprint = fingerprint_,
+      .chunk_tokens = options_.chunk_tokens,
+      .image = mover.image(),
+      .layout = HashBlockOrders(*loaded_.backend, shapes.attention, options_.chunk_tokens)};
   if (options_.kv_transfer) transfer_kind_ = kind;
   int64_t lower_chunks = tiers.host_bytes / kind.image.bytes();
   if (!options_.kv_dir.empty()) {

@@ -42,6 +42,7 @@ class Worker {
       : options_(std::move(options)), loaded_(std::move(loaded)), records_(options_.max_records) {}
 
   Status Prepare();
+  // Returns the digest of ProbeModel.
   StatusOr<Sha256Digest> MakeCheckedRunner();
   StatusOr<std::unique_ptr<LowerTiers>> OpenTiers();
   Status DumpKvTraces();

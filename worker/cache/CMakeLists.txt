@@ -1,2 +1,3 @@
+add_subdirectory(layout)
 add_subdirectory(pool)
 add_subdirectory(tiers)

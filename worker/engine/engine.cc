@@ -30,7 +30,7 @@ Engine::Engine(Runner& runner, const ModelTraits& traits, std::string fingerprin
       batcher_(options_, pool_, tiers_.get(), drafter_.get()) {
   REPRISE_CHECK(int64_t{options_.pages} * options_.grid.chunk_tokens >= options_.max_context);
   REPRISE_CHECK(options_.pipeline_depth >= 1 && options_.pipeline_depth <= kMaxStepsInFlight);
-  REPRISE_CHECK(!traits.mtp || options_.draft_tokens <= kMostDraftsWithMtp);
+  REPRISE_CHECK(!traits.draft_head || options_.draft_tokens <= traits.draft_head->most_drafts);
   if (tiers_) tiers_->Attach(pool_);
 }
 

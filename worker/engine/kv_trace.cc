@@ -60,9 +60,9 @@ StatusOr<KvTrace> KvTracer::Read(const Sequence& sequence) {
   const int rows = sequence.ending()->rows;
   const std::span<const int32_t> table = sequence.pages().Covering(rows);
   KvTrace trace{.id = sequence.request().id,
-                .layers = traits_.layers_with_mtp(),
+                .layers = traits_.cached_layers(),
                 .tokens = {sequence.tokens().begin(), sequence.tokens().begin() + rows},
-                .hashes = std::vector<uint64_t>(int64_t{rows} * traits_.layers_with_mtp())};
+                .hashes = std::vector<uint64_t>(int64_t{rows} * traits_.cached_layers())};
   for (int position = 0; position < rows; ++position) {
     trace.origins.push_back(OriginOf(table, position));
   }

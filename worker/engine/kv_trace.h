@@ -28,7 +28,7 @@ struct RowOrigin {
 
 struct KvTrace {
   RequestId id = 0;
-  int layers = 0;                  // An MTP layer counts.
+  int layers = 0;                  // A draft head counts.
   std::vector<TokenId> tokens;     // [position], for the positions that have rows.
   std::vector<RowOrigin> origins;  // [position]
   std::vector<uint64_t> hashes;    // [position][layer]

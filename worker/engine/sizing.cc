@@ -4,7 +4,7 @@
 #include <bit>
 #include <limits>
 
-#include "worker/draft/mtp_drafter.h"
+#include "worker/draft/head_drafter.h"
 #include "worker/draft/ngram_drafter.h"
 
 namespace reprise {
@@ -29,7 +29,7 @@ constexpr int kCpuPoolTokens = 32768;
 
 DrafterFactory ChooseDrafter(std::string_view draft, const ModelTraits& traits) {
   if (draft == "off") return nullptr;
-  return traits.mtp ? MakeMtpDrafter : MakeNgramDrafter;
+  return traits.draft_head ? MakeHeadDrafter : MakeNgramDrafter;
 }
 
 StatusOr<int> CountPages(const WorkerOptions& options, const Model& model,
@@ -62,12 +62,13 @@ StatusOr<int> CountPages(const WorkerOptions& options, const Model& model,
 
 }  // namespace
 
-MtpUse ChooseMtpUse(const WorkerOptions& options) {
-  return options.draft == "mtp" || options.draft == "auto" ? MtpUse::kLoad : MtpUse::kSkip;
+DraftHeadUse ChooseDraftHeadUse(const WorkerOptions& options) {
+  return options.draft == "mtp" || options.draft == "auto" ? DraftHeadUse::kLoad
+                                                           : DraftHeadUse::kSkip;
 }
 
 Status CheckDraft(const WorkerOptions& options, const Checkpoint& checkpoint) {
-  if (options.draft != "mtp" || checkpoint.config().mtp) return OkStatus();
+  if (options.draft != "mtp" || checkpoint.spec().draft_head != nullptr) return OkStatus();
   return InvalidArgument("--draft is mtp, and this model has no MTP layer");
 }
 
@@ -82,15 +83,17 @@ StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& mo
                                    const DeviceFacts& device) {
   const DeviceDefaults& defaults = device.is_gpu ? kGpuDefaults : kCpuDefaults;
   const int chunk_tokens = options.chunk_tokens;
-  const int model_context = model.traits().max_context;
+  const ModelTraits traits = model.traits();
+  const int model_context = traits.max_context;
   if (options.max_context > model_context) {
     return InvalidArgument("--max-context is {}, and the model's limit is {}", *options.max_context,
                            model_context);
   }
   const int step_tokens =
       std::max(options.step_tokens.value_or(defaults.step_tokens) / chunk_tokens, 1) * chunk_tokens;
-  const int draft_tokens = model.traits().mtp ? std::min(options.draft_tokens, kMostDraftsWithMtp)
-                                              : options.draft_tokens;
+  const int draft_tokens = traits.draft_head
+                               ? std::min(options.draft_tokens, traits.draft_head->most_drafts)
+                               : options.draft_tokens;
   EngineOptions engine{
       .grid = {.chunk_tokens = chunk_tokens, .keep_min = options.keep_min.value_or(chunk_tokens)},
       .prefix_cache = options.prefix_cache,
@@ -102,7 +105,7 @@ StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& mo
       .mixed_step_tokens =
           options.mixed_step_tokens.value_or(std::min(defaults.mixed_step_tokens, step_tokens)),
       .pipeline_depth = device.asynchronous ? kMaxStepsInFlight : 1,
-      .make_drafter = ChooseDrafter(options.draft, model.traits()),
+      .make_drafter = ChooseDrafter(options.draft, traits),
       .draft_tokens = draft_tokens,
       .draft_step_tokens = std::max(defaults.draft_step_tokens, draft_tokens + 1),
   };

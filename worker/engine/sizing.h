@@ -4,7 +4,7 @@
 
 #include "worker/config/options.h"
 #include "worker/engine/engine_options.h"
-#include "worker/model/weights/checkpoint.h"
+#include "worker/model/checkpoint.h"
 
 namespace reprise {
 
@@ -14,8 +14,8 @@ struct DeviceFacts {
   int64_t free_bytes = 0;  // With the weights loaded.
 };
 
-// Whether --draft has a use for an MTP layer.
-MtpUse ChooseMtpUse(const WorkerOptions& options);
+// Whether --draft has a use for a draft head.
+DraftHeadUse ChooseDraftHeadUse(const WorkerOptions& options);
 // INVALID_ARGUMENT if it needs one that the checkpoint lacks.
 Status CheckDraft(const WorkerOptions& options, const Checkpoint& checkpoint);
 

@@ -1,5 +1,22 @@
+reprise_library(reprise_weights
+  SOURCES weights/quantised_tensors.cc weights/stacked_experts.cc weights/stored_rows.cc
+          weights/tensor_source.cc weights/weight_loader.cc
+  DEPS reprise_checkpoint reprise_kernel_contract)
+
+reprise_library(reprise_layers
+  SOURCES layers/attention.cc layers/expert_mixture.cc layers/gated_network.cc
+          layers/latent_attention.cc layers/layer.cc layers/model_spec.cc layers/mtp_head.cc
+          layers/rank_share.cc layers/residual_stream.cc layers/rotary_table.cc layers/workspace.cc
+  DEPS reprise_cache_layout reprise_weights)
+
+reprise_library(reprise_families
+  SOURCES families/decoder_config.cc families/families.cc families/quantization_config.cc
+          families/rope_config.cc families/standard_names.cc
+          families/glm_moe_dsa.cc families/llama.cc families/qwen2.cc families/qwen3.cc
+  DEPS reprise_layers)
+
 reprise_library(reprise_model
-  SOURCES weights/checkpoint.cc decoder_model.cc decoder_pass.cc decoder_tensors.cc decoder_weights.cc
-          load_model.cc residual_stream.cc rotary_table.cc shard.cc weights/tensor_source.cc
-          latent_pass.cc weights/quantised_tensors.cc weights/stacked_experts.cc weights/stored_rows.cc weights/weight_loader.cc
-  DEPS reprise_kernel_contract reprise_checkpoint)
+  SOURCES checkpoint.cc decoder.cc decoder_model.cc load_model.cc
+  DEPS reprise_families)
+set_target_properties(reprise_weights reprise_layers reprise_families reprise_model
+  PROPERTIES UNITY_BUILD ON)

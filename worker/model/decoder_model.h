@@ -2,40 +2,41 @@
 
 #include <memory>
 
-#include "worker/model/decoder_pass.h"
+#include "worker/model/checkpoint.h"
+#include "worker/model/decoder.h"
 #include "worker/model/model.h"
 
 namespace reprise {
 
-// A decoder, or one rank's shard of it, on one backend.
+// The Model of a decoder, or of one rank's share of it, on one backend.
 class DecoderModel final : public Model {
  public:
-  // `communicator` is null for a whole decoder.
-  DecoderModel(Backend& backend, Communicator* communicator, DecoderWeights weights, int vocabulary)
-      : backend_(backend),
-        communicator_(communicator),
-        weights_(std::move(weights)),
-        vocabulary_(vocabulary) {}
+  // `decoder` was loaded from `checkpoint` with `share`. `communicator` is null on one rank.
+  DecoderModel(Backend& backend, Communicator* communicator, const Checkpoint& checkpoint,
+               const RankShare& share, Decoder decoder);
 
-  ModelTraits traits() const override;
+  ModelTraits traits() const override { return traits_; }
   int64_t FixedBytes(const RunnerLimits& limits) const override;
-  int64_t PageBytes(int page_tokens) const override;
+  int64_t PageBytes(int page_tokens) const override { return layout_.PageBytes(page_tokens); }
   StatusOr<std::unique_ptr<Runner>> MakeRunner(const RunnerLimits& limits) override;
 
  private:
   class DecoderRunner;
 
-  int ranks() const { return communicator_ != nullptr ? communicator_->ranks() : 1; }
-  int logit_columns() const { return ranks() * weights_.shard.vocabulary.size(); }
+  int WorkspaceRows(const RunnerLimits& limits) const;
+  int64_t InboxBytes(const RunnerLimits& limits) const;
+  int64_t LogitBytes(const RunnerLimits& limits) const;
   ProgramSpec SpecFor(const RunnerLimits& limits) const;
-  ProgramSpec MtpSpecFor(const RunnerLimits& limits) const;
-  // Points `memory` into one allocation at `base`, and returns its size. `base` may be null.
-  int64_t LayOut(const RunnerLimits& limits, std::byte* base, DecoderMemory& memory) const;
+  ProgramSpec DraftSpecFor(const RunnerLimits& limits) const;
 
   Backend& backend_;
   Communicator* const communicator_;
-  const DecoderWeights weights_;
-  const int vocabulary_;
+  const RankShare share_;
+  const Decoder decoder_;
+  const ModelTraits traits_;
+  const CacheLayout layout_;
+  Needs needs_;
+  int first_drafted_position_ = 0;
 };
 
 }  // namespace reprise

@@ -5,27 +5,41 @@
 namespace reprise {
 namespace {
 
+// Reads no weights. It is right to within the backend's padding.
+int64_t WeightBytes(const Checkpoint& checkpoint, const RankShare& share) {
+  WeightLoader counter(nullptr, checkpoint.tensors());
+  REPRISE_CHECK(Decoder::Load(counter, checkpoint.spec(), share).ok());
+  return counter.bytes();
+}
+
 StatusOr<std::unique_ptr<Model>> Load(Backend& backend, const Checkpoint& checkpoint,
-                                      const Shard& shard, Communicator* communicator) {
-  ASSIGN_OR_RETURN(DecoderWeights weights, LoadDecoderWeights(backend, checkpoint, shard));
+                                      const RankShare& share, Communicator* communicator) {
+  ASSIGN_OR_RETURN(const int64_t free_bytes, backend.FreeBytes());
+  if (const int64_t bytes = WeightBytes(checkpoint, share); bytes > free_bytes) {
+    return ResourceExhausted("the weights need {} MiB on {}, which has {} MiB free", bytes >> 20,
+                             backend.description(), free_bytes >> 20);
+  }
+  WeightLoader loader(&backend, checkpoint.tensors());
+  ASSIGN_OR_RETURN(Decoder decoder, Decoder::Load(loader, checkpoint.spec(), share));
+  RETURN_IF_ERROR(loader.FillAll());
   RETURN_IF_ERROR(checkpoint.CheckUnchanged());
-  return std::make_unique<DecoderModel>(backend, communicator, std::move(weights),
-                                        checkpoint.vocabulary());
+  return std::make_unique<DecoderModel>(backend, communicator, checkpoint, share,
+                                        std::move(decoder));
 }
 
 }  // namespace
 
 StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpoint& checkpoint,
                                            int slices) {
-  ASSIGN_OR_RETURN(const Shard shard, MakeShard(checkpoint.config(), slices));
-  return Load(backend, checkpoint, shard, nullptr);
+  ASSIGN_OR_RETURN(const RankShare share, RankShare::Make(slices));
+  return Load(backend, checkpoint, share, nullptr);
 }
 
 StatusOr<std::unique_ptr<Model>> LoadShard(Backend& backend, const Checkpoint& checkpoint,
                                            int slices, Communicator& communicator) {
-  ASSIGN_OR_RETURN(const Shard shard, MakeShard(checkpoint.config(), slices, communicator.rank(),
-                                                communicator.ranks()));
-  return Load(backend, checkpoint, shard, &communicator);
+  ASSIGN_OR_RETURN(const RankShare share,
+                   RankShare::Make(slices, communicator.rank(), communicator.ranks()));
+  return Load(backend, checkpoint, share, &communicator);
 }
 
 }  // namespace reprise

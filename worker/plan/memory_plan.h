@@ -5,7 +5,7 @@
 #include <string>
 
 #include "worker/config/options.h"
-#include "worker/model/weights/checkpoint.h"
+#include "worker/model/checkpoint.h"
 
 namespace reprise {
 

@@ -5,7 +5,8 @@
 #include "common/flags/flag_set.h"
 #include "common/hub/hub.h"
 #include "worker/engine/sizing.h"
-#include "worker/model/shard.h"
+#include "worker/model/families/families.h"
+#include "worker/model/layers/rank_share.h"
 #include "worker/plan/memory_plan.h"
 
 namespace reprise {
@@ -14,10 +15,10 @@ namespace {
 constexpr double kGibibyte = 1 << 30;
 constexpr double kMostGibibytes = 100'000;
 
-StatusOr<Checkpoint> OpenConfig(const std::string& model, MtpUse mtp) {
+StatusOr<Checkpoint> OpenConfig(const std::string& model, DraftHeadUse draft_head) {
   std::filesystem::path file = model;
   if (std::error_code error; !is_regular_file(file, error)) {
-    ASSIGN_OR_RETURN(file, ResolveModel(model, ModelParts::kTextFiles));
+    ASSIGN_OR_RETURN(file, ResolveModel(model, ModelParts::kTextFiles, CheckModelSpec));
     file /= kConfigFile;
   }
   ModelFiles::Contents contents;
@@ -30,7 +31,7 @@ StatusOr<Checkpoint> OpenConfig(const std::string& model, MtpUse mtp) {
   }
   ASSIGN_OR_RETURN(contents[std::string(kConfigFile)], ReadFile(file));
   contents.emplace(kGenerationConfigFile, "{}");  // How it samples has no bearing on its size.
-  return Checkpoint::WithRandomWeights(ModelFiles(std::move(contents)), mtp);
+  return Checkpoint::WithRandomWeights(ModelFiles(std::move(contents)), draft_head);
 }
 
 std::string PlanRow(int ranks, const MemoryPlan& plan) {
@@ -69,7 +70,8 @@ Status RunPlan(std::span<const std::string> arguments) {
         "--gpu-memory is {}, and must be above 0 and at most {} GiB", *gpu_memory, kMostGibibytes));
   }
 
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenConfig(options.model, ChooseMtpUse(options)));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   OpenConfig(options.model, ChooseDraftHeadUse(options)));
   RETURN_IF_ERROR(CheckDraft(options, checkpoint));
   const auto gpu_bytes = static_cast<int64_t>(*gpu_memory * kGibibyte);
   std::string rows;

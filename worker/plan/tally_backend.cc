@@ -26,9 +26,11 @@ StatusOr<int64_t> TallyBackend::FreeBytes() const { return int64_t{1} << 62; }
 int64_t TallyBackend::ProgramBytes(const ProgramSpec& spec) const {
   constexpr int64_t kDriverBytes = 512 << 20;  // Graphs and kernels' code.
   constexpr int64_t kPartialRows = 17 << 10;   // Attention's unmerged spans.
-  const AttentionShape& attention = spec.kv.attention;
-  const int64_t floats = kPartialRows * attention.heads * attention.head_dim +
-                         int64_t{spec.max_outputs} * spec.vocabulary;
+  int attended = 0;
+  for (const AttentionShape& shape : spec.shapes.attention) {
+    attended = std::max(attended, shape.heads * shape.head_dim);
+  }
+  const int64_t floats = kPartialRows * attended + int64_t{spec.max_outputs} * spec.vocabulary;
   // Tuning borrows a copy of one weight.
   return kDriverBytes + floats * int64_t{sizeof(float)} + largest_product_bytes_;
 }

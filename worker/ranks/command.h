@@ -13,7 +13,7 @@ namespace reprise::ranks {
 
 // Goes up with any change to the greeting, the commands, their answers, or a struct that they
 // carry.
-inline constexpr int kProtocolVersion = 3;
+inline constexpr int kProtocolVersion = 4;
 
 // Each is a method of Model or Runner. Beside it stands what the answer packs.
 enum class Verb : int32_t {
@@ -22,10 +22,10 @@ enum class Verb : int32_t {
   kMakeRunner,
   kDropRunner,
   kLaunch,
-  kLaunchMtp,
+  kLaunchDraft,
   kAwait,        // The picks.
   kProfile,      // The names, the calls, the seconds.
-  kReadKv,       // The rows, of the rank's own heads.
+  kReadKv,       // The rows, with zeros for what the rank does not hold.
   kReadLogits,   // The logits.
   kPageRegions,  // The regions, whose addresses mean something only in the rank's process.
   kServePages,   // The same. Ranks above 0, which are processes, also start a PageServer.

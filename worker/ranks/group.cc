@@ -22,14 +22,10 @@ void Group::AddProcess(int rank, Socket socket) {
                                         options_.timeout, alarm_);
 }
 
-StatusOr<ModelTraits> Group::AwaitShards() {
+Status Group::AwaitShards() {
   RETURN_IF_ERROR(Collect(options_.ranks, options_.start_timeout()).status());
   // Reading weights waits for no other rank, and takes as long as the disk does.
-  ASSIGN_OR_RETURN(const std::vector<std::string> loaded,
-                   Collect(options_.ranks, absl::InfiniteDuration()));
-  ModelTraits traits;
-  RETURN_IF_ERROR(Unpack(loaded[0], traits));
-  return traits;
+  return Collect(options_.ranks, absl::InfiniteDuration()).status();
 }
 
 StatusOr<std::vector<std::string>> Group::AskAll(const Command& command, const StepPlan& plan) {

@@ -39,8 +39,8 @@ class Group {
 
   bool in_one_process() const { return threads_.size() == links_.size(); }
 
-  // Waits until every rank has connected and loaded. Returns the traits of rank 0's shard.
-  StatusOr<ModelTraits> AwaitShards();
+  // Waits until every rank has connected and loaded.
+  Status AwaitShards();
 
   // These are thread-safe: ranks get the commands of all threads in one order.
   StatusOr<std::vector<std::string>> AskAll(const Command& command, const StepPlan& plan = {});

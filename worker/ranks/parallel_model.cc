@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "worker/model/shard.h"
 #include "worker/ranks/remote_pages.h"
 
 namespace reprise::ranks {
@@ -26,9 +25,8 @@ bool Agree(const Pick& first, const Pick& second) {
 
 class ParallelModel final : public Model {
  public:
-  ParallelModel(std::unique_ptr<Group> group, const ModelTraits& traits,
-                std::vector<Range> kv_heads)
-      : group_(std::move(group)), traits_(traits), kv_heads_(std::move(kv_heads)) {}
+  ParallelModel(std::unique_ptr<Group> group, ModelTraits traits)
+      : group_(std::move(group)), traits_(std::move(traits)) {}
 
   ModelTraits traits() const override { return traits_; }
   Status health() const override { return group_->alarm().status(); }
@@ -69,14 +67,12 @@ class ParallelModel final : public Model {
 
   const std::unique_ptr<Group> group_;
   const ModelTraits traits_;
-  const std::vector<Range> kv_heads_;  // By rank.
   std::atomic<int32_t> next_runner_ = 0;
 };
 
 class ParallelModel::ParallelRunner final : public Runner {
  public:
-  ParallelRunner(const ParallelModel& model, int32_t id, int page_tokens)
-      : model_(model), group_(*model.group_), id_(id), page_tokens_(page_tokens) {}
+  ParallelRunner(Group& group, int32_t id) : group_(group), id_(id) {}
 
   ~ParallelRunner() override {
     remote_pages_.clear();
@@ -87,8 +83,8 @@ class ParallelModel::ParallelRunner final : public Runner {
     return group_.AskAll({Verb::kLaunch, id_}, plan).status();
   }
 
-  Status LaunchMtp(const StepPlan& plan) override {
-    return group_.AskAll({Verb::kLaunchMtp, id_}, plan).status();
+  Status LaunchDraft(const StepPlan& plan) override {
+    return group_.AskAll({Verb::kLaunchDraft, id_}, plan).status();
   }
 
   // Every rank has sampled the same logits, so comparing their picks checks every step.
@@ -117,20 +113,13 @@ class ParallelModel::ParallelRunner final : public Runner {
   StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override {
     const Command command = {.verb = Verb::kReadKv, .runner = id_, .layer = layer, .page = page};
     ASSIGN_OR_RETURN(const auto shards, UnpackEach<std::vector<Bf16>>(group_.AskAll(command)));
-    if (model_.traits_.latent.heads > 0) return shards.front();  // Ranks have the same rows.
-    // A token's keys and its values are two runs of heads, of which a rank has the same part.
-    const int runs = 2 * page_tokens_;
-    const int run_elements = model_.traits_.kv_row_elements / 2;
-    std::vector<Bf16> rows(int64_t{runs} * run_elements);
+    // Each rank gives zeros for what it does not hold, and ranks that share a part agree on it.
+    std::vector<Bf16> rows(shards.front().size());
     for (size_t rank = 0; rank < shards.size(); ++rank) {
-      const Range part = model_.kv_heads_[rank].Scaled(model_.traits_.attention.head_dim);
-      if (std::ssize(shards[rank]) != int64_t{runs} * part.size()) {
+      if (shards[rank].size() != rows.size()) {
         return DataLoss("rank {} sent a page of {} elements", rank, shards[rank].size());
       }
-      for (int run = 0; run < runs; ++run) {
-        std::copy_n(shards[rank].begin() + run * part.size(), part.size(),
-                    rows.begin() + run * run_elements + part.begin);
-      }
+      for (size_t i = 0; i < rows.size(); ++i) rows[i].bits |= shards[rank][i].bits;
     }
     return rows;
   }
@@ -161,10 +150,8 @@ class ParallelModel::ParallelRunner final : public Runner {
   }
 
  private:
-  const ParallelModel& model_;
   Group& group_;
   const int32_t id_;
-  const int page_tokens_;
   mutable std::vector<PageRegion> regions_;  // These two are made when they are first needed.
   mutable std::vector<std::unique_ptr<RemotePages>> remote_pages_;
 };
@@ -172,22 +159,15 @@ class ParallelModel::ParallelRunner final : public Runner {
 StatusOr<std::unique_ptr<Runner>> ParallelModel::MakeRunner(const RunnerLimits& limits) {
   const int32_t id = next_runner_++;
   RETURN_IF_ERROR(group_->AskAll({Verb::kMakeRunner, id, limits}).status());
-  return std::make_unique<ParallelRunner>(*this, id, limits.page_tokens);
+  return std::make_unique<ParallelRunner>(*group_, id);
 }
 
 }  // namespace
 
 StatusOr<std::unique_ptr<Model>> MakeParallelModel(std::unique_ptr<Group> group,
-                                                   const ModelConfig& config) {
-  ASSIGN_OR_RETURN(ModelTraits traits, group->AwaitShards());
-  if (!config.latent) traits.kv_row_elements = 2 * config.kv_heads * config.head_dim;
-  const GroupOptions& options = group->options();
-  std::vector<Range> kv_heads;
-  for (int rank = 0; rank < options.ranks; ++rank) {
-    ASSIGN_OR_RETURN(const Shard shard, MakeShard(config, options.slices, rank, options.ranks));
-    kv_heads.push_back(shard.kv_heads);
-  }
-  return std::make_unique<ParallelModel>(std::move(group), traits, std::move(kv_heads));
+                                                   ModelTraits traits) {
+  RETURN_IF_ERROR(group->AwaitShards());
+  return std::make_unique<ParallelModel>(std::move(group), std::move(traits));
 }
 
 StatusOr<std::unique_ptr<Model>> LoadOnThreads(std::span<Backend* const> backends,
@@ -201,7 +181,7 @@ StatusOr<std::unique_ptr<Model>> LoadOnThreads(std::span<Backend* const> backend
         group->AddThread({rank, options.slices, backends[rank], connect, checkpoint}));
     RETURN_IF_ERROR(group->alarm().status());
   }
-  return MakeParallelModel(std::move(group), checkpoint.config());
+  return MakeParallelModel(std::move(group), checkpoint.Traits());
 }
 
 }  // namespace reprise::ranks

@@ -25,13 +25,12 @@ bool IsOverdue(Clock::time_point last_heard, const GroupOptions& options) {
 Settings SettingsOf(const Backend& backend, const Checkpoint& checkpoint,
                     const GroupOptions& options) {
   return {fmt::format("protocol version {}", kProtocolVersion),
-          fmt::format("numerics version {}", kNumericsVersion),
           fmt::format("--tp {}", options.ranks),
           fmt::format("--slices {}", options.slices),
           fmt::format("the arithmetic of {}", backend.arithmetic()),
           fmt::format("a checkpoint with the hash {}", ToHex(checkpoint.content_hash())),
-          checkpoint.config().mtp ? "a --draft that loads the MTP layer"
-                                  : "a --draft that loads no MTP layer"};
+          checkpoint.spec().draft_head ? "a --draft that loads the MTP layer"
+                                       : "a --draft that loads no MTP layer"};
 }
 
 Status CheckFit(int rank, Settings theirs, const Group& group, const Settings& settings) {
@@ -152,7 +151,7 @@ StatusOr<std::unique_ptr<Model>> Leader::Load(Backend& backend, const Checkpoint
   alarm.Raise(group->AddThread({0, options_.group.slices, &backend,
                                 ConnectorFor(options_, ticket, std::move(links)), checkpoint}));
   RETURN_IF_ERROR(alarm.status());
-  return MakeParallelModel(std::move(group), checkpoint.config());
+  return MakeParallelModel(std::move(group), checkpoint.Traits());
 }
 
 Follower::Follower(int rank, ProcessOptions options)

@@ -44,7 +44,7 @@ class RankLoop {
     link_.Send(FrameKind::kControl, "");
     ASSIGN_OR_RETURN(model_,
                      LoadShard(*setup_.backend, setup_.checkpoint, setup_.slices, *communicator_));
-    link_.Send(FrameKind::kControl, Pack(model_->traits()));
+    link_.Send(FrameKind::kControl, "");
     Command command;
     StepPlan plan;
     while (true) {
@@ -86,8 +86,8 @@ class RankLoop {
       case Verb::kLaunch:
         RETURN_IF_ERROR(runner.Launch(plan));
         return "";
-      case Verb::kLaunchMtp:
-        RETURN_IF_ERROR(runner.LaunchMtp(plan));
+      case Verb::kLaunchDraft:
+        RETURN_IF_ERROR(runner.LaunchDraft(plan));
         return "";
       case Verb::kAwait:
         return PackResult(runner.Await());

@@ -3,7 +3,7 @@
 #include <future>
 
 #include "kernels/contract/backend.h"
-#include "worker/model/weights/checkpoint.h"
+#include "worker/model/checkpoint.h"
 #include "worker/ranks/link.h"
 
 namespace reprise::ranks {
@@ -19,7 +19,7 @@ struct RankSetup {
 
 // The thread of one rank, which is the same in the leader's process and in a follower's.
 //
-// It connects and sends an empty message, loads its shard and sends the shard's ModelTraits, and
+// It connects and sends an empty message, loads its shard and sends another, and
 // then runs commands until the link closes. Any failure raises the alarm.
 class Rank {
  public:

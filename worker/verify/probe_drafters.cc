@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "worker/draft/mtp_drafter.h"
+#include "worker/draft/head_drafter.h"
 
 namespace reprise {
 namespace {
@@ -11,13 +11,13 @@ namespace {
 class ErringDrafter final : public Drafter {
  public:
   ErringDrafter(Runner& runner, std::vector<std::vector<TokenId>> texts, int vocabulary,
-                MtpLog* log)
+                DraftLog* log)
       : runner_(runner), texts_(std::move(texts)), vocabulary_(vocabulary), log_(log) {}
 
   bool runs_on_device() const override { return log_ != nullptr; }
 
   StatusOr<std::vector<Guess>> Propose(std::span<const DraftRequest> requests) override {
-    if (log_ != nullptr) RETURN_IF_ERROR(LogMtpDrafts(requests));
+    if (log_ != nullptr) RETURN_IF_ERROR(LogHeadDrafts(requests));
     std::vector<Guess> guesses;
     for (const DraftRequest& request : requests) {
       const std::vector<TokenId>& text = texts_[TextOf(request)];
@@ -39,8 +39,8 @@ class ErringDrafter final : public Drafter {
     return static_cast<int>(std::ranges::max_element(texts_, {}, agreement) - texts_.begin());
   }
 
-  Status LogMtpDrafts(std::span<const DraftRequest> requests) {
-    ASSIGN_OR_RETURN(const auto picks, PickWithMtp(runner_, requests));
+  Status LogHeadDrafts(std::span<const DraftRequest> requests) {
+    ASSIGN_OR_RETURN(const auto picks, PickWithHead(runner_, requests));
     for (size_t i = 0; i < requests.size(); ++i) {
       for (int depth = 0; const Pick& pick : picks[i]) {
         log_->Note(TextOf(requests[i]), std::ssize(requests[i].tokens), depth++, pick.logits_hash);
@@ -52,21 +52,21 @@ class ErringDrafter final : public Drafter {
   Runner& runner_;
   const std::vector<std::vector<TokenId>> texts_;
   const int vocabulary_;
-  MtpLog* const log_;
+  DraftLog* const log_;
 };
 
 }  // namespace
 
-void MtpLog::Note(int text, int length, int depth, uint64_t logits_hash) {
+void DraftLog::Note(int text, int length, int depth, uint64_t logits_hash) {
   const auto [entry, is_new] = hashes_.emplace(std::tuple(text, length, depth), logits_hash);
   if (is_new) return;
   ++repeats_;
   if (entry->second == logits_hash) return;
-  status_.Update(DataLoss("the logits of MTP draft {} after {} tokens differ", depth + 1, length));
+  status_.Update(DataLoss("the logits of draft {} after {} tokens differ", depth + 1, length));
 }
 
 DrafterFactory ErringDrafters(std::vector<std::vector<TokenId>> texts, int vocabulary,
-                              MtpLog* log) {
+                              DraftLog* log) {
   return [texts = std::move(texts), vocabulary, log](Runner& runner) {
     return std::make_unique<ErringDrafter>(runner, texts, vocabulary, log);
   };

@@ -9,8 +9,8 @@
 
 namespace reprise {
 
-// The hashes of the logits of every draft that an MTP layer has made.
-class MtpLog {
+// The hashes of the logits of every draft that a draft head has made.
+class DraftLog {
  public:
   // `depth` counts the drafts before this one, from the first `length` tokens of a text.
   void Note(int text, int length, int depth, uint64_t logits_hash);
@@ -27,9 +27,9 @@ class MtpLog {
 };
 
 // Each sequence must be the start of one of `texts`. Its guesses follow that text, but for every
-// fifth token. With a `log`, which outlives the drafter, it first lets the MTP layer draft, and
+// fifth token. With a `log`, which outlives the drafter, it first lets the draft head draft, and
 // notes the results there.
 DrafterFactory ErringDrafters(std::vector<std::vector<TokenId>> texts, int vocabulary,
-                              MtpLog* log = nullptr);
+                              DraftLog* log = nullptr);
 
 }  // namespace reprise

@@ -9,28 +9,12 @@ namespace reprise {
 namespace {
 
 constexpr int kReplyTokens = 3;
-// The run whose bits are the digest. Changing it changes every fingerprint.
-constexpr uint64_t kDigestSeed = 1;
-constexpr int kDigestPromptTokens = 24;
+constexpr int kShortPromptTokens = 24;
 
 // Long enough to resume, if the model's context allows.
 int PromptTokens(const EngineOptions& options, const ModelTraits& traits) {
-  return std::min(options.grid.chunk_tokens + kDigestPromptTokens,
+  return std::min(options.grid.chunk_tokens + kShortPromptTokens,
                   traits.max_context - kReplyTokens);
-}
-
-// An MTP layer's rows are left out, since no drafter is part of the fingerprint.
-Sha256Digest DigestOf(const Answer& answer, const ModelTraits& traits) {
-  Sha256 digest;
-  for (int position = 0; position < std::ssize(answer.kv.origins); ++position) {
-    for (int layer = 0; layer < traits.layers; ++layer) {
-      digest.AddInteger(answer.kv.Hash(position, layer));
-    }
-  }
-  for (const Pick& pick : answer.picks) {
-    digest.AddInteger(pick.logits_hash).AddInteger(pick.token).AddInteger(BitsOf(pick.logprob));
-  }
-  return digest.Finish();
 }
 
 }  // namespace
@@ -49,13 +33,12 @@ EngineOptions SelfCheckOptions(const EngineOptions& serving, const ModelTraits& 
   return options;
 }
 
-StatusOr<Sha256Digest> CheckModel(Runner& runner, const ModelTraits& traits,
-                                  const EngineOptions& options) {
+Status CheckModel(Runner& runner, const ModelTraits& traits, const EngineOptions& options) {
   Trial trial(runner, traits, options);
   const int prompt_tokens = PromptTokens(options, traits);
-  const Request probe = MakeProbe(kDigestSeed + 1, prompt_tokens, kReplyTokens, traits.vocabulary,
-                                  ProbeSampling::kSeeded);
-  const Request neighbour = MakeProbe(kDigestSeed, std::min(kDigestPromptTokens, prompt_tokens),
+  const Request probe =
+      MakeProbe(/*seed=*/2, prompt_tokens, kReplyTokens, traits.vocabulary, ProbeSampling::kSeeded);
+  const Request neighbour = MakeProbe(/*seed=*/1, std::min(kShortPromptTokens, prompt_tokens),
                                       kReplyTokens, traits.vocabulary, ProbeSampling::kSeeded);
   ASSIGN_OR_RETURN(const Answer cold, trial.RunCold(probe));
   ASSIGN_OR_RETURN(const Answer cold_neighbour, trial.RunCold(neighbour));
@@ -70,8 +53,7 @@ StatusOr<Sha256Digest> CheckModel(Runner& runner, const ModelTraits& traits,
 
   ASSIGN_OR_RETURN(const Answer resumed, trial.Run(probe));
   REPRISE_CHECK(resumed.cached_tokens == options.grid.ResumeOffset(prompt_tokens, prompt_tokens));
-  RETURN_IF_ERROR(WithContext(CompareAnswers(cold, resumed), "resumed rows"));
-  return DigestOf(cold_neighbour, traits);
+  return WithContext(CompareAnswers(cold, resumed), "resumed rows");
 }
 
 }  // namespace reprise

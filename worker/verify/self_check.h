@@ -1,7 +1,6 @@
 // What a worker tests, on its own model and hardware, before it serves.
 #pragma once
 
-#include "common/base/sha256.h"
 #include "worker/engine/engine_options.h"
 
 namespace reprise {
@@ -10,9 +9,7 @@ namespace reprise {
 EngineOptions SelfCheckOptions(const EngineOptions& serving, const ModelTraits& traits);
 
 // A short run of the model: cold against resumed, batched and decoded rows. A difference is
-// DATA_LOSS. The digest depends on the model and the arithmetic alone. `options` come from
-// SelfCheckOptions, and `runner` allows them.
-StatusOr<Sha256Digest> CheckModel(Runner& runner, const ModelTraits& traits,
-                                  const EngineOptions& options);
+// DATA_LOSS. `options` come from SelfCheckOptions, and `runner` allows them.
+Status CheckModel(Runner& runner, const ModelTraits& traits, const EngineOptions& options);
 
 }  // namespace reprise

@@ -55,7 +55,8 @@ class Trial {
 enum class ProbeSampling { kGreedy, kSeeded };
 
 // A request for exactly `reply_tokens` tokens. Its prompt is random ids that depend on `seed` and
-// their position alone. kSeeded turns on every filter and penalty, and log-probabilities.
+// their position alone. kSeeded turns on every filter and penalty, and log-probabilities. The
+// fingerprint runs one, so what it makes of its arguments never changes.
 Request MakeProbe(uint64_t seed, int prompt_tokens, int reply_tokens, int vocabulary,
                   ProbeSampling sampling);
 

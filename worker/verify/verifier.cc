@@ -27,7 +27,8 @@ Status RequireKeptAndRejected(int64_t kept, int64_t drafted) {
 }
 
 StatusOr<std::unique_ptr<LowerTiers>> MakeHostTier(const Runner& runner, int chunks) {
-  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(runner));
+  ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner.PageRegions());
+  ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(std::move(regions)));
   const TierOptions room{.host_bytes = chunks * mover.image_bytes()};
   return LowerTiers::Make(std::move(mover), room);
 }
@@ -58,10 +59,10 @@ StatusOr<std::unique_ptr<Verifier>> Verifier::Make(Model& model, VerifyOptions o
                          verifier->Probe(seed, sizes.long_prompt_tokens, sizes.reply_tokens)));
   }
   for (const uint64_t seed : {500, 501}) {
-    if (!model.traits().mtp) break;
+    if (!model.traits().draft_head) break;
     // One drafts straight after it resumes, and the other across the end of a page.
     const int length = seed % 2 == 0 ? kChunk + 1 : 2 * kChunk - kDraftedReply / 2;
-    ASSIGN_OR_RETURN(verifier->mtp_runs_.emplace_back(),
+    ASSIGN_OR_RETURN(verifier->drafted_runs_.emplace_back(),
                      verifier->RunReference(verifier->Probe(seed, length, kDraftedReply)));
   }
   return verifier;
@@ -129,7 +130,7 @@ void Verifier::RunChecks(const std::function<void(const CheckResult&)>& on_resul
   on_result(RunCheck("decoded rows", [&] { return CheckDecodedRows(); }));
   on_result(RunCheck("drafts", [&] { return CheckDrafts(); }));
   on_result(RunCheck("host tier", [&] { return CheckHostTier(); }));
-  if (traits_.mtp) on_result(RunCheck("MTP drafts", [&] { return CheckMtpDrafts(); }));
+  if (traits_.draft_head) on_result(RunCheck("MTP drafts", [&] { return CheckHeadDrafts(); }));
 }
 
 Verifier::Outcome Verifier::CheckResumeOffsets() {
@@ -275,43 +276,43 @@ Verifier::Outcome Verifier::CheckHostTier() {
   return fmt::format("{} tokens evicted and restored", restored);
 }
 
-EngineOptions Verifier::WithLoggedMtp(EngineOptions options) {
+EngineOptions Verifier::WithLoggedDrafts(EngineOptions options) {
   options.make_drafter =
-      ErringDrafters({mtp_runs_[0].answer.kv.tokens, mtp_runs_[1].answer.kv.tokens},
-                     traits_.vocabulary, &mtp_log_);
+      ErringDrafters({drafted_runs_[0].answer.kv.tokens, drafted_runs_[1].answer.kv.tokens},
+                     traits_.vocabulary, &draft_log_);
   return options;
 }
 
-Status Verifier::RepeatMtpRun(Trial& trial, const Reference& cold, int cached_tokens) {
-  const int repeats = mtp_log_.repeats();
+Status Verifier::RepeatDraftedRun(Trial& trial, const Reference& cold, int cached_tokens) {
+  const int repeats = draft_log_.repeats();
   RETURN_IF_ERROR(RunAndCompare(trial, cold.request, cached_tokens, cold.answer));
-  RETURN_IF_ERROR(Require(mtp_log_.repeats() > repeats, "the same MTP drafts again"));
-  return WithContext(mtp_log_.status(), fmt::format("{} tokens cached", cached_tokens));
+  RETURN_IF_ERROR(Require(draft_log_.repeats() > repeats, "the same drafts again"));
+  return WithContext(draft_log_.status(), fmt::format("{} tokens cached", cached_tokens));
 }
 
-Verifier::Outcome Verifier::CheckMtpDrafts() {
+Verifier::Outcome Verifier::CheckHeadDrafts() {
   {
-    Trial trial(*runner_, traits_, WithLoggedMtp(engine_));
+    Trial trial(*runner_, traits_, WithLoggedDrafts(engine_));
     ASSIGN_OR_RETURN(const std::vector<Answer> batch,
-                     trial.Run(std::array{mtp_runs_[0].request, mtp_runs_[1].request}, 0));
+                     trial.Run(std::array{drafted_runs_[0].request, drafted_runs_[1].request}, 0));
     for (size_t i = 0; i < batch.size(); ++i) {
-      RETURN_IF_ERROR(Compare(mtp_runs_[i].answer, batch[i]));
-      RETURN_IF_ERROR(RepeatMtpRun(trial, mtp_runs_[i], kChunk));
+      RETURN_IF_ERROR(Compare(drafted_runs_[i].answer, batch[i]));
+      RETURN_IF_ERROR(RepeatDraftedRun(trial, drafted_runs_[i], kChunk));
     }
     const EngineCounters& counters = trial.counters();
     RETURN_IF_ERROR(RequireKeptAndRejected(counters.accepted_tokens, counters.drafted_tokens));
   }
 
   // Between a run and its repeat, another request writes every page.
-  EngineOptions cramped = WithLoggedMtp(engine_);
+  EngineOptions cramped = WithLoggedDrafts(engine_);
   cramped.max_context = std::min(engine_.max_context, 3 * kChunk);
   cramped.pages = CeilDiv(cramped.max_context, kChunk);
   ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * cramped.pages));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
-  for (const Reference& cold : mtp_runs_) {
-    RETURN_IF_ERROR(RepeatMtpRun(trial, cold, 0));
+  for (const Reference& cold : drafted_runs_) {
+    RETURN_IF_ERROR(RepeatDraftedRun(trial, cold, 0));
     RETURN_IF_ERROR(trial.RunCold(Probe(502, cramped.max_context - 1, 1)).status());
-    RETURN_IF_ERROR(RepeatMtpRun(trial, cold, kChunk));
+    RETURN_IF_ERROR(RepeatDraftedRun(trial, cold, kChunk));
   }
   const int64_t restored = trial.counters().cached_tokens[static_cast<int>(Tier::kHost)];
   RETURN_IF_ERROR(Require(restored == 2 * kChunk, "a restore from the host"));
@@ -321,17 +322,18 @@ Verifier::Outcome Verifier::CheckMtpDrafts() {
 CheckResult Verifier::CheckTwin(std::string name, Model& twin, std::string description) {
   return RunCheck(std::move(name), [&]() -> Outcome {
     const EngineOptions solo = SoloOptions(kChunk);
-    const RunnerLimits limits = (traits_.mtp ? WithLoggedMtp(solo) : solo).runner_limits();
+    const RunnerLimits limits =
+        (traits_.draft_head ? WithLoggedDrafts(solo) : solo).runner_limits();
     ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, twin.MakeRunner(limits));
     for (const Reference& cold : long_runs_) {
       Trial trial(*runner, traits_, solo);
       RETURN_IF_ERROR(RunAndCompare(trial, cold.request, 0, cold.answer));
     }
-    for (const Reference& cold : mtp_runs_) {
+    for (const Reference& cold : drafted_runs_) {
       // Both draft here, so that the check needs no other to have run.
-      RETURN_IF_ERROR(Trial(*runner_, traits_, WithLoggedMtp(solo)).Run(cold.request).status());
-      Trial trial(*runner, traits_, WithLoggedMtp(solo));
-      RETURN_IF_ERROR(RepeatMtpRun(trial, cold, 0));
+      RETURN_IF_ERROR(Trial(*runner_, traits_, WithLoggedDrafts(solo)).Run(cold.request).status());
+      Trial trial(*runner, traits_, WithLoggedDrafts(solo));
+      RETURN_IF_ERROR(RepeatDraftedRun(trial, cold, 0));
     }
     return description;
   });

@@ -59,7 +59,7 @@ class Verifier {
   Outcome CheckDecodedRows();
   Outcome CheckDrafts();
   Outcome CheckHostTier();
-  Outcome CheckMtpDrafts();
+  Outcome CheckHeadDrafts();
 
   // Greedy for an even seed, and seeded for an odd one. The prompt is cut to fit the context.
   Request Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const;
@@ -70,19 +70,19 @@ class Verifier {
   Status RunAndCompare(Trial& trial, const Request& request, int cached_tokens,
                        const Answer& reference);
   Status Compare(const Answer& reference, const Answer& other);
-  // With a drafter for mtp_runs_, which notes the MTP layer's drafts in mtp_log_.
-  EngineOptions WithLoggedMtp(EngineOptions options);
+  // With a drafter for drafted_runs_, which notes the draft head's drafts in draft_log_.
+  EngineOptions WithLoggedDrafts(EngineOptions options);
   // RunAndCompare for one of those, which must also make drafts of the log again, to the bit.
-  Status RepeatMtpRun(Trial& trial, const Reference& cold, int cached_tokens);
+  Status RepeatDraftedRun(Trial& trial, const Reference& cold, int cached_tokens);
 
   Model& model_;
   const ModelTraits traits_;
   const VerifyOptions options_;
   EngineOptions engine_;  // The widest limits that any check needs of runner_.
   std::unique_ptr<Runner> runner_;
-  std::vector<Reference> long_runs_;  // A greedy one and a seeded one.
-  std::vector<Reference> mtp_runs_;   // The same, but short. Empty without an MTP layer.
-  MtpLog mtp_log_;
+  std::vector<Reference> long_runs_;     // A greedy one and a seeded one.
+  std::vector<Reference> drafted_runs_;  // The same, but short. Empty without a draft head.
+  DraftLog draft_log_;
   int comparisons_ = 0;
 };
 

@@ -15,7 +15,7 @@ Product ProductOf(ProductResult result, Matrix<Bf16> x, const Weight& weight, vo
   return {on_device.ShapeOf(result, x.rows), x.data, on_device.data(), out};
 }
 
-float Log2Scale(int head_dim) { return kLog2OfE / std::sqrt(static_cast<float>(head_dim)); }
+float Log2Scale(float score_dim) { return kLog2OfE / std::sqrt(score_dim); }
 
 }  // namespace
 
@@ -47,7 +47,7 @@ void CudaOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
     const Matrix<const Bf16> rows = {static_cast<const Bf16*>(CudaWeight::Of(table).data()),
                                      table.spec().outputs, table.spec().inputs};
     return LaunchEmbed(queue_, {context_.step(), context_.picks, rows, first_token, token_log,
-                                context_.spec.kv.page_tokens, out});
+                                context_.spec.page_tokens, out});
   });
 }
 
@@ -89,14 +89,14 @@ void CudaOperations::MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix
 
 void CudaOperations::Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) {
   Run("Route", [&] {
-    return LaunchRoute(queue_, {context_.spec.experts.routing, logits, bias, choices.data});
+    return LaunchRoute(queue_, {context_.spec.shapes.experts->routing, logits, bias, choices.data});
   });
 }
 
 Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices,
                                       const Experts& experts, Parts shared, bool may_add,
                                       Bf16* out) {
-  const ExpertShape& shape = context_.spec.experts;
+  const ExpertShape& shape = *context_.spec.shapes.experts;
   const ExpertScratch& scratch = context_.experts;
   const SlotShape slots(queue_, shape, x.rows);
   const StepView* step = context_.step();
@@ -125,23 +125,21 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
 }
 
 void CudaOperations::RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
-                                    Bf16* layer_cache) {
-  if (qkv.columns == 0) return;
+                                    const KvCache& cache) {
   Run("RotateAndStore", [&] {
     return LaunchRotateAndStore(queue_,
-                                {context_.step(), context_.spec.kv, transform, qkv, layer_cache});
+                                {context_.step(), cache.layout, transform, qkv, cache.blocks});
   });
 }
 
-void CudaOperations::Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) {
-  if (qkv.columns == 0) return;
-  const KvLayout& kv = context_.spec.kv;
+void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim,
+                            Matrix<Bf16> out) {
   const Attention attention = {.step = context_.step(),
-                               .kv = kv,
-                               .log2_scale = Log2Scale(kv.attention.head_dim),
+                               .kv = cache.layout,
+                               .log2_scale = Log2Scale(score_dim),
                                .rows = qkv.rows,
                                .qkv = qkv.data,
-                               .cache = layer_cache,
+                               .cache = cache.blocks,
                                .out = out.data,
                                .partials = context_.partials};
   if (shape_.has_prefill_tasks) {
@@ -163,13 +161,16 @@ void CudaOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
 
 void CudaOperations::RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) {
   Run("RecallStates", [&] {
-    return LaunchRecallStates(queue_, context_.step(), context_.spec.kv, x, states, out);
+    return LaunchRecallStates(queue_, context_.step(),
+                              {context_.spec.page_tokens, context_.spec.pages}, x, states, out);
   });
 }
 
 void CudaOperations::KeepStates(Matrix<Bf16> x, Bf16* states) {
-  Run("KeepStates",
-      [&] { return LaunchKeepStates(queue_, context_.step(), context_.spec.kv, x, states); });
+  Run("KeepStates", [&] {
+    return LaunchKeepStates(queue_, context_.step(),
+                            {context_.spec.page_tokens, context_.spec.pages}, x, states);
+  });
 }
 
 void CudaOperations::Exchange(Communicator& communicator, const Transfer& transfer) {
@@ -186,7 +187,7 @@ void CudaOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
 void CudaOperations::Sample(Matrix<float> logits, const TokenId* token_log) {
   Run("Sample", [&] {
     return LaunchSampler(queue_, {context_.step(), logits, context_.spec.vocabulary, token_log,
-                                  context_.spec.kv.page_tokens, context_.scores, context_.picks});
+                                  context_.spec.page_tokens, context_.scores, context_.picks});
   });
 }
 
@@ -235,7 +236,7 @@ void CudaOperations::AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries,
   Run("AttendLatent", [&] {
     return LaunchAttendLatent(queue_, context_.latent,
                               {absorbed.data, queries, selection.data, latent_cache, out.data,
-                               Log2Scale(context_.spec.latent.query_dim())});
+                               Log2Scale(context_.spec.shapes.latent->query_dim())});
   });
 }
 

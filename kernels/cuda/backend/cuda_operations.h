@@ -44,8 +44,9 @@ class CudaOperations final : public Operations {
   void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) override;
   Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
                         Parts shared, bool may_add, Bf16* out) override;
-  void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform, Bf16* layer_cache) override;
-  void Attend(Matrix<Bf16> qkv, const Bf16* layer_cache, Matrix<Bf16> out) override;
+  void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
+                      const KvCache& cache) override;
+  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override;
   void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) override;
   void KeepStates(Matrix<Bf16> x, Bf16* states) override;

@@ -122,7 +122,7 @@ class CudaProgram final : public Program {
 
   Status Send(const StepPlan& plan, const AttentionPlan& attention, Flight& flight) const {
     const int64_t bytes =
-        PackStep(plan, attention, spec_.kv.page_tokens, flight.step.get(), context_.packed_step);
+        PackStep(plan, attention, spec_.page_tokens, flight.step.get(), context_.packed_step);
     return ToStatus(LaunchSendStep(gpu_.queue(), flight.step.get(), context_.packed_step, bytes),
                     "send a step");
   }
@@ -177,7 +177,7 @@ int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec) {
 StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
                                                       const ProgramSpec& spec, ForwardPass forward,
                                                       bool graphs) {
-  RETURN_IF_ERROR(CheckSupported(spec));
+  RETURN_IF_ERROR(CheckSupported(spec.shapes));
   auto program = std::make_unique<CudaProgram>(gpu, spec, std::move(forward));
   RETURN_IF_ERROR(program->Compile(products, graphs));
   return program;

@@ -38,26 +38,30 @@ Status CheckLatentShape(const LatentShape& shape) {
 
 }  // namespace
 
-Status CheckSupported(const ProgramSpec& spec) {
-  if (spec.experts.routing.experts > kMaxExperts) {
+Status CheckSupported(const LayerShapes& shapes) {
+  if (shapes.experts && shapes.experts->routing.experts > kMaxExperts) {
     return Unimplemented("the CUDA backend takes up to {} experts, not {}", kMaxExperts,
-                         spec.experts.routing.experts);
+                         shapes.experts->routing.experts);
   }
-  // A rank may have no heads of either kind.
-  if (spec.latent.heads > 0) return CheckLatentShape(spec.latent);
-  return spec.kv.attention.heads > 0 ? CheckAttentionShape(spec.kv.attention) : OkStatus();
+  if (shapes.latent) RETURN_IF_ERROR(CheckLatentShape(*shapes.latent));
+  for (const AttentionShape& shape : shapes.attention) RETURN_IF_ERROR(CheckAttentionShape(shape));
+  if (shapes.attention.size() > 1) {
+    return Unimplemented("the CUDA backend needs one shape of attention in all layers, not {}",
+                         shapes.attention.size());
+  }
+  return OkStatus();
 }
 
 int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base) {
-  const AttentionShape& attention = spec.kv.attention;
+  const AttentionShape& attention = planner.shape();
   ScratchLayout layout(base);
   layout.Place(packed_step, PackedStepBytes(spec, planner));
   layout.Place(partials,
                int64_t{planner.slots()} * attention.heads * PartialFloats(attention.head_dim));
   layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
   layout.Place(picks, spec.max_outputs);
-  if (spec.experts.routing.experts > 0) experts.LayOut(spec, layout);
-  if (spec.latent.heads > 0) latent.LayOut(spec, queue.multiprocessors, layout);
+  if (spec.shapes.experts) experts.LayOut(spec, layout);
+  if (spec.shapes.latent) latent.LayOut(spec, queue.multiprocessors, layout);
   latent.step = step();
   return layout.bytes();
 }

@@ -38,7 +38,7 @@ std::vector<OutputView> OutputViews(const StepPlan& plan) {
 }  // namespace
 
 int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner) {
-  const size_t table_bytes = CeilDiv(spec.max_context, spec.kv.page_tokens) * sizeof(int32_t);
+  const size_t table_bytes = CeilDiv(spec.max_context, spec.page_tokens) * sizeof(int32_t);
   return static_cast<int64_t>(
       sizeof(StepView) + kArrays * kArrayAlignment + spec.max_rows * sizeof(RowView) +
       spec.max_outputs * (sizeof(OutputView) + kMaxLogitBiases * sizeof(LogitBias)) +

@@ -3,14 +3,16 @@
 #include <string_view>
 
 #include "common/hub/hub.h"
+#include "worker/model/families/families.h"
 
 int main(int argc, char** argv) {
   using reprise::ModelParts;
   REPRISE_CHECK(argc == 4);
   const ModelParts parts =
       std::string_view(argv[2]) == "text" ? ModelParts::kTextFiles : ModelParts::kEverything;
-  const auto folder = std::string_view(argv[1]) == "pull" ? reprise::PullModel(argv[3], parts)
-                                                          : reprise::ResolveModel(argv[3], parts);
+  const auto folder = std::string_view(argv[1]) == "pull"
+                          ? reprise::PullModel(argv[3], parts, reprise::CheckModelSpec)
+                          : reprise::ResolveModel(argv[3], parts, reprise::CheckModelSpec);
   if (!folder.ok()) {
     std::fprintf(stderr, "%s\n", folder.status().ToString().c_str());
     return 1;

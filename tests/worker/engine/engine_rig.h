@@ -105,7 +105,7 @@ class EngineRig {
  private:
   std::unique_ptr<LowerTiers> OpenTiers(const TestTiers& tiers) {
     if (tiers.host_chunks == 0 && tiers.folder.empty()) return nullptr;
-    PageMover mover = PageMover::Make(runner).value();
+    PageMover mover = PageMover::Make(runner.PageRegions().value()).value();
     const ChunkKind kind = {tiers.fingerprint, kTestChunk, mover.image()};
     if (!tiers.folder.empty()) folder = ChunkFolder::Open(tiers.folder, kind).value();
     return LowerTiers::Make(

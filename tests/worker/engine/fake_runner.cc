@@ -48,7 +48,8 @@ class LateCopyQueue final : public CopyQueue {
 }  // namespace
 
 FakeRunner::FakeRunner(const RunnerLimits& limits, bool drafter_state)
-    : spec_{.kv = {.page_tokens = limits.page_tokens, .pages = limits.pages},
+    : spec_{.page_tokens = limits.page_tokens,
+            .pages = limits.pages,
             .vocabulary = kTraits.vocabulary,
             .max_context = limits.max_context,
             .max_rows = limits.max_rows,
@@ -76,7 +77,7 @@ std::vector<Pick> FakeRunner::Expected(const Request& request, int count) {
 Status FakeRunner::Launch(const StepPlan& plan) {
   if (steps_in_flight() == kMaxStepsInFlight) return Internal("too many steps in flight");
   RETURN_IF_ERROR(CheckPlan(plan, spec_, last_picks_.size()));
-  const int page_tokens = spec_.kv.page_tokens;
+  const int page_tokens = spec_.page_tokens;
   std::vector<TokenId> tokens;
   std::vector<uint64_t> rows;
   for (const StepSequence& sequence : plan.sequences) {
@@ -116,8 +117,8 @@ StatusOr<std::vector<Pick>> FakeRunner::Await() {
 
 StatusOr<std::vector<Bf16>> FakeRunner::ReadKv(int, int page) {
   if (!results_.empty()) return Internal("a step is in flight");
-  std::vector<Bf16> rows(spec_.kv.page_tokens * kTraits.kv_row_elements);
-  std::memcpy(rows.data(), &cache_[page * spec_.kv.page_tokens], rows.size() * sizeof(Bf16));
+  std::vector<Bf16> rows(spec_.page_tokens * kTraits.kv_row_elements);
+  std::memcpy(rows.data(), &cache_[page * spec_.page_tokens], rows.size() * sizeof(Bf16));
   return rows;
 }
 
@@ -126,7 +127,7 @@ StatusOr<std::vector<PageRegion>> FakeRunner::PageRegions() const {
   std::vector<PageRegion> regions = {
       {.backend = &self,
        .first_page = reinterpret_cast<std::byte*>(self.cache_.data()),
-       .row_bytes = spec_.kv.page_tokens * int64_t{sizeof(uint64_t)}}};
+       .row_bytes = spec_.page_tokens * int64_t{sizeof(uint64_t)}}};
   if (drafter_state_.empty()) return regions;
   regions.push_back({.backend = &self,
                      .first_page = reinterpret_cast<std::byte*>(self.drafter_state_.data()),

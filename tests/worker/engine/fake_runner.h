@@ -14,7 +14,7 @@ namespace reprise {
 // Its copies happen as late as the contract allows, some polls after they were started.
 class FakeRunner final : public Runner, private Copier {
  public:
-  static constexpr ModelTraits kTraits = {
+  static inline const ModelTraits kTraits = {
       .layers = 1, .kv_row_elements = 4, .vocabulary = 1000, .max_context = 1 << 20};
   // The logits of a row with this token are not finite. It is never picked.
   static constexpr TokenId kPoison = 999;

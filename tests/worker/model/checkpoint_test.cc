@@ -35,7 +35,7 @@ class CheckpointTest : public ::testing::Test {
   // Stores what --random-weights would make.
   CheckpointTest() {
     const Checkpoint random = *Checkpoint::WithRandomWeights(TinyModelFiles(spec_));
-    for (const TensorInfo& tensor : RequiredTensors(random.config())) {
+    for (const TensorInfo& tensor : random.spec().ListTensors().tensors) {
       std::vector shape = {tensor.columns};
       if (tensor.kind == TensorKind::kMatrix) shape.insert(shape.begin(), tensor.rows);
       const TensorWindow whole = {tensor, {0, tensor.rows}, {0, tensor.columns}};
@@ -84,7 +84,7 @@ TEST_F(CheckpointTest, ATiedHeadMayBeAbsentOrEqualAndAnUntiedOneMustBeThere) {
   tensors_["lm_head.weight"] = tensors_["model.embed_tokens.weight"];
   const auto expected = *Predict(*Open());
   spec_.tied_head = true;
-  EXPECT_TRUE(Open()->config().tied_head);
+  EXPECT_TRUE(Open()->spec().tied_head);
   EXPECT_EQ(*Predict(*Open()), expected);
   tensors_.erase("lm_head.weight");
   EXPECT_EQ(*Predict(*Open()), expected);

@@ -5,7 +5,7 @@
 #include "kernels/reference/reference_backend.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
-#include "worker/model/rotary_table.h"
+#include "worker/model/layers/rotary_table.h"
 
 namespace reprise {
 namespace {
@@ -13,48 +13,45 @@ namespace {
 using ::testing::ElementsAre;
 using enum absl::StatusCode;
 
-ModelConfig ShapeOf(int heads, int kv_heads, int ffn_size = 1536) {
-  return {.ffn_size = ffn_size,
-          .heads = heads,
-          .kv_heads = kv_heads,
-          .head_dim = 1,
-          .embedding_rows = 1000};
-}
-
-// These cuts are part of the arithmetic: changing one needs a new numerics version.
+// These cuts are part of the arithmetic, so they never change.
 TEST(ShardTest, CutsRealShapes) {
-  EXPECT_THAT(MakeShard(ShapeOf(9, 3), 4)->attention_slice_ends, ElementsAre(3, 6, 9, 9));
-  EXPECT_THAT(MakeShard(ShapeOf(32, 8), 4)->attention_slice_ends, ElementsAre(8, 16, 24, 32));
-  EXPECT_THAT(MakeShard(ShapeOf(14, 2), 4)->attention_slice_ends, ElementsAre(4, 7, 11, 14));
-  EXPECT_THAT(MakeShard(ShapeOf(14, 2, 4864), 4)->ffn_slice_ends,
-              ElementsAre(1280, 2432, 3712, 4864));
-  EXPECT_THAT(MakeShard(ShapeOf(1, 1, 200), 4)->ffn_slice_ends, ElementsAre(128, 128, 200, 200));
+  const RankShare all = *RankShare::Make(4);
+  EXPECT_THAT(all.CutHeads(9, 3).slice_ends, ElementsAre(3, 6, 9, 9));
+  EXPECT_THAT(all.CutHeads(32, 8).slice_ends, ElementsAre(8, 16, 24, 32));
+  EXPECT_THAT(all.CutHeads(14, 2).slice_ends, ElementsAre(4, 7, 11, 14));
+  EXPECT_THAT(all.CutColumns(4864).slice_ends, ElementsAre(1280, 2432, 3712, 4864));
+  EXPECT_THAT(all.CutColumns(200).slice_ends, ElementsAre(128, 128, 200, 200));
 }
 
-void ExpectRanksShareTheSlices(const ModelConfig& config, int slices, int ranks) {
-  const int group = config.heads / config.kv_heads;
-  std::vector<int> attention_ends;
-  std::vector<int> ffn_ends;
-  Shard previous;
+void ExpectRanksShareTheSlices(int kv_heads, int group, int slices, int ranks) {
+  constexpr int kVocabulary = 1000;
+  const int heads = kv_heads * group;
+  const int width = 56 * heads;
+  std::vector<int> head_ends;
+  std::vector<int> column_ends;
+  Range last_heads, last_columns, last_ids;
   for (int rank = 0; rank < ranks; ++rank) {
-    const Shard shard = *MakeShard(config, slices, rank, ranks);
-    ASSERT_EQ(shard.heads.begin, previous.heads.end);
-    ASSERT_EQ(shard.ffn.begin, previous.ffn.end);
-    ASSERT_EQ(shard.vocabulary.begin, previous.vocabulary.end);
-    for (int head = 0; head < shard.heads.size(); ++head) {
-      ASSERT_EQ(shard.kv_heads.begin + head / shard.attention(1).group(),
-                (shard.heads.begin + head) / group);
+    const RankShare share = *RankShare::Make(slices, rank, ranks);
+    const HeadShare own = share.CutHeads(heads, kv_heads);
+    const ColumnShare columns = share.CutColumns(width);
+    ASSERT_EQ(own.heads.begin, last_heads.end);
+    ASSERT_EQ(columns.columns.begin, last_columns.end);
+    ASSERT_EQ(share.CutVocabulary(kVocabulary).begin, last_ids.end);
+    for (int head = 0; head < own.heads.size(); ++head) {
+      ASSERT_EQ(own.kv_heads.begin + head / (own.heads.size() / own.kv_heads.size()),
+                (own.heads.begin + head) / group);
     }
-    for (const int end : shard.attention_slice_ends)
-      attention_ends.push_back(shard.heads.begin + end);
-    for (const int end : shard.ffn_slice_ends) ffn_ends.push_back(shard.ffn.begin + end);
-    previous = shard;
+    for (const int end : own.slice_ends) head_ends.push_back(own.heads.begin + end);
+    for (const int end : columns.slice_ends) column_ends.push_back(columns.columns.begin + end);
+    last_heads = own.heads;
+    last_columns = columns.columns;
+    last_ids = share.CutVocabulary(kVocabulary);
   }
-  EXPECT_EQ(previous.heads.end, config.heads);
-  EXPECT_EQ(previous.ffn.end, config.ffn_size);
-  EXPECT_GE(previous.vocabulary.end, config.embedding_rows);
-  EXPECT_EQ(attention_ends, MakeShard(config, slices)->attention_slice_ends);
-  EXPECT_EQ(ffn_ends, MakeShard(config, slices)->ffn_slice_ends);
+  EXPECT_EQ(last_heads.end, heads);
+  EXPECT_EQ(last_columns.end, width);
+  EXPECT_GE(last_ids.end, kVocabulary);
+  EXPECT_EQ(head_ends, RankShare::Make(slices)->CutHeads(heads, kv_heads).slice_ends);
+  EXPECT_EQ(column_ends, RankShare::Make(slices)->CutColumns(width).slice_ends);
 }
 
 TEST(ShardTest, SlicesDoNotDependOnTheRanks) {
@@ -63,8 +60,7 @@ TEST(ShardTest, SlicesDoNotDependOnTheRanks) {
       for (int slices = 1; slices <= kMaxSlices; slices *= 2) {
         for (int ranks = 1; ranks <= slices; ranks *= 2) {
           SCOPED_TRACE(fmt::format("{} x {}, {} / {}", kv_heads, group, slices, ranks));
-          ExpectRanksShareTheSlices(ShapeOf(kv_heads * group, kv_heads, 56 * kv_heads * group),
-                                    slices, ranks);
+          ExpectRanksShareTheSlices(kv_heads, group, slices, ranks);
         }
       }
     }
@@ -73,10 +69,10 @@ TEST(ShardTest, SlicesDoNotDependOnTheRanks) {
 
 TEST(ShardTest, NamesTheFlagThatIsWrong) {
   for (const int slices : {-4, 0, 3, 32}) {
-    EXPECT_THAT(MakeShard(ShapeOf(9, 3), slices), FailsWith(kInvalidArgument, "--slices"));
+    EXPECT_THAT(RankShare::Make(slices), FailsWith(kInvalidArgument, "--slices"));
   }
-  EXPECT_THAT(MakeShard(ShapeOf(9, 3), 4, 0, 3), FailsWith(kInvalidArgument, "--tp is 3"));
-  EXPECT_THAT(MakeShard(ShapeOf(9, 3), 4, 2, 2), FailsWith(kInvalidArgument, "--rank is 2"));
+  EXPECT_THAT(RankShare::Make(4, 0, 3), FailsWith(kInvalidArgument, "--tp is 3"));
+  EXPECT_THAT(RankShare::Make(4, 2, 2), FailsWith(kInvalidArgument, "--rank is 2"));
 }
 
 TEST(RotaryTableTest, AgreesWithLibmFarIntoTheContext) {
@@ -151,7 +147,7 @@ TEST(LatentRunnerTest, APagesRegionsHoldAllOfIt) {
   const std::unique_ptr<Backend> backend = MakeReferenceBackend();
   ASSERT_OK_AND_ASSIGN(
       const auto model,
-      MakeTinyModel(*backend, {.family = kGlmType, .layers = 3, .heads = 1, .kv_heads = 1}));
+      MakeTinyModel(*backend, {.family = kGlmFamily, .layers = 3, .heads = 1, .kv_heads = 1}));
   ASSERT_OK_AND_ASSIGN(const auto runner, model->MakeRunner({16, 4, 16, 16, 1, 1}));
   ASSERT_OK(
       runner->Launch({.sequences = {{0, 16, 0}}, .tokens = std::vector(16, 7), .pages = {3}}));

@@ -58,7 +58,7 @@ Status DumpMtp(Runner& runner, std::span<const TokenId> prompt, std::ostream& ou
   for (int position = 0; position < std::ssize(prompt); ++position) {
     const StepPlan plan = PlanRows(prompt.subspan(position, 1), position);
     if (position > 0) {
-      RETURN_IF_ERROR(runner.LaunchMtp(plan));
+      RETURN_IF_ERROR(runner.LaunchDraft(plan));
       RETURN_IF_ERROR(AwaitAndDump(runner, out));
     }
     if (position >= std::ssize(prompt) - kDecodedTokens) continue;
@@ -70,7 +70,7 @@ Status DumpMtp(Runner& runner, std::span<const TokenId> prompt, std::ostream& ou
 
 Status DumpLogits(const char* folder, const char* device, const char* output, bool mtp) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                   Checkpoint::Open(folder, mtp ? MtpUse::kLoad : MtpUse::kSkip));
+                   Checkpoint::Open(folder, mtp ? DraftHeadUse::kLoad : DraftHeadUse::kSkip));
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend(device));
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(*backend, checkpoint));
   ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, model->MakeRunner(kLimits));

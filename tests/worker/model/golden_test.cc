@@ -1,13 +1,11 @@
-// The CPU backend's bits, pinned. Stored caches and running fleets rely on them, so a change that
-// fails here needs a new kNumericsVersion, and then new digests.
+// The CPU backend's bits, pinned. Stored caches and running fleets rely on them, and they hold in
+// every release, so a change that fails here is wrong.
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 
 namespace reprise {
 namespace {
-
-constexpr int kPinnedVersion = 1;
 
 // Attention restarts every 256 keys, and it takes four such spans to tell merging them in order
 // from merging them in pairs.
@@ -38,19 +36,19 @@ struct Golden {
 constexpr std::array kGoldens = {
     Golden{{.family = "llama", .head_dim = 16}, 0x20EFE9A763B37512},
     Golden{{.family = "qwen2", .head_dim = 16}, 0xDF02F0F58CF7F94A},
-    Golden{{.family = "qwen3", .head_dim = 16, .quantization = Quantization::kFp8},
+    Golden{{.family = "qwen3", .head_dim = 16, .quantization = WeightFormat::kFp8},
            0xBC19D70F7754A3BC},
-    Golden{{.family = kQwenMoeType, .head_dim = 16, .quantization = Quantization::kNvfp4},
+    Golden{{.family = kQwenMoeFamily, .head_dim = 16, .quantization = WeightFormat::kNvfp4},
            0xF4140AAA4ABBF3D2},
-    Golden{{.family = kGlmType, .layers = 3, .heads = 1, .kv_heads = 1, .head_dim = 16},
+    Golden{{.family = kGlmFamily, .layers = 3, .heads = 1, .kv_heads = 1, .head_dim = 16},
            0x10C9990F81DA8AED},
     Golden{.model = {.family = "qwen3", .head_dim = 16, .yarn = true},
            .digest = 0x002CA1FFE879D5B3,
            .prompt = kFourSpans},
-    Golden{
-        .model = {.family = kGlmType, .heads = 1, .kv_heads = 1, .head_dim = 16, .index_topk = 780},
-        .digest = 0xF26C93A07FF4E631,
-        .prompt = kFourSpans},
+    Golden{.model =
+               {.family = kGlmFamily, .heads = 1, .kv_heads = 1, .head_dim = 16, .index_topk = 780},
+           .digest = 0xF26C93A07FF4E631,
+           .prompt = kFourSpans},
     Golden{.model = {.head_dim = 16},
            .digest = 0x315B3CBE402C319,
            .prompt = 3,
@@ -94,7 +92,6 @@ StatusOr<uint64_t> DigestOf(Backend& backend, const Golden& golden) {
 }
 
 TEST(GoldenTest, EveryInstructionSetGivesThePinnedBits) {
-  ASSERT_EQ(kNumericsVersion, kPinnedVersion) << "pin the new version's digests";
   for (const char* isa : {"portable", "avx2", "avx512", "avx512-bf16"}) {
     const StatusOr<std::unique_ptr<Backend>> backend = MakeCpuBackend({.isa = isa});
     if (absl::IsFailedPrecondition(backend.status())) continue;

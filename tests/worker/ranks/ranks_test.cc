@@ -126,7 +126,7 @@ TEST_F(RanksTest, EachFamilyHasTheBitsOfOneRank) {
 // keeps its attention output in FP8 or widens it differs from rank to rank.
 TEST_F(RanksTest, ExpertsLatentsAndQuantisedWeightsHaveTheBitsOfOneRank) {
   for (const std::string_view family : kExpertFamilies) {
-    for (const auto format : {Quantization::kNone, Quantization::kFp8, Quantization::kNvfp4}) {
+    for (const auto format : {WeightFormat::kBf16, WeightFormat::kFp8, WeightFormat::kNvfp4}) {
       ExpectEqualBits({.family = family, .layers = 4, .heads = 3, .quantization = format}, 4,
                       {2, 4});
     }

@@ -40,7 +40,7 @@ INSTANTIATE_TEST_SUITE_P(Experts, ExactnessTest,
                          testing::Combine(kDevices, testing::ValuesIn(kExpertFamilies)), kCaseName);
 
 TEST_P(ExactnessTest, EveryCheckOfVerifyPasses) {
-  EXPECT_OK(CheckAttention(*backend_, traits_, 64));
+  EXPECT_OK(CheckAttention(*backend_, traits_.shapes, 64));
   ASSERT_OK_AND_ASSIGN(const auto verifier, Verifier::Make(*model_, {.long_prompt_tokens = 600}));
   const auto expect_pass = [](const CheckResult& result) {
     EXPECT_OK(result.outcome) << result.name;
@@ -63,16 +63,16 @@ TEST_P(ExpertExactnessTest, EveryCheckOfVerifyPasses) {
   if (GetParam() == "cuda" && !MachineHasGpu()) GTEST_SKIP() << "this machine has no GPU";
   ASSERT_OK_AND_ASSIGN(const auto backend, MakeBackend(GetParam(), 2));
   for (const TinyModelSpec& spec : {
-           TinyModelSpec{.family = kGlmType, .layers = 4, .heads = 3},
-           {.family = kGlmType, .heads = 3, .quantization = Quantization::kNvfp4, .mtp = true},
-           {.family = kQwenMoeType,
+           TinyModelSpec{.family = kGlmFamily, .layers = 4, .heads = 3},
+           {.family = kGlmFamily, .heads = 3, .quantization = WeightFormat::kNvfp4, .mtp = true},
+           {.family = kQwenMoeFamily,
             .layers = 3,
             .head_dim = 128,
-            .quantization = Quantization::kFp8},
+            .quantization = WeightFormat::kFp8},
        }) {
     SCOPED_TRACE(fmt::format("{}, {} layers", spec.family, spec.layers));
     ASSERT_OK_AND_ASSIGN(const auto model, MakeTinyModel(*backend, spec));
-    EXPECT_OK(CheckAttention(*backend, model->traits(), 64));
+    EXPECT_OK(CheckAttention(*backend, model->traits().shapes, 64));
     ASSERT_OK_AND_ASSIGN(const auto verifier, Verifier::Make(*model, {}));
     verifier->RunChecks([](const CheckResult& result) {
       EXPECT_OK(result.outcome) << result.name;

@@ -4,7 +4,7 @@
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 #include "worker/app/backends.h"
-#include "worker/draft/mtp_drafter.h"
+#include "worker/draft/head_drafter.h"
 #include "worker/ranks/parallel_model.h"
 #include "worker/verify/self_check.h"
 #include "worker/verify/verifier.h"
@@ -12,8 +12,10 @@
 namespace reprise {
 namespace {
 
+constexpr int kMostHeadDrafts = kStatesPerPage - 1;
+
 // On four ranks, one has no heads.
-constexpr TinyModelSpec kWithMtp = {.family = kGlmType, .heads = 3, .mtp = true};
+constexpr TinyModelSpec kWithMtp = {.family = kGlmFamily, .heads = 3, .mtp = true};
 
 // Moves pages without the last part of their images: the state of their last position.
 class ForgetfulRunner final : public Runner {
@@ -21,7 +23,7 @@ class ForgetfulRunner final : public Runner {
   explicit ForgetfulRunner(std::unique_ptr<Runner> real) : real_(std::move(real)) {}
 
   Status Launch(const StepPlan& plan) override { return real_->Launch(plan); }
-  Status LaunchMtp(const StepPlan& plan) override { return real_->LaunchMtp(plan); }
+  Status LaunchDraft(const StepPlan& plan) override { return real_->LaunchDraft(plan); }
   StatusOr<std::vector<Pick>> Await() override { return real_->Await(); }
   std::vector<OperationTime> Profile() const override { return {}; }
   StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override {
@@ -94,8 +96,8 @@ TEST_P(MtpTest, VerifyNoticesATierThatLosesAChunksLastState) {
   EXPECT_THAT(failed, testing::ElementsAre("host tier", "MTP drafts"));
 }
 
-TEST(MtpLogTest, NoticesADraftFromOtherLogits) {
-  MtpLog log;
+TEST(DraftLogTest, NoticesADraftFromOtherLogits) {
+  DraftLog log;
   log.Note(0, 70, 1, 123);
   log.Note(0, 70, 0, 456);
   log.Note(0, 70, 1, 123);
@@ -114,8 +116,8 @@ TEST_P(MtpTest, CachesAndDraftsAreTheColdOnesUnderPreemption) {
                         .step_tokens = 32,
                         .mixed_step_tokens = 32,
                         .pipeline_depth = 2,
-                        .make_drafter = MakeMtpDrafter,
-                        .draft_tokens = kMostDraftsWithMtp,
+                        .make_drafter = MakeHeadDrafter,
+                        .draft_tokens = kMostHeadDrafts,
                         .draft_step_tokens = 32};
   ASSERT_OK_AND_ASSIGN(const auto runner, model_->MakeRunner(options.runner_limits()));
   std::vector<Request> requests;
@@ -128,7 +130,7 @@ TEST_P(MtpTest, CachesAndDraftsAreTheColdOnesUnderPreemption) {
     texts.push_back(cold.back().kv.tokens);
   }
 
-  MtpLog log;
+  DraftLog log;
   options.make_drafter = ErringDrafters(texts, traits.vocabulary, &log);
   Trial trial(*runner, traits, options);
   for (const Request& request : requests) ASSERT_OK(trial.RunCold(request).status());
@@ -156,9 +158,9 @@ TEST_P(MtpTest, AllDraftsOfAStepMayBeRejected) {
   };
   const auto draft = [&](int length) {
     const DraftRequest request = {
-        .tokens = std::span(text).first(length), .count = kMostDraftsWithMtp, .pages = pages};
+        .tokens = std::span(text).first(length), .count = kMostHeadDrafts, .pages = pages};
     std::vector<uint64_t> hashes;
-    const auto picks = PickWithMtp(*runner, {&request, 1}).value();
+    const auto picks = PickWithHead(*runner, {&request, 1}).value();
     for (const Pick& pick : picks.front()) hashes.push_back(pick.logits_hash);
     return hashes;
   };
@@ -168,7 +170,7 @@ TEST_P(MtpTest, AllDraftsOfAStepMayBeRejected) {
 
     run(0, {text.begin(), text.begin() + length - 1});
     draft(length);
-    std::vector<TokenId> rows(1 + kMostDraftsWithMtp, 7);
+    std::vector<TokenId> rows(1 + kMostHeadDrafts, 7);
     rows.front() = text[length - 1];
     run(length - 1, rows);
     EXPECT_EQ(draft(length + 1), expected) << length;
@@ -184,8 +186,9 @@ TEST(MtpRanksTest, EveryCheckOfVerifyPassesOnFourRanksAndTheyDraftAsOneDoes) {
     ASSERT_OK_AND_ASSIGN(of_rank, MakeBackend("cpu", 1));
     backends.push_back(of_rank.get());
   }
-  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint,
-                       Checkpoint::WithRandomWeights(TinyModelFiles(kWithMtp), MtpUse::kLoad));
+  ASSERT_OK_AND_ASSIGN(
+      const Checkpoint checkpoint,
+      Checkpoint::WithRandomWeights(TinyModelFiles(kWithMtp), DraftHeadUse::kLoad));
   ASSERT_OK_AND_ASSIGN(const auto model, ranks::LoadOnThreads(backends, HostThreadConnector(4),
                                                               checkpoint, {.ranks = 4}));
   ASSERT_OK_AND_ASSIGN(const auto verifier, Verifier::Make(*model, {}));

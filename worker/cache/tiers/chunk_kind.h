@@ -10,7 +10,10 @@ namespace reprise {
 inline constexpr uint32_t kStoreFormat = 1;
 
 // Whose state an image carries after the model's. Files and peers may name others than these.
-enum class DrafterTag : uint64_t { kNone = 0, kMtp = 1 };
+enum class DrafterTag : uint64_t {
+  kNone = 0,
+  kOwnHead = 1,  // The draft head in the model's checkpoint.
+};
 
 // An image is the model's section and then the drafter's. Each is a multiple of 4096 bytes.
 struct ImageShape {
@@ -18,7 +21,9 @@ struct ImageShape {
   int64_t drafter_bytes = 0;
 
   int64_t bytes() const { return model_bytes + drafter_bytes; }
-  DrafterTag drafter() const { return drafter_bytes > 0 ? DrafterTag::kMtp : DrafterTag::kNone; }
+  DrafterTag drafter() const {
+    return drafter_bytes > 0 ? DrafterTag::kOwnHead : DrafterTag::kNone;
+  }
 };
 
 // Whether an image with the state of `held` will do for a worker that drafts with `needed`. One

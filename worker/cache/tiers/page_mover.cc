@@ -34,8 +34,7 @@ ImageShape LayOutSections(std::vector<PageRegion>& regions) {
 
 }  // namespace
 
-StatusOr<PageMover> PageMover::Make(const Runner& runner) {
-  ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner.PageRegions());
+StatusOr<PageMover> PageMover::Make(std::vector<PageRegion> regions) {
   PageMover mover;
   mover.image_ = LayOutSections(regions);
   std::set<std::tuple<int64_t, int64_t, int64_t, int>> saved;

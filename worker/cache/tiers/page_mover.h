@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "worker/cache/layout/page_region.h"
 #include "worker/cache/tiers/chunk_kind.h"
-#include "worker/model/model.h"
 
 namespace reprise {
 
@@ -23,8 +23,8 @@ class PageMover {
   // Images and their sections are aligned to this, as direct disk I/O requires.
   static constexpr int64_t kImageAlignment = 4096;
 
-  // `runner` outlives the mover.
-  static StatusOr<PageMover> Make(const Runner& runner);
+  // `regions` are all of a runner's, which outlives the mover.
+  static StatusOr<PageMover> Make(std::vector<PageRegion> regions);
 
   const ImageShape& image() const { return image_; }
   int64_t image_bytes() const { return image_.bytes(); }

@@ -3,25 +3,24 @@
 #include <fmt/ranges.h>
 
 #include "common/base/ceil_div.h"
-#include "worker/model/decoder_tensors.h"
 
 namespace reprise {
-namespace {
 
-// `parts` are the matrices that the stack holds, in its order.
-Status Unstack(const std::string& name, const std::vector<TensorInfo>& parts, int experts,
-               Safetensors& files) {
+Status Unstack(const TensorStack& stack, Safetensors& files) {
+  const std::string& name = stack.name;
+  const std::vector<TensorInfo>& parts = stack.matrices;
+  const int experts = stack.count;
   if (!files.tensors().contains(name)) return OkStatus();
   const int matrices = static_cast<int>(parts.size()) / experts;
   const auto cut = [&](std::string_view suffix, int rows, int columns) -> Status {
     const std::string stack_name = name + std::string(suffix);
-    const StoredTensor& stack = files.tensors().at(stack_name);
+    const StoredTensor& whole = files.tensors().at(stack_name);
     if (const std::vector<int64_t> shape = {experts, matrices * rows, columns};
-        stack.shape != shape) {
+        whole.shape != shape) {
       return InvalidArgument("{} has the shape {}, and config.json implies {}", stack_name,
-                             stack.shape, shape);
+                             whole.shape, shape);
     }
-    StoredTensor piece = stack;
+    StoredTensor piece = whole;
     piece.shape = {rows, columns};
     piece.bytes /= std::ssize(parts);
     Safetensors::Tensors pieces;
@@ -42,24 +41,6 @@ Status Unstack(const std::string& name, const std::vector<TensorInfo>& parts, in
                          name);
   }
   return cut("_scale_inv", CeilDiv(rows, kFp8Block), CeilDiv(columns, kFp8Block));
-}
-
-}  // namespace
-
-Status UnstackExperts(const ModelConfig& config, Safetensors& files) {
-  for (int layer = 0; layer < config.layers_with_mtp(); ++layer) {
-    if (!config.HasExperts(layer)) continue;
-    std::vector<TensorInfo> gate_and_up;
-    std::vector<TensorInfo> down;
-    for (const FfnTensors& expert : TensorsOfLayer(config, layer).experts) {
-      gate_and_up.insert(gate_and_up.end(), {expert.gate, expert.up});
-      down.push_back(expert.down);
-    }
-    const std::string module = LayerPrefix(layer) + "mlp.experts.";
-    RETURN_IF_ERROR(Unstack(module + "gate_up_proj", gate_and_up, config.experts.count, files));
-    RETURN_IF_ERROR(Unstack(module + "down_proj", down, config.experts.count, files));
-  }
-  return OkStatus();
 }
 
 }  // namespace reprise

@@ -6,12 +6,12 @@
 // In FP8, the scales of each are stacked alike, under its name with "_scale_inv" added.
 #pragma once
 
-#include "common/checkpoint/model_config.h"
 #include "common/checkpoint/safetensors.h"
+#include "worker/model/weights/tensor_info.h"
 
 namespace reprise {
 
-// Makes `files` list such experts one by one, as other checkpoints do. Nothing is read or copied.
-Status UnstackExperts(const ModelConfig& config, Safetensors& files);
+// Makes `files` list the stack's matrices one by one, if it holds the stack. Nothing is read.
+Status Unstack(const TensorStack& stack, Safetensors& files);
 
 }  // namespace reprise

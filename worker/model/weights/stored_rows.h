@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/checkpoint/safetensors.h"
-#include "worker/model/shard.h"
+#include "worker/model/layers/rank_share.h"
 
 namespace reprise {
 

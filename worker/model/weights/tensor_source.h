@@ -4,10 +4,10 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/range.h"
 #include "common/checkpoint/safetensors.h"
 #include "kernels/contract/weight.h"
-#include "worker/model/decoder_tensors.h"
-#include "worker/model/shard.h"
+#include "worker/model/weights/tensor_info.h"
 
 namespace reprise {
 

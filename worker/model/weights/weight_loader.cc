@@ -23,7 +23,7 @@ int64_t BytesOf(const WeightSpec& spec) {
 }
 
 StatusOr<Buffer> WeightLoader::Vector(std::initializer_list<TensorWindow> windows) {
-  if (backend_ == nullptr || windows.begin()->tensor.name.empty()) return nullptr;
+  if (backend_ == nullptr) return nullptr;
   std::vector<Bf16> values;
   for (const TensorWindow& window : windows) {
     ASSIGN_OR_RETURN(const std::vector<Bf16> part, source_.Read(window));
@@ -33,7 +33,7 @@ StatusOr<Buffer> WeightLoader::Vector(std::initializer_list<TensorWindow> window
 }
 
 StatusOr<Buffer> WeightLoader::FloatVector(const TensorInfo& tensor) {
-  if (backend_ == nullptr || tensor.name.empty()) return nullptr;
+  if (backend_ == nullptr) return nullptr;
   ASSIGN_OR_RETURN(const std::vector<float> values, source_.ReadFloats(tensor));
   return Upload(std::as_bytes(std::span(values)));
 }

@@ -24,7 +24,7 @@ class WeightLoader {
 
   int64_t bytes() const { return bytes_; }
 
-  // Gains or biases, end to end. Filled at once. Null for a tensor that has no name.
+  // Gains or biases, end to end. Filled at once.
   StatusOr<Buffer> Vector(std::initializer_list<TensorWindow> windows);
   StatusOr<Buffer> Vector(const TensorInfo& tensor) { return Vector({Whole(tensor)}); }
   // The same, not rounded to bf16.

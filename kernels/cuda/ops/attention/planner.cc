@@ -24,7 +24,7 @@ void SortLongestFirst(std::vector<AttentionTask>& tasks) {
 }  // namespace
 
 AttentionPlanner::AttentionPlanner(const ProgramSpec& spec, int multiprocessors)
-    : shape_(spec.kv.attention),
+    : shape_(spec.shapes.attention.empty() ? AttentionShape{} : spec.shapes.attention.front()),
       multiprocessors_(multiprocessors),
       max_rows_(spec.max_rows),
       slots_(std::min<int64_t>(kMostSlots, int64_t{spec.max_rows} * SpanCount(spec.max_context))) {}

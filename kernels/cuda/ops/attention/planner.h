@@ -18,6 +18,9 @@ class AttentionPlanner {
  public:
   AttentionPlanner(const ProgramSpec& spec, int multiprocessors);
 
+  // Of the program's layers with attention. It has no heads if the rank has none.
+  const AttentionShape& shape() const { return shape_; }
+
   // Partial slots that a plan may use. Past these, rows keep all their spans in one task.
   int slots() const { return slots_; }
   // Bounds on a plan: its tasks of both kinds together, and its merges.

@@ -47,13 +47,13 @@ __global__ void GatherOutputs(const StepView* step, Matrix<Bf16> x, Matrix<Bf16>
 }
 
 // The row that holds a position's state, among those of KeepStates.
-__device__ int64_t StateOf(const StepView* step, const KvLayout& kv, const RowView& row,
+__device__ int64_t StateOf(const StepView* step, StatePages pages, const RowView& row,
                            int position) {
-  const int page = step->pages.data[row.first_page + position / kv.page_tokens];
-  return int64_t{position % kStatesPerPage} * kv.pages + page;
+  const int page = step->pages.data[row.first_page + position / pages.page_tokens];
+  return int64_t{position % kStatesPerPage} * pages.count + page;
 }
 
-__global__ void RecallStates(const StepView* step, const KvLayout kv, Matrix<Bf16> x,
+__global__ void RecallStates(const StepView* step, StatePages pages, Matrix<Bf16> x,
                              const Bf16* states, Matrix<Bf16> out) {
   AllowNextKernel();
   AwaitEarlierKernels();
@@ -65,12 +65,12 @@ __global__ void RecallStates(const StepView* step, const KvLayout kv, Matrix<Bf1
     const bool follows = index > 0 && rows.data[index - 1].first_page == row.first_page &&
                          rows.data[index - 1].position == row.position - 1;
     source = follows ? x.data + int64_t{index - 1} * x.columns
-                     : states + StateOf(step, kv, row, row.position - 1) * x.columns;
+                     : states + StateOf(step, pages, row, row.position - 1) * x.columns;
   }
   CopyRow(source, x.columns, out.data + int64_t{index} * x.columns);
 }
 
-__global__ void KeepStates(const StepView* step, const KvLayout kv, Matrix<Bf16> x, Bf16* states) {
+__global__ void KeepStates(const StepView* step, StatePages pages, Matrix<Bf16> x, Bf16* states) {
   AllowNextKernel();
   AwaitEarlierKernels();
   const DeviceSpan<RowView> rows = step->rows;
@@ -84,7 +84,7 @@ __global__ void KeepStates(const StepView* step, const KvLayout kv, Matrix<Bf16>
     return;
   }
   CopyRow(x.data + int64_t{index} * x.columns, x.columns,
-          states + StateOf(step, kv, row, row.position) * x.columns);
+          states + StateOf(step, pages, row, row.position) * x.columns);
 }
 
 // The grid is [vectors of a row][rows][parts].
@@ -178,14 +178,14 @@ cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix
   return Launch<GatherOutputs>(queue, {dim3(out.rows), kCopyThreads}, step, x, out);
 }
 
-cudaError_t LaunchRecallStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+cudaError_t LaunchRecallStates(const Queue& queue, const StepView* step, StatePages pages,
                                Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) {
-  return Launch<RecallStates>(queue, {dim3(out.rows), kCopyThreads}, step, kv, x, states, out);
+  return Launch<RecallStates>(queue, {dim3(out.rows), kCopyThreads}, step, pages, x, states, out);
 }
 
-cudaError_t LaunchKeepStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+cudaError_t LaunchKeepStates(const Queue& queue, const StepView* step, StatePages pages,
                              Matrix<Bf16> x, Bf16* states) {
-  return Launch<KeepStates>(queue, {dim3(x.rows), kCopyThreads}, step, kv, x, states);
+  return Launch<KeepStates>(queue, {dim3(x.rows), kCopyThreads}, step, pages, x, states);
 }
 
 cudaError_t LaunchJoinColumns(const Queue& queue, Matrix<float> first, Matrix<float> out) {

@@ -27,9 +27,14 @@ cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> 
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,
                                 Matrix<Bf16> out);
 
-cudaError_t LaunchRecallStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+struct StatePages {
+  int page_tokens = 0;
+  int count = 0;
+};
+
+cudaError_t LaunchRecallStates(const Queue& queue, const StepView* step, StatePages pages,
                                Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out);
-cudaError_t LaunchKeepStates(const Queue& queue, const StepView* step, const KvLayout& kv,
+cudaError_t LaunchKeepStates(const Queue& queue, const StepView* step, StatePages pages,
                              Matrix<Bf16> x, Bf16* states);
 
 // The columns of `first` are a multiple of 4.

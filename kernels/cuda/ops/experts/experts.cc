@@ -28,7 +28,7 @@ SlotShape::SlotShape(const Queue& queue, const ExpertShape& shape, int rows)
 }
 
 void ExpertScratch::LayOut(const ProgramSpec& spec, ScratchLayout& layout) {
-  const ExpertShape& shape = spec.experts;
+  const ExpertShape& shape = *spec.shapes.experts;
   const int64_t slots = int64_t{spec.max_rows} * shape.routing.chosen;
   layout.Place(slot_of_pair, slots);
   layout.Place(tiles, slots);

@@ -8,8 +8,8 @@ namespace reprise::cuda {
 
 void LatentContext::LayOut(const ProgramSpec& spec, int multiprocessors, ScratchLayout& layout) {
   constexpr int kMostScores = 64 << 20;
-  shape = spec.latent;
-  page_tokens = spec.kv.page_tokens;
+  shape = *spec.shapes.latent;
+  page_tokens = spec.page_tokens;
   max_context = spec.max_context;
   scored_rows = std::clamp(kMostScores / max_context, 1, spec.max_rows);
   layout.Place(scores, int64_t{scored_rows} * max_context);

@@ -123,7 +123,8 @@ TEST(SlowSourceTest, IsGivenUpOnceItIsMeasuredAndTriedAgainLater) {
   constexpr int kChunks = 200;
   FakeRunner runner({.page_tokens = kTestChunk, .pages = kChunks});
   ASSERT_OK_AND_ASSIGN(const auto tiers,
-                       LowerTiers::Make(PageMover::Make(runner).value(), {.staging_bytes = 0}));
+                       LowerTiers::Make(PageMover::Make(runner.PageRegions().value()).value(),
+                                        {.staging_bytes = 0}));
   PagePool pool(kChunks, kTestChunk, "test");
   tiers->Attach(pool);
   tiers->NotePrefill(kTestChunk, absl::Microseconds(1));

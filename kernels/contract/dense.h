@@ -1,0 +1,63 @@
+// Operations on rows that need nothing of their sequence: embeddings, norms and products.
+#pragma once
+
+#include "common/base/token.h"
+#include "kernels/contract/tensor.h"
+#include "kernels/contract/weight.h"
+
+namespace reprise {
+
+// `count` matrices shaped like `first`, one after another in memory.
+struct Parts {
+  Matrix<Bf16> first;
+  int count = 1;
+
+  Matrix<Bf16> operator[](int part) const {
+    return {first.data + part * first.size(), first.rows, first.columns};
+  }
+};
+
+// Root-mean-square normalisation: y = bf16(x / sqrt(mean(x^2) + epsilon) * gain).
+struct RmsNorm {
+  const Bf16* gain = nullptr;
+  float epsilon = 0;
+};
+
+class DenseOperations {
+ public:
+  virtual ~DenseOperations() = default;
+
+  // Looks each row's token up in `table`, whose first row is token `first_token`; a token outside
+  // the table gives zeros. Also records the token in `token_log`, [pages][page_tokens], at its
+  // position's slot: a page carries its own tokens, so penalties need no other state.
+  virtual void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
+                     Matrix<Bf16> out) = 0;
+
+  // Gives the bits that AddAndNormalize gives for the same residual.
+  virtual void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) = 0;
+
+  // residual = bf16(residual + bf16(the parts added in order)), then out = norm(residual).
+  // Touches no row past those that the matrices have, which may be a block of the step's.
+  virtual void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
+                               Matrix<Bf16> out) = 0;
+
+  // out = bf16(W x).
+  virtual void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) = 0;
+
+  // out = bf16(silu(bf16(gate x)) * bf16(up x)). `scratch` holds twice as much as `out`.
+  virtual void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
+                             Matrix<Bf16> out) = 0;
+
+  // One part for each slice: bf16(the slice's columns of W times the same columns of x). `out`
+  // has room for them all. With `may_add`, which says that no other rank holds a slice, the backend
+  // may instead return the single part that AddAndNormalize would have made of them.
+  virtual Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) = 0;
+
+  // out = W x, not rounded.
+  virtual void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) = 0;
+
+  // Copies the row of each of the step's outputs. `out` has outputs() rows.
+  virtual void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) = 0;
+};
+
+}  // namespace reprise

@@ -1,0 +1,46 @@
+// Picking tokens from logits.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "common/base/token.h"
+#include "kernels/contract/tensor.h"
+#include "kernels/numerics/sampling.h"
+
+namespace reprise {
+
+inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxLogitBiases = 1024;  // For one output.
+
+struct LogitBias {
+  TokenId id = 0;
+  float bias = 0;
+};
+
+struct TokenLogprob {
+  TokenId id = 0;
+  float logprob = 0;
+};
+
+// The result for one StepOutput.
+struct Pick {
+  uint64_t logits_hash = 0;
+  TokenId token = 0;
+  // False if a logit or a score was NaN or infinite. Then `token` is 0 and the rest is unspecified.
+  bool finite = true;
+  // The rest is set only when the output asks for log-probabilities.
+  float logprob = 0;
+  int32_t top_count = 0;                            // min(top_logprobs, vocabulary)
+  std::array<TokenLogprob, kMaxTopLogprobs> top{};  // By falling logit, then rising id.
+};
+
+class SamplingOperations {
+ public:
+  virtual ~SamplingOperations() = default;
+
+  // Makes the step's picks, as kernels/numerics/sampling.h defines. Leaves `logits` as it is.
+  virtual void Sample(Matrix<float> logits, const TokenId* token_log) = 0;
+};
+
+}  // namespace reprise

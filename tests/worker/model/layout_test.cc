@@ -1,0 +1,62 @@
+// How declared components become a page, on a device and in its image.
+#include "kernels/reference/reference_backend.h"
+#include "tests/support/status_matchers.h"
+#include "worker/cache/layout/device_cache.h"
+
+namespace reprise {
+namespace {
+
+using ::testing::_;
+using ::testing::ElementsAre;
+using ::testing::FieldsAre;
+
+// Two layers of the first kind around one of the second, and then a drafter's.
+CacheLayout MixedLayout() {
+  const CacheComponent heads{.name = "heads", .parts = 4, .part_bytes = 8, .held = {1, 3}};
+  const CacheComponent window{
+      .name = "heads", .kind = WindowRows{32}, .parts = 4, .part_bytes = 8, .held = {1, 3}};
+  const CacheComponent elsewhere{.name = "keys", .part_bytes = 6};
+  const CacheComponent state{
+      .name = "state", .kind = BoundaryState{2}, .part_bytes = 10, .held = {0, 1}};
+  CacheLayout layout;
+  layout.AddLayer(CacheSection::kModel, std::array{heads, elsewhere});
+  layout.AddLayer(CacheSection::kModel, std::array{window});
+  layout.AddLayer(CacheSection::kModel, std::array{heads});
+  layout.AddLayer(CacheSection::kDrafter, std::array{heads, state});
+  return layout;
+}
+
+TEST(CacheLayoutTest, AnImageHasEqualComponentsTogetherAndTheDraftersLast) {
+  const CacheLayout layout = MixedLayout();
+  EXPECT_EQ(layout.PageBytes(16), 16 * 4 + 4 * 16 * 2 * 8 + 2 * 10);
+  EXPECT_EQ(layout.WidestRow(), (4 * 8 + 6) / 2);
+
+  const std::unique_ptr<Backend> backend = MakeReferenceBackend();
+  ASSERT_OK_AND_ASSIGN(const DeviceCache cache, DeviceCache::Allocate(*backend, layout, 16, 3));
+  const auto region = [](int row_bytes, int rows, int offset, int stride, bool drafter) {
+    return FieldsAre(_, _, row_bytes, rows, _, offset, stride, drafter, false);
+  };
+  // What this rank does not hold keeps its place in the image.
+  EXPECT_THAT(cache.Regions(),
+              ElementsAre(region(64, 1, 0, 64, false), region(256, 2, 64 + 128, 512, false),
+                          region(256, 1, 64 + 1024 + 96 + 128, 512, false),
+                          region(256, 1, 64 + 1024 + 96 + 512 + 128, 512, true),
+                          region(10, 1, 64 + 1024 + 96 + 1024, 10, true)));
+  // The state that is stored is that of the page's last position.
+  EXPECT_EQ(cache.Regions().back().first_page, reinterpret_cast<std::byte*>(cache.Of(3)[1]) + 30);
+}
+
+TEST(CacheLayoutTest, RowsAreReadInTheWholeModelsOrderWithZerosForTheRest) {
+  const CacheLayout layout = MixedLayout();
+  const std::unique_ptr<Backend> backend = MakeReferenceBackend();
+  ASSERT_OK_AND_ASSIGN(DeviceCache cache, DeviceCache::Allocate(*backend, layout, 16, 3));
+  // Page 1 of layer 2, its second held part, slot 5, element 3.
+  cache.Of(2)[0][1 * 128 + 1 * 64 + 5 * 4 + 3] = {7};
+  std::vector<Bf16> expected(16 * 19);
+  EXPECT_EQ(*cache.ReadRows(0, 1), expected);
+  expected[5 * 19 + 2 * 4 + 3] = {7};
+  EXPECT_EQ(*cache.ReadRows(2, 1), expected);
+}
+
+}  // namespace
+}  // namespace reprise

@@ -1,0 +1,196 @@
+#include "worker/model/checkpoint.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "common/base/log.h"
+#include "common/checkpoint/file_hash.h"
+#include "common/checkpoint/generation_defaults.h"
+#include "common/checkpoint/support_check.h"
+#include "common/checkpoint/token_settings.h"
+#include "worker/model/families/families.h"
+#include "worker/model/families/quantization_config.h"
+#include "worker/model/weights/parallel.h"
+#include "worker/model/weights/quantised_tensors.h"
+#include "worker/model/weights/stacked_experts.h"
+#include "worker/model/weights/tensor_source.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kHashingThreads = 16;
+
+// A config may call the head tied and the files hold one all the same. One that differs from the
+// embedding was trained to, so it is used.
+StatusOr<bool> IsHeadTied(const ModelSpec& spec, const StoredTensors& stored) {
+  const TensorInfo& head = spec.head;
+  if (!spec.tied_head) return false;
+  if (!stored.files().tensors().contains(head.name)) return true;
+  RETURN_IF_ERROR(stored.Check(head));
+  ASSIGN_OR_RETURN(const bool equal, stored.AreEqual(head, spec.embedding));
+  if (!equal) LogWarning("tie_word_embeddings is set, but lm_head.weight differs and will be used");
+  return equal;
+}
+
+// `skipped_prefix` is that of a draft head which is stored, and perhaps not taken.
+Status CheckTensors(const ModelSpec& spec, const StoredTensors& stored,
+                    const std::optional<std::string>& skipped_prefix) {
+  std::set<std::string> used = {spec.head.name};
+  for (const TensorInfo& tensor : spec.ListTensors().tensors) {
+    RETURN_IF_ERROR(stored.Check(tensor));
+    used.insert(tensor.name);
+  }
+  std::vector<std::string_view> unused;
+  for (const auto& [name, tensor] : stored.files().tensors()) {
+    // Old checkpoints store the rotary frequencies, which follow from the config.
+    if (name.ends_with(".inv_freq")) continue;
+    if (skipped_prefix && name.starts_with(*skipped_prefix)) continue;
+    // Unlike other scales of activations, this one was taken out of the weight.
+    if (name.ends_with(".pre_quant_scale")) {
+      return Unimplemented(
+          "{} is not supported: the weights were quantised with AWQ or SmoothQuant", name);
+    }
+    if (name.find(".lora_") != std::string::npos) {
+      return Unimplemented("{} belongs to an adapter that was not merged into the weights", name);
+    }
+    if (!used.contains(name) && !IsScaleName(name)) unused.push_back(name);
+  }
+  if (!unused.empty()) {
+    LogWarning("the weights hold tensors that config.json has no use for",
+               {{"count", unused.size()}, {"first", unused.front()}});
+  }
+  return OkStatus();
+}
+
+// A snapshot in the hub's cache links to a blob that is named by the SHA-256 it had on the hub.
+void WarnIfUnlikeItsName(const std::filesystem::path& path, std::string_view hash) {
+  std::error_code error;
+  const std::filesystem::path blob = read_symlink(path, error);
+  const std::string name = blob.filename();
+  if (blob.parent_path() != "../../blobs" || !IsSha256(name) || name == hash) return;
+  LogWarning("a weight file is not the hub's, so the fingerprint differs; `reprise pull` mends it",
+             {{"file", path.string()}});
+}
+
+// The files' content, and which file each tensor was taken from.
+Status HashWeights(const Safetensors& files, Sha256& hash) {
+  const std::filesystem::path notes = DefaultHashNotes();
+  std::vector<std::string> file_hashes(files.paths().size());
+  RETURN_IF_ERROR(RunInParallel(std::ssize(file_hashes), kHashingThreads, [&](int file) -> Status {
+    ASSIGN_OR_RETURN(file_hashes[file], files.Hash(file, notes));
+    WarnIfUnlikeItsName(files.paths()[file], file_hashes[file]);
+    return OkStatus();
+  }));
+  for (const auto& [name, tensor] : files.tensors()) {
+    hash.AddField(name).AddField(file_hashes[tensor.file]);
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder,
+                                      DraftHeadUse draft_head) {
+  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
+  RETURN_IF_ERROR(RefuseAdapter(folder));
+  StatusOr<Checkpoint> checkpoint = WithoutWeights(std::move(files));
+  if (!checkpoint.ok()) return WithContext(checkpoint.status(), folder.string());
+
+  ASSIGN_OR_RETURN(Safetensors weight_files, Safetensors::Open(folder));
+  ModelSpec& spec = checkpoint->spec_;
+  // transformers drops a draft head and keeps the field that announces it.
+  std::optional<std::string> head_prefix;
+  if (spec.draft_head && weight_files.tensors().contains(spec.draft_head->facts().marker)) {
+    head_prefix = spec.draft_head->facts().prefix;
+  } else {
+    spec.draft_head = nullptr;
+  }
+  // A skipped head's too, since the names of all tensors are hashed.
+  for (const TensorStack& stack : spec.ListTensors().stacks) {
+    RETURN_IF_ERROR(WithContext(Unstack(stack, weight_files), folder.string()));
+  }
+  checkpoint->DropDraftHeadUnless(draft_head == DraftHeadUse::kLoad);
+  auto stored = std::make_shared<const StoredTensors>(std::move(weight_files));
+  RETURN_IF_ERROR(WithContext(CheckTensors(spec, *stored, head_prefix), folder.string()));
+  ASSIGN_OR_RETURN(spec.tied_head, IsHeadTied(spec, *stored));
+
+  Sha256 hash;
+  hash.Add(std::as_bytes(std::span(checkpoint->content_hash_))).AddField("stored weights");
+  RETURN_IF_ERROR(HashWeights(stored->files(), hash));
+  checkpoint->content_hash_ = hash.Finish();
+  checkpoint->weight_files_ = &stored->files();
+  checkpoint->tensors_ = std::move(stored);
+  return checkpoint;
+}
+
+StatusOr<Checkpoint> Checkpoint::WithRandomWeights(ModelFiles files, DraftHeadUse draft_head) {
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, WithoutWeights(std::move(files)));
+  checkpoint.DropDraftHeadUnless(draft_head == DraftHeadUse::kLoad);
+  checkpoint.AddToHash("random weights");
+  // Stored tensors show their own format, but these are drawn in the one that is named.
+  ASSIGN_OR_RETURN(const NamedFormat named, ReadNamedFormat(checkpoint.files_));
+  if (named.named_apart) checkpoint.AddToHash("nvfp4");
+  checkpoint.tensors_ = std::make_shared<const RandomTensors>(checkpoint.spec_.initializer_range);
+  return checkpoint;
+}
+
+StatusOr<Checkpoint> Checkpoint::WithoutWeights(ModelFiles files) {
+  Checkpoint checkpoint;
+  ASSIGN_OR_RETURN(checkpoint.spec_, ReadModelSpec(files));
+  RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));
+  ASSIGN_OR_RETURN(const std::string defaults, DescribeDefaultsForFingerprint(files));
+  ASSIGN_OR_RETURN(checkpoint.content_hash_, files.Hash());
+  ASSIGN_OR_RETURN(checkpoint.extra_files_hash_, HashExtraFiles(files));
+  checkpoint.files_ = std::move(files);
+  if (!defaults.empty()) checkpoint.AddToHash(defaults);
+  RETURN_IF_ERROR(checkpoint.CountVocabulary());
+  return checkpoint;
+}
+
+ModelTraits Checkpoint::Traits() const {
+  const RankShare whole;
+  const CacheLayout layout = spec_.DeclareCache(whole);
+  ModelTraits traits{.layers = static_cast<int>(spec_.layers.size()),
+                     .kv_row_elements = layout.WidestRow(),
+                     .vocabulary = vocabulary_,
+                     .max_context = spec_.max_context,
+                     .shapes = spec_.DeclareNeeds(whole).shapes};
+  if (spec_.draft_head != nullptr) {
+    traits.draft_head = {layout.layers() - traits.layers, spec_.draft_head->facts().most_drafts};
+  }
+  return traits;
+}
+
+void Checkpoint::DropDraftHeadUnless(bool wanted) {
+  if (!wanted || !spec_.announces_draft_head) spec_.draft_head = nullptr;
+}
+
+Status Checkpoint::CountVocabulary() {
+  const int rows = spec_.embedding.rows;
+  vocabulary_ = rows;
+  if (files_.Find(kTokenizerFile) == nullptr) return OkStatus();
+  ASSIGN_OR_RETURN(Json tokenizer, files_.ParseObject(kTokenizerFile));
+  ASSIGN_OR_RETURN(const int own_ids, CountTokenIds(tokenizer));
+  if (own_ids > rows) {
+    return InvalidArgument("{} has {} ids, and the vocab_size in {} is only {}", kTokenizerFile,
+                           own_ids, kConfigFile, rows);
+  }
+  RETURN_IF_ERROR(AddTokensOfSettings(files_, tokenizer));
+  ASSIGN_OR_RETURN(const int all_ids, CountTokenIds(tokenizer));
+  // Settings often name a token for padding that has no row. Only a prompt that has it is refused.
+  vocabulary_ = std::min(all_ids, rows);
+  // More ids are more logits to pick from.
+  if (vocabulary_ != own_ids) AddToHash(fmt::format("vocabulary={}", vocabulary_));
+  return OkStatus();
+}
+
+void Checkpoint::AddToHash(std::string_view input) {
+  content_hash_ = Sha256().Add(std::as_bytes(std::span(content_hash_))).AddField(input).Finish();
+}
+
+Status Checkpoint::CheckUnchanged() const {
+  return weight_files_ == nullptr ? OkStatus() : weight_files_->CheckUnchanged();
+}
+
+}  // namespace reprise

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "common/base/sha256.h"
+#include "common/base/status.h"
+#include "common/checkpoint/model_files.h"
+#include "worker/model/layers/model_spec.h"
+#include "worker/model/model.h"
+
+namespace reprise {
+
+// Whether to take a checkpoint's draft head, if it has one. Its content_hash is the same either
+// way.
+enum class DraftHeadUse { kSkip, kLoad };
+
+// A model as it is stored, checked and ready to load. Immutable, and cheap to move.
+class Checkpoint {
+ public:
+  // Reads the text files and the weights' headers, and hashes the weights unless their hashes are
+  // known. Anything missing, truncated or unsupported is an error that names it.
+  static StatusOr<Checkpoint> Open(const std::filesystem::path& folder,
+                                   DraftHeadUse draft_head = DraftHeadUse::kSkip);
+
+  // Seeded weights in place of stored ones. Of `files`, only config.json is needed.
+  static StatusOr<Checkpoint> WithRandomWeights(ModelFiles files,
+                                                DraftHeadUse draft_head = DraftHeadUse::kSkip);
+
+  const ModelFiles& files() const { return files_; }
+  // It has a draft head only if that is both there and taken.
+  const ModelSpec& spec() const { return spec_; }
+  ModelTraits Traits() const;
+  const TensorSource& tensors() const { return *tensors_; }
+
+  // How many ids both the tokenizer and the embedding have; without a tokenizer, the latter's.
+  int vocabulary() const { return vocabulary_; }
+
+  // The checkpoint's part of the fingerprint: weights, config, tokenizer, template and generation
+  // defaults. It does not depend on the folder, or on how the JSON files are laid out.
+  const Sha256Digest& content_hash() const { return content_hash_; }
+
+  // As WorkerDescription has it.
+  const std::string& extra_files_hash() const { return extra_files_hash_; }
+
+  // An error if a weight file has been written to since it was opened, so that what was read of it
+  // may not be what was hashed.
+  Status CheckUnchanged() const;
+
+ private:
+  Checkpoint() = default;
+
+  static StatusOr<Checkpoint> WithoutWeights(ModelFiles files);
+
+  void DropDraftHeadUnless(bool wanted);
+  Status CountVocabulary();
+  // For an input that few models have, so that the hashes of the others do not depend on it.
+  void AddToHash(std::string_view input);
+
+  ModelFiles files_;
+  ModelSpec spec_;
+  std::shared_ptr<const TensorSource> tensors_;
+  const Safetensors* weight_files_ = nullptr;  // Of `tensors_`. Null for random weights.
+  int vocabulary_ = 0;
+  Sha256Digest content_hash_{};
+  std::string extra_files_hash_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,109 @@
+#include "worker/model/families/decoder_config.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/base/json_fields.h"
+#include "common/checkpoint/model_files.h"
+#include "worker/model/families/size_limits.h"
+
+namespace reprise {
+
+StatusOr<DecoderConfig> ReadDecoderConfig(const Json& config, const DecoderDefaults& defaults) {
+  JsonFields fields(config);
+  const DecoderConfig decoder{
+      .layers = fields.RequiredInteger("num_hidden_layers", 1, kMostLayers),
+      .hidden_size = fields.RequiredInteger("hidden_size", 1, kMostWidth),
+      .ffn_size = fields.RequiredInteger("intermediate_size", 1, kMostWidth),
+      .heads = fields.RequiredInteger("num_attention_heads", 1, kMostHeads),
+      .embedding_rows = fields.RequiredInteger("vocab_size", 1, kMaxVocabulary),
+      .max_context =
+          fields.Integer("max_position_embeddings", 2, kMostContext).value_or(defaults.max_context),
+      .norm_epsilon = static_cast<float>(
+          fields.Number("rms_norm_eps", 1e-30, 1).value_or(defaults.norm_epsilon)),
+      .tied_head = fields.Boolean("tie_word_embeddings").value_or(defaults.tied_head),
+      .initializer_range =
+          static_cast<float>(fields.Number("initializer_range", 0, 100).value_or(0.02))};
+  RETURN_IF_ERROR(fields.status());
+  return decoder;
+}
+
+StatusOr<AttentionShape> ReadHeads(const Json& config, const DecoderConfig& decoder,
+                                   std::optional<int> default_head_dim) {
+  JsonFields fields(config);
+  const AttentionShape shape{
+      .heads = decoder.heads,
+      .kv_heads = fields.Integer("num_key_value_heads", 1, kMostHeads).value_or(decoder.heads),
+      .head_dim = fields.Integer("head_dim", 2, kMostHeadDim)
+                      .value_or(default_head_dim.value_or(decoder.hidden_size / decoder.heads))};
+  RETURN_IF_ERROR(fields.status());
+  if (shape.heads % shape.kv_heads != 0) {
+    return InvalidArgument("num_key_value_heads is {}, and must divide num_attention_heads, {}",
+                           shape.kv_heads, shape.heads);
+  }
+  if (shape.head_dim < 2 || shape.head_dim > kMostHeadDim || shape.head_dim % 2 != 0) {
+    return InvalidArgument("head_dim is {}, and must be an even number from 2 to {}",
+                           shape.head_dim, kMostHeadDim);
+  }
+  return shape;
+}
+
+StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& decoder,
+                                      std::string_view count_key) {
+  JsonFields fields(config);
+  ExpertSizes experts;
+  experts.ffn_size = fields.RequiredInteger("moe_intermediate_size", 1, kMostInnerWidth);
+  experts.count = fields.RequiredInteger(count_key, 1, kMostExperts);
+  experts.chosen = fields.RequiredInteger("num_experts_per_tok", 1, experts.count);
+  RETURN_IF_ERROR(fields.status());
+  if (decoder.layers * experts.count > kMostExpertsOfModel) {
+    return InvalidArgument("{} layers of {} experts are more than {} in all", decoder.layers,
+                           experts.count, kMostExpertsOfModel);
+  }
+  return experts;
+}
+
+StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view key, int layers,
+                                          const char* yes, const char* no) {
+  const Json* list = Member(config, key);
+  std::vector<bool> flags;
+  if (list == nullptr) return flags;
+  if (list->is_array()) {
+    for (const Json& entry : *list) {
+      if (entry != yes && entry != no) break;
+      flags.push_back(entry == yes);
+    }
+  }
+  // A longer list is that of a model from which layers were cut, or counts the drafting layer.
+  if (std::ssize(flags) < layers) {
+    return BadMember(key, list,
+                     fmt::format(R"("{}" or "{}" for each of {} layers)", yes, no, layers));
+  }
+  flags.resize(layers);
+  return flags;
+}
+
+Status RefuseIfTrue(const Json& config, std::initializer_list<std::string_view> keys) {
+  JsonFields fields(config);
+  for (const std::string_view key : keys) {
+    if (fields.Boolean(key) == true) return Unimplemented("{} is not supported", key);
+  }
+  return fields.status();
+}
+
+Status RefuseOtherLayers(const Json& config, std::string_view layer_type) {
+  RETURN_IF_ERROR(RefuseIfTrue(config, {"mlp_bias", "use_sliding_window", "rope_interleaved"}));
+  JsonFields fields(config);
+  if (const std::string activation = fields.String("hidden_act").value_or("silu");
+      activation != "silu" && activation != "swish") {
+    return Unimplemented("hidden_act \"{}\" is not supported, only \"silu\"", activation);
+  }
+  if (const Json* layer_types = Member(config, "layer_types")) {
+    for (const Json& type : *layer_types) {
+      if (type.is_string() && type.get_ref<const std::string&>() == layer_type) continue;
+      return Unimplemented("{} in layer_types is not supported", Excerpt(&type));
+    }
+  }
+  return fields.status();
+}
+
+}  // namespace reprise

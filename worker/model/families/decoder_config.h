@@ -1,0 +1,60 @@
+// The keys of config.json that most decoders spell alike. An absent key takes transformers' default
+// for the family, where it has one that real checkpoints rely on.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "common/base/json.h"
+#include "common/base/status.h"
+#include "kernels/contract/attention.h"
+
+namespace reprise {
+
+struct DecoderDefaults {
+  int max_context = 32'768;
+  double norm_epsilon = 1e-6;
+  bool tied_head = false;
+};
+
+struct DecoderConfig {
+  int layers = 0;
+  int hidden_size = 0;
+  int ffn_size = 0;
+  int heads = 0;
+  int embedding_rows = 0;
+  int max_context = 0;
+  float norm_epsilon = 0;
+  bool tied_head = false;
+  float initializer_range = 0;
+};
+
+StatusOr<DecoderConfig> ReadDecoderConfig(const Json& config, const DecoderDefaults& defaults);
+
+// Without a default, a head is its share of the hidden size.
+StatusOr<AttentionShape> ReadHeads(const Json& config, const DecoderConfig& decoder,
+                                   std::optional<int> default_head_dim = std::nullopt);
+
+struct ExpertSizes {
+  int count = 0;
+  int chosen = 0;
+  int ffn_size = 0;
+};
+
+StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& decoder,
+                                      std::string_view count_key);
+
+// Reads a list that has `yes` or `no` for each layer. Empty if there is no such key.
+StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view key, int layers,
+                                          const char* yes, const char* no);
+
+// UNIMPLEMENTED if any of `keys` is true.
+Status RefuseIfTrue(const Json& config, std::initializer_list<std::string_view> keys);
+
+// For a family of SiLU networks with no biases, whose layers are all of `layer_type`: UNIMPLEMENTED
+// if the config asks for anything else. It leaves attention_bias to the family.
+Status RefuseOtherLayers(const Json& config, std::string_view layer_type = "full_attention");
+
+}  // namespace reprise

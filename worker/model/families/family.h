@@ -1,0 +1,19 @@
+// What each family's file provides. families.cc lists them by `model_type`.
+#pragma once
+
+#include "common/base/json.h"
+#include "worker/model/layers/model_spec.h"
+
+namespace reprise {
+
+// `config` is the object in config.json. `format` is that of its quantised matrices, if it has any.
+// A key that would change the model's results is honoured or refused by name.
+using FamilyReader = StatusOr<ModelSpec>(const Json& config, WeightFormat format);
+
+FamilyReader ReadLlama;
+FamilyReader ReadQwen2;
+FamilyReader ReadQwen3;
+FamilyReader ReadQwen3Moe;
+FamilyReader ReadGlmMoeDsa;
+
+}  // namespace reprise

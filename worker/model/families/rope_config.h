@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include "common/base/json.h"
+#include "common/base/status.h"
+#include "worker/model/layers/rotary_table.h"
+
+namespace reprise {
+
+// For a model with one kind of RoPE. transformers 4 writes rope_theta beside rope_scaling, and
+// transformers 5 puts both in rope_parameters. Where a file mixes them, this follows
+// transformers 5.
+StatusOr<RopeConfig> ReadRope(const Json& config, int max_context);
+
+// Reads `parameters`, which messages call `name`. What they lack is looked for in `config`.
+StatusOr<RopeConfig> ReadRopeParameters(const Json& parameters, std::string_view name,
+                                        const Json& config, double default_theta, int max_context);
+
+// Qwen's instructions for long contexts add YaRN and leave max_position_embeddings as it was.
+int ContextWith(const RopeConfig& rope, int max_context);
+
+}  // namespace reprise

@@ -1,0 +1,54 @@
+#include "worker/model/layers/layer.h"
+
+namespace reprise {
+
+void LayerSpec::ListTensors(TensorList& list) const {
+  list.Add({mixer_norm.gain});
+  mixer->ListTensors(list);
+  list.Add({output, feed_forward_norm.gain});
+  feed_forward->ListTensors(list);
+}
+
+void LayerSpec::DeclareNeeds(const RankShare& share, Needs& needs) const {
+  const int columns = mixer->ResultColumns(share).columns.size();
+  if (columns > 0) mixer->DeclareNeeds(share, needs);
+  needs.AddScratch(kMixed, columns);
+  needs.AddScratch(kMixerInput, columns);  // Room for those rows of kMixed that are kept.
+  needs.AddScratch(kParts, output.rows * share.own_slices());
+  feed_forward->DeclareNeeds(share, needs);
+}
+
+StatusOr<Layer> Layer::Load(WeightLoader& loader, const LayerSpec& spec, const RankShare& share,
+                            int index) {
+  Layer layer;
+  layer.index_ = index;
+  ASSIGN_OR_RETURN(layer.mixer_norm_, Norm::Load(loader, spec.mixer_norm));
+  const ColumnShare result = spec.mixer->ResultColumns(share);
+  ASSIGN_OR_RETURN(layer.output_,
+                   loader.Stack({.use = WeightUse::kSliced, .slice_ends = result.slice_ends},
+                                {ColumnsOf(spec.output, result.columns)}));
+  if (result.columns.size() > 0) {
+    ASSIGN_OR_RETURN(layer.mixer_, spec.mixer->Load(loader, share));
+  }
+  ASSIGN_OR_RETURN(layer.feed_forward_norm_, Norm::Load(loader, spec.feed_forward_norm));
+  ASSIGN_OR_RETURN(layer.feed_forward_, spec.feed_forward->Load(loader, share));
+  return layer;
+}
+
+void Layer::Store(const Pass& pass) const {
+  if (mixer_ != nullptr) mixer_->Store(pass, pass.cache.Of(index_), pass.stream.normed());
+}
+
+Matrix<Bf16> Layer::Mix(const Pass& pass) const {
+  const Matrix<Bf16> mixed = pass.Rows(kMixed, output_->spec().inputs);
+  if (mixer_ != nullptr) mixer_->Mix(pass, pass.cache.Of(index_), pass.stream.normed(), mixed);
+  return mixed;
+}
+
+void Layer::Finish(const Pass& pass, Matrix<Bf16> mixed, const RmsNorm& next_norm) const {
+  pass.stream.Add(pass.ops.MultiplySliced(mixed, *output_, pass.alone, pass.workspace.Of(kParts)),
+                  *feed_forward_norm_);
+  pass.stream.Add(feed_forward_->Run(pass, pass.stream.normed()), next_norm);
+}
+
+}  // namespace reprise

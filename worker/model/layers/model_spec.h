@@ -1,0 +1,33 @@
+// A decoder as a list of layers: what a family makes of a config.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "worker/model/layers/draft_head.h"
+
+namespace reprise {
+
+struct ModelSpec {
+  TensorInfo embedding;  // Its rows may count padding that is no token.
+  std::vector<LayerSpec> layers;
+  NormSpec final_norm;
+  TensorInfo head;
+  bool tied_head = false;  // The embedding serves in place of `head`.
+
+  // The head that checkpoints of this family may have, or null, and whether the config says so.
+  std::shared_ptr<const DraftHeadSpec> draft_head;
+  bool announces_draft_head = false;
+
+  int max_context = 0;
+  float initializer_range = 0;  // The deviation of random weights.
+
+  int hidden_size() const { return embedding.columns; }
+
+  // These three include `draft_head`.
+  TensorList ListTensors() const;
+  CacheLayout DeclareCache(const RankShare& share) const;
+  Needs DeclareNeeds(const RankShare& share) const;
+};
+
+}  // namespace reprise

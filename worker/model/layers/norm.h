@@ -1,0 +1,30 @@
+#pragma once
+
+#include "kernels/contract/dense.h"
+#include "worker/model/weights/weight_loader.h"
+
+namespace reprise {
+
+struct NormSpec {
+  TensorInfo gain;
+  float epsilon = 0;
+};
+
+// A root-mean-square norm on a backend. Every rank holds all of it.
+class Norm {
+ public:
+  static StatusOr<Norm> Load(WeightLoader& loader, const NormSpec& spec) {
+    Norm norm;
+    ASSIGN_OR_RETURN(norm.gain_, loader.Vector(spec.gain));
+    norm.operand_ = {DataOf<Bf16>(norm.gain_), spec.epsilon};
+    return norm;
+  }
+
+  const RmsNorm& operator*() const { return operand_; }
+
+ private:
+  Buffer gain_;
+  RmsNorm operand_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,86 @@
+#include "worker/model/layers/residual_stream.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+// Up to here, one transfer of a few hundred KiB is quicker than two smaller ones.
+constexpr int kFewRows = 32;
+
+int BlockRows(int rows, int ranks) { return (rows + ranks - 1) / ranks; }
+
+}  // namespace
+
+int ResidualStream::InboxRows(int max_rows, int slices, int ranks) {
+  return ranks == 1 ? 0 : slices * std::max(kFewRows, BlockRows(max_rows, ranks));
+}
+
+void ResidualStream::Start(const RmsNorm& norm) {
+  const auto [table, first_token, token_log] = embedding_;
+  if (communicator_ == nullptr) {
+    ops_.Embed(*table, first_token, token_log, residual_);
+    ops_.Normalize(residual_, norm, normed_);
+    return;
+  }
+  // One rank has a token's row and the others give zeros, so the sum is that row. It is added to a
+  // residual of zeros, which is what a table that starts beyond every token gives.
+  ops_.Embed(*table, std::numeric_limits<TokenId>::max(), token_log, residual_);
+  ops_.Embed(*table, first_token, token_log, normed_);
+  Add({normed_}, norm);
+}
+
+void ResidualStream::Restart(const Weight& weight, Matrix<Bf16> more, const RmsNorm& norm) {
+  ops_.Multiply(normed_, weight, residual_);
+  ops_.AddAndNormalize({more}, residual_, norm, normed_);
+}
+
+void ResidualStream::Add(Parts own, const RmsNorm& norm) {
+  if (communicator_ == nullptr) return ops_.AddAndNormalize(own, residual_, norm, normed_);
+
+  const int columns = residual_.columns;
+  const int parts = own.count * communicator_->ranks();
+  if (!IsSpread()) {
+    const Matrix<Bf16> stacked = {own.first.data, own.count * residual_.rows, columns};
+    ops_.Exchange(*communicator_, AllGather(stacked, inbox_));
+    return ops_.AddAndNormalize({{inbox_, residual_.rows, columns}, parts}, residual_, norm,
+                                normed_);
+  }
+
+  const Parts all = {{inbox_, OwnBlock(residual_).rows, columns}, parts};
+  const int64_t block_bytes = all.first.size() * int64_t{sizeof(Bf16)};
+  for (int part = 0; part < own.count; ++part) {
+    ops_.Exchange(*communicator_, {.bytes = block_bytes,
+                                   .send = reinterpret_cast<const std::byte*>(own[part].data),
+                                   .send_stride = block_bytes,
+                                   .receive = reinterpret_cast<std::byte*>(all[part].data),
+                                   .receive_stride = own.count * block_bytes});
+  }
+  ops_.AddAndNormalize(all, OwnBlock(residual_), norm, OwnBlock(normed_));
+  ShareBlocks(normed_);
+}
+
+void ResidualStream::KeepOutputRows() {
+  if (IsSpread()) ShareBlocks(residual_);
+  normed_.rows = ops_.outputs();
+  ops_.GatherOutputs(residual_, normed_);
+  residual_.rows = normed_.rows;
+  std::swap(residual_, normed_);
+}
+
+bool ResidualStream::IsSpread() const {
+  return communicator_ != nullptr && residual_.rows > kFewRows;
+}
+
+Matrix<Bf16> ResidualStream::OwnBlock(Matrix<Bf16> matrix) const {
+  const int rows = BlockRows(matrix.rows, communicator_->ranks());
+  return {matrix.Row(communicator_->rank() * rows), rows, matrix.columns};
+}
+
+void ResidualStream::ShareBlocks(Matrix<Bf16> matrix) {
+  ops_.Exchange(*communicator_, AllGather(OwnBlock(matrix), matrix.data));
+}
+
+}  // namespace reprise

@@ -1,0 +1,37 @@
+// The names and shapes of the tensors that a checkpoint must hold.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/contract/weight.h"
+
+namespace reprise {
+
+enum class TensorKind { kMatrix, kGain, kBias };
+
+struct TensorInfo {
+  std::string name;
+  TensorKind kind = TensorKind::kMatrix;
+  int rows = 0;  // 1 for a gain or a bias.
+  int columns = 0;
+  // What config.json suggests. In a stored checkpoint, each tensor's own type decides.
+  WeightFormat format = WeightFormat::kBf16;
+};
+
+// Matrices that a checkpoint may hold as one tensor, [count][rows of each][columns], instead.
+struct TensorStack {
+  std::string name;
+  int count = 0;
+  std::vector<TensorInfo> matrices;  // In the stack's order. All have one shape.
+};
+
+// It leaves out the scales of quantised tensors.
+struct TensorList {
+  std::vector<TensorInfo> tensors;
+  std::vector<TensorStack> stacks;
+
+  void Add(std::initializer_list<TensorInfo> more) { tensors.insert(tensors.end(), more); }
+};
+
+}  // namespace reprise
