@@ -8,13 +8,19 @@
 
 namespace reprise {
 
+inline constexpr int kNoWindow = 1 << 30;
+
 // One rank's heads. Query head h reads KV head h / group().
 struct AttentionShape {
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
+  int window = kNoWindow;  // A query sees this many positions, its own included.
 
   REPRISE_HOST_DEVICE int group() const { return heads / kv_heads; }
+  REPRISE_HOST_DEVICE int FirstKey(int position) const {
+    return position < window ? 0 : position - window + 1;
+  }
   // A row of the fused projection: the query heads, then the key heads, then the value heads.
   REPRISE_HOST_DEVICE int qkv_columns() const { return (heads + 2 * kv_heads) * head_dim; }
 

@@ -21,6 +21,7 @@ struct Parts {
 struct RmsNorm {
   const Bf16* gain = nullptr;
   float epsilon = 0;
+  bool adds_one = false;  // The gain is 1 + `gain`, in fp32.
 };
 
 class DenseOperations {
@@ -33,6 +34,12 @@ class DenseOperations {
   virtual void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
                      Matrix<Bf16> out) = 0;
 
+  // x = bf16(x * factor).
+  virtual void Scale(Matrix<Bf16> x, float factor) = 0;
+
+  // out = bf16(the parts added in order). Like AddAndNormalize, it may be given a block of rows.
+  virtual void AddParts(Parts parts, Matrix<Bf16> out) = 0;
+
   // Gives the bits that AddAndNormalize gives for the same residual.
   virtual void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) = 0;
 
@@ -44,7 +51,8 @@ class DenseOperations {
   // out = bf16(W x).
   virtual void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) = 0;
 
-  // out = bf16(silu(bf16(gate x)) * bf16(up x)). `scratch` holds twice as much as `out`.
+  // out = bf16(f(bf16(gate x)) * bf16(up x)), where f is the weight's activation. `scratch` holds
+  // twice as much as `out`.
   virtual void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
                              Matrix<Bf16> out) = 0;
 

@@ -29,6 +29,11 @@ enum class WeightFormat {
   kNvfp4,
 };
 
+enum class Activation {
+  kSilu,      // x * sigmoid(x)
+  kGeluTanh,  // x * sigmoid(2u), which is x/2 * (1 + tanh u), for u = sqrt(2/pi) (x + 0.044715 x^3)
+};
+
 // A matrix of `outputs` rows and `inputs` columns, as checkpoints store it: y = W x.
 struct WeightSpec {
   WeightUse use = WeightUse::kPlain;
@@ -41,6 +46,7 @@ struct WeightSpec {
   // * outputs.
   int experts = 1;
   WeightFormat format = WeightFormat::kBf16;
+  Activation activation = Activation::kSilu;  // Of the gate, for kGated.
 
   int rows() const { return experts * outputs; }
   // How many inputs share a scale, in a format that has scales.

@@ -10,8 +10,10 @@ void Attention::Run(const StepPlan& plan, Matrix<Bf16> qkv, const KvCache& cache
   const int64_t entries = MakeBundles(plan, cache.blocks, score_dim);
   const auto bundles = static_cast<int>(bundles_.size());
   // Too few bundles to keep the threads evenly busy: share out their spans instead.
-  const bool stored = bundles < 8 * (pool_.threads() - 1) && entries <= kMaxStoredSpans &&
-                      std::ranges::any_of(bundles_, [](const Bundle& b) { return b.spans > 1; });
+  const bool stored =
+      bundles < 8 * (pool_.threads() - 1) && entries <= kMaxStoredSpans &&
+      std::ranges::any_of(
+          bundles_, [](const Bundle& b) { return b.spans.end - b.spans.begin > 1; });
   if (stored) {
     if (std::ssize(stored_) < entries) stored_.resize(entries);
     StoreSpans(qkv);
@@ -36,13 +38,16 @@ int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* blocks, float s
                             .page_tokens = layout_.page_tokens,
                             .key_dim = head_dim,
                             .value_dim = head_dim,
-                            .score_scale = ScoreScale(score_dim)};
+                            .score_scale = ScoreScale(score_dim),
+                            .window = layout_.attention.window};
       for (int begin = 0; begin < queries; begin += kBundleQueries) {
         const int end = std::min(queries, begin + kBundleQueries);
-        const int spans = (sequence.first_position + (end - 1) / group) / kSpanKeys + 1;
+        const Range spans = {
+            layout_.attention.FirstKey(sequence.first_position + begin / group) / kSpanKeys,
+            (sequence.first_position + (end - 1) / group) / kSpanKeys + 1};
         bundles_.push_back(
             {cache, kv_head, first_row, sequence.first_position, {begin, end}, spans, entries});
-        entries += spans * (end - begin);
+        entries += (spans.end - spans.begin) * (end - begin);
       }
     }
     first_row += sequence.rows;
@@ -57,9 +62,13 @@ Bf16* Attention::HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) co
          (bundle.kv_head * group + number % group) * layout_.attention.head_dim;
 }
 
-int Attention::FirstToReach(const Bundle& bundle, int span) const {
-  const int number = (span * kSpanKeys - bundle.first_position) * layout_.attention.group();
-  return std::max(0, number - bundle.queries.begin);
+Range Attention::QueriesOf(const Bundle& bundle, int span) const {
+  const auto first_from = [&](int64_t position) {
+    const int64_t number = (position - bundle.first_position) * layout_.attention.group();
+    return static_cast<int>(std::clamp<int64_t>(number - bundle.queries.begin, 0, bundle.size()));
+  };
+  const int64_t first_key = span * kSpanKeys;
+  return {first_from(first_key), first_from(first_key + kSpanKeys - 1 + layout_.attention.window)};
 }
 
 void Attention::Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& gathered) const {
@@ -72,23 +81,25 @@ void Attention::Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& 
 
 void Attention::AttendSpan(const Bundle& bundle, const GatheredQueries& gathered, int span,
                            Softmax* out) const {
-  const int first = FirstToReach(bundle, span);
+  const auto [first, end] = QueriesOf(bundle, span);
   routines_.attend_span(&gathered.values[first * layout_.attention.head_dim],
-                        std::span(gathered.positions).subspan(first, bundle.size() - first),
-                        bundle.cache, span, out + first);
+                        std::span(gathered.positions).subspan(first, end - first), bundle.cache,
+                        span, out + first);
 }
 
 void Attention::StoreSpans(Matrix<Bf16> qkv) {
   std::vector<std::pair<const Bundle*, int>> tasks;
   for (const Bundle& bundle : bundles_) {
-    for (int span = 0; span < bundle.spans; ++span) tasks.emplace_back(&bundle, span);
+    for (int span = bundle.spans.begin; span < bundle.spans.end; ++span) {
+      tasks.emplace_back(&bundle, span);
+    }
   }
   pool_.ForRanges(static_cast<int>(tasks.size()), [&](int begin, int end) {
     const SubnormalsAsZero mode;
     GatheredQueries gathered;
     for (const auto& [bundle, span] : std::span(tasks).subspan(begin, end - begin)) {
       Gather(*bundle, qkv, gathered);
-      AttendSpan(*bundle, gathered, span, &stored_[bundle->first_stored + span * bundle->size()]);
+      AttendSpan(*bundle, gathered, span, &stored_[bundle->Stored(span)]);
     }
   });
 }
@@ -103,14 +114,20 @@ void Attention::Finish(const Bundle& bundle, bool stored, Matrix<Bf16> qkv,
     std::copy_n(&stored_[bundle.first_stored], bundle.size(), merged.begin());
   } else {
     Gather(bundle, qkv, gathered);
-    AttendSpan(bundle, gathered, 0, merged.data());
+    AttendSpan(bundle, gathered, bundle.spans.begin, merged.data());
   }
-  for (int span = 1; span < bundle.spans; ++span) {
+  for (int span = bundle.spans.begin + 1; span < bundle.spans.end; ++span) {
     if (!stored) AttendSpan(bundle, gathered, span, computed.data());
-    const Softmax* next =
-        stored ? &stored_[bundle.first_stored + span * bundle.size()] : computed.data();
-    for (int i = FirstToReach(bundle, span); i < bundle.size(); ++i) {
-      routines_.merge_span(next[i], bundle.cache, merged[i]);
+    const Softmax* next = stored ? &stored_[bundle.Stored(span)] : computed.data();
+    const Range queries = QueriesOf(bundle, span);
+    const int first_new =
+        QueriesOf(bundle, span - 1).end;  // From here on, windows start in `span`.
+    for (int i = queries.begin; i < queries.end; ++i) {
+      if (i < first_new) {
+        routines_.merge_span(next[i], bundle.cache, merged[i]);
+      } else {
+        merged[i] = next[i];
+      }
     }
   }
   for (int i = 0; i < bundle.size(); ++i) {

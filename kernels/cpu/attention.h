@@ -31,10 +31,11 @@ class Attention {
     int first_row = 0;       // Of the sequence, in the step.
     int first_position = 0;  // Of that row.
     Range queries;
-    int spans = 0;
+    Range spans;               // Those in which any of its queries sees a key.
     int64_t first_stored = 0;  // In `stored_`, where it has [spans][queries].
 
     int size() const { return queries.end - queries.begin; }
+    int64_t Stored(int span) const { return first_stored + (span - spans.begin) * size(); }
   };
 
   struct GatheredQueries {
@@ -50,8 +51,8 @@ class Attention {
                   Softmax* out) const;
   void StoreSpans(Matrix<Bf16> qkv);
   void Finish(const Bundle& bundle, bool stored, Matrix<Bf16> qkv, Matrix<Bf16> out) const;
-  // The first of a bundle's queries whose position is in or after `span`.
-  int FirstToReach(const Bundle& bundle, int span) const;
+  // Those of a bundle's queries that see a key of `span`.
+  Range QueriesOf(const Bundle& bundle, int span) const;
 
   const Routines& routines_;
   ThreadPool& pool_;

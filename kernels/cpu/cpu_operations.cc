@@ -169,7 +169,7 @@ class CpuOperations final : public HostOperations {
 
   void TransformHeads(const AttentionShape& shape, Bf16* row, const HeadTransform& transform,
                       int position) const {
-    const auto [heads, kv_heads, head_dim] = shape;
+    const auto [heads, kv_heads, head_dim, window] = shape;
     const float* rotation = transform.rotary_table + int64_t{position} * head_dim;
     for (int index = 0; index < heads + 2 * kv_heads; ++index) {
       const Bf16* bias = transform.bias != nullptr ? transform.bias + index * head_dim : nullptr;
@@ -185,7 +185,7 @@ class CpuOperations final : public HostOperations {
 
   void StoreKv(const Bf16* transformed, const StepRow& row, const KvCache& cache) const {
     const KvLayout& layout = cache.layout;
-    const auto [heads, kv_heads, head_dim] = layout.attention;
+    const auto [heads, kv_heads, head_dim, window] = layout.attention;
     const auto [page, slot] = Locate(row, row.position);
     for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
       Bf16* block = cache.blocks + layout.BlockOffset(page, kv_head);

@@ -55,7 +55,8 @@ PackedMatrix PackedWeight::matrix(int expert) const {
       .panels = panels_,
       .panel_bytes = panel_bytes_,
       .blocks = spec().scales_per_row(),
-      .slice_ends = slice_ends_};
+      .slice_ends = slice_ends_,
+      .activation = spec().activation};
 }
 
 int64_t PackedWeight::PackedRow(int row) const {

@@ -41,6 +41,7 @@ struct PackedMatrix {
   int64_t panel_bytes = 0;
   int blocks = 0;
   std::span<const int> slice_ends;  // One slice, unless the weight is sliced.
+  Activation activation = Activation::kSilu;
 };
 
 // The most rows in a call of `multiply`. They stay in the core's cache while the weight goes by.
@@ -85,6 +86,7 @@ struct HeadCache {
   int key_dim = 0;
   int value_dim = 0;
   float score_scale = 0;  // From ScoreScale.
+  int window = kNoWindow;
 };
 
 // Each counts from the start of the block's values, or of its keys.
@@ -128,7 +130,7 @@ struct Routines {
   void (*transform_head)(Bf16* head, int head_dim, const Bf16* bias, const RmsNorm& norm,
                          const float* rotation);
 
-  // `queries` has a row for each of `positions`, which ascend and are all in or after the span.
+  // `queries` has a row for each of `positions`, which ascend and all see a key of the span.
   void (*attend_span)(const Bf16* queries, std::span<const int> positions, const HeadCache& cache,
                       int span, Softmax* out);
   void (*merge_span)(const Softmax& next, const HeadCache& cache, Softmax& so_far);

@@ -18,6 +18,12 @@ class ForwardingOperations : public Operations {
              Matrix<Bf16> out) override {
     Forward(__func__, [&] { inner_.Embed(table, first_token, token_log, out); });
   }
+  void Scale(Matrix<Bf16> x, float factor) override {
+    Forward(__func__, [&] { inner_.Scale(x, factor); });
+  }
+  void AddParts(Parts parts, Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.AddParts(parts, out); });
+  }
   void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
     Forward(__func__, [&] { inner_.Normalize(x, norm, out); });
   }

@@ -35,6 +35,18 @@ void HostOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
   }
 }
 
+void HostOperations::Scale(Matrix<Bf16> x, float factor) {
+  for (Bf16& value : std::span(x.data, x.size())) value = ToBf16(ToFloat(value) * factor);
+}
+
+void HostOperations::AddParts(Parts parts, Matrix<Bf16> out) {
+  for (int64_t i = 0; i < out.size(); ++i) {
+    float sum = ToFloat(parts[0].data[i]);
+    for (int part = 1; part < parts.count; ++part) sum += ToFloat(parts[part].data[i]);
+    out.data[i] = ToBf16(sum);
+  }
+}
+
 void HostOperations::Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) {
   const Routing& routing = spec_.shapes.experts->routing;
   std::vector<uint64_t> ranks(routing.experts);

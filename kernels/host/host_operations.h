@@ -36,6 +36,8 @@ class HostOperations : public Operations {
   int rows() const final { return static_cast<int>(rows_.size()); }
   int outputs() const final { return static_cast<int>(picks_.size()); }
   void Embed(const Weight& table, TokenId first_token, TokenId* token_log, Matrix<Bf16> out) final;
+  void Scale(Matrix<Bf16> x, float factor) final;
+  void AddParts(Parts parts, Matrix<Bf16> out) final;
   void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) final;
   void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
                    Bf16* latent_cache, Bf16* index_cache) final;

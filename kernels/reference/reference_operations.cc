@@ -11,7 +11,6 @@ namespace reprise {
 namespace {
 
 float Exp(float x) { return Exp2(x * kLog2OfE); }
-float Silu(float x) { return x / (1.0F + Exp(-x)); }
 float Rounded(float x) { return ToFloat(ToBf16(x)); }
 
 std::vector<float> AsFloats(const Bf16* values, int count) {
@@ -39,7 +38,16 @@ float SliceDot(const Weight& weight, const std::vector<Bf16>& row, const Bf16* x
   return Dot(row.data() + begin, x + begin, ends[slice] - begin);
 }
 
-Bf16 Gated(float gate, float up) { return ToBf16(Silu(Rounded(gate)) * Rounded(up)); }
+float Activated(Activation activation, float x) {
+  constexpr float kTwiceRootOfTwoOverPi = 1.59576912F;
+  const float logit =
+      activation == Activation::kSilu ? x : kTwiceRootOfTwoOverPi * (x + 0.044715F * x * x * x);
+  return x / (1.0F + Exp(-logit));
+}
+
+Bf16 Gated(const Weight& weight, float gate, float up) {
+  return ToBf16(Activated(weight.spec().activation, Rounded(gate)) * Rounded(up));
+}
 
 std::vector<Bf16> GatedByExpert(const Bf16* x, const Experts& experts, int expert) {
   std::vector<Bf16> gated(experts.down->spec().inputs);
@@ -48,7 +56,8 @@ std::vector<Bf16> GatedByExpert(const Bf16* x, const Experts& experts, int exper
     const std::vector<Bf16> w = RowOf(*experts.gate_and_up, expert * 2 * ffn + output);
     return Dot(w.data(), x, static_cast<int>(w.size()));
   };
-  for (int n = 0; n < ffn; ++n) gated[n] = Gated(product(n), product(ffn + n));
+  for (int n = 0; n < ffn; ++n)
+    gated[n] = Gated(*experts.gate_and_up, product(n), product(ffn + n));
   return gated;
 }
 
@@ -56,7 +65,10 @@ void NormalizeInPlace(std::span<float> x, const RmsNorm& norm) {
   float squares = 0;
   for (const float value : x) squares += value * value;
   const float root = std::sqrt(squares / static_cast<float>(x.size()) + norm.epsilon);
-  for (size_t i = 0; i < x.size(); ++i) x[i] = x[i] / root * ToFloat(norm.gain[i]);
+  for (size_t i = 0; i < x.size(); ++i) {
+    const float gain = ToFloat(norm.gain[i]);
+    x[i] = x[i] / root * (norm.adds_one ? 1 + gain : gain);
+  }
 }
 
 void RotateInPlace(std::span<float> head, const float* cosines_then_sines) {
@@ -124,7 +136,7 @@ class ReferenceOperations final : public HostOperations {
       const Bf16* gate = both.Row(row);
       const Bf16* up = gate + out.columns;
       for (int n = 0; n < out.columns; ++n) {
-        out.Row(row)[n] = Gated(ToFloat(gate[n]), ToFloat(up[n]));
+        out.Row(row)[n] = Gated(weight, ToFloat(gate[n]), ToFloat(up[n]));
       }
     }
   }
@@ -180,7 +192,7 @@ class ReferenceOperations final : public HostOperations {
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                       const KvCache& cache) override {
     const AttentionShape& shape = cache.layout.attention;
-    const auto [heads, kv_heads, head_dim] = shape;
+    const auto [heads, kv_heads, head_dim, window] = shape;
     for (int row = 0; row < qkv.rows; ++row) {
       const StepRow& at = step_row(row);
       const std::vector<Bf16> values = Transformed(shape, qkv.Row(row), transform, at.position);
@@ -296,7 +308,7 @@ class ReferenceOperations final : public HostOperations {
     const int head_dim = cache.layout.attention.head_dim;
     std::vector<float> scores;
     std::vector<const Bf16*> values;
-    for (int i = 0; i <= row.position; ++i) {
+    for (int i = cache.layout.attention.FirstKey(row.position); i <= row.position; ++i) {
       scores.push_back(Dot(query, Cached(cache, row, i, kv_head, KvPart::kKey), head_dim));
       values.push_back(Cached(cache, row, i, kv_head, KvPart::kValue));
     }

@@ -209,13 +209,20 @@ TEST_P(KernelTest, AttentionIsAccurateAndEqualHoweverItIsRun) {
   using Shapes = std::vector<AttentionShape>;
   const Shapes shapes =
       gpu() ? Shapes{{2, 2, 64}, {9, 3, 64}, {8, 2, 128}, {7, 1, 128}, {8, 1, 64}, {16, 1, 128}}
-            : Shapes{{2, 2, 38}, {3, 1, 64}, {8, 2, 6}, {7, 1, 16}, {8, 1, 2}};
+            : Shapes{{2, 2, 38},
+                     {3, 1, 64},
+                     {8, 2, 6},
+                     {7, 1, 16},
+                     {8, 1, 2},
+                     {2, 1, 8, /*window=*/1},
+                     {3, 1, 16, /*window=*/37},
+                     {2, 2, 6, /*window=*/260}};
   const int context = gpu() ? 5300 : 530;
   const int max_rows = RowCounts().back();
   int other_page_tokens = 16;
   for (const AttentionShape& shape : shapes) {
-    SCOPED_TRACE(
-        fmt::format("{} heads over {} of {}", shape.heads, shape.kv_heads, shape.head_dim));
+    SCOPED_TRACE(fmt::format("{} heads over {} of {}, in a window of {}", shape.heads,
+                             shape.kv_heads, shape.head_dim, shape.window));
     AttentionRig rig(backend(), shape, 64, context, max_rows);
     std::vector<Sequence> sequences = {rig.Prefilled(context), rig.Prefilled(context / 4)};
     for (int i = 0; i < 31; ++i) sequences.push_back(rig.Prefilled(1 + i * (gpu() ? 5 : 1)));

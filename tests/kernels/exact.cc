@@ -187,7 +187,7 @@ ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, 
     const int key = shape.heads + head / shape.group();
     ExactRow scores;
     std::vector<const Bf16*> values;
-    for (int i = 0; i <= position; ++i) {
+    for (int i = std::max(0, position - shape.window + 1); i <= position; ++i) {
       scores.push_back(Dot(head_at(position, head), head_at(i, key), head_dim));
       values.push_back(head_at(i, key + shape.kv_heads));
     }

@@ -127,7 +127,7 @@ class RotationRig {
   // Returns the rows transformed: queries from the matrix, keys and values from the cache. Checks
   // that nothing else in the cache changed.
   std::vector<Bf16> Run(std::span<const Bf16> rows, int first_position) {
-    const auto [heads, kv_heads, head_dim] = layout_.attention;
+    const auto [heads, kv_heads, head_dim, window] = layout_.attention;
     const int columns = layout_.attention.qkv_columns();
     const int count = std::ssize(rows) / columns;
     cache_.Upload(garbage_);
@@ -156,7 +156,7 @@ class RotationRig {
   }
 
   ExactRow Expected(std::span<const Bf16> row, int position) const {
-    const auto [heads, kv_heads, head_dim] = layout_.attention;
+    const auto [heads, kv_heads, head_dim, window] = layout_.attention;
     ExactRow all = bias_.empty() ? Exactly(row) : ExactSum(Exactly(row), Exactly(bias_));
     for (int index = 0; index < heads + kv_heads; ++index) {
       const auto begin = all.begin() + index * head_dim;

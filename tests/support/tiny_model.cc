@@ -16,6 +16,9 @@ std::string OptionalMembers(const TinyModelSpec& spec) {
       "index_n_heads": 16, "index_head_dim": 128, "index_topk": {}, "index_topk_freq": 2,
       "index_skip_topk_offset": 1, "num_nextn_predict_layers": {:d})",
                            spec.head_dim, spec.index_topk, spec.mtp);
+  } else if (spec.family == kGemmaFamily) {
+    members +=
+        R"(, "sliding_window": 21, "sliding_window_pattern": 2, "query_pre_attn_scalar": 40)";
   }
   if (spec.quantization == WeightFormat::kFp8) {
     members +=

@@ -14,6 +14,8 @@ inline constexpr std::array<std::string_view, 3> kModelFamilies = {"llama", "qwe
 
 inline constexpr std::string_view kQwenMoeFamily = "qwen3_moe";
 inline constexpr std::string_view kGlmFamily = "glm_moe_dsa";
+// Every other layer sees a window of 21 positions. It runs on the CPU alone.
+inline constexpr std::string_view kGemmaFamily = "gemma3_text";
 
 // Qwen3-MoE has a dense layer among its expert ones. GLM starts with a dense layer, has a shared
 // expert, and in every second layer shares the selection of keys.

@@ -12,7 +12,8 @@ reprise_library(reprise_layers
 reprise_library(reprise_families
   SOURCES families/decoder_config.cc families/families.cc families/quantization_config.cc
           families/rope_config.cc families/standard_names.cc
-          families/glm_moe_dsa.cc families/llama.cc families/qwen2.cc families/qwen3.cc
+          families/gemma3_text.cc families/glm_moe_dsa.cc families/llama.cc families/qwen2.cc
+          families/qwen3.cc
   DEPS reprise_layers)
 
 reprise_library(reprise_model

@@ -15,6 +15,7 @@ StatusOr<Decoder> Decoder::Load(WeightLoader& loader, const ModelSpec& spec,
                                 const RankShare& share) {
   Decoder decoder;
   decoder.hidden_size_ = spec.hidden_size();
+  decoder.embedding_scale_ = spec.embedding_scale;
   decoder.ranks_ = share.ranks();
   decoder.vocabulary_ = share.CutVocabulary(spec.embedding.rows);
   // The largest come first, so that the loader's threads finish together.
@@ -78,7 +79,7 @@ void Decoder::RunDraft(const Memory& memory, Operations& ops) const {
 ResidualStream Decoder::MakeStream(const Memory& memory, Operations& ops) const {
   return {ops,
           memory.communicator,
-          {embedding_.get(), vocabulary_.begin, memory.cache.token_log()},
+          {embedding_.get(), vocabulary_.begin, memory.cache.token_log(), embedding_scale_},
           {memory.workspace.Of(kResidual), ops.rows(), hidden_size_},
           memory.workspace.Of(kNormed),
           memory.inbox};

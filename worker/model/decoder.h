@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker/model/layers/model_spec.h"
@@ -45,6 +46,7 @@ class Decoder {
   int ranks_ = 1;
   Range vocabulary_;
   std::unique_ptr<Weight> embedding_;
+  std::optional<float> embedding_scale_;
   std::vector<Layer> layers_;
   Norm final_norm_;
   std::unique_ptr<Weight> untied_head_;    // Null if the embedding serves.

@@ -27,7 +27,11 @@ StatusOr<std::vector<std::unique_ptr<AttentionRig>>> AttentionRig::ForEachShape(
     rigs.emplace_back(new AttentionRig(backend, std::move(all), page_tokens));
     return rigs.back()->Prepare(shape);
   };
-  for (const AttentionShape& shape : shapes.attention) RETURN_IF_ERROR(add(shape, std::nullopt));
+  for (const AttentionShape& shape : shapes.attention) {
+    // The rig's cache reaches to its last boundary, so a wider window must not become one.
+    const bool near = shape.window <= std::ranges::max(boundaries);
+    RETURN_IF_ERROR(add(shape, near ? std::optional(shape.window) : std::nullopt));
+  }
   if (shapes.latent) RETURN_IF_ERROR(add(*shapes.latent, shapes.latent->index_topk));
   return rigs;
 }

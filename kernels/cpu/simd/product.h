@@ -27,7 +27,14 @@ void StoreSums(const PanelSums& sums, PanelPlace place, Matrix<T> out) {
   }
 }
 
-inline void StoreGated(const PanelSums& sums, PanelPlace place, Matrix<Bf16> out) {
+// What an activation takes the sigmoid of.
+inline Floats GateLogit(Activation activation, Floats x) {
+  if (activation == Activation::kSilu) return x;
+  return Fma(x * x, Splat(1.59576912F * 0.044715F), Splat(1.59576912F)) * x;
+}
+
+inline void StoreGated(const PanelSums& sums, PanelPlace place, Activation activation,
+                       Matrix<Bf16> out) {
   const int first = place.panel * kStripWidth;
   const int width = place.width / 2;
   for (int row = 0; row < place.rows; ++row) {
@@ -35,7 +42,7 @@ inline void StoreGated(const PanelSums& sums, PanelPlace place, Matrix<Bf16> out
     for (int i = 0; i < width; i += kLanes) {
       const Floats gate = Rounded(Load(&sums.at[row][i]));
       const Floats up = Rounded(Load(&sums.at[row][kStripWidth + i]));
-      Store(gate / (1.0F + Exp2(gate * -kLog2OfE)) * up, to + i, width - i);
+      Store(gate / (1.0F + Exp2(GateLogit(activation, gate) * -kLog2OfE)) * up, to + i, width - i);
     }
   }
 }
@@ -71,7 +78,7 @@ inline void FinishSlice(const Product& product, PanelPlace place, int slice, con
     case ProductResult::kParts:
       return StoreSums(sums, place, Parts{product.out}[slice]);
     case ProductResult::kGated:
-      return StoreGated(sums, place, product.out);
+      return StoreGated(sums, place, product.weight.activation, product.out);
     case ProductResult::kUnrounded:
       return StoreSums(sums, place, unrounded);
     case ProductResult::kWeighted:

@@ -20,7 +20,9 @@ void NormalizeRow(const T* x, int width, const RmsNorm& norm, T* out) {
   }
   const float scale = 1.0F / std::sqrt(Total(squares) / static_cast<float>(width) + norm.epsilon);
   for (int i = 0; i < width; i += kLanes) {
-    Store(Load(x + i, width - i) * scale * Load(norm.gain + i, width - i), out + i, width - i);
+    const Floats gain = Load(norm.gain + i, width - i);
+    Store(Load(x + i, width - i) * scale * (norm.adds_one ? gain + 1.0F : gain), out + i,
+          width - i);
   }
 }
 

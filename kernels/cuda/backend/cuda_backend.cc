@@ -38,6 +38,9 @@ class CudaBackend final : public Backend {
   StatusOr<Buffer> Allocate(int64_t bytes) override { return gpu_->Allocate(bytes); }
 
   StatusOr<std::unique_ptr<Weight>> MakeWeight(WeightSpec spec) override {
+    if (spec.activation != Activation::kSilu) {
+      return Unimplemented("the CUDA backend has no activation but SiLU; use --device cpu");
+    }
     if (spec.use != WeightUse::kVocabulary) {
       const absl::MutexLock lock(&mutex_);
       const int64_t copies = spec.format == WeightFormat::kBf16 ? 1 : 2;

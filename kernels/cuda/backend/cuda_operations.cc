@@ -31,6 +31,10 @@ void CudaOperations::Run(std::string_view name, const Launcher& launch) {
   if (timer_ != nullptr) status_.Update(timer_->End());
 }
 
+void CudaOperations::Lack(std::string_view feature) {
+  status_.Update(Unimplemented("the CUDA backend does not have {}", feature));
+}
+
 int CudaOperations::RunProduct(std::string_view name, Product product) {
   if (product.shape.result_bytes() == 0) return product.shape.result_parts();
   if (survey_ != nullptr) survey_->push_back(product);
@@ -51,12 +55,17 @@ void CudaOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
   });
 }
 
+void CudaOperations::Scale(Matrix<Bf16>, float) { Lack("scaled embeddings"); }
+
+void CudaOperations::AddParts(Parts, Matrix<Bf16>) { Lack("norms of a sublayer's result"); }
+
 void CudaOperations::Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) {
   AddAndNormalize({.count = 0}, x, norm, out);
 }
 
 void CudaOperations::AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                                      Matrix<Bf16> out) {
+  if (norm.adds_one) Lack("norms that add 1 to their gain");
   if (residual.columns > kMaxNormColumns) {
     status_.Update(Unimplemented("the CUDA backend normalises rows of up to {} values, not {}",
                                  kMaxNormColumns, residual.columns));
@@ -126,6 +135,9 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
 
 void CudaOperations::RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                                     const KvCache& cache) {
+  if (transform.query_norm.adds_one || transform.key_norm.adds_one) {
+    Lack("norms that add 1 to their gain");
+  }
   Run("RotateAndStore", [&] {
     return LaunchRotateAndStore(queue_,
                                 {context_.step(), cache.layout, transform, qkv, cache.blocks});

@@ -33,6 +33,8 @@ class CudaOperations final : public Operations {
   int outputs() const override { return shape_.outputs; }
   void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
              Matrix<Bf16> out) override;
+  void Scale(Matrix<Bf16> x, float factor) override;
+  void AddParts(Parts parts, Matrix<Bf16> out) override;
   void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override;
   void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                        Matrix<Bf16> out) override;
@@ -67,6 +69,8 @@ class CudaOperations final : public Operations {
   // `launch` returns a Status or a cudaError_t.
   template <typename Launcher>
   void Run(std::string_view name, const Launcher& launch);
+  // Fails the step, and so the program at its compilation.
+  void Lack(std::string_view feature);
   // Returns the number of parts written.
   int RunProduct(std::string_view name, Product product);
 

@@ -7,6 +7,7 @@ namespace reprise::cuda {
 namespace {
 
 Status CheckAttentionShape(const AttentionShape& shape) {
+  if (shape.window != kNoWindow) return Unimplemented("the CUDA backend does not have windows");
   if (shape.head_dim != 64 && shape.head_dim != 128) {
     return Unimplemented("the CUDA backend has heads of 64 and 128 dimensions, not of {}",
                          shape.head_dim);

@@ -43,7 +43,8 @@ std::vector<bool> LayersWith(const ModelSpec& model, std::string_view name) {
 }
 
 TEST(FamiliesTest, EachFamilyHasItsOptionsAndDefaults) {
-  EXPECT_THAT(ReadModelSpec(ModelFiles(ModelFiles::Contents())), FailsWith(kNotFound, "config.json"));
+  EXPECT_THAT(ReadModelSpec(ModelFiles(ModelFiles::Contents())),
+              FailsWith(kNotFound, "config.json"));
   ASSERT_OK_AND_ASSIGN(const ModelSpec llama, ConfigWith(R"({"num_hidden_layers": 1})"));
   EXPECT_EQ(Describe(llama), R"(1000 1e-06 0.02
 model.embed_tokens.weight 100x96
@@ -152,6 +153,36 @@ TEST(FamiliesTest, NamesWhatIsWrongWithAGlm) {
            {R"("index_topk_pattern": "SFFFFFFF")", "first layer"}}) {
     EXPECT_THAT(GlmWith(more), FailsWith(kInvalidArgument, name));
   }
+}
+
+TEST(FamiliesTest, GemmaHasTwoKindsOfLayerInBothSpellings) {
+  const auto gemma = [](std::string_view more) {
+    return ConfigWith(fmt::format(R"({{"model_type": "gemma3_text", "num_hidden_layers": 3,
+      "num_key_value_heads": 2, "sliding_window": 9, {}}})",
+                                  more));
+  };
+  for (const char* spelling :
+       {R"("sliding_window_pattern": 2, "rope_local_base_freq": 500,
+           "rope_scaling": {"rope_type": "linear", "factor": 8})",
+        R"("layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+           "rope_parameters": {"sliding_attention": {"rope_theta": 500},
+             "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 1e6}})"}) {
+    ASSERT_OK_AND_ASSIGN(const ModelSpec model, gemma(spelling));
+    EXPECT_THAT(model.DeclareNeeds({}).shapes.attention,
+                ElementsAre(AttentionShape{6, 2, 256, 9}, AttentionShape{6, 2, 256}));
+    EXPECT_THAT(model.DeclareNeeds({}).rotaries,
+                ElementsAre(Rotary{{500}, 256}, Rotary{{1e6, LinearScaling{8}}, 256}));
+    EXPECT_EQ(model.DeclareCache({}).groups()[1].layers, 2);
+    EXPECT_TRUE(model.tied_head);
+  }
+  for (const auto& [more, name] : std::vector<std::pair<const char*, const char*>>{
+           {R"("final_logit_softcapping": 30)", "final_logit_softcapping"},
+           {R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+           {R"("hidden_activation": "gelu")", "hidden_activation"}}) {
+    EXPECT_THAT(gemma(more), FailsWith(kUnimplemented, name));
+  }
+  EXPECT_THAT(gemma(R"("rope_parameters": {"rope_theta": 9})"),
+              FailsWith(kInvalidArgument, "rope_parameters"));
 }
 
 TEST(FamiliesTest, NamesABadField) {

@@ -42,6 +42,7 @@ constexpr std::array kGoldens = {
            0xF4140AAA4ABBF3D2},
     Golden{{.family = kGlmFamily, .layers = 3, .heads = 1, .kv_heads = 1, .head_dim = 16},
            0x10C9990F81DA8AED},
+    Golden{{.family = kGemmaFamily, .head_dim = 16}, 0xBCC3887031111B6C},
     Golden{.model = {.family = "qwen3", .head_dim = 16, .yarn = true},
            .digest = 0x002CA1FFE879D5B3,
            .prompt = kFourSpans},

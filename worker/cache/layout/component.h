@@ -13,7 +13,8 @@ struct TokenRows {
   friend bool operator==(TokenRows, TokenRows) = default;
 };
 
-// A row for every token, of which a position reads only the last `window`, its own included.
+// A row for every token, of which a position reads only the last `window`, its own included. Pages
+// hold these rows as they do TokenRows.
 struct WindowRows {
   int window = 0;
 

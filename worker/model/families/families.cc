@@ -19,7 +19,7 @@ struct Family {
 
 constexpr Family kFamilies[] = {
     {"llama", ReadLlama},        {"qwen2", ReadQwen2},           {"qwen3", ReadQwen3},
-    {"qwen3_moe", ReadQwen3Moe}, {"glm_moe_dsa", ReadGlmMoeDsa},
+    {"qwen3_moe", ReadQwen3Moe}, {"glm_moe_dsa", ReadGlmMoeDsa}, {"gemma3_text", ReadGemma3Text},
 };
 
 StatusOr<FamilyReader*> FindFamily(const Json& config) {

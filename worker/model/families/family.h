@@ -15,5 +15,6 @@ FamilyReader ReadQwen2;
 FamilyReader ReadQwen3;
 FamilyReader ReadQwen3Moe;
 FamilyReader ReadGlmMoeDsa;
+FamilyReader ReadGemma3Text;
 
 }  // namespace reprise

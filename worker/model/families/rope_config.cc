@@ -72,13 +72,15 @@ StatusOr<RopeConfig> ReadRopeParameters(const Json& parameters, std::string_view
       static_cast<int>(number("original_max_position_embeddings", 1, kMostContext, max_context));
   const std::string type =
       inner.String("rope_type").value_or(inner.String("type").value_or("default"));
-  if (type == "llama3") {
+  if (type == "linear") {
+    rope.scaling = LinearScaling{inner.RequiredNumber("factor", 1, kMostFactor)};
+  } else if (type == "llama3") {
     ASSIGN_OR_RETURN(rope.scaling, ReadLlama3Scaling(inner, original_context));
   } else if (type == "yarn") {
     ASSIGN_OR_RETURN(rope.scaling, ReadYarnScaling(inner, original_context));
   } else if (type != "default") {
-    return Unimplemented("the RoPE type \"{}\" is not supported, only default, llama3 and yarn",
-                         type);
+    return Unimplemented(
+        "the RoPE type \"{}\" is not supported, only default, linear, llama3 and yarn", type);
   }
   RETURN_IF_ERROR(outer.status());
   RETURN_IF_ERROR(inner.status());

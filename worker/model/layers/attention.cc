@@ -51,11 +51,13 @@ class AttentionSpec final : public MixerSpec {
   }
 
   std::vector<CacheComponent> DeclareCache(const RankShare& share) const override {
-    return {{.name = "keys and values",
-             .order = RowOrder::kKvBlock,
-             .parts = config_.shape.kv_heads,
-             .part_bytes = 2 * config_.shape.head_dim * int{sizeof(Bf16)},
-             .held = Heads(share).kv_heads}};
+    CacheComponent blocks{.name = "keys and values",
+                          .order = RowOrder::kKvBlock,
+                          .parts = config_.shape.kv_heads,
+                          .part_bytes = 2 * config_.shape.head_dim * int{sizeof(Bf16)},
+                          .held = Heads(share).kv_heads};
+    if (config_.shape.window != kNoWindow) blocks.kind = WindowRows{config_.shape.window};
+    return {blocks};
   }
 
   void DeclareNeeds(const RankShare& share, Needs& needs) const override {

@@ -71,8 +71,10 @@ StatusOr<GatedWeights> GatedWeights::Load(WeightLoader& loader, const RankShare&
       loader.Stack({.use = WeightUse::kSliced, .slice_ends = own.slice_ends, .experts = count},
                    down));
   if (own.columns.size() == 0) return weights;
-  ASSIGN_OR_RETURN(weights.gate_and_up,
-                   loader.Stack({.use = WeightUse::kGated, .experts = count}, gate_and_up));
+  ASSIGN_OR_RETURN(weights.gate_and_up, loader.Stack({.use = WeightUse::kGated,
+                                                      .experts = count,
+                                                      .activation = networks.front().activation},
+                                                     gate_and_up));
   return weights;
 }
 

@@ -10,6 +10,7 @@ namespace reprise {
 
 struct GatedNetworkConfig {
   TensorInfo gate, up, down;
+  Activation activation = Activation::kSilu;
 
   int width() const { return gate.rows; }
 };

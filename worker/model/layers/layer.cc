@@ -7,6 +7,8 @@ void LayerSpec::ListTensors(TensorList& list) const {
   mixer->ListTensors(list);
   list.Add({output, feed_forward_norm.gain});
   feed_forward->ListTensors(list);
+  if (mixer_result_norm) list.Add({mixer_result_norm->gain});
+  if (feed_forward_result_norm) list.Add({feed_forward_result_norm->gain});
 }
 
 void LayerSpec::DeclareNeeds(const RankShare& share, Needs& needs) const {
@@ -32,6 +34,12 @@ StatusOr<Layer> Layer::Load(WeightLoader& loader, const LayerSpec& spec, const R
   }
   ASSIGN_OR_RETURN(layer.feed_forward_norm_, Norm::Load(loader, spec.feed_forward_norm));
   ASSIGN_OR_RETURN(layer.feed_forward_, spec.feed_forward->Load(loader, share));
+  if (const auto& norm = spec.mixer_result_norm) {
+    ASSIGN_OR_RETURN(layer.mixer_result_norm_, Norm::Load(loader, *norm));
+  }
+  if (const auto& norm = spec.feed_forward_result_norm) {
+    ASSIGN_OR_RETURN(layer.feed_forward_result_norm_, Norm::Load(loader, *norm));
+  }
   return layer;
 }
 
@@ -46,9 +54,12 @@ Matrix<Bf16> Layer::Mix(const Pass& pass) const {
 }
 
 void Layer::Finish(const Pass& pass, Matrix<Bf16> mixed, const RmsNorm& next_norm) const {
-  pass.stream.Add(pass.ops.MultiplySliced(mixed, *output_, pass.alone, pass.workspace.Of(kParts)),
-                  *feed_forward_norm_);
-  pass.stream.Add(feed_forward_->Run(pass, pass.stream.normed()), next_norm);
+  const auto add = [&](Parts parts, const std::optional<Norm>& of_result, const RmsNorm& next) {
+    pass.stream.Add(parts, next, of_result ? &**of_result : nullptr);
+  };
+  add(pass.ops.MultiplySliced(mixed, *output_, pass.alone, pass.workspace.Of(kParts)),
+      mixer_result_norm_, *feed_forward_norm_);
+  add(feed_forward_->Run(pass, pass.stream.normed()), feed_forward_result_norm_, next_norm);
 }
 
 }  // namespace reprise

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker/model/layers/norm.h"
@@ -62,6 +63,8 @@ struct LayerSpec {
   TensorInfo output;  // From the mixer's result back to the residual stream.
   NormSpec feed_forward_norm;
   std::shared_ptr<const FeedForwardSpec> feed_forward;
+  // Of the two halves' results, before they join the residual stream.
+  std::optional<NormSpec> mixer_result_norm, feed_forward_result_norm;
 
   void ListTensors(TensorList& list) const;
   void DeclareNeeds(const RankShare& share, Needs& needs) const;
@@ -89,6 +92,7 @@ class Layer {
   std::unique_ptr<Weight> output_;
   Norm feed_forward_norm_;
   std::unique_ptr<FeedForward> feed_forward_;
+  std::optional<Norm> mixer_result_norm_, feed_forward_result_norm_;
 };
 
 }  // namespace reprise

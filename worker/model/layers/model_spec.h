@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker/model/layers/draft_head.h"
@@ -10,6 +11,7 @@ namespace reprise {
 
 struct ModelSpec {
   TensorInfo embedding;  // Its rows may count padding that is no token.
+  std::optional<float> embedding_scale;
   std::vector<LayerSpec> layers;
   NormSpec final_norm;
   TensorInfo head;

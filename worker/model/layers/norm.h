@@ -8,6 +8,7 @@ namespace reprise {
 struct NormSpec {
   TensorInfo gain;
   float epsilon = 0;
+  bool adds_one = false;  // As in RmsNorm.
 };
 
 // A root-mean-square norm on a backend. Every rank holds all of it.
@@ -16,7 +17,7 @@ class Norm {
   static StatusOr<Norm> Load(WeightLoader& loader, const NormSpec& spec) {
     Norm norm;
     ASSIGN_OR_RETURN(norm.gain_, loader.Vector(spec.gain));
-    norm.operand_ = {DataOf<Bf16>(norm.gain_), spec.epsilon};
+    norm.operand_ = {DataOf<Bf16>(norm.gain_), spec.epsilon, spec.adds_one};
     return norm;
   }
 

@@ -19,9 +19,10 @@ int ResidualStream::InboxRows(int max_rows, int slices, int ranks) {
 }
 
 void ResidualStream::Start(const RmsNorm& norm) {
-  const auto [table, first_token, token_log] = embedding_;
+  const auto [table, first_token, token_log, scale] = embedding_;
   if (communicator_ == nullptr) {
     ops_.Embed(*table, first_token, token_log, residual_);
+    if (scale) ops_.Scale(residual_, *scale);
     ops_.Normalize(residual_, norm, normed_);
     return;
   }
@@ -29,6 +30,7 @@ void ResidualStream::Start(const RmsNorm& norm) {
   // residual of zeros, which is what a table that starts beyond every token gives.
   ops_.Embed(*table, std::numeric_limits<TokenId>::max(), token_log, residual_);
   ops_.Embed(*table, first_token, token_log, normed_);
+  if (scale) ops_.Scale(normed_, *scale);
   Add({normed_}, norm);
 }
 
@@ -37,16 +39,15 @@ void ResidualStream::Restart(const Weight& weight, Matrix<Bf16> more, const RmsN
   ops_.AddAndNormalize({more}, residual_, norm, normed_);
 }
 
-void ResidualStream::Add(Parts own, const RmsNorm& norm) {
-  if (communicator_ == nullptr) return ops_.AddAndNormalize(own, residual_, norm, normed_);
+void ResidualStream::Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm) {
+  if (communicator_ == nullptr) return Join(own, sum_norm, residual_, norm, normed_);
 
   const int columns = residual_.columns;
   const int parts = own.count * communicator_->ranks();
   if (!IsSpread()) {
     const Matrix<Bf16> stacked = {own.first.data, own.count * residual_.rows, columns};
     ops_.Exchange(*communicator_, AllGather(stacked, inbox_));
-    return ops_.AddAndNormalize({{inbox_, residual_.rows, columns}, parts}, residual_, norm,
-                                normed_);
+    return Join({{inbox_, residual_.rows, columns}, parts}, sum_norm, residual_, norm, normed_);
   }
 
   const Parts all = {{inbox_, OwnBlock(residual_).rows, columns}, parts};
@@ -58,8 +59,18 @@ void ResidualStream::Add(Parts own, const RmsNorm& norm) {
                                    .receive = reinterpret_cast<std::byte*>(all[part].data),
                                    .receive_stride = own.count * block_bytes});
   }
-  ops_.AddAndNormalize(all, OwnBlock(residual_), norm, OwnBlock(normed_));
+  Join(all, sum_norm, OwnBlock(residual_), norm, OwnBlock(normed_));
   ShareBlocks(normed_);
+}
+
+void ResidualStream::Join(Parts all, const RmsNorm* sum_norm, Matrix<Bf16> residual,
+                          const RmsNorm& norm, Matrix<Bf16> normed) {
+  if (sum_norm != nullptr) {
+    ops_.AddParts(all, normed);
+    ops_.Normalize(normed, *sum_norm, all.first);
+    all.count = 1;
+  }
+  ops_.AddAndNormalize(all, residual, norm, normed);
 }
 
 void ResidualStream::KeepOutputRows() {

@@ -1,6 +1,8 @@
 // The residual stream of one step, and the only place where ranks add what they have computed.
 #pragma once
 
+#include <optional>
+
 #include "kernels/contract/operations.h"
 
 namespace reprise {
@@ -10,6 +12,7 @@ struct Embedding {
   const Weight* table = nullptr;
   TokenId first_token = 0;
   TokenId* token_log = nullptr;  // As Operations::Embed has it.
+  std::optional<float> scale;
 };
 
 // Each rank has computed some slices' parts of a sum, for every row. There are two ways to add
@@ -46,13 +49,17 @@ class ResidualStream {
   // Starts afresh from `weight` times normed(), plus `more`. Every rank has the whole of both.
   void Restart(const Weight& weight, Matrix<Bf16> more, const RmsNorm& norm);
 
-  // Adds the parts of all ranks, in the order of the ranks, and normalises.
-  void Add(Parts own, const RmsNorm& norm);
+  // Adds the parts of all ranks, in the order of the ranks, and normalises. With `sum_norm`, their
+  // sum is normalised before it joins the residual. Overwrites `own`.
+  void Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm = nullptr);
 
   // From here on there is a row for each of the step's outputs. Discards normed().
   void KeepOutputRows();
 
  private:
+  // Adds all ranks' parts to these rows of the residual.
+  void Join(Parts all, const RmsNorm* sum_norm, Matrix<Bf16> residual, const RmsNorm& norm,
+            Matrix<Bf16> normed);
   bool IsSpread() const;
   // This rank's rows while the residual is spread. Those past the last real row hold anything.
   Matrix<Bf16> OwnBlock(Matrix<Bf16> matrix) const;

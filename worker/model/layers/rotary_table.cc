@@ -62,7 +62,7 @@ Rotation RotationBy(double angle) {
   return by_quarter[whole % 4];
 }
 
-// Both scalings blend a frequency with itself divided by their factor. These give the share of the
+// The scalings blend a frequency with itself divided by their factor. These give the share of the
 // divided one.
 
 double SlowedShare(const Llama3Scaling& scaling, double frequency) {
@@ -92,6 +92,9 @@ float FrequencyOf(const RopeConfig& rope, int head_dim, int pair) {
   const auto blend = [frequency](double share, double factor) {
     return static_cast<float>(frequency * (1 - share) + frequency / factor * share);
   };
+  if (const auto* linear = std::get_if<LinearScaling>(&rope.scaling)) {
+    return blend(1, linear->factor);
+  }
   if (const auto* llama3 = std::get_if<Llama3Scaling>(&rope.scaling)) {
     return blend(SlowedShare(*llama3, frequency), llama3->factor);
   }

@@ -6,6 +6,13 @@
 
 namespace reprise {
 
+// Slows every wavelength by `factor`.
+struct LinearScaling {
+  double factor = 1;
+
+  friend bool operator==(const LinearScaling&, const LinearScaling&) = default;
+};
+
 // Slows the long wavelengths by `factor`, keeps the short ones, and blends those between.
 struct Llama3Scaling {
   double factor = 1;
@@ -30,7 +37,7 @@ struct YarnScaling {
 
 struct RopeConfig {
   double theta = 0;
-  std::variant<std::monostate, Llama3Scaling, YarnScaling> scaling;
+  std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling> scaling;
 
   friend bool operator==(const RopeConfig&, const RopeConfig&) = default;
 };
