@@ -1,0 +1,39 @@
+// A step as the engine builds it: the plan for the runner, and whose rows those are.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/contract/step_plan.h"
+#include "worker/engine/request.h"
+
+namespace reprise {
+
+// One sequence's part in a step, which is needed again when the step's picks arrive.
+struct StepEntry {
+  RequestId id = 0;
+  int first_position = 0;
+  int rows = 0;
+  int first_output = 0;  // Its outputs are those of its last rows.
+  int outputs = 0;
+  bool decodes = false;
+  std::vector<TokenId> drafts;  // The tokens of its rows after the first.
+};
+
+// What a step needs to know of a sequence that it runs.
+struct SequenceRows {
+  std::span<const TokenId> tokens;  // Of its rows before any draft. One may be a PreviousPick.
+  std::span<const int32_t> pages;   // They cover its last row.
+  int reply_start = 0;
+};
+
+struct Step {
+  StepPlan plan;
+  std::vector<StepEntry> entries;  // One for each of plan.sequences.
+
+  // Sets the entry's `first_output`, and returns the entry. Its outputs are picked as `request`
+  // says.
+  const StepEntry& Add(StepEntry entry, const SequenceRows& rows, const Request& request);
+};
+
+}  // namespace reprise
