@@ -30,14 +30,15 @@ CommandLine WorkerCommand(const FlagSet& flags, const WorkerOptions& options, in
   CommandLine command = {"reprise-worker", flags.GivenArguments()};
   std::vector<std::string>& arguments = command.arguments;
   arguments.emplace_back("--grpc-port=0");
-  if (options.threads == 0) arguments.push_back(fmt::format("--threads={}", share.threads));
-  arguments.push_back(
-      fmt::format("--memory-fraction={}", options.memory_fraction / share.workers_on_device));
-  if (!options.kv_dir.empty()) {
-    arguments.push_back("--kv-dir=" + FolderOfWorker(options.kv_dir, index).string());
+  if (options.placement.threads == 0)
+    arguments.push_back(fmt::format("--threads={}", share.threads));
+  arguments.push_back(fmt::format("--memory-fraction={}",
+                                  options.sizing.memory_fraction / share.workers_on_device));
+  if (!options.store.kv_dir.empty()) {
+    arguments.push_back("--kv-dir=" + FolderOfWorker(options.store.kv_dir, index).string());
   }
-  if (!options.kv_dump.empty()) {
-    arguments.push_back("--kv-dump=" + FolderOfWorker(options.kv_dump, index).string());
+  if (!options.diagnosis.kv_dump.empty()) {
+    arguments.push_back("--kv-dump=" + FolderOfWorker(options.diagnosis.kv_dump, index).string());
   }
   if (!share.gpus.empty()) {
     command.environment = {fmt::format("CUDA_VISIBLE_DEVICES={}", fmt::join(share.gpus, ","))};
@@ -83,15 +84,17 @@ Status RunServe(Arguments arguments) {
   if (ready_fd >= 0) fcntl(ready_fd, F_SETFD, FD_CLOEXEC);
 
   // Download here, with one progress bar, rather than in every worker.
-  const ModelParts parts = worker.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
-  RETURN_IF_ERROR(ResolveModel(worker.model, parts, CheckModelSpec).status());
+  const ModelParts parts =
+      worker.model.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
+  RETURN_IF_ERROR(ResolveModel(worker.model.source, parts, CheckModelSpec).status());
 
-  if (!worker.kv_dir.empty()) RETURN_IF_ERROR(HandOverSpareStores(worker.kv_dir, workers));
+  if (!worker.store.kv_dir.empty())
+    RETURN_IF_ERROR(HandOverSpareStores(worker.store.kv_dir, workers));
   ServicePlan plan = {.scheduler = {"reprise-scheduler", scheduler_flags.GivenArguments()},
                       .drain_timeout = scheduler.drain_timeout,
                       .silence_limit = scheduler.worker_timeout + kSilenceMargin};
   if (scheduler.metrics_port) plan.metrics_address = {scheduler.host, *scheduler.metrics_port};
-  const auto gpus = worker.device == "cpu" ? std::vector<std::string>() : VisibleGpus();
+  const auto gpus = worker.placement.device == "cpu" ? std::vector<std::string>() : VisibleGpus();
   for (int index = 0; const WorkerShare& share : DivideMachine(workers, UsableCores(), gpus)) {
     plan.workers.push_back(WorkerCommand(worker_flags, worker, index++, share));
   }

@@ -283,7 +283,7 @@ class Bench {
   int next_seed_ = 10;
 };
 
-StatusOr<EngineOptions> SizeBench(WorkerOptions worker, const LoadedModel& loaded,
+StatusOr<EngineOptions> SizeBench(SizingOptions worker, const LoadedModel& loaded,
                                   const BenchOptions& options) {
   const int stream_tokens = kStreamTokens * 3 / 2 + worker.chunk_tokens;
   worker.draft = "off";
@@ -297,22 +297,23 @@ StatusOr<EngineOptions> SizeBench(WorkerOptions worker, const LoadedModel& loade
 
 Status Run(const WorkerOptions& worker, const BenchOptions& options) {
   RETURN_IF_ERROR(Validate(worker));
-  if (options.history < 4 * kStreamTokens || options.history % worker.chunk_tokens != 0) {
+  if (options.history < 4 * kStreamTokens || options.history % worker.sizing.chunk_tokens != 0) {
     return InvalidArgument("--history is {}, and must be whole chunks of at least {} tokens in all",
                            options.history, 4 * kStreamTokens);
   }
   if (options.streams < 1) return InvalidArgument("--streams is {}", options.streams);
   ASSIGN_OR_RETURN(const LoadedModel loaded, LoadedModel::Load(worker));
-  ASSIGN_OR_RETURN(const EngineOptions engine, SizeBench(worker, loaded, options));
+  ASSIGN_OR_RETURN(const EngineOptions engine, SizeBench(worker.sizing, loaded, options));
   ASSIGN_OR_RETURN(const auto runner, loaded.model->MakeRunner(engine.runner_limits()));
   ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner->PageRegions());
   ASSIGN_OR_RETURN(const PageMover mover, PageMover::Make(std::move(regions)));
 
   std::unique_ptr<ChunkFolder> folder;
-  if (!worker.kv_dir.empty()) {
-    const ChunkKind kind{std::string(kFingerprint), worker.chunk_tokens, mover.image()};
-    ASSIGN_OR_RETURN(folder, ChunkFolder::Open(worker.kv_dir, kind));
-    if (!std::filesystem::is_empty(worker.kv_dir)) return InvalidArgument("--kv-dir must be empty");
+  if (!worker.store.kv_dir.empty()) {
+    const ChunkKind kind{std::string(kFingerprint), worker.sizing.chunk_tokens, mover.image()};
+    ASSIGN_OR_RETURN(folder, ChunkFolder::Open(worker.store.kv_dir, kind));
+    if (!std::filesystem::is_empty(worker.store.kv_dir))
+      return InvalidArgument("--kv-dir must be empty");
   }
   const absl::Cleanup tidy = [&] {
     if (folder == nullptr) return;
@@ -326,7 +327,7 @@ Status Run(const WorkerOptions& worker, const BenchOptions& options) {
   if (!options.disk_only) RETURN_IF_ERROR(bench.MeasureCopies());
   Bench::BeginLoads();
   if (!options.disk_only) RETURN_IF_ERROR(bench.LoadFromHost());
-  Status status = folder ? bench.LoadFromDisk(*folder, worker.kv_dir) : OkStatus();
+  Status status = folder ? bench.LoadFromDisk(*folder, worker.store.kv_dir) : OkStatus();
   if (!options.disk_only) status.Update(bench.Decode(folder.get()));
   return status;
 }

@@ -20,9 +20,9 @@ using absl::StatusCode;
 StatusOr<LoadedModel> LoadTiny(const WorkerOptions& options, const TinyModelSpec& spec = {},
                                std::optional<SplitFault> fault = std::nullopt) {
   ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::WithRandomWeights(TinyModelFiles(spec)));
-  ASSIGN_OR_RETURN(auto backend, MakeBackend("cpu", std::max(options.threads, 1)));
+  ASSIGN_OR_RETURN(auto backend, MakeBackend("cpu", std::max(options.placement.threads, 1)));
   if (fault) backend = WithSplitFault(std::move(backend), *fault);
-  ASSIGN_OR_RETURN(auto model, LoadModel(*backend, checkpoint, options.slices));
+  ASSIGN_OR_RETURN(auto model, LoadModel(*backend, checkpoint, options.model.slices));
   return LoadedModel{.checkpoint = std::move(checkpoint),
                      .backend = std::move(backend),
                      .model = std::move(model)};
@@ -30,7 +30,7 @@ StatusOr<LoadedModel> LoadTiny(const WorkerOptions& options, const TinyModelSpec
 
 StatusOr<std::string> Fingerprint(WorkerOptions options, const TinyModelSpec& spec = {},
                                   std::optional<SplitFault> fault = std::nullopt) {
-  options.kv_cache_tokens = options.kv_cache_tokens.value_or(8192);
+  options.sizing.kv_cache_tokens = options.sizing.kv_cache_tokens.value_or(8192);
   ASSIGN_OR_RETURN(LoadedModel loaded, LoadTiny(options, spec, fault));
   ASSIGN_OR_RETURN(const auto worker, Worker::Start(options, std::move(loaded)));
   return worker->fingerprint();
@@ -38,14 +38,15 @@ StatusOr<std::string> Fingerprint(WorkerOptions options, const TinyModelSpec& sp
 
 TEST(ChooseRanksTest, TakesTheGpusThatTheSlicesAllowAndNamesTooFew) {
   for (const auto& [gpus, ranks] : {std::pair{0, 1}, {1, 1}, {3, 2}, {4, 4}, {8, 4}}) {
-    EXPECT_EQ(*ChooseRanks({}, gpus), ranks) << gpus;
+    EXPECT_EQ(*ChooseRanks({}, 4, gpus), ranks) << gpus;
   }
-  EXPECT_EQ(*ChooseRanks({.slices = 8}, 8), 8);
-  EXPECT_THAT(ChooseRanks({.tp = 4}, 3), FailsWith(StatusCode::kFailedPrecondition,
-                                                   "--tp 4 needs 4 GPUs, and this worker sees 3"));
-  EXPECT_EQ(*ChooseRanks({.tp = 4}, 0), 4);
-  EXPECT_EQ(*ChooseRanks({.tp = 4, .share_gpu = true}, 1), 4);
-  EXPECT_EQ(*ChooseRanks({.tp = 4, .leader = "localhost:1"}, 1), 4);
+  EXPECT_EQ(*ChooseRanks({}, 8, 8), 8);
+  EXPECT_THAT(
+      ChooseRanks({.tp = 4}, 4, 3),
+      FailsWith(StatusCode::kFailedPrecondition, "--tp 4 needs 4 GPUs, and this worker sees 3"));
+  EXPECT_EQ(*ChooseRanks({.tp = 4}, 4, 0), 4);
+  EXPECT_EQ(*ChooseRanks({.tp = 4, .share_gpu = true}, 4, 1), 4);
+  EXPECT_EQ(*ChooseRanks({.tp = 4, .leader = "localhost:1"}, 4, 1), 4);
 }
 
 TEST(SharedMemoryHintTest, NamesTheSizeThatIsThereAndTheSizeToGive) {
@@ -56,18 +57,21 @@ TEST(SharedMemoryHintTest, NamesTheSizeThatIsThereAndTheSizeToGive) {
 TEST(FingerprintTest, FollowsTheArithmeticAndNothingElse) {
   ASSERT_OK_AND_ASSIGN(const std::string base, Fingerprint({}));
   for (const WorkerOptions& same : std::vector<WorkerOptions>{
-           {.threads = 3, .draft = "ngram", .chunk_tokens = 16, .reuse_replies = false},
-           {.step_tokens = 1, .prefix_cache = false, .chunk_tokens = 1024, .keep_min = 5000},
-           {.max_context = 8, .slots = 1, .kv_cache_tokens = 64}}) {
+           {.placement = {.threads = 3},
+            .sizing = {.draft = "ngram", .chunk_tokens = 16, .reuse_replies = false}},
+           {.sizing =
+                {.step_tokens = 1, .prefix_cache = false, .chunk_tokens = 1024, .keep_min = 5000}},
+           {.sizing = {.max_context = 8, .slots = 1, .kv_cache_tokens = 64}}}) {
     EXPECT_EQ(Fingerprint(same), StatusOr<std::string>(base));
   }
-  EXPECT_NE(Fingerprint({.slices = 2}).value(), base);
+  EXPECT_NE(Fingerprint({.model = {.slices = 2}}).value(), base);
   EXPECT_NE(Fingerprint({}, {.family = "qwen3"}).value(), base);
 }
 
 TEST(SelfCheckTest, SuitsAModelWhoseContextIsUnderAChunk) {
   const TinyModelSpec spec{.max_context = 40};
-  EXPECT_EQ(Fingerprint({.chunk_tokens = 16}, spec).value(), Fingerprint({}, spec).value());
+  EXPECT_EQ(Fingerprint({.sizing = {.chunk_tokens = 16}}, spec).value(),
+            Fingerprint({}, spec).value());
 }
 
 TEST(SelfCheckTest, RefusesToServeWhenBitsDiffer) {
@@ -126,7 +130,7 @@ struct LargeModel : Model {
   }
 };
 
-StatusOr<EngineOptions> Size(const WorkerOptions& options, bool gpu, int64_t free_gib) {
+StatusOr<EngineOptions> Size(const SizingOptions& options, bool gpu, int64_t free_gib) {
   return SizeEngine(options, LargeModel(), {gpu, gpu, free_gib << 30});
 }
 

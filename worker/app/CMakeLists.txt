@@ -9,4 +9,4 @@ reprise_library(reprise_worker
 
 reprise_program(reprise-worker
   SOURCES main.cc verify_command.cc
-  DEPS reprise_plan reprise_worker_server)
+  DEPS reprise_plan reprise_worker reprise_worker_server)

@@ -17,22 +17,22 @@
 namespace reprise {
 namespace {
 
-StatusOr<Checkpoint> OpenCheckpoint(const WorkerOptions& options) {
+StatusOr<Checkpoint> OpenCheckpoint(const ModelOptions& options, DraftHeadUse draft_head) {
   const ModelParts parts =
       options.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
-                   ResolveModel(options.model, parts, CheckModelSpec));
-  if (!options.random_weights) return Checkpoint::Open(folder, ChooseDraftHeadUse(options));
+                   ResolveModel(options.source, parts, CheckModelSpec));
+  if (!options.random_weights) return Checkpoint::Open(folder, draft_head);
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
-  return Checkpoint::WithRandomWeights(std::move(files), ChooseDraftHeadUse(options));
+  return Checkpoint::WithRandomWeights(std::move(files), draft_head);
 }
 
-std::string ServedName(const WorkerOptions& options) {
-  if (!options.model_name.empty()) return options.model_name;
+std::string ServedName(const ModelOptions& options) {
+  if (!options.served_name.empty()) return options.served_name;
   std::error_code error;
-  if (!std::filesystem::is_directory(options.model, error)) return options.model;
+  if (!std::filesystem::is_directory(options.source, error)) return options.source;
   const std::filesystem::path folder =
-      (std::filesystem::absolute(options.model, error) / "").lexically_normal().parent_path();
+      (std::filesystem::absolute(options.source, error) / "").lexically_normal().parent_path();
   // The hub's cache keeps OWNER/NAME in models--OWNER--NAME/snapshots/COMMIT.
   const std::string repository = folder.parent_path().parent_path().filename();
   if (folder.parent_path().filename() != "snapshots" || !repository.starts_with("models--")) {
@@ -50,18 +50,18 @@ struct Placement {
   bool on_gpu() const { return gpus > 0; }
 };
 
-StatusOr<Placement> Place(const WorkerOptions& options) {
+StatusOr<Placement> Place(const PlacementOptions& options, int slices) {
   Placement placement;
   ASSIGN_OR_RETURN(placement.device, ResolveDevice(options.device));
   if (placement.device == "cuda") {
     ASSIGN_OR_RETURN(placement.gpus, CountGpus());
   }
-  ASSIGN_OR_RETURN(placement.ranks, ChooseRanks(options, placement.gpus));
+  ASSIGN_OR_RETURN(placement.ranks, ChooseRanks(options, slices, placement.gpus));
   return placement;
 }
 
 // The backends of the ranks that this process runs.
-StatusOr<std::vector<std::unique_ptr<Backend>>> MakeBackends(const WorkerOptions& options,
+StatusOr<std::vector<std::unique_ptr<Backend>>> MakeBackends(const PlacementOptions& options,
                                                              const Placement& placement) {
   const int count = options.leader.empty() ? placement.ranks : 1;
   const int gpus = placement.on_gpu() && !options.share_gpu ? placement.gpus : 1;
@@ -79,12 +79,13 @@ StatusOr<std::vector<std::unique_ptr<Backend>>> MakeBackends(const WorkerOptions
 
 // All but the model itself.
 StatusOr<LoadedModel> Prepare(const WorkerOptions& options, const Placement& placement) {
-  ASSIGN_OR_RETURN(auto backends, MakeBackends(options, placement));
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options));
-  RETURN_IF_ERROR(CheckDraft(options, checkpoint));
+  ASSIGN_OR_RETURN(auto backends, MakeBackends(options.placement, placement));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint,
+                   OpenCheckpoint(options.model, ChooseDraftHeadUse(options.sizing)));
+  RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));
   std::unique_ptr<Backend> first = std::move(backends.front());
   backends.erase(backends.begin());
-  return LoadedModel{.name = ServedName(options),
+  return LoadedModel{.name = ServedName(options.model),
                      .on_gpu = placement.on_gpu(),
                      .ranks = placement.ranks,
                      .checkpoint = std::move(checkpoint),
@@ -94,15 +95,16 @@ StatusOr<LoadedModel> Prepare(const WorkerOptions& options, const Placement& pla
 
 ranks::GroupOptions GroupOptionsOf(const WorkerOptions& options, const Placement& placement) {
   return {.ranks = placement.ranks,
-          .slices = options.slices,
-          .timeout = options.rank_timeout,
-          .share_memory = placement.on_gpu() ? options.share_gpu : options.leader.empty()};
+          .slices = options.model.slices,
+          .timeout = options.placement.rank_timeout,
+          .share_memory =
+              placement.on_gpu() ? options.placement.share_gpu : options.placement.leader.empty()};
 }
 
 StatusOr<ranks::ProcessOptions> ProcessOptionsOf(const WorkerOptions& options,
                                                  const WorkerListenOptions& listen,
                                                  const Placement& placement) {
-  ASSIGN_OR_RETURN(HostPort leader, HostPort::Parse(options.leader));
+  ASSIGN_OR_RETURN(HostPort leader, HostPort::Parse(options.placement.leader));
   ASSIGN_OR_RETURN(ranks::Trust trust,
                    ranks::Trust::Load(listen.tls, listen.allow_unauthenticated));
   return ranks::ProcessOptions{GroupOptionsOf(options, placement), std::move(leader),
@@ -112,11 +114,12 @@ StatusOr<ranks::ProcessOptions> ProcessOptionsOf(const WorkerOptions& options,
 StatusOr<std::unique_ptr<Model>> LoadInThisProcess(const WorkerOptions& options,
                                                    const Placement& placement,
                                                    const LoadedModel& loaded) {
-  if (loaded.ranks == 1) return LoadModel(*loaded.backend, loaded.checkpoint, options.slices);
+  if (loaded.ranks == 1) return LoadModel(*loaded.backend, loaded.checkpoint, options.model.slices);
   std::vector<Backend*> backends = {loaded.backend.get()};
   for (const auto& backend : loaded.other_backends) backends.push_back(backend.get());
-  ASSIGN_OR_RETURN(const Connector connect,
-                   ConnectorBetweenThreads(loaded.on_gpu, options.share_gpu, loaded.ranks));
+  ASSIGN_OR_RETURN(
+      const Connector connect,
+      ConnectorBetweenThreads(loaded.on_gpu, options.placement.share_gpu, loaded.ranks));
   return ranks::LoadOnThreads(backends, connect, loaded.checkpoint,
                               GroupOptionsOf(options, placement));
 }
@@ -125,9 +128,9 @@ StatusOr<std::unique_ptr<Model>> LoadInThisProcess(const WorkerOptions& options,
 
 StatusOr<LoadedModel> LoadedModel::Load(const WorkerOptions& options,
                                         const WorkerListenOptions& listen) {
-  ASSIGN_OR_RETURN(const Placement placement, Place(options));
+  ASSIGN_OR_RETURN(const Placement placement, Place(options.placement, options.model.slices));
   std::optional<ranks::Leader> leader;
-  if (!options.leader.empty()) {
+  if (!options.placement.leader.empty()) {
     ASSIGN_OR_RETURN(auto processes, ProcessOptionsOf(options, listen, placement));
     ASSIGN_OR_RETURN(leader, ranks::Leader::Listen(std::move(processes)));
   }
@@ -140,15 +143,15 @@ StatusOr<LoadedModel> LoadedModel::Load(const WorkerOptions& options,
 
 StatusOr<JoinedRank> JoinedRank::Join(const WorkerOptions& options,
                                       const WorkerListenOptions& listen) {
-  ASSIGN_OR_RETURN(const Placement placement, Place(options));
+  ASSIGN_OR_RETURN(const Placement placement, Place(options.placement, options.model.slices));
   ASSIGN_OR_RETURN(auto processes, ProcessOptionsOf(options, listen, placement));
-  auto follower = std::make_unique<ranks::Follower>(options.rank, std::move(processes));
+  auto follower = std::make_unique<ranks::Follower>(options.placement.rank, std::move(processes));
   ASSIGN_OR_RETURN(LoadedModel loaded, Prepare(options, placement));
   RETURN_IF_ERROR(follower->Join(*loaded.backend, loaded.checkpoint));
   return JoinedRank{std::move(loaded.backend), std::move(follower)};
 }
 
-void PrepareEnvironment(const WorkerOptions& options) {
+void PrepareEnvironment(const PlacementOptions& options) {
   if (!options.share_gpu) return;
   const auto suggest = [](const char* name, const std::string& value) {
     setenv(name, value.c_str(), /*replace=*/0);

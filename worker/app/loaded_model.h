@@ -35,6 +35,6 @@ struct JoinedRank {
 };
 
 // Sets the variables that CUDA and NCCL need for `options`. Call it before any thread starts.
-void PrepareEnvironment(const WorkerOptions& options);
+void PrepareEnvironment(const PlacementOptions& options);
 
 }  // namespace reprise

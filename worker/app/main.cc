@@ -24,7 +24,7 @@ constexpr absl::Duration kLeaderExitTime = absl::Seconds(3);  // From the end of
 
 StatusOr<std::unique_ptr<Worker>> LoadWorker(const WorkerOptions& options,
                                              const WorkerListenOptions& listen) {
-  LogInfo("loading the model", {{"model", options.model}});
+  LogInfo("loading the model", {{"model", options.model.source}});
   ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Load(options, listen));
   return Worker::Start(options, std::move(loaded));
 }
@@ -72,7 +72,7 @@ Status Serve(const WorkerOptions& options, const WorkerListenOptions& listen) {
   std::unique_ptr<Worker> worker;  // Outlives the server.
   ASSIGN_OR_RETURN(std::unique_ptr<WorkerServer> server, WorkerServer::Listen(listen));
   ASSIGN_OR_RETURN(worker, UnlessSignalled(LoadWorker, options, listen));
-  server->Serve(*worker);
+  server->Serve(worker->Parts());
   LogReady(*worker, server->port());
   ReportReady(listen.ready_fd, {.grpc_port = server->port(), .http_port = server->metrics_port()});
 
@@ -86,7 +86,8 @@ Status Serve(const WorkerOptions& options, const WorkerListenOptions& listen) {
 // while it drains, so a signal only sets a limit. A second one cuts that short.
 Status Follow(const WorkerOptions& options, const WorkerListenOptions& listen) {
   ASSIGN_OR_RETURN(const JoinedRank joined, UnlessSignalled(JoinedRank::Join, options, listen));
-  LogInfo("following", {{"rank", options.rank}, {"device", joined.backend->description()}});
+  LogInfo("following",
+          {{"rank", options.placement.rank}, {"device", joined.backend->description()}});
   ReportReady(listen.ready_fd, {});
   absl::Duration left = absl::InfiniteDuration();
   for (; left > absl::ZeroDuration(); left -= kPollInterval) {
@@ -95,7 +96,7 @@ Status Follow(const WorkerOptions& options, const WorkerListenOptions& listen) {
     if (left != absl::InfiniteDuration()) break;
     left = listen.drain_timeout + kLeaderExitTime;
   }
-  return Cancelled("rank {} was told to stop before its leader did", options.rank);
+  return Cancelled("rank {} was told to stop before its leader did", options.placement.rank);
 }
 
 Status RunServer(std::span<const std::string> arguments) {
@@ -103,16 +104,16 @@ Status RunServer(std::span<const std::string> arguments) {
   WorkerListenOptions listen;
   FlagSet flags("reprise-worker", "Serves one copy of one model to Reprise's schedulers.");
   AddWorkerFlags(flags, &options);
-  AddRankProcessFlags(flags, &options);
+  AddRankProcessFlags(flags, &options.placement);
   AddWorkerListenFlags(flags, &listen);
   flags.ParseOrExit(arguments);
   Status usage = Validate(options);
   usage.Update(Validate(listen));
-  usage.Update(ValidateRankProcess(options, listen));
+  usage.Update(ValidateRankProcess(options.placement, listen));
   if (!usage.ok()) flags.ExitWithUsageError(MessageOf(usage));
   HoldTerminationSignals();
-  PrepareEnvironment(options);
-  return options.rank == 0 ? Serve(options, listen) : Follow(options, listen);
+  PrepareEnvironment(options.placement);
+  return options.placement.rank == 0 ? Serve(options, listen) : Follow(options, listen);
 }
 
 Status RunVerify(std::span<const std::string> arguments) {
@@ -124,7 +125,7 @@ Status RunVerify(std::span<const std::string> arguments) {
   if (const Status usage = Validate(options); !usage.ok()) {
     flags.ExitWithUsageError(MessageOf(usage));
   }
-  PrepareEnvironment(options);
+  PrepareEnvironment(options.placement);
   return VerifyCommand(options);
 }
 

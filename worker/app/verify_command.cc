@@ -13,15 +13,15 @@ namespace reprise {
 namespace {
 
 VerifyOptions ChooseSizes(const WorkerOptions& options, bool on_gpu) {
-  VerifyOptions sizes{.kv_dump = options.kv_dump};
+  VerifyOptions sizes{.kv_dump = options.diagnosis.kv_dump};
   if (on_gpu) {
     sizes.long_prompt_tokens = 2100;
     sizes.batch_prompt_tokens = 600;
     sizes.reply_tokens = 8;
     sizes.step_tokens = 4096;
   }
-  if (std::ranges::count(sizes.chunk_sizes, options.chunk_tokens) == 0) {
-    sizes.chunk_sizes.push_back(options.chunk_tokens);
+  if (std::ranges::count(sizes.chunk_sizes, options.sizing.chunk_tokens) == 0) {
+    sizes.chunk_sizes.push_back(options.sizing.chunk_tokens);
   }
   return sizes;
 }
@@ -34,17 +34,18 @@ CheckResult CheckLongAttention(const LoadedModel& loaded, int chunk_tokens) {
 }
 
 CheckResult CheckThreads(Verifier& verifier, WorkerOptions options) {
-  const int threads = options.threads > 0 ? options.threads : UsableCores();
-  const int ranks = options.tp.value_or(1);  // They share the threads, and have at least one each.
-  options.threads = threads < 2 * ranks ? 2 * ranks : threads - ranks;
+  const int threads = options.placement.threads > 0 ? options.placement.threads : UsableCores();
+  const int ranks =
+      options.placement.tp.value_or(1);  // They share the threads, and have at least one each.
+  options.placement.threads = threads < 2 * ranks ? 2 * ranks : threads - ranks;
   const StatusOr<LoadedModel> twin = LoadedModel::Load(options);
   if (!twin.ok()) return {.name = "threads", .outcome = twin.status()};
   return verifier.CheckTwin("threads", *twin->model,
-                            fmt::format("{} against {}", options.threads, threads));
+                            fmt::format("{} against {}", options.placement.threads, threads));
 }
 
 CheckResult CheckRanks(Verifier& verifier, WorkerOptions options, int ranks) {
-  options.tp = 1;
+  options.placement.tp = 1;
   const StatusOr<LoadedModel> twin = LoadedModel::Load(options);
   if (absl::IsResourceExhausted(twin.status())) {
     return {"ranks", 0, fmt::format("not compared with one rank: {}", MessageOf(twin.status()))};
@@ -69,7 +70,7 @@ Status VerifyCommand(const WorkerOptions& options) {
                result.comparisons, ok ? *result.outcome : MessageOf(result.outcome.status()));
     std::fflush(stdout);
   };
-  print(CheckLongAttention(loaded, options.chunk_tokens));
+  print(CheckLongAttention(loaded, options.sizing.chunk_tokens));
   ASSIGN_OR_RETURN(const std::unique_ptr<Verifier> verifier,
                    Verifier::Make(*loaded.model, ChooseSizes(options, loaded.on_gpu)));
   verifier->RunChecks(print);

@@ -1,11 +1,13 @@
 #include "worker/app/worker.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/log_queue.h"
 #include "kernels/host/machine.h"
 #include "worker/cache/layout/block_order.h"
 #include "worker/cache/tiers/adoption.h"
@@ -26,6 +28,17 @@ bool Allows(const RunnerLimits& have, const RunnerLimits& need) {
 }
 
 int64_t BytesOf(double gibibytes) { return static_cast<int64_t>(gibibytes * (1 << 30)); }
+
+// A thread that is stuck cannot be stopped or joined. Exiting breaks every stream, and schedulers
+// then continue them elsewhere. Several ranks have a watchdog of their own.
+TurnWatchdog WatchdogFor(const LoadedModel& loaded, absl::Duration limit) {
+  if (loaded.ranks > 1) return {};
+  return {.limit = limit, .computing_is_progress = !loaded.on_gpu, .on_hang = [limit] {
+            LogError("the engine has hung", {{"rank_timeout", absl::FormatDuration(limit)}});
+            FlushLogs();
+            std::_Exit(EXIT_FAILURE);
+          }};
+}
 
 void LogProfile(std::vector<OperationTime> times) {
   std::ranges::sort(times, std::greater(), &OperationTime::seconds);
@@ -54,29 +67,29 @@ Status Worker::Prepare() {
   const ModelTraits traits = loaded_.model->traits();
   FingerprintInputs inputs{.checkpoint = loaded_.checkpoint.content_hash(),
                            .arithmetic = backend.arithmetic(),
-                           .slices = options_.slices};
+                           .slices = options_.model.slices};
   // These come first, while the device has memory to spare.
-  const int page_tokens = options_.chunk_tokens;
+  const int page_tokens = options_.sizing.chunk_tokens;
   RETURN_IF_ERROR(
       WithContext(CheckAttention(backend, traits.shapes, page_tokens), kSelfCheckFailed));
   ASSIGN_OR_RETURN(inputs.attention_probe, ProbeAttention(backend, traits.shapes, page_tokens));
 
   DeviceFacts device{.is_gpu = loaded_.on_gpu, .asynchronous = backend.asynchronous()};
   ASSIGN_OR_RETURN(device.free_bytes, backend.FreeBytes());
-  ASSIGN_OR_RETURN(engine_options_, SizeEngine(options_, *loaded_.model, device));
+  ASSIGN_OR_RETURN(engine_options_, SizeEngine(options_.sizing, *loaded_.model, device));
   ASSIGN_OR_RETURN(inputs.model_probe, MakeCheckedRunner());
   fingerprint_ = MakeFingerprint(inputs);
   ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, OpenTiers());
   engine_ =
       std::make_unique<Engine>(*runner_, traits, fingerprint_, engine_options_, std::move(tiers));
-  return options_.kv_dump.empty() ? OkStatus() : DumpKvTraces();
+  return options_.diagnosis.kv_dump.empty() ? OkStatus() : DumpKvTraces();
 }
 
 // Making a runner can take seconds, so the serving one is checked unless it is too small for that.
 StatusOr<Sha256Digest> Worker::MakeCheckedRunner() {
   Model& model = *loaded_.model;
   RunnerLimits serving = engine_options_.runner_limits();
-  serving.profile = options_.profile;
+  serving.profile = options_.diagnosis.profile;
   const EngineOptions check = SelfCheckOptions(engine_options_, model.traits());
   const bool serving_suffices = Allows(serving, check.runner_limits());
 
@@ -91,48 +104,67 @@ StatusOr<Sha256Digest> Worker::MakeCheckedRunner() {
 }
 
 StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
-  const bool stores = options_.kv_host_gb > 0 || !options_.kv_dir.empty();
-  if (!options_.prefix_cache || !(stores || options_.kv_transfer)) return nullptr;
-  TierOptions tiers{.host_bytes = BytesOf(options_.kv_host_gb),
-                    .disk_bytes = BytesOf(options_.kv_disk_gb)};
+  const bool stores = options_.store.kv_host_gb > 0 || !options_.store.kv_dir.empty();
+  if (!options_.sizing.prefix_cache || !(stores || options_.store.kv_transfer)) return nullptr;
+  TierOptions tiers{.host_bytes = BytesOf(options_.store.kv_host_gb),
+                    .disk_bytes = BytesOf(options_.store.kv_disk_gb)};
   ASSIGN_OR_RETURN(const int64_t free_bytes, FreeHostBytes());
   if (tiers.host_bytes > free_bytes) {
     return ResourceExhausted("--kv-host-gb is {}, and the host has {} MiB free",
-                             options_.kv_host_gb, free_bytes >> 20);
+                             options_.store.kv_host_gb, free_bytes >> 20);
   }
   ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner_->PageRegions());
   ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(std::move(regions)));
   const LayerShapes shapes = loaded_.model->traits().shapes;
   const ChunkKind kind{
       .fingerprint = fingerprint_,
-      .chunk_tokens = options_.chunk_tokens,
+      .chunk_tokens = options_.sizing.chunk_tokens,
       .image = mover.image(),
-      .layout = HashBlockOrders(*loaded_.backend, shapes.attention, options_.chunk_tokens)};
-  if (options_.kv_transfer) transfer_kind_ = kind;
+      .layout = HashBlockOrders(*loaded_.backend, shapes.attention, options_.sizing.chunk_tokens)};
+  if (options_.store.kv_transfer) transfer_kind_ = kind;
   int64_t lower_chunks = tiers.host_bytes / kind.image.bytes();
-  if (!options_.kv_dir.empty()) {
-    ASSIGN_OR_RETURN(folder_, ChunkFolder::Open(options_.kv_dir, kind));
-    RETURN_IF_ERROR(CheckNoStoresOfServe(options_.kv_dir));
+  if (!options_.store.kv_dir.empty()) {
+    ASSIGN_OR_RETURN(folder_, ChunkFolder::Open(options_.store.kv_dir, kind));
+    RETURN_IF_ERROR(CheckNoStoresOfServe(options_.store.kv_dir));
     // The disk also has a copy of what the other tiers hold.
     lower_chunks = std::max(lower_chunks,
                             tiers.disk_bytes / folder_->FileOf({}).bytes - engine_options_.pages);
     tiers.folder = folder_.get();
-    RETURN_IF_ERROR(records_.Open(options_.kv_dir, {kind.Hash(), fingerprint_}));
-    ASSIGN_OR_RETURN(stored_purges_, ReadPurges(options_.kv_dir));
+    RETURN_IF_ERROR(records_.Open(options_.store.kv_dir, {kind.Hash(), fingerprint_}));
+    ASSIGN_OR_RETURN(stored_purges_, ReadPurges(options_.store.kv_dir));
     RETURN_IF_ERROR(AdoptStores(*folder_, records_, stored_purges_));
   }
-  lower_tier_tokens_ = lower_chunks * options_.chunk_tokens;
+  lower_tier_tokens_ = lower_chunks * options_.sizing.chunk_tokens;
   return LowerTiers::Make(std::move(mover), tiers);
 }
 
 Status Worker::DumpKvTraces() {
-  RETURN_IF_ERROR(MakePrivateFolder(options_.kv_dump));
+  RETURN_IF_ERROR(MakePrivateFolder(options_.diagnosis.kv_dump));
   engine_->TraceKv([this](const KvTrace& trace) {
     const Status status =
-        WriteKvTrace(trace, options_.kv_dump / fmt::format("request-{}.tsv", trace.id));
+        WriteKvTrace(trace, options_.diagnosis.kv_dump / fmt::format("request-{}.tsv", trace.id));
     if (!status.ok()) LogWarning("a KV dump was not written", {{"error", status}});
   });
   return OkStatus();
+}
+
+WorkerParts Worker::Parts() {
+  return {.facts = {.model_name = loaded_.name,
+                    .fingerprint = fingerprint_,
+                    .extra_files_hash = loaded_.checkpoint.extra_files_hash(),
+                    .device = loaded_.backend->description(),
+                    .vocabulary = loaded_.checkpoint.vocabulary(),
+                    .engine = engine_options_,
+                    .lower_tier_tokens = lower_tier_tokens_},
+          .model_files = loaded_.checkpoint.files(),
+          .engine = *engine_,
+          .watchdog = WatchdogFor(loaded_, options_.placement.rank_timeout),
+          .records = records_,
+          .kv_ttl = options_.store.kv_ttl,
+          .folder = folder_.get(),
+          .kv_dir = options_.store.kv_dir,
+          .stored_purges = stored_purges_,
+          .transfer_kind = transfer_kind_};
 }
 
 void Worker::Stop() { LogProfile(runner_->Profile()); }

@@ -6,9 +6,7 @@
 #include <utility>
 
 #include "worker/app/loaded_model.h"
-#include "worker/cache/tiers/purge_file.h"
-#include "worker/cache/tiers/record_store.h"
-#include "worker/engine/engine.h"
+#include "worker/server/worker_parts.h"
 
 namespace reprise {
 
@@ -18,28 +16,22 @@ class Worker {
   // `options` are valid. Fails if the self-check finds that bits differ.
   static StatusOr<std::unique_ptr<Worker>> Start(const WorkerOptions& options, LoadedModel loaded);
 
-  const WorkerOptions& options() const { return options_; }
   const LoadedModel& loaded() const { return loaded_; }
   const EngineOptions& engine_options() const { return engine_options_; }
   // Workers with equal fingerprints give equal answers.
   const std::string& fingerprint() const { return fingerprint_; }
-  // Unset if it exchanges no chunks with other workers.
-  const std::optional<ChunkKind>& transfer_kind() const { return transfer_kind_; }
-  // What the host or the disk adds to the device's capacity.
-  int64_t lower_tier_tokens() const { return lower_tier_tokens_; }
   Engine& engine() { return *engine_; }
-  RecordStore& records() { return records_; }
-  // Null if it has no store.
-  const ChunkFolder* folder() const { return folder_.get(); }
-  // Those that its store had undergone when it started.
-  const Purges& stored_purges() const { return stored_purges_; }
+  // For the server, which then has the engine and the records to itself.
+  WorkerParts Parts();
 
   // Logs the table of --profile. The engine must be at rest.
   void Stop();
 
  private:
   Worker(WorkerOptions options, LoadedModel loaded)
-      : options_(std::move(options)), loaded_(std::move(loaded)), records_(options_.max_records) {}
+      : options_(std::move(options)),
+        loaded_(std::move(loaded)),
+        records_(options_.store.max_records) {}
 
   Status Prepare();
   // Returns the digest of ProbeModel.

@@ -43,62 +43,72 @@ Status CheckOneOf(std::string_view flag, std::string_view value,
 
 void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.StartSection("Model");
-  flags.Add("model", &options->model, "A checkpoint's folder, or its name on the Hugging Face hub");
-  flags.AddText("model-name", &options->model_name,
+  flags.Add("model", &options->model.source,
+            "A checkpoint's folder, or its name on the Hugging Face hub");
+  flags.AddText("model-name", &options->model.served_name,
                 "The name that clients ask for (default: the hub name, or the folder's)");
-  flags.Add("random-weights", &options->random_weights,
+  flags.Add("random-weights", &options->model.random_weights,
             "Make seeded weights from config.json, for benchmarks");
-  flags.Add("device", &options->device, "auto, cpu or cuda");
-  flags.Add("slices", &options->slices,
+  flags.Add("device", &options->placement.device, "auto, cpu or cuda");
+  flags.Add("slices", &options->model.slices,
             "Fixed parts of each long sum; they change the fingerprint");
-  flags.Add("threads", &options->threads, "CPU threads of a worker; 0 takes every core");
+  flags.Add("threads", &options->placement.threads, "CPU threads of a worker; 0 takes every core");
 
   flags.StartSection("Tensor parallelism");
-  flags.Add("tp", &options->tp,
+  flags.Add("tp", &options->placement.tp,
             "Ranks of a worker, dividing --slices (default: as many as it has GPUs, or 1)");
-  flags.Add("rank-timeout", &options->rank_timeout,
+  flags.Add("rank-timeout", &options->placement.rank_timeout,
             "A rank that is silent this long, or a step that takes this long, fails the worker");
-  flags.Add("share-gpu", &options->share_gpu, "Put every rank on one GPU, for tests");
+  flags.Add("share-gpu", &options->placement.share_gpu, "Put every rank on one GPU, for tests");
 
   flags.StartSection("Batching");
   flags.Add(
-      "max-context", &options->max_context,
+      "max-context", &options->sizing.max_context,
       "The longest prompt and reply together (default: the model's, or what the cache holds)");
-  flags.Add("slots", &options->slots,
+  flags.Add("slots", &options->sizing.slots,
             "Sequences running at once (default: 256 on CUDA, 32 on CPU)");
-  flags.Add("step-tokens", &options->step_tokens,
+  flags.Add("step-tokens", &options->sizing.step_tokens,
             "Rows in a step while nothing decodes (default: 4096 on CUDA, 256 on CPU)");
-  flags.Add("mixed-step-tokens", &options->mixed_step_tokens,
+  flags.Add("mixed-step-tokens", &options->sizing.mixed_step_tokens,
             "Rows in a step while something decodes (default: 1024 on CUDA, 128 on CPU)");
-  flags.Add("max-waiting", &options->max_waiting, "Requests that a worker queues beyond its slots");
-  flags.Add("draft", &options->draft, "Drafted decoding: off, ngram, mtp or auto");
-  flags.Add("draft-tokens", &options->draft_tokens, "The most drafts for a sequence in one step");
+  flags.Add("max-waiting", &options->sizing.max_waiting,
+            "Requests that a worker queues beyond its slots");
+  flags.Add("draft", &options->sizing.draft, "Drafted decoding: off, ngram, mtp or auto");
+  flags.Add("draft-tokens", &options->sizing.draft_tokens,
+            "The most drafts for a sequence in one step");
 
   flags.StartSection("Cache");
-  flags.Add("kv-cache-tokens", &options->kv_cache_tokens,
+  flags.Add("kv-cache-tokens", &options->sizing.kv_cache_tokens,
             "A worker's KV on the device (default: what fits on CUDA, about 1 GiB on CPU)");
-  flags.Add("memory-fraction", &options->memory_fraction,
+  flags.Add("memory-fraction", &options->sizing.memory_fraction,
             "The share of the device's free memory that a worker counts on, for that default");
-  flags.Add("prefix-cache", &options->prefix_cache, "Reuse the KV of earlier requests");
-  flags.Add("chunk-tokens", &options->chunk_tokens,
+  flags.Add("prefix-cache", &options->sizing.prefix_cache, "Reuse the KV of earlier requests");
+  flags.Add("chunk-tokens", &options->sizing.chunk_tokens,
             "The unit of paging and reuse: a power of two from 16 to 1024");
-  flags.Add("keep-min", &options->keep_min, "A shorter match is not reused (default: one chunk)");
-  flags.Add("reuse-replies", &options->reuse_replies, "Also cache the rows that decoding wrote");
-  flags.Add("max-records", &options->max_records, "Conversation records that a worker keeps");
-  flags.Add("kv-host-gb", &options->kv_host_gb, "GiB of host memory for a worker's evicted chunks");
-  flags.Add("kv-dir", &options->kv_dir, "Keep chunks and records in this folder, across restarts");
-  flags.Add("kv-disk-gb", &options->kv_disk_gb, "GiB that a worker's chunks may take in --kv-dir");
-  flags.Add("kv-transfer", &options->kv_transfer,
+  flags.Add("keep-min", &options->sizing.keep_min,
+            "A shorter match is not reused (default: one chunk)");
+  flags.Add("reuse-replies", &options->sizing.reuse_replies,
+            "Also cache the rows that decoding wrote");
+  flags.Add("max-records", &options->store.max_records, "Conversation records that a worker keeps");
+  flags.Add("kv-host-gb", &options->store.kv_host_gb,
+            "GiB of host memory for a worker's evicted chunks");
+  flags.Add("kv-dir", &options->store.kv_dir,
+            "Keep chunks and records in this folder, across restarts");
+  flags.Add("kv-disk-gb", &options->store.kv_disk_gb,
+            "GiB that a worker's chunks may take in --kv-dir");
+  flags.Add("kv-transfer", &options->store.kv_transfer,
             "Fetch chunks from other workers, and give them ours");
-  flags.Add("kv-ttl", &options->kv_ttl, "Drop chunks and records that are unused for this long");
+  flags.Add("kv-ttl", &options->store.kv_ttl,
+            "Drop chunks and records that are unused for this long");
 
   flags.StartSection("Diagnosis");
-  flags.Add("kv-dump", &options->kv_dump,
+  flags.Add("kv-dump", &options->diagnosis.kv_dump,
             "Write each request's tokens, KV row hashes and provenance to this folder (slow)");
-  flags.Add("profile", &options->profile, "Time each operation, and log the table at exit");
+  flags.Add("profile", &options->diagnosis.profile,
+            "Time each operation, and log the table at exit");
 }
 
-void AddRankProcessFlags(FlagSet& flags, WorkerOptions* options) {
+void AddRankProcessFlags(FlagSet& flags, PlacementOptions* options) {
   flags.StartSection("Ranks as processes");
   flags.Add("leader", &options->leader, "HOST:PORT, where rank 0 listens for the others");
   flags.Add("rank", &options->rank, "This process's rank; 0 is the one that schedulers dial");
@@ -127,43 +137,46 @@ void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options) {
 }
 
 Status Validate(const WorkerOptions& options) {
-  if (options.model.empty()) return InvalidArgument("--model is required");
-  if (!(options.memory_fraction > 0 && options.memory_fraction <= 1)) {
+  if (options.model.source.empty()) return InvalidArgument("--model is required");
+  if (!(options.sizing.memory_fraction > 0 && options.sizing.memory_fraction <= 1)) {
     return InvalidArgument("--memory-fraction is {}, and must be above 0 and at most 1",
-                           options.memory_fraction);
+                           options.sizing.memory_fraction);
   }
-  if (options.kv_ttl < absl::Seconds(1)) {
+  if (options.store.kv_ttl < absl::Seconds(1)) {
     return InvalidArgument("--kv-ttl is {}, and must be at least 1s",
-                           absl::FormatDuration(options.kv_ttl));
+                           absl::FormatDuration(options.store.kv_ttl));
   }
-  if (!options.prefix_cache && !options.kv_dir.empty()) {
+  if (!options.sizing.prefix_cache && !options.store.kv_dir.empty()) {
     return InvalidArgument(
         "--kv-dir needs --prefix-cache, without which a purge would not reach it");
   }
-  Status status = CheckOneOf("device", options.device, {"auto", "cpu", "cuda"});
-  status.Update(CheckOneOf("draft", options.draft, {"off", "ngram", "mtp", "auto"}));
-  status.Update(CheckPowerOfTwo("slices", options.slices, 1, kMaxSlices));
-  if (options.tp && (*options.tp < 1 || options.slices % *options.tp != 0)) {
-    status.Update(InvalidArgument("--tp is {}, and must divide --slices, which is {}", *options.tp,
-                                  options.slices));
+  Status status = CheckOneOf("device", options.placement.device, {"auto", "cpu", "cuda"});
+  status.Update(CheckOneOf("draft", options.sizing.draft, {"off", "ngram", "mtp", "auto"}));
+  status.Update(CheckPowerOfTwo("slices", options.model.slices, 1, kMaxSlices));
+  if (options.placement.tp &&
+      (*options.placement.tp < 1 || options.model.slices % *options.placement.tp != 0)) {
+    status.Update(InvalidArgument("--tp is {}, and must divide --slices, which is {}",
+                                  *options.placement.tp, options.model.slices));
   }
-  if (options.rank_timeout < absl::Seconds(1) || options.rank_timeout > absl::Hours(24)) {
+  if (options.placement.rank_timeout < absl::Seconds(1) ||
+      options.placement.rank_timeout > absl::Hours(24)) {
     status.Update(InvalidArgument("--rank-timeout is {}, and must be from 1s to 24h",
-                                  absl::FormatDuration(options.rank_timeout)));
+                                  absl::FormatDuration(options.placement.rank_timeout)));
   }
-  status.Update(CheckPowerOfTwo("chunk-tokens", options.chunk_tokens, 16, 1024));
-  status.Update(CheckBetween("threads", options.threads, 0, 4096));
-  status.Update(CheckBetween("max-context", options.max_context, 2));
-  status.Update(CheckBetween("slots", options.slots, 1, 4096));
-  status.Update(CheckBetween("step-tokens", options.step_tokens, 1, 65536));
-  status.Update(CheckBetween("mixed-step-tokens", options.mixed_step_tokens, 1, 65536));
-  status.Update(CheckBetween("max-waiting", options.max_waiting, 0));
-  status.Update(CheckBetween("draft-tokens", options.draft_tokens, 1, 64));
-  status.Update(CheckBetween("kv-cache-tokens", options.kv_cache_tokens, options.chunk_tokens));
-  status.Update(CheckBetween("keep-min", options.keep_min, 0));
-  status.Update(CheckBetween("max-records", options.max_records, 1));
-  status.Update(CheckGibibytes("kv-host-gb", options.kv_host_gb));
-  status.Update(CheckGibibytes("kv-disk-gb", options.kv_disk_gb));
+  status.Update(CheckPowerOfTwo("chunk-tokens", options.sizing.chunk_tokens, 16, 1024));
+  status.Update(CheckBetween("threads", options.placement.threads, 0, 4096));
+  status.Update(CheckBetween("max-context", options.sizing.max_context, 2));
+  status.Update(CheckBetween("slots", options.sizing.slots, 1, 4096));
+  status.Update(CheckBetween("step-tokens", options.sizing.step_tokens, 1, 65536));
+  status.Update(CheckBetween("mixed-step-tokens", options.sizing.mixed_step_tokens, 1, 65536));
+  status.Update(CheckBetween("max-waiting", options.sizing.max_waiting, 0));
+  status.Update(CheckBetween("draft-tokens", options.sizing.draft_tokens, 1, 64));
+  status.Update(
+      CheckBetween("kv-cache-tokens", options.sizing.kv_cache_tokens, options.sizing.chunk_tokens));
+  status.Update(CheckBetween("keep-min", options.sizing.keep_min, 0));
+  status.Update(CheckBetween("max-records", options.store.max_records, 1));
+  status.Update(CheckGibibytes("kv-host-gb", options.store.kv_host_gb));
+  status.Update(CheckGibibytes("kv-disk-gb", options.store.kv_disk_gb));
   return status;
 }
 
@@ -180,7 +193,7 @@ Status Validate(const WorkerListenOptions& options) {
       options.host);
 }
 
-Status ValidateRankProcess(const WorkerOptions& options, const WorkerListenOptions& listen) {
+Status ValidateRankProcess(const PlacementOptions& options, const WorkerListenOptions& listen) {
   if (options.leader.empty()) {
     return options.rank == 0 ? OkStatus() : InvalidArgument("--rank needs --leader");
   }

@@ -14,21 +14,29 @@ namespace reprise {
 
 class FlagSet;
 
-// AddWorkerFlags describes each. One that is unset depends on the device or the model.
-struct WorkerOptions {
-  std::string model;
-  std::string model_name;
-  bool random_weights = false;
-  std::string device = "auto";
-  int slices = 4;
-  int threads = 0;
+// AddWorkerFlags describes each setting. One that is unset depends on the device or the model.
 
+// Which model, in which arithmetic.
+struct ModelOptions {
+  std::string source;  // --model
+  std::string served_name;
+  bool random_weights = false;
+  int slices = 4;
+};
+
+// Where its ranks run.
+struct PlacementOptions {
+  std::string device = "auto";
+  int threads = 0;
   std::optional<int> tp;
   bool share_gpu = false;
   absl::Duration rank_timeout = absl::Seconds(30);
   int rank = 0;
   std::string leader;  // Empty: the ranks are threads of this process.
+};
 
+// Its steps and its pool of pages.
+struct SizingOptions {
   std::optional<int> max_context;
   std::optional<int> slots;
   std::optional<int> step_tokens;
@@ -43,16 +51,30 @@ struct WorkerOptions {
   int chunk_tokens = 64;
   std::optional<int> keep_min;
   bool reuse_replies = true;
-  int max_records = 100'000;
+};
 
+// What it keeps beyond that pool.
+struct StoreOptions {
+  int max_records = 100'000;
   double kv_host_gb = 0;
   std::filesystem::path kv_dir;
   double kv_disk_gb = 100;
   bool kv_transfer = true;
   absl::Duration kv_ttl = absl::InfiniteDuration();
+};
 
+struct DiagnosisOptions {
   std::filesystem::path kv_dump;
   bool profile = false;
+};
+
+// Only a program's start-up sees all of them.
+struct WorkerOptions {
+  ModelOptions model;
+  PlacementOptions placement;
+  SizingOptions sizing;
+  StoreOptions store;
+  DiagnosisOptions diagnosis;
 };
 
 // How schedulers reach a worker.
@@ -69,12 +91,12 @@ struct WorkerListenOptions {
 };
 
 void AddWorkerFlags(FlagSet& flags, WorkerOptions* options);
-void AddRankProcessFlags(FlagSet& flags, WorkerOptions* options);  // --rank and --leader.
+void AddRankProcessFlags(FlagSet& flags, PlacementOptions* options);  // --rank and --leader.
 void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options);
 
 // INVALID_ARGUMENT names the flag. These need neither the model nor the device.
 Status Validate(const WorkerOptions& options);
 Status Validate(const WorkerListenOptions& options);
-Status ValidateRankProcess(const WorkerOptions& options, const WorkerListenOptions& listen);
+Status ValidateRankProcess(const PlacementOptions& options, const WorkerListenOptions& listen);
 
 }  // namespace reprise

@@ -32,7 +32,7 @@ DrafterFactory ChooseDrafter(std::string_view draft, const ModelTraits& traits) 
   return traits.draft_head ? MakeHeadDrafter : MakeNgramDrafter;
 }
 
-StatusOr<int> CountPages(const WorkerOptions& options, const Model& model,
+StatusOr<int> CountPages(const SizingOptions& options, const Model& model,
                          const DeviceFacts& device, const RunnerLimits& limits) {
   const int64_t page_bytes = model.PageBytes(limits.page_tokens);
   const int64_t fixed_bytes = model.FixedBytes(limits);
@@ -62,24 +62,24 @@ StatusOr<int> CountPages(const WorkerOptions& options, const Model& model,
 
 }  // namespace
 
-DraftHeadUse ChooseDraftHeadUse(const WorkerOptions& options) {
+DraftHeadUse ChooseDraftHeadUse(const SizingOptions& options) {
   return options.draft == "mtp" || options.draft == "auto" ? DraftHeadUse::kLoad
                                                            : DraftHeadUse::kSkip;
 }
 
-Status CheckDraft(const WorkerOptions& options, const Checkpoint& checkpoint) {
+Status CheckDraft(const SizingOptions& options, const Checkpoint& checkpoint) {
   if (options.draft != "mtp" || checkpoint.spec().draft_head != nullptr) return OkStatus();
   return InvalidArgument("--draft is mtp, and this model has no MTP layer");
 }
 
-StatusOr<int> ChooseRanks(const WorkerOptions& options, int gpus) {
-  const int ranks = options.tp.value_or(
-      static_cast<int>(std::bit_floor<unsigned>(std::clamp(gpus, 1, options.slices))));
+StatusOr<int> ChooseRanks(const PlacementOptions& options, int slices, int gpus) {
+  const int ranks =
+      options.tp.value_or(static_cast<int>(std::bit_floor<unsigned>(std::clamp(gpus, 1, slices))));
   if (gpus == 0 || gpus >= ranks || options.share_gpu || !options.leader.empty()) return ranks;
   return FailedPrecondition("--tp {0} needs {0} GPUs, and this worker sees {1}", ranks, gpus);
 }
 
-StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& model,
+StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& model,
                                    const DeviceFacts& device) {
   const DeviceDefaults& defaults = device.is_gpu ? kGpuDefaults : kCpuDefaults;
   const int chunk_tokens = options.chunk_tokens;

@@ -15,17 +15,17 @@ struct DeviceFacts {
 };
 
 // Whether --draft has a use for a draft head.
-DraftHeadUse ChooseDraftHeadUse(const WorkerOptions& options);
+DraftHeadUse ChooseDraftHeadUse(const SizingOptions& options);
 // INVALID_ARGUMENT if it needs one that the checkpoint lacks.
-Status CheckDraft(const WorkerOptions& options, const Checkpoint& checkpoint);
+Status CheckDraft(const SizingOptions& options, const Checkpoint& checkpoint);
 
 // --tp, or its default. `gpus` is how many this process sees, and 0 for a worker on the CPU.
 // FAILED_PRECONDITION if they are too few for the ranks that it is to run.
-StatusOr<int> ChooseRanks(const WorkerOptions& options, int gpus);
+StatusOr<int> ChooseRanks(const PlacementOptions& options, int slices, int gpus);
 
 // Settles what `options` leave open, the size of the KV pool above all. If the pool cannot fit the
 // device, or cannot hold one whole context, the error gives the sizes and the flags to change.
-StatusOr<EngineOptions> SizeEngine(const WorkerOptions& options, const Model& model,
+StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& model,
                                    const DeviceFacts& device);
 
 }  // namespace reprise

@@ -21,9 +21,9 @@ class PlannedCommunicator final : public Communicator {
 
 }  // namespace
 
-StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const WorkerOptions& options,
-                                int ranks, int64_t gpu_bytes) {
-  MemoryPlan plan{.slices = std::max(options.slices, ranks)};
+StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const SizingOptions& options,
+                                int slices, int ranks, int64_t gpu_bytes) {
+  MemoryPlan plan{.slices = std::max(slices, ranks)};
   TallyBackend backend;
   PlannedCommunicator communicator(0, ranks);  // Where cuts are uneven, rank 0 gets the most.
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,

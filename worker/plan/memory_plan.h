@@ -21,7 +21,7 @@ struct MemoryPlan {
 };
 
 // `checkpoint` has random weights. `gpu_bytes` is all the memory of one GPU.
-StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const WorkerOptions& options,
-                                int ranks, int64_t gpu_bytes);
+StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const SizingOptions& options,
+                                int slices, int ranks, int64_t gpu_bytes);
 
 }  // namespace reprise

@@ -53,13 +53,15 @@ Status RunPlan(std::span<const std::string> arguments) {
       "reprise plan",
       "Shows, from config.json alone, what a model takes of each GPU and how many tokens\n"
       "of KV cache are left, for each --tp.");
-  flags.Add("model", &options.model, "A config.json, a checkpoint's folder, or a name on the hub");
+  flags.Add("model", &options.model.source,
+            "A config.json, a checkpoint's folder, or a name on the hub");
   flags.Add("gpu-memory", &gpu_memory, "GiB on each GPU: 79 for an H100, 139 for an H200");
-  flags.Add("max-context", &options.max_context, "Fit only if the cache holds so many tokens");
-  flags.Add("slices", &options.slices, "As for a worker; raised where --tp needs more");
-  flags.Add("draft", &options.draft, "As for a worker; off and ngram load no MTP layer");
-  flags.Add("slots", &options.slots, "As for a worker");
-  flags.Add("step-tokens", &options.step_tokens, "As for a worker");
+  flags.Add("max-context", &options.sizing.max_context,
+            "Fit only if the cache holds so many tokens");
+  flags.Add("slices", &options.model.slices, "As for a worker; raised where --tp needs more");
+  flags.Add("draft", &options.sizing.draft, "As for a worker; off and ngram load no MTP layer");
+  flags.Add("slots", &options.sizing.slots, "As for a worker");
+  flags.Add("step-tokens", &options.sizing.step_tokens, "As for a worker");
   flags.ParseOrExit(arguments);
   if (const Status usage = Validate(options); !usage.ok()) {
     flags.ExitWithUsageError(MessageOf(usage));
@@ -71,15 +73,16 @@ Status RunPlan(std::span<const std::string> arguments) {
   }
 
   ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                   OpenConfig(options.model, ChooseDraftHeadUse(options)));
-  RETURN_IF_ERROR(CheckDraft(options, checkpoint));
+                   OpenConfig(options.model.source, ChooseDraftHeadUse(options.sizing)));
+  RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));
   const auto gpu_bytes = static_cast<int64_t>(*gpu_memory * kGibibyte);
   std::string rows;
   for (int ranks = 1; ranks <= kMaxSlices; ranks *= 2) {
-    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(checkpoint, options, ranks, gpu_bytes));
+    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(checkpoint, options.sizing,
+                                                       options.model.slices, ranks, gpu_bytes));
     rows += PlanRow(ranks, plan);
   }
-  fmt::print("{}, in GiB on each GPU of {:g}\n\n", options.model, *gpu_memory);
+  fmt::print("{}, in GiB on each GPU of {:g}\n\n", options.model.source, *gpu_memory);
   fmt::print("--tp  --slices  weights  working  KV cache   KV tokens  max context\n{}", rows);
   return OkStatus();
 }

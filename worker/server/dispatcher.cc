@@ -1,12 +1,10 @@
 #include "worker/server/dispatcher.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "absl/time/clock.h"
 #include "common/base/log.h"
-#include "common/base/log_queue.h"
 #include "worker/server/wire.h"
 
 namespace reprise {
@@ -20,30 +18,19 @@ PurgeLog::Clock::time_point WhenOrdered(int64_t unix_ms) {
 
 Status Draining() { return Unavailable("the worker is draining"); }
 
-// A thread that is stuck cannot be stopped or joined. Exiting breaks every stream, and schedulers
-// then continue them elsewhere. Several ranks have a watchdog of their own.
-TurnWatchdog WatchdogFor(const Worker& worker) {
-  if (worker.loaded().ranks > 1) return {};
-  const absl::Duration limit = worker.options().rank_timeout;
-  return {.limit = limit, .computing_is_progress = !worker.loaded().on_gpu, .on_hang = [limit] {
-            LogError("the engine has hung", {{"rank_timeout", absl::FormatDuration(limit)}});
-            FlushLogs();
-            std::_Exit(EXIT_FAILURE);
-          }};
-}
-
 }  // namespace
 
-Dispatcher::Dispatcher(Worker& worker, WorkerMetrics& metrics, const WorkerListenOptions& options)
-    : worker_(worker),
+Dispatcher::Dispatcher(WorkerParts worker, WorkerMetrics& metrics,
+                       const WorkerListenOptions& options)
+    : worker_(std::move(worker)),
       max_unread_bytes_(options.max_unread_bytes),
       metrics_(metrics),
-      feed_(Describe(worker), worker.records(), worker.stored_purges()),
-      engine_(worker.engine(), std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse,
-              WatchdogFor(worker)) {
-  if (worker.transfer_kind()) peers_.emplace(options.tls, *worker.transfer_kind());
+      feed_(Describe(worker_.facts), worker_.records, worker_.stored_purges),
+      engine_(worker_.engine, std::bind_front(&Dispatcher::Deliver, this), CacheFeed::kPulse,
+              worker_.watchdog) {
+  if (worker_.transfer_kind) peers_.emplace(options.tls, *worker_.transfer_kind);
   const absl::MutexLock lock(&mutex_);
-  for (const auto& [tenant, unix_ms] : worker.stored_purges()) {
+  for (const auto& [tenant, unix_ms] : worker_.stored_purges) {
     purges_.Begin(tenant, unix_ms, WhenOrdered(unix_ms));
   }
 }
@@ -60,9 +47,9 @@ Dispatcher::ReplyStream* Dispatcher::Generate(const v1::WorkerGenerateRequest& m
 
 Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message,
                           std::shared_ptr<ReplyStream> stream) {
-  if (!message.fingerprint().empty() && message.fingerprint() != worker_.fingerprint()) {
+  if (!message.fingerprint().empty() && message.fingerprint() != worker_.facts.fingerprint) {
     return FailedPrecondition("the request is for fingerprint {}, and this worker's is {}",
-                              message.fingerprint(), worker_.fingerprint());
+                              message.fingerprint(), worker_.facts.fingerprint);
   }
   ASSIGN_OR_RETURN(Request request, FromWire(message));
   request.id = id;
@@ -135,7 +122,7 @@ void Dispatcher::Measure(Call& call, const Update& update, absl::Time now) {
 }
 
 void Dispatcher::Expire(absl::Time now) {
-  const absl::Duration ttl = worker_.options().kv_ttl;
+  const absl::Duration ttl = worker_.kv_ttl;
   next_expiry_ = now + std::min(ttl / 8, kMaxExpiryInterval);
   if (ttl == absl::InfiniteDuration()) return;
   const absl::Time cutoff = now - ttl;
@@ -220,7 +207,7 @@ void Dispatcher::Purge(const v1::WorkerPurgeTenantRequest& request, Removed done
   const auto finish = [this, purges, records, done = std::move(done)](const StatusOr<int>& chunks) {
     feed_.WhenRecordsSynced([=, this](const Status& synced) {
       Status outcome = chunks.status();
-      if (const ChunkFolder* const folder = worker_.folder(); folder != nullptr && outcome.ok()) {
+      if (const ChunkFolder* const folder = worker_.folder; folder != nullptr && outcome.ok()) {
         outcome = folder->RemoveLeftovers(MissedPurges({}, purges));
       }
       outcome.Update(synced);
@@ -244,7 +231,7 @@ void Dispatcher::EndPurges(const Purges& purges, const Status& outcome) {
     return;
   }
   const Purges all = feed_.NotePurges(purges);
-  const std::filesystem::path& store = worker_.options().kv_dir;
+  const std::filesystem::path& store = worker_.kv_dir;
   // The data is gone either way. Without the note, the store is purged again at its next start.
   if (const Status noted = store.empty() ? OkStatus() : WritePurges(store, all); !noted.ok()) {
     LogWarning("a purge was not noted in the store", {{"error", noted}});
@@ -261,7 +248,7 @@ void Dispatcher::DeleteConversation(const v1::WorkerDeleteConversationRequest& r
 }
 
 ChunkSender* Dispatcher::FetchChunk(const v1::FetchChunkRequest& request) {
-  auto* const sender = new ChunkSender(request, worker_.transfer_kind());
+  auto* const sender = new ChunkSender(request, worker_.transfer_kind);
   if (!sender->refused()) {
     engine_.Post([sender, tenant = request.tenant()](Engine& engine) {
       engine.Export(sender->key(), tenant, std::bind_front(&ChunkSender::Send, sender));

@@ -7,13 +7,14 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
-#include "worker/app/worker.h"
+#include "worker/config/options.h"
 #include "worker/engine/engine_thread.h"
 #include "worker/server/cache_feed.h"
 #include "worker/server/chunk_stream.h"
 #include "worker/server/metrics.h"
 #include "worker/server/peer_client.h"
 #include "worker/server/purge_log.h"
+#include "worker/server/worker_parts.h"
 
 namespace reprise {
 
@@ -23,10 +24,10 @@ class Dispatcher {
  public:
   using ReplyStream = Outbox<v1::WorkerGenerateResponse>;
 
-  // `worker` and `metrics` outlive the dispatcher, which has the engine and the records to itself.
-  Dispatcher(Worker& worker, WorkerMetrics& metrics, const WorkerListenOptions& options);
+  // `metrics` outlives the dispatcher, which has the engine and the records to itself.
+  Dispatcher(WorkerParts worker, WorkerMetrics& metrics, const WorkerListenOptions& options);
 
-  const Worker& worker() const { return worker_; }
+  const WorkerParts& worker() const { return worker_; }
   CacheFeed& feed() { return feed_; }
 
   ReplyStream* Generate(const v1::WorkerGenerateRequest& message);
@@ -72,7 +73,7 @@ class Dispatcher {
   static void Send(const Call& call, const Update& update, const std::optional<TurnRecord>& record);
   static std::optional<TurnRecord> RecordOf(const Call& call, const Update& update, absl::Time now);
 
-  Worker& worker_;
+  const WorkerParts worker_;
   const size_t max_unread_bytes_;
   WorkerMetrics& metrics_;
   std::optional<PeerClient> peers_;

@@ -3,8 +3,6 @@
 #include <array>
 #include <random>
 
-#include "worker/app/worker.h"
-
 namespace reprise {
 namespace {
 
@@ -94,22 +92,22 @@ v1::WorkerLoad ToWire(const EngineLoad& load) {
   return message;
 }
 
-v1::WorkerDescription Describe(const Worker& worker) {
-  const EngineOptions& options = worker.engine_options();
+v1::WorkerDescription Describe(const WorkerFacts& worker) {
+  const EngineOptions& options = worker.engine;
   std::random_device entropy;
   v1::WorkerDescription message;
   message.set_boot_id(std::uniform_int_distribution<uint64_t>()(entropy));
-  message.set_model(worker.loaded().name);
-  message.set_fingerprint(worker.fingerprint());
-  message.set_extra_files_hash(worker.loaded().checkpoint.extra_files_hash());
-  message.set_device(worker.loaded().backend->description());
+  message.set_model(worker.model_name);
+  message.set_fingerprint(worker.fingerprint);
+  message.set_extra_files_hash(worker.extra_files_hash);
+  message.set_device(worker.device);
   message.set_chunk_tokens(options.grid.chunk_tokens);
   message.set_keep_min(options.grid.keep_min);
   message.set_prefix_cache(options.prefix_cache);
   message.set_reuse_replies(options.reuse_replies);
-  message.set_vocabulary(worker.loaded().model->traits().vocabulary);
+  message.set_vocabulary(worker.vocabulary);
   message.set_max_context(options.max_context);
-  message.set_lower_tier_tokens(worker.lower_tier_tokens());
+  message.set_lower_tier_tokens(worker.lower_tier_tokens);
   message.add_capabilities(v1::CAPABILITY_MEMORY_ONLY);
   message.add_capabilities(v1::CAPABILITY_PURGE_LOG);
   message.set_slots(options.slots);

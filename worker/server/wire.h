@@ -6,10 +6,9 @@
 #include "reprise/v1/worker.pb.h"
 #include "worker/cache/pool/conversation_records.h"
 #include "worker/engine/request.h"
+#include "worker/server/worker_parts.h"
 
 namespace reprise {
-
-class Worker;
 
 // Checks only what a Request cannot express or does not hold. The engine checks the rest.
 StatusOr<Request> FromWire(const v1::WorkerGenerateRequest& message);
@@ -19,6 +18,6 @@ v1::ConversationRecord ToWire(const TurnRecord& record);
 v1::Tier ToWire(Tier tier);
 v1::WorkerLoad ToWire(const EngineLoad& load);
 // Draws a new boot id.
-v1::WorkerDescription Describe(const Worker& worker);
+v1::WorkerDescription Describe(const WorkerFacts& worker);
 
 }  // namespace reprise

@@ -67,9 +67,9 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   int port() const override { return server_->port(); }
   int metrics_port() const override { return status_page_ ? status_page_->tcp().port() : 0; }
 
-  void Serve(Worker& worker) override {
-    metrics_.SetCapacity(worker.engine_options().pages, worker.options().chunk_tokens);
-    dispatcher_ = std::make_unique<Dispatcher>(worker, metrics_, options_);
+  void Serve(WorkerParts worker) override {
+    metrics_.SetCapacity(worker.facts.engine.pages, worker.facts.engine.grid.chunk_tokens);
+    dispatcher_ = std::make_unique<Dispatcher>(std::move(worker), metrics_, options_);
     ready_ = true;
     SetReady(true);
   }
@@ -108,14 +108,14 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   grpc::ServerWriteReactor<v1::GetModelFilesResponse>* GetModelFiles(
       Context*, const v1::GetModelFilesRequest*) override {
     if (!ready_) return RefuseStream<v1::GetModelFilesResponse>(NotReady());
-    const Worker& worker = dispatcher_->worker();
+    const WorkerParts& worker = dispatcher_->worker();
     const auto stream = Outbox<v1::GetModelFilesResponse>::Make(std::numeric_limits<size_t>::max());
-    for (const auto& [name, content] : worker.loaded().checkpoint.files().contents()) {
+    for (const auto& [name, content] : worker.model_files.contents()) {
       for (size_t start = 0; start == 0 || start < content.size(); start += kFilePieceBytes) {
         v1::GetModelFilesResponse piece;
         piece.set_name(name);
         piece.set_content(content.substr(start, kFilePieceBytes));
-        piece.set_fingerprint(worker.fingerprint());
+        piece.set_fingerprint(worker.facts.fingerprint);
         stream->Send(std::move(piece));
       }
     }

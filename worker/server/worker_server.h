@@ -4,10 +4,9 @@
 
 #include "common/base/status.h"
 #include "worker/config/options.h"
+#include "worker/server/worker_parts.h"
 
 namespace reprise {
-
-class Worker;
 
 // A worker's shell: the Worker service of worker.proto, health and reflection, and metrics over
 // HTTP. For one thread.
@@ -22,9 +21,8 @@ class WorkerServer {
   virtual int port() const = 0;
   virtual int metrics_port() const = 0;  // 0 if there is none.
 
-  // Runs the worker's engine and reports ready. `worker` outlives the server. Call it once, and
-  // before any of the methods below.
-  virtual void Serve(Worker& worker) = 0;
+  // Runs the worker's engine and reports ready. Call it once, and before any of the methods below.
+  virtual void Serve(WorkerParts worker) = 0;
 
   // Reports unready and refuses new requests. Those in progress go on.
   virtual void StartDraining() = 0;

@@ -1,5 +1,5 @@
 // What one tenant at its worst leaves to another.
-#include "tests/worker/cache/tiers/tiers_fixture.h"
+#include "tests/worker/engine/tiers_fixture.h"
 
 namespace reprise {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "common/base/range.h"
 #include "common/checkpoint/safetensors.h"
-#include "worker/model/layers/rank_share.h"
 
 namespace reprise {
 

@@ -4,8 +4,8 @@
 
 #include "common/base/file.h"
 #include "tests/worker/cache/tiers/lowered_limit.h"
-#include "tests/worker/cache/tiers/tiers_fixture.h"
 #include "tests/worker/cache/tiers/write_protection.h"
+#include "tests/worker/engine/tiers_fixture.h"
 #include "worker/cache/tiers/record_store.h"
 
 namespace reprise {

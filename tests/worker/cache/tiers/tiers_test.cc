@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "absl/time/clock.h"
-#include "tests/worker/cache/tiers/tiers_fixture.h"
+#include "tests/worker/engine/tiers_fixture.h"
 
 namespace reprise {
 namespace {
