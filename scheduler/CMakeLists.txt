@@ -22,8 +22,8 @@ set(core administration.cc buffer_budget.cc core.cc frontend.cc metrics.cc)
 set(grpc fleet/worker_client.cc grpc/read_message.cc)
 reprise_library(reprise_scheduler
   SOURCES ${fleet} ${request} ${tenants} ${core} ${grpc}
-  DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_channel absl::cord
-       PkgConfig::prometheus)
+  DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_families reprise_channel
+       absl::cord PkgConfig::prometheus)
 # The headers of protobuf and gRPC take longer to compile than the files that include them.
 set_target_properties(reprise_scheduler PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(group fleet request tenants core grpc)

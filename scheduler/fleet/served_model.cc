@@ -1,7 +1,7 @@
 #include "scheduler/fleet/served_model.h"
 
-#include "common/checkpoint/model_config.h"
 #include "common/checkpoint/support_check.h"
+#include "worker/model/families/families.h"
 
 namespace reprise {
 
@@ -10,8 +10,8 @@ StatusOr<std::shared_ptr<const ServedModel>> ServedModel::Create(const ModelFile
                                                                  const ChatLimits& limits) {
   auto model = std::make_shared<ServedModel>();
   model->vocabulary = vocabulary;
-  if (const StatusOr<ModelConfig> config = ParseModelConfig(files); config.ok()) {
-    model->max_context = config->max_context;
+  if (const StatusOr<ModelSpec> spec = ReadModelSpec(files); spec.ok()) {
+    model->max_context = spec->max_context;
   }
   ASSIGN_OR_RETURN(model->defaults, ParseGenerationDefaults(files));
   RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));

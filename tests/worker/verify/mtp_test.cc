@@ -6,6 +6,7 @@
 #include "worker/app/backends.h"
 #include "worker/draft/head_drafter.h"
 #include "worker/ranks/parallel_model.h"
+#include "worker/verify/fingerprint.h"
 #include "worker/verify/self_check.h"
 #include "worker/verify/verifier.h"
 
@@ -79,7 +80,8 @@ TEST_P(MtpTest, TheLayerChangesNoBitOfTheModelsOwn) {
   for (Model* model : {model_.get(), plain.get()}) {
     const EngineOptions options = SelfCheckOptions({.max_context = 128}, model->traits());
     ASSERT_OK_AND_ASSIGN(const auto runner, model->MakeRunner(options.runner_limits()));
-    ASSERT_OK_AND_ASSIGN(digests.emplace_back(), CheckModel(*runner, model->traits(), options));
+    ASSERT_OK(CheckModel(*runner, model->traits(), options));
+    ASSERT_OK_AND_ASSIGN(digests.emplace_back(), ProbeModel(*runner, model->traits(), options));
   }
   EXPECT_EQ(digests[0], digests[1]);
 }
