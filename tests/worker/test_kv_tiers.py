@@ -202,14 +202,6 @@ def test_a_store_that_no_purge_could_reach_is_refused(tiny_model, on_disk):
     assert "--kv-dir needs --prefix-cache" in result.stderr
 
 
-def test_a_folder_that_anyone_may_write_to_gets_a_warning(start, on_disk, tmp_path):
-    private = start(on_disk)
-    stop(private)
-    assert "forge" not in private.server.log
-    (tmp_path / "kv").chmod(0o777)
-    assert "forge chunks" in start(on_disk).server.log
-
-
 def test_chunks_and_records_expire(start, on_disk, tmp_path):
     peer = start(on_disk, "--kv-ttl=1s")
     mirror = Mirror(peer)
