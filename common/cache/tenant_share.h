@@ -52,8 +52,8 @@ inline int WholeShareOfSlots(int slots, double weight, double total_weight) {
   return static_cast<int>(slots * (weight / total_weight) + kRoundingSlack);
 }
 
-// The slots for which a worker makes room, and which it takes from no tenant. Schedulers must
-// agree, since they send requests to full workers by it.
+// The slots for which a worker makes room. Only for a whole share does it take one that is due by
+// rounding up. Schedulers must agree, since they send requests to full workers by it.
 inline int ShareOfSlots(int slots, double weight, double total_weight) {
   return std::max(1, WholeShareOfSlots(slots, weight, total_weight));
 }

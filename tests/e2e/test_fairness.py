@@ -82,6 +82,21 @@ def test_one_request_of_many_choices_cannot_take_every_slot(launch, tiny_model, 
         assert service.ended(1)[0]["tenant"] == "light"
 
 
+def test_a_whole_share_takes_a_slot_from_tenants_that_have_less(launch, tiny_model, tmp_path):
+    small = {name: {} for name in "ab"}
+    tenants = write_tenants(tmp_path / "tenants", heavy={"weight": 100}, **small)
+    worker = launch.worker(tiny_model, "--draft=off", "--slots=2", "--metrics-port=0")
+    scheduler = launch.scheduler([worker], tenants)
+    long = {"tokens": ids(0, 10), "max_tokens": 4000, "ignore_eos": True}
+    streams = [scheduler.client(f"{name}-key").stream(**long) for name in small]
+    for stream in streams:
+        next(stream)
+    scheduler.client("heavy-key").generate(tokens=ids(0, 10), max_tokens=1)
+    wait_until(lambda: Peer(worker).metrics()["preemptions_total"] == 1, "one has given way")
+    for stream in streams:
+        stream.cancel()
+
+
 def test_a_reply_that_gave_way_to_another_tenant_has_its_own_digest(launch, tiny_model, tmp_path):
     service = Service(launch, tiny_model, tmp_path, "--slots=2")
     requests = [

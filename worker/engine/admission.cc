@@ -1,24 +1,46 @@
 #include "worker/engine/admission.h"
 
 #include <algorithm>
+#include <initializer_list>
 #include <iterator>
 #include <optional>
+#include <utility>
 
 namespace reprise {
 namespace {
 
-// A request that needs more than its tenant's share of the pool could be passed over for ever. So
-// a tenant that has picked no token for this many steps gets a turn, of this many tokens.
+// A loan begins once there is credit for this many tokens, or preemptions would cost more than it
+// gains.
+constexpr int kLoanTokens = 256;
+// The part of its share that a waiting tenant earns. A loan costs the others more than the pages
+// lent: they lose what they had computed, and cannot fill all that is left.
+constexpr double kEarnedPart = 1.0 / 3;
+// A loan leaves every other tenant one sequence, so a request for nearly the whole pool could be
+// passed over for ever. A tenant that has picked no token for this many steps therefore gets a
+// turn, of this many tokens.
 constexpr int64_t kPatienceSteps = 1024;
 constexpr int kTurnTokens = 64;
 
-Sequence* FirstOf(Sequence* first, Sequence* second) { return first != nullptr ? first : second; }
+Sequence* FirstOf(std::initializer_list<Sequence*> choices) {
+  for (Sequence* choice : choices) {
+    if (choice != nullptr) return choice;
+  }
+  return nullptr;
+}
+
+// Such a sequence earns credit for the pages that it leaves to others, so they must be free to take
+// them.
+bool EarnsLoan(Sequence& sequence, const Occupancy& occupancy) {
+  return !sequence.request().warm_only && !occupancy.IsRunning(sequence.owner()) &&
+         !occupancy.HasPagesDue(sequence.owner(), sequence.PagesToAdmit());
+}
 
 }  // namespace
 
 void Admission::NoteArrival(const Sequence& sequence) {
   if (sequence.request().warm_only) return;
   Presence& presence = presence_[sequence.owner().tenant];
+  presence.weight = sequence.owner().weight;
   if (presence.sequences++ == 0) presence.served_at = counters_.steps;
 }
 
@@ -26,7 +48,9 @@ void Admission::NoteDeparture(const Sequence& sequence) {
   if (&sequence == turn_holder_) turn_holder_ = nullptr;
   if (sequence.request().warm_only) return;
   const auto found = presence_.find(sequence.owner().tenant);
-  if (--found->second.sequences == 0) presence_.erase(found);
+  if (--found->second.sequences > 0) return;
+  in_credit_.erase(found->first);
+  presence_.erase(found);
 }
 
 void Admission::NotePick(const Sequence& sequence) {
@@ -34,8 +58,30 @@ void Admission::NotePick(const Sequence& sequence) {
   if (&sequence == turn_holder_ && sequence.tokens().size() >= turn_length_) turn_holder_ = nullptr;
 }
 
+void Admission::UpdateCredit() {
+  const auto steps =
+      static_cast<double>(counters_.steps - std::exchange(credited_at_, counters_.steps));
+  double total_weight = 0;
+  for (const auto& [tenant, presence] : presence_) total_weight += presence.weight;
+  for (auto& [tenant, presence] : presence_) {
+    const int held = pool_.PinnedBy(tenant);
+    const double due = pool_.pages() * (presence.weight / total_weight);
+    if (held > 0 && held <= due) continue;
+    const double change = held == 0 ? due * kEarnedPart : due - held;
+    // A tenant saves up no longer than it waits for a turn.
+    const double most = due * kEarnedPart * kPatienceSteps;
+    presence.credit = std::clamp(presence.credit + change * steps, 0.0, most);
+    if (presence.credit > 0) {
+      in_credit_.insert(tenant);
+    } else {
+      in_credit_.erase(tenant);
+    }
+  }
+}
+
 bool Admission::Arrange(bool step_in_flight) {
   step_in_flight_ = step_in_flight;
+  UpdateCredit();
   if (!ReserveDecodeRows()) return false;
   if (std::ranges::all_of(order_, &Sequence::holds_pages)) return true;
 
@@ -66,7 +112,8 @@ bool Admission::ReserveDecodeRows() {
       if (victim == nullptr) {
         if (sequence->ReserveNextRow()) break;
         const Occupancy occupancy = Survey();
-        victim = FirstOf(occupancy.Warming(), FirstOf(occupancy.Heaviest(), sequence));
+        victim = FirstOf({occupancy.Warming(), occupancy.OverPagesWithoutLoan(), occupancy.Lender(),
+                          occupancy.Heaviest(), sequence});
       }
       if (!Preempt(victim)) return false;
     }
@@ -84,6 +131,32 @@ bool Admission::IsCandidate(const Sequence* sequence) const {
 bool Admission::IsOverdue(const Sequence& sequence, const Occupancy& occupancy) const {
   return turn_holder_ == nullptr && !occupancy.IsRunning(sequence.owner()) &&
          counters_.steps - presence_.at(sequence.owner().tenant).served_at >= kPatienceSteps;
+}
+
+bool Admission::CanBorrow(const Owner& owner, int pages, const Occupancy& occupancy) const {
+  if (turn_holder_ != nullptr || occupancy.IsRunning(owner)) return false;
+  const int mean = pages + kLoanTokens / pool_.chunk_tokens() / 2;  // It grows as it runs.
+  const int steps = pages + kLoanTokens;  // A prefill may go as slowly as a page a step.
+  return presence_.at(owner.tenant).credit >= (mean - occupancy.PagesDue(owner)) * steps &&
+         occupancy.CanLend(pages);
+}
+
+Admission::Claim Admission::ClaimOf(Sequence& sequence, const Occupancy& occupancy) const {
+  const Owner& owner = sequence.owner();
+  if (IsOverdue(sequence, occupancy)) return Claim::kOverdue;
+  if (!occupancy.HasSlotDue(owner)) return Claim::kNone;
+  const int pages = sequence.PagesToAdmit();
+  if (occupancy.HasPagesDue(owner, pages)) return Claim::kShare;
+  return CanBorrow(owner, pages, occupancy) ? Claim::kLoan : Claim::kNone;
+}
+
+Sequence* Admission::VictimFor(Claim claim, const Owner& owner, const Occupancy& occupancy) const {
+  if (occupancy.Warming() != nullptr || turn_holder_ != nullptr) return occupancy.Warming();
+  if (Sequence* over = occupancy.OverPagesWithoutLoan()) return over;
+  if (claim == Claim::kOverdue) return occupancy.Heaviest();
+  if (claim == Claim::kLoan) return occupancy.Lender();
+  // No loan delays the first token of a tenant that has nothing running.
+  return occupancy.IsRunning(owner) ? nullptr : occupancy.OverPages();
 }
 
 void Admission::GiveTurn(const Sequence& sequence) {
@@ -108,30 +181,31 @@ Admission::Outcome Admission::AdmitThoseWithClaims() {
     const Owner& owner = sequence->owner();
     if (passed.contains(owner.tenant) || !IsCandidate(sequence)) continue;
     if (!occupancy) occupancy.emplace(Survey());
-    const bool has_slot_due = occupancy->HasSlotDue(owner);
-    const bool is_due = has_slot_due && occupancy->HasPagesDue(owner, sequence->PagesToAdmit());
-    const bool overdue = IsOverdue(*sequence, *occupancy);
+    const Claim claim = ClaimOf(*sequence, *occupancy);
+    const bool overdue = claim == Claim::kOverdue;
+    const bool needs_turn = overdue && !occupancy->HasPagesDue(owner, sequence->PagesToAdmit());
     const int64_t preemptions = counters_.preemptions;
-    const Outcome outcome = is_due || overdue ? AdmitByRight(sequence, overdue) : Outcome::kNoRoom;
+    const Outcome outcome =
+        claim == Claim::kNone ? Outcome::kNoRoom : AdmitByRight(sequence, claim);
     if (outcome == Outcome::kMustPreempt || (outcome == Outcome::kNoRoom && overdue))
       return outcome;
     if (outcome == Outcome::kAdmitted || counters_.preemptions != preemptions) occupancy.reset();
     if (outcome == Outcome::kAdmitted) {
-      if (overdue && !is_due) GiveTurn(*sequence);
+      if (needs_turn) GiveTurn(*sequence);
       continue;
     }
     passed.insert(owner.tenant);
-    if (is_due) result = Outcome::kNoRoom;
+    if (claim == Claim::kShare) result = Outcome::kNoRoom;
   }
   return result;
 }
 
-Admission::Outcome Admission::AdmitByRight(Sequence* sequence, bool overdue) {
+Admission::Outcome Admission::AdmitByRight(Sequence* sequence, Claim claim) {
   for (bool has_preempted = false;; has_preempted = true) {
     const Occupancy occupancy = Survey();
     Sequence* victim = nullptr;
     if (occupancy.running() >= slots_) {
-      victim = FirstOf(occupancy.Warming(), occupancy.OverSlots());
+      victim = FirstOf({occupancy.Warming(), occupancy.OverSlots(sequence->owner())});
     } else {
       // A spare page for each running sequence, or the newcomer would soon be preempted.
       const int spare = occupancy.running();
@@ -140,9 +214,7 @@ Admission::Outcome Admission::AdmitByRight(Sequence* sequence, bool overdue) {
       victim = occupancy.Overdrawn(occupancy.LoadOf(sequence->owner(), pages));
       const bool overdraws = occupancy.WouldOverdraw(*sequence, pages);
       if (victim == nullptr && !overdraws && Admit(sequence, spare)) return Outcome::kAdmitted;
-      if (victim == nullptr) victim = occupancy.Warming();
-      if (victim == nullptr && turn_holder_ == nullptr) victim = occupancy.OverPages();
-      if (victim == nullptr && overdue) victim = occupancy.Heaviest();
+      if (victim == nullptr) victim = VictimFor(claim, sequence->owner(), occupancy);
       if (victim == nullptr && has_preempted && !overdraws && Admit(sequence, 0)) {
         return Outcome::kAdmitted;
       }
@@ -168,7 +240,7 @@ bool Admission::AdmitInOrder() {
       } else if (!sequence->request().warm_only && occupancy->Warming() != nullptr) {
         if (!Preempt(occupancy->Warming())) return false;
         occupancy.reset();
-      } else if (overdraws) {
+      } else if (overdraws || EarnsLoan(*sequence, *occupancy)) {
         passed.insert(sequence->owner().tenant);
       } else {
         return true;  // Nobody overtakes a request that does not fit, so a large one cannot starve.

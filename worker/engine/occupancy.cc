@@ -7,8 +7,8 @@
 namespace reprise {
 
 Occupancy::Occupancy(std::span<Sequence* const> order, const PagePool& pool, int slots,
-                     const Sequence* exempt)
-    : pool_(pool), slots_(slots) {
+                     const Sequence* exempt, const TenantSet& in_credit)
+    : pool_(pool), in_credit_(in_credit), slots_(slots) {
   for (int place = 0; place < std::ssize(order); ++place) {
     Sequence* const sequence = order[place];
     running_ += sequence->holds_pages();
@@ -19,7 +19,7 @@ Occupancy::Occupancy(std::span<Sequence* const> order, const PagePool& pool, int
     Tenant& tenant = tenants_[sequence->owner().tenant];
     tenant.owner = sequence->owner();
     if (!sequence->holds_pages()) continue;
-    ++tenant.running;
+    if (tenant.running++ == 0) tenant.first_pages = std::ssize(sequence->pages().pages());
     if (sequence != exempt) std::tie(tenant.last, tenant.place) = std::pair(sequence, place);
   }
   for (const auto& [tag, tenant] : tenants_) total_weight_ += tenant.owner.weight;
@@ -46,6 +46,21 @@ bool Occupancy::HasSlotDue(const Owner& owner) const { return Of(owner).running 
 
 bool Occupancy::HasPagesDue(const Owner& owner, int pages) const {
   return pool_.PinnedBy(owner.tenant) + pages <= PagesDue(owner);
+}
+
+bool Occupancy::IsOverPagesWithoutLoan(const Tenant& tenant) const {
+  return !HasPagesDue(tenant.owner, 0) &&
+         (tenant.running > 1 || !in_credit_.contains(tenant.owner.tenant));
+}
+
+bool Occupancy::CanLend(int pages) const {
+  for (const auto& [tag, tenant] : tenants_) {
+    const bool keeps_first =
+        in_credit_.contains(tag) || tenant.first_pages <= PagesDue(tenant.owner);
+    // Each keeps a page to grow into.
+    if (tenant.running > 0 && keeps_first) pages += tenant.first_pages + 1;
+  }
+  return pages <= pool_.pages();
 }
 
 // A tenant's only sequence never overdraws, so that any request up to the context can run.
@@ -75,13 +90,30 @@ Sequence* Occupancy::ChooseByPages(const IsOver& is_over) const {
   return Choose(is_over, [&](const Tenant& tenant) { return LoadOf(tenant.owner); });
 }
 
-Sequence* Occupancy::OverSlots() const {
-  return Choose([&](const Tenant& tenant) { return tenant.running > SlotsDue(tenant.owner); },
-                [](const Tenant& tenant) { return tenant.running / double{tenant.owner.weight}; });
+Sequence* Occupancy::OverSlots(const Owner& claimant) const {
+  const auto beyond = [&](const auto share_of) {
+    return Choose(
+        [&](const Tenant& tenant) {
+          return tenant.running > share_of(slots_, tenant.owner.weight, total_weight_);
+        },
+        [](const Tenant& tenant) { return tenant.running / double{tenant.owner.weight}; });
+  };
+  Sequence* const chosen = beyond(ShareOfSlots);
+  const bool is_whole = WholeShareOfSlots(slots_, Of(claimant).owner.weight, total_weight_) > 0;
+  return chosen == nullptr && is_whole ? beyond(WholeShareOfSlots) : chosen;
 }
 
 Sequence* Occupancy::OverPages() const {
   return ChooseByPages([&](const Tenant& tenant) { return !HasPagesDue(tenant.owner, 0); });
+}
+
+Sequence* Occupancy::OverPagesWithoutLoan() const {
+  return ChooseByPages([&](const Tenant& tenant) { return IsOverPagesWithoutLoan(tenant); });
+}
+
+Sequence* Occupancy::Lender() const {
+  return ChooseByPages(
+      [&](const Tenant& tenant) { return tenant.running > 1 || IsOverPagesWithoutLoan(tenant); });
 }
 
 Sequence* Occupancy::Heaviest() const {

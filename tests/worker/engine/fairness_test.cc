@@ -62,11 +62,70 @@ TEST_P(FairnessTest, SlotsDivideByWeightAndIdleOnesAreAnyones) {
   rig.RunToIdle();
 }
 
+TEST_P(FairnessTest, OnlyAWholeShareTakesATenantsOnlySlot) {
+  options_.slots = 4;
+  EngineRig rig(options_);
+  for (const char* tenant : {"a", "b", "c", "d", "e"}) rig.Submit(Of(tenant, Prompt(1, 2, 100)));
+  RunSteps(rig, 8);
+  EXPECT_EQ(rig.last.counters.preemptions, 0);
+  EXPECT_LE(StepsToFirstToken(rig, Of("heavy", Prompt(9, 10, 1), 100)), GetParam());
+  rig.RunToIdle();
+  EXPECT_EQ(rig.last.counters.preemptions, 1);
+}
+
 TEST_P(FairnessTest, AFloodOfShortPromptsLeavesAnotherTenantHalfOfThePrefill) {
   EngineRig rig(options_);
   for (int i = 0; i < 200; ++i) rig.Submit(Of("hog", Prompt(i, 16, 1)));
   RunSteps(rig, 2);
   EXPECT_LE(StepsToFirstToken(rig, Of("light", Prompt(999, 128))), 128 / 32 + GetParam());
+}
+
+TEST_P(FairnessTest, ARequestJustBeyondItsShareRunsOnCredit) {
+  options_.max_context = options_.pages * kTestChunk;
+  EngineRig rig(options_);
+  int seed = 0;
+  const auto turn_beside_hog = [&](int others) {
+    if (rig.last.load.running + rig.last.load.waiting < 6 + others) {
+      rig.Submit(Of("hog", Prompt(++seed, 75, 50)));
+    }
+    rig.Turn();
+  };
+  while (rig.runner.plans().size() < 100) turn_beside_hog(0);
+  const auto& large = rig.Submit(Of("large", Prompt(0, 550, 75)));
+  while (large.reply.empty()) turn_beside_hog(1);
+  const size_t began = rig.runner.plans().size();
+  while (!large.ending) turn_beside_hog(1);
+  EXPECT_LT(began - 100, 1024 / 2) << "it did not wait for a turn";
+  EXPECT_LE(rig.runner.plans().size() - began, 75 + GetParam()) << "it was never preempted";
+}
+
+TEST_P(FairnessTest, ALoanDelaysNoFirstTokenOfATenantThatHasNothingRunning) {
+  options_.max_context = options_.pages * kTestChunk;
+  EngineRig rig(options_);
+  const auto& small = rig.Submit(Of("light", Prompt(1, 200, 100)));
+  RunSteps(rig, 2);
+  const auto& large = rig.Submit(Of("large", Prompt(2, 900, 120)));
+  while (large.reply.empty()) rig.Turn();
+  ASSERT_TRUE(small.ending) << "so the large one has waited, and is in credit";
+  EXPECT_LE(StepsToFirstToken(rig, Of("light", Prompt(3, 300))), 300 / 32 + GetParam());
+  rig.RunToIdle();
+}
+
+TEST_P(FairnessTest, LoansLeaveAnotherTenantWhatItWouldGetFromItsShareAlone) {
+  options_.slots = 32;
+  const auto tokens_of_light = [&](int pages, int large_requests) {
+    options_.pages = pages;
+    options_.max_context = pages * kTestChunk;
+    EngineRig rig(options_);
+    for (int i = 0; i < large_requests; ++i) rig.Submit(Of("large", Prompt(i, 700, 150)));
+    std::vector<const EngineRig::Result*> light(200);
+    for (int i = 0; i < 200; ++i) light[i] = &rig.Submit(Of("light", Prompt(i, 64, 64)));
+    RunSteps(rig, 2000);
+    size_t tokens = 0;
+    for (const auto* result : light) tokens += result->reply.size();
+    return tokens;
+  };
+  EXPECT_GE(tokens_of_light(64, 20), tokens_of_light(32, 0));
 }
 
 TEST_P(FairnessTest, ARequestBeyondItsShareGetsTurnsAmongRequestsWithinTheirs) {
@@ -120,6 +179,15 @@ TEST_F(TiersTest, AFloodLeavesAnotherTenantItsShareOfTheHostAndOfTheDisk) {
     EXPECT_EQ(rig.Run(History(9, "hog")).cached_tokens, 128);
     EXPECT_EQ(rig.Run(History(0, "light")).cached_tokens, 128);
   }
+}
+
+TEST_F(TiersTest, TheHostKeepsWhatARequestForTheWholePoolDisplaces) {
+  EngineRig rig(options_, {.host_chunks = 16});
+  rig.Run(History(0, "light"));
+  for (int seed = 1; seed <= 3; ++seed) {
+    rig.Run(Of("hog", Prompt(seed, options_.pages * kTestChunk - 1, 1)));
+  }
+  EXPECT_EQ(rig.Run(History(0, "light")).cached_tokens, 128);
 }
 
 TEST(SharedTierTest, ATenantsShareLapsesOnceItIsIdle) {
