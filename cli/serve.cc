@@ -13,7 +13,7 @@
 #include "common/flags/flag_set.h"
 #include "common/hub/hub.h"
 #include "kernels/host/machine.h"
-#include "scheduler/options.h"
+#include "scheduler/config/flags.h"
 #include "worker/config/options.h"
 #include "worker/model/families/families.h"
 
@@ -64,7 +64,7 @@ Status RunServe(Arguments arguments) {
       "SIGTERM or Ctrl-C lets open requests finish; a second one does not.");
   flags.Add("workers", &workers, "How many worker processes share the GPUs or the cores");
   flags.Add(
-      "metrics-port", &scheduler.metrics_port,
+      "metrics-port", &scheduler.listen.metrics_port,
       "Serve the metrics of the scheduler and the workers in plain HTTP; 0 takes a free port");
   AddReadyFdFlag(flags, &ready_fd);
   flags.Include(worker_flags);
@@ -91,9 +91,11 @@ Status RunServe(Arguments arguments) {
   if (!worker.store.kv_dir.empty())
     RETURN_IF_ERROR(HandOverSpareStores(worker.store.kv_dir, workers));
   ServicePlan plan = {.scheduler = {"reprise-scheduler", scheduler_flags.GivenArguments()},
-                      .drain_timeout = scheduler.drain_timeout,
-                      .silence_limit = scheduler.worker_timeout + kSilenceMargin};
-  if (scheduler.metrics_port) plan.metrics_address = {scheduler.host, *scheduler.metrics_port};
+                      .drain_timeout = scheduler.lifecycle.drain_timeout,
+                      .silence_limit = scheduler.workers.timeout + kSilenceMargin};
+  if (scheduler.listen.metrics_port) {
+    plan.metrics_address = {scheduler.listen.host, *scheduler.listen.metrics_port};
+  }
   const auto gpus = worker.placement.device == "cpu" ? std::vector<std::string>() : VisibleGpus();
   for (int index = 0; const WorkerShare& share : DivideMachine(workers, UsableCores(), gpus)) {
     plan.workers.push_back(WorkerCommand(worker_flags, worker, index++, share));
@@ -109,8 +111,8 @@ Status RunServe(Arguments arguments) {
   umask(S_IRWXG | S_IRWXO);
   return Supervise(std::move(plan), [&](const ReadyReport& ports) {
     LogInfo("serving", {{"workers", workers},
-                        {"grpc", HostPort{scheduler.host, ports.grpc_port}.ToString()},
-                        {"http", HostPort{scheduler.host, ports.http_port}.ToString()}});
+                        {"grpc", HostPort{scheduler.listen.host, ports.grpc_port}.ToString()},
+                        {"http", HostPort{scheduler.listen.host, ports.http_port}.ToString()}});
     ReportReady(ready_fd, ports);
   });
 }

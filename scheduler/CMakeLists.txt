@@ -1,10 +1,11 @@
 reprise_library(reprise_scheduler_options
-  SOURCES cors_origin.cc options.cc routing/routing_policy.cc tenants/tenants_file.cc
+  SOURCES config/cors_origin.cc config/flags.cc routing/routing_policy.cc
+          tenants/tenants_file.cc
   DEPS reprise_flags reprise_endpoint)
 
 # The policies: plain data and a time, with no socket, thread or protobuf.
 reprise_library(reprise_routing
-  SOURCES routing/dispatcher.cc routing/prefix_index.cc routing/prompt_history.cc routing/router.cc
+  SOURCES routing/prefix_index.cc routing/prompt_history.cc routing/router.cc routing/slot_queue.cc
   DEPS reprise_cache absl::inlined_vector)
 
 reprise_library(reprise_simulator
@@ -12,25 +13,32 @@ reprise_library(reprise_simulator
   DEPS reprise_routing reprise_trace)
 
 set(fleet
-  fleet/conversation_table.cc fleet/discovery.cc fleet/fleet.cc fleet/model_catalog.cc fleet/pool.cc
-  fleet/purge_ledger.cc fleet/served_model.cc fleet/worker_link.cc)
+  fleet/capabilities.cc fleet/conversation_table.cc fleet/discovery.cc fleet/fleet.cc
+  fleet/model_catalog.cc fleet/pool.cc fleet/purge_ledger.cc fleet/roll_call.cc
+  fleet/served_model.cc fleet/worker_link.cc)
 set(request
-  request/generation.cc request/open_streams.cc request/prompt_maker.cc request/reply_assembler.cc
-  request/reply_stream.cc request/resolve.cc request/route_keys.cc request/warmer.cc)
+  request/generation.cc request/metrics.cc request/open_streams.cc request/prompt_maker.cc
+  request/reply_assembler.cc request/reply_stream.cc request/request_path.cc request/resolve.cc
+  request/route_keys.cc request/warmer.cc)
 set(tenants tenants/fair_executor.cc tenants/quotas.cc tenants/tenant_directory.cc)
-set(core administration.cc buffer_budget.cc core.cc frontend.cc metrics.cc)
-set(grpc fleet/worker_client.cc grpc/read_message.cc)
+set(service
+  api/buffer_budget.cc api/gate.cc service/administration.cc service/frontend.cc service/monitor.cc)
+set(grpc api/grpc/read_message.cc fleet/worker_client.cc)
 reprise_library(reprise_scheduler
-  SOURCES ${fleet} ${request} ${tenants} ${core} ${grpc}
+  SOURCES ${fleet} ${request} ${tenants} ${service} ${grpc}
   DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_families reprise_channel
        absl::cord PkgConfig::prometheus)
 # The headers of protobuf and gRPC take longer to compile than the files that include them.
 set_target_properties(reprise_scheduler PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(group fleet request tenants core grpc)
+foreach(group fleet request tenants service grpc)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
-add_subdirectory(grpc)
-add_subdirectory(http)
+add_subdirectory(api/grpc)
+add_subdirectory(api/http)
+add_subdirectory(api/openai)
 
-reprise_program(reprise-scheduler SOURCES main.cc server.cc DEPS reprise_grpc_server reprise_http)
+reprise_program(reprise-scheduler
+  SOURCES app/core.cc app/main.cc app/server.cc
+  DEPS reprise_grpc_server reprise_openai)
+set_target_properties(reprise-scheduler PROPERTIES UNITY_BUILD ON)

@@ -10,7 +10,7 @@ if(REPRISE_SANITIZER)
 else()
   # Never built. It gives these files compile commands, for clang-tidy and editors.
   file(GLOB sources fuzz/*.cc sanitizers/*.cc)
-  reprise_library(reprise_sanitized_sources SOURCES ${sources} DEPS reprise_http reprise_tiers)
+  reprise_library(reprise_sanitized_sources SOURCES ${sources} DEPS reprise_openai reprise_tiers)
   set_target_properties(reprise_sanitized_sources PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 if(REPRISE_SANITIZER STREQUAL "address")

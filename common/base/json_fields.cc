@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/base/fault.h"
 #include "common/base/json_digits.h"
 
 namespace reprise {
@@ -27,8 +28,8 @@ std::string Excerpt(const Json* value) {
 }
 
 Status BadMember(std::string_view path, const Json* value, std::string_view expected) {
-  if (value == nullptr) return InvalidArgument("{} is missing", path);
-  return InvalidArgument("{} is {}, and must be {}", path, Excerpt(value), expected);
+  if (value == nullptr) return BadField(path, "is missing");
+  return BadField(path, "is {}, and must be {}", Excerpt(value), expected);
 }
 
 std::optional<int> JsonFields::Integer(std::string_view name, int least, int most) {
@@ -78,7 +79,7 @@ std::nullopt_t JsonFields::Reject(std::string_view name, std::string_view expect
 
 void JsonFields::Require(std::string_view name) {
   if (Member(object_, name) == nullptr) {
-    status_.Update(InvalidArgument("{}{} is missing", prefix_, name));
+    status_.Update(BadField(prefix_ + std::string(name), "is missing"));
   }
 }
 

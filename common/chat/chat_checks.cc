@@ -4,6 +4,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "common/base/fault.h"
 #include "common/base/json_digits.h"
 #include "common/base/json_fields.h"
 #include "common/chat/reasoning_effort.h"
@@ -26,8 +27,8 @@ Status CheckTool(std::string_view text, size_t index) {
   for (const Json* owner : {Member(tool, "function"), &tool}) {
     const Json* strict = owner != nullptr ? Member(*owner, "strict") : nullptr;
     if (strict == nullptr || *strict == false) continue;
-    return InvalidArgument("tools[{}].{}strict is {}, and only false is supported", index,
-                           owner == &tool ? "" : "function.", Excerpt(strict));
+    return BadField(fmt::format("tools[{}].{}strict", index, owner == &tool ? "" : "function."),
+                    "is {}, and only false is supported", Excerpt(strict));
   }
   return OkStatus();
 }
@@ -41,8 +42,9 @@ struct ChatChecker {
     ChatRequest without = chat;
     without.tools.clear();
     if (!HasSamePrompt(without)) return OkStatus();
-    return InvalidArgument(
-        "tools is set, but the model's chat template does not print tools, so the model would "
+    return BadField(
+        "tools",
+        "is set, but the model's chat template does not print tools, so the model would "
         "never see them");
   }
 
@@ -53,10 +55,9 @@ struct ChatChecker {
     ChatRequest without = chat;
     for (ChatMessage& message : without.messages) message.tool_calls.clear();
     if (!HasSamePrompt(without)) return OkStatus();
-    return InvalidArgument(
-        "messages[{}].tool_calls is set, but the model's chat template does not print these calls, "
-        "so the model would never see them",
-        first - chat.messages.begin());
+    return BadField(fmt::format("messages[{}].tool_calls", first - chat.messages.begin()),
+                    "is set, but the model's chat template does not print these calls, "
+                    "so the model would never see them");
   }
 
   Status CheckArguments() const {
@@ -64,7 +65,7 @@ struct ChatChecker {
     // transformers acts on these itself, and no template would.
     for (const std::string_view name : {"chat_template", "continue_final_message"}) {
       if (const Json* value = Member(arguments, name); value != nullptr && *value != false) {
-        return InvalidArgument("{} is not supported", name);
+        return BadField(name, "is not supported");
       }
     }
     const Json* effort = Member(arguments, kEffortVariable);
@@ -75,18 +76,19 @@ struct ChatChecker {
     Json without = arguments;
     without.erase(std::string(kEffortVariable));
     if (!HasSamePromptWith(without)) return OkStatus();
-    return InvalidArgument(
-        "{} is {}, which is none of OpenAI's values and makes no difference to the model's chat "
+    return BadField(
+        kEffortVariable,
+        "is {}, which is none of OpenAI's values and makes no difference to the model's chat "
         "template",
-        kEffortVariable, Excerpt(effort));
+        Excerpt(effort));
   }
 
   Status CheckThinkingIsOff(Json arguments) const {
     for (const std::string_view name : kThinkingSwitches) {
       if (const auto given = arguments.find(std::string(name));
           given != arguments.end() && *given != false) {
-        return InvalidArgument(R"({} is "{}", but the template argument {} is {})", kEffortVariable,
-                               kNoEffort, name, Excerpt(&*given));
+        return BadField(kEffortVariable, R"(is "{}", but the template argument {} is {})",
+                        kNoEffort, name, Excerpt(&*given));
       }
       arguments[std::string(name)] = true;
     }
@@ -95,8 +97,9 @@ struct ChatChecker {
         (!end.ends_with(kReasoningOpen) && !HasSamePromptWith(arguments))) {
       return OkStatus();
     }
-    return InvalidArgument(R"({} is "{}", but the model's chat template cannot turn thinking off)",
-                           kEffortVariable, kNoEffort);
+    return BadField(kEffortVariable,
+                    R"(is "{}", but the model's chat template cannot turn thinking off)",
+                    kNoEffort);
   }
 
   bool HasSamePromptWith(const Json& arguments) const {

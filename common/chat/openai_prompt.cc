@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "common/base/fault.h"
 #include "common/base/json_digits.h"
 #include "common/base/json_fields.h"
 #include "common/chat/reasoning_effort.h"
@@ -123,7 +124,7 @@ StatusOr<ChatMessage> ReadMessage(const Json& object, const std::string& path) {
                    {"role", "content", "refusal", "name", "reasoning_content", "reasoning",
                     "tool_calls", "tool_call_id"},
                    {"annotations", "cache_control", "id", "parsed", "provider_specific_fields"}));
-  if (Member(object, "role") == nullptr) return InvalidArgument("{}.role is missing", path);
+  if (Member(object, "role") == nullptr) return BadField(path + ".role", "is missing");
   JsonFields fields(object, path + ".");
   ChatMessage message;
   message.role = fields.String("role").value_or("");
@@ -135,12 +136,12 @@ StatusOr<ChatMessage> ReadMessage(const Json& object, const std::string& path) {
   RETURN_IF_ERROR(fields.status());
   if (message.reasoning.empty()) message.reasoning = reasoning;
   if (!reasoning.empty() && reasoning != message.reasoning) {
-    return InvalidArgument("{}.reasoning is not the same as its reasoning_content", path);
+    return BadField(path + ".reasoning", "is not the same as its reasoning_content");
   }
   if (const Json* content = Member(object, "content")) {
     ASSIGN_OR_RETURN(message.content, ReadContent(*content, path + ".content"));
   } else if (message.role != "assistant") {
-    return InvalidArgument("{}.content is missing", path);
+    return BadField(path + ".content", "is missing");
   }
   // It is what the assistant said, just as a part of that type is.
   if (!refusal.empty()) message.content = message.content.value_or("") + refusal;
@@ -163,8 +164,8 @@ Status AddToArguments(const Json& body, const std::string& name, Json& arguments
   const Json* value = Member(body, name);
   if (value == nullptr) return OkStatus();
   if (const Json* other = Member(arguments, name); other != nullptr && *other != *value) {
-    return InvalidArgument("{} is {}, but chat_template_kwargs.{} is {}", name, Excerpt(value),
-                           name, Excerpt(other));
+    return BadField(name, "is {}, but chat_template_kwargs.{} is {}", Excerpt(value), name,
+                    Excerpt(other));
   }
   arguments[name] = *value;
   return OkStatus();
@@ -207,12 +208,13 @@ StatusOr<Json> ParseOpenAiBody(std::string_view text, int max_depth, size_t max_
 
 Status UnsupportedMember(std::string_view prefix, std::string_view name) {
   constexpr size_t kLongestName = 100;
-  return InvalidArgument("{}{} is not supported", prefix, RepairUtf8(name.substr(0, kLongestName)));
+  return BadField(std::string(prefix) + RepairUtf8(name.substr(0, kLongestName)),
+                  "is not supported");
 }
 
 StatusOr<ChatRequest> ReadOpenAiChat(const Json& body) {
   const Json* messages = Member(body, "messages");
-  if (messages == nullptr) return InvalidArgument("messages is missing");
+  if (messages == nullptr) return BadField("messages", "is missing");
   RETURN_IF_ERROR(RefuseMembers(body, {"functions", "function_call", "chat_template",
                                        "continue_final_message", "documents"}));
   ChatRequest chat;
@@ -228,7 +230,7 @@ StatusOr<CompletionPrompt> ReadOpenAiPrompt(const Json& body) {
   const bool is_batch = prompt != nullptr && prompt->is_array() && !prompt->empty() &&
                         (prompt->front().is_string() || prompt->front().is_array());
   if (is_batch && prompt->size() > 1) {
-    return InvalidArgument("prompt is a batch of {}, which is not supported", prompt->size());
+    return BadField("prompt", "is a batch of {}, which is not supported", prompt->size());
   }
   if (is_batch) prompt = &prompt->front();
   if (prompt != nullptr && prompt->is_string()) return prompt->get<std::string>();

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "common/base/fault.h"
 #include "common/chat/chat_checks.h"
 #include "common/chat/chat_template.h"
 #include "common/checkpoint/generation_defaults.h"
@@ -31,9 +32,11 @@ StatusOr<std::vector<TokenId>> EncodeWithin(std::optional<int> context, const To
   options.max_tokens = *context;
   StatusOr<std::vector<TokenId>> tokens = tokenizer.Encode(text, options);
   if (!absl::IsResourceExhausted(tokens.status())) return tokens;
-  return InvalidArgument(
-      "the prompt has {} bytes and at least {} tokens, which leaves no room in a context of {}",
-      text.size(), *context, *context);
+  return WithReason(
+      InvalidArgument(
+          "the prompt has {} bytes and at least {} tokens, which leaves no room in a context of {}",
+          text.size(), *context, *context),
+      Reason::kContextFull);
 }
 
 }  // namespace

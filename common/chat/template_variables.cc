@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "common/base/fault.h"
 #include "common/base/json_digits.h"
 #include "common/base/json_fields.h"
 #include "common/chat/reasoning_effort.h"
@@ -49,12 +50,12 @@ class ChatConverter {
       : convention_(convention), max_json_depth_(max_json_depth) {}
 
   StatusOr<List> Messages(const std::vector<ChatMessage>& messages) {
-    if (messages.empty()) return InvalidArgument("messages is empty");
+    if (messages.empty()) return BadField("messages", "is empty");
     List list;
     for (const ChatMessage& message : messages) {
       StatusOr<Dict> dict = Message(message);
       if (!dict.ok()) {
-        return InvalidArgument("messages[{}].{}", list.size(), MessageOf(dict.status()));
+        return WithinField(fmt::format("messages[{}]", list.size()), dict.status());
       }
       list.Append(*std::move(dict));
     }
@@ -75,14 +76,14 @@ class ChatConverter {
   StatusOr<Value> Object(std::string_view field, std::string_view text) {
     const StatusOr<Json> json = ParseJsonKeepingDigits(
         text.empty() ? "{}" : text, KeepDigits::kWhereLost, max_json_depth_, kMaxJsonValues);
-    if (!json.ok()) return WithContext(json.status(), field);
+    if (!json.ok()) return WithField(WithContext(json.status(), field), field);
     json_values_ += CountValues(*json);
     if (json_values_ > kMaxJsonValues) {
       return InvalidArgument("{} brings the chat's JSON to more than {} values", field,
                              kMaxJsonValues);
     }
     if (!json->is_object()) {
-      return InvalidArgument("{} is {}, and must be a JSON object", field, Excerpt(&*json));
+      return BadField(field, "is {}, and must be a JSON object", Excerpt(&*json));
     }
     return jinja::FromJson(*json, Origin::kRequest);
   }
@@ -92,12 +93,12 @@ class ChatConverter {
     const std::optional<std::string_view> role = StandardRole(message.role);
     if (!role) {
       const Json given = message.role;
-      return InvalidArgument("role is {}, and must be system, developer, user, assistant or tool",
-                             Excerpt(&given));
+      return BadField("role", "is {}, and must be system, developer, user, assistant or tool",
+                      Excerpt(&given));
     }
-    if (role != "assistant" && !message.content) return InvalidArgument("content is missing");
+    if (role != "assistant" && !message.content) return BadField("content", "is missing");
     if (role != "assistant" && !message.tool_calls.empty()) {
-      return InvalidArgument("tool_calls is for an assistant's message, not a {}'s", *role);
+      return BadField("tool_calls", "is for an assistant's message, not a {}'s", *role);
     }
     Dict dict;
     dict.Set("role", Text::Borrow(*role));
@@ -121,7 +122,7 @@ class ChatConverter {
   }
 
   StatusOr<Dict> Call(const ToolCall& call, int64_t index) {
-    if (call.name.empty()) return InvalidArgument("tool_calls[{}] has no name", index);
+    if (call.name.empty()) return BadField(fmt::format("tool_calls[{}]", index), "has no name");
     ASSIGN_OR_RETURN(Value arguments,
                      Object(fmt::format("tool_calls[{}].arguments", index), call.arguments));
     if (convention_.arguments_are_text) {

@@ -2,18 +2,13 @@
 
 #include <utf8proc.h>
 
-#include <algorithm>
-#include <array>
-
 #include "common/jinja/sandbox.h"
+#include "common/text/utf8.h"
 
 namespace reprise::jinja {
 namespace {
 
-constexpr char32_t kReplacementCharacter = 0xFFFD;
 constexpr char32_t kSharpS = 0xDF;
-
-bool IsContinuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
 
 utf8proc_category_t CategoryOf(char32_t code) {
   return utf8proc_category(static_cast<utf8proc_int32_t>(code));
@@ -23,32 +18,31 @@ utf8proc_category_t CategoryOf(char32_t code) {
 
 std::string_view FirstCharacter(std::string_view text) {
   size_t end = 1;
-  while (end < text.size() && IsContinuation(text[end])) ++end;
+  while (end < text.size() && IsContinuationByte(text[end])) ++end;
   return text.substr(0, end);
 }
 
 std::string_view LastCharacter(std::string_view text) {
   size_t begin = text.size() - 1;
-  while (begin > 0 && IsContinuation(text[begin])) --begin;
+  while (begin > 0 && IsContinuationByte(text[begin])) --begin;
   return text.substr(begin);
 }
 
 char32_t Decode(std::string_view character) {
   if (static_cast<uint8_t>(character[0]) < 0x80) return character[0];
-  utf8proc_int32_t code = 0;
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(character.data());
-  return utf8proc_iterate(bytes, std::ssize(character), &code) < 0 ? kReplacementCharacter : code;
+  const bool is_valid = ValidUtf8Prefix(character) > 0;
+  return reprise::CharacterAt(is_valid ? character : kReplacementCharacter, 0).code_point;
 }
 
 std::string Encode(char32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
-  return {bytes.begin(), bytes.begin() + size};
+  std::string character;
+  AppendCodePoint(code, character);
+  return character;
 }
 
 int64_t CountCharacters(std::string_view text) {
   Sandbox::SpendBytes(text.size());
-  return std::ssize(text) - std::ranges::count_if(text, IsContinuation);
+  return CountCodePoints(text);
 }
 
 size_t ByteOffset(std::string_view text, int64_t index) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -20,6 +21,12 @@ std::string RepairUtf8(std::string_view bytes);
 
 void AppendCodePoint(char32_t code_point, std::string& text);
 
+inline bool IsContinuationByte(char byte) { return (byte & 0xC0) == 0x80; }
+
+inline size_t CountCodePoints(std::string_view text) {
+  return text.size() - std::ranges::count_if(text, IsContinuationByte);
+}
+
 struct Utf8Character {
   char32_t code_point;
   size_t size;
@@ -38,7 +45,7 @@ inline Utf8Character CharacterAt(std::string_view text, size_t at) {
 // The character that ends just before byte `end` of valid UTF-8.
 inline Utf8Character CharacterBefore(std::string_view text, size_t end) {
   size_t at = end - 1;
-  while ((text[at] & 0xC0) == 0x80) --at;
+  while (IsContinuationByte(text[at])) --at;
   return CharacterAt(text, at);
 }
 

@@ -32,11 +32,11 @@ StatusOr<std::vector<std::string>> ResolveName(const std::string& name) {
 }
 
 Status Discovery::Start() {
-  if (options_.worker_addresses.empty()) {
+  if (options_.addresses.empty()) {
     return InvalidArgument("--worker-addresses is empty: give host:port or dns:///name:port");
   }
-  RETURN_IF_ERROR(TlsPems::Read(options_.worker_tls).status());
-  for (std::string_view text : options_.worker_addresses) {
+  RETURN_IF_ERROR(TlsPems::Read(options_.tls).status());
+  for (std::string_view text : options_.addresses) {
     constexpr std::string_view kScheme = "dns:///";
     const bool is_dns = text.starts_with(kScheme);
     const StatusOr<HostPort> given = HostPort::Parse(text.substr(is_dns ? kScheme.size() : 0));
@@ -84,12 +84,12 @@ void Discovery::Resolve(Source& source) {
 
 Status Discovery::AddLink(const std::string& address, const Source& source) {
   if (absl::MutexLock lock(&mutex_); links_.contains(address)) return OkStatus();
-  ChannelOptions channel = {.tls = options_.worker_tls, .server_name = options_.worker_tls_name};
+  ChannelOptions channel = {.tls = options_.tls, .server_name = options_.tls_name};
   // Certificates name the service, since the addresses behind it change.
   if (channel.server_name.empty() && source.is_dns) channel.server_name = source.given.host;
   ASSIGN_OR_RETURN(auto client, WorkerClient::Create(address, channel));
-  const auto link = std::make_shared<WorkerLink>(address, std::move(client),
-                                                 options_.worker_timeout, fleet_, catalog_);
+  const auto link =
+      std::make_shared<WorkerLink>(address, std::move(client), options_.timeout, fleet_, catalog_);
   link->Tick(absl::ZeroDuration());
   absl::MutexLock lock(&mutex_);
   links_[address] = link;
@@ -106,6 +106,13 @@ std::vector<std::shared_ptr<WorkerLink>> Discovery::links() const {
   links.reserve(links_.size());
   for (const auto& [address, link] : links_) links.push_back(link);
   return links;
+}
+
+v1::ListWorkersResponse Discovery::ListWorkers() const {
+  v1::ListWorkersResponse response;
+  for (const std::shared_ptr<WorkerLink>& link : links()) *response.add_workers() = link->status();
+  response.set_queued(fleet_.Queued());
+  return response;
 }
 
 }  // namespace reprise

@@ -9,8 +9,8 @@
 #include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "common/net/endpoint.h"
+#include "scheduler/config/options.h"
 #include "scheduler/fleet/worker_link.h"
-#include "scheduler/options.h"
 
 namespace reprise {
 
@@ -25,8 +25,11 @@ StatusOr<std::vector<std::string>> ResolveName(const std::string& name);
 class Discovery {
  public:
   // The references must outlive it.
-  Discovery(const SchedulerOptions& options, Resolver resolver, Fleet& fleet, ModelCatalog& catalog)
-      : options_(options), resolver_(std::move(resolver)), fleet_(fleet), catalog_(catalog) {}
+  Discovery(DiscoveryOptions options, Resolver resolver, Fleet& fleet, ModelCatalog& catalog)
+      : options_(std::move(options)),
+        resolver_(std::move(resolver)),
+        fleet_(fleet),
+        catalog_(catalog) {}
 
   // Fails on a malformed address or bad TLS files.
   Status Start();
@@ -37,6 +40,7 @@ class Discovery {
 
   // By address.
   std::vector<std::shared_ptr<WorkerLink>> links() const;
+  v1::ListWorkersResponse ListWorkers() const;
 
  private:
   struct Source {
@@ -48,7 +52,7 @@ class Discovery {
   void Resolve(Source& source);
   Status AddLink(const std::string& address, const Source& source);
 
-  const SchedulerOptions& options_;
+  const DiscoveryOptions options_;
   const Resolver resolver_;
   Fleet& fleet_;
   ModelCatalog& catalog_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/base/fault.h"
 #include "scheduler/fleet/served_model.h"
 
 namespace reprise {
@@ -13,7 +14,7 @@ const v1::ConversationRecord& RecordIn(const v1::CacheEvent& event) {
   return event.has_inherited() ? event.inherited().record() : event.recorded();
 }
 
-Fleet::Lease LeaseOf(const std::shared_ptr<Pool>& pool, Dispatcher::Assignment assignment) {
+Fleet::Lease LeaseOf(const std::shared_ptr<Pool>& pool, SlotQueue::Assignment assignment) {
   const auto& members = pool->members();
   return {.worker = members.at(assignment.placement.worker).worker,
           .source = assignment.source ? members.at(assignment.source->worker).worker : nullptr,
@@ -50,7 +51,7 @@ void Fleet::NoteListed(const std::set<std::string>& addresses) {
 WorkerId Fleet::Join(std::string address, const v1::WorkerDescription& description,
                      std::shared_ptr<WorkerClient> client,
                      std::shared_ptr<const ServedModel> model) {
-  const auto worker = std::make_shared<Worker>();
+  const auto worker = std::make_shared<RemoteWorker>();
   worker->address = std::move(address);
   worker->description = description;
   worker->client = std::move(client);
@@ -76,7 +77,7 @@ std::vector<v1::ConversationRecord> Fleet::Apply(WorkerId id, const v1::WatchRes
   const Transaction transaction(*this);
   Seat& seat = seats_.at(id);
   if (message.sequence() == 0) {
-    seat.pool->dispatcher().router().index().DropAll(seat.number);
+    seat.pool->queue().router().index().DropAll(seat.number);
     seat.in_snapshot = true;
     conversations_.Orphan(id);
     if (seat.member().worker->Has(v1::CAPABILITY_PURGE_LOG)) purges_.Track(id);
@@ -91,7 +92,7 @@ std::vector<v1::ConversationRecord> Fleet::Apply(WorkerId id, const v1::WatchRes
   }
   seat.pool->Apply(seat.number, message);
   // A report makes no room on a full worker, and looking for some is not free.
-  if (!seat.pool->dispatcher().router().IsFull()) seat.pool->dispatcher().Dispatch(clock_());
+  if (!seat.pool->queue().router().IsFull()) seat.pool->queue().Dispatch(clock_());
   return deleted;
 }
 
@@ -143,7 +144,7 @@ void Fleet::NoteDraining(WorkerId id) {
   const Transaction transaction(*this);
   const Seat& seat = seats_.at(id);
   seat.pool->NoteDraining(seat.number);
-  seat.pool->dispatcher().Dispatch(clock_());
+  seat.pool->queue().Dispatch(clock_());
 }
 
 void Fleet::Leave(WorkerId id) {
@@ -152,7 +153,7 @@ void Fleet::Leave(WorkerId id) {
   conversations_.Orphan(id);
   purges_.Untrack(id);
   pool->Remove(number);
-  pool->dispatcher().Dispatch(clock_());
+  pool->queue().Dispatch(clock_());
   if (pool->members().empty()) pools_.erase({pool->target().name, pool->target().fingerprint});
 }
 
@@ -161,8 +162,8 @@ TenantSet Fleet::Tick() {
   const absl::Time now = clock_();
   if (context_limits_.Expire(now)) UpdateContextLimits();
   for (const auto& [key, pool] : pools_) {
-    pool->dispatcher().router().Advance(now);
-    pool->dispatcher().Dispatch(now);
+    pool->queue().router().Advance(now);
+    pool->queue().Dispatch(now);
   }
   if (!just_purged_.empty()) conversations_.EraseOrphans(just_purged_);
   return std::exchange(just_purged_, {});
@@ -192,7 +193,7 @@ StatusOr<std::vector<const Pool*>> Fleet::Candidates(const Selector& selector) c
     }
   }
   if (candidates.front()->target().name != candidates.back()->target().name) {
-    return InvalidArgument("model is unset, and several are served: {}", fmt::join(names, ", "));
+    return BadField("model", "is unset, and several are served: {}", fmt::join(names, ", "));
   }
   return candidates;
 }
@@ -214,7 +215,7 @@ StatusOr<Target> Fleet::Select(const Selector& selector) const {
       ->target();
 }
 
-Fleet::Ticket Fleet::Submit(const Target& target, Request request) {
+Fleet::Ticket Fleet::Submit(const Target& target, LeaseRequest request) {
   const Transaction transaction(*this);
   const auto found = pools_.find({target.name, target.fingerprint});
   if (found == pools_.end()) {
@@ -227,9 +228,9 @@ Fleet::Ticket Fleet::Submit(const Target& target, Request request) {
   for (const WorkerId id : request.avoid) {
     if (const std::optional<int> number = NumberIn(*pool, id)) avoid.push_back(*number);
   }
-  // The dispatcher calls this under the lock.
+  // The queue calls this under the lock.
   auto receiver = [this, weak_pool = std::weak_ptr(pool), on_lease = std::move(request.on_lease)](
-                      std::optional<Dispatcher::Assignment> assignment) {
+                      std::optional<SlotQueue::Assignment> assignment) {
     mutex_.AssertHeld();
     std::optional<Lease> lease;
     if (assignment) lease = LeaseOf(weak_pool.lock(), *std::move(assignment));
@@ -237,34 +238,34 @@ Fleet::Ticket Fleet::Submit(const Target& target, Request request) {
         [on_lease, lease = std::move(lease)]() mutable { on_lease(std::move(lease)); });
   };
   Ticket ticket = {.pool = pool,
-                   .position = pool->dispatcher().Enqueue({.tenant = std::move(request.tenant),
-                                                           .priority = request.priority,
-                                                           .prompt = std::move(request.prompt),
-                                                           .max_tokens = request.max_tokens,
-                                                           .home = home,
-                                                           .avoid = std::move(avoid),
-                                                           .needs = request.needs,
-                                                           .receiver = std::move(receiver)})};
-  pool->dispatcher().Dispatch(clock_());
+                   .position = pool->queue().Enqueue({.tenant = std::move(request.tenant),
+                                                      .priority = request.priority,
+                                                      .prompt = std::move(request.prompt),
+                                                      .max_tokens = request.max_tokens,
+                                                      .home = home,
+                                                      .avoid = std::move(avoid),
+                                                      .needs = request.needs,
+                                                      .receiver = std::move(receiver)})};
+  pool->queue().Dispatch(clock_());
   return ticket;
 }
 
 bool Fleet::Withdraw(const Ticket& ticket) {
   absl::MutexLock lock(&mutex_);
   const std::shared_ptr<Pool> pool = ticket.pool.lock();
-  return pool != nullptr && pool->dispatcher().Withdraw(ticket.position);
+  return pool != nullptr && pool->queue().Withdraw(ticket.position);
 }
 
 void Fleet::Prefilled(Lease& lease) {
   absl::MutexLock lock(&mutex_);
-  lease.pool->dispatcher().router().Prefilled(lease.assignment.placement);
+  lease.pool->queue().router().Prefilled(lease.assignment.placement);
 }
 
 void Fleet::Release(Lease lease, int64_t computed_tokens) {
   const Transaction transaction(*this);
   const absl::Time now = clock_();
-  lease.pool->dispatcher().Release(std::move(lease.assignment), computed_tokens, now);
-  lease.pool->dispatcher().Dispatch(now);
+  lease.pool->queue().Release(std::move(lease.assignment), computed_tokens, now);
+  lease.pool->queue().Dispatch(now);
 }
 
 std::optional<int> Fleet::NumberIn(const Pool& pool, WorkerId id) const {
@@ -273,7 +274,7 @@ std::optional<int> Fleet::NumberIn(const Pool& pool, WorkerId id) const {
   return seat->second.number;
 }
 
-std::optional<int> Fleet::HomeOf(const Request& request, const Pool& pool) const {
+std::optional<int> Fleet::HomeOf(const LeaseRequest& request, const Pool& pool) const {
   if (const auto* record = conversations_.Find(request.tenant->name, request.conversation_id)) {
     if (const std::optional<int> number = NumberIn(pool, record->worker)) return number;
   }
@@ -311,7 +312,7 @@ std::optional<v1::GetConversationResponse> Fleet::FindConversation(const std::st
   if (record == nullptr || record->worker == 0) return std::nullopt;
   const Pool::Member& member = seats_.at(record->worker).member();
   if (member.behind) return std::nullopt;
-  const Worker& worker = *member.worker;
+  const RemoteWorker& worker = *member.worker;
   v1::GetConversationResponse found;
   found.set_conversation_id(id);
   found.set_model(worker.description.model());
@@ -357,7 +358,7 @@ int Fleet::AvailableWorkers() const {
 int Fleet::Queued() const {
   absl::MutexLock lock(&mutex_);
   int queued = 0;
-  for (const auto& [key, pool] : pools_) queued += pool->dispatcher().queued();
+  for (const auto& [key, pool] : pools_) queued += pool->queue().queued();
   return queued;
 }
 

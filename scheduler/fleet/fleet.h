@@ -39,13 +39,13 @@ class Fleet {
 
   // A slot on a worker, to be given back with Release.
   struct Lease {
-    std::shared_ptr<const Worker> worker;
-    std::shared_ptr<const Worker> source;  // Null unless the assignment has one.
+    std::shared_ptr<const RemoteWorker> worker;
+    std::shared_ptr<const RemoteWorker> source;  // Null unless the assignment has one.
     std::shared_ptr<Pool> pool;
-    Dispatcher::Assignment assignment;
+    SlotQueue::Assignment assignment;
   };
 
-  struct Request {
+  struct LeaseRequest {
     std::shared_ptr<const Tenant> tenant;
     int64_t priority = 0;
     std::shared_ptr<const PromptKeys> prompt;
@@ -60,7 +60,7 @@ class Fleet {
 
   struct Ticket {
     std::weak_ptr<Pool> pool;
-    Dispatcher::Ticket position;
+    SlotQueue::Ticket position;
   };
 
   Fleet(RoutingPolicy policy, size_t max_conversations, std::function<absl::Time()> clock)
@@ -90,7 +90,7 @@ class Fleet {
   // NOT_FOUND for an unknown model, FAILED_PRECONDITION for an unknown fingerprint, UNAVAILABLE if
   // no worker takes requests.
   StatusOr<Target> Select(const Selector& selector) const;
-  Ticket Submit(const Target& target, Request request);
+  Ticket Submit(const Target& target, LeaseRequest request);
   // Returns whether the request was still waiting.
   bool Withdraw(const Ticket& ticket);
   void Prefilled(Lease& lease);
@@ -129,7 +129,7 @@ class Fleet {
   // The worker's number in `pool`, if it is there.
   std::optional<int> NumberIn(const Pool& pool, WorkerId id) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::optional<int> HomeOf(const Request& request, const Pool& pool) const
+  std::optional<int> HomeOf(const LeaseRequest& request, const Pool& pool) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // `fingerprint` is as in ConversationTable::Record.
   void PutRecord(WorkerId id, const v1::ConversationRecord& record,

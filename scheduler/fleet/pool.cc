@@ -4,17 +4,18 @@
 #include <cmath>
 
 #include "common/base/sha256.h"
+#include "scheduler/fleet/capabilities.h"
 
 namespace reprise {
 namespace {
 
-WorkerShape ShapeOf(const Worker& worker) {
+WorkerShape ShapeOf(const RemoteWorker& worker) {
   const v1::WorkerDescription& description = worker.description;
   WorkerShape shape = {
       .slots = description.slots(),
       .capacity_tokens = description.kv_capacity_tokens() + description.lower_tier_tokens(),
       .max_context = description.max_context(),
-      .honours_memory_only = worker.Has(v1::CAPABILITY_MEMORY_ONLY)};
+      .capabilities = CapabilitiesOf(description)};
   if (description.prefix_cache()) {
     shape.grid = {.chunk_tokens = description.chunk_tokens(), .keep_min = description.keep_min()};
   }
@@ -23,7 +24,7 @@ WorkerShape ShapeOf(const Worker& worker) {
 
 void ApplyChunks(const v1::Chunks& chunks, bool stored, int worker, PrefixIndex& index) {
   if (chunks.tier() < v1::TIER_DEVICE || chunks.tier() > v1::TIER_DISK) return;
-  const auto tier = static_cast<Tier>(chunks.tier());
+  const auto tier = static_cast<IndexedTier>(chunks.tier());
   const std::string& keys = chunks.keys();
   for (size_t at = 0; at + sizeof(ChunkKey) <= keys.size(); at += sizeof(ChunkKey)) {
     if (stored) {
@@ -42,23 +43,23 @@ Pool::Pool(const v1::WorkerDescription& description, std::shared_ptr<const Serve
       target_{.name = description.model(),
               .fingerprint = description.fingerprint(),
               .model = std::move(model)},
-      dispatcher_(policy) {}
+      queue_(policy) {}
 
-int Pool::Add(std::shared_ptr<Worker> worker) {
-  const int number = dispatcher_.router().AddWorker(ShapeOf(*worker));
+int Pool::Add(std::shared_ptr<RemoteWorker> worker) {
+  const int number = queue_.router().AddWorker(ShapeOf(*worker));
   members_[number].address_hash = StableHash(worker->address);
   members_[number].worker = std::move(worker);
   return number;
 }
 
 void Pool::Remove(int number) {
-  dispatcher_.router().RemoveWorker(number);
+  queue_.router().RemoveWorker(number);
   members_.erase(number);
   UpdateAvailability();
 }
 
 void Pool::Apply(int number, const v1::WatchResponse& message) {
-  Router& router = dispatcher_.router();
+  Router& router = queue_.router();
   for (const v1::CacheEvent& event : message.events()) {
     if (event.has_stored()) ApplyChunks(event.stored(), true, number, router.index());
     if (event.has_dropped()) ApplyChunks(event.dropped(), false, number, router.index());
@@ -86,7 +87,7 @@ void Pool::SetBehind(int number, bool behind) {
 v1::WorkerStatus Pool::StatusOf(int number) const {
   const Member& member = members_.at(number);
   const v1::WorkerDescription& description = member.worker->description;
-  const Router& router = dispatcher_.router();
+  const Router& router = queue_.router();
   v1::WorkerStatus status;
   status.set_address(member.worker->address);
   status.set_state(member.worker->draining ? v1::WORKER_STATE_DRAINING : v1::WORKER_STATE_READY);
@@ -119,7 +120,7 @@ void Pool::UpdateAvailability() {
   target_.workers = target_.slots = 0;
   target_.chunk_sizes.clear();
   for (const auto& [number, member] : members_) {
-    dispatcher_.router().SetAvailable(number, member.IsAvailable());
+    queue_.router().SetAvailable(number, member.IsAvailable());
     if (!member.IsAvailable()) continue;
     const v1::WorkerDescription& description = member.worker->description;
     ++target_.workers;

@@ -12,7 +12,7 @@
 #include "reprise/v1/admin.pb.h"
 #include "reprise/v1/worker.pb.h"
 #include "scheduler/fleet/conversation_table.h"
-#include "scheduler/routing/dispatcher.h"
+#include "scheduler/routing/slot_queue.h"
 
 namespace reprise {
 
@@ -20,7 +20,7 @@ class WorkerClient;
 struct ServedModel;
 
 // One process of a worker. Requests share it, and it may outlast its place in the fleet.
-struct Worker {
+struct RemoteWorker {
   WorkerId id = 0;
   std::string address;
   v1::WorkerDescription description;
@@ -49,7 +49,7 @@ struct Target {
 class Pool {
  public:
   struct Member {
-    std::shared_ptr<Worker> worker;
+    std::shared_ptr<RemoteWorker> worker;
     uint64_t address_hash = 0;
     v1::WorkerLoad load;
     bool synchronised = false;  // Its first snapshot is complete.
@@ -65,13 +65,13 @@ class Pool {
   // Equal for equal names and fingerprints, in every scheduler.
   uint64_t id() const { return id_; }
   const Target& target() const { return target_; }
-  Dispatcher& dispatcher() { return dispatcher_; }
-  const Dispatcher& dispatcher() const { return dispatcher_; }
+  SlotQueue& queue() { return queue_; }
+  const SlotQueue& queue() const { return queue_; }
   // By their numbers in the router.
   const std::map<int, Member>& members() const { return members_; }
 
   // Returns the worker's number.
-  int Add(std::shared_ptr<Worker> worker);
+  int Add(std::shared_ptr<RemoteWorker> worker);
   void Remove(int number);
   // Takes in the chunks and the load that a message reports.
   void Apply(int number, const v1::WatchResponse& message);
@@ -89,7 +89,7 @@ class Pool {
 
   const uint64_t id_;
   Target target_;
-  Dispatcher dispatcher_;
+  SlotQueue queue_;
   std::map<int, Member> members_;
 };
 

@@ -1,5 +1,7 @@
 #include "scheduler/request/generation.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <limits>
 #include <span>
@@ -7,6 +9,8 @@
 
 #include "absl/time/clock.h"
 #include "common/base/log.h"
+#include "scheduler/fleet/capabilities.h"
+#include "scheduler/fleet/worker_client.h"
 #include "scheduler/request/random_bits.h"
 #include "scheduler/request/resolve.h"
 #include "scheduler/request/route_keys.h"
@@ -47,9 +51,9 @@ size_t PreparedBytes(const v1::GenerateRequest& request, const v1::WorkerGenerat
 
 }  // namespace
 
-Generation::Generation(Core& core, Caller caller, v1::GenerateRequest request,
+Generation::Generation(const RequestPath& path, Caller caller, v1::GenerateRequest request,
                        std::shared_ptr<ReplyStream> stream)
-    : core_(core),
+    : path_(path),
       caller_(std::move(caller)),
       request_(std::move(request)),
       stream_(std::move(stream)),
@@ -61,17 +65,17 @@ void Generation::Start() {
   // Once parsed, a field of two bytes can take a hundred.
   if (const Status admitted = Admit(request_.SpaceUsedLong()); !admitted.ok())
     return Fail(admitted);
-  core_.executor.Post(*caller_.tenant, request_.priority(), bytes, [self = shared_from_this()] {
+  path_.executor.Post(*caller_.tenant, request_.priority(), bytes, [self = shared_from_this()] {
     if (const Status prepared = self->Prepare(); !prepared.ok()) return self->Fail(prepared);
     self->Begin();
   });
 }
 
 Status Generation::Admit(size_t bytes) {
-  RETURN_IF_ERROR(CheckRequest(request_, core_.options.limits));
-  if (!core_.streams.Add(stream_)) return Unavailable("this scheduler is draining");
+  RETURN_IF_ERROR(CheckRequest(request_, path_.limits));
+  if (!path_.streams.Add(stream_)) return Unavailable("this scheduler is draining");
   ASSIGN_OR_RETURN(pass_,
-                   core_.quotas.Admit(*caller_.tenant, bytes, arrived_at_, caller_.siblings));
+                   path_.quotas.Admit(*caller_.tenant, bytes, arrived_at_, caller_.siblings));
   return OkStatus();
 }
 
@@ -79,19 +83,19 @@ Status Generation::Prepare() {
   RETURN_IF_ERROR(stream_->aborted());
   const std::string& tenant = caller_.tenant->name;
   ASSIGN_OR_RETURN(target_,
-                   core_.Select({.model = request_.model(),
+                   path_.Select({.model = request_.model(),
                                  .fingerprint = request_.fingerprint(),
                                  .conversation_id = request_.conversation_id(),
                                  .tenant = tenant,
                                  .affinity = [&] { return AffinityOf(request_, caller_); }}));
   const ServedModel& model = *target_.model;
-  ASSIGN_OR_RETURN(date_, core_.prompts.DateOf(request_.template_date()));
+  ASSIGN_OR_RETURN(date_, path_.prompts.DateOf(request_.template_date()));
   Prompt prompt;
   ReplyParser parser;
   std::span<const TokenId> tokens(request_.tokens().ids().data(), request_.tokens().ids_size());
   if (!request_.has_tokens()) {
     ASSIGN_OR_RETURN(std::tie(prompt, parser),
-                     core_.prompts.ForReply(request_, date_, model, tenant, target_.max_context));
+                     path_.prompts.ForReply(request_, date_, model, tenant, target_.max_context));
     tokens = prompt.tokens;
     date_read_ = prompt.template_date;
   }
@@ -130,7 +134,7 @@ Quotas::Remainder Generation::Remainder() const {
 void Generation::Enqueue() {
   const std::shared_ptr<Generation> self = shared_from_this();
   resolved_.mutable_generated()->Assign(reply_->ids().begin(), reply_->ids().end());
-  const Fleet::Ticket ticket = core_.fleet.Submit(
+  const Fleet::Ticket ticket = path_.fleet.Submit(
       target_,
       {.tenant = caller_.tenant,
        .priority = !started_ && lost_workers_.empty() ? request_.priority() : kResumingPriority,
@@ -139,12 +143,12 @@ void Generation::Enqueue() {
        .conversation_id = resolved_.conversation_id(),
        .routing_hint = caller_.routing_hint,
        .avoid = lost_workers_,
-       .needs = {.context = Length() + 1, .memory_only = resolved_.memory_only()},
+       .needs = {.context = Length() + 1, .capabilities = CapabilitiesNeededBy(resolved_)},
        .on_lease = [self](auto lease) { self->Run(std::move(lease)); }});
   // The next step may be running already. Taking the request back is what makes it ours again.
   stream_->OnAbort([weak = weak_from_this(), ticket] {
     const std::shared_ptr<Generation> waiting = weak.lock();
-    if (waiting != nullptr && waiting->core_.fleet.Withdraw(ticket)) {
+    if (waiting != nullptr && waiting->path_.fleet.Withdraw(ticket)) {
       waiting->Fail(waiting->stream_->aborted());
     }
   });
@@ -152,8 +156,9 @@ void Generation::Enqueue() {
 
 Status Generation::NoWorker() const {
   if (!last_error_.ok()) return last_error_;
-  return Unavailable("no worker can serve: it takes one that holds {} tokens{}", Length() + 1,
-                     resolved_.memory_only() ? " and honours prompt_cache_retention" : "");
+  const std::vector<std::string_view> fields = FieldsThatNeed(CapabilitiesNeededBy(resolved_));
+  return Unavailable("no worker can serve: it takes one that holds {} tokens{}{}", Length() + 1,
+                     fields.empty() ? "" : " and honours ", fmt::join(fields, ", "));
 }
 
 void Generation::Run(std::optional<Fleet::Lease> lease) {
@@ -185,7 +190,7 @@ bool Generation::OnMessage(const v1::WorkerGenerateResponse& message) {
   if (message.has_admitted()) OnAdmitted(message.admitted().cached_tokens());
   if (message.has_picked()) OnPicked(message.picked());
   if (message.finished().has_record()) {
-    core_.fleet.Record(lease_->worker->id, message.finished().record());
+    path_.fleet.Record(lease_->worker->id, message.finished().record());
   }
   const bool worker_would_go_on = reply_->ended_at_stop_string();
   if (worker_would_go_on || (message.has_finished() && reply_->complete())) Complete();
@@ -198,7 +203,7 @@ void Generation::OnAdmitted(int cached_tokens) {
   finish_.set_cached_tokens(cached_tokens);
   const absl::Duration queued = absl::Now() - arrived_at_;
   finish_.mutable_timings()->set_queue_ms(absl::ToDoubleMilliseconds(queued));
-  core_.metrics.ObserveQueueTime(queued);
+  path_.metrics.ObserveQueueTime(queued);
 
   v1::GenerateResponse response;
   v1::Start& start = *response.mutable_start();
@@ -224,15 +229,15 @@ void Generation::OnPicked(const v1::WorkerGenerateResponse::Picked& picked) {
 
   const absl::Time now = absl::Now();
   if (last_token_at_) {
-    core_.metrics.ObserveTimeBetweenTokens((now - *last_token_at_) / tokens);
+    path_.metrics.ObserveTimeBetweenTokens((now - *last_token_at_) / tokens);
   } else {
-    core_.metrics.ObserveTimeToFirstToken(now - arrived_at_);
+    path_.metrics.ObserveTimeToFirstToken(now - arrived_at_);
     finish_.mutable_timings()->set_first_token_ms(absl::ToDoubleMilliseconds(now - arrived_at_));
   }
   last_token_at_ = now;
   computed_tokens_ += tokens;
   out_of_quota_ = !pass_->Spend(tokens, Remainder(), now);
-  if (!std::exchange(prefilled_, true)) core_.fleet.Prefilled(*lease_);
+  if (!std::exchange(prefilled_, true)) path_.fleet.Prefilled(*lease_);
 }
 
 void Generation::OnEnd(const Status& status) {
@@ -255,34 +260,34 @@ void Generation::Pause() {
   const Quotas::Ticket ticket = pass_->Pause(Remainder(), [self] { self->Enqueue(); });
   stream_->OnAbort([weak = weak_from_this(), ticket] {
     const std::shared_ptr<Generation> paused = weak.lock();
-    if (paused != nullptr && paused->core_.quotas.Withdraw(ticket)) {
+    if (paused != nullptr && paused->path_.quotas.Withdraw(ticket)) {
       paused->Fail(paused->stream_->aborted());
     }
   });
 }
 
 void Generation::Move(const Status& status) {
-  const std::shared_ptr<const Worker> worker = lease_->worker;
+  const std::shared_ptr<const RemoteWorker> worker = lease_->worker;
   const std::string_view reason = status.ok() ? "it ended the reply early" : MessageOf(status);
   const bool is_full = absl::IsResourceExhausted(status);
   last_error_ = is_full ? WithRetryDelay(status, absl::Seconds(1))
                         : Unavailable("lost the worker {}: {}", worker->address, reason);
   // A request that brings its worker down must not be passed round the fleet.
-  if (!is_full && !worker->draining && ++failures_ > core_.options.max_failovers) {
+  if (!is_full && !worker->draining && ++failures_ > path_.options.max_failovers) {
     return Fail(WithContext(last_error_, fmt::format("gave up after {} workers", failures_)));
   }
   LogWarning("moving a request", {{"request_id", id_},
                                   {"trace_id", caller_.trace_id},
                                   {"worker", worker->address},
                                   {"reason", reason}});
-  core_.metrics.CountFailover();
+  path_.metrics.CountFailover();
   lost_workers_.push_back(worker->id);
   ReleaseLease();
   Enqueue();
 }
 
 void Generation::Complete() {
-  const std::shared_ptr<const Worker> worker = lease_->worker;
+  const std::shared_ptr<const RemoteWorker> worker = lease_->worker;
   reply_->Finish(finish_);
   finish_.set_failovers(static_cast<int>(lost_workers_.size()));
   finish_.mutable_timings()->set_total_ms(absl::ToDoubleMilliseconds(absl::Now() - arrived_at_));
@@ -292,12 +297,12 @@ void Generation::Complete() {
   stream_->Write(std::move(response));
 
   // What follows a call of tools is not a user's message, and cannot be foreseen.
-  if (!core_.options.warm_ahead || !request_.has_chat() || finish_.reason() == "tool_calls") return;
+  if (!path_.options.warm_ahead || !request_.has_chat() || finish_.reason() == "tool_calls") return;
   v1::Message& answer = *request_.mutable_chat()->add_messages();
   answer.set_role("assistant");
   answer.set_content(reply_->text());
   resolved_.mutable_generated()->Assign(reply_->ids().begin(), reply_->ids().end());
-  core_.warmer.Consider({.tenant = caller_.tenant,
+  path_.warmer.Consider({.tenant = caller_.tenant,
                          .model = target_.model,
                          .worker = worker,
                          .arrived_at = arrived_at_,
@@ -312,7 +317,7 @@ void Generation::Fail(const Status& error) {
 }
 
 void Generation::ReleaseLease() {
-  if (lease_) core_.fleet.Release(*std::exchange(lease_, std::nullopt), computed_tokens_);
+  if (lease_) path_.fleet.Release(*std::exchange(lease_, std::nullopt), computed_tokens_);
 }
 
 void Generation::Close(const Status& outcome) {
@@ -325,7 +330,7 @@ void Generation::Close(const Status& outcome) {
                                 .completion_tokens = reply_ ? std::ssize(reply_->ids()) : 0};
   // The code alone is logged, because a message may quote the request.
   const std::string code = absl::StatusCodeToString(outcome.code());
-  core_.metrics.CountRequest(caller_.tenant->name, code, usage);
+  path_.metrics.CountRequest(caller_.tenant->name, code, usage);
   LogInfo("request", {{"request_id", id_},
                       {"trace_id", caller_.trace_id},
                       {"tenant", caller_.tenant->name},

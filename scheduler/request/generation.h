@@ -8,8 +8,8 @@
 #include "absl/time/time.h"
 #include "reprise/v1/inference.pb.h"
 #include "reprise/v1/worker.pb.h"
-#include "scheduler/core.h"
 #include "scheduler/request/reply_assembler.h"
+#include "scheduler/request/request_path.h"
 
 namespace reprise {
 
@@ -24,7 +24,7 @@ namespace reprise {
 // stream, and only makes that step come sooner.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  Generation(Core& core, Caller caller, v1::GenerateRequest request,
+  Generation(const RequestPath& path, Caller caller, v1::GenerateRequest request,
              std::shared_ptr<ReplyStream> stream);
 
   void Start();
@@ -56,7 +56,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // so that a client that sends its next request at once finds its quota free.
   void Close(const Status& outcome);
 
-  Core& core_;
+  const RequestPath& path_;
   const Caller caller_;
   v1::GenerateRequest request_;
   const std::shared_ptr<ReplyStream> stream_;

@@ -1,6 +1,7 @@
 #include "scheduler/request/prompt_maker.h"
 
 #include "absl/time/clock.h"
+#include "common/base/fault.h"
 
 namespace reprise {
 namespace {
@@ -41,7 +42,7 @@ StatusOr<ChatRequest> ToChatRequest(const v1::Chat& chat, int max_messages) {
 
 Status CheckMessageCount(size_t count, int max_messages) {
   if (std::cmp_less_equal(count, max_messages)) return OkStatus();
-  return InvalidArgument("messages has {} entries; the limit is {}", count, max_messages);
+  return BadField("messages", "has {} entries; the limit is {}", count, max_messages);
 }
 
 StatusOr<absl::CivilDay> PromptMaker::DateOf(std::string_view template_date) const {

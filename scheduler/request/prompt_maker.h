@@ -10,8 +10,8 @@
 #include "common/chat/template_date.h"
 #include "common/text/segment_memo.h"
 #include "reprise/v1/inference.pb.h"
+#include "scheduler/config/options.h"
 #include "scheduler/fleet/served_model.h"
-#include "scheduler/options.h"
 
 namespace reprise {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "common/base/fault.h"
 #include "scheduler/request/random_bits.h"
 
 namespace reprise {
@@ -22,15 +23,14 @@ Status CheckRange(std::string_view field, T value, T least,
                   T most = std::numeric_limits<T>::max()) {
   if (value >= least && value <= most) return OkStatus();
   if (most == std::numeric_limits<T>::max()) {
-    return InvalidArgument("{} is {}; it must be a finite number, at least {}", field, value,
-                           least);
+    return BadField(field, "is {}; it must be a finite number, at least {}", value, least);
   }
-  return InvalidArgument("{} is {}; it must be from {} to {}", field, value, least, most);
+  return BadField(field, "is {}; it must be from {} to {}", value, least, most);
 }
 
 Status CheckLength(std::string_view field, size_t length, size_t most, std::string_view unit) {
   if (length <= most) return OkStatus();
-  return InvalidArgument("{} has {} {}; the limit is {}", field, length, unit, most);
+  return BadField(field, "has {} {}; the limit is {}", length, unit, most);
 }
 
 Status CheckSampling(const v1::Sampling& sampling) {
@@ -54,7 +54,7 @@ Status CheckStops(const v1::GenerateRequest& request, const RequestLimits& limit
   RETURN_IF_ERROR(CheckLength("stop", request.stop_size(), limits.max_stop_strings, "strings"));
   for (int i = 0; i < request.stop_size(); ++i) {
     const std::string field = fmt::format("stop[{}]", i);
-    if (request.stop(i).empty()) return InvalidArgument("{} is empty", field);
+    if (request.stop(i).empty()) return BadField(field, "is empty");
     RETURN_IF_ERROR(CheckLength(field, request.stop(i).size(), kMaxStopBytes, "bytes"));
   }
   return CheckLength("stop_token_ids", request.stop_token_ids_size(), kMaxStopIds, "ids");
@@ -67,8 +67,7 @@ Status CheckRetention(std::string_view retention) {
 
 Status CheckId(std::string_view field, TokenId id, int vocabulary) {
   if (id >= 0 && id < vocabulary) return OkStatus();
-  return InvalidArgument("{} has the token id {}; the model's run from 0 to {}", field, id,
-                         vocabulary - 1);
+  return BadField(field, "has the token id {}; the model's run from 0 to {}", id, vocabulary - 1);
 }
 
 Status CheckIds(const v1::GenerateRequest& request, std::span<const TokenId> prompt,
@@ -133,12 +132,14 @@ StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& re
                                                    const ServedModel& model, int max_context) {
   if (prompt.empty()) return InvalidArgument("the prompt has no tokens");
   if (std::ssize(prompt) >= max_context) {
-    return InvalidArgument("the prompt has {} tokens, which leaves no room in a context of {}",
-                           prompt.size(), max_context);
+    return WithReason(
+        InvalidArgument("the prompt has {} tokens, which leaves no room in a context of {}",
+                        prompt.size(), max_context),
+        Reason::kContextFull);
   }
   RETURN_IF_ERROR(CheckIds(request, prompt, model.vocabulary));
   if (model.prompts == nullptr && !request.stop().empty()) {
-    return InvalidArgument("stop is set, but the model has no tokenizer: use stop_token_ids");
+    return BadField("stop", "is set, but the model has no tokenizer: use stop_token_ids");
   }
 
   v1::WorkerGenerateRequest resolved;

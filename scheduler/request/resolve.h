@@ -9,8 +9,8 @@
 #include "common/base/token.h"
 #include "reprise/v1/inference.pb.h"
 #include "reprise/v1/worker.pb.h"
+#include "scheduler/config/options.h"
 #include "scheduler/fleet/served_model.h"
-#include "scheduler/options.h"
 
 namespace reprise {
 

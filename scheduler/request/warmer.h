@@ -12,7 +12,7 @@
 #include "reprise/v1/inference.pb.h"
 #include "reprise/v1/worker.pb.h"
 #include "scheduler/fleet/pool.h"
-#include "scheduler/metrics.h"
+#include "scheduler/request/metrics.h"
 #include "scheduler/request/prompt_maker.h"
 #include "scheduler/tenants/fair_executor.h"
 
@@ -26,7 +26,7 @@ class Warmer {
   struct Turn {
     std::shared_ptr<const Tenant> tenant;
     std::shared_ptr<const ServedModel> model;
-    std::shared_ptr<const Worker> worker;
+    std::shared_ptr<const RemoteWorker> worker;
     absl::Time arrived_at;
     v1::WorkerGenerateRequest sent;  // With all of the reply in `generated`.
     v1::Chat chat;                   // Ending with the reply.

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kGroupSize = 32;
 
-uint32_t BitOf(Tier tier) { return 1U << static_cast<int>(tier); }
+uint32_t BitOf(IndexedTier tier) { return 1U << static_cast<int>(tier); }
 
 // Sets `matches` of the workers in one group that `members` names.
 void SetMatches(size_t group, uint32_t members, int chunks, std::vector<int>& matches) {
@@ -59,11 +59,11 @@ void PrefixIndex::RemoveHolder(int worker, IndexKey key) {
   if (groups.empty()) shard.erase(entry);
 }
 
-void PrefixIndex::Store(int worker, Tier tier, IndexKey key) {
+void PrefixIndex::Store(int worker, IndexedTier tier, IndexKey key) {
   Update(worker, key, [tier](Reasons& reasons) { reasons.tiers |= BitOf(tier); });
 }
 
-void PrefixIndex::Drop(int worker, Tier tier, IndexKey key) {
+void PrefixIndex::Drop(int worker, IndexedTier tier, IndexKey key) {
   Update(worker, key, [tier](Reasons& reasons) { reasons.tiers &= ~BitOf(tier); });
 }
 
@@ -131,7 +131,8 @@ std::vector<int> PrefixIndex::Match(std::span<const IndexKey> keys, int workers)
   return matches;
 }
 
-int PrefixIndex::MatchWithin(int worker, Tier slowest, std::span<const IndexKey> keys) const {
+int PrefixIndex::MatchWithin(int worker, IndexedTier slowest,
+                             std::span<const IndexKey> keys) const {
   if (worker >= std::ssize(by_worker_)) return 0;
   const auto& chunks = by_worker_[worker].chunks;
   const uint32_t tiers = 2 * BitOf(slowest) - 1;

@@ -22,7 +22,7 @@ inline IndexKey ToIndexKey(const void* chunk_key) {
 }
 
 // From the fastest to the slowest, numbered as in worker.proto.
-enum class Tier { kDevice = 1, kHost = 2, kDisk = 3 };
+enum class IndexedTier { kDevice = 1, kHost = 2, kDisk = 3 };
 
 // Which workers hold which chunks. Workers are small numbers, which the caller reuses. A worker
 // holds a chunk while it stores it in some tier or a request in flight claims it. The index has no
@@ -30,8 +30,8 @@ enum class Tier { kDevice = 1, kHost = 2, kDisk = 3 };
 class PrefixIndex {
  public:
   // Repeating either call changes nothing.
-  void Store(int worker, Tier tier, IndexKey key);
-  void Drop(int worker, Tier tier, IndexKey key);
+  void Store(int worker, IndexedTier tier, IndexKey key);
+  void Drop(int worker, IndexedTier tier, IndexKey key);
   // Drops all that `worker` stores. Its claims stay.
   void DropAll(int worker);
 
@@ -47,7 +47,7 @@ class PrefixIndex {
   std::vector<int> Match(std::span<const IndexKey> keys, int workers) const;
 
   // Likewise for one worker, counting only its claims and its tiers down to `slowest`.
-  int MatchWithin(int worker, Tier slowest, std::span<const IndexKey> keys) const;
+  int MatchWithin(int worker, IndexedTier slowest, std::span<const IndexKey> keys) const;
 
   // The chunks that `worker` stores in any tier, and that it stores or claims.
   int64_t Stored(int worker) const;

@@ -38,7 +38,7 @@ std::span<const IndexKey> KeysOnGrid(const PromptKeys& prompt,
 }  // namespace
 
 int Router::AddWorker(const WorkerShape& shape) {
-  auto place = std::ranges::find(workers_, uint64_t{0}, &Worker::incarnation);
+  auto place = std::ranges::find(workers_, uint64_t{0}, &WorkerState::incarnation);
   if (place == workers_.end()) place = workers_.emplace(place);
   *place = {.incarnation = ++incarnations_, .shape = shape};
   return static_cast<int>(place - workers_.begin());
@@ -50,11 +50,11 @@ void Router::RemoveWorker(int worker) {
 }
 
 bool Router::IsFull() const {
-  return std::ranges::none_of(workers_, &Worker::HasFreeSlot) &&
-         std::ranges::any_of(workers_, &Worker::available);
+  return std::ranges::none_of(workers_, &WorkerState::HasFreeSlot) &&
+         std::ranges::any_of(workers_, &WorkerState::available);
 }
 
-bool Router::Worker::OwesSlotTo(const Owner& owner, bool round_up) const {
+bool Router::WorkerState::OwesSlotTo(const Owner& owner, bool round_up) const {
   if (!available) return false;
   const auto own = holders.find(owner.tenant);
   const bool holds = own != holders.end();
@@ -69,18 +69,18 @@ bool Router::Worker::OwesSlotTo(const Owner& owner, bool round_up) const {
          });
 }
 
-bool Router::Worker::Meets(const WorkerNeeds& needs) const {
-  return needs.context <= shape.max_context && (!needs.memory_only || shape.honours_memory_only);
+bool Router::WorkerState::Meets(const WorkerNeeds& needs) const {
+  return needs.context <= shape.max_context && (needs.capabilities & ~shape.capabilities).none();
 }
 
-void Router::Worker::SumWeights() {
+void Router::WorkerState::SumWeights() {
   total_weight = 0;
   for (const auto& [tenant, holder] : holders) total_weight += holder.weight;
 }
 
 bool Router::OwesSlotTo(const Owner& owner, bool round_up) const {
   return std::ranges::any_of(
-      workers_, [&](const Worker& worker) { return worker.OwesSlotTo(owner, round_up); });
+      workers_, [&](const WorkerState& worker) { return worker.OwesSlotTo(owner, round_up); });
 }
 
 std::optional<Router::Choice> Router::Choose(const PromptKeys& prompt, std::optional<int> home,
@@ -94,7 +94,7 @@ std::optional<Router::Choice> Router::Choose(const PromptKeys& prompt, std::opti
   std::optional<Route> best;
   std::optional<Route> best_with_room;
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {
-    const Worker& state = workers_[worker];
+    const WorkerState& state = workers_[worker];
     if (!state.available || !state.Meets(needs) || std::ranges::count(avoid, worker) > 0) continue;
     const bool has_room = state.HasRoomFor(needs.owner);
     const std::optional<Route>& rival = has_room ? best_with_room : best;
@@ -173,14 +173,14 @@ double Router::TierCost(int worker, const PromptKeys& prompt, int cached_tokens)
   if (policy_ != RoutingPolicy::kPrefix || cached_tokens == 0) return 0;
   const std::optional<CacheGrid>& grid = workers_[worker].shape.grid;
   const auto keys = KeysOnGrid(prompt, grid).first(cached_tokens / grid->chunk_tokens);
-  const int on_device = index_.MatchWithin(worker, Tier::kDevice, keys);
-  const int on_host = index_.MatchWithin(worker, Tier::kHost, keys.subspan(on_device));
+  const int on_device = index_.MatchWithin(worker, IndexedTier::kDevice, keys);
+  const int on_host = index_.MatchWithin(worker, IndexedTier::kHost, keys.subspan(on_device));
   const auto on_disk = static_cast<double>(std::ssize(keys) - on_device - on_host);
   return grid->chunk_tokens * (kHostTokenCost * on_host + kDiskTokenCost * on_disk);
 }
 
 double Router::LoadCost(int worker, int cold_tokens) const {
-  const Worker& state = workers_[worker];
+  const WorkerState& state = workers_[worker];
   // A report lags behind our own requests, and our own count misses other schedulers'.
   const int64_t backlog = std::max(state.backlog_tokens, state.reported.backlog_tokens);
   const int neighbours = std::max(state.in_flight, state.reported.requests);
@@ -196,7 +196,7 @@ double Router::LoadCost(int worker, int cold_tokens) const {
 Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, absl::Time now,
                                 const Owner& owner) {
   Advance(now);
-  Worker& worker = workers_[route.worker];
+  WorkerState& worker = workers_[route.worker];
   const std::span<const IndexKey> keys = KeysOnGrid(prompt, worker.shape.grid);
   const int cold_tokens = prompt.tokens - route.cached_tokens;
 
@@ -221,13 +221,13 @@ Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, ab
 }
 
 void Router::Prefilled(Placement& placement) {
-  if (Worker* worker = WorkerOf(placement)) worker->backlog_tokens -= placement.backlog_tokens;
+  if (WorkerState* worker = WorkerOf(placement)) worker->backlog_tokens -= placement.backlog_tokens;
   placement.backlog_tokens = 0;
 }
 
 void Router::Release(Placement placement, absl::Time now) {
   Advance(now);
-  Worker* const worker = WorkerOf(placement);
+  WorkerState* const worker = WorkerOf(placement);
   if (worker == nullptr) return;
   --worker->in_flight;
   if (--worker->holders.at(placement.tenant).in_flight == 0) {
@@ -245,7 +245,7 @@ void Router::Release(Placement placement, absl::Time now) {
 void Router::Advance(absl::Time now) {
   if (now <= now_) return;
   const double fade = std::exp2(-absl::FDivDuration(now - now_, kRecentHalfLife));
-  for (Worker& worker : workers_) worker.recent_work *= fade;
+  for (WorkerState& worker : workers_) worker.recent_work *= fade;
   now_ = now;
 
   for (; !expiring_.empty() && expiring_.front().first <= now; expiring_.pop_front()) {
@@ -254,8 +254,8 @@ void Router::Advance(absl::Time now) {
   }
 }
 
-Router::Worker* Router::WorkerOf(const Placement& placement) {
-  Worker& worker = workers_[placement.worker];
+Router::WorkerState* Router::WorkerOf(const Placement& placement) {
+  WorkerState& worker = workers_[placement.worker];
   return worker.incarnation == placement.incarnation ? &worker : nullptr;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <deque>
 #include <limits>
@@ -21,19 +22,22 @@ namespace reprise {
 inline constexpr double kHostTokenCost = 0.1;
 inline constexpr double kDiskTokenCost = 0.5;
 
+// A set of things that a worker honours. Routing only compares such sets.
+using Capabilities = std::bitset<64>;
+
 struct WorkerShape {
   std::optional<CacheGrid> grid;  // Unset if it caches nothing.
   int slots = 1;
   int64_t capacity_tokens = 0;  // Of all its tiers.
   int max_context = std::numeric_limits<int>::max();
-  bool honours_memory_only = false;
+  Capabilities capabilities;
 };
 
 // What a request asks of a worker.
 struct WorkerNeeds {
   Owner owner;
   int context = 0;  // Its tokens so far, and room for one more.
-  bool memory_only = false;
+  Capabilities capabilities;
 };
 
 // What a worker last said of itself. It covers other schedulers' requests too.
@@ -124,7 +128,7 @@ class Router {
     double weight = 1;
     int in_flight = 0;
   };
-  struct Worker {
+  struct WorkerState {
     uint64_t incarnation = 0;  // 0 while the number is free.
     WorkerShape shape;
     bool available = false;
@@ -157,10 +161,10 @@ class Router {
   std::optional<Source> SourceFor(int worker, const Matches& matches) const;
   double LoadCost(int worker, int cold_tokens) const;
   // The placement's worker, or null if it has been removed.
-  Worker* WorkerOf(const Placement& placement);
+  WorkerState* WorkerOf(const Placement& placement);
 
   const RoutingPolicy policy_;
-  std::vector<Worker> workers_;
+  std::vector<WorkerState> workers_;
   PrefixIndex index_;
   PromptHistory history_;
   std::deque<std::pair<absl::Time, Placement>> expiring_;

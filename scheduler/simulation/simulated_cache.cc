@@ -30,8 +30,8 @@ SimulatedCache::SimulatedCache(int worker, const Capacity& capacity, PrefixIndex
       capacity_(capacity.device),
       order_(capacity.device),
       index_(index),
-      host_(worker, Tier::kHost, capacity.host, index),
-      disk_(worker, Tier::kDisk, capacity.disk, index) {}
+      host_(worker, IndexedTier::kHost, capacity.host, index),
+      disk_(worker, IndexedTier::kDisk, capacity.disk, index) {}
 
 SimulatedCache::Hits SimulatedCache::Use(std::span<const IndexKey> keys, const ChunkUse& use) {
   keys = keys.first(std::min(keys.size(), capacity_));
@@ -61,10 +61,10 @@ int32_t SimulatedCache::Store(IndexKey key) {
     const IndexKey evicted = std::exchange(keys_[page], key);
     pages_.erase(evicted);
     host_.Put(evicted);
-    index_.Drop(worker_, Tier::kDevice, evicted);
+    index_.Drop(worker_, IndexedTier::kDevice, evicted);
   }
   REPRISE_CHECK(pages_.emplace(key, page).second);
-  index_.Store(worker_, Tier::kDevice, key);
+  index_.Store(worker_, IndexedTier::kDevice, key);
   return page;
 }
 

@@ -38,7 +38,7 @@ class SimulatedCache {
   // It gives up the chunk that was put longest ago.
   class LowerTier {
    public:
-    LowerTier(int worker, Tier tier, size_t capacity, PrefixIndex& index)
+    LowerTier(int worker, IndexedTier tier, size_t capacity, PrefixIndex& index)
         : worker_(worker), tier_(tier), capacity_(capacity), index_(index) {}
 
     bool Holds(IndexKey key) const { return places_.contains(key); }
@@ -47,7 +47,7 @@ class SimulatedCache {
 
    private:
     const int worker_;
-    const Tier tier_;
+    const IndexedTier tier_;
     const size_t capacity_;
     PrefixIndex& index_;
     std::list<IndexKey> order_;

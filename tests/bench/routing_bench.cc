@@ -59,7 +59,7 @@ struct LargeFleet {
   }
 
   void Store(int worker, std::span<const IndexKey> keys) {
-    for (const IndexKey key : keys) router.index().Store(worker, Tier::kDevice, key);
+    for (const IndexKey key : keys) router.index().Store(worker, IndexedTier::kDevice, key);
   }
 
   Router router{RoutingPolicy::kPrefix};

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "scheduler/grpc/read_message.h"
+#include "scheduler/api/grpc/read_message.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/request_path.h"
 

@@ -35,7 +35,7 @@ inline void AddWorkers(Router& router, int workers, int slots = 64) {
 }
 
 inline void StorePrompt(Router& router, int worker, const PromptKeys& prompt,
-                        Tier tier = Tier::kDevice) {
+                        IndexedTier tier = IndexedTier::kDevice) {
   for (const IndexKey key : prompt.grids.front().keys) router.index().Store(worker, tier, key);
 }
 

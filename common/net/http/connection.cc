@@ -84,7 +84,7 @@ void Connection::ParseHead() {
 }
 
 void Connection::ReadBody(std::function<Status(size_t)> admit,
-                          std::function<void(std::string)> done) {
+                          std::function<void(StatusOr<std::string>)> done) {
   if (state_ != State::kAnswering) return;
   state_ = State::kReadingBody;
   admit_body_ = std::move(admit);
@@ -114,7 +114,7 @@ void Connection::ParseBody() {
   const auto done = std::exchange(on_body_, nullptr);
   std::string body = std::move(parser_->body());
   input_.shrink_to_fit();
-  if (!status.ok()) return Respond(observer_.Refusal(status));
+  if (!status.ok()) return done(status);
   done(std::move(body));
 }
 

@@ -54,9 +54,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Whatever answers this request will have these too.
   void SetCommonHeaders(Headers headers) { common_headers_ = std::move(headers); }
 
-  // `admit` is told the body's size each time it grows. If it refuses, or the body is malformed,
-  // the connection answers with that error; otherwise `done` gets the body.
-  void ReadBody(std::function<Status(size_t)> admit, std::function<void(std::string)> done);
+  // `admit` is told the body's size each time it grows. `done` gets the body, or else the error of
+  // `admit` or of a malformed body, and must answer either way.
+  void ReadBody(std::function<Status(size_t)> admit,
+                std::function<void(StatusOr<std::string>)> done);
 
   // Runs `cancel` if the connection closes before this request's answer is complete.
   void OnAbandoned(std::function<void()> cancel);
@@ -115,7 +116,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool keep_alive_ = false;
   Headers common_headers_;
   std::function<Status(size_t)> admit_body_;
-  std::function<void(std::string)> on_body_;
+  std::function<void(StatusOr<std::string>)> on_body_;
   std::function<void(size_t)> on_respond_;
   std::function<void()> on_sent_;
   std::function<void()> on_abandoned_;

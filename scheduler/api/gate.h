@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "common/base/status.h"
+#include "scheduler/api/buffer_budget.h"
+#include "scheduler/tenants/retry_delay.h"
+#include "scheduler/tenants/tenant.h"
+
+namespace reprise {
+
+class FairExecutor;
+class Metrics;
+class TenantDirectory;
+
+// What every protocol does before a request is served: it learns whose the request is, and reads
+// it at that tenant's expense. Thread-safe, and no method blocks.
+class Gate {
+ public:
+  // The references must outlive it.
+  Gate(const TenantDirectory& tenants, FairExecutor& executor, Metrics& metrics,
+       size_t buffer_bytes_per_tenant)
+      : tenants_(tenants),
+        executor_(executor),
+        metrics_(metrics),
+        buffers_(std::make_shared<BufferBudget>(buffer_bytes_per_tenant)) {}
+
+  // Takes the values of those two headers, empty where absent.
+  StatusOr<Caller> Authenticate(std::string_view authorization, std::string_view traceparent) const;
+
+  // Begins a call of `caller` on a connection, or says why there is no room.
+  template <typename Connection>
+  StatusOr<std::shared_ptr<BufferBudget::Share>> Admit(const Caller& caller,
+                                                       Connection& connection) const {
+    RETURN_IF_ERROR(RetrySoon(connection.Claim(caller.tenant->name)));
+    return buffers_->Open(caller.tenant->name);
+  }
+
+  // Call it once the request is whole, which its client may have put off until its key was revoked.
+  StatusOr<Caller> Confirm(const Caller& caller) const;
+
+  // Runs heavy work, such as parsing a body of `bytes`, on the threads that build prompts, in the
+  // tenant's fair turn.
+  void Offload(const Caller& caller, size_t bytes, std::function<void()> work) const;
+
+ private:
+  const TenantDirectory& tenants_;
+  FairExecutor& executor_;
+  Metrics& metrics_;
+  const std::shared_ptr<BufferBudget> buffers_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "reprise/v1/inference.pb.h"
+#include "scheduler/api/http/json_text.h"
+#include "scheduler/api/openai/completion_request.h"
+#include "scheduler/api/openai/logprobs_writer.h"
+
+namespace reprise::openai {
+
+// Gathers one choice's deltas, and writes them as an entry of OpenAI's `choices`: after each delta
+// in a stream, or once at the end.
+class ChoiceWriter {
+ public:
+  ChoiceWriter(const ReplyShape& shape, int index)
+      : shape_(shape), index_(index), logprobs_(shape.endpoint) {}
+
+  void Add(const v1::Delta& delta);
+
+  // Whether a chunk would say anything.
+  bool has_news() const;
+  // Roughly how much is kept for later writes.
+  size_t unwritten_bytes() const;
+
+  // Writes what has been added since the last call. `finish_reason` is empty before the end.
+  http::JsonObject Write(const std::string& finish_reason);
+
+  // Of the whole choice.
+  const http::JsonList& token_ids() const { return token_ids_; }
+  int64_t tokens() const { return tokens_; }
+
+ private:
+  struct Unwritten {
+    std::string text;
+    std::string reasoning;
+    http::JsonList tool_calls;
+
+    size_t bytes() const { return text.size() + reasoning.size() + tool_calls.bytes(); }
+  };
+
+  http::JsonObject WriteMessage() const;
+
+  ReplyShape shape_;
+  int index_;
+  bool is_first_write_ = true;
+  int64_t tokens_ = 0;
+  http::JsonList token_ids_;
+  Unwritten unwritten_;
+  LogprobsWriter logprobs_;
+};
+
+}  // namespace reprise::openai

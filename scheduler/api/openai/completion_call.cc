@@ -1,0 +1,197 @@
+#include "scheduler/api/openai/completion_call.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "common/base/fault.h"
+#include "scheduler/api/http/event_stream.h"
+#include "scheduler/api/openai/completion_writer.h"
+#include "scheduler/api/openai/errors.h"
+
+namespace reprise::openai {
+namespace {
+
+// Many long choices with log-probabilities could otherwise pile up to gigabytes.
+constexpr size_t kMaxUnstreamedBytes = size_t{128} << 20;
+
+// The tokens that each choice is sure to come to, as far as its request tells.
+int64_t LeastReplyOf(const v1::GenerateRequest& request) {
+  return request.ignore_eos() && request.has_max_tokens() ? request.max_tokens() : 1;
+}
+
+// Lives on the connection's thread, owned by whichever callbacks are pending.
+class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
+ public:
+  CompletionCall(Frontend& frontend, std::shared_ptr<http::Connection> connection, Caller caller,
+                 CompletionRequest request)
+      : frontend_(frontend),
+        connection_(std::move(connection)),
+        caller_(std::move(caller)),
+        shape_(request.shape),
+        request_(std::move(request.generate)),
+        writer_(shape_, absl::ToUnixSeconds(absl::Now())) {
+    caller_.routing_hint = std::move(request.routing_hint);
+    caller_.siblings.to_follow = shape_.choices - 1;
+  }
+
+  void Start() {
+    connection_->OnAbandoned([self = shared_from_this()] { self->End(); });
+    if (has_ended_) return;
+    const Status fits = CheckChoicesFit(/*prompt_tokens=*/0, /*share_prompt=*/true);
+    if (!fits.ok()) return Fail(fits);
+    Generate(shape_.choices == 1 ? std::move(request_) : request_);
+  }
+
+ private:
+  // Choices that the tenant's quotas could never admit together are not worth a retry.
+  Status CheckChoicesFit(int64_t prompt_tokens, bool share_prompt) const {
+    const Tenant& tenant = *caller_.tenant;
+    if (tenant.max_concurrent && shape_.choices > *tenant.max_concurrent) {
+      return BadField("n", "is {}, over the tenant's limit of {} requests at once", shape_.choices,
+                      *tenant.max_concurrent);
+    }
+    if (!tenant.tokens_per_minute || shape_.choices == 1) return OkStatus();
+    // Choices wait for the quota to refill, but none should be sure to wait for over a minute.
+    const int64_t before_last = (share_prompt ? 1 : shape_.choices - 1) * prompt_tokens +
+                                (shape_.choices - 1) * LeastReplyOf(request_);
+    if (before_last / 2 >= *tenant.tokens_per_minute) {
+      return BadField(
+          "n",
+          "is {}, and the choices come to more than {} tokens, which is over two minutes' worth "
+          "of the tenant's limit of {} tokens a minute",
+          shape_.choices, before_last, *tenant.tokens_per_minute);
+    }
+    return OkStatus();
+  }
+
+  void Generate(v1::GenerateRequest request) {
+    const int index = static_cast<int>(streams_.size());
+    request.set_choice_index(index);
+    streams_.push_back(frontend_.Generate(caller_, std::move(request), [weak = weak_from_this()] {
+      if (const auto self = weak.lock()) self->connection_->Post([self] { self->CutOff(); });
+    }));
+    Read(index);
+  }
+
+  // The other choices wait for the first to start, to share its seed, fingerprint and date.
+  Status GenerateOthers(const v1::Start& first) {
+    const bool share_prompt = !request_.bypass_cache() && frontend_.CachesPrompts(first);
+    RETURN_IF_ERROR(CheckChoicesFit(first.prompt_tokens(), share_prompt));
+    if (!share_prompt) writer_.CountEachPrompt();
+    v1::GenerateRequest request = std::move(request_);
+    request.mutable_sampling()->set_seed(first.seed());
+    request.set_model(first.model());
+    request.set_fingerprint(first.fingerprint());
+    request.set_template_date(first.template_date());
+    caller_.siblings = {.is_later = true, .shares_prompt = share_prompt};
+    while (std::ssize(streams_) < shape_.choices) Generate(request);
+    return OkStatus();
+  }
+
+  void Read(int index) {
+    streams_[index]->Read([self = shared_from_this(), index](StatusOr<v1::GenerateResponse> read) {
+      self->connection_->Post([self, index, read = std::move(read)] { self->OnRead(index, read); });
+    });
+  }
+
+  void OnRead(int index, const StatusOr<v1::GenerateResponse>& read) {
+    if (has_ended_) return;
+    if (!read.ok()) return Fail(read.status());
+    if (index == 0 && read->has_start()) {
+      request_id_ = read->start().request_id();
+      const Status others = shape_.choices > 1 ? GenerateOthers(read->start()) : OkStatus();
+      if (!others.ok()) return Fail(others);
+    }
+    output_ += writer_.Add(index, *read);
+    if (writer_.is_finished()) return Succeed();
+    if (!read->has_finish()) to_read_.push_back(index);
+    if (shape_.stream) return SendSoon();
+    if (writer_.held_bytes() <= kMaxUnstreamedBytes) return ReadOn();
+    Fail(ResourceExhausted("the answer is over the limit of {} bytes; ask for it as a stream",
+                           kMaxUnstreamedBytes));
+  }
+
+  void ReadOn() {
+    for (const int index : std::exchange(to_read_, {})) Read(index);
+  }
+
+  // Going to the back of the queue gathers the choices' events into one write, and lets a choice
+  // that was refused at once fail the request before the stream has begun.
+  void SendSoon() {
+    if (std::exchange(is_sending_, true)) return;
+    connection_->Post([self = shared_from_this()] { self->Send(); });
+  }
+
+  void Send() {
+    if (has_ended_) return;
+    OpenStream();
+    connection_->Stream(std::exchange(output_, {}),
+                        [self = shared_from_this()] { self->OnSent(); });
+  }
+
+  void OnSent() {
+    is_sending_ = false;
+    output_.empty() ? ReadOn() : SendSoon();
+  }
+
+  void OpenStream() {
+    if (std::exchange(is_streaming_, true)) return;
+    connection_->StartStream(http::EventStreamHead({{"X-Request-Id", request_id_}}));
+  }
+
+  void Succeed() {
+    End();
+    if (shape_.stream) {
+      OpenStream();
+      connection_->EndStream(output_);
+    } else {
+      connection_->Respond(
+          {.headers = {{"X-Request-Id", request_id_}}, .body = std::move(output_)});
+    }
+  }
+
+  void Fail(const Status& error) {
+    End();
+    const http::Response response = ErrorResponse(error);
+    if (is_streaming_) return connection_->EndStream(output_ + http::Event(response.body));
+    connection_->Respond(response);
+  }
+
+  void CutOff() {
+    if (!has_ended_) connection_->Close();
+  }
+
+  // From here on the connection may be serving another request.
+  void End() {
+    has_ended_ = true;
+    for (const std::shared_ptr<ReplyStream>& stream : streams_) stream->Cancel();
+  }
+
+  Frontend& frontend_;
+  const std::shared_ptr<http::Connection> connection_;
+  Caller caller_;
+  const ReplyShape shape_;
+  v1::GenerateRequest request_;  // Kept only until every choice has its copy.
+  CompletionWriter writer_;
+  std::string request_id_;
+
+  std::vector<std::shared_ptr<ReplyStream>> streams_;  // By choice.
+  std::vector<int> to_read_;                           // Choices that wait for `output_` to go out.
+  std::string output_;
+  bool is_sending_ = false;
+  bool is_streaming_ = false;
+  bool has_ended_ = false;
+};
+
+}  // namespace
+
+void StartCompletion(Frontend& frontend, std::shared_ptr<http::Connection> connection,
+                     Caller caller, CompletionRequest request) {
+  std::make_shared<CompletionCall>(frontend, std::move(connection), std::move(caller),
+                                   std::move(request))
+      ->Start();
+}
+
+}  // namespace reprise::openai

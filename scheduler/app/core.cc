@@ -1,0 +1,94 @@
+#include "scheduler/app/core.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "common/base/log.h"
+#include "scheduler/app/heap.h"
+#include "scheduler/config/flags.h"
+
+namespace reprise {
+namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(50);
+constexpr size_t kMebibyte = 1 << 20;
+
+int PromptThreads(const PromptOptions& options) {
+  if (options.threads > 0) return options.threads;
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, 8);
+}
+
+// Unlike the time of day, it never goes back.
+absl::Time SteadyNow() {
+  return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+}  // namespace
+
+Core::Core(const SchedulerOptions& options, TemplateDate date, Resolver resolver)
+    : tenants_(options.access.tenants_file),
+      quotas_(options.queue.max_requests, options.queue.max_bytes()),
+      executor_(PromptThreads(options.prompts)),
+      prompts_(options.limits, date, options.prompts.memo_mb * kMebibyte),
+      warmer_(prompts_, executor_, metrics_),
+      fleet_(options.fleet.routing, options.fleet.max_conversations, SteadyNow),
+      catalog_(executor_, {.rendering = options.limits.template_rendering,
+                           .max_json_depth = options.limits.max_json_depth}),
+      discovery_(options.workers, std::move(resolver), fleet_, catalog_),
+      roll_call_(fleet_, options.lifecycle.await_workers),
+      path_{options.limits, options.replies, streams_, quotas_, executor_,
+            roll_call_,     prompts_,        fleet_,   warmer_, metrics_},
+      gate_(tenants_, executor_, metrics_,
+            std::max<size_t>(options.queue.max_bytes(), options.limits.max_request_bytes)),
+      frontend_(path_, discovery_),
+      administration_(discovery_, fleet_, prompts_),
+      monitor_({discovery_, fleet_, roll_call_, streams_, metrics_}, SteadyNow) {}
+
+StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Resolver resolver) {
+  RETURN_IF_ERROR(CheckSchedulerOptions(options));
+  ASSIGN_OR_RETURN(const TemplateDate date, TemplateDate::Parse(options.prompts.template_date));
+  std::unique_ptr<Core> core(new Core(options, date, std::move(resolver)));
+  RETURN_IF_ERROR(core->tenants_.Refresh());
+  RETURN_IF_ERROR(core->discovery_.Start());
+
+  // Each has a thread, so that a slow name server or disk delays no failover.
+  Core* const self = core.get();
+  core->threads_.emplace_back("tick", kTick, [self] { self->Tick(); });
+  core->threads_.emplace_back("resolve", options.workers.resolve_interval,
+                              [self] { self->discovery_.Refresh(); });
+  core->threads_.emplace_back("tenants", absl::Milliseconds(500),
+                              [self] { self->RefreshTenants(); });
+  core->threads_.emplace_back("trim", absl::Seconds(2), ReleaseFreePages);
+  return core;
+}
+
+Core::~Core() {
+  threads_.clear();
+  streams_.StopAdding();
+  streams_.AbortAll(Unavailable("the scheduler has stopped"));
+  executor_.Stop();
+  discovery_.Close();
+}
+
+void Core::Tick() {
+  // Silence is counted in ticks: if this process is paused, its workers are not to blame.
+  const std::vector<std::shared_ptr<WorkerLink>> links = discovery_.links();
+  for (const std::shared_ptr<WorkerLink>& link : links) link->Tick(kTick);
+  if (const TenantSet purged = fleet_.Tick(); !purged.empty()) prompts_.ForgetTenants(purged);
+  quotas_.Tick(absl::Now());
+  catalog_.Prune(absl::Now());
+  streams_.Sweep(SteadyNow(), path_.limits.stall_timeout);
+  roll_call_.Tick(kTick, links);
+  monitor_.NoteRound();
+}
+
+void Core::RefreshTenants() {
+  const Status status = tenants_.Refresh();
+  if (!status.ok() && status != tenants_error_) {
+    LogError("cannot use the tenants file", {{"error", status}});
+  }
+  metrics_.SetTenantsFileRejected(!status.ok());
+  tenants_error_ = status;
+}
+
+}  // namespace reprise

@@ -1,0 +1,45 @@
+#include "scheduler/fleet/capabilities.h"
+
+namespace reprise {
+namespace {
+
+static_assert(static_cast<size_t>(v1::Capability_MAX) < Capabilities().size());
+
+struct Requirement {
+  v1::Capability capability;
+  std::string_view clients_field;
+  bool (*applies_to)(const v1::WorkerGenerateRequest&);
+};
+
+constexpr Requirement kRequirements[] = {
+    {v1::CAPABILITY_MEMORY_ONLY, "prompt_cache_retention",
+     [](const v1::WorkerGenerateRequest& request) { return request.memory_only(); }},
+};
+
+}  // namespace
+
+Capabilities CapabilitiesOf(const v1::WorkerDescription& worker) {
+  Capabilities known;
+  for (const int capability : worker.capabilities()) {
+    if (v1::Capability_IsValid(capability)) known.set(capability);
+  }
+  return known;
+}
+
+Capabilities CapabilitiesNeededBy(const v1::WorkerGenerateRequest& request) {
+  Capabilities needed;
+  for (const Requirement& requirement : kRequirements) {
+    if (requirement.applies_to(request)) needed.set(requirement.capability);
+  }
+  return needed;
+}
+
+std::vector<std::string_view> FieldsThatNeed(Capabilities capabilities) {
+  std::vector<std::string_view> fields;
+  for (const Requirement& requirement : kRequirements) {
+    if (capabilities.test(requirement.capability)) fields.push_back(requirement.clients_field);
+  }
+  return fields;
+}
+
+}  // namespace reprise

@@ -1,0 +1,134 @@
+#include "scheduler/service/frontend.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "common/base/fault.h"
+#include "scheduler/fleet/broadcast.h"
+#include "scheduler/fleet/discovery.h"
+#include "scheduler/request/generation.h"
+#include "scheduler/request/request_path.h"
+#include "scheduler/request/resolve.h"
+
+namespace reprise {
+namespace {
+
+StatusOr<v1::TokenizeResponse> TokenizeNow(const RequestPath& path, const std::string& tenant,
+                                           const v1::TokenizeRequest& request) {
+  if (request.prompt_case() == v1::TokenizeRequest::PROMPT_NOT_SET) {
+    return InvalidArgument("the request has no prompt: set chat or text");
+  }
+  ASSIGN_OR_RETURN(const Target target,
+                   path.Select({.model = request.model(),
+                                .fingerprint = request.fingerprint(),
+                                .tenant = tenant,
+                                .affinity = [&] { return StableHash(tenant); }}));
+  ASSIGN_OR_RETURN(const absl::CivilDay date, path.prompts.DateOf(request.template_date()));
+  ASSIGN_OR_RETURN(Prompt prompt,
+                   request.has_chat()
+                       ? path.prompts.FromChat(request.chat(), date, *target.model, tenant)
+                       : path.prompts.FromText(request.text(), *target.model, tenant));
+  v1::TokenizeResponse response;
+  response.set_prompt(std::move(prompt.text));
+  response.set_template_date(prompt.template_date);
+  response.mutable_tokens()->Assign(prompt.tokens.begin(), prompt.tokens.end());
+  return response;
+}
+
+Status CheckConversationId(std::string_view id) {
+  return id.empty() ? BadField("conversation_id", "is empty") : CheckName("conversation_id", id);
+}
+
+Status MayKeepConversation(std::string_view worker) {
+  return Unavailable("the worker {} may still have the conversation; try again", worker);
+}
+
+Status NoSuchConversation(std::string_view id) {
+  return NotFound("there is no conversation \"{}\"", id);
+}
+
+}  // namespace
+
+std::shared_ptr<ReplyStream> Frontend::Generate(const Caller& caller, v1::GenerateRequest request,
+                                                std::function<void()> on_stalled) {
+  auto stream = std::make_shared<ReplyStream>(path_.limits.max_unread_bytes, std::move(on_stalled));
+  std::make_shared<Generation>(path_, caller, std::move(request), stream)->Start();
+  return stream;
+}
+
+void Frontend::Tokenize(const Caller& caller, v1::TokenizeRequest request,
+                        Callback<v1::TokenizeResponse> done) {
+  const size_t bytes = request.SpaceUsedLong();
+  auto admitted = path_.quotas.Admit(*caller.tenant, bytes, absl::Now());
+  if (!admitted.ok()) return done(admitted.status());
+  path_.executor.Post(
+      *caller.tenant, 0, bytes,
+      [&path = path_, tenant = caller.tenant, request = std::move(request), done = std::move(done),
+       pass = std::shared_ptr<Quotas::Pass>(*std::move(admitted))]() mutable {
+        StatusOr<v1::TokenizeResponse> response = TokenizeNow(path, tenant->name, request);
+        pass.reset();
+        done(std::move(response));
+      });
+}
+
+v1::ListModelsResponse Frontend::ListModels() const {
+  v1::ListModelsResponse response;
+  for (const Target& target : path_.fleet.Targets()) {
+    const PromptBuilder* const prompts = target.model->prompts.get();
+    v1::ModelInfo& model = *response.add_models();
+    model.set_name(target.name);
+    model.set_fingerprint(target.fingerprint);
+    model.set_max_context(target.max_context);
+    model.set_vocabulary(target.model->vocabulary);
+    if (!target.chunk_sizes.empty()) model.set_chunk_tokens(std::ranges::min(target.chunk_sizes));
+    model.set_workers(target.workers);
+    model.set_accepts_text(prompts != nullptr);
+    model.set_accepts_chat(prompts != nullptr && prompts->accepts_chat());
+  }
+  return response;
+}
+
+bool Frontend::CachesPrompts(const v1::Start& start) const {
+  const StatusOr<Target> target =
+      path_.fleet.Select({.model = start.model(), .fingerprint = start.fingerprint()});
+  return target.ok() && !target->chunk_sizes.empty();
+}
+
+StatusOr<v1::GetConversationResponse> Frontend::GetConversation(
+    const Caller& caller, const std::string& conversation_id) const {
+  RETURN_IF_ERROR(CheckConversationId(conversation_id));
+  auto found = path_.fleet.FindConversation(caller.tenant->name, conversation_id);
+  if (!found) return NoSuchConversation(conversation_id);
+  return *std::move(found);
+}
+
+void Frontend::DeleteConversation(const Caller& caller, const std::string& conversation_id,
+                                  Callback<v1::DeleteConversationResponse> done) {
+  if (const Status status = CheckConversationId(conversation_id); !status.ok()) return done(status);
+  v1::WorkerDeleteConversationRequest request;
+  request.set_tenant(caller.tenant->name);
+  request.set_conversation_id(conversation_id);
+  path_.fleet.ForgetConversation(request.tenant(), conversation_id);
+  // Earlier turns may have left records on any worker, also on one that cannot be asked now.
+  Status outcome;
+  std::vector<std::shared_ptr<WorkerLink>> links = discovery_.links();
+  std::erase_if(links, [&](const auto& link) {
+    if (link->status().state() != v1::WORKER_STATE_UNREACHABLE) return false;
+    outcome = MayKeepConversation(link->address());
+    return true;
+  });
+  Broadcast(links, &WorkerClient::DeleteConversation, request,
+            [&fleet = path_.fleet, request, outcome, done = std::move(done)](const auto& answers) {
+              fleet.ForgetConversation(request.tenant(), request.conversation_id());
+              bool found = false;
+              for (const auto& [address, response] : answers) {
+                if (!response.ok()) return done(MayKeepConversation(address));
+                found = found || response->found();
+              }
+              if (!outcome.ok()) return done(outcome);
+              if (!found) return done(NoSuchConversation(request.conversation_id()));
+              done(v1::DeleteConversationResponse());
+            });
+}
+
+}  // namespace reprise

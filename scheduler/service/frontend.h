@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "common/base/status.h"
+#include "reprise/v1/inference.pb.h"
+#include "scheduler/request/reply_stream.h"
+#include "scheduler/tenants/tenant.h"
+
+namespace reprise {
+
+class Discovery;
+struct RequestPath;
+
+// The Inference service without a transport: gRPC and HTTP are thin shells over it, and
+// inference.proto documents its messages and errors. A refusal may carry a RetryDelayOf.
+//
+// Thread-safe, and no method blocks. A callback runs exactly once, on any thread, possibly before
+// the method returns, and must not block.
+class Frontend {
+ public:
+  template <typename T>
+  using Callback = std::function<void(StatusOr<T>)>;
+
+  // The references must outlive it.
+  Frontend(const RequestPath& path, const Discovery& discovery)
+      : path_(path), discovery_(discovery) {}
+
+  // Every error comes through the stream; those that can be known early come in place of `start`.
+  // `on_stalled` runs at most once, if the client stops reading for --stall-timeout: the transport
+  // should then close the call. It may run just after the transport has finished with the stream.
+  std::shared_ptr<ReplyStream> Generate(const Caller& caller, v1::GenerateRequest request,
+                                        std::function<void()> on_stalled);
+
+  void Tokenize(const Caller& caller, v1::TokenizeRequest request,
+                Callback<v1::TokenizeResponse> done);
+
+  v1::ListModelsResponse ListModels() const;
+  // Whether workers of the model and fingerprint on which a reply has started have a prefix cache.
+  bool CachesPrompts(const v1::Start& start) const;
+
+  StatusOr<v1::GetConversationResponse> GetConversation(const Caller& caller,
+                                                        const std::string& conversation_id) const;
+  void DeleteConversation(const Caller& caller, const std::string& conversation_id,
+                          Callback<v1::DeleteConversationResponse> done);
+
+ private:
+  const RequestPath& path_;
+  const Discovery& discovery_;
+};
+
+}  // namespace reprise
