@@ -1,6 +1,6 @@
 // What a page of the cache holds, and where: on a rank's device, and in the page's image.
 //
-// An image is stored and sent to peers, so its order is a format (docs/reference/kv-format.md): the
+// An image is stored and sent between workers, so its order is a format: see
 // docs/reference/kv-format.md. It is the tokens, and then each distinct component in the order in
 // which layers first declare it, as [its layers][its parts]. The drafter's follow the model's.
 #pragma once
