@@ -2,7 +2,6 @@
 
 import array
 import contextlib
-import hashlib
 import os
 import re
 import resource
@@ -15,6 +14,7 @@ from support.programs import DEADLINE, reserved_port, wait_until
 from support.protos import admin, inference
 from support.rpc_errors import fails_with
 from support.small_disk import SmallDisk
+from support.stored_chunks import chunk_files
 from support.tenants import write_tenants
 from support.worker_peer import Peer, request
 
@@ -31,11 +31,6 @@ def turn(server, tenant, number, **fields):
     return server.client(f"{tenant}-key").generate(
         tokens={"ids": ids}, max_tokens=1, conversation_id=f"chat-{number}", **fields
     )
-
-
-def chunk_files(folder, tenant):
-    tag = int.from_bytes(hashlib.sha256(tenant.encode()).digest()[:8], "little")
-    return list(folder.rglob(f"*-{tag:016x}-*.kv"))
 
 
 def call(server, key, service, method, message):
