@@ -36,6 +36,9 @@ each '^(?!tests/(?!bench/)).*\.py$' mypy || failed=1
 each '\.proto$' sh -c 'buf lint proto && buf format --diff --exit-code proto' || failed=1
 each '^proto/' sh -c 'buf breaking proto --against proto/baseline.binpb' || failed=1
 each '^\.github/workflows/' actionlint || failed=1
+# A cycle is a property of the whole tree, whichever files are given. Deleted ones are left out.
+git ls-files --cached --others --exclude-standard '*.h' '*.cc' '*.cu' '*.cuh' |
+  grep -vxFf <(git ls-files --deleted) | xargs scripts/check_layers.py || failed=1
 units | xargs --no-run-if-empty --max-procs="$(nproc)" --max-args=1 \
   clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error ||
   failed=1
