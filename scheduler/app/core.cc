@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "common/base/heap.h"
 #include "common/base/log.h"
-#include "scheduler/app/heap.h"
 #include "scheduler/config/flags.h"
 
 namespace reprise {

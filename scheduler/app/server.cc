@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "absl/time/clock.h"
+#include "common/base/heap.h"
 #include "common/base/log.h"
 #include "common/flags/ready_report.h"
 #include "common/net/descriptors.h"
@@ -15,7 +16,6 @@
 #include "scheduler/api/http/routes.h"
 #include "scheduler/api/openai/dialect.h"
 #include "scheduler/app/core.h"
-#include "scheduler/app/heap.h"
 
 namespace reprise {
 namespace {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/heap.h"
 #include "common/base/log.h"
 #include "common/base/log_queue.h"
 #include "common/flags/flag_set.h"
@@ -20,6 +21,7 @@ namespace reprise {
 namespace {
 
 constexpr absl::Duration kPollInterval = absl::Milliseconds(100);
+constexpr int kPollsBetweenTrims = 20;
 constexpr absl::Duration kLeaderExitTime = absl::Seconds(3);  // From the end of its drain.
 
 StatusOr<std::unique_ptr<Worker>> LoadWorker(const WorkerOptions& options,
@@ -55,7 +57,9 @@ void LogReady(const Worker& worker, int port) {
 // Returns after a signal and a drain, which a second signal cuts short, or when a device or a rank
 // fails.
 Status ServeUntilSignalled(WorkerServer& server, const Model& model, absl::Duration drain_timeout) {
-  while (!AwaitTerminationSignal(kPollInterval)) {
+  for (int64_t polls = 1; !AwaitTerminationSignal(kPollInterval); ++polls) {
+    // Trimming locks the heap, which would hold up a step.
+    if (polls % kPollsBetweenTrims == 0 && !server.busy()) ReleaseFreePages();
     server.PublishLiveness();
     RETURN_IF_ERROR(model.health());
     RETURN_IF_ERROR(server.health());

@@ -105,7 +105,7 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
             last.update({name: server.resident_bytes() for name, server in veterans.items()})
             return all(last[name] - first[name] < MEMORY_ALLOWANCE for name in veterans)
 
-        # A scheduler gives its free pages back every two seconds.
+        # An idle server gives its free pages back every two seconds.
         last, trimmed_by = {}, time.monotonic() + 10
         wait_until(lambda: has_not_grown() or time.monotonic() > trimmed_by, "memory is at rest")
 
