@@ -10,7 +10,7 @@ build_sanitized() {
 
 # test_sanitized KIND: the C++ tests of what has threads, and with `address` the fuzzers.
 test_sanitized() {
-  local suites=(planted_faults_test cpu_support_test engine_test scheduler_test) fuzzers=()
+  local suites=(planted_faults_test cpu_support_test engine_test ranks_test scheduler_test) fuzzers=()
   [[ $1 == address ]] && fuzzers=(fuzzers)
   build_sanitized "$1" "${suites[@]}" "${fuzzers[@]}"
   ctest --preset "$1" --parallel "$(nproc)" \

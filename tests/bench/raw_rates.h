@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "kernels/contract/backend.h"
 #include "worker/cache/tiers/page_mover.h"
 
 namespace reprise {

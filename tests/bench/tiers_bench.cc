@@ -130,7 +130,7 @@ class Bench {
     RETURN_IF_ERROR(Print("Nowhere, and another goes to the host", Time(*engine, {History(1)})));
     RETURN_IF_ERROR(
         Print("On the host, and another goes there", Time(*engine, {History(0)}), bus_.each_way));
-    engine->Purge(History(0).tenant, [](const StatusOr<int>&) {});
+    engine->Purge({TagOf(History(0).tenant)}, [](const StatusOr<int>&) {});
     Settle(*engine);
     return Print("On the host, into free pages", Time(*engine, {History(1)}), bus_.to_device);
   }

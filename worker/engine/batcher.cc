@@ -35,6 +35,7 @@ void Batcher::Add(Request request) {
       id, std::make_unique<Sequence>(std::move(request), options_, pool_, tiers_, drafter_));
   REPRISE_CHECK(added);
   admission_.NoteArrival(*place->second);
+  if (!WarmsOnly(place->second.get())) company_.NoteArrival(place->second->owner().tenant);
   Enqueue(place->second.get());
 }
 
@@ -150,6 +151,9 @@ void Batcher::PlanPrefills(Step& step) {
     budget = decode_rows > 0 ? 0 : options_.mixed_step_tokens;
   } else {
     std::erase_if(prompts, WarmsOnly);
+    if (decode_rows == 0 && company_.ShortensNextStep()) {
+      budget = std::min(budget, options_.mixed_step_tokens);
+    }
   }
   std::vector<Owner> owners(prompts.size());
   std::ranges::transform(prompts, owners.begin(), &Sequence::owner);

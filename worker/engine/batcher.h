@@ -77,6 +77,7 @@ class Batcher {
   Report report_;
   Admission admission_;
   PrefillTurns prefill_turns_;
+  RecentCompany company_;
 };
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 // How the prompts that are being prefilled share a step.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,28 @@ class PrefillTurns {
 
  private:
   absl::flat_hash_map<TenantTag, double> ahead_;  // Of the tenant that went first.
+};
+
+// Whether requests have lately come from more than one tenant. A new request waits for the steps in
+// flight, so then no tenant may fill long ones.
+class RecentCompany {
+ public:
+  static constexpr int kSteps = 1024;
+
+  void NoteArrival(TenantTag tenant) {
+    if (last_ && *last_ != tenant) steps_left_ = kSteps;
+    last_ = tenant;
+  }
+  // Counts a step that only prefills, and returns whether it must be short.
+  bool ShortensNextStep() {
+    if (steps_left_ == 0) return false;
+    --steps_left_;
+    return true;
+  }
+
+ private:
+  std::optional<TenantTag> last_;
+  int steps_left_ = 0;
 };
 
 }  // namespace reprise

@@ -38,6 +38,24 @@ TEST_P(FairnessTest, ATenantThatHoldsEveryPageGivesSomeUpAtOnce) {
   rig.RunToIdle();
 }
 
+TEST_P(FairnessTest, StepsAreShortForAWhileAfterAnotherTenantHasCome) {
+  options_.step_tokens = 128;
+  options_.mixed_step_tokens = 32;
+  EngineRig rig(options_);
+  int seed = 0;
+  const auto first_step_of_a_long_prompt = [&] {
+    const size_t step = rig.runner.plans().size();
+    rig.Run(Of("hog", Prompt(++seed, 256, 1)));
+    return rig.runner.plans()[step].tokens.size();
+  };
+  EXPECT_EQ(first_step_of_a_long_prompt(), 128);
+  rig.Run(Of("light", Prompt(0, 5, 1)));
+  for (int steps = 0; steps < RecentCompany::kSteps; steps += 256 / 32) {
+    ASSERT_EQ(first_step_of_a_long_prompt(), 32);
+  }
+  EXPECT_EQ(first_step_of_a_long_prompt(), 128);
+}
+
 TEST_P(FairnessTest, SlotsDivideByWeightAndIdleOnesAreAnyones) {
   EngineRig rig(options_);
   std::vector<const EngineRig::Result*> hog;
