@@ -7,11 +7,12 @@ does just as it does. Run it with PYTHONPATH=tests.
 
 import argparse
 import contextlib
+import functools
 import itertools
+import multiprocessing
 import random
 import statistics
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from typing import Any
 
 import grpc
 from support import checkpoints
-from support.client import chat
+from support.client import Client, chat
 from support.http_client import COMPLETIONS, connect, request_bytes
 from support.servers import Launcher
 from support.tenants import write_tenants
@@ -112,25 +113,45 @@ NEIGHBOURS = [
 ]
 
 
-def measure(neighbour: Neighbour, options: argparse.Namespace, flags: list[str]) -> list[Turn]:
-    def keep_acting(seed: int) -> None:
-        chance = random.Random(seed)
-        with contextlib.suppress(grpc.RpcError, OSError):  # It ends with the service.
-            while True:
-                neighbour.act(server, chance)
+_client = functools.cache(Client)
 
-    with tempfile.TemporaryDirectory() as folder:
+
+@dataclass
+class Service:
+    """A running server, as a client in any process reaches it."""
+
+    address: str
+    http_port: int
+
+    def client(self, key: str) -> Any:
+        return _client(self.address, key)
+
+
+def keep_acting(name: str, service: Service, seed: int) -> None:
+    act = next(neighbour.act for neighbour in NEIGHBOURS if neighbour.name == name)
+    chance = random.Random(seed)
+    with contextlib.suppress(grpc.RpcError, OSError):  # It ends with the service.
+        while True:
+            act(service, chance)
+
+
+def measure(neighbour: Neighbour, options: argparse.Namespace, flags: list[str]) -> list[Turn]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         launch = Launcher(Path(folder))
         tenants = write_tenants(Path(folder) / "tenants", light={}, neighbour=neighbour.limits)
         pool = [f"--kv-cache-tokens={POOL_TOKENS}", "--slots=32", "--log-level=warning"]
         server = launch.serve(options.model, tenants, *pool, *flags)
-        try:
-            for seed in range(neighbour.clients):
-                threading.Thread(target=keep_acting, args=[seed], daemon=True).start()
-            time.sleep(options.head_start)
-            return list(itertools.islice(converse(server, "light"), options.turns))
-        finally:
-            server.kill()
+        stack.callback(server.kill)
+        service = Service(server.address, server.http_port)
+        # As threads, they would hold up the light tenant's client by Python's own lock.
+        for seed in range(neighbour.clients):
+            process = multiprocessing.get_context("spawn").Process(
+                target=keep_acting, args=[neighbour.name, service, seed]
+            )
+            process.start()
+            stack.callback(process.kill)
+        time.sleep(options.head_start)
+        return list(itertools.islice(converse(service, "light"), options.turns))
 
 
 def main() -> None:

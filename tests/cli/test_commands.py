@@ -15,6 +15,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+from support.checkpoints import tiny_config
 from support.client import chat
 from support.programs import DEADLINE, ROOT, free_port, program, run
 from support.protos import inference, inference_grpc
@@ -198,7 +199,7 @@ class SmallHub(BaseHTTPRequestHandler):
     def do_GET(self):
         names = ["config.json", "model.safetensors"]
         listing = {"sha": "a" * 40, "siblings": [{"rfilename": name} for name in names]}
-        body = json.dumps(listing if self.path.startswith("/api/") else {}).encode()
+        body = json.dumps(listing if self.path.startswith("/api/") else tiny_config()).encode()
         self.send_response(200 if "owner/model" in self.path else 404)
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
         self.send_header("Content-Length", len(body))
@@ -247,7 +248,8 @@ def test_tokenize_needs_no_weights(tiny_model, tmp_path):
     ("body", "message"),
     [
         ("", "not valid JSON"),
-        ([], "neither"),
+        ([], "must be a JSON object"),
+        ({}, "neither"),
         ({"messages": [{"role": "user", "content": 5}]}, "messages[0].content"),
         ({"prompt": [99999]}, "99999"),
     ],

@@ -1,5 +1,6 @@
 // Sizing, the self-check and the fingerprint; and that the checks catch a planted fault.
 #include <map>
+#include <regex>
 
 #include "common/base/file.h"
 #include "kernels/cuda/runtime/shared_memory_hint.h"
@@ -102,8 +103,9 @@ TEST(VerifyTest, LocatesASplitAtFewRowsInTheFirstRowThatDecodeWrote) {
               FailsWith(StatusCode::kDataLoss,
                         "the KV row of layer 1 first differs at position 280, written by decode"));
   ASSERT_OK_AND_ASSIGN(const std::string trace, ReadFile(dump.path() / "001-other.tsv"));
-  EXPECT_THAT(trace,
-              testing::ContainsRegex("\n280\t[0-9]+\tdecode\t[0-9]+\t1\t1(\t[0-9a-f]{16}){3}\n"));
+  // The tokenizer's library replaces the regcomp that GoogleTest's own matchers use.
+  const std::regex row("\n280\t[0-9]+\tdecode\t[0-9]+\t1\t1(\t[0-9a-f]{16}){3}\n");
+  EXPECT_TRUE(std::regex_search(trace, row)) << trace;
 }
 
 TEST(VerifyTest, LocatesASplitAtManyRowsInTheFirstRowThatPrefillWrote) {

@@ -64,7 +64,8 @@ TEST_F(SlotQueueTest, AFloodLeavesAnotherTenantItsWeightedShareOfTokens) {
     for (size_t left = running_.size(); left > 0; --left) {
       const std::string label = running_.front().label;
       served[label] += 100;
-      if ((running_.front().tokens += 100) < tokens_each.at(label)) {
+      running_.front().tokens += 100;
+      if (running_.front().tokens < tokens_each.at(label)) {
         std::ranges::rotate(running_, running_.begin() + 1);
         continue;
       }

@@ -58,8 +58,8 @@ TEST_P(FairnessTest, StepsAreShortForAWhileAfterAnotherTenantHasCome) {
 
 TEST_P(FairnessTest, SlotsDivideByWeightAndIdleOnesAreAnyones) {
   EngineRig rig(options_);
-  std::vector<const EngineRig::Result*> hog;
-  std::vector<const EngineRig::Result*> heavy;
+  std::vector<const EngineRig::Result*> hog(20);
+  std::vector<const EngineRig::Result*> heavy(20);
   const auto count_advancing = [&](const std::vector<const EngineRig::Result*>& results) {
     std::vector<size_t> before;
     before.reserve(results.size());
@@ -69,10 +69,10 @@ TEST_P(FairnessTest, SlotsDivideByWeightAndIdleOnesAreAnyones) {
       return result->reply.size() > before[i++];
     });
   };
-  for (int i = 0; i < 20; ++i) hog.push_back(&rig.Submit(Of("hog", Prompt(i, 2, 60))));
+  for (int i = 0; i < 20; ++i) hog[i] = &rig.Submit(Of("hog", Prompt(i, 2, 60)));
   EXPECT_EQ(count_advancing(hog), 8);
 
-  for (int i = 0; i < 20; ++i) heavy.push_back(&rig.Submit(Of("heavy", Prompt(i, 2, 60), 3)));
+  for (int i = 0; i < 20; ++i) heavy[i] = &rig.Submit(Of("heavy", Prompt(i, 2, 60), 3));
   RunSteps(rig, 4);
   EXPECT_EQ(count_advancing(hog), 2);
   EXPECT_EQ(count_advancing(heavy), 6);
@@ -92,6 +92,7 @@ TEST_P(FairnessTest, OnlyAWholeShareTakesATenantsOnlySlot) {
 }
 
 TEST_P(FairnessTest, AFloodOfShortPromptsLeavesAnotherTenantHalfOfThePrefill) {
+  options_.mixed_step_tokens = options_.step_tokens;
   EngineRig rig(options_);
   for (int i = 0; i < 200; ++i) rig.Submit(Of("hog", Prompt(i, 16, 1)));
   RunSteps(rig, 2);

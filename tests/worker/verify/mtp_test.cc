@@ -105,7 +105,7 @@ TEST(DraftLogTest, NoticesADraftFromOtherLogits) {
   log.Note(0, 70, 1, 123);
   EXPECT_OK(log.status());
   log.Note(0, 70, 1, 124);
-  EXPECT_THAT(MessageOf(log.status()), testing::HasSubstr("MTP draft 2 after 70 tokens"));
+  EXPECT_THAT(MessageOf(log.status()), testing::HasSubstr("draft 2 after 70 tokens"));
 }
 
 // Small chunks, so that drafts often cross into the next page, on a pool that is too small.

@@ -175,6 +175,7 @@ TEST_F(DiskTest, FinishingARemovalSparesTheChunksThatWereWrittenSince) {
   const auto keys = [&] {
     std::vector<int> found;
     const std::vector<ChunkFile> files = folder->List().value();
+    found.reserve(files.size());
     for (const ChunkFile& file : files) found.push_back(file.chunk.key[0]);
     return found;
   };
