@@ -96,12 +96,13 @@ def test_with_a_template_that_prints_tools_it_calls_one_and_reads_the_result(
         "<|im_start|>system\nYou can call {{ tool.function.name }}.<|im_end|>\n"
         "{% endfor %}"
     )
+    # This model would copy a call that stood in its own turn.
     calls = (
-        "{{ turn.content or '' }}{% for call in turn.tool_calls or [] %}"
-        "<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
+        "{% for turn in messages %}{% for call in turn.tool_calls or [] %}"
+        "<|im_start|>system\nYou have called {{ call.function.name }}.<|im_end|>\n"
+        "{% endfor %}{% endfor %}"
     )
-    template = listing + CHAT_TEMPLATE.replace("{{ turn.content }}", calls)
-    (tmp_path / "chat_template.jinja").write_text(template)
+    (tmp_path / "chat_template.jinja").write_text(listing + calls + CHAT_TEMPLATE)
     ask = asker(openai_client(launch.serve(tmp_path)))
     # This model was not trained to call tools, so examples teach it.
     messages = []
