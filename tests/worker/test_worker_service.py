@@ -160,8 +160,8 @@ def test_changes_lead_to_what_a_fresh_snapshot_says(fresh):
     assert not delete(pb.WorkerDeleteConversationRequest(tenant="b", conversation_id="4")).found
     assert delete(pb.WorkerDeleteConversationRequest(tenant="a", conversation_id="4")).found
     purged = peer.stub.PurgeTenant(pb.WorkerPurgeTenantRequest(tenant="b"))
-    assert (purged.chunks, purged.conversations) == (4, 1)
-    mirror.follow_until(lambda: len(mirror.chunks) == 3 and set(mirror.records) == {("a", "2")})
+    assert (purged.chunks, purged.conversations) == (3, 1)  # a kept its half of the 8 pages.
+    mirror.follow_until(lambda: len(mirror.chunks) == 4 and set(mirror.records) == {("a", "2")})
 
 
 def test_a_large_snapshot_comes_in_pages(fresh):

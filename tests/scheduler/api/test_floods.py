@@ -16,7 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from support.checkpoints import write_text_files
+from support.checkpoints import write_checkpoint, write_text_files
 from support.client import Reply
 from support.floods import GENERATE, BareHttp2, idle_connections, is_closed, prefix
 from support.http_client import COMPLETIONS, Answer, connect, fetch, request_bytes
@@ -312,8 +312,12 @@ def test_a_waiting_request_keeps_nothing_that_it_does_not_need(launch, held, ten
     ],
     ids=["parsed", "tokenized", "stop strings"],
 )
-def test_a_waiting_request_counts_as_what_it_takes_in_memory(launch, held, tenants, fields):
-    worker = held(slots=1, max_context=1 << 17)
+def test_a_waiting_request_counts_as_what_it_takes_in_memory(
+    launch, held, tenants, fields, tmp_path
+):
+    counts_calls = "{{ messages[0].content }} {{ (messages[0].tool_calls or []) | length }}"
+    folder = write_checkpoint(tmp_path / "model", chat_template=counts_calls)
+    worker = held(folder=folder, slots=1, max_context=1 << 17)
     server = launch.scheduler([worker], tenants, "--max-queued-mb=1")
     running = fill_the_slot(server)
     client = server.client("a-key")
