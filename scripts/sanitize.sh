@@ -24,10 +24,11 @@ test_sanitized_servers() {
   # Reports go to files, since a test need not notice that its server has died.
   local options="log_path=$folder/report"
   rm -f "$folder"/report.*
-  # A sanitizer is too slow for the real model, and takes more memory than test_limits.py allows.
+  # A sanitizer is too slow for the real model, and takes more memory than some tests allow.
   REPRISE_BUILD_DIR=$folder REPRISE_CHECK_LEAKS=1 \
     ASAN_OPTIONS=$options UBSAN_OPTIONS=$options TSAN_OPTIONS=$options \
-    pytest -k 'not real_model and not test_limits.py' "${@:2}" || failed=1
+    pytest -k 'not real_model and not test_limits.py' -m 'not measures_memory' "${@:2}" ||
+    failed=1
   if compgen -G "$folder/report.*" >/dev/null; then
     cat "$folder"/report.*
     failed=1

@@ -131,6 +131,7 @@ def test_idle_connections_of_a_tenant_give_way(launch, stand_in, tenants):
             assert Answer(connection).status == 200
 
 
+@pytest.mark.measures_memory
 def test_calls_with_no_key_are_refused_on_their_headers(launch, stand_in, tenants):
     server = launch.scheduler([stand_in()], tenants)
     assert_serves(server, "a")
@@ -178,6 +179,7 @@ def test_a_huge_message_is_refused_from_its_prefix(launch, stand_in, tenants, pa
 @pytest.mark.parametrize(
     ("key", "code"), [("a-key", "RESOURCE_EXHAUSTED"), ("wrong", "UNAUTHENTICATED")]
 )
+@pytest.mark.measures_memory
 def test_a_huge_message_is_never_held(launch, stand_in, tenants, key, code):
     server = launch.scheduler([stand_in()], tenants)
     assert_serves(server, "a")
@@ -290,6 +292,7 @@ def fill_the_slot(server):
     return stream
 
 
+@pytest.mark.measures_memory
 def test_a_waiting_request_keeps_nothing_that_it_does_not_need(launch, held, tenants):
     server = launch.scheduler([held(slots=1)], tenants, "--max-queued-mb=32")
     running = fill_the_slot(server)
