@@ -15,7 +15,7 @@ from pathlib import Path
 
 import grpc
 import pytest
-from support.checkpoints import tiny_config
+from support.checkpoints import tiny_config, write_checkpoint
 from support.client import chat
 from support.programs import DEADLINE, ROOT, free_port, program, run
 from support.protos import inference, inference_grpc
@@ -231,6 +231,13 @@ def test_pull_prints_the_folder_that_it_filled(tmp_path):
 def tokenize(model, body):
     text = body if isinstance(body, str) else json.dumps(body)
     return run("reprise", "tokenize", "--model", model, stdin=text)
+
+
+def test_tokenize_takes_and_returns_the_templates_date(tmp_path):
+    model = write_checkpoint(tmp_path, chat_template="{{ strftime_now('%d %b %Y') }}")
+    body = {"messages": [{"role": "user", "content": "Hi"}], "template_date": "2031-02-03"}
+    printed = json.loads(tokenize(model, body).stdout)
+    assert (printed["prompt"], printed["template_date"]) == ("03 Feb 2031", "2031-02-03")
 
 
 def test_tokenize_needs_no_weights(tiny_model, tmp_path):

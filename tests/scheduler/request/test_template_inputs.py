@@ -7,7 +7,7 @@ import jinja2
 import pytest
 from support.checkpoints import CHAT_TEMPLATE
 from support.http_client import CHAT, COMPLETIONS, fetch
-from support.programs import run, wait_until
+from support.programs import wait_until
 from support.rpc_errors import fails_with
 from support.scripted_service import HI, ScriptedService, refused_field
 
@@ -33,9 +33,6 @@ def test_the_date_is_returned_and_gives_the_same_prompt_on_another_day(serve):
     assert later.last_prompt == prompt
     tokenized = later.grpc.tokenize(chat={"messages": HI}, template_date=date)
     assert (tokenized.prompt, tokenized.template_date) == (prompt, date)
-    body = json.dumps({"messages": HI, "template_date": date})
-    printed = json.loads(run("reprise", "tokenize", "--model", later.folder, stdin=body).stdout)
-    assert (printed["prompt"], printed["template_date"]) == (prompt, date)
 
     assert later.grpc.generate(chat={"messages": HI}).start.template_date == "2031-02-04"
 
