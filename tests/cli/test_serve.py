@@ -17,7 +17,7 @@ import pytest
 from support.certificates import Authority
 from support.client import Reply
 from support.http_client import fetch
-from support.programs import DEADLINE, run, wait_until
+from support.programs import DEADLINE, freeze, run, wait_until
 from support.protos import admin
 from support.protos import worker as pb
 from support.tenants import write_tenants
@@ -158,7 +158,7 @@ def test_a_stranger_who_takes_a_dead_workers_port_is_not_trusted(launch, tiny_mo
     server = launch.serve(tiny_model)
     (address,) = ready_workers(server)
     (victim,) = named(server, "reprise-worker")
-    server.process.send_signal(signal.SIGSTOP)  # Or it would take the port again first.
+    freeze(server.process.pid)  # Or it would take the port again first.
     os.kill(victim, signal.SIGKILL)
     wait_until(lambda: not ready_workers(server), "the worker is missed")
     wait_until(lambda: len(os.listdir(f"/proc/{victim}/task")) == 1, "its port is free")
@@ -199,7 +199,7 @@ def test_the_metrics_port_has_every_childs_series(launch, tiny_model, tmp_path):
     ports = [listening_ports(pid) for pid in children(server)]
     assert sorted(map(len, ports)) == [1, 1, 2]
 
-    os.kill(named(server, "reprise-worker")[0], signal.SIGSTOP)
+    freeze(named(server, "reprise-worker")[0])
     text = fetch(page, "/metrics").text
     assert ('worker="0"' in text, 'worker="1"' in text) == (False, True)
 
@@ -232,7 +232,7 @@ def test_a_second_signal_does_not_wait(launch, tiny_model):
     pids = list(children(server))
     stream = server.client().stream(**REQUEST, max_tokens=4000)
     next(stream)
-    os.kill(named(server, "reprise-worker")[0], signal.SIGSTOP)
+    freeze(named(server, "reprise-worker")[0])
     server.process.terminate()
     wait_until(lambda: "a second signal" in server.log, "it has begun to stop")
     assert server.stop() == 0

@@ -9,7 +9,7 @@ import grpc
 import pytest
 from support.client import Reply, chat
 from support.http_client import COMPLETIONS, connect, fetch, request_bytes
-from support.programs import DEADLINE, wait_until
+from support.programs import DEADLINE, freeze, wait_until
 from support.protos import admin
 from support.tenants import write_tenants
 from support.worker_peer import Peer
@@ -39,7 +39,7 @@ class Service:
     @contextlib.contextmanager
     def frozen(self):
         """So that no request can end before the others have come, however slow the machine."""
-        self.worker.process.send_signal(signal.SIGSTOP)
+        freeze(self.worker.process.pid)
         yield
         self.worker.process.send_signal(signal.SIGCONT)
 

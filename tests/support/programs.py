@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -57,3 +58,16 @@ def reserved_port():
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         yield holder.getsockname()[1]
+
+
+def freeze(pid):
+    """Stops a process. The signal alone returns while its threads may still answer."""
+
+    def is_stopped(thread):
+        try:
+            return (thread / "stat").read_text().rpartition(")")[2].split()[0] in "TZX"
+        except (FileNotFoundError, ProcessLookupError):  # The thread has ended.
+            return True
+
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: all(map(is_stopped, Path(f"/proc/{pid}/task").iterdir())), "it is frozen")

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import signal
 import socket
 import threading
 import time
@@ -13,7 +12,7 @@ import pytest
 from support import checkpoints
 from support.certificates import Authority
 from support.histories import CRAMPED, cramped_worker, history
-from support.programs import DEADLINE, wait_until
+from support.programs import DEADLINE, freeze, wait_until
 from support.protos import admin, worker_grpc
 from support.protos import worker as pb
 from support.rpc_errors import fails_with
@@ -69,7 +68,7 @@ def test_a_source_that_fails_costs_only_time(start, fate):
     old, new = start(*flags.get(fate, [])), start()
     old.generate(history(0))
     if fate == "frozen":
-        old.server.process.send_signal(signal.SIGSTOP)
+        freeze(old.server.process.pid)
     elif fate == "dead":
         old.server.kill()
     reply = new.generate(moved(0, "no port" if fate == "misnamed" else old.server))
