@@ -18,6 +18,7 @@ enum class Reason : uint8_t {
   kUnknownPath,
   kWrongMethod,
   kUnsupportedEncoding,
+  kBadSchema,  // A JSON schema is malformed, or has a keyword that cannot be enforced.
 };
 
 // These two leave OK as it is.

@@ -14,6 +14,12 @@ struct Requirement {
 constexpr Requirement kRequirements[] = {
     {v1::CAPABILITY_MEMORY_ONLY, "prompt_cache_retention",
      [](const v1::WorkerGenerateRequest& request) { return request.memory_only(); }},
+    {v1::CAPABILITY_GRAMMAR, "constraint",
+     [](const v1::WorkerGenerateRequest& request) { return !request.grammar().empty(); }},
+    {v1::CAPABILITY_MIN_TOKENS, "min_tokens",
+     [](const v1::WorkerGenerateRequest& request) { return request.min_tokens() > 0; }},
+    {v1::CAPABILITY_THINKING_BUDGET, "thinking_token_budget",
+     [](const v1::WorkerGenerateRequest& request) { return request.has_thinking_budget(); }},
 };
 
 }  // namespace

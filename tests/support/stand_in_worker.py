@@ -59,7 +59,12 @@ class StandInWorker(worker_grpc.WorkerServicer):
             "max_context": 4096,
             "slots": 32,
             "kv_capacity_tokens": 1 << 20,
-            "capabilities": [pb.CAPABILITY_MEMORY_ONLY],
+            "capabilities": [
+                pb.CAPABILITY_MEMORY_ONLY,
+                pb.CAPABILITY_GRAMMAR,
+                pb.CAPABILITY_MIN_TOKENS,
+                pb.CAPABILITY_THINKING_BUDGET,
+            ],
         } | description
         files = (path for path in model_folder.iterdir() if path.suffix in (".json", ".jinja"))
         self.files = {path.name: path.read_bytes() for path in files}
