@@ -35,6 +35,13 @@ struct ChatRequest {
   std::string template_arguments;
   // Whether the prompt ends by opening the assistant's turn.
   bool add_generation_prompt = true;
+  // The prompt ends inside the last message. It needs `add_generation_prompt` to be false.
+  bool continue_final_message = false;
+
+  // These three bind the reply, as Chat in inference.proto says.
+  std::string tool_choice;  // With "none", the template sees no tools.
+  std::vector<std::string> allowed_tools;
+  bool parallel_tool_calls = true;
 
   bool operator==(const ChatRequest&) const = default;
 };
