@@ -19,7 +19,7 @@ struct Parts {
 
 // Root-mean-square normalisation: y = bf16(x / sqrt(mean(x^2) + epsilon) * gain).
 struct RmsNorm {
-  const Bf16* gain = nullptr;
+  const Bf16* gain = nullptr;  // If it is null there is no norm, and y = x.
   float epsilon = 0;
   bool adds_one = false;  // The gain is 1 + `gain`, in fp32.
 };
@@ -39,6 +39,10 @@ class DenseOperations {
 
   // out = bf16(the parts added in order). Like AddAndNormalize, it may be given a block of rows.
   virtual void AddParts(Parts parts, Matrix<Bf16> out) = 0;
+
+  // Copies `count` columns of `x`, from `first` on, to those of `out` from `out_first` on.
+  virtual void CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf16> out,
+                           int out_first) = 0;
 
   // Gives the bits that AddAndNormalize gives for the same residual.
   virtual void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) = 0;

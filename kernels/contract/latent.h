@@ -1,4 +1,4 @@
-// Latent attention over keys that an indexer selects, as in GLM-5.
+// Latent attention over keys that an indexer selects, as in GLM-5, or over all, as in DeepSeek-V3.
 //
 // All heads share one cached row for each token: a latent and a rotary key. Queries are brought
 // into the latent's space ("absorbed"), in prefill as in decode, so both write the same bits.
@@ -20,14 +20,22 @@ struct LatentShape {
   int latent_dim = 0;
   int plain_dim = 0;  // The part of a query head that is not rotated.
   int rotary_dim = 0;
-  int index_heads = 0;  // All of them, on every rank.
+  int index_heads = 0;  // All of them, on every rank. These three are 0 without an indexer.
   int index_dim = 0;
   int index_topk = 0;
   // Positions below this hold no key: none is selected, and no step runs a row there.
   int first_key = 0;
+  // Element i of an index head turns with element i + rotary_dim / 2, and not with its neighbour.
+  bool index_turns_halves = false;
+  float score_factor = 1;  // Multiplies attention's scores.
 
+  REPRISE_HOST_DEVICE bool selects_keys() const { return index_topk > 0; }
   REPRISE_HOST_DEVICE int cached_dim() const { return latent_dim + rotary_dim; }
   REPRISE_HOST_DEVICE int query_dim() const { return plain_dim + rotary_dim; }
+  // Scores are divided by its square root.
+  REPRISE_HOST_DEVICE float score_dim() const {
+    return static_cast<float>(query_dim()) / (score_factor * score_factor);
+  }
   // How many keys a row at `position` selects from.
   REPRISE_HOST_DEVICE int CandidateKeys(int position) const { return position + 1 - first_key; }
 };
@@ -76,7 +84,8 @@ class LatentOperations {
 
   // Rows of `absorbed` and `out` are [heads][latent_dim]. Each head attends to the latents of the
   // row's selection, which it scores by (absorbed . latent + the rotary part of `queries` . rotary
-  // key) / sqrt(plain_dim + rotary_dim).
+  // key) / sqrt(score_dim()). Unless the shape selects keys, `selection` is not read and the row
+  // attends to every position from first_key up to its own.
   virtual void AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries, Matrix<int32_t> selection,
                             const Bf16* latent_cache, Matrix<Bf16> out) = 0;
 };

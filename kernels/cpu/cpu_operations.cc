@@ -29,15 +29,14 @@ class CpuOperations final : public HostOperations {
         mixer_(routines, pool_) {}
 
   void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
-    ForRows(x.rows,
-            [&](int row) { routines_.normalize(x.Row(row), x.columns, norm, out.Row(row)); });
+    ForRows(x.rows, [&](int row) { NormalizeRow(x, row, norm, out); });
   }
 
   void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                        Matrix<Bf16> out) override {
     ForRows(residual.rows, [&](int row) {
       routines_.add_to_residual(parts, row, residual.Row(row));
-      routines_.normalize(residual.Row(row), residual.columns, norm, out.Row(row));
+      NormalizeRow(residual, row, norm, out);
     });
   }
 
@@ -165,6 +164,11 @@ class CpuOperations final : public HostOperations {
     successors_[std::exchange(last_weight_, weight.elements)] = {
         weight.elements, static_cast<size_t>(weight.panels * weight.panel_bytes)};
     pool_.Anticipate(successors_[weight.elements]);
+  }
+
+  void NormalizeRow(Matrix<Bf16> x, int row, const RmsNorm& norm, Matrix<Bf16> out) const {
+    if (norm.gain != nullptr) return routines_.normalize(x.Row(row), x.columns, norm, out.Row(row));
+    std::copy_n(x.Row(row), x.columns, out.Row(row));
   }
 
   void TransformHeads(const AttentionShape& shape, Bf16* row, const HeadTransform& transform,

@@ -94,7 +94,7 @@ void AttendLatentOfRow(const Routines& routines, const LatentShape& shape, Range
                        .page_tokens = slots,
                        .key_dim = shape.cached_dim(),
                        .value_dim = shape.latent_dim,
-                       .score_scale = ScoreScale(shape.query_dim())};
+                       .score_scale = ScoreScale(shape.score_dim())};
   std::vector<Softmax> merged(count);
   std::vector<Softmax> next(keys > kSpanKeys ? count : 0);
   for (int first = 0; first < keys; first += kSpanKeys) {

@@ -24,6 +24,9 @@ class ForwardingOperations : public Operations {
   void AddParts(Parts parts, Matrix<Bf16> out) override {
     Forward(__func__, [&] { inner_.AddParts(parts, out); });
   }
+  void CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf16> out, int out_first) override {
+    Forward(__func__, [&] { inner_.CopyColumns(x, first, count, out, out_first); });
+  }
   void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override {
     Forward(__func__, [&] { inner_.Normalize(x, norm, out); });
   }

@@ -28,15 +28,18 @@ void LayerNormalize(std::span<float> x, const LatentTransform& transform) {
   for (size_t i = 0; i < x.size(); ++i) x[i] += ToFloat(transform.index_bias[i]);
 }
 
-void RotateNeighbours(float* x, std::span<const float> cosines_then_sines) {
+// Turns each element with its neighbour, or else the first half with the second.
+void TurnPairs(float* x, std::span<const float> cosines_then_sines, bool halves = false) {
   const size_t pairs = cosines_then_sines.size() / 2;
   for (size_t i = 0; i < pairs; ++i) {
     const float cos = cosines_then_sines[i];
     const float sin = cosines_then_sines[pairs + i];
-    const float u = x[2 * i];
-    const float v = x[2 * i + 1];
-    x[2 * i] = u * cos - v * sin;
-    x[2 * i + 1] = v * cos + u * sin;
+    const size_t first = halves ? i : 2 * i;
+    const size_t second = first + (halves ? pairs : 1);
+    const float u = x[first];
+    const float v = x[second];
+    x[first] = u * cos - v * sin;
+    x[second] = v * cos + u * sin;
   }
 }
 
@@ -63,13 +66,13 @@ void HostOperations::StoreLatent(Matrix<Bf16> x, const LatentTransform& transfor
     const std::span cached = std::span(values).subspan(shape.query_rank, shape.cached_dim());
     ScaleToUnitSquares(cached.first(shape.latent_dim), transform.latent_norm.gain,
                        transform.latent_norm.epsilon);
-    RotateNeighbours(&cached[shape.latent_dim], rotation);
+    TurnPairs(&cached[shape.latent_dim], rotation);
     StoreFinite(cached, latent_cache + slot * shape.cached_dim());
 
     if (index_cache == nullptr) continue;
     const std::span key = std::span(values).last(shape.index_dim);
     LayerNormalize(key, transform);
-    RotateNeighbours(key.data(), rotation);
+    TurnPairs(key.data(), rotation, shape.index_turns_halves);
     StoreFinite(key, index_cache + slot * shape.index_dim);
   }
 }
@@ -81,16 +84,16 @@ void HostOperations::RotateLatentQueries(Matrix<Bf16> queries, const float* rota
   for (int row = 0; row < queries.rows; ++row) {
     const std::span rotation(rotary_table + int64_t{rows_[row].position} * shape.rotary_dim,
                              shape.rotary_dim);
-    const auto rotate = [&](int column) {
+    const auto rotate = [&](int column, bool halves) {
       Bf16* part = queries.Row(row) + column;
       std::transform(part, part + shape.rotary_dim, values.begin(), ToFloat);
-      RotateNeighbours(values.data(), rotation);
+      TurnPairs(values.data(), rotation, halves);
       std::ranges::transform(values, part, ToBf16);
     };
     for (int head = 0; head < shape.heads; ++head)
-      rotate(head * shape.query_dim() + shape.plain_dim);
+      rotate(head * shape.query_dim() + shape.plain_dim, false);
     for (int column = index_start; column < queries.columns; column += shape.index_dim)
-      rotate(column);
+      rotate(column, shape.index_turns_halves);
   }
 }
 

@@ -1,11 +1,41 @@
 #include "kernels/host/host_operations.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/host/host_backend.h"
 #include "kernels/host/top_ranks.h"
 
 namespace reprise {
+namespace {
+
+// The ranks of the experts in one row's chosen groups.
+std::vector<uint64_t> RanksOfCandidates(const float* logits, const float* bias,
+                                        const Routing& routing) {
+  std::vector<uint64_t> groups(routing.groups);
+  for (int group = 0; group < routing.groups; ++group) {
+    // Most models have one group, which needs no score.
+    groups[group] = routing.groups > 1 ? GroupRank(logits, bias, routing, group) : RankOf(0, 0);
+  }
+  const int size = routing.experts / routing.groups;
+  std::vector<uint64_t> ranks;
+  ranks.reserve(routing.experts);
+  for (const int32_t group : IdsOfHighest(groups, routing.chosen_groups)) {
+    for (int id = group * size; id < (group + 1) * size; ++id) {
+      ranks.push_back(ExpertRank(logits[id], bias != nullptr ? bias[id] : 0, routing, id));
+    }
+  }
+  return ranks;
+}
+
+}  // namespace
+
+HostOperations::HostOperations(const ProgramSpec& spec) : spec_(spec) {
+  if (const auto& latent = spec.shapes.latent; latent && !latent->selects_keys()) {
+    all_keys_.resize(spec.max_context);
+    std::iota(all_keys_.begin(), all_keys_.end(), latent->first_key);
+  }
+}
 
 void HostOperations::Begin(const StepPlan& plan) {
   plan_ = &plan;
@@ -47,13 +77,17 @@ void HostOperations::AddParts(Parts parts, Matrix<Bf16> out) {
   }
 }
 
+void HostOperations::CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf16> out,
+                                 int out_first) {
+  for (int row = 0; row < x.rows; ++row) {
+    std::copy_n(x.Row(row) + first, count, out.Row(row) + out_first);
+  }
+}
+
 void HostOperations::Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) {
   const Routing& routing = spec_.shapes.experts->routing;
-  std::vector<uint64_t> ranks(routing.experts);
   for (int row = 0; row < logits.rows; ++row) {
-    for (int id = 0; id < routing.experts; ++id) {
-      ranks[id] = ExpertRank(logits.Row(row)[id], bias != nullptr ? bias[id] : 0, routing, id);
-    }
+    const std::vector<uint64_t> ranks = RanksOfCandidates(logits.Row(row), bias, routing);
     std::ranges::transform(IdsOfHighest(ranks, routing.chosen), choices.Row(row),
                            [](int32_t id) { return ExpertChoice{id}; });
     WeighChoices(logits.Row(row), routing, choices.Row(row));
@@ -99,6 +133,7 @@ void HostOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
 
 std::span<const int32_t> HostOperations::Selected(Matrix<int32_t> selection, int row) const {
   const int keys = spec_.shapes.latent->CandidateKeys(rows_[row].position);
+  if (!spec_.shapes.latent->selects_keys()) return std::span(all_keys_).first(keys);
   return {selection.Row(row), std::min<size_t>(keys, spec_.shapes.latent->index_topk)};
 }
 

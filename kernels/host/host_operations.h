@@ -24,7 +24,7 @@ struct StepRow {
 // outputs, and keeps its picks. Row counts are never rounded up.
 class HostOperations : public Operations {
  public:
-  explicit HostOperations(const ProgramSpec& spec) : spec_(spec) {}
+  explicit HostOperations(const ProgramSpec& spec);
 
   const ProgramSpec& spec() const { return spec_; }
 
@@ -38,6 +38,7 @@ class HostOperations : public Operations {
   void Embed(const Weight& table, TokenId first_token, TokenId* token_log, Matrix<Bf16> out) final;
   void Scale(Matrix<Bf16> x, float factor) final;
   void AddParts(Parts parts, Matrix<Bf16> out) final;
+  void CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf16> out, int out_first) final;
   void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) final;
   void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
                    Bf16* latent_cache, Bf16* index_cache) final;
@@ -61,7 +62,7 @@ class HostOperations : public Operations {
   // The same as one index, for whatever is laid out as [pages][page_tokens].
   int64_t SlotOf(const StepRow& row, int position) const;
 
-  // The part of a row of `selection` that SelectKeys fills.
+  // The positions that AttendLatent reads for a row.
   std::span<const int32_t> Selected(Matrix<int32_t> selection, int row) const;
 
   // The tokens of an output's sequence, up to and including the output's own row.
@@ -73,6 +74,7 @@ class HostOperations : public Operations {
   int64_t StateOf(const StepRow& row, int position) const;
 
   const ProgramSpec spec_;
+  std::vector<int32_t> all_keys_;  // Every row's selection starts so, if none is made.
   const StepPlan* plan_ = nullptr;
   std::vector<StepRow> rows_;
   std::vector<int32_t> output_rows_;

@@ -15,6 +15,10 @@ struct Routing {
   bool renormalize = false;  // The chosen experts' scores are made to add to 1.
   Scoring scoring = Scoring::kSoftmax;
   float scale = 1;  // Multiplies every weight.
+  // For kSigmoid, the experts may form equal runs of two or more. A row then chooses only among
+  // those of the `chosen_groups` with the highest GroupRank.
+  int groups = 1;
+  int chosen_groups = 1;
 };
 
 struct ExpertChoice {
@@ -28,6 +32,25 @@ REPRISE_HOST_DEVICE inline float Sigmoid(float x) { return 1.0F / (1.0F + Exp2(-
 REPRISE_HOST_DEVICE inline uint64_t ExpertRank(float logit, float bias, const Routing& routing,
                                                int32_t expert) {
   return RankOf(routing.scoring == Scoring::kSigmoid ? Sigmoid(logit) + bias : logit, expert);
+}
+
+// A group scores the sum of its two best experts' scores. `bias` may be null.
+REPRISE_HOST_DEVICE inline uint64_t GroupRank(const float* logits, const float* bias,
+                                              const Routing& routing, int32_t group) {
+  const int size = routing.experts / routing.groups;
+  float best = 0;
+  float second = 0;
+  for (int i = 0; i < size; ++i) {
+    const int expert = group * size + i;
+    const float score = Sigmoid(logits[expert]) + (bias != nullptr ? bias[expert] : 0);
+    if (i == 0 || score > best) {
+      second = best;
+      best = score;
+    } else if (i == 1 || score > second) {
+      second = score;
+    }
+  }
+  return RankOf(best + second, group);
 }
 
 // Sets the weights of one row's choices, whose ids are set and rise.

@@ -62,6 +62,7 @@ std::vector<Bf16> GatedByExpert(const Bf16* x, const Experts& experts, int exper
 }
 
 void NormalizeInPlace(std::span<float> x, const RmsNorm& norm) {
+  if (norm.gain == nullptr) return;
   float squares = 0;
   for (const float value : x) squares += value * value;
   const float root = std::sqrt(squares / static_cast<float>(x.size()) + norm.epsilon);
@@ -271,7 +272,7 @@ class ReferenceOperations final : public HostOperations {
                            Dot(rotary, cached + latent_dim, shape.rotary_dim));
           latents.push_back(cached);
         }
-        WeighValues(scores, shape.query_dim(), latents,
+        WeighValues(scores, shape.score_dim(), latents,
                     std::span(out.Row(row) + head * latent_dim, latent_dim));
       }
     }
@@ -295,7 +296,7 @@ class ReferenceOperations final : public HostOperations {
     for (int index = 0; index < shape.heads + shape.kv_heads; ++index) {
       const std::span head = std::span(values).subspan(index * shape.head_dim, shape.head_dim);
       const RmsNorm& norm = index < shape.heads ? transform.query_norm : transform.key_norm;
-      if (norm.gain != nullptr) NormalizeInPlace(head, norm);
+      NormalizeInPlace(head, norm);
       RotateInPlace(head, transform.rotary_table + int64_t{position} * shape.head_dim);
     }
     std::vector<Bf16> rounded(values.size());

@@ -39,10 +39,21 @@ def questions():
     return [json.loads(line)["turns"][0] for line in path.read_bytes().splitlines()[::10]]
 
 
+def logits_of(folder, prompts, device, scratch):
+    """Our logits at every position of `prompts`, which are lists of ids, end to end."""
+    lines = "\n".join(" ".join(map(str, prompt)) for prompt in prompts)
+    output = scratch / "logits"
+    result = run("dump_logits", folder, device, output, stdin=lines)
+    assert result.returncode == 0, result.stderr
+    logits = np.fromfile(output, np.float32)
+    output.unlink()
+    return logits
+
+
 class Judge:
     """What transformers makes of one checkpoint."""
 
-    def __init__(self, name, folder):
+    def __init__(self, name, folder, asked=None):
         self.name, self.folder = name, folder
         tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
         self.vocabulary = len(tokenizer)
@@ -50,7 +61,7 @@ class Judge:
             tokenizer.apply_chat_template(
                 [{"role": "user", "content": question}], add_generation_prompt=True
             )["input_ids"]
-            for question in questions()
+            for question in asked or questions()
         ]
         # Prompts start alike. Of the rows with equal prefixes, only one counts.
         prefixes = [tuple(ids[: end + 1]) for ids in self.prompts for end in range(len(ids))]
@@ -69,13 +80,8 @@ class Judge:
         return np.sqrt(np.square(logits - self.truth).mean(axis=1))[self.distinct]
 
     def our_logits(self, device, scratch, folder=None):
-        lines = "\n".join(" ".join(map(str, prompt)) for prompt in self.prompts)
-        output = scratch / "logits"
-        result = run("dump_logits", folder or self.folder, device, output, stdin=lines)
-        assert result.returncode == 0, result.stderr
-        logits = np.fromfile(output, np.float32).reshape(self.truth.shape)
-        output.unlink()
-        return logits
+        logits = logits_of(folder or self.folder, self.prompts, device, scratch)
+        return logits.reshape(self.truth.shape)
 
     def ratio(self, device, scratch, folder=None):
         """Our error over bf16's: the worse of that overall and at the 99th percentile."""
@@ -85,6 +91,20 @@ class Judge:
         print(f"{self.name}, {device}, {len(error)} positions: {overall=:.2f} {tail=:.2f}")
         assert np.isfinite(overall)
         return max(overall, tail)
+
+    def ratios_with_selection(self, device, scratch, folder=None):
+        """Our error over bf16's, overall and at the median position.
+
+        A near tie that rounding decides the other way swaps a key or an expert, in transformers'
+        bf16 run as in ours. Those few positions make up most of the overall error, and the median
+        sees past them.
+        """
+        error = self.error(self.our_logits(device, scratch, folder))
+        overall = np.linalg.norm(error) / np.linalg.norm(self.bf16_error)
+        median = np.median(error) / np.median(self.bf16_error)
+        print(f"{self.name}, {device}, {len(error)} positions: {overall=:.2f} {median=:.2f}")
+        assert np.isfinite(overall)
+        return overall, median
 
 
 def write_with_transformers(folder, family, dtype, shard_size, changes):

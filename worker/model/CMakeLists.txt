@@ -1,6 +1,6 @@
 reprise_library(reprise_weights
   SOURCES weights/quantised_tensors.cc weights/stacked_experts.cc weights/stored_rows.cc
-          weights/tensor_source.cc weights/weight_loader.cc
+          weights/tensor_source.cc weights/towers.cc weights/weight_loader.cc
   DEPS reprise_checkpoint reprise_kernel_contract)
 
 reprise_library(reprise_layers
@@ -11,13 +11,14 @@ reprise_library(reprise_layers
 
 reprise_library(reprise_families
   SOURCES families/decoder_config.cc families/families.cc families/quantization_config.cc
-          families/rope_config.cc families/standard_names.cc
-          families/gemma3_text.cc families/glm_moe_dsa.cc families/llama.cc families/qwen2.cc
-          families/qwen3.cc
+          families/latent_decoder.cc families/rope_config.cc families/standard_names.cc
+          families/deepseek_v3.cc families/gemma3_text.cc families/glm_moe_dsa.cc families/granite.cc
+          families/llama.cc families/mistral.cc families/olmo2.cc families/phi3.cc families/qwen2.cc
+          families/qwen3.cc families/smollm3.cc
   DEPS reprise_layers)
 
 reprise_library(reprise_model
   SOURCES checkpoint.cc decoder.cc decoder_model.cc load_model.cc
   DEPS reprise_families)
 set_target_properties(reprise_weights reprise_layers reprise_families reprise_model
-  PROPERTIES UNITY_BUILD ON)
+  PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

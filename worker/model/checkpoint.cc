@@ -15,6 +15,7 @@
 #include "worker/model/weights/quantised_tensors.h"
 #include "worker/model/weights/stacked_experts.h"
 #include "worker/model/weights/tensor_source.h"
+#include "worker/model/weights/towers.h"
 
 namespace reprise {
 namespace {
@@ -34,10 +35,11 @@ StatusOr<bool> IsHeadTied(const ModelSpec& spec, const StoredTensors& stored) {
 }
 
 // `skipped_prefix` is that of a draft head which is stored, and perhaps not taken.
-Status CheckTensors(const ModelSpec& spec, const StoredTensors& stored,
+Status CheckTensors(const ModelSpec& spec, const TensorList& listed, const StoredTensors& stored,
                     const std::optional<std::string>& skipped_prefix) {
   std::set<std::string> used = {spec.head.name};
-  for (const TensorInfo& tensor : spec.ListTensors().tensors) {
+  for (const TensorInfo& tensor : listed.tensors) {
+    if (skipped_prefix && !spec.draft_head && tensor.name.starts_with(*skipped_prefix)) continue;
     RETURN_IF_ERROR(stored.Check(tensor));
     used.insert(tensor.name);
   }
@@ -94,11 +96,14 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder,
                                       DraftHeadUse draft_head) {
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
   RETURN_IF_ERROR(RefuseAdapter(folder));
-  StatusOr<Checkpoint> checkpoint = WithoutWeights(std::move(files));
+  RETURN_IF_ERROR(WithContext(ReadNamedFormat(files).status(), folder.string()));
+  // Each stored tensor's own type decides its format.
+  StatusOr<Checkpoint> checkpoint = WithoutWeights(std::move(files), WeightFormat::kBf16);
   if (!checkpoint.ok()) return WithContext(checkpoint.status(), folder.string());
 
   ASSIGN_OR_RETURN(Safetensors weight_files, Safetensors::Open(folder));
   ModelSpec& spec = checkpoint->spec_;
+  if (spec.has_towers) KeepTextModel(weight_files);
   // transformers drops a draft head and keeps the field that announces it.
   std::optional<std::string> head_prefix;
   if (spec.draft_head && weight_files.tensors().contains(spec.draft_head->facts().marker)) {
@@ -107,12 +112,13 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder,
     spec.draft_head = nullptr;
   }
   // A skipped head's too, since the names of all tensors are hashed.
-  for (const TensorStack& stack : spec.ListTensors().stacks) {
+  const TensorList listed = spec.ListTensors();
+  for (const TensorStack& stack : listed.stacks) {
     RETURN_IF_ERROR(WithContext(Unstack(stack, weight_files), folder.string()));
   }
   checkpoint->DropDraftHeadUnless(draft_head == DraftHeadUse::kLoad);
   auto stored = std::make_shared<const StoredTensors>(std::move(weight_files));
-  RETURN_IF_ERROR(WithContext(CheckTensors(spec, *stored, head_prefix), folder.string()));
+  RETURN_IF_ERROR(WithContext(CheckTensors(spec, listed, *stored, head_prefix), folder.string()));
   ASSIGN_OR_RETURN(spec.tied_head, IsHeadTied(spec, *stored));
 
   Sha256 hash;
@@ -125,19 +131,19 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder,
 }
 
 StatusOr<Checkpoint> Checkpoint::WithRandomWeights(ModelFiles files, DraftHeadUse draft_head) {
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, WithoutWeights(std::move(files)));
+  ASSIGN_OR_RETURN(const NamedFormat named, ReadNamedFormat(files));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, WithoutWeights(std::move(files), named.format));
   checkpoint.DropDraftHeadUnless(draft_head == DraftHeadUse::kLoad);
   checkpoint.AddToHash("random weights");
   // Stored tensors show their own format, but these are drawn in the one that is named.
-  ASSIGN_OR_RETURN(const NamedFormat named, ReadNamedFormat(checkpoint.files_));
   if (named.named_apart) checkpoint.AddToHash("nvfp4");
   checkpoint.tensors_ = std::make_shared<const RandomTensors>(checkpoint.spec_.initializer_range);
   return checkpoint;
 }
 
-StatusOr<Checkpoint> Checkpoint::WithoutWeights(ModelFiles files) {
+StatusOr<Checkpoint> Checkpoint::WithoutWeights(ModelFiles files, WeightFormat format) {
   Checkpoint checkpoint;
-  ASSIGN_OR_RETURN(checkpoint.spec_, ReadModelSpec(files));
+  ASSIGN_OR_RETURN(checkpoint.spec_, ReadModelSpec(files, format));
   RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));
   ASSIGN_OR_RETURN(const std::string defaults, DescribeDefaultsForFingerprint(files));
   ASSIGN_OR_RETURN(checkpoint.content_hash_, files.Hash());

@@ -51,7 +51,7 @@ class Checkpoint {
  private:
   Checkpoint() = default;
 
-  static StatusOr<Checkpoint> WithoutWeights(ModelFiles files);
+  static StatusOr<Checkpoint> WithoutWeights(ModelFiles files, WeightFormat format);
 
   void DropDraftHeadUnless(bool wanted);
   Status CountVocabulary();

@@ -16,6 +16,7 @@ StatusOr<Decoder> Decoder::Load(WeightLoader& loader, const ModelSpec& spec,
   Decoder decoder;
   decoder.hidden_size_ = spec.hidden_size();
   decoder.embedding_scale_ = spec.embedding_scale;
+  decoder.head_input_scale_ = spec.head_input_scale;
   decoder.ranks_ = share.ranks();
   decoder.vocabulary_ = share.CutVocabulary(spec.embedding.rows);
   // The largest come first, so that the loader's threads finish together.
@@ -94,6 +95,7 @@ Matrix<Bf16> Decoder::GatherStates(const Pass& pass) const {
 // Every rank samples whole rows, so each knows the picks that the next step may refer to.
 void Decoder::PickTokens(const Memory& memory, Operations& ops, Matrix<Bf16> states) const {
   if (states.rows == 0) return;
+  if (head_input_scale_) ops.Scale(states, *head_input_scale_);
   Matrix<float> logits = {memory.logits, states.rows, vocabulary_.size()};
   ops.MultiplyLogits(states, untied_head_ ? *untied_head_ : *embedding_, logits);
   if (memory.communicator != nullptr) {

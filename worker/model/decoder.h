@@ -40,6 +40,7 @@ class Decoder {
   ResidualStream MakeStream(const Memory& memory, Operations& ops) const;
   // Copies the outputs' rows of the stream's normalised states aside.
   Matrix<Bf16> GatherStates(const Pass& pass) const;
+  // May overwrite `states`.
   void PickTokens(const Memory& memory, Operations& ops, Matrix<Bf16> states) const;
 
   int hidden_size_ = 0;
@@ -49,6 +50,7 @@ class Decoder {
   std::optional<float> embedding_scale_;
   std::vector<Layer> layers_;
   Norm final_norm_;
+  std::optional<float> head_input_scale_;
   std::unique_ptr<Weight> untied_head_;    // Null if the embedding serves.
   std::unique_ptr<DraftHead> draft_head_;  // May be null.
 };

@@ -76,8 +76,10 @@ Status AttentionRig::Prepare(LatentShape shape) {
   ASSIGN_OR_RETURN(float* const head_weights,
                    Upload(std::vector<float>(spec_.max_rows * shape.index_heads)));
   ASSIGN_OR_RETURN(Bf16* const absorbed, Upload(std::vector<Bf16>(spec_.max_rows * out_columns_)));
-  ASSIGN_OR_RETURN(const Weight* weigh,
-                   RandomWeight({WeightUse::kVocabulary, shape.index_heads, in_columns_}));
+  const Weight* weigh = nullptr;
+  if (shape.selects_keys()) {
+    ASSIGN_OR_RETURN(weigh, RandomWeight({WeightUse::kVocabulary, shape.index_heads, in_columns_}));
+  }
   ASSIGN_OR_RETURN(const Weight* absorb, RandomWeight({.outputs = shape.latent_dim,
                                                        .inputs = shape.plain_dim,
                                                        .experts = shape.heads}));
@@ -85,8 +87,10 @@ Status AttentionRig::Prepare(LatentShape shape) {
     const Matrix<float> weights = {head_weights, ops.rows(), shape.index_heads};
     const Matrix<int32_t> selection = {selected, ops.rows(), shape.index_topk};
     const Matrix<Bf16> in_latent_space = {absorbed, ops.rows(), out_columns_};
-    ops.MultiplyLogits(Queries(ops), *weigh, weights);
-    ops.SelectKeys(Queries(ops), weights, keys, selection);
+    if (shape.selects_keys()) {
+      ops.MultiplyLogits(Queries(ops), *weigh, weights);
+      ops.SelectKeys(Queries(ops), weights, keys, selection);
+    }
     ops.MultiplyHeads(Queries(ops), shape.query_dim(), *absorb, in_latent_space);
     ops.AttendLatent(in_latent_space, Queries(ops), selection, latents, Results(ops));
   });

@@ -55,9 +55,13 @@ void CudaOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
   });
 }
 
-void CudaOperations::Scale(Matrix<Bf16>, float) { Lack("scaled embeddings"); }
+void CudaOperations::Scale(Matrix<Bf16>, float) { Lack("scaled embeddings or logits"); }
 
 void CudaOperations::AddParts(Parts, Matrix<Bf16>) { Lack("norms of a sublayer's result"); }
+
+void CudaOperations::CopyColumns(Matrix<Bf16>, int, int, Matrix<Bf16>, int) {
+  Lack("norms across heads");
+}
 
 void CudaOperations::Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) {
   AddAndNormalize({.count = 0}, x, norm, out);
@@ -65,6 +69,7 @@ void CudaOperations::Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16>
 
 void CudaOperations::AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                                      Matrix<Bf16> out) {
+  if (norm.gain == nullptr) Lack("layers without a norm of their input");
   if (norm.adds_one) Lack("norms that add 1 to their gain");
   if (residual.columns > kMaxNormColumns) {
     status_.Update(Unimplemented("the CUDA backend normalises rows of up to {} values, not {}",
@@ -248,7 +253,7 @@ void CudaOperations::AttendLatent(Matrix<Bf16> absorbed, Matrix<Bf16> queries,
   Run("AttendLatent", [&] {
     return LaunchAttendLatent(queue_, context_.latent,
                               {absorbed.data, queries, selection.data, latent_cache, out.data,
-                               Log2Scale(context_.spec.shapes.latent->query_dim())});
+                               Log2Scale(context_.spec.shapes.latent->score_dim())});
   });
 }
 

@@ -35,6 +35,7 @@ class CudaOperations final : public Operations {
              Matrix<Bf16> out) override;
   void Scale(Matrix<Bf16> x, float factor) override;
   void AddParts(Parts parts, Matrix<Bf16> out) override;
+  void CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf16> out, int out_first) override;
   void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) override;
   void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                        Matrix<Bf16> out) override;

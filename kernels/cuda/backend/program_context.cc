@@ -20,6 +20,12 @@ Status CheckAttentionShape(const AttentionShape& shape) {
 }
 
 Status CheckLatentShape(const LatentShape& shape) {
+  if (!shape.selects_keys()) {
+    return Unimplemented("the CUDA backend does not have latent attention without an indexer");
+  }
+  if (shape.index_turns_halves) {
+    return Unimplemented("the CUDA backend does not have DeepSeek-V3.2's rotation of index heads");
+  }
   if (shape.latent_dim != kLatentDim || shape.rotary_dim != kRotaryDim ||
       shape.index_dim != kIndexDim) {
     return Unimplemented(
@@ -43,6 +49,9 @@ Status CheckSupported(const LayerShapes& shapes) {
   if (shapes.experts && shapes.experts->routing.experts > kMaxExperts) {
     return Unimplemented("the CUDA backend takes up to {} experts, not {}", kMaxExperts,
                          shapes.experts->routing.experts);
+  }
+  if (shapes.experts && shapes.experts->routing.groups > 1) {
+    return Unimplemented("the CUDA backend does not have experts in groups (n_group)");
   }
   if (shapes.latent) RETURN_IF_ERROR(CheckLatentShape(*shapes.latent));
   for (const AttentionShape& shape : shapes.attention) RETURN_IF_ERROR(CheckAttentionShape(shape));

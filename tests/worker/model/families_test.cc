@@ -87,7 +87,17 @@ TEST(FamiliesTest, ReadsBothSpellingsOfRope) {
 
 TEST(FamiliesTest, RefusesWhatItCannotRunByName) {
   for (const auto& [changes, name] : std::vector<std::pair<const char*, const char*>>{
-           {R"({"model_type": "mistral"})", "mistral"},
+           {R"({"model_type": "mixtral"})", "mixtral"},
+           {R"({"model_type": "granitemoehybrid"})", "num_local_experts is 8"},
+           {R"({"model_type": "granitemoehybrid", "num_local_experts": 0})", "Mamba"},
+           {R"({"model_type": "granitemoehybrid", "num_local_experts": 0,
+                "layer_types": ["attention", "mamba"]})",
+            "mamba"},
+           {R"({"model_type": "phi3", "rope_scaling": {"type": "linear"}})", "linear"},
+           {R"({"model_type": "smollm3", "use_sliding_window": true})", "use_sliding_window"},
+           {R"({"model_type": "mistral3", "text_config": {"model_type": "ministral3"}})",
+            "ministral3"},
+           {R"({"model_type": "deepseek_v3", "moe_layer_freq": 2})", "moe_layer_freq"},
            {R"({"model_type": null})", "model_type"},
            {R"({"quantization_config": {"quant_method": "fp8"}})", "fp8"},
            {R"({"attention_bias": true})", "attention_bias"},
@@ -136,7 +146,6 @@ TEST(FamiliesTest, ReadsWhichLayersHaveExpertsAndIndexersInEverySpelling) {
 
 TEST(FamiliesTest, NamesWhatIsWrongWithAGlm) {
   for (const auto& [more, name] : std::vector<std::pair<const char*, const char*>>{
-           {R"("n_group": 8)", "n_group"},
            {R"("scoring_func": "softmax")", "scoring_func"},
            {R"("rope_interleave": false)", "rope_interleave"},
            {R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 32]})",
@@ -145,6 +154,8 @@ TEST(FamiliesTest, NamesWhatIsWrongWithAGlm) {
   }
   for (const auto& [more, name] : std::vector<std::pair<const char*, const char*>>{
            {R"("num_experts_per_tok": 17)", "num_experts_per_tok"},
+           {R"("n_group": 5)", "n_group is 5"},
+           {R"("n_group": 8, "num_experts_per_tok": 3)", "topk_group is 1"},
            {R"("q_lora_rank": null)", "q_lora_rank"},
            {R"("qk_rope_head_dim": 10)", "qk_rope_head_dim"},
            {R"("indexer_types": ["full"])", "indexer_types"},
@@ -183,6 +194,29 @@ TEST(FamiliesTest, GemmaHasTwoKindsOfLayerInBothSpellings) {
   }
   EXPECT_THAT(gemma(R"("rope_parameters": {"rope_theta": 9})"),
               FailsWith(kInvalidArgument, "rope_parameters"));
+}
+
+TEST(FamiliesTest, GlmHasTwoNamesForItsTypeOfLayer) {
+  EXPECT_OK(
+      GlmWith(R"("layer_types": ["deepseek_sparse_attention", "indexed_attention"])").status());
+  EXPECT_THAT(GlmWith(R"("layer_types": ["full_attention"])"), FailsWith(kUnimplemented, "full"));
+}
+
+TEST(FamiliesTest, LongRopeEndsTheContextWhereItsListsWouldChange) {
+  const auto phi = [](std::string_view long_factor) {
+    return ConfigWith(fmt::format(R"({{"model_type": "phi3", "partial_rotary_factor": 0.25,
+      "original_max_position_embeddings": 200, "sliding_window": 500,
+      "rope_scaling": {{"type": "su", "short_factor": [1, 2], "long_factor": {}}}}})",
+                                  long_factor));
+  };
+  ASSERT_OK_AND_ASSIGN(const ModelSpec published, phi("[1, 9]"));
+  EXPECT_EQ(published.max_context, 200);
+  EXPECT_THAT(published.DeclareNeeds({}).shapes.attention, ElementsAre(AttentionShape{6, 6, 16}));
+  ASSERT_OK_AND_ASSIGN(const ModelSpec one_list, phi("[1, 2]"));
+  EXPECT_EQ(one_list.max_context, 1000);
+  EXPECT_THAT(one_list.DeclareNeeds({}).shapes.attention,
+              ElementsAre(AttentionShape{6, 6, 16, 500}));
+  EXPECT_THAT(phi("[1]"), FailsWith(kInvalidArgument, "rope_scaling.long_factor"));
 }
 
 TEST(FamiliesTest, NamesABadField) {

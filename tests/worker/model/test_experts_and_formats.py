@@ -77,27 +77,12 @@ def judge_of(tmp_path_factory):
     return judge
 
 
-def ratios(judge, device, scratch, folder=None):
-    """Our error over bf16's, overall and at the median position.
-
-    A near tie that rounding decides the other way swaps a key or an expert, in transformers' bf16
-    run as in ours. Those few positions make up most of the overall error, and the median sees past
-    them.
-    """
-    error = judge.error(judge.our_logits(device, scratch, folder))
-    overall = np.linalg.norm(error) / np.linalg.norm(judge.bf16_error)
-    median = np.median(error) / np.median(judge.bf16_error)
-    print(f"{judge.name}, {device}, {len(error)} positions: {overall=:.2f} {median=:.2f}")
-    assert np.isfinite(overall)
-    return overall, median
-
-
 @on_every_device
 @pytest.mark.parametrize("name", ["qwen3-moe", "qwen3-moe-mixed", "glm", "glm-all-keys"])
 def test_logits_are_as_accurate_as_bf16(judge_of, name, device, tmp_path):
     judge = judge_of(name)
     assert max(map(len, judge.prompts)) > 4 * GLM["index_topk"]
-    assert max(ratios(judge, device, tmp_path)) <= ALLOWED_RATIO_WITH_SELECTION
+    assert max(judge.ratios_with_selection(device, tmp_path)) <= ALLOWED_RATIO_WITH_SELECTION
 
 
 # Each fault is planted in a copy of the checkpoint, so that a correct decoder computes from the
@@ -141,7 +126,7 @@ def test_a_planted_fault_exceeds_the_bound(judge_of, name, plant, device, tmp_pa
     judge = judge_of(name)
     faulty = shutil.copytree(judge.folder, tmp_path / "faulty")
     plant(faulty)
-    assert max(ratios(judge, device, tmp_path, faulty)) > ALLOWED_RATIO_WITH_SELECTION
+    assert max(judge.ratios_with_selection(device, tmp_path, faulty)) > ALLOWED_RATIO_WITH_SELECTION
 
 
 @on_every_device

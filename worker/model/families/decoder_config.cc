@@ -1,5 +1,6 @@
 #include "worker/model/families/decoder_config.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "common/base/json_fields.h"
@@ -7,6 +8,15 @@
 #include "worker/model/families/size_limits.h"
 
 namespace reprise {
+
+Json WithDefaults(const Json& given, std::string_view defaults) {
+  Json config = given;
+  const Json fallback = ParseJson(defaults).value();
+  for (const auto& [key, value] : fallback.items()) {
+    if (!config.contains(key)) config[key] = value;
+  }
+  return config;
+}
 
 StatusOr<DecoderConfig> ReadDecoderConfig(const Json& config, const DecoderDefaults& defaults) {
   JsonFields fields(config);
@@ -47,6 +57,13 @@ StatusOr<AttentionShape> ReadHeads(const Json& config, const DecoderConfig& deco
   return shape;
 }
 
+StatusOr<int> ReadWindow(const Json& config, int max_context) {
+  JsonFields fields(config);
+  const int window = fields.Integer("sliding_window", 1, kNoWindow).value_or(kNoWindow);
+  RETURN_IF_ERROR(fields.status());
+  return window < max_context ? window : kNoWindow;
+}
+
 StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& decoder,
                                       std::string_view count_key) {
   JsonFields fields(config);
@@ -63,7 +80,7 @@ StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& d
 }
 
 StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view key, int layers,
-                                          const char* yes, const char* no) {
+                                          const Json& yes, const Json& no) {
   const Json* list = Member(config, key);
   std::vector<bool> flags;
   if (list == nullptr) return flags;
@@ -75,8 +92,9 @@ StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view k
   }
   // A longer list is that of a model from which layers were cut, or counts the drafting layer.
   if (std::ssize(flags) < layers) {
-    return BadMember(key, list,
-                     fmt::format(R"("{}" or "{}" for each of {} layers)", yes, no, layers));
+    return BadMember(
+        key, list,
+        fmt::format("{} or {} for each of {} layers", DumpJson(yes), DumpJson(no), layers));
   }
   flags.resize(layers);
   return flags;
@@ -90,16 +108,17 @@ Status RefuseIfTrue(const Json& config, std::initializer_list<std::string_view> 
   return fields.status();
 }
 
-Status RefuseOtherLayers(const Json& config, std::string_view layer_type) {
+Status RefuseOtherLayers(const Json& config, std::initializer_list<std::string_view> layer_types) {
   RETURN_IF_ERROR(RefuseIfTrue(config, {"mlp_bias", "use_sliding_window", "rope_interleaved"}));
   JsonFields fields(config);
   if (const std::string activation = fields.String("hidden_act").value_or("silu");
       activation != "silu" && activation != "swish") {
     return Unimplemented("hidden_act \"{}\" is not supported, only \"silu\"", activation);
   }
-  if (const Json* layer_types = Member(config, "layer_types")) {
-    for (const Json& type : *layer_types) {
-      if (type.is_string() && type.get_ref<const std::string&>() == layer_type) continue;
+  if (const Json* listed = Member(config, "layer_types")) {
+    for (const Json& type : *listed) {
+      if (type.is_string() && std::ranges::count(layer_types, type.get<std::string>()) > 0)
+        continue;
       return Unimplemented("{} in layer_types is not supported", Excerpt(&type));
     }
   }

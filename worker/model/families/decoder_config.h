@@ -31,11 +31,17 @@ struct DecoderConfig {
   float initializer_range = 0;
 };
 
+// `given`, with the members of the JSON object `defaults` that it lacks. A null is kept.
+Json WithDefaults(const Json& given, std::string_view defaults);
+
 StatusOr<DecoderConfig> ReadDecoderConfig(const Json& config, const DecoderDefaults& defaults);
 
 // Without a default, a head is its share of the hidden size.
 StatusOr<AttentionShape> ReadHeads(const Json& config, const DecoderConfig& decoder,
                                    std::optional<int> default_head_dim = std::nullopt);
+
+// The config's sliding_window, or kNoWindow if it has none or the whole context fits into it.
+StatusOr<int> ReadWindow(const Json& config, int max_context);
 
 struct ExpertSizes {
   int count = 0;
@@ -48,13 +54,14 @@ StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& d
 
 // Reads a list that has `yes` or `no` for each layer. Empty if there is no such key.
 StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view key, int layers,
-                                          const char* yes, const char* no);
+                                          const Json& yes, const Json& no);
 
 // UNIMPLEMENTED if any of `keys` is true.
 Status RefuseIfTrue(const Json& config, std::initializer_list<std::string_view> keys);
 
-// For a family of SiLU networks with no biases, whose layers are all of `layer_type`: UNIMPLEMENTED
-// if the config asks for anything else. It leaves attention_bias to the family.
-Status RefuseOtherLayers(const Json& config, std::string_view layer_type = "full_attention");
+// For a family of SiLU networks with no biases, whose layers are all of `layer_types`:
+// UNIMPLEMENTED if the config asks for anything else. It leaves attention_bias to the family.
+Status RefuseOtherLayers(const Json& config,
+                         std::initializer_list<std::string_view> layer_types = {"full_attention"});
 
 }  // namespace reprise

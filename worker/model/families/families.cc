@@ -15,18 +15,36 @@ namespace {
 struct Family {
   std::string_view model_type;
   FamilyReader* read;
+  // For a type with a tower for images: the model_type that its text_config must have.
+  std::string_view text_type;
 };
 
 constexpr Family kFamilies[] = {
-    {"llama", ReadLlama},        {"qwen2", ReadQwen2},           {"qwen3", ReadQwen3},
-    {"qwen3_moe", ReadQwen3Moe}, {"glm_moe_dsa", ReadGlmMoeDsa}, {"gemma3_text", ReadGemma3Text},
+    {"deepseek_v3", ReadDeepSeekV3},
+    {"deepseek_v32", ReadDeepSeekV32},
+    {"gemma3", ReadGemma3Text, "gemma3_text"},
+    {"gemma3_text", ReadGemma3Text},
+    {"glm_moe_dsa", ReadGlmMoeDsa},
+    {"granite", ReadGranite},
+    {"granitemoehybrid", ReadGraniteMoeHybrid},
+    {"kimi_k2", ReadDeepSeekV3},
+    {"llama", ReadLlama},
+    {"ministral", ReadMistral},
+    {"mistral", ReadMistral},
+    {"mistral3", ReadMistral, "mistral"},
+    {"olmo2", ReadOlmo2},
+    {"phi3", ReadPhi3},
+    {"qwen2", ReadQwen2},
+    {"qwen3", ReadQwen3},
+    {"qwen3_moe", ReadQwen3Moe},
+    {"smollm3", ReadSmolLm3},
 };
 
-StatusOr<FamilyReader*> FindFamily(const Json& config) {
+StatusOr<Family> FindFamily(const Json& config) {
   const std::string type = JsonFields(config).String("model_type").value_or("");
   std::vector<std::string_view> known;
   for (const Family& family : kFamilies) {
-    if (family.model_type == type) return family.read;
+    if (family.model_type == type) return family;
     known.push_back(family.model_type);
   }
   return Unimplemented("model_type {} is not supported, only {}",
@@ -51,18 +69,45 @@ Status RefuseGeneralFeatures(const Json& object) {
   return fields.status();
 }
 
+// The text model of a checkpoint with towers. The outer config says whether its head is tied.
+StatusOr<ModelSpec> ReadTextModel(const Family& family, const Json& outer, WeightFormat format) {
+  const Json* config = Member(outer, "text_config");
+  if (config == nullptr || !config->is_object())
+    return BadMember("text_config", config, "an object");
+  if (const Json* type = Member(*config, "model_type"); type && *type != family.text_type) {
+    return Unimplemented("text_config.model_type {} is not supported, only {}", Excerpt(type),
+                         family.text_type);
+  }
+  RETURN_IF_ERROR(WithContext(RefuseGeneralFeatures(*config), "text_config"));
+  StatusOr<ModelSpec> spec = family.read(*config, format);
+  RETURN_IF_ERROR(WithContext(spec.status(), "text_config"));
+  JsonFields fields(outer);
+  spec->tied_head = fields.Boolean("tie_word_embeddings").value_or(true);
+  spec->has_towers = true;
+  RETURN_IF_ERROR(fields.status());
+  return spec;
+}
+
+StatusOr<ModelSpec> ReadConfig(const Json& config, WeightFormat format) {
+  ASSIGN_OR_RETURN(const Family family, FindFamily(config));
+  RETURN_IF_ERROR(RefuseGeneralFeatures(config));
+  return family.text_type.empty() ? family.read(config, format)
+                                  : ReadTextModel(family, config, format);
+}
+
 }  // namespace
 
-StatusOr<ModelSpec> ReadModelSpec(const ModelFiles& files) {
+StatusOr<ModelSpec> ReadModelSpec(const ModelFiles& files, WeightFormat format) {
   if (files.Find(kConfigFile) == nullptr) return NotFound("the model has no {}", kConfigFile);
   ASSIGN_OR_RETURN(const Json config, files.ParseObject(kConfigFile));
-  const StatusOr<FamilyReader*> read = FindFamily(config);
-  RETURN_IF_ERROR(WithContext(read.status(), kConfigFile));
-  RETURN_IF_ERROR(WithContext(RefuseGeneralFeatures(config), kConfigFile));
-  ASSIGN_OR_RETURN(const NamedFormat named, ReadNamedFormat(files));
-  StatusOr<ModelSpec> spec = (*read)(config, named.format);
+  StatusOr<ModelSpec> spec = ReadConfig(config, format);
   RETURN_IF_ERROR(WithContext(spec.status(), kConfigFile));
   return spec;
+}
+
+StatusOr<ModelSpec> ReadModelSpec(const ModelFiles& files) {
+  ASSIGN_OR_RETURN(const NamedFormat named, ReadNamedFormat(files));
+  return ReadModelSpec(files, named.format);
 }
 
 Status CheckModelSpec(const ModelFiles& files) { return ReadModelSpec(files).status(); }

@@ -11,6 +11,9 @@ namespace reprise {
 // that Reprise lacks. Each names its cause.
 StatusOr<ModelSpec> ReadModelSpec(const ModelFiles& files);
 
+// The same, for a caller that has read the format that the files name.
+StatusOr<ModelSpec> ReadModelSpec(const ModelFiles& files, WeightFormat format);
+
 // The same, for a caller that only asks whether the model can be served.
 Status CheckModelSpec(const ModelFiles& files);
 

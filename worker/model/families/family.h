@@ -16,5 +16,13 @@ FamilyReader ReadQwen3;
 FamilyReader ReadQwen3Moe;
 FamilyReader ReadGlmMoeDsa;
 FamilyReader ReadGemma3Text;
+FamilyReader ReadGranite;
+FamilyReader ReadGraniteMoeHybrid;
+FamilyReader ReadMistral;
+FamilyReader ReadPhi3;
+FamilyReader ReadSmolLm3;
+FamilyReader ReadOlmo2;
+FamilyReader ReadDeepSeekV3;
+FamilyReader ReadDeepSeekV32;
 
 }  // namespace reprise

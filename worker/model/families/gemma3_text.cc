@@ -91,8 +91,7 @@ LayerSpec GemmaLayer(const LayerNames& names, const DecoderConfig& decoder,
 }  // namespace
 
 StatusOr<ModelSpec> ReadGemma3Text(const Json& given, WeightFormat format) {
-  ASSIGN_OR_RETURN(Json config, ParseJson(kGemmaDefaults));
-  config.update(given);
+  const Json config = WithDefaults(given, kGemmaDefaults);
   RETURN_IF_ERROR(RefuseOtherGemmas(config));
   ASSIGN_OR_RETURN(const DecoderConfig decoder, ReadDecoderConfig(config, {}));
   ASSIGN_OR_RETURN(const AttentionShape heads, ReadHeads(config, decoder));

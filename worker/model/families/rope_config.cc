@@ -39,12 +39,16 @@ StatusOr<YarnScaling> ReadYarnScaling(JsonFields& fields, int original_context) 
 
 }  // namespace
 
-StatusOr<RopeConfig> ReadRope(const Json& config, int max_context) {
+RopeParameters FindRopeParameters(const Json& config) {
+  static const Json none = Json::object();
   const Json* scaling = Member(config, "rope_scaling");
-  const char* const name =
-      scaling != nullptr && !scaling->empty() ? "rope_scaling" : "rope_parameters";
-  const Json none = Json::object();
-  const Json& parameters = Member(config, name) != nullptr ? config[name] : none;
+  if (scaling != nullptr && !scaling->empty()) return {"rope_scaling", *scaling};
+  const Json* parameters = Member(config, "rope_parameters");
+  return {"rope_parameters", parameters != nullptr ? *parameters : none};
+}
+
+StatusOr<RopeConfig> ReadRope(const Json& config, int max_context) {
+  const auto [name, parameters] = FindRopeParameters(config);
   // The default is for files that predate the field. It must not hide a value that was passed over.
   if (parameters.is_object() && Member(config, "rope_parameters") != nullptr &&
       Member(config, "rope_theta") == nullptr && Member(parameters, "rope_theta") == nullptr) {

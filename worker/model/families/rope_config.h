@@ -8,6 +8,13 @@
 
 namespace reprise {
 
+// The object that holds a model's RoPE parameters, which may be empty, and its key in `config`.
+struct RopeParameters {
+  std::string_view key;
+  const Json& object;
+};
+RopeParameters FindRopeParameters(const Json& config);
+
 // For a model with one kind of RoPE. transformers 4 writes rope_theta beside rope_scaling, and
 // transformers 5 puts both in rope_parameters. Where a file mixes them, this follows
 // transformers 5.

@@ -58,6 +58,14 @@ GatedNetworkConfig LayerNames::Network(std::string_view module, int width) const
           .down = Projection(fmt::format("{}.down_proj", module), decoder_.hidden_size, width)};
 }
 
+GatedNetworkConfig LayerNames::FusedNetwork(std::string_view gate_and_up, std::string_view down,
+                                            int width) const {
+  const TensorInfo both = Projection(gate_and_up, 2 * width, decoder_.hidden_size);
+  return {.gate = both.Part(0, width),
+          .up = both.Part(width, width),
+          .down = Projection(down, decoder_.hidden_size, width)};
+}
+
 ExpertMixtureConfig LayerNames::Experts(const Routing& routing, int width,
                                         WeightFormat format) const {
   LayerNames names = *this;

@@ -33,6 +33,9 @@ class LayerNames {
   // With neither biases nor norms.
   AttentionConfig Attention(const AttentionShape& shape, const RopeConfig& rope) const;
   GatedNetworkConfig Network(std::string_view module, int width) const;
+  // The same, where the gate is stored above "up" as `gate_and_up`.
+  GatedNetworkConfig FusedNetwork(std::string_view gate_and_up, std::string_view down,
+                                  int width) const;
   // With no bias and no shared network. `format` is the experts' own.
   ExpertMixtureConfig Experts(const Routing& routing, int width, WeightFormat format) const;
 

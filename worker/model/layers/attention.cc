@@ -1,13 +1,41 @@
 #include "worker/model/layers/attention.h"
 
 #include <utility>
+#include <vector>
 
 namespace reprise {
 namespace {
 
+constexpr Scratch<Bf16> kAllHeads = {"all heads"};
+constexpr Scratch<Bf16> kAllHeadsNormed = {"all heads, normalised"};
+
+// The queries, the keys or the values, where they cannot come from one product.
+struct SeparateProjection {
+  std::unique_ptr<Weight> weight;
+  Norm norm;
+  Range own;  // The rank's columns of the result.
+};
+
+// The runs in which a head's elements are taken. Kernels turn a head's first half with its second,
+// so where only a part turns, each half of that part starts a half of the head. Queries and keys
+// have the same order, which leaves their products as they are.
+std::vector<Range> OrderOfHead(int head_dim, int turned) {
+  const int middle = (head_dim + turned) / 2;
+  return {{0, turned / 2}, {turned, middle}, {turned / 2, turned}, {middle, head_dim}};
+}
+
 struct Attention final : Mixer {
   void Store(const Pass& pass, LayerCache cache, Matrix<Bf16> x) const override {
-    pass.ops.Multiply(x, *qkv, Projected(pass));
+    if (qkv != nullptr) pass.ops.Multiply(x, *qkv, Projected(pass));
+    for (int column = 0; const SeparateProjection& projection : separate) {
+      const Matrix<Bf16> all = pass.Rows(kAllHeads, projection.weight->spec().outputs);
+      const Matrix<Bf16> normed = pass.Rows(kAllHeadsNormed, all.columns);
+      pass.ops.Multiply(x, *projection.weight, all);
+      pass.ops.Normalize(all, *projection.norm, normed);
+      pass.ops.CopyColumns(normed, projection.own.begin, projection.own.size(), Projected(pass),
+                           column);
+      column += projection.own.size();
+    }
     pass.ops.RotateAndStore(Projected(pass),
                             {.bias = DataOf<Bf16>(bias),
                              .query_norm = *query_norm,
@@ -30,7 +58,8 @@ struct Attention final : Mixer {
   AttentionShape shape;  // Of the rank's heads.
   float score_dim = 0;
   Rotary rotary;
-  std::unique_ptr<Weight> qkv;
+  std::unique_ptr<Weight> qkv;  // It has either this or the next.
+  std::vector<SeparateProjection> separate;
   Buffer bias;  // HeadTransform skips each of these three that is not loaded.
   Norm query_norm;
   Norm key_norm;
@@ -38,12 +67,18 @@ struct Attention final : Mixer {
 
 class AttentionSpec final : public MixerSpec {
  public:
-  explicit AttentionSpec(AttentionConfig config) : config_(std::move(config)) {}
+  explicit AttentionSpec(AttentionConfig config) : config_(std::move(config)) {
+    const bool norms = config_.norms || config_.norms_across_heads;
+    REPRISE_CHECK(!TurnsAPart() || !(config_.biases || norms));
+    REPRISE_CHECK(!(config_.norms_across_heads && config_.biases));
+  }
 
   void ListTensors(TensorList& list) const override {
     list.Add({config_.query, config_.key, config_.value});
     if (const auto& biases = config_.biases) list.Add({biases->query, biases->key, biases->value});
-    if (const auto& norms = config_.norms) list.Add({norms->query.gain, norms->key.gain});
+    for (const auto& norms : {config_.norms, config_.norms_across_heads}) {
+      if (norms) list.Add({norms->query.gain, norms->key.gain});
+    }
   }
 
   ColumnShare ResultColumns(const RankShare& share) const override {
@@ -64,6 +99,9 @@ class AttentionSpec final : public MixerSpec {
     needs.AddAttention(ShapeOn(share));
     needs.AddRotary(rotary());
     needs.AddScratch(kMixerInput, ShapeOn(share).qkv_columns());
+    if (!config_.norms_across_heads) return;
+    needs.AddScratch(kAllHeads, config_.query.rows);
+    needs.AddScratch(kAllHeadsNormed, config_.query.rows);
   }
 
   StatusOr<std::unique_ptr<Mixer>> Load(WeightLoader& loader,
@@ -74,9 +112,15 @@ class AttentionSpec final : public MixerSpec {
     mixer->rotary = rotary();
     const Range queries = Heads(share).heads.Scaled(config_.shape.head_dim);
     const Range keys = Heads(share).kv_heads.Scaled(config_.shape.head_dim);
-    ASSIGN_OR_RETURN(mixer->qkv, loader.Stack({WeightUse::kPlain}, {RowsOf(config_.query, queries),
-                                                                    RowsOf(config_.key, keys),
-                                                                    RowsOf(config_.value, keys)}));
+    if (config_.norms_across_heads) {
+      ASSIGN_OR_RETURN(mixer->separate, LoadSeparately(loader, queries, keys));
+    } else {
+      std::vector<TensorWindow> rows;
+      AddTurnedHeads(config_.query, queries, rows);
+      AddTurnedHeads(config_.key, keys, rows);
+      rows.push_back(RowsOf(config_.value, keys));
+      ASSIGN_OR_RETURN(mixer->qkv, loader.Stack({WeightUse::kPlain}, rows));
+    }
     if (const auto& biases = config_.biases) {
       ASSIGN_OR_RETURN(mixer->bias, loader.Vector({ColumnsOf(biases->query, queries),
                                                    ColumnsOf(biases->key, keys),
@@ -91,6 +135,35 @@ class AttentionSpec final : public MixerSpec {
 
  private:
   Rotary rotary() const { return {config_.rope, config_.shape.head_dim}; }
+
+  bool TurnsAPart() const { return config_.rope.turned.value_or(0) > 0; }
+
+  void AddTurnedHeads(const TensorInfo& tensor, Range own, std::vector<TensorWindow>& rows) const {
+    if (!TurnsAPart()) return rows.push_back(RowsOf(tensor, own));
+    const int head_dim = config_.shape.head_dim;
+    for (int head = own.begin; head < own.end; head += head_dim) {
+      for (const Range run : OrderOfHead(head_dim, *config_.rope.turned)) {
+        rows.push_back(RowsOf(tensor, {head + run.begin, head + run.end}));
+      }
+    }
+  }
+
+  StatusOr<std::vector<SeparateProjection>> LoadSeparately(WeightLoader& loader, Range queries,
+                                                           Range keys) const {
+    std::vector<SeparateProjection> all;
+    const auto add = [&](const TensorWindow& rows, const std::optional<NormSpec>& norm,
+                         Range own) -> Status {
+      SeparateProjection& projection = all.emplace_back();
+      projection.own = own;
+      ASSIGN_OR_RETURN(projection.weight, loader.Stack({WeightUse::kPlain}, {rows}));
+      ASSIGN_OR_RETURN(projection.norm, Norm::LoadIfAny(loader, norm));
+      return OkStatus();
+    };
+    RETURN_IF_ERROR(add(Whole(config_.query), config_.norms_across_heads->query, queries));
+    RETURN_IF_ERROR(add(Whole(config_.key), config_.norms_across_heads->key, keys));
+    RETURN_IF_ERROR(add(RowsOf(config_.value, keys), std::nullopt, {0, keys.size()}));
+    return all;
+  }
 
   HeadShare Heads(const RankShare& share) const {
     return share.CutHeads(config_.shape.heads, config_.shape.kv_heads);

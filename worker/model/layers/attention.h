@@ -12,17 +12,19 @@ struct AttentionConfig {
   struct Biases {
     TensorInfo query, key, value;
   };
-  // Over each head, before its rotation.
-  struct HeadNorms {
+  // Before the rotation.
+  struct Norms {
     NormSpec query, key;
   };
 
   AttentionShape shape;  // Of the whole layer.
   float score_dim = 0;   // Scores are divided by its square root.
-  RopeConfig rope;
+  RopeConfig rope;       // If only part of a head turns, the layer has neither biases nor norms.
   TensorInfo query, key, value;
   std::optional<Biases> biases;
-  std::optional<HeadNorms> norms;
+  std::optional<Norms> norms;  // Over each head.
+  // Over all heads together, in a layer without biases. Every rank then computes all of them.
+  std::optional<Norms> norms_across_heads;
 };
 
 std::shared_ptr<const MixerSpec> MakeAttention(AttentionConfig config);

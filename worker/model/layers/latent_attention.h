@@ -1,5 +1,6 @@
-// Latent attention over the keys that an indexer selects, as kernels/contract/latent.h describes.
-// Only the heads are divided between ranks. Each computes the latents and selects keys for itself.
+// Latent attention over all keys or those that an indexer selects, as kernels/contract/latent.h
+// describes. Only the heads are divided between ranks. Each computes the latents and selects keys
+// for itself.
 #pragma once
 
 #include <memory>
@@ -21,7 +22,7 @@ struct LatentAttentionConfig {
   TensorInfo query_down, query_gain, query_up;
   TensorInfo latent_down, latent_gain;
   TensorInfo latent_up;  // For each head, the rows that make its key and then its value.
-  // A layer without one uses the selection of the last layer that had one.
+  // If the shape selects keys, a layer without one uses the selection of the last that had one.
   std::optional<Indexer> indexer;
 };
 

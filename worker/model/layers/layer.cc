@@ -3,9 +3,10 @@
 namespace reprise {
 
 void LayerSpec::ListTensors(TensorList& list) const {
-  list.Add({mixer_norm.gain});
+  if (mixer_norm) list.Add({mixer_norm->gain});
   mixer->ListTensors(list);
-  list.Add({output, feed_forward_norm.gain});
+  list.Add({output});
+  if (feed_forward_norm) list.Add({feed_forward_norm->gain});
   feed_forward->ListTensors(list);
   if (mixer_result_norm) list.Add({mixer_result_norm->gain});
   if (feed_forward_result_norm) list.Add({feed_forward_result_norm->gain});
@@ -24,7 +25,7 @@ StatusOr<Layer> Layer::Load(WeightLoader& loader, const LayerSpec& spec, const R
                             int index) {
   Layer layer;
   layer.index_ = index;
-  ASSIGN_OR_RETURN(layer.mixer_norm_, Norm::Load(loader, spec.mixer_norm));
+  ASSIGN_OR_RETURN(layer.mixer_norm_, Norm::LoadIfAny(loader, spec.mixer_norm));
   const ColumnShare result = spec.mixer->ResultColumns(share);
   ASSIGN_OR_RETURN(layer.output_,
                    loader.Stack({.use = WeightUse::kSliced, .slice_ends = result.slice_ends},
@@ -32,7 +33,7 @@ StatusOr<Layer> Layer::Load(WeightLoader& loader, const LayerSpec& spec, const R
   if (result.columns.size() > 0) {
     ASSIGN_OR_RETURN(layer.mixer_, spec.mixer->Load(loader, share));
   }
-  ASSIGN_OR_RETURN(layer.feed_forward_norm_, Norm::Load(loader, spec.feed_forward_norm));
+  ASSIGN_OR_RETURN(layer.feed_forward_norm_, Norm::LoadIfAny(loader, spec.feed_forward_norm));
   ASSIGN_OR_RETURN(layer.feed_forward_, spec.feed_forward->Load(loader, share));
   if (const auto& norm = spec.mixer_result_norm) {
     ASSIGN_OR_RETURN(layer.mixer_result_norm_, Norm::Load(loader, *norm));

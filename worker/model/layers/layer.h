@@ -15,7 +15,7 @@
 
 namespace reprise {
 
-// `x` is the layer's normalised input. A step stores and then mixes one layer after another.
+// `x` is the layer's input, after any norm. A step stores and then mixes one layer after another.
 class Mixer {
  public:
   virtual ~Mixer() = default;
@@ -58,10 +58,10 @@ class FeedForwardSpec {
 };
 
 struct LayerSpec {
-  NormSpec mixer_norm;
+  std::optional<NormSpec> mixer_norm;
   std::shared_ptr<const MixerSpec> mixer;
   TensorInfo output;  // From the mixer's result back to the residual stream.
-  NormSpec feed_forward_norm;
+  std::optional<NormSpec> feed_forward_norm;
   std::shared_ptr<const FeedForwardSpec> feed_forward;
   // Of the two halves' results, before they join the residual stream.
   std::optional<NormSpec> mixer_result_norm, feed_forward_result_norm;

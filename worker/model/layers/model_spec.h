@@ -14,12 +14,16 @@ struct ModelSpec {
   std::optional<float> embedding_scale;
   std::vector<LayerSpec> layers;
   NormSpec final_norm;
+  std::optional<float> head_input_scale;  // And so of the logits.
   TensorInfo head;
   bool tied_head = false;  // The embedding serves in place of `head`.
 
   // The head that checkpoints of this family may have, or null, and whether the config says so.
   std::shared_ptr<const DraftHeadSpec> draft_head;
   bool announces_draft_head = false;
+
+  // The checkpoint has a tower for images too, and holds this model under other names.
+  bool has_towers = false;
 
   int max_context = 0;
   float initializer_range = 0;  // The deviation of random weights.

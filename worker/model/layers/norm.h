@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "kernels/contract/dense.h"
 #include "worker/model/weights/weight_loader.h"
 
@@ -19,6 +21,11 @@ class Norm {
     ASSIGN_OR_RETURN(norm.gain_, loader.Vector(spec.gain));
     norm.operand_ = {DataOf<Bf16>(norm.gain_), spec.epsilon, spec.adds_one};
     return norm;
+  }
+
+  // Without a spec, it leaves its input as it is.
+  static StatusOr<Norm> LoadIfAny(WeightLoader& loader, const std::optional<NormSpec>& spec) {
+    return spec ? Load(loader, *spec) : Norm();
   }
 
   const RmsNorm& operator*() const { return operand_; }

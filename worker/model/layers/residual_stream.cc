@@ -4,18 +4,18 @@
 #include <limits>
 #include <utility>
 
+#include "common/base/ceil_div.h"
+
 namespace reprise {
 namespace {
 
 // Up to here, one transfer of a few hundred KiB is quicker than two smaller ones.
 constexpr int kFewRows = 32;
 
-int BlockRows(int rows, int ranks) { return (rows + ranks - 1) / ranks; }
-
 }  // namespace
 
 int ResidualStream::InboxRows(int max_rows, int slices, int ranks) {
-  return ranks == 1 ? 0 : slices * std::max(kFewRows, BlockRows(max_rows, ranks));
+  return ranks == 1 ? 0 : slices * std::max(kFewRows, CeilDiv(max_rows, ranks));
 }
 
 void ResidualStream::Start(const RmsNorm& norm) {
@@ -86,7 +86,7 @@ bool ResidualStream::IsSpread() const {
 }
 
 Matrix<Bf16> ResidualStream::OwnBlock(Matrix<Bf16> matrix) const {
-  const int rows = BlockRows(matrix.rows, communicator_->ranks());
+  const int rows = CeilDiv(matrix.rows, communicator_->ranks());
   return {matrix.Row(communicator_->rank() * rows), rows, matrix.columns};
 }
 

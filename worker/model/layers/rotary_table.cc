@@ -21,17 +21,6 @@ constexpr std::array<double, kTaylorTerms> kTaylor = [] {
   return terms;
 }();
 
-// For x > 0.
-double NaturalLog(double x) {
-  int exponent = 0;
-  const double mantissa = std::frexp(x, &exponent);
-  // ln m = 2 atanh(s), and |s| is at most 1/3.
-  const double s = (mantissa - 1) / (mantissa + 1);
-  double series = 0;
-  for (int n = 37; n >= 1; n -= 2) series = series * s * s + 1.0 / n;
-  return exponent * ln2 + 2 * s * series;
-}
-
 double Exponential(double x) {
   const double doublings = std::floor(x / ln2 + 0.5);
   const double rest = x - doublings * ln2;
@@ -101,10 +90,15 @@ float FrequencyOf(const RopeConfig& rope, int head_dim, int pair) {
   if (const auto* yarn = std::get_if<YarnScaling>(&rope.scaling)) {
     return blend(SlowedShare(*yarn, rope.theta, head_dim, pair), yarn->factor);
   }
+  if (const auto* listed = std::get_if<ListedScaling>(&rope.scaling)) {
+    return blend(1, listed->factors[pair]);
+  }
   return static_cast<float>(frequency);
 }
 
 double MagnitudeOf(const RopeConfig& rope) {
+  if (const auto* listed = std::get_if<ListedScaling>(&rope.scaling))
+    return listed->attention_factor;
   const auto* yarn = std::get_if<YarnScaling>(&rope.scaling);
   if (yarn == nullptr) return 1;
   return yarn->attention_factor.value_or(1 + 0.1 * NaturalLog(yarn->factor));
@@ -112,16 +106,28 @@ double MagnitudeOf(const RopeConfig& rope) {
 
 }  // namespace
 
+double NaturalLog(double x) {
+  int exponent = 0;
+  const double mantissa = std::frexp(x, &exponent);
+  // ln m = 2 atanh(s), and |s| is at most 1/3.
+  const double s = (mantissa - 1) / (mantissa + 1);
+  double series = 0;
+  for (int n = 37; n >= 1; n -= 2) series = series * s * s + 1.0 / n;
+  return exponent * ln2 + 2 * s * series;
+}
+
 std::vector<float> MakeRotaryTable(const RopeConfig& rope, int head_dim, int positions) {
   const int pairs = head_dim / 2;
-  std::vector<double> frequencies(pairs);
-  for (int pair = 0; pair < pairs; ++pair) frequencies[pair] = FrequencyOf(rope, head_dim, pair);
+  const int turned = rope.turned.value_or(head_dim);
+  std::vector<double> frequencies(turned / 2);
+  for (int pair = 0; pair < turned / 2; ++pair) frequencies[pair] = FrequencyOf(rope, turned, pair);
   const double magnitude = MagnitudeOf(rope);
 
   std::vector<float> table(int64_t{positions} * head_dim);
   for (int position = 0; position < positions; ++position) {
     float* const row = &table[int64_t{position} * head_dim];
-    for (int pair = 0; pair < pairs; ++pair) {
+    std::fill_n(row, pairs, 1.0F);
+    for (int pair = 0; pair < turned / 2; ++pair) {
       const Rotation rotation = RotationBy(position * frequencies[pair]);
       row[pair] = static_cast<float>(rotation.cosine * magnitude);
       row[pairs + pair] = static_cast<float>(rotation.sine * magnitude);

@@ -35,15 +35,32 @@ struct YarnScaling {
   friend bool operator==(const YarnScaling&, const YarnScaling&) = default;
 };
 
+// LongRoPE (arXiv:2402.13753), with one of its two lists for all positions.
+struct ListedScaling {
+  std::vector<double> factors;  // Each slows one pair's wavelength.
+  double attention_factor = 1;  // Multiplies cosines and sines.
+
+  friend bool operator==(const ListedScaling&, const ListedScaling&) = default;
+};
+
 struct RopeConfig {
   double theta = 0;
-  std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling> scaling;
+  std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling, ListedScaling> scaling;
+  // If set, only so many of a head's first elements turn, as if they were the whole head. Even.
+  std::optional<int> turned;
 
   friend bool operator==(const RopeConfig&, const RopeConfig&) = default;
 };
 
-// HeadTransform::rotary_table for the first `positions` positions. It is made with the four basic
-// operations alone, because libm's functions differ in their last bits between machines.
+// For a layer that takes no account of positions.
+inline RopeConfig NoRope() { return {.turned = 0}; }
+
+// For x > 0. Like all in this file it is made with the four basic operations alone, because libm's
+// functions differ in their last bits between machines.
+double NaturalLog(double x);
+
+// HeadTransform::rotary_table for the first `positions` positions. The pairs that turn come first,
+// and the others have a cosine of 1 and a sine of 0.
 std::vector<float> MakeRotaryTable(const RopeConfig& rope, int head_dim, int positions);
 
 }  // namespace reprise

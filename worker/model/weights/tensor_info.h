@@ -1,6 +1,7 @@
 // The names and shapes of the tensors that a checkpoint must hold.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,21 @@ struct TensorInfo {
   int columns = 0;
   // What config.json suggests. In a stored checkpoint, each tensor's own type decides.
   WeightFormat format = WeightFormat::kBf16;
+  // For a matrix that is stored with others, one below another, under one name.
+  struct Fused {
+    int first_row = 0;
+    int all_rows = 0;
+  };
+  std::optional<Fused> fused;
+
+  // `count` rows of this matrix, from `first` on, as a matrix of their own.
+  TensorInfo Part(int first, int count) const {
+    return {name, kind, count, columns, format, Fused{first, rows}};
+  }
+  // All that is stored under the name.
+  TensorInfo Stored() const {
+    return {name, kind, fused ? fused->all_rows : rows, columns, format};
+  }
 };
 
 // Matrices that a checkpoint may hold as one tensor, [count][rows of each][columns], instead.
@@ -31,7 +47,11 @@ struct TensorList {
   std::vector<TensorInfo> tensors;
   std::vector<TensorStack> stacks;
 
-  void Add(std::initializer_list<TensorInfo> more) { tensors.insert(tensors.end(), more); }
+  void Add(std::initializer_list<TensorInfo> more) {
+    for (const TensorInfo& tensor : more) {
+      if (!tensor.fused || tensor.fused->first_row == 0) tensors.push_back(tensor.Stored());
+    }
+  }
 };
 
 }  // namespace reprise

@@ -11,7 +11,7 @@
 
 namespace reprise {
 
-// A rectangle of a tensor.
+// A rectangle of a stored tensor.
 struct TensorWindow {
   TensorInfo tensor;
   Range rows;

@@ -9,12 +9,15 @@
 namespace reprise {
 
 inline TensorWindow RowsOf(const TensorInfo& tensor, Range rows) {
-  return {tensor, rows, {0, tensor.columns}};
-}
-inline TensorWindow ColumnsOf(const TensorInfo& tensor, Range columns) {
-  return {tensor, {0, tensor.rows}, columns};
+  const int first = tensor.fused ? tensor.fused->first_row : 0;
+  return {tensor.Stored(), {first + rows.begin, first + rows.end}, {0, tensor.columns}};
 }
 inline TensorWindow Whole(const TensorInfo& tensor) { return RowsOf(tensor, {0, tensor.rows}); }
+inline TensorWindow ColumnsOf(const TensorInfo& tensor, Range columns) {
+  TensorWindow window = Whole(tensor);
+  window.columns = columns;
+  return window;
+}
 
 // Makes weights one by one, and then fills them all in parallel.
 class WeightLoader {

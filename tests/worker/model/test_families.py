@@ -1,0 +1,230 @@
+"""Further families against transformers, judged as test_accuracy.py judges the first three."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import checkpoints
+from support.judge import (
+    ALLOWED_RATIO,
+    ALLOWED_RATIO_WITH_SELECTION,
+    Judge,
+    edit_tensors,
+    logits_of,
+    write_with_transformers,
+)
+from support.programs import run
+
+GRANITE = {
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.263,
+    "attention_multiplier": 0.1,
+    "logits_scaling": 10.0,
+    "rms_norm_eps": 0.5,  # Large enough to count.
+    "head_dim": 16,
+}
+HYBRID = GRANITE | {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "shared_intermediate_size": 288,
+    "mamba_n_heads": 4,
+}
+# Three quarters of a head of 16 turn. The prompts end within the original context.
+LONGROPE = {
+    "head_dim": 16,
+    "pad_token_id": 0,
+    "partial_rotary_factor": 0.75,
+    "original_max_position_embeddings": 2048,
+    "max_position_embeddings": 65536,
+    "rope_scaling": {
+        "type": "longrope",
+        "short_factor": [1.0, 1.5, 2.0, 3.0, 5.0, 8.0],
+        "long_factor": [9.0] * 6,
+    },
+}
+DEEPSEEK = {
+    "num_key_value_heads": 6,
+    "q_lora_rank": 48,
+    "kv_lora_rank": 64,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 16,
+    "head_dim": 16,
+    "v_head_dim": 32,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 12,
+    "n_group": 4,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 160,
+    "initializer_range": 0.08,
+    "rope_scaling": {
+        "type": "yarn",
+        "factor": 16.0,
+        "original_max_position_embeddings": 256,
+        "mscale": 0.4,
+        "mscale_all_dim": 1.0,
+    },
+}
+WINDOW = {"sliding_window": 19}  # The prompts are many times as long.
+
+
+def setting(path, value):
+    """A fault that is planted by changing one key of the config."""
+
+    def plant(folder):
+        config = parent = json.loads((folder / "config.json").read_bytes())
+        *steps, last = path.split(".")
+        for step in steps:
+            parent = parent[step]
+        assert parent[last] != value
+        parent[last] = value
+        (folder / "config.json").write_text(json.dumps(config))
+
+    return plant
+
+
+def editing(suffixes, change):
+    return lambda folder: edit_tensors(folder, suffixes, change)
+
+
+def swap_halves(tensor):
+    return tensor.roll(len(tensor) // 2, 0)
+
+
+def enlarge_one_head(projection):
+    """A norm over each head would undo this."""
+    return torch.cat([projection[:64] * 4, projection[64:]])
+
+
+def pair_neighbours(tensor):
+    """In each index head, so that turning halves now turns what were neighbours."""
+    order = [*range(0, 16, 2), *range(1, 16, 2), *range(16, 32)]
+    return tensor.unflatten(0, (-1, 32))[:, order].flatten(0, 1)
+
+
+# Name: the family, changes to the tiny config, and a fault in each of its features.
+VARIANTS = {
+    "granite": (
+        "granite",
+        GRANITE,
+        {key: setting(key, 1) for key in GRANITE if key.endswith(("multiplier", "scaling"))}
+        | {"epsilon": setting("rms_norm_eps", 0.5 * 0.263**2)},
+    ),
+    "granite4": (
+        "granitemoehybrid",
+        HYBRID | {"position_embedding_type": "rope"},
+        {"gate": editing("input_linear.weight", swap_halves)},
+    ),
+    "granite4-nope": (
+        "granitemoehybrid",
+        HYBRID | {"position_embedding_type": "nope"},
+        {"rope": setting("position_embedding_type", "rope")},
+    ),
+    "mistral": ("mistral", WINDOW, {"window": setting("sliding_window", 20)}),
+    "ministral": (
+        "ministral",
+        WINDOW | {"layer_types": ["full_attention", "sliding_attention"]},
+        {"layers": setting("layer_types", ["sliding_attention"] * 2)},
+    ),
+    "phi3": (
+        "phi3",
+        WINDOW | {"head_dim": 16, "pad_token_id": 0},
+        {"window": setting("sliding_window", 20), "gate": editing("up_proj.weight", swap_halves)},
+    ),
+    "phi4": (
+        "phi3",
+        LONGROPE,
+        {
+            "list": setting("rope_parameters.short_factor", [9.0] * 6),
+            "magnitude": setting("max_position_embeddings", 2048),
+        },
+    ),
+    "smollm3": (
+        "smollm3",
+        {"no_rope_layer_interval": 2, "pad_token_id": 0},
+        {"rope": setting("no_rope_layers", [1, 1])},
+    ),
+    "olmo2": (
+        "olmo2",
+        {},
+        {
+            "across": editing("k_proj.weight", enlarge_one_head),
+            "result": editing("post_feedforward_layernorm.weight", torch.ones_like),
+        },
+    ),
+    "deepseek3": (
+        "deepseek_v3",
+        DEEPSEEK,
+        {
+            "groups": setting("n_group", 1),
+            "scores": setting("rope_parameters.mscale_all_dim", 0.4),
+            "rotary": setting("rope_parameters.mscale", 1.0),
+        },
+    ),
+    "deepseek3.2": (
+        "deepseek_v32",
+        DEEPSEEK | {"index_n_heads": 16, "index_head_dim": 32, "index_topk": 24},
+        {
+            "halves": editing(
+                ("wq_b.weight", "wk.weight", "k_norm.weight", "k_norm.bias"), pair_neighbours
+            )
+        },
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def judge(request, tmp_path_factory):
+    family, changes, _ = VARIANTS[request.param]
+    folder = tmp_path_factory.mktemp(request.param)
+    write_with_transformers(folder, family, "bfloat16", "1GB", changes)
+    generator = torch.Generator().manual_seed(0)
+    edit_tensors(folder, "correction_bias", lambda bias: bias.normal_(0, 0.1, generator=generator))
+    return Judge(request.param, folder)
+
+
+def excess(judge, scratch, folder=None):
+    """Our error as a multiple of the most that is allowed."""
+    if not judge.name.startswith("deepseek"):
+        return judge.ratio("cpu", scratch, folder) / ALLOWED_RATIO
+    return max(judge.ratios_with_selection("cpu", scratch, folder)) / ALLOWED_RATIO_WITH_SELECTION
+
+
+def test_logits_are_as_accurate_as_bf16_until_a_fault_is_planted(judge, tmp_path):
+    assert excess(judge, tmp_path) <= 1
+    for name, plant in VARIANTS[judge.name][2].items():
+        faulty = shutil.copytree(judge.folder, tmp_path / name)
+        plant(faulty)
+        assert excess(judge, tmp_path, faulty) > 1.5, name
+
+
+def test_every_bit_is_the_same_cached_batched_restored_and_on_four_ranks(judge):
+    result = run("reprise", "verify", f"--model={judge.folder}", "--device=cpu", "--tp=4")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "1 against 4" in result.stdout
+
+
+@pytest.mark.parametrize("published_names", [True, False])
+@pytest.mark.parametrize(("outer", "inner"), [("gemma3", "gemma3_text"), ("mistral3", "mistral")])
+def test_a_model_with_a_tower_has_the_bits_of_its_text_model(
+    outer, inner, published_names, tmp_path
+):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.AutoConfig.for_model(
+        outer,
+        text_config=checkpoints.tiny_config(inner, architectures=None),
+        vision_config=sizes | {"num_hidden_layers": 1},
+        tie_word_embeddings=False,
+    )
+    whole = transformers.AutoModelForImageTextToText.from_config(config)
+    whole.save_pretrained(tmp_path / "whole", save_original_format=published_names)
+    text = transformers.AutoModelForCausalLM.from_config(config.text_config)
+    text.model, text.lm_head = whole.model.language_model, whole.lm_head
+    text.save_pretrained(tmp_path / "text")
+    prompts = [[5, 6, 7, 8]]
+    expected = logits_of(tmp_path / "text", prompts, "cpu", tmp_path)
+    assert logits_of(tmp_path / "whole", prompts, "cpu", tmp_path).tobytes() == expected.tobytes()
+    assert np.ptp(expected) > 0

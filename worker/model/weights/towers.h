@@ -1,0 +1,12 @@
+// Checkpoints that hold a text model beside a tower for images.
+#pragma once
+
+#include "common/checkpoint/safetensors.h"
+
+namespace reprise {
+
+// Makes `files` list the text model's tensors under the names that they have in a checkpoint of
+// text alone, and none of the tower's. Nothing is read.
+void KeepTextModel(Safetensors& files);
+
+}  // namespace reprise
