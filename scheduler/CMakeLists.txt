@@ -34,11 +34,14 @@ foreach(group fleet request tenants service grpc)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
+add_subdirectory(api/anthropic)
 add_subdirectory(api/grpc)
 add_subdirectory(api/http)
 add_subdirectory(api/openai)
+add_subdirectory(api/responses)
+add_subdirectory(api/shared)
 
 reprise_program(reprise-scheduler
   SOURCES app/core.cc app/main.cc app/server.cc
-  DEPS reprise_grpc_server reprise_openai)
+  DEPS reprise_anthropic reprise_grpc_server reprise_openai reprise_responses)
 set_target_properties(reprise-scheduler PROPERTIES UNITY_BUILD ON)

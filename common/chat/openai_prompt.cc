@@ -16,6 +16,11 @@
 namespace reprise {
 namespace {
 
+// The members of a body, in any dialect, whose numbers a template prints or a schema holds.
+constexpr std::string_view kWithDigits[] = {
+    "chat_template_kwargs", "messages",           "output_config", "output_format",
+    "response_format",      "structured_outputs", "text",          "tools"};
+
 // Reads a list of objects with `read(object, path)`. An absent list is empty.
 template <typename T, typename Read>
 StatusOr<std::vector<T>> ReadObjects(const Json* list, const std::string& path, Read read) {
@@ -31,12 +36,6 @@ StatusOr<std::vector<T>> ReadObjects(const Json* list, const std::string& path, 
 }
 
 using Names = std::initializer_list<std::string_view>;
-
-// As SDKs write a member that they have no value for.
-bool AsksForNothing(const Json& value) {
-  return value.empty() || value == false ||
-         (value.is_string() && value.get_ref<const std::string&>().empty());
-}
 
 // Refuses any member that is neither `read` nor `harmless`, unless it asks for nothing.
 Status RefuseOthers(const Json& object, const std::string& path, Names read, Names harmless) {
@@ -150,15 +149,6 @@ StatusOr<ChatMessage> ReadMessage(const Json& object, const std::string& path) {
   return message;
 }
 
-Status ApplyToolChoice(const Json* choice, ChatRequest& chat) {
-  if (choice == nullptr || *choice == "auto") return OkStatus();
-  if (*choice != "none") {
-    return BadMember("tool_choice", choice, R"("auto" or "none": forcing a call is not supported)");
-  }
-  chat.tools.clear();
-  return OkStatus();
-}
-
 // Copies an option that may stand in the body, among the template's arguments, or in both.
 Status AddToArguments(const Json& body, const std::string& name, Json& arguments) {
   const Json* value = Member(body, name);
@@ -183,11 +173,15 @@ Status ReadTemplateOptions(const Json& body, ChatRequest& chat) {
   }
   Json arguments = given != nullptr ? *given : Json::object();
   RETURN_IF_ERROR(AddToArguments(body, std::string(kEffortVariable), arguments));
-  // transformers' callers are used to finding this among the template's arguments.
+  // transformers' callers are used to finding these among the template's arguments.
   RETURN_IF_ERROR(AddToArguments(body, "add_generation_prompt", arguments));
+  RETURN_IF_ERROR(AddToArguments(body, "continue_final_message", arguments));
   JsonFields fields(arguments);
-  chat.add_generation_prompt = fields.Boolean("add_generation_prompt").value_or(true);
+  chat.continue_final_message = fields.Boolean("continue_final_message").value_or(false);
+  chat.add_generation_prompt =
+      fields.Boolean("add_generation_prompt").value_or(!chat.continue_final_message);
   arguments.erase("add_generation_prompt");
+  arguments.erase("continue_final_message");
   if (!arguments.empty()) chat.template_arguments = DumpJsonWithDigits(arguments);
   return fields.status();
 }
@@ -199,11 +193,14 @@ StatusOr<Json> ParseOpenAiBody(std::string_view text, int max_depth, size_t max_
                    ParseJsonKeepingDigits(text, KeepDigits::kWhereLost, max_depth, max_values));
   if (!body.is_object()) return BadMember("the body", &body, "a JSON object");
   for (auto& [name, value] : body.get_ref<Json::object_t&>()) {
-    if (name != "messages" && name != "tools" && name != "chat_template_kwargs") {
-      RoundNumerals(value);
-    }
+    if (std::ranges::count(kWithDigits, name) == 0) RoundNumerals(value);
   }
   return body;
+}
+
+bool AsksForNothing(const Json& value) {
+  return value.empty() || value == false ||
+         (value.is_string() && value.get_ref<const std::string&>().empty());
 }
 
 Status UnsupportedMember(std::string_view prefix, std::string_view name) {
@@ -215,12 +212,14 @@ Status UnsupportedMember(std::string_view prefix, std::string_view name) {
 StatusOr<ChatRequest> ReadOpenAiChat(const Json& body) {
   const Json* messages = Member(body, "messages");
   if (messages == nullptr) return BadField("messages", "is missing");
-  RETURN_IF_ERROR(RefuseMembers(body, {"functions", "function_call", "chat_template",
-                                       "continue_final_message", "documents"}));
+  RETURN_IF_ERROR(
+      RefuseMembers(body, {"functions", "function_call", "chat_template", "documents"}));
   ChatRequest chat;
   ASSIGN_OR_RETURN(chat.messages, ReadObjects<ChatMessage>(messages, "messages", ReadMessage));
   ASSIGN_OR_RETURN(chat.tools, ReadObjects<std::string>(Member(body, "tools"), "tools", ReadTool));
-  RETURN_IF_ERROR(ApplyToolChoice(Member(body, "tool_choice"), chat));
+  if (const Json* choice = Member(body, "tool_choice"); choice != nullptr && *choice == "none") {
+    chat.tools.clear();
+  }
   RETURN_IF_ERROR(ReadTemplateOptions(body, chat));
   return chat;
 }

@@ -15,15 +15,20 @@
 
 namespace reprise {
 
-// As ParseJson, for an object. What a template will see may hold the numerals of json_digits.h.
+// As ParseJson, for an object. Schemas, and what a template will see, may hold the numerals of
+// json_digits.h.
 StatusOr<Json> ParseOpenAiBody(std::string_view text, int max_depth = kDefaultJsonDepth,
                                size_t max_values = SIZE_MAX);
+
+// Whether `value` is null, false or empty, as SDKs write a member that they have no value for.
+bool AsksForNothing(const Json& value);
 
 // The refusal of a member whose `name` a client chose. `prefix` is the path up to that name.
 Status UnsupportedMember(std::string_view prefix, std::string_view name);
 
-// Reads `messages`, `tools`, `tool_choice`, `reasoning_effort`, `chat_template_kwargs` and
-// `add_generation_prompt`.
+// Reads `messages`, `tools`, `reasoning_effort`, `chat_template_kwargs`, `add_generation_prompt`
+// and `continue_final_message`. A `tool_choice` of "none" hides the tools; no other changes the
+// prompt.
 StatusOr<ChatRequest> ReadOpenAiChat(const Json& body);
 
 // Reads `prompt`: a text or token ids, either of which may stand alone in a list. The ids are not

@@ -12,9 +12,11 @@
 #include "common/net/status_socket.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/signals.h"
+#include "scheduler/api/anthropic/dialect.h"
 #include "scheduler/api/grpc/grpc_server.h"
 #include "scheduler/api/http/routes.h"
 #include "scheduler/api/openai/dialect.h"
+#include "scheduler/api/responses/dialect.h"
 #include "scheduler/app/core.h"
 
 namespace reprise {
@@ -55,7 +57,9 @@ StatusOr<std::unique_ptr<http::Server>> StartHttp(const SchedulerOptions& option
           .needs_keys = !options.access.tenants_file.empty(),
           .max_body_bytes = static_cast<uint64_t>(options.limits.max_request_bytes)},
       core.gate(), core.monitor(),
-      std::vector<http::Dialect>{openai::MakeDialect(core.frontend(), options.limits)});
+      std::vector<http::Dialect>{openai::MakeDialect(core.frontend(), options.limits),
+                                 responses::MakeDialect(core.frontend(), options.limits),
+                                 anthropic::MakeDialect(core.frontend(), options.limits)});
   return http::Server::Start(OnPort(shared, "http", options.listen.http_port),
                              options.limits.stall_timeout,
                              {.on_request = std::bind_front(&http::Routes::Serve, routes),

@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "common/base/fault.h"
+#include "common/text/stream_decoder.h"
 #include "scheduler/fleet/broadcast.h"
 #include "scheduler/fleet/discovery.h"
 #include "scheduler/request/generation.h"
@@ -13,26 +14,87 @@
 namespace reprise {
 namespace {
 
-StatusOr<v1::TokenizeResponse> TokenizeNow(const RequestPath& path, const std::string& tenant,
-                                           const v1::TokenizeRequest& request) {
+// A model that has a tokenizer.
+template <typename Request>
+StatusOr<Target> TargetOfText(const RequestPath& path, const Tenant& tenant,
+                              const Request& request) {
+  ASSIGN_OR_RETURN(Target target,
+                   path.Select({.model = request.model(),
+                                .fingerprint = request.fingerprint(),
+                                .tenant = tenant.name,
+                                .affinity = [&] { return StableHash(tenant.name); }}));
+  if (target.model->prompts != nullptr) return target;
+  return InvalidArgument("the model has no tokenizer.json, so its prompts must be token ids");
+}
+
+StatusOr<Prompt> PromptOf(const RequestPath& path, const std::string& tenant,
+                          const ServedModel& model, const v1::TokenizeRequest& request) {
+  ASSIGN_OR_RETURN(const absl::CivilDay date, path.prompts.DateOf(request.template_date()));
+  if (request.has_chat()) {
+    if (!request.add_special_tokens()) {
+      return path.prompts.FromChat(request.chat(), date, model, tenant);
+    }
+    return BadField("add_special_tokens", "is true, but in a chat the template places them");
+  }
+  if (!request.has_add_special_tokens() || request.add_special_tokens()) {
+    return path.prompts.FromText(request.text(), model, tenant);
+  }
+  ASSIGN_OR_RETURN(std::vector<TokenId> tokens, model.prompts->tokenizer().Encode(request.text()));
+  return Prompt{.text = request.text(), .tokens = std::move(tokens)};
+}
+
+StatusOr<v1::TokenizeResponse> Answer(const RequestPath& path, const Tenant& tenant,
+                                      const v1::TokenizeRequest& request) {
   if (request.prompt_case() == v1::TokenizeRequest::PROMPT_NOT_SET) {
     return InvalidArgument("the request has no prompt: set chat or text");
   }
-  ASSIGN_OR_RETURN(const Target target,
-                   path.Select({.model = request.model(),
-                                .fingerprint = request.fingerprint(),
-                                .tenant = tenant,
-                                .affinity = [&] { return StableHash(tenant); }}));
-  ASSIGN_OR_RETURN(const absl::CivilDay date, path.prompts.DateOf(request.template_date()));
-  ASSIGN_OR_RETURN(Prompt prompt,
-                   request.has_chat()
-                       ? path.prompts.FromChat(request.chat(), date, *target.model, tenant)
-                       : path.prompts.FromText(request.text(), *target.model, tenant));
+  ASSIGN_OR_RETURN(const Target target, TargetOfText(path, tenant, request));
+  ASSIGN_OR_RETURN(Prompt prompt, PromptOf(path, tenant.name, *target.model, request));
   v1::TokenizeResponse response;
   response.set_prompt(std::move(prompt.text));
   response.set_template_date(prompt.template_date);
   response.mutable_tokens()->Assign(prompt.tokens.begin(), prompt.tokens.end());
+  response.set_max_context(target.max_context);
   return response;
+}
+
+StatusOr<v1::DetokenizeResponse> Answer(const RequestPath& path, const Tenant& tenant,
+                                        const v1::DetokenizeRequest& request) {
+  ASSIGN_OR_RETURN(const Target target, TargetOfText(path, tenant, request));
+  const ServedModel& model = *target.model;
+  StreamDecoder decoder(model.prompts->tokenizer(), /*keep_special=*/true);
+  std::string text;
+  for (const TokenId id : request.tokens()) {
+    if (id < 0 || id >= model.vocabulary) {
+      return BadField("tokens", "has the id {}; the model's run from 0 to {}", id,
+                      model.vocabulary - 1);
+    }
+    text += decoder.Push(id);
+    if (std::ssize(text) > path.limits.max_request_bytes) {
+      return ResourceExhausted("the text is over the limit of {} bytes",
+                               path.limits.max_request_bytes);
+    }
+  }
+  v1::DetokenizeResponse response;
+  response.set_prompt(std::move(text) + decoder.Finish());
+  return response;
+}
+
+// Within the tenant's quotas, on the threads that build prompts.
+template <typename Request, typename Response>
+void AnswerInTurn(const RequestPath& path, const Caller& caller, Request request,
+                  Frontend::Callback<Response> done) {
+  const size_t bytes = request.SpaceUsedLong();
+  auto admitted = path.quotas.Admit(*caller.tenant, bytes, absl::Now());
+  if (!admitted.ok()) return done(admitted.status());
+  path.executor.Post(
+      *caller.tenant, 0, bytes,
+      [&path, tenant = caller.tenant, request = std::move(request), done = std::move(done),
+       pass = std::shared_ptr<Quotas::Pass>(*std::move(admitted))]() mutable {
+        StatusOr<Response> response = Answer(path, *tenant, request);
+        pass.reset();
+        done(std::move(response));
+      });
 }
 
 Status CheckConversationId(std::string_view id) {
@@ -58,17 +120,12 @@ std::shared_ptr<ReplyStream> Frontend::Generate(const Caller& caller, v1::Genera
 
 void Frontend::Tokenize(const Caller& caller, v1::TokenizeRequest request,
                         Callback<v1::TokenizeResponse> done) {
-  const size_t bytes = request.SpaceUsedLong();
-  auto admitted = path_.quotas.Admit(*caller.tenant, bytes, absl::Now());
-  if (!admitted.ok()) return done(admitted.status());
-  path_.executor.Post(
-      *caller.tenant, 0, bytes,
-      [&path = path_, tenant = caller.tenant, request = std::move(request), done = std::move(done),
-       pass = std::shared_ptr<Quotas::Pass>(*std::move(admitted))]() mutable {
-        StatusOr<v1::TokenizeResponse> response = TokenizeNow(path, tenant->name, request);
-        pass.reset();
-        done(std::move(response));
-      });
+  AnswerInTurn(path_, caller, std::move(request), std::move(done));
+}
+
+void Frontend::Detokenize(const Caller& caller, v1::DetokenizeRequest request,
+                          Callback<v1::DetokenizeResponse> done) {
+  AnswerInTurn(path_, caller, std::move(request), std::move(done));
 }
 
 v1::ListModelsResponse Frontend::ListModels() const {

@@ -36,6 +36,8 @@ class Frontend {
 
   void Tokenize(const Caller& caller, v1::TokenizeRequest request,
                 Callback<v1::TokenizeResponse> done);
+  void Detokenize(const Caller& caller, v1::DetokenizeRequest request,
+                  Callback<v1::DetokenizeResponse> done);
 
   v1::ListModelsResponse ListModels() const;
   // Whether workers of the model and fingerprint on which a reply has started have a prefix cache.

@@ -27,10 +27,11 @@ reprise_library(reprise_request_path SOURCES request_path.cc
 
 reprise_fuzzer(grpc_request JSON RUNS 10000 DEPS reprise_request_path)
 reprise_fuzzer(http_framing RUNS 50000 DEPS reprise_http)
+reprise_fuzzer(http_request JSON RUNS 10000
+  DEPS reprise_anthropic reprise_request_path reprise_responses)
 reprise_fuzzer(json JSON RUNS 20000)
 reprise_fuzzer(kv_files RUNS 2000 DEPS reprise_test_support reprise_tiers)
 reprise_fuzzer(model_config JSON RUNS 10000 DEPS reprise_chat reprise_families)
-reprise_fuzzer(openai_request JSON RUNS 10000 DEPS reprise_openai reprise_request_path)
 reprise_fuzzer(rank_command RUNS 50000 DEPS reprise_kernel_contract)
 reprise_fuzzer(reply RUNS 10000 DEPS reprise_chat)
 reprise_fuzzer(safetensors JSON RUNS 10000 DEPS reprise_checkpoint reprise_test_support)

@@ -1,4 +1,4 @@
-"""Clients of the HTTP API: the official one, and a bare socket for what that one never sends."""
+"""Clients of the HTTP API: the official ones, and a bare socket for what they never send."""
 
 import http.client
 import json
@@ -8,6 +8,8 @@ from support.programs import DEADLINE
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
+RESPONSES = "/v1/responses"
+MESSAGES = "/v1/messages"
 
 
 def openai_client(server, key="unused"):
@@ -20,6 +22,18 @@ def openai_client(server, key="unused"):
         max_retries=0,
         timeout=DEADLINE,
         http_client=transport,
+    )
+
+
+def anthropic_client(server, key="unused"):
+    import anthropic
+
+    return anthropic.Anthropic(
+        base_url=server.url,
+        api_key=key,
+        max_retries=0,
+        timeout=DEADLINE,
+        http_client=anthropic.DefaultHttpxClient(trust_env=False),
     )
 
 
@@ -64,6 +78,15 @@ class Answer:
         assert rest == ""
         assert all(event.startswith("data: ") for event in events)
         return [e[6:] if e == "data: [DONE]" else json.loads(e[6:]) for e in events]
+
+    @property
+    def named_events(self):
+        """The parsed data of server-sent events that are each named for their `type`."""
+        *events, rest = self.text.split("\n\n")
+        assert rest == ""
+        parsed = [json.loads(event.split("\ndata: ")[1]) for event in events]
+        assert [event.split("\n")[0] for event in events] == [f"event: {p['type']}" for p in parsed]
+        return parsed
 
 
 def fetch(server, path, body=None, method=None, **headers):

@@ -54,6 +54,9 @@ class RequestParser::BeastParser final : public beast::http::basic_parser</*isRe
     using Field = beast::http::field;
     if (is_header_done()) return;  // A trailer, which comes after the head has been acted on.
     if (field == Field::authorization) head.authorization = value;
+    if (beast::iequals(name, "x-api-key") && head.authorization.empty()) {
+      head.authorization = "Bearer " + std::string(value);
+    }
     if (beast::iequals(name, "traceparent")) head.traceparent = value;
     if (field == Field::host) head.host = value;
     if (field == Field::origin) head.origin.emplace(value);

@@ -69,6 +69,11 @@ Services::Services(const Gate& gate, Frontend& frontend, Administration& adminis
       "/reprise.v1.Inference/Tokenize", [&](const Caller& caller, auto request, const auto& done) {
         frontend.Tokenize(caller, std::move(request), done);
       });
+  AddUnary<v1::DetokenizeRequest, v1::DetokenizeResponse>(
+      "/reprise.v1.Inference/Detokenize",
+      [&](const Caller& caller, auto request, const auto& done) {
+        frontend.Detokenize(caller, std::move(request), done);
+      });
   AddUnary<v1::ListModelsRequest, v1::ListModelsResponse>(
       "/reprise.v1.Inference/ListModels",
       [&](const Caller&, const auto&, const auto& done) { done(frontend.ListModels()); });

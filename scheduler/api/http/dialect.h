@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <string>
@@ -22,9 +23,13 @@ struct Dialect {
     std::function<Response(std::string_view rest)> get;
   };
 
-  // Answers the connection's current request, now or later. It runs once, on the connection's
-  // thread.
-  using Answerer = std::function<void(const std::shared_ptr<Connection>&, const Caller&)>;
+  struct Answerer {
+    // Answers the connection's current request, now or later. It runs once, on the connection's
+    // thread.
+    std::function<void(const std::shared_ptr<Connection>&, const Caller&)> answer;
+    // What it keeps of the request until the answer, besides what it gives to the request path.
+    size_t held_bytes = 0;
+  };
 
   // A path for POST.
   struct Action {

@@ -20,5 +20,8 @@ inline Response EventStreamHead(Headers headers) {
 
 // `data` holds no line break.
 inline std::string Event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
+inline std::string Event(std::string_view name, std::string_view data) {
+  return fmt::format("event: {}\ndata: {}\n\n", name, data);
+}
 
 }  // namespace reprise::http

@@ -48,6 +48,7 @@ class JsonObject {
   }
 
   bool empty() const { return members_.empty(); }
+  size_t bytes() const { return members_.size(); }
   std::string text() const { return fmt::format("{{{}}}", members_); }
 
  private:

@@ -51,9 +51,10 @@ std::string WithoutTenants(const std::string& metrics) {
 struct Upload {
   void Read(const std::string& body) const {
     connection->Post([upload = *this, answerer = read(body)] {
-      upload.share->ForceSize(0);  // From here on the request path counts it.
+      // From here on the request path counts the rest.
+      upload.share->ForceSize(answerer.ok() ? answerer->held_bytes : 0);
       if (!answerer.ok()) return upload.connection->Respond(upload.refusal(answerer.status()));
-      (*answerer)(upload.connection, upload.caller);
+      answerer->answer(upload.connection, upload.caller);
     });
   }
 

@@ -7,23 +7,23 @@ void ChoiceWriter::Add(const v1::Delta& delta) {
   tokens_ += delta.token_ids_size();
   unwritten_.text += delta.text();
   unwritten_.reasoning += delta.reasoning();
-  for (const v1::ToolCallDelta& call : delta.tool_calls()) {
-    http::JsonObject written;
-    if (shape_.stream) written.Add("index", call.index());
-    written.AddString("id", call.id())
-        .AddString("type", "function")
-        .Add("function", http::JsonObject()
-                             .AddString("name", call.name())
-                             .AddString("arguments", call.arguments()));
-    unwritten_.tool_calls.Add(written.text());
+  unwritten_.bytes += delta.text().size() + delta.reasoning().size();
+  std::vector<v1::ToolCallDelta>& calls = unwritten_.tool_calls;
+  for (const v1::ToolCallDelta& piece : delta.tool_calls()) {
+    unwritten_.bytes += piece.ByteSizeLong();
+    if (calls.empty() || calls.back().index() != piece.index()) {
+      calls.push_back(piece);
+    } else {
+      calls.back().mutable_arguments()->append(piece.arguments());
+    }
   }
   logprobs_.Add(delta);
 }
 
-bool ChoiceWriter::has_news() const { return unwritten_.bytes() > 0 || logprobs_.has_news(); }
+bool ChoiceWriter::has_news() const { return unwritten_.bytes > 0 || logprobs_.has_news(); }
 
 size_t ChoiceWriter::unwritten_bytes() const {
-  return unwritten_.bytes() + logprobs_.unwritten_bytes();
+  return unwritten_.bytes + logprobs_.unwritten_bytes();
 }
 
 http::JsonObject ChoiceWriter::Write(const std::string& finish_reason) {
@@ -49,8 +49,22 @@ http::JsonObject ChoiceWriter::WriteMessage() const {
     message.Add("content", only_calls ? "null" : http::Quote(unwritten_.text));
   }
   if (!unwritten_.reasoning.empty()) message.AddString("reasoning_content", unwritten_.reasoning);
-  if (!unwritten_.tool_calls.empty()) message.Add("tool_calls", unwritten_.tool_calls);
+  http::JsonList calls;
+  for (const v1::ToolCallDelta& call : unwritten_.tool_calls) calls.Add(WriteCall(call));
+  if (!calls.empty()) message.Add("tool_calls", calls);
   return message;
+}
+
+// Clients join every string of a call's pieces, so only the first may have its id and name.
+std::string ChoiceWriter::WriteCall(const v1::ToolCallDelta& call) const {
+  http::JsonObject written;
+  http::JsonObject function;
+  if (shape_.stream) written.Add("index", call.index());
+  if (!call.name().empty()) {
+    written.AddString("id", call.id()).AddString("type", "function");
+    function.AddString("name", call.name());
+  }
+  return written.Add("function", function.AddString("arguments", call.arguments())).text();
 }
 
 }  // namespace reprise::openai

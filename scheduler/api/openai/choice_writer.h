@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "reprise/v1/inference.pb.h"
 #include "scheduler/api/http/json_text.h"
@@ -36,12 +37,12 @@ class ChoiceWriter {
   struct Unwritten {
     std::string text;
     std::string reasoning;
-    http::JsonList tool_calls;
-
-    size_t bytes() const { return text.size() + reasoning.size() + tool_calls.bytes(); }
+    std::vector<v1::ToolCallDelta> tool_calls;  // One piece of each.
+    size_t bytes = 0;
   };
 
   http::JsonObject WriteMessage() const;
+  std::string WriteCall(const v1::ToolCallDelta& call) const;
 
   ReplyShape shape_;
   int index_;

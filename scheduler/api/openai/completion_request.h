@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 #include "common/base/status.h"
-#include "reprise/v1/inference.pb.h"
+#include "scheduler/api/shared/members.h"
+#include "scheduler/api/shared/request.h"
 #include "scheduler/config/options.h"
 
 namespace reprise::openai {
@@ -21,15 +21,15 @@ struct ReplyShape {
   bool continuous_usage = false;  // Each chunk has its choice's usage so far.
 };
 
-struct CompletionRequest {
-  v1::GenerateRequest generate;  // Of the first choice.
+struct CompletionRequest : api::Request {
   ReplyShape shape;
-  std::string routing_hint;
 };
 
-// Reads the body of an OpenAI request. Null means unset. A member of the wrong type is refused by
-// name, as is any that is unknown or not implemented, unless it cannot change the answer. The
-// ranges of values are left to the request path, which checks them for both protocols.
+// The members that make a chat's prompt, and its choice of tools.
+void ReadChat(api::Members& body, api::Request& request);
+
+// Any member that is unknown or not implemented is refused by name, unless it cannot change the
+// answer.
 StatusOr<CompletionRequest> ReadCompletionRequest(Endpoint endpoint, std::string_view body,
                                                   const RequestLimits& limits);
 

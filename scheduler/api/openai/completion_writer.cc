@@ -1,6 +1,7 @@
 #include "scheduler/api/openai/completion_writer.h"
 
 #include "scheduler/api/http/event_stream.h"
+#include "scheduler/api/openai/errors.h"
 
 namespace reprise::openai {
 
@@ -39,6 +40,12 @@ size_t CompletionWriter::held_bytes() const {
   return bytes;
 }
 
+http::Response CompletionWriter::Refusal(const Status& error) const { return ErrorResponse(error); }
+
+std::string CompletionWriter::FailureEvent(const Status& error) {
+  return http::Event(ErrorResponse(error).body);
+}
+
 std::string CompletionWriter::WriteChunk(int index) {
   Choice& choice = choices_[index];
   const bool is_first = index == opened_;
@@ -53,7 +60,8 @@ std::string CompletionWriter::WriteChunk(int index) {
     chunk.Add("usage", "null");
   }
   // A stream may be cut, so what it takes to ask again comes first.
-  if (is_first || is_last) chunk.Add("reprise", is_last ? Extension(choice) : Inputs());
+  if (is_first || is_last)
+    chunk.Add("reprise", is_last ? Extension(choice) : api::Extension(start_));
   return http::Event(chunk.text());
 }
 
@@ -83,32 +91,27 @@ http::JsonObject CompletionWriter::Envelope(const http::JsonList& choices) const
   return envelope;
 }
 
-http::JsonObject CompletionWriter::Inputs() const {
-  http::JsonObject inputs;
-  inputs.Add("seed", start_.seed());
-  if (!start_.template_date().empty()) inputs.AddString("template_date", start_.template_date());
-  return inputs;
-}
-
 http::JsonObject CompletionWriter::Extension(const Choice& choice) const {
-  return Inputs()
-      .AddString("digest", choice.finish.digest())
-      .AddString("worker", choice.finish.worker())
-      .Add("token_ids", choice.writer.token_ids());
+  return api::Extension(start_, choice.finish, choice.writer.token_ids());
 }
 
 // As at OpenAI, the prompt counts once for all the choices that share it.
 http::JsonObject CompletionWriter::Usage(std::span<const Choice> choices) const {
   int64_t completion_tokens = 0;
-  for (const Choice& choice : choices) completion_tokens += choice.writer.tokens();
+  int64_t reasoning_tokens = 0;
+  for (const Choice& choice : choices) {
+    completion_tokens += choice.writer.tokens();
+    reasoning_tokens += choice.finish.reasoning_tokens();
+  }
   const int64_t prompt_tokens =
       int64_t{start_.prompt_tokens()} * (counts_each_prompt_ ? std::ssize(choices) : 1);
   return http::JsonObject()
       .Add("prompt_tokens", prompt_tokens)
       .Add("completion_tokens", completion_tokens)
       .Add("total_tokens", prompt_tokens + completion_tokens)
-      .Add("prompt_tokens_details",
-           http::JsonObject().Add("cached_tokens", start_.cached_tokens()));
+      .Add("prompt_tokens_details", http::JsonObject().Add("cached_tokens", start_.cached_tokens()))
+      .Add("completion_tokens_details",
+           http::JsonObject().Add("reasoning_tokens", reasoning_tokens));
 }
 
 }  // namespace reprise::openai

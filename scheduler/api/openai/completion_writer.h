@@ -10,25 +10,21 @@
 #include "scheduler/api/http/json_text.h"
 #include "scheduler/api/openai/choice_writer.h"
 #include "scheduler/api/openai/completion_request.h"
+#include "scheduler/api/shared/reply_writer.h"
 
 namespace reprise::openai {
 
-// Turns the messages of a request's choices into OpenAI's answer: one JSON object, or server-sent
-// events. The first choice starts before any other. In a stream, each choice first appears after
-// those before it, whichever of them has started.
-class CompletionWriter {
+// Writes a chat or text completion. In a stream, each choice first appears after those before it,
+// whichever of them has started.
+class CompletionWriter final : public api::ReplyWriter {
  public:
   CompletionWriter(const ReplyShape& shape, int64_t created_unix_seconds);
 
-  // Returns the text that `message` lets out. Without `stream` there is none until the last.
-  std::string Add(int index, const v1::GenerateResponse& message);
-
-  // For choices that each compute the prompt.
-  void CountEachPrompt() { counts_each_prompt_ = true; }
-
-  bool is_finished() const { return unfinished_ == 0; }
-  // How much is being kept for the end.
-  size_t held_bytes() const;
+  std::string Add(int index, const v1::GenerateResponse& message) override;
+  size_t held_bytes() const override;
+  void CountEachPrompt() override { counts_each_prompt_ = true; }
+  http::Response Refusal(const Status& error) const override;
+  std::string FailureEvent(const Status& error) override;
 
  private:
   struct Choice {
@@ -36,11 +32,10 @@ class CompletionWriter {
     v1::Finish finish;
   };
 
+  bool is_finished() const { return unfinished_ == 0; }
   std::string WriteChunk(int index);
   std::string WriteWhole();
   http::JsonObject Envelope(const http::JsonList& choices) const;
-  // What the service chose for the request, and takes back to give the same answer.
-  http::JsonObject Inputs() const;
   http::JsonObject Extension(const Choice& choice) const;
   http::JsonObject Usage(std::span<const Choice> choices) const;
 

@@ -1,32 +1,25 @@
 #include "scheduler/api/openai/dialect.h"
 
+#include <functional>
 #include <memory>
-#include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "common/base/sha256.h"
-#include "scheduler/api/openai/completion_call.h"
+#include "scheduler/api/openai/completion_writer.h"
 #include "scheduler/api/openai/errors.h"
 #include "scheduler/api/openai/models.h"
+#include "scheduler/api/openai/tokenize.h"
+#include "scheduler/api/shared/generate_call.h"
 
 namespace reprise::openai {
 namespace {
 
-// A hint of any length is only ever compared, and is held for as long as its request waits.
-void Condense(std::string& routing_hint) {
-  if (!routing_hint.empty()) ToHex(Sha256().Add(routing_hint).Finish()).swap(routing_hint);
-}
-
-StatusOr<http::Dialect::Answerer> ReadCompletion(Frontend* frontend, const RequestLimits& limits,
-                                                 Endpoint endpoint, std::string_view body) {
+StatusOr<http::Dialect::Answerer> Completing(Frontend* frontend, const RequestLimits& limits,
+                                             Endpoint endpoint, std::string_view body) {
   ASSIGN_OR_RETURN(CompletionRequest request, ReadCompletionRequest(endpoint, body, limits));
-  Condense(request.routing_hint);
-  return http::Dialect::Answerer(
-      [frontend, request = std::move(request)](const std::shared_ptr<http::Connection>& connection,
-                                               const Caller& caller) mutable {
-        StartCompletion(*frontend, connection, caller, std::move(request));
-      });
+  auto writer = std::make_shared<CompletionWriter>(request.shape, absl::ToUnixSeconds(absl::Now()));
+  return api::Generating(*frontend, std::move(request), std::move(writer));
 }
 
 }  // namespace
@@ -37,11 +30,13 @@ http::Dialect MakeDialect(Frontend& frontend, const RequestLimits& limits) {
     return DescribeModels(frontend.ListModels(), name, started);
   };
   const auto reader = [&](Endpoint endpoint) {
-    return std::bind_front(ReadCompletion, &frontend, limits, endpoint);
+    return std::bind_front(Completing, &frontend, limits, endpoint);
   };
   return {.resources = {{"/v1/models", models}, {"/v1/models/", models}},
           .actions = {{"/v1/chat/completions", reader(Endpoint::kChat)},
-                      {"/v1/completions", reader(Endpoint::kCompletions)}},
+                      {"/v1/completions", reader(Endpoint::kCompletions)},
+                      {"/tokenize", std::bind_front(ReadTokenize, &frontend, limits)},
+                      {"/detokenize", std::bind_front(ReadDetokenize, &frontend, limits)}},
           .refusal = ErrorResponse};
 }
 

@@ -6,7 +6,8 @@
 
 namespace reprise::openai {
 
-// OpenAI's chat completions, completions and models. `frontend` must outlive every request.
+// OpenAI's chat completions, completions and models, and vLLM's routes for tokens. `frontend` must
+// outlive every request.
 http::Dialect MakeDialect(Frontend& frontend, const RequestLimits& limits);
 
 }  // namespace reprise::openai

@@ -26,6 +26,8 @@ http::Response DescribeModels(const v1::ListModelsResponse& served, std::string_
         .AddString("object", "model")
         .Add("created", created_unix_seconds)
         .AddString("owned_by", "reprise")
+        .AddString("root", name)
+        .Add("max_model_len", max_context)
         .Add("reprise",
              http::JsonObject().Add("max_context", max_context).Add("fingerprints", fingerprints));
     if (name == only_name) return {.body = model.text()};

@@ -66,9 +66,8 @@ TEST(OpenAiChatTest, BadMembersAreNamedByPath) {
       {R"({"messages": [{"role": "assistant", "tool_calls": [{"function": {}}]}]})",
        "messages[0].tool_calls[0].function.name is missing"},
       {R"({"messages": [], "tools": [{"type": "custom"}]})", R"(tools[0].type is "custom")"},
-      {R"({"messages": [], "tool_choice": "required"})", R"(tool_choice is "required")"},
       {R"({"messages": [], "chat_template_kwargs": []})", "chat_template_kwargs is []"},
-      {R"({"messages": [], "continue_final_message": true})", "continue_final_message is not"},
+      {R"({"messages": [], "continue_final_message": 1})", "continue_final_message is 1"},
   };
   for (const auto& [body, message] : cases) {
     EXPECT_THAT(ChatOf(body), FailsWith(absl::StatusCode::kInvalidArgument, message));

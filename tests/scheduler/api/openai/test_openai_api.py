@@ -1,11 +1,11 @@
 """What the OpenAI routes read and write, with a stand-in worker that says what it is told to."""
 
-import copy
 import json
 import shutil
 
 import openai
 import pytest
+from support.agent_turns import what_is_asked
 from support.client import chat
 from support.http_client import CHAT, COMPLETIONS, fetch, openai_client
 from support.stand_in_worker import CHUNK
@@ -17,14 +17,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 END_OF_TURN = 2
 HELLO = [{"role": "user", "content": "Hello! Tell me a short story about a river and a bridge."}]
 STORY = "The keeper lit the lamp 😀"
-
-
-def what_is_asked(request):
-    """A worker's request without its drawn id and its clock reading, which differ in every call."""
-    asked = copy.deepcopy(request)
-    asked.ClearField("request_id")
-    asked.ClearField("age_ms")
-    return asked
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +68,7 @@ def test_a_chat_has_openais_shape_and_our_extension(client, worker):
         "completion_tokens": len(worker.script),
         "total_tokens": prompt + len(worker.script),
         "prompt_tokens_details": {"cached_tokens": (prompt - 1) // CHUNK * CHUNK},
+        "completion_tokens_details": {"reasoning_tokens": 0},
     }
     assert reply.reprise | {"digest": ""} == {
         "digest": "",
@@ -117,7 +110,6 @@ def test_every_option_reaches_the_worker_as_it_does_over_grpc(server, worker):
     body |= {"max_tokens": 1, "max_completion_tokens": 4} | sampling | options
     assert fetch(server, CHAT, body).json["reprise"]["digest"] == over_grpc.digest
     first, second = map(what_is_asked, worker.requests[-2:])
-    second.earlier_turns = first.earlier_turns
     assert first == second
 
 
@@ -186,6 +178,7 @@ def test_log_probabilities_keep_the_bytes_of_split_characters(client, worker, sa
 def test_models_are_listed_and_retrieved(client):
     (model,) = client.models.list()
     assert (model.id, model.reprise) == ("org/tiny", {"max_context": 4096, "fingerprints": ["f1"]})
+    assert (model.root, model.max_model_len) == ("org/tiny", 4096)
     assert client.models.retrieve("org/tiny") == model
     with pytest.raises(openai.NotFoundError, match="other"):
         client.models.retrieve("other")
@@ -215,9 +208,9 @@ TOOLS = [
         {"logit_bias": {"99999": 1}},
         {"stream": "yes"},
         {"messages": []},
-        {"response_format": {"type": "json_object"}},
-        {"tool_choice": "required"},
-        {"parallel_tool_calls": False, "tools": TOOLS},
+        {"response_format": {"type": "yaml"}},
+        {"tool_choice": "any"},
+        {"parallel_tool_calls": "no"},
         {"tools": [{"function": {"name": "f", "strict": True}}]},
         {"tools": TOOLS},  # This model's template prints none.
         {"echo": True},

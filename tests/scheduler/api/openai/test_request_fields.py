@@ -86,7 +86,7 @@ def test_a_refusal_is_what_the_assistant_said(service):
         ({"prompt_cache_options": {"ttl": "0"}}, "prompt_cache_options.ttl"),
         ({"prompt_cache_options": {"ttl": 30}}, "prompt_cache_options.ttl"),
         ({"logprobs": False, "top_logprobs": 2}, "top_logprobs"),
-        ({"chat_template_kwargs": {"continue_final_message": True}}, "continue_final_message"),
+        ({"chat_template_kwargs": {"continue_final_message": 1}}, "continue_final_message"),
         (
             {
                 "add_generation_prompt": True,
@@ -123,9 +123,8 @@ def test_explicit_caching_with_no_breakpoint_stays_out_of_the_cache(service):
         assert (answer.status, service.worker.requests[-1].bypass_cache) == (200, bypasses)
 
 
-# As docs/reference/http-api.md lists them. Without tools, the last has nothing to govern.
+# As docs/reference/http-api.md lists them.
 WITHOUT_EFFECT = {"metadata", "prediction", "safety_identifier", "service_tier", "store", "user"}
-WITHOUT_EFFECT |= {"parallel_tool_calls"}
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,14 @@
-#include "scheduler/api/openai/completion_call.h"
+#include "scheduler/api/shared/generate_call.h"
 
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/time/clock.h"
 #include "common/base/fault.h"
+#include "common/base/sha256.h"
 #include "scheduler/api/http/event_stream.h"
-#include "scheduler/api/openai/completion_writer.h"
-#include "scheduler/api/openai/errors.h"
 
-namespace reprise::openai {
+namespace reprise::api {
 namespace {
 
 // Many long choices with log-probabilities could otherwise pile up to gigabytes.
@@ -22,18 +20,20 @@ int64_t LeastReplyOf(const v1::GenerateRequest& request) {
 }
 
 // Lives on the connection's thread, owned by whichever callbacks are pending.
-class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
+class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
  public:
-  CompletionCall(Frontend& frontend, std::shared_ptr<http::Connection> connection, Caller caller,
-                 CompletionRequest request)
+  GenerateCall(Frontend& frontend, std::shared_ptr<http::Connection> connection, Caller caller,
+               Request request, std::shared_ptr<ReplyWriter> writer)
       : frontend_(frontend),
         connection_(std::move(connection)),
         caller_(std::move(caller)),
-        shape_(request.shape),
+        choices_(request.choices),
+        stream_(request.stream),
+        spellings_(std::move(request.spellings)),
         request_(std::move(request.generate)),
-        writer_(shape_, absl::ToUnixSeconds(absl::Now())) {
+        writer_(std::move(writer)) {
     caller_.routing_hint = std::move(request.routing_hint);
-    caller_.siblings.to_follow = shape_.choices - 1;
+    caller_.siblings.to_follow = choices_ - 1;
   }
 
   void Start() {
@@ -41,27 +41,27 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
     if (has_ended_) return;
     const Status fits = CheckChoicesFit(/*prompt_tokens=*/0, /*share_prompt=*/true);
     if (!fits.ok()) return Fail(fits);
-    Generate(shape_.choices == 1 ? std::move(request_) : request_);
+    Generate(choices_ == 1 ? std::move(request_) : request_);
   }
 
  private:
   // Choices that the tenant's quotas could never admit together are not worth a retry.
   Status CheckChoicesFit(int64_t prompt_tokens, bool share_prompt) const {
     const Tenant& tenant = *caller_.tenant;
-    if (tenant.max_concurrent && shape_.choices > *tenant.max_concurrent) {
-      return BadField("n", "is {}, over the tenant's limit of {} requests at once", shape_.choices,
+    if (tenant.max_concurrent && choices_ > *tenant.max_concurrent) {
+      return BadField("n", "is {}, over the tenant's limit of {} requests at once", choices_,
                       *tenant.max_concurrent);
     }
-    if (!tenant.tokens_per_minute || shape_.choices == 1) return OkStatus();
+    if (!tenant.tokens_per_minute || choices_ == 1) return OkStatus();
     // Choices wait for the quota to refill, but none should be sure to wait for over a minute.
-    const int64_t before_last = (share_prompt ? 1 : shape_.choices - 1) * prompt_tokens +
-                                (shape_.choices - 1) * LeastReplyOf(request_);
+    const int64_t before_last =
+        (share_prompt ? 1 : choices_ - 1) * prompt_tokens + (choices_ - 1) * LeastReplyOf(request_);
     if (before_last / 2 >= *tenant.tokens_per_minute) {
       return BadField(
           "n",
           "is {}, and the choices come to more than {} tokens, which is over two minutes' worth "
           "of the tenant's limit of {} tokens a minute",
-          shape_.choices, before_last, *tenant.tokens_per_minute);
+          choices_, before_last, *tenant.tokens_per_minute);
     }
     return OkStatus();
   }
@@ -79,14 +79,14 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
   Status GenerateOthers(const v1::Start& first) {
     const bool share_prompt = !request_.bypass_cache() && frontend_.CachesPrompts(first);
     RETURN_IF_ERROR(CheckChoicesFit(first.prompt_tokens(), share_prompt));
-    if (!share_prompt) writer_.CountEachPrompt();
+    if (!share_prompt) writer_->CountEachPrompt();
     v1::GenerateRequest request = std::move(request_);
     request.mutable_sampling()->set_seed(first.seed());
     request.set_model(first.model());
     request.set_fingerprint(first.fingerprint());
     request.set_template_date(first.template_date());
     caller_.siblings = {.is_later = true, .shares_prompt = share_prompt};
-    while (std::ssize(streams_) < shape_.choices) Generate(request);
+    while (std::ssize(streams_) < choices_) Generate(request);
     return OkStatus();
   }
 
@@ -101,14 +101,14 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
     if (!read.ok()) return Fail(read.status());
     if (index == 0 && read->has_start()) {
       request_id_ = read->start().request_id();
-      const Status others = shape_.choices > 1 ? GenerateOthers(read->start()) : OkStatus();
+      const Status others = choices_ > 1 ? GenerateOthers(read->start()) : OkStatus();
       if (!others.ok()) return Fail(others);
     }
-    output_ += writer_.Add(index, *read);
-    if (writer_.is_finished()) return Succeed();
+    output_ += writer_->Add(index, *read);
+    if (read->has_finish() && ++finished_ == choices_) return Succeed();
     if (!read->has_finish()) to_read_.push_back(index);
-    if (shape_.stream) return SendSoon();
-    if (writer_.held_bytes() <= kMaxUnstreamedBytes) return ReadOn();
+    if (stream_) return SendSoon();
+    if (writer_->held_bytes() <= kMaxUnstreamedBytes) return ReadOn();
     Fail(ResourceExhausted("the answer is over the limit of {} bytes; ask for it as a stream",
                            kMaxUnstreamedBytes));
   }
@@ -138,25 +138,25 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
 
   void OpenStream() {
     if (std::exchange(is_streaming_, true)) return;
-    connection_->StartStream(http::EventStreamHead({{"X-Request-Id", request_id_}}));
+    connection_->StartStream(http::EventStreamHead(writer_->HeadersOf(request_id_)));
   }
 
   void Succeed() {
     End();
-    if (shape_.stream) {
+    if (stream_) {
       OpenStream();
       connection_->EndStream(output_);
     } else {
       connection_->Respond(
-          {.headers = {{"X-Request-Id", request_id_}}, .body = std::move(output_)});
+          {.headers = writer_->HeadersOf(request_id_), .body = std::move(output_)});
     }
   }
 
   void Fail(const Status& error) {
     End();
-    const http::Response response = ErrorResponse(error);
-    if (is_streaming_) return connection_->EndStream(output_ + http::Event(response.body));
-    connection_->Respond(response);
+    const Status reworded = Reword(error, spellings_);
+    if (is_streaming_) return connection_->EndStream(output_ + writer_->FailureEvent(reworded));
+    connection_->Respond(writer_->Refusal(reworded));
   }
 
   void CutOff() {
@@ -172,14 +172,17 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
   Frontend& frontend_;
   const std::shared_ptr<http::Connection> connection_;
   Caller caller_;
-  const ReplyShape shape_;
+  const int choices_;
+  const bool stream_;
+  const Spellings spellings_;
   v1::GenerateRequest request_;  // Kept only until every choice has its copy.
-  CompletionWriter writer_;
+  const std::shared_ptr<ReplyWriter> writer_;
   std::string request_id_;
 
   std::vector<std::shared_ptr<ReplyStream>> streams_;  // By choice.
   std::vector<int> to_read_;                           // Choices that wait for `output_` to go out.
   std::string output_;
+  int finished_ = 0;
   bool is_sending_ = false;
   bool is_streaming_ = false;
   bool has_ended_ = false;
@@ -187,11 +190,21 @@ class CompletionCall : public std::enable_shared_from_this<CompletionCall> {
 
 }  // namespace
 
-void StartCompletion(Frontend& frontend, std::shared_ptr<http::Connection> connection,
-                     Caller caller, CompletionRequest request) {
-  std::make_shared<CompletionCall>(frontend, std::move(connection), std::move(caller),
-                                   std::move(request))
-      ->Start();
+http::Dialect::Answerer Generating(Frontend& frontend, Request request,
+                                   std::shared_ptr<ReplyWriter> writer) {
+  // A hint of any length is only ever compared, and is held for as long as its request waits.
+  std::string& hint = request.routing_hint;
+  if (!hint.empty()) ToHex(Sha256().Add(hint).Finish()).swap(hint);
+  const size_t held_bytes = BytesOf(request.spellings) + writer->echoed_bytes();
+  return {
+      .answer =
+          [&frontend, request = std::move(request), writer = std::move(writer)](
+              const std::shared_ptr<http::Connection>& connection, const Caller& caller) mutable {
+            std::make_shared<GenerateCall>(frontend, connection, caller, std::move(request),
+                                           std::move(writer))
+                ->Start();
+          },
+      .held_bytes = held_bytes};
 }
 
-}  // namespace reprise::openai
+}  // namespace reprise::api
