@@ -1,3 +1,4 @@
+// Reading GBNF, the notation for grammars that llama.cpp defines. Errors are INVALID_ARGUMENT.
 #pragma once
 
 #include <string_view>
@@ -6,7 +7,10 @@
 
 namespace reprise::grammar {
 
-// The rule `root` of a client's grammar in GBNF. Errors are INVALID_ARGUMENT, about `field`.
+// The rule `root` of a client's grammar, which may name no token. Errors are about `field`.
 StatusOr<Part> AddGbnf(Grammar& grammar, std::string_view text, std::string_view field);
+
+// The same for what Grammar::Write gave.
+StatusOr<Part> ReadWrittenGrammar(Grammar& grammar, std::string_view text);
 
 }  // namespace reprise::grammar

@@ -21,7 +21,7 @@ struct RawStrings {
 // How values are written. The default is JSON.
 struct ValueStyle {
   std::optional<RawStrings> raw_strings;
-  bool bare_keys = false;  // Keys have no quotes, and an object has none but its declared ones.
+  bool bare_keys = false;  // Keys have no quotes.
   // Objects alone, even where the schema admits other values.
   bool only_objects = false;
 };

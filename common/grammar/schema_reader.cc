@@ -1,0 +1,383 @@
+#include "common/grammar/schema_reader.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "common/base/fault.h"
+#include "common/grammar/schema_keywords.h"
+
+namespace reprise::grammar {
+namespace {
+
+constexpr int kStepsForSchema = 16;
+
+int CountOf(const Json& count) {
+  return static_cast<int>(std::min<double>(count.get<double>(), kMaxRepeats));
+}
+
+// The order of keys does not matter.
+bool SameValue(const Json& a, const Json& b, Budget& budget) {
+  if (!budget.Spend(a.size() + 1)) return false;
+  if (!a.is_structured() || a.type() != b.type() || a.size() != b.size()) return a == b;
+  size_t index = 0;
+  for (auto item = a.begin(); item != a.end(); ++item, ++index) {
+    const Json* other = a.is_array() ? &b[index] : FindKeyword(b, item.key());
+    if (other == nullptr || !budget.Spend(b.size()) || !SameValue(*item, *other, budget)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// The JSON pointer from `within` to `place`.
+std::optional<std::string> PointerTo(const Json& place, const Json& within) {
+  if (&place == &within) return "";
+  if (!within.is_structured()) return std::nullopt;
+  for (const auto& item : within.items()) {
+    if (const std::optional<std::string> rest = PointerTo(place, item.value())) {
+      return "/" + absl::StrReplaceAll(item.key(), {{"~", "~0"}, {"/", "~1"}}) + *rest;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string PercentDecoded(std::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    uint8_t byte = text[i];
+    const std::string_view hex = text.substr(i + 1, 2);
+    if (uint8_t code = 0;
+        byte == '%' && hex.size() == 2 &&
+        std::from_chars(hex.data(), hex.data() + 2, code, 16).ptr == hex.data() + 2) {
+      byte = code;
+      i += 2;
+    }
+    decoded += static_cast<char>(byte);
+  }
+  return decoded;
+}
+
+const Json* ChildOf(const Json& parent, const std::string& step) {
+  if (!parent.is_array()) return FindKeyword(parent, step);
+  size_t index = parent.size();
+  std::from_chars(step.data(), step.data() + step.size(), index);
+  return index < parent.size() && std::to_string(index) == step ? &parent[index] : nullptr;
+}
+
+bool HoldsReference(const Json& value, Budget& budget) {
+  if (!value.is_structured() || !budget.Spend(value.size())) return false;
+  return FindKeyword(value, "$ref") != nullptr ||
+         std::any_of(value.begin(), value.end(),
+                     [&](const Json& inner) { return HoldsReference(inner, budget); });
+}
+
+}  // namespace
+
+const Json* FindKeyword(const Json& schema, std::string_view keyword) {
+  if (!schema.is_object()) return nullptr;
+  for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
+    if (key == keyword) return &value;
+  }
+  return nullptr;
+}
+
+std::vector<const Json*> Shape::Find(std::string_view keyword) const {
+  std::vector<const Json*> values;
+  for (const Json* schema : schemas) {
+    if (const Json* value = FindKeyword(*schema, keyword)) values.push_back(value);
+  }
+  return values;
+}
+
+int Shape::Least(std::string_view keyword) const {
+  int least = 0;
+  for (const Json* count : Find(keyword)) least = std::max(least, CountOf(*count));
+  return least;
+}
+
+int Shape::Most(std::string_view keyword) const {
+  int most = kMaxRepeats;
+  for (const Json* count : Find(keyword)) most = std::min(most, CountOf(*count));
+  return most == kMaxRepeats ? kUnbounded : most;
+}
+
+int TypeOf(const Json& value) {
+  if (value.is_number()) {
+    return value.get<double>() == std::trunc(value.get<double>()) ? kInteger : kFraction;
+  }
+  return TypesNamed(value.type_name());
+}
+
+int TypesOf(const Shape& shape) {
+  int types = shape.Find("multipleOf").empty() ? kAnyType : kAnyType & ~kFraction;
+  for (const Json* names : shape.Find("type")) {
+    int named = 0;
+    for (const Json& name : *names) named |= TypesNamed(name);  // A string is a list of itself.
+    types &= named;
+  }
+  return types;
+}
+
+// A shape in the making.
+struct SchemaReader::Expansion {
+  struct Fork {
+    const Json* branches = nullptr;
+    bool exclusive = false;
+    Schemas path;  // The schemas that led to it, for the same value.
+  };
+
+  Shape shape;
+  std::vector<Fork> forks;  // Those still to be taken.
+  int forks_taken = 0;
+  bool impossible = false;
+};
+
+SchemaReader::SchemaReader(const Json& root, std::string_view field, Budget& budget)
+    : root_(root), field_(field), budget_(budget) {}
+
+SchemaReader::~SchemaReader() = default;
+
+Status SchemaReader::Refuse(const Json& place, std::string_view keyword,
+                            std::string_view why) const {
+  return WithReason(BadField(field_, "has the keyword '{}' at #{:.300}, which {}", keyword,
+                             PointerTo(place, root_).value_or(""), why),
+                    Reason::kBadSchema);
+}
+
+Status SchemaReader::CheckBudget(const Json& place, std::string_view keyword) const {
+  return budget_.exhausted() ? Refuse(place, keyword, "makes the schema too complex") : OkStatus();
+}
+
+Status SchemaReader::CheckKeywords(const Json& schema) {
+  if (!checked_.insert(&schema).second) return OkStatus();
+  for (const auto& [keyword, value] : schema.get_ref<const Json::object_t&>()) {
+    if (const std::optional<std::string_view> fault = FindFaultOfKeyword(keyword, value)) {
+      return Refuse(value, keyword, *fault);
+    }
+    const bool moves_base = keyword == "$id" && &schema != &root_ && value.is_string() &&
+                            !value.get_ref<const std::string&>().starts_with('#');
+    if (moves_base && HoldsReference(schema, budget_)) {
+      return Refuse(value, keyword, "is not supported around a '$ref'");
+    }
+  }
+  return OkStatus();
+}
+
+StatusOr<const Json*> SchemaReader::Follow(const Json& reference) {
+  const auto& text = reference.get_ref<const std::string&>();
+  budget_.Spend(std::ssize(text) / 8);
+  const Json*& target = targets_[text];
+  if (target != nullptr) return target;
+  if (text != "#" && !text.starts_with("#/")) {
+    return Refuse(reference, "$ref", "must point into this schema, and begin with \"#/\"");
+  }
+  const std::string pointer = PercentDecoded(text);
+  const Json* place = &root_;
+  for (size_t at = 1; at < pointer.size() && place != nullptr;) {
+    const size_t end = std::min(pointer.find('/', at + 1), pointer.size());
+    budget_.Spend(place->size() / 4);
+    place = ChildOf(*place, absl::StrReplaceAll(pointer.substr(at + 1, end - at - 1),
+                                                {{"~1", "/"}, {"~0", "~"}}));
+    at = end;
+  }
+  if (place == nullptr || !(place->is_object() || place->is_boolean())) {
+    return Refuse(reference, "$ref", "points to no schema");
+  }
+  return target = place;
+}
+
+Status SchemaReader::Include(const Json& schema, Schemas path, Expansion& expansion) {
+  Schemas& included = expansion.shape.schemas;
+  if (!budget_.Spend(kStepsForSchema + 4 * schema.size() + included.size())) return OkStatus();
+  expansion.impossible = expansion.impossible || schema == false;
+  if (!schema.is_object() || std::ranges::count(included, &schema) > 0) return OkStatus();
+  RETURN_IF_ERROR(CheckKeywords(schema));
+  included.push_back(&schema);
+  path.push_back(&schema);
+  for (const auto& [keyword, value] : schema.get_ref<const Json::object_t&>()) {
+    RETURN_IF_ERROR(IncludeKeyword(keyword, value, path, expansion));
+  }
+  return OkStatus();
+}
+
+Status SchemaReader::IncludeKeyword(const std::string& keyword, const Json& value,
+                                    const Schemas& path, Expansion& expansion) {
+  if ((keyword == "$ref" || keyword == "allOf") && std::ssize(path) > kMaxNesting) {
+    return Refuse(value, keyword, fmt::format("combines more than {} deep", kMaxNesting));
+  }
+  if (keyword == "anyOf" || keyword == "oneOf") {
+    expansion.forks.push_back({&value, keyword == "oneOf", path});
+  }
+  if (keyword == "not") expansion.impossible = true;  // Only `not: {}` gets here.
+  if (keyword == "allOf") {
+    for (const Json& part : value) RETURN_IF_ERROR(Include(part, path, expansion));
+  } else if (keyword == "$ref") {
+    ASSIGN_OR_RETURN(const Json* target, Follow(value));
+    if (std::ranges::count(path, target) > 0) return Refuse(value, keyword, "leads to itself");
+    return Include(*target, path, expansion);
+  } else if (const Json* name = FindKeyword(value, "propertyName");
+             keyword == "discriminator" && name != nullptr && name->is_string()) {
+    // Pydantic leaves a tag that has a default out of `required`, and then needs it to parse.
+    std::unique_ptr<Json>& requirement = discriminators_[name];
+    if (!requirement)
+      requirement = std::make_unique<Json>(Json{{"required", Json::array({*name})}});
+    expansion.shape.schemas.push_back(requirement.get());
+  }
+  return OkStatus();
+}
+
+Status SchemaReader::Expand(Expansion expansion, bool check_overlap, std::vector<Shape>& shapes) {
+  if (expansion.impossible || budget_.exhausted()) return OkStatus();
+  if (expansion.forks.empty()) {
+    for (const Json* schema : expansion.shape.schemas) budget_.Spend(4 * schema->size());
+    shapes.push_back(std::move(expansion.shape));
+    return OkStatus();
+  }
+  const Expansion::Fork fork = std::move(expansion.forks.front());
+  expansion.forks.erase(expansion.forks.begin());
+  const std::string_view keyword = fork.exclusive ? "oneOf" : "anyOf";
+  if (++expansion.forks_taken > kMaxNesting) {
+    return Refuse(*fork.branches, keyword, fmt::format("combines more than {} deep", kMaxNesting));
+  }
+  if (fork.exclusive && check_overlap) {
+    RETURN_IF_ERROR(CheckNoOverlap(*fork.branches, fork.path, expansion));
+  }
+  for (const Json& branch : *fork.branches) {
+    budget_.Spend(kStepsForSchema * std::ssize(expansion.forks));
+    Expansion taken = expansion;
+    RETURN_IF_ERROR(Include(branch, fork.path, taken));
+    RETURN_IF_ERROR(Expand(std::move(taken), check_overlap, shapes));
+    RETURN_IF_ERROR(CheckBudget(*fork.branches, keyword));
+  }
+  return OkStatus();
+}
+
+StatusOr<std::vector<Shape>> SchemaReader::ShapesOf(const Schemas& schemas) {
+  Expansion expansion;
+  for (const Json* schema : schemas) RETURN_IF_ERROR(Include(*schema, {}, expansion));
+  std::vector<Shape> shapes;
+  RETURN_IF_ERROR(Expand(std::move(expansion), /*check_overlap=*/true, shapes));
+  return shapes;
+}
+
+// `oneOf` is `anyOf` where no value can meet two branches.
+Status SchemaReader::CheckNoOverlap(const Json& branches, const Schemas& path,
+                                    const Expansion& expansion) {
+  for (size_t second = 1; second < branches.size(); ++second) {
+    for (size_t first = 0; first < second; ++first) {
+      budget_.Spend(kStepsForSchema * std::ssize(expansion.forks));
+      Expansion both = expansion;
+      RETURN_IF_ERROR(Include(branches[first], path, both));
+      RETURN_IF_ERROR(Include(branches[second], path, both));
+      ASSIGN_OR_RETURN(const bool apart, HasNoValue(std::move(both), 0));
+      RETURN_IF_ERROR(CheckBudget(branches, "oneOf"));
+      if (apart) continue;
+      return Refuse(branches, "oneOf",
+                    fmt::format("has branches {} and {} that one value might both meet; use "
+                                "'anyOf', or tell them apart by type or by a required constant",
+                                first, second));
+    }
+  }
+  return OkStatus();
+}
+
+StatusOr<bool> SchemaReader::HasNoValue(Expansion expansion, int depth) {
+  std::vector<Shape> shapes;
+  RETURN_IF_ERROR(Expand(std::move(expansion), /*check_overlap=*/false, shapes));
+  for (const Shape& shape : shapes) {
+    ASSIGN_OR_RETURN(const bool none, HasNoValue(shape, depth));
+    if (!none) return false;
+  }
+  return true;
+}
+
+StatusOr<bool> SchemaReader::HasNoValue(const Shape& shape, int depth) {
+  constexpr int kDeepestTag = 2;
+  const int types = TypesOf(shape);
+  if (const auto values = ListedValues(shape)) return values->empty();
+  if (types != kObject || depth == kDeepestTag) return types == 0;
+  for (const Json* names : shape.Find("required")) {
+    for (const Json& name : *names) {
+      ASSIGN_OR_RETURN(const Schemas schemas, SchemasOfProperty(shape, name.get<std::string>()));
+      Expansion property;
+      for (const Json* schema : schemas) RETURN_IF_ERROR(Include(*schema, {}, property));
+      ASSIGN_OR_RETURN(const bool none, HasNoValue(std::move(property), depth + 1));
+      if (none) return true;
+    }
+  }
+  return false;
+}
+
+std::optional<std::vector<const Json*>> SchemaReader::ListedValues(const Shape& shape) {
+  std::vector<std::vector<const Json*>> lists;
+  for (const Json* value : shape.Find("const")) lists.push_back({value});
+  for (const Json* values : shape.Find("enum")) {
+    std::vector<const Json*>& list = lists.emplace_back();
+    if (!budget_.Spend(values->size())) break;
+    for (const Json& value : *values) list.push_back(&value);
+  }
+  if (lists.empty()) return std::nullopt;
+  std::vector<const Json*> kept = std::move(lists.back());
+  lists.pop_back();
+  const int types = TypesOf(shape);
+  std::erase_if(kept, [&](const Json* value) {
+    const auto lacks_it = [&](const std::vector<const Json*>& list) {
+      return budget_.exhausted() || std::ranges::none_of(list, [&](const Json* other) {
+               return SameValue(*value, *other, budget_);
+             });
+    };
+    return (TypeOf(*value) & types) == 0 || std::ranges::any_of(lists, lacks_it);
+  });
+  return kept;
+}
+
+StatusOr<Schemas> SchemaReader::SchemasOfProperty(const Shape& shape, const std::string& name) {
+  Schemas all;
+  for (const Json* schema : shape.schemas) {
+    if (!budget_.Spend(kStepsForSchema + schema->size() + name.size())) break;
+    const size_t before = all.size();
+    if (const Json* properties = FindKeyword(*schema, "properties")) {
+      const auto [index, fresh] = properties_.try_emplace(properties);
+      for (auto item = properties->begin(); fresh && item != properties->end(); ++item) {
+        index->second[item.key()] = &*item;
+      }
+      if (const auto found = index->second.find(name); found != index->second.end()) {
+        all.push_back(found->second);
+      }
+    }
+    if (const Json* patterns = FindKeyword(*schema, "patternProperties")) {
+      for (auto item = patterns->begin(); item != patterns->end(); ++item) {
+        ASSIGN_OR_RETURN(const Dfa* names, DfaOf(item.key(), *item, "patternProperties"));
+        if (budget_.Spend(std::ssize(name)) && names->Matches(name)) all.push_back(&*item);
+      }
+    }
+    const Json* others = FindKeyword(*schema, "additionalProperties");
+    if (all.size() == before && others != nullptr) all.push_back(others);
+  }
+  return all;
+}
+
+StatusOr<const Pattern*> SchemaReader::ReadPattern(const std::string& text, const Json& place,
+                                                   std::string_view keyword) {
+  if (const auto found = patterns_.find(text); found != patterns_.end()) return &found->second;
+  StatusOr<Pattern> pattern = Pattern::Parse(text, Pattern::Extent::kAnywhere, budget_);
+  if (!pattern.ok()) return Refuse(place, keyword, MessageOf(pattern.status()));
+  return &(patterns_[text] = *std::move(pattern));
+}
+
+StatusOr<const Dfa*> SchemaReader::DfaOf(const std::string& text, const Json& place,
+                                         std::string_view keyword) {
+  budget_.Spend(kStepsForSchema + std::ssize(text) / 8);
+  if (!dfas_.contains(text)) {
+    ASSIGN_OR_RETURN(const Pattern* pattern, ReadPattern(text, place, keyword));
+    dfas_[text] = pattern->ToDfa(budget_).Minimal(budget_);
+  }
+  RETURN_IF_ERROR(CheckBudget(place, keyword));
+  return &dfas_[text];
+}
+
+}  // namespace reprise::grammar
