@@ -8,6 +8,7 @@
 #include "common/base/file.h"
 #include "common/base/json_fields.h"
 #include "common/checkpoint/presence.h"
+#include "common/checkpoint/tiktoken_file.h"
 
 namespace reprise {
 namespace {
@@ -37,7 +38,15 @@ void HashJson(const Json& value, Sha256& hash) {
 StatusOr<ModelFiles> ModelFiles::Read(const std::filesystem::path& folder) {
   std::vector<std::string_view> names(kModelFileNames.begin(), kModelFileNames.end());
   names.insert(names.end(), kExtraFileNames.begin(), kExtraFileNames.end());
-  return Read(folder, names);
+  ASSIGN_OR_RETURN(ModelFiles files, Read(folder, names));
+  if (!files.NeedsTiktokenFile()) return files;
+  ASSIGN_OR_RETURN(const ModelFiles lists, Read(folder, std::array{kTiktokenFile}));
+  if (const std::string* list = lists.Find(kTiktokenFile)) {
+    ASSIGN_OR_RETURN(const Json settings, files.ParseObject(kTokenizerConfigFile));
+    ASSIGN_OR_RETURN(files.contents_[std::string(kTokenizerFile)],
+                     ConvertKimisTokenizer(*list, settings));
+  }
+  return files;
 }
 
 StatusOr<ModelFiles> ModelFiles::Read(const std::filesystem::path& folder,
@@ -62,6 +71,12 @@ ModelFiles::ModelFiles(Contents contents) : contents_(std::move(contents)) {
       absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
     }
   }
+}
+
+bool ModelFiles::NeedsTiktokenFile() const {
+  if (Find(kTokenizerFile) != nullptr) return false;
+  const StatusOr<Json> settings = ParseObject(kTokenizerConfigFile);  // Its readers report faults.
+  return settings.ok() && NamesKimisTokenizer(*settings);
 }
 
 const std::string* ModelFiles::Find(std::string_view name) const {

@@ -50,6 +50,7 @@ class ModelFiles {
 
   // Reads those of kModelFileNames and kExtraFileNames, or of `names`, that `folder` holds.
   // NOT_FOUND if there is no such folder. A file that is there and cannot be read is an error.
+  // The first of these makes a tokenizer.json of Kimi's tiktoken.model, if the folder has none.
   static StatusOr<ModelFiles> Read(const std::filesystem::path& folder);
   static StatusOr<ModelFiles> Read(const std::filesystem::path& folder,
                                    std::span<const std::string_view> names);
@@ -60,6 +61,9 @@ class ModelFiles {
 
   // What a worker sends to a scheduler, which builds an equal object from it.
   const Contents& contents() const { return contents_; }
+
+  // Whether the tokenizer must be made from kTiktokenFile.
+  bool NeedsTiktokenFile() const;
 
   // Null if the file is absent.
   const std::string* Find(std::string_view name) const;

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "common/base/json_fields.h"
+#include "common/text/spelling.h"
 
 namespace reprise {
 namespace {
@@ -300,6 +301,35 @@ Status RefuseOtherPipelines(const ModelFiles& files) {
   return OkStatus();
 }
 
+// In a Llama with byte fallback, transformers' class LlamaTokenizer marks spaces by its own
+// settings, whatever tokenizer.json says. For Mistral and Phi-3 it passes that class over.
+Status FollowLlamaTokenizer(const ModelFiles& files, Json& tokenizer) {
+  ASSIGN_OR_RETURN(const Json settings, files.ParseObject(kTokenizerConfigFile));
+  ASSIGN_OR_RETURN(const Json config, files.ParseObject(kConfigFile));
+  JsonFields fields(settings, fmt::format("{}: ", kTokenizerConfigFile));
+  const Json* model = Member(tokenizer, "model");
+  if (model == nullptr || JsonFields(*model).Boolean("byte_fallback") != true ||
+      !fields.String("tokenizer_class").value_or("").starts_with("LlamaTokenizer") ||
+      JsonFields(config).String("model_type") != "llama") {
+    return OkStatus();
+  }
+  const Json* vocabulary = Member(*model, "vocab");
+  if (vocabulary == nullptr || Member(*vocabulary, "<0x00>") == nullptr) return OkStatus();
+  const bool adds_space = fields.Boolean("add_prefix_space").value_or(true);
+  const char* const where = fields.Boolean("legacy") == true ? "always" : "first";
+  Json steps = {{{"type", "Replace"}, {"pattern", {{"String", kSpaceMark}}}, {"content", " "}},
+                {{"type", "ByteFallback"}},
+                {{"type", "Fuse"}}};
+  if (adds_space) steps.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
+  tokenizer["normalizer"] = nullptr;
+  tokenizer["pre_tokenizer"] = {{"type", "Metaspace"},
+                                {"replacement", kSpaceMark},
+                                {"prepend_scheme", adds_space ? where : "never"},
+                                {"split", false}};
+  tokenizer["decoder"] = {{"type", "Sequence"}, {"decoders", std::move(steps)}};
+  return fields.status();
+}
+
 }  // namespace
 
 StatusOr<NamedTokens> FindNamedTokens(const ModelFiles& files) {
@@ -350,6 +380,7 @@ StatusOr<Json> ReadWholeTokenizer(const ModelFiles& files) {
   if (files.Find(kTokenizerFile) == nullptr) return NotFound("the model has no {}", kTokenizerFile);
   RETURN_IF_ERROR(RefuseOtherPipelines(files));
   ASSIGN_OR_RETURN(Json tokenizer, files.ParseObject(kTokenizerFile));
+  RETURN_IF_ERROR(FollowLlamaTokenizer(files, tokenizer));
   RETURN_IF_ERROR(AddTokensOfSettings(files, tokenizer));
   return tokenizer;
 }

@@ -19,6 +19,7 @@
 #include "common/checkpoint/presence.h"
 #include "common/checkpoint/safetensors.h"
 #include "common/checkpoint/support_check.h"
+#include "common/checkpoint/tiktoken_file.h"
 #include "common/checkpoint/token_settings.h"
 #include "common/hub/hub_client.h"
 #include "common/text/tokenizer.h"
@@ -66,6 +67,7 @@ StatusOr<std::vector<std::string_view>> FurtherFiles(const std::filesystem::path
                    ModelFiles::Read(snapshot, std::array{kConfigFile, kTokenizerConfigFile}));
   ASSIGN_OR_RETURN(const bool uses_older, UsesOlderTokenFiles(files));
   if (uses_older) names.push_back(kAddedTokensFile);
+  if (files.NeedsTiktokenFile()) names.push_back(kTiktokenFile);
   ASSIGN_OR_RETURN(const Json config, files.ParseObject(kConfigFile));
   if (Member(config, "quantization_config") == nullptr) {
     names.insert(names.end(), kQuantizationFileNames.begin(), kQuantizationFileNames.end());

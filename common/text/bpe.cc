@@ -4,6 +4,8 @@
 #include <functional>
 #include <queue>
 
+#include "common/text/utf8.h"
+
 namespace reprise {
 namespace {
 
@@ -17,13 +19,18 @@ uint64_t PackPair(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | l
 }  // namespace
 
 Bpe::Bpe(const absl::flat_hash_map<std::string, TokenId>& ids, std::span<const Merge> merges,
-         bool ignore_merges) {
+         bool ignore_merges, const std::optional<ByteIds>& fallback)
+    : byte_ids_(fallback.value_or(ByteIds())) {
+  longest_token_with_.fill(1);
   rules_.reserve(merges.size());
   for (uint32_t rank = 0; const Merge& merge : merges) {
     rules_[PackPair(merge.left, merge.right)] = {rank++, merge.merged};
   }
   for (const auto& [bytes, id] : ids) {
     if (bytes.size() == 1) byte_ids_[static_cast<unsigned char>(bytes[0])] = id;
+    if (fallback && bytes.size() > 1 && CharacterAt(bytes, 0).size == bytes.size()) {
+      wide_character_ids_[CharacterAt(bytes, 0).code_point] = id;
+    }
     for (const unsigned char byte : bytes) {
       longest_token_with_[byte] = std::max(longest_token_with_[byte], bytes.size());
     }
@@ -44,13 +51,27 @@ void Bpe::Encode(std::string_view word, std::vector<TokenId>& ids) const {
     return;
   }
   const size_t first = ids.size();
-  for (const unsigned char byte : word) {
-    if (byte_ids_[byte]) ids.push_back(*byte_ids_[byte]);
-  }
+  AppendSymbols(word, ids);
   if (ids.size() - first > kShortWord) {
     MergeByHeap(ids, first);
   } else {
     MergeByScanning(ids, first);
+  }
+}
+
+void Bpe::AppendSymbols(std::string_view word, std::vector<TokenId>& ids) const {
+  for (size_t at = 0; at < word.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(word[at]);
+    if (byte >= 0xC0 && !wide_character_ids_.empty()) {
+      const auto [code_point, size] = CharacterAt(word, at);
+      if (const auto token = wide_character_ids_.find(code_point);
+          token != wide_character_ids_.end()) {
+        ids.push_back(token->second);
+        at += size - 1;
+        continue;
+      }
+    }
+    if (byte_ids_[byte]) ids.push_back(*byte_ids_[byte]);
   }
 }
 

@@ -5,25 +5,25 @@
 namespace reprise {
 namespace {
 
-constexpr uint32_t kCodePoints = 0x110000;
-constexpr uint32_t kUnicodeRuns[] = {
+constexpr uint64_t kCodePoints = 0x110000;
+constexpr uint64_t kUnicodeRuns[] = {
 #include "common/text/unicode_runs.inc"
-    kCodePoints << 8};
+    kCodePoints << 12};
 
-std::vector<uint8_t> ExpandRuns() {
-  std::vector<uint8_t> classes;
+std::vector<uint16_t> ExpandRuns() {
+  std::vector<uint16_t> classes;
   classes.reserve(kCodePoints);
-  uint8_t bits = 0;
-  for (const uint32_t run : kUnicodeRuns) {
-    classes.resize(run >> 8, bits);
-    bits = run & 0xFF;
+  uint16_t bits = 0;
+  for (const uint64_t run : kUnicodeRuns) {
+    classes.resize(run >> 12, bits);
+    bits = run & 0xFFF;
   }
   return classes;
 }
 
 }  // namespace
 
-const uint8_t* CharacterClasses() {
+const uint16_t* CharacterClasses() {
   // Never destroyed: other threads may still be tokenizing while the process exits.
   static const auto* const classes = new std::vector(ExpandRuns());
   return classes->data();

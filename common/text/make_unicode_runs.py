@@ -57,16 +57,21 @@ def main() -> None:
         word_characters(),
         decomposable,
         nfc_triggers(decomposable),
+        matching(r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"),
+        matching(r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"),
+        matching(r"\p{Han}"),
     ]
 
     def bits(character: str) -> int:
         return sum(1 << bit for bit, members in enumerate(classes) if character in members)
 
-    runs = [f"0x{ord(next(run)):06X}{key:02X}," for key, run in itertools.groupby(CHARACTERS, bits)]
+    runs = [f"0x{ord(next(run)):06X}{key:03X}," for key, run in itertools.groupby(CHARACTERS, bits)]
     print(f"// Written by make_unicode_runs.py from tokenizers {tokenizers.__version__}.")
-    print("// Each entry is the first code point of a run, then a byte of CharacterClass bits.")
-    for start in range(0, len(runs), 8):
-        print(*runs[start : start + 8])
+    print(
+        "// Each entry is the first code point of a run, then three digits of CharacterClass bits."
+    )
+    for start in range(0, len(runs), 7):
+        print(*runs[start : start + 7])
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@
 #include <iterator>
 
 #include "absl/container/flat_hash_set.h"
-#include "common/text/nfc.h"
 #include "common/text/segment_memo.h"
+#include "common/text/spelling.h"
 #include "common/text/tokenizer_spec.h"
 #include "common/text/utf8.h"
 
@@ -33,7 +33,7 @@ AddedTokenMatcher MatcherOf(const TokenizerSpec& spec, bool normalized) {
   for (const AddedToken& token : spec.added_tokens) {
     if (token.normalized != normalized) continue;
     tokens.push_back(token);
-    if (normalized && spec.nfc) tokens.back().content = NormalizeNfc(token.content, storage);
+    if (normalized) tokens.back().content = spec.normalizer.Apply(token.content, storage);
   }
   return AddedTokenMatcher(std::move(tokens));
 }
@@ -65,16 +65,22 @@ Status CheckCount(size_t tokens, const EncodeOptions& options) {
 struct Tokenizer::Pipeline {
   explicit Pipeline(TokenizerSpec spec)
       : raw_tokens(MatcherOf(spec, /*normalized=*/false)),
-        nfc(spec.nfc),
+        normalizer(spec.normalizer),
         normalized_tokens(MatcherOf(spec, /*normalized=*/true)),
+        metaspace(spec.metaspace),
         pre_tokenizer(std::move(spec.stages)),
-        bpe(spec.bpe_ids, spec.merges, spec.ignore_merges),
+        bpe(spec.bpe_ids, spec.merges, spec.ignore_merges, spec.fallback),
         prefix(std::move(spec.prefix)),
         suffix(std::move(spec.suffix)),
-        token_bytes(std::move(spec.token_bytes)) {
+        token_bytes(std::move(spec.token_bytes)),
+        strips_first_space(spec.strips_first_space) {
+    for (const std::optional<TokenId> id : spec.fallback.value_or(Bpe::ByteIds())) {
+      if (id) fallback_ids.insert(*id);
+    }
     id_of_bytes.reserve(token_bytes.size());
     for (TokenId id = 0; id < std::ssize(token_bytes); ++id) {
-      if (!token_bytes[id].empty()) id_of_bytes[token_bytes[id]] = id;
+      const bool is_spare = fallback_ids.contains(id) && id_of_bytes.contains(token_bytes[id]);
+      if (!token_bytes[id].empty() && !is_spare) id_of_bytes[token_bytes[id]] = id;
     }
     for (const AddedToken& token : spec.added_tokens) {
       if (token.special) special_ids.insert(token.id);
@@ -86,13 +92,19 @@ struct Tokenizer::Pipeline {
                    std::vector<TokenId>& ids) const {
     std::string storage;
     std::span<const ByteRange> message_ranges = options.message_ranges;
-    if (nfc) {
-      text = NormalizeNfc(Slice(text, gap), storage);
+    const bool starts_text = gap.begin == 0;
+    if (normalizer.changes_text()) {
+      text = normalizer.Apply(Slice(text, gap), storage);
       gap = {0, text.size()};
       message_ranges = {};  // With a normalizer, no normalized token is special.
     }
     const auto encode = [&](ByteRange plain) {
-      return EncodePlain(Slice(text, plain), options, ids);
+      if (!metaspace) return EncodePlain(Slice(text, plain), options, ids);
+      std::string marked = MarkSpaces(Slice(text, plain));
+      const bool leads = metaspace == Metaspace::kAlways ||
+                         (metaspace == Metaspace::kFirst && starts_text && plain.begin == 0);
+      if (leads && !marked.empty() && !marked.starts_with(kSpaceMark)) marked.insert(0, kSpaceMark);
+      return EncodePlain(marked, options, ids);
     };
     return Interleave(normalized_tokens.FindAll(text, gap, message_ranges), gap, encode, ids);
   }
@@ -122,8 +134,9 @@ struct Tokenizer::Pipeline {
 
   const uint64_t identity = NewTokenizerIdentity();
   AddedTokenMatcher raw_tokens;
-  bool nfc;
+  Normalizer normalizer;
   AddedTokenMatcher normalized_tokens;
+  std::optional<Metaspace> metaspace;
   PreTokenizer pre_tokenizer;
   Bpe bpe;
   std::vector<TokenId> prefix;
@@ -132,6 +145,8 @@ struct Tokenizer::Pipeline {
   std::vector<std::string> token_bytes;
   absl::flat_hash_map<std::string_view, TokenId> id_of_bytes;
   absl::flat_hash_set<TokenId> special_ids;
+  absl::flat_hash_set<TokenId> fallback_ids;
+  bool strips_first_space;
 };
 
 StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromJson(std::string_view tokenizer_json) {
@@ -182,6 +197,10 @@ std::string_view Tokenizer::Bytes(TokenId id) const {
 }
 
 bool Tokenizer::IsSpecial(TokenId id) const { return pipeline_->special_ids.contains(id); }
+
+bool Tokenizer::IsFallbackByte(TokenId id) const { return pipeline_->fallback_ids.contains(id); }
+
+bool Tokenizer::strips_first_space() const { return pipeline_->strips_first_space; }
 
 std::optional<TokenId> Tokenizer::Find(std::string_view bytes) const {
   const auto token = pipeline_->id_of_bytes.find(bytes);

@@ -1,4 +1,5 @@
-// Byte-level BPE from a tokenizer.json, giving the ids that Hugging Face's `tokenizers` gives.
+// BPE from a tokenizer.json, byte-level or with byte fallback, giving the ids that Hugging Face's
+// `tokenizers` gives.
 #pragma once
 
 #include <cstdint>
@@ -50,11 +51,18 @@ class Tokenizer {
   // One more than the largest id, added tokens included. A model's head may be wider.
   int vocab_size() const;
 
-  // What a token stands for, which may be part of a character. Empty for an unknown id.
+  // What a token stands for within a text, which may be part of a character. Empty for an unknown
+  // id. With byte fallback, two tokens may stand for the same byte.
   std::string_view Bytes(TokenId id) const;
 
   // Whether `id` is an added token flagged `special`.
   bool IsSpecial(TokenId id) const;
+
+  // Whether `id` is one such as <0x0A>, of a file with byte fallback.
+  bool IsFallbackByte(TokenId id) const;
+
+  // Whether decoding drops a space at the very start of a text, where encoding may have put one.
+  bool strips_first_space() const;
 
   // The token, added or not, that stands for exactly `bytes`.
   std::optional<TokenId> Find(std::string_view bytes) const;

@@ -5,7 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "absl/container/flat_hash_set.h"
 #include "common/base/json.h"
+#include "common/text/nfc.h"
+#include "common/text/spelling.h"
 #include "common/text/utf8.h"
 
 namespace reprise {
@@ -13,28 +16,6 @@ namespace {
 
 // Far above any real vocabulary; it keeps one damaged id from claiming gigabytes.
 constexpr int64_t kMaxTokenId = 1 << 22;
-
-// Byte-level files spell a printable byte as itself, and the other 68, in order, from U+0100 up.
-constexpr auto kByteOfCharacter = [] {
-  std::array<std::optional<char>, 256 + 68> bytes;
-  for (int byte = 0, next = 256; byte < 256; ++byte) {
-    const bool is_printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    bytes[is_printable ? byte : next++] = static_cast<char>(byte);
-  }
-  return bytes;
-}();
-
-// Nothing if `spelling` has a character that stands for no byte.
-std::optional<std::string> SpelledBytes(std::string_view spelling) {
-  std::string bytes;
-  for (size_t at = 0; at < spelling.size();) {
-    const auto [code_point, size] = CharacterAt(spelling, at);
-    if (code_point >= kByteOfCharacter.size() || !kByteOfCharacter[code_point]) return std::nullopt;
-    bytes += *kByteOfCharacter[code_point];
-    at += size;
-  }
-  return bytes;
-}
 
 // Null stands for a missing member.
 const Json& MemberOf(const Json& object, const char* name) {
@@ -60,10 +41,23 @@ Status UnsupportedPart(std::string_view what, const Json& value) {
   return Unimplemented("{} {} is not supported", what, DumpJson(value));
 }
 
+// Whether `step` is of the type Replace, and puts `to` in place of `from`.
+bool Replaces(const Json& step, std::string_view from, std::string_view to) {
+  return step.at("type") == "Replace" && MemberOf(step.at("pattern"), "String") == from &&
+         step.at("content") == to;
+}
+
+// Byte-level files may say byte_fallback too, to no effect.
+bool FallsBackOnBytes(const Json& file) {
+  return MemberOf(MemberOf(file, "model"), "byte_fallback") == true &&
+         DumpJson(MemberOf(file, "pre_tokenizer")).find("\"ByteLevel\"") == std::string::npos;
+}
+
 // A reader throws Json::exception where a member is missing or has the wrong type.
 class SpecReader {
  public:
   StatusOr<TokenizerSpec> Read(const Json& file) && {
+    if (FallsBackOnBytes(file)) spec_.fallback.emplace();
     const std::pair<const char*, Status (SpecReader::*)(const Json&)> parts[] = {
         {"model", &SpecReader::ReadModel},
         {"normalizer", &SpecReader::ReadNormalizer},
@@ -79,10 +73,22 @@ class SpecReader {
         return InvalidArgument("{} is malformed: {}", name, reason.substr(reason.find("] ") + 2));
       }
     }
+    if (spec_.fallback) KeepSpecialTokensFromMerges();
     return std::move(spec_);
   }
 
  private:
+  // Such a file has its special tokens in the vocabulary, and no expression cuts their text apart.
+  // Merges could build one from a message.
+  void KeepSpecialTokensFromMerges() {
+    absl::flat_hash_set<TokenId> special;
+    for (const AddedToken& token : spec_.added_tokens) {
+      if (token.special) special.insert(token.id);
+    }
+    std::erase_if(spec_.merges,
+                  [&](const Bpe::Merge& merge) { return special.contains(merge.merged); });
+  }
+
   Status ReadModel(const Json& model) {
     if (model.value("type", "BPE") != "BPE") return UnsupportedPart("type", model.at("type"));
     for (const char* name : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -93,6 +99,8 @@ class SpecReader {
     }
     spec_.ignore_merges = model.value("ignore_merges", false);
     RETURN_IF_ERROR(ReadVocabulary(model.at("vocab").get_ref<const Json::object_t&>()));
+    for (const Json& merge : model.at("merges")) RETURN_IF_ERROR(ReadMerge(merge));
+    if (spec_.fallback) return CheckFallback();
 
     // These two take effect only for a byte that has no token.
     const auto is_byte = [](const auto& token) { return token.first.size() == 1; };
@@ -103,7 +111,17 @@ class SpecReader {
         return UnsupportedPart(name, value);
       }
     }
-    for (const Json& merge : model.at("merges")) RETURN_IF_ERROR(ReadMerge(merge));
+    return OkStatus();
+  }
+
+  Status CheckFallback() const {
+    if (spec_.ignore_merges) return UnsupportedPart("with byte_fallback, ignore_merges", true);
+    for (int byte = 0; byte < 256; ++byte) {
+      // Gemma's tab is a token of its own, and has no other.
+      const std::string character(1, static_cast<char>(byte));
+      if ((*spec_.fallback)[byte] || spec_.bpe_ids.contains(character)) continue;
+      return Unimplemented("byte_fallback is not supported without the token <0x{:02X}>", byte);
+    }
     return OkStatus();
   }
 
@@ -114,7 +132,13 @@ class SpecReader {
         return InvalidArgument("the id of '{}' is {}", spelling, DumpJson(id));
       }
       Define(spelling, id.get<TokenId>());
-      if (auto bytes = SpelledBytes(spelling)) spec_.bpe_ids[*bytes] = id.get<TokenId>();
+      if (!spec_.fallback) {
+        if (auto bytes = SpelledBytes(spelling)) spec_.bpe_ids[*bytes] = id.get<TokenId>();
+      } else if (const std::optional<char> byte = FallbackByte(spelling)) {
+        (*spec_.fallback)[static_cast<unsigned char>(*byte)] = id.get<TokenId>();
+      } else {
+        spec_.bpe_ids[spelling] = id.get<TokenId>();
+      }
     }
     return OkStatus();
   }
@@ -141,19 +165,58 @@ class SpecReader {
       ids[i] = token->second;
     }
     spec_.merges.push_back({ids[0], ids[1], ids[2]});
+    if (!spec_.fallback || !spellings[1].starts_with(kSpaceMark)) return OkStatus();
+    const std::string& left = spellings[0];
+    if (left.empty() || FallbackByte(left)) return UnsupportedPart("the merge", merge);
+    joined_to_marks_.insert(CharacterBefore(left, left.size()).code_point);
     return OkStatus();
   }
 
   Status ReadNormalizer(const Json& normalizer) {
     for (const Json* step : StepsOf(normalizer, "normalizers")) {
-      if (step->at("type") != "NFC") return UnsupportedPart("type", step->at("type"));
-      spec_.nfc = true;
+      Normalizer& own = spec_.normalizer;
+      const Json& type = step->at("type");
+      if (!spec_.fallback && type == "NFC") {
+        own.nfc = true;
+      } else if (spec_.fallback && Replaces(*step, " ", kSpaceMark)) {
+        own.marks_spaces = true;
+      } else if (spec_.fallback && type == "Prepend" && step->at("prepend") == kSpaceMark &&
+                 !own.starts_with_mark) {
+        own.starts_with_mark = true;
+      } else {
+        return UnsupportedPart("the step", *step);
+      }
     }
+    return OkStatus();
+  }
+
+  // Most such files cut no words at all. Cutting where no merge can join gives the same ids, with
+  // far less work.
+  Status ReadPreTokenizerOfFallback(const std::vector<const Json*>& steps) {
+    for (const Json* step : steps) {
+      const Json& type = step->at("type");
+      // Gemma's looks for spaces, when none is left.
+      if (type == "Split" && spec_.normalizer.marks_spaces && !step->value("invert", false) &&
+          MemberOf(step->at("pattern"), "String") == " ") {
+        continue;
+      }
+      const std::string scheme = step->value("prepend_scheme", "always");
+      if (type != "Metaspace" || step->at("replacement") != kSpaceMark || spec_.metaspace ||
+          (scheme != "always" && scheme != "first" && scheme != "never")) {
+        return UnsupportedPart("with byte_fallback, the step", *step);
+      }
+      spec_.metaspace = scheme == "always" ? Metaspace::kAlways : Metaspace::kFirst;
+      if (scheme == "never" || !step->value("add_prefix_space", true))
+        spec_.metaspace = Metaspace::kNever;
+      if (step->value("split", true)) joined_to_marks_.clear();
+    }
+    spec_.stages.emplace_back(MarkSplitter{std::move(joined_to_marks_)});
     return OkStatus();
   }
 
   Status ReadPreTokenizer(const Json& pre_tokenizer) {
     const std::vector<const Json*> steps = StepsOf(pre_tokenizer, "pretokenizers");
+    if (spec_.fallback) return ReadPreTokenizerOfFallback(steps);
     for (const Json* step : steps) {
       const Json& type = step->at("type");
       if (type == "Split") {
@@ -170,7 +233,7 @@ class SpecReader {
         return OkStatus();
       }
     }
-    return Unimplemented("there is no ByteLevel step, and only byte-level BPE is supported");
+    return Unimplemented("there is no ByteLevel step, and the model has no byte_fallback");
   }
 
   Status ReadSplit(const Json& split) {
@@ -204,7 +267,7 @@ class SpecReader {
                           .lstrip = entry.value("lstrip", false),
                           .rstrip = entry.value("rstrip", false)};
       if (token.content.empty()) continue;
-      if (token.special && token.normalized && spec_.nfc) {
+      if (token.special && token.normalized && spec_.normalizer.changes_text()) {
         // Normalizing loses track of which bytes came from a message.
         return UnsupportedPart("with a normalizer, the special and normalized token",
                                token.content);
@@ -251,7 +314,17 @@ class SpecReader {
   }
 
   Status ReadDecoder(const Json& decoder) {
-    for (const Json* step : StepsOf(decoder, "decoders")) {
+    const std::vector<const Json*> steps = StepsOf(decoder, "decoders");
+    if (spec_.fallback) {
+      spec_.strips_first_space = steps.size() == 4 && steps[3]->at("type") == "Strip" &&
+                                 steps[3]->at("content") == " " && steps[3]->at("start") == 1 &&
+                                 steps[3]->at("stop") == 0;
+      const bool usual = (steps.size() == 3 || spec_.strips_first_space) &&
+                         Replaces(*steps[0], kSpaceMark, " ") &&
+                         steps[1]->at("type") == "ByteFallback" && steps[2]->at("type") == "Fuse";
+      return usual ? OkStatus() : UnsupportedPart("with byte_fallback, the decoder", decoder);
+    }
+    for (const Json* step : steps) {
       if (step->at("type") != "ByteLevel") return UnsupportedPart("type", step->at("type"));
     }
     return OkStatus();
@@ -260,14 +333,28 @@ class SpecReader {
   void Define(const std::string& spelling, TokenId id) {
     id_of_spelling_[spelling] = id;
     if (id >= std::ssize(spec_.token_bytes)) spec_.token_bytes.resize(id + 1);
-    spec_.token_bytes[id] = SpelledBytes(spelling).value_or(spelling);
+    if (!spec_.fallback) {
+      spec_.token_bytes[id] = SpelledBytes(spelling).value_or(spelling);
+    } else {
+      const std::optional<char> byte = FallbackByte(spelling);
+      spec_.token_bytes[id] = byte ? std::string(1, *byte) : UnmarkSpaces(spelling);
+    }
   }
 
   TokenizerSpec spec_;
   absl::flat_hash_map<std::string, TokenId> id_of_spelling_;
+  absl::flat_hash_set<char32_t> joined_to_marks_;  // A merge has a kSpaceMark follow each.
 };
 
 }  // namespace
+
+std::string_view Normalizer::Apply(std::string_view text, std::string& storage) const {
+  if (nfc) return NormalizeNfc(text, storage);
+  if (!changes_text() || text.empty()) return text;
+  storage = marks_spaces ? MarkSpaces(text) : std::string(text);
+  if (starts_with_mark) storage.insert(0, kSpaceMark);
+  return storage;
+}
 
 StatusOr<TokenizerSpec> ReadTokenizerSpec(const Json& file) { return SpecReader().Read(file); }
 

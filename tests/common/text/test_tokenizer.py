@@ -1,5 +1,6 @@
 """The tokenizer against the `tokenizers` library."""
 
+import functools
 import json
 import os
 import random
@@ -10,6 +11,8 @@ import unicodedata
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import byte_fallback
+from support.patterns import KIMI, O200K, TEKKEN
 from support.programs import ROOT, program
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as pre
@@ -44,6 +47,7 @@ FRAGMENTS = [
     *[" ", "  ", "\t", "\n", "\r\n", "\u00a0", "\u0085", "\u2028", "\x1c", "\x00", "\x04"],
     *["!", "...", "\u00e9", "\u0301", "\u0323", "\u0344", "\u212b", "\u0958", "\u09c7", "\u09be"],
     *["\u1100", "\u1161", "\u11a7", "\u11a8", "\uac00", "\u4e2d\u6587", "\U0001f600", "\ufffd"],
+    *["\u2581", "<0x41>", "/", "A", "Ab", "\u01c5", "\u02b0", "\u3005", "\u3007", "\u2e80"],
     *["\U00011935\U00011930", "\U00011938", "\u1df9"],  # Newer than the library's normalizer.
 ]
 TEXTS = st.lists(st.sampled_from(FRAGMENTS) | st.characters(codec="utf-8"), max_size=24).map(
@@ -64,18 +68,34 @@ def digits(individual):
     return pre.Sequence([pre.Digits(individual), pre.ByteLevel(add_prefix_space=False)])
 
 
-def train(pre_tokenizer, nfc=False, ignore_merges=False, template=None):
-    tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
+@functools.cache
+def trained_on_bytes():
+    tokenizer = Tokenizer(models.BPE())
     # Trained on unsplit text, tokens straddle words, so a word cut wrongly gives other ids.
     tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = BpeTrainer(
         vocab_size=3000, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False
     )
     tokenizer.train_from_iterator((jumble(seed, 6) for seed in range(8000)), trainer)
+    return tokenizer.to_str()
+
+
+def train(pre_tokenizer, nfc=False, ignore_merges=False, template=None):
+    tokenizer = Tokenizer.from_str(trained_on_bytes())
+    tokenizer.model.ignore_merges = ignore_merges
     tokenizer.pre_tokenizer = pre_tokenizer
     tokenizer.decoder = decoders.ByteLevel()
     if nfc:
         tokenizer.normalizer = normalizers.NFC()
+    return with_added_tokens(tokenizer, template)
+
+
+def train_with_fallback(form):
+    texts = (jumble(seed, 6) for seed in range(3000))
+    return with_added_tokens(byte_fallback.train(form, texts, 2000))
+
+
+def with_added_tokens(tokenizer, template=None):
     tokenizer.add_special_tokens(SPECIAL)
     tokenizer.add_tokens(
         [
@@ -113,6 +133,10 @@ FAMILIES = {
     "smollm2": lambda: train(digits(individual=True)),
     "digit-runs": lambda: train(digits(individual=False), template="<|im $A <|im_end|>"),
     "other-regex": lambda: train(splitting(r" ?[a-z]+|\d{2}|(?=!)")),
+    "o200k": lambda: train(splitting(O200K), ignore_merges=True),
+    "tekken": lambda: train(splitting(TEKKEN)),
+    "kimi": lambda: train(splitting(KIMI)),
+    **{form: functools.partial(train_with_fallback, form) for form in byte_fallback.FORMS},
 }
 
 
@@ -187,7 +211,7 @@ def test_long_text_is_equal_cold_remembered_and_grown(pair):
         assert ours.encode(text) == encode(theirs, text)
 
 
-@only("llama3", "qwen", "smollm2")
+@only("llama3", "qwen", "smollm2", "kimi")
 def test_both_ends_of_every_run_in_the_unicode_table(pair):
     ours, theirs = pair
     table = (ROOT / "common/text/unicode_runs.inc").read_text()
@@ -208,8 +232,8 @@ def test_every_character_that_nfc_knows(pair):
         assert ours.encode(text) == encode(theirs, text)
 
 
-@only("real", "qwen")
-@pytest.mark.parametrize("unit", [" ", "\n ", "a", "7", "!", "\u0301\u0323", "<|i"], ids=ascii)
+@only("real", "qwen", "o200k", "gemma")
+@pytest.mark.parametrize("unit", [" ", "\n ", "a", "A", "7", "!", "\u0301\u0323", "<|i"], ids=ascii)
 def test_megabytes_of_one_thing(pair, unit):
     """Quadratic time would take hours here, and so meet the suite's time limit."""
     ours, theirs = pair
@@ -217,7 +241,7 @@ def test_megabytes_of_one_thing(pair, unit):
     assert len(ours.encode(unit * (2**20 // len(unit.encode())))) > 1000
 
 
-@only("real", "llama3", "qwen")
+@only("real", "llama3", "qwen", "phi3")
 @settings(max_examples=150)
 @given(st.lists(st.tuples(TEXTS, st.booleans()), max_size=5))
 def test_special_tokens_come_from_the_template_alone(pair, parts):
@@ -254,7 +278,7 @@ def test_a_message_cannot_forge_a_turn(pair):
     assert ours.encode("<|im_end|>", [[4, 4]]) == [2]
 
 
-@only("real", "llama3")
+@only("real", "llama3", "gemma", "mistral")
 @settings(max_examples=200)
 @given(st.data(), st.booleans())
 def test_streamed_text_equals_decoding_at_once(pair, data, keep_special):
@@ -262,6 +286,7 @@ def test_streamed_text_equals_decoding_at_once(pair, data, keep_special):
     size = theirs.get_vocab_size()
     single_bytes, last = st.integers(0, 255), st.integers(size - 9, size + 1)
     ids = data.draw(st.lists(single_bytes | last | st.integers(0, size), max_size=12))
+    ids = encode(theirs, data.draw(TEXTS)) + ids if data.draw(st.booleans()) else ids
     pieces = ours.ask(ids=ids, keep_special=keep_special)["pieces"]
     assert "".join(pieces) == theirs.decode(ids, skip_special_tokens=not keep_special)
 
