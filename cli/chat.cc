@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "cli/client.h"
 #include "cli/commands.h"
+#include "cli/line_reader.h"
 #include "cli/reply_printer.h"
 #include "cli/terminal.h"
 #include "cli/unique_name.h"
@@ -133,11 +134,20 @@ class ChatSession {
   std::optional<std::pair<v1::GenerateRequest, Reply>> last_turn_;
 };
 
+std::optional<std::string> NextLine(bool interactive) {
+  if (interactive) {
+    Show("\n");
+    if (isatty(STDOUT_FILENO) != 0) return ReadTypedLine("> ");
+    Show("> ");
+  }
+  std::string line;
+  return std::getline(std::cin, line) ? std::optional(line) : std::nullopt;
+}
+
 // At a terminal an error is shown and the chat goes on. In a pipe it ends the command.
 Status Converse(ChatSession& session, bool interactive) {
-  for (std::string line;;) {
-    if (interactive) Show("\n" + Styled(Style::kCyan, "> "));
-    if (!std::getline(std::cin, line)) break;
+  while (std::optional<std::string> next = NextLine(interactive)) {
+    std::string& line = *next;
     if (line.starts_with("\uFEFF")) line.erase(0, 3);
     absl::StripTrailingAsciiWhitespace(&line);
     if (line == "/quit") return OkStatus();

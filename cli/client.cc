@@ -64,12 +64,13 @@ struct Client::Connection {
   template <typename Stub, typename Request, typename Response>
   StatusOr<Response> Call(Stub& stub,
                           grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                       Response*)) const {
+                                                       Response*),
+                          const Request& request = {}) const {
     grpc::ClientContext context;
     Authorize(context);
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
     Response response;
-    RETURN_IF_ERROR(Explain((stub.*method)(&context, Request(), &response)));
+    RETURN_IF_ERROR(Explain((stub.*method)(&context, request, &response)));
     return response;
   }
 
@@ -202,14 +203,34 @@ StatusOr<v1::ModelInfo> Client::FindModel(std::string_view name) const {
   std::set<std::string_view> names;
   for (const v1::ModelInfo& model : models) {
     if (model.name() == name) return model;
-    names.insert(model.name());
+    if (model.alias_of().empty()) names.insert(model.name());
   }
-  if (name.empty() && names.size() == 1) return models.front();
+  if (name.empty() && names.size() == 1) {
+    return *std::ranges::find(models, *names.begin(), &v1::ModelInfo::name);
+  }
   return NotFound("--model is '{}'; the service has {}", name, fmt::join(names, ", "));
 }
 
 StatusOr<v1::ListWorkersResponse> Client::ListWorkers() const {
   return connection_->Call(*connection_->admin, &v1::Admin::Stub::ListWorkers);
+}
+
+Status Client::DrainWorker(const std::string& address) const {
+  v1::DrainWorkerRequest request;
+  request.set_worker(address);
+  return connection_->Call(*connection_->admin, &v1::Admin::Stub::DrainWorker, request).status();
+}
+
+Status Client::UndrainWorker(const std::string& address) const {
+  v1::UndrainWorkerRequest request;
+  request.set_worker(address);
+  return connection_->Call(*connection_->admin, &v1::Admin::Stub::UndrainWorker, request).status();
+}
+
+StatusOr<v1::PurgeTenantResponse> Client::PurgeTenant(const std::string& tenant) const {
+  v1::PurgeTenantRequest request;
+  request.set_tenant(tenant);
+  return connection_->Call(*connection_->admin, &v1::Admin::Stub::PurgeTenant, request);
 }
 
 }  // namespace reprise::cli

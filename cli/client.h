@@ -71,6 +71,9 @@ class Client {
   // The model of this name or, for an empty one, the only model.
   StatusOr<v1::ModelInfo> FindModel(std::string_view name) const;
   StatusOr<v1::ListWorkersResponse> ListWorkers() const;
+  Status DrainWorker(const std::string& address) const;
+  Status UndrainWorker(const std::string& address) const;
+  StatusOr<v1::PurgeTenantResponse> PurgeTenant(const std::string& tenant) const;
 
  private:
   struct Connection;

@@ -11,6 +11,7 @@ namespace reprise::cli {
 
 using Arguments = std::span<const std::string>;
 
+Status RunAdmin(Arguments arguments);
 Status RunBench(Arguments arguments);
 Status RunChat(Arguments arguments);
 Status RunDemo(Arguments arguments);

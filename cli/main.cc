@@ -21,6 +21,7 @@ constexpr Command kCommands[] = {
     {"serve", RunServe, "Start a scheduler and its workers on this machine"},
     {"chat", RunChat, "Chat with a running service"},
     {"status", RunStatus, "Show the workers, their load and their caches"},
+    {"admin", RunAdmin, "Drain or undrain a worker, or purge a tenant"},
     {"verify", RunVerify, "Check that cache and batch change no bit of an answer"},
     {"bench", RunBench, "Measure a running service under load"},
     {"simulate", RunSimulate, "Replay a trace through the routing and eviction code"},

@@ -1,10 +1,15 @@
 #include <google/protobuf/util/json_util.h>
+#include <unistd.h>
 
+#include <cstdio>
 #include <map>
+#include <nlohmann/json.hpp>
 
+#include "absl/time/clock.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "common/base/json.h"
 #include "common/flags/flag_set.h"
 
 namespace reprise::cli {
@@ -66,22 +71,47 @@ StatusOr<std::string> FleetAsJson(const v1::ListWorkersResponse& fleet) {
   return EscapeControls(json) + '\n';
 }
 
+StatusOr<std::string> ReadFleet(const Client& client, bool json) {
+  ASSIGN_OR_RETURN(const v1::ListWorkersResponse fleet, client.ListWorkers());
+  return json ? FleetAsJson(fleet) : DescribeFleet(fleet);
+}
+
+// Outlasts a service that restarts, since that is when people watch.
+Status Watch(const Client& client, bool json) {
+  constexpr std::string_view kClearScreen = "\x1B[H\x1B[2J";
+  const bool redraws = !json && isatty(STDOUT_FILENO) != 0;
+  for (; std::ferror(stdout) == 0; absl::SleepFor(absl::Seconds(1))) {
+    StatusOr<std::string> text = ReadFleet(client, json);
+    if (absl::IsUnavailable(text.status()) || absl::IsDeadlineExceeded(text.status())) {
+      const std::string_view error = MessageOf(text.status());
+      text = (json ? EscapeControls(fmt::format(R"({{"error":{}}})", DumpJson(error)))
+                   : Styled(Style::kRed, EscapeControls(error))) +
+             '\n';
+    }
+    RETURN_IF_ERROR(text.status());
+    Show(fmt::format("{}{}{}", redraws ? kClearScreen : "", *text, redraws || json ? "" : "\n"));
+  }
+  return Unavailable("cannot write the output");
+}
+
 }  // namespace
 
 Status RunStatus(Arguments arguments) {
   bool json = false;
+  bool watch = false;
   ConnectionOptions connection;
   FlagSet flags(
       "reprise status",
       "Shows a running service's workers, their load and their caches. Where the service\n"
       "has tenants, it takes an admin's key.");
   flags.Add("json", &json, "Print the answer of Admin.ListWorkers as JSON");
+  flags.Add("watch", &watch, "Show it again every second, until Ctrl-C");
   AddConnectionFlags(flags, &connection);
   flags.ParseOrExit(arguments);
 
   ASSIGN_OR_RETURN(const auto client, Client::Connect(connection));
-  ASSIGN_OR_RETURN(const v1::ListWorkersResponse fleet, client->ListWorkers());
-  ASSIGN_OR_RETURN(const std::string text, json ? FleetAsJson(fleet) : DescribeFleet(fleet));
+  if (watch) return Watch(*client, json);
+  ASSIGN_OR_RETURN(const std::string text, ReadFleet(*client, json));
   Show(text);
   return OkStatus();
 }

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <openssl/rand.h>
 
 #include <algorithm>
@@ -15,6 +16,12 @@ namespace {
 
 std::string LimitText(std::optional<int64_t> limit) { return limit ? FormatCount(*limit) : "-"; }
 
+std::string ModelsText(const Tenant& tenant) {
+  if (!tenant.models) return "-";
+  if (tenant.models->empty()) return "none";
+  return EscapeControls(fmt::format("{}", fmt::join(*tenant.models, ", ")));
+}
+
 Status CheckTenantsFile(Arguments arguments) {
   std::string file;
   FlagSet flags("reprise tenants check",
@@ -26,7 +33,7 @@ Status CheckTenantsFile(Arguments arguments) {
   const StatusOr<std::vector<TenantEntry>> entries = ParseTenantEntries(text);
   RETURN_IF_ERROR(WithContext(entries.status(), file));
   Table table({"tenant", ">keys", "admin", ">weight", ">max_concurrent", ">max_queued",
-               ">tokens_per_minute"});
+               ">tokens_per_minute", ">requests_per_minute", ">max_tokens", "models"});
   std::string warnings;
   for (const auto& [tenant, hashes] : *entries) {
     const std::string name = EscapeControls(tenant.name);
@@ -39,7 +46,9 @@ Status CheckTenantsFile(Arguments arguments) {
     }
     table.AddRow({name, FormatCount(std::ssize(hashes) - empty_keys), tenant.admin ? "yes" : "no",
                   fmt::format("{}", tenant.weight), LimitText(tenant.max_concurrent),
-                  LimitText(tenant.max_queued), LimitText(tenant.tokens_per_minute)});
+                  LimitText(tenant.max_queued), LimitText(tenant.tokens_per_minute),
+                  LimitText(tenant.requests_per_minute), LimitText(tenant.max_tokens),
+                  ModelsText(tenant)});
   }
   Show(table.ToString() + Styled(Style::kYellow, warnings) + "The file is valid.\n");
   return OkStatus();

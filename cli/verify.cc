@@ -167,6 +167,7 @@ Status RunVerify(Arguments arguments) {
   ASSIGN_OR_RETURN(const std::vector<v1::ModelInfo> models, client->ListModels());
   int different = 0;
   for (const v1::ModelInfo& model : models) {
+    if (!model.alias_of().empty()) continue;
     ASSIGN_OR_RETURN(const int count, ServiceCheck(*client, model, seed).Run());
     different += count;
   }

@@ -16,11 +16,22 @@ pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 find_path(REPRISE_GRPC_PROTOS grpc/health/v1/health.proto
           PATHS /usr/share /usr/local/share PATH_SUFFIXES grpc-proto REQUIRED)
 
 if(REPRISE_HAS_CUDA)
   find_package(CUDAToolkit ${REPRISE_LEAST_CUDA} REQUIRED)
+  # NCCL is loaded at run time, by code that is compiled only where the compiler finds its header.
+  include(CheckIncludeFileCXX)
+  set(CMAKE_REQUIRED_INCLUDES ${CUDAToolkit_INCLUDE_DIRS})
+  check_include_file_cxx(nccl.h REPRISE_HAS_NCCL)
+  unset(CMAKE_REQUIRED_INCLUDES)
+  if(NOT REPRISE_HAS_NCCL)
+    unset(REPRISE_HAS_NCCL CACHE)  # Look again at the next configuration.
+    message(WARNING "nccl.h was not found, so a worker of this build can use only one GPU. For "
+                    "several, install libnccl-dev, delete the build folder and build again.")
+  endif()
 endif()
 
 if(REPRISE_TESTS)

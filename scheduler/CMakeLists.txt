@@ -15,22 +15,24 @@ reprise_library(reprise_simulator
 set(fleet
   fleet/capabilities.cc fleet/conversation_table.cc fleet/discovery.cc fleet/fleet.cc
   fleet/model_catalog.cc fleet/pool.cc fleet/purge_ledger.cc fleet/roll_call.cc
-  fleet/served_model.cc fleet/worker_link.cc)
+  fleet/served_model.cc fleet/usage_herald.cc fleet/worker_link.cc)
 set(request
   request/generation.cc request/metrics.cc request/open_streams.cc request/prompt_maker.cc
   request/reply_assembler.cc request/reply_stream.cc request/request_path.cc request/resolve.cc
   request/route_keys.cc request/warmer.cc)
-set(tenants tenants/fair_executor.cc tenants/quotas.cc tenants/tenant_directory.cc)
+set(accounts request/otlp.cc request/request_log.cc request/span_exporter.cc)
+set(tenants
+  tenants/fair_executor.cc tenants/quota_reports.cc tenants/quotas.cc tenants/tenant_directory.cc)
 set(service
   api/buffer_budget.cc api/gate.cc service/administration.cc service/frontend.cc service/monitor.cc)
 set(grpc api/grpc/read_message.cc fleet/worker_client.cc)
 reprise_library(reprise_scheduler
-  SOURCES ${fleet} ${request} ${tenants} ${service} ${grpc}
+  SOURCES ${fleet} ${request} ${accounts} ${tenants} ${service} ${grpc}
   DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_families reprise_channel
-       absl::cord PkgConfig::prometheus)
+       absl::cord CURL::libcurl PkgConfig::prometheus)
 # The headers of protobuf and gRPC take longer to compile than the files that include them.
 set_target_properties(reprise_scheduler PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(group fleet request tenants service grpc)
+foreach(group fleet request accounts tenants service grpc)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 

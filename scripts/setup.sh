@@ -5,7 +5,7 @@ BUILD_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config
   libabsl-dev libcurl4-openssl-dev libgrpc++-dev libonig-dev libprotobuf-dev libspdlog-dev
   libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
-  grpc-proto libnghttp2-dev libxxhash-dev prometheus-cpp-dev
+  grpc-proto libedit-dev libnghttp2-dev libxxhash-dev prometheus-cpp-dev
 )
 # Debian 12's default Boost is too old.
 if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
@@ -13,9 +13,11 @@ if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
 else
   BUILD_PACKAGES+=(libboost-dev)
 fi
+# What cpack needs to find the libraries that a package depends on.
+PACKAGING_PACKAGES=(dpkg-dev file)
 # llvm is for llvm-symbolizer, which puts names and lines in the sanitizers' reports.
 TEST_PACKAGES=(
-  ccache dpkg-dev file git libbenchmark-dev libgmock-dev libgtest-dev llvm mold python3-venv
+  "${PACKAGING_PACKAGES[@]}" ccache git libbenchmark-dev libgmock-dev libgtest-dev llvm mold python3-venv
 )
 # From conda-forge, so that every distribution formats, lints and sanitizes alike.
 CONDA_TOOLS=(

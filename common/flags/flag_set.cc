@@ -8,6 +8,7 @@
 
 #include "common/base/escape.h"
 #include "common/base/log.h"
+#include "common/flags/vllm_flags.h"
 
 namespace reprise {
 namespace {
@@ -26,6 +27,13 @@ size_t EditDistance(std::string_view from, std::string_view to) {
     }
   }
   return row.back();
+}
+
+std::string Translate(const VllmFlag& flag, std::span<const std::string_view> names_here) {
+  if (flag.ours.empty()) return fmt::format("it is vLLM's, and in Reprise {}", flag.remark);
+  return fmt::format("it is vLLM's, and Reprise's{} is --{}{}{}",
+                     std::ranges::count(names_here, flag.ours) > 0 ? "" : ", in another command,",
+                     flag.ours, flag.remark.empty() ? "" : ", which ", flag.remark);
 }
 
 // One entry of the help: the term, and its description wrapped in a column to the right.
@@ -94,7 +102,10 @@ Status FlagSet::Parse(std::span<const std::string> arguments) {
     } else if (positional != positionals_.end()) {
       *(positional++)->value = argument;
     } else {
-      return InvalidArgument("unexpected argument '{}'", argument);
+      // As in `vllm serve MODEL`.
+      const bool lacks_model = Find("model") != nullptr && !WasGiven("model");
+      return InvalidArgument("unexpected argument '{}'{}", argument,
+                             lacks_model ? "; a model is given with --model" : "");
     }
     arguments = arguments.subspan(1);
   }
@@ -216,6 +227,12 @@ Status FlagSet::UnknownFlag(std::string_view spelling) const {
   names.reserve(flags_.size());
   for (const Flag& flag : flags_) names.push_back(flag.name);
   const auto closest = ClosestWord(spelling.substr(spelling.starts_with("--") ? 2 : 1), names);
+  // Where ours belongs to another program, a near miss of this one's is the better guess.
+  const VllmFlag* const known = FindVllmFlag(spelling);
+  if (known != nullptr &&
+      (known->ours.empty() || !closest || std::ranges::count(names, known->ours) > 0)) {
+    return InvalidArgument("unknown flag {}; {}", spelling, Translate(*known, names));
+  }
   return closest ? InvalidArgument("unknown flag {}; did you mean --{}?", spelling, *closest)
                  : InvalidArgument("unknown flag {}", spelling);
 }

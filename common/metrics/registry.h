@@ -20,15 +20,25 @@ class MetricRegistry {
  public:
   using Counters = prometheus::Family<prometheus::Counter>;
   using Gauges = prometheus::Family<prometheus::Gauge>;
+  using Histograms = prometheus::Family<prometheus::Histogram>;
 
   // `prefix` begins every name.
   explicit MetricRegistry(std::string prefix) : prefix_(std::move(prefix)) {}
 
-  // In the text format, with the series that every program has.
-  std::string Text() const {
+  // With the series that every program has.
+  std::vector<prometheus::MetricFamily> Collect() const {
     std::vector<prometheus::MetricFamily> families = registry_.Collect();
     families.push_back(DroppedLines());
-    return prometheus::TextSerializer().Serialize(families);
+    return families;
+  }
+  std::string Text() const { return prometheus::TextSerializer().Serialize(Collect()); }
+
+  // A histogram of seconds, from a token's time to a long prompt's.
+  static prometheus::Histogram& TimeIn(Histograms& family, const prometheus::Labels& labels) {
+    const prometheus::Histogram::BucketBoundaries seconds = {
+        0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.1,
+        0.25,  0.5,    1,     2.5,    5,    10,    30,    60,   120};
+    return family.Add(labels, seconds);
   }
 
  protected:
@@ -38,13 +48,11 @@ class MetricRegistry {
   Gauges& Gauge(const std::string& name, const std::string& help) {
     return prometheus::BuildGauge().Name(prefix_ + name).Help(help).Register(registry_);
   }
-  // A histogram of seconds, from a token's time to a long prompt's.
+  Histograms& Times(const std::string& name, const std::string& help) {
+    return prometheus::BuildHistogram().Name(prefix_ + name).Help(help).Register(registry_);
+  }
   prometheus::Histogram& Time(const std::string& name, const std::string& help) {
-    const prometheus::Histogram::BucketBoundaries seconds = {
-        0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.1,
-        0.25,  0.5,    1,     2.5,    5,    10,    30,    60,   120};
-    auto& family = prometheus::BuildHistogram().Name(prefix_ + name).Help(help).Register(registry_);
-    return family.Add({}, seconds);
+    return TimeIn(Times(name, help), {});
   }
 
  private:

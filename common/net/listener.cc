@@ -36,7 +36,7 @@ StatusOr<std::unique_ptr<Listener>> Listener::Start(const ListenAddress& address
   std::unique_ptr<Listener> listener(new Listener(std::move(table), std::move(on_accept)));
   listener->port_ = address.port;
   // Either wildcard falls back on IPv4's, for a machine without IPv6.
-  const bool is_any = address.any_takes_ipv6 && (address.host == "0.0.0.0" || address.host == "::");
+  const bool is_any = address.host == "::" || (address.any_takes_ipv6 && address.host == "0.0.0.0");
   if (!is_any || !listener->Bind("::").ok()) {
     RETURN_IF_ERROR(listener->Bind(is_any ? "0.0.0.0" : address.host));
   }

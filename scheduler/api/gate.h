@@ -3,7 +3,10 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "common/base/status.h"
 #include "scheduler/api/buffer_budget.h"
@@ -13,7 +16,8 @@
 namespace reprise {
 
 class FairExecutor;
-class Metrics;
+class Quotas;
+class RequestLog;
 class TenantDirectory;
 
 // What every protocol does before a request is served: it learns whose the request is, and reads
@@ -21,15 +25,22 @@ class TenantDirectory;
 class Gate {
  public:
   // The references must outlive it.
-  Gate(const TenantDirectory& tenants, FairExecutor& executor, Metrics& metrics,
+  Gate(const TenantDirectory& tenants, Quotas& quotas, FairExecutor& executor, RequestLog& log,
        size_t buffer_bytes_per_tenant)
       : tenants_(tenants),
+        quotas_(quotas),
         executor_(executor),
-        metrics_(metrics),
+        log_(log),
         buffers_(std::make_shared<BufferBudget>(buffer_bytes_per_tenant)) {}
 
-  // Takes the values of those two headers, empty where absent.
-  StatusOr<Caller> Authenticate(std::string_view authorization, std::string_view traceparent) const;
+  // Takes the values of those headers, empty where absent. It accounts for its own refusals.
+  StatusOr<Caller> Authenticate(std::string_view authorization, std::string_view traceparent,
+                                std::string_view x_request_id) const;
+  // Logs and counts any other refusal of a call that has not reached the Frontend.
+  void NoteRefusal(const Caller& caller, const Status& error) const;
+
+  // What is left of the tenant's rates now, as headers for the answer.
+  std::vector<std::pair<std::string, std::string>> RateHeaders(const Tenant& tenant) const;
 
   // Begins a call of `caller` on a connection, or says why there is no room.
   template <typename Connection>
@@ -48,8 +59,9 @@ class Gate {
 
  private:
   const TenantDirectory& tenants_;
+  Quotas& quotas_;
   FairExecutor& executor_;
-  Metrics& metrics_;
+  RequestLog& log_;
   const std::shared_ptr<BufferBudget> buffers_;
 };
 

@@ -6,6 +6,7 @@
 #include "common/base/heap.h"
 #include "common/base/log.h"
 #include "scheduler/config/flags.h"
+#include "scheduler/request/random_bits.h"
 
 namespace reprise {
 namespace {
@@ -26,23 +27,26 @@ absl::Time SteadyNow() {
 }  // namespace
 
 Core::Core(const SchedulerOptions& options, TemplateDate date, Resolver resolver)
-    : tenants_(options.access.tenants_file),
-      quotas_(options.queue.max_requests, options.queue.max_bytes()),
+    : spans_(options.otlp_endpoint, metrics_),
+      log_(metrics_, spans_),
+      tenants_(options.access.tenants_file),
+      quotas_(options.queue.max_requests, options.queue.max_bytes(), SecureRandomBits()),
       executor_(PromptThreads(options.prompts)),
       prompts_(options.limits, date, options.prompts.memo_mb * kMebibyte),
       warmer_(prompts_, executor_, metrics_),
       fleet_(options.fleet.routing, options.fleet.max_conversations, SteadyNow),
       catalog_(executor_, {.rendering = options.limits.template_rendering,
                            .max_json_depth = options.limits.max_json_depth}),
-      discovery_(options.workers, std::move(resolver), fleet_, catalog_),
+      discovery_(options.workers, std::move(resolver), fleet_, catalog_,
+                 [this](const v1::UsageReport& report) { quotas_.Hear(report, absl::Now()); }),
       roll_call_(fleet_, options.lifecycle.await_workers),
-      path_{options.limits, options.replies, streams_, quotas_, executor_,
-            roll_call_,     prompts_,        fleet_,   warmer_, metrics_},
-      gate_(tenants_, executor_, metrics_,
+      path_{options.limits, options.replies, streams_, quotas_,  executor_, roll_call_,
+            prompts_,       fleet_,          warmer_,  metrics_, log_},
+      gate_(tenants_, quotas_, executor_, log_,
             std::max<size_t>(options.queue.max_bytes(), options.limits.max_request_bytes)),
       frontend_(path_, discovery_),
-      administration_(discovery_, fleet_, prompts_),
-      monitor_({discovery_, fleet_, roll_call_, streams_, metrics_}, SteadyNow) {}
+      administration_(discovery_, fleet_, prompts_, log_),
+      monitor_({discovery_, fleet_, roll_call_, streams_, quotas_, metrics_}, SteadyNow) {}
 
 StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Resolver resolver) {
   RETURN_IF_ERROR(CheckSchedulerOptions(options));
@@ -59,11 +63,13 @@ StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Res
   core->threads_.emplace_back("tenants", absl::Milliseconds(500),
                               [self] { self->RefreshTenants(); });
   core->threads_.emplace_back("trim", absl::Seconds(2), ReleaseFreePages);
+  if (!options.access.tenants_file.empty()) core->herald_.emplace(core->quotas_, core->fleet_);
   return core;
 }
 
 Core::~Core() {
   threads_.clear();
+  herald_.reset();
   streams_.StopAdding();
   streams_.AbortAll(Unavailable("the scheduler has stopped"));
   executor_.Stop();

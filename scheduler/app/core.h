@@ -2,12 +2,14 @@
 
 #include <list>
 #include <memory>
+#include <optional>
 
 #include "scheduler/api/gate.h"
 #include "scheduler/app/periodic.h"
 #include "scheduler/config/options.h"
 #include "scheduler/fleet/discovery.h"
 #include "scheduler/fleet/model_catalog.h"
+#include "scheduler/fleet/usage_herald.h"
 #include "scheduler/request/request_path.h"
 #include "scheduler/service/administration.h"
 #include "scheduler/service/frontend.h"
@@ -43,6 +45,8 @@ class Core {
   void RefreshTenants();
 
   Metrics metrics_;
+  SpanExporter spans_;
+  RequestLog log_;
   TenantDirectory tenants_;
   Quotas quotas_;
   OpenStreams streams_;
@@ -62,6 +66,7 @@ class Core {
 
   Status tenants_error_;  // Used by RefreshTenants alone.
   std::list<Periodic> threads_;
+  std::optional<UsageHerald> herald_;
 };
 
 }  // namespace reprise

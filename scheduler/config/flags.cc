@@ -16,6 +16,8 @@ void AddListeningFlags(FlagSet& flags, SchedulerOptions* options) {
   flags.Add("http-port", &options->listen.http_port, "The HTTP port; 0 takes a free one");
   flags.Add("metrics-port", &options->listen.metrics_port,
             "Serve every metric, /healthz and /readyz in plain HTTP; 0 takes a free port");
+  flags.Add("otlp-endpoint", &options->otlp_endpoint,
+            "Send each request's spans to this collector, as OTLP over HTTP");
   flags.Add("cors-origins", &options->access.cors_origins,
             "Comma-separated: the origins of web pages that may call, or * for all");
   flags.Add("tls-cert", &options->listen.tls.certificate,
@@ -70,6 +72,8 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
   flags.Add("max-queued", &options->queue.max_requests, "How many requests of one tenant may wait");
   flags.Add("max-queued-mb", &options->queue.max_mb,
             "How many MiB of one tenant's requests may wait");
+  flags.Add("queue-timeout", &options->replies.queue_timeout,
+            "Refuse a request that no worker has admitted within this time");
 
   flags.StartSection("Requests");
   RequestLimits& limits = options->limits;
@@ -138,12 +142,17 @@ Status CheckSchedulerOptions(const SchedulerOptions& options) {
            CheckTime("resolve-interval", options.workers.resolve_interval, absl::Milliseconds(10)),
            // Twice the longest gap between a worker's messages.
            CheckTime("worker-timeout", options.workers.timeout, absl::Seconds(1)),
+           CheckTime("queue-timeout", options.replies.queue_timeout, absl::Milliseconds(1)),
            CheckTime("stall-timeout", limits.stall_timeout, absl::Milliseconds(100)),
        }) {
     RETURN_IF_ERROR(status);
   }
   for (const std::string& origin : options.access.cors_origins) {
     RETURN_IF_ERROR(ReadCorsOrigin(origin).status());
+  }
+  if (const std::string& url = options.otlp_endpoint;
+      !url.empty() && !url.starts_with("http://") && !url.starts_with("https://")) {
+    return InvalidArgument("--otlp-endpoint must be a URL for OTLP over HTTP, as http://HOST:4318");
   }
   if (options.access.tenants_file.empty() && !options.access.allow_unauthenticated &&
       !IsLoopback(options.listen.host)) {

@@ -66,6 +66,7 @@ struct FleetOptions {
 struct ReplyOptions {
   int max_failovers = 2;
   bool warm_ahead = true;
+  absl::Duration queue_timeout = absl::InfiniteDuration();
 };
 
 // How much of one tenant's may wait.
@@ -93,6 +94,7 @@ struct SchedulerOptions {
   QueueLimits queue;
   RequestLimits limits;
   PromptOptions prompts;
+  std::string otlp_endpoint;
 };
 
 }  // namespace reprise

@@ -88,8 +88,8 @@ Status Discovery::AddLink(const std::string& address, const Source& source) {
   // Certificates name the service, since the addresses behind it change.
   if (channel.server_name.empty() && source.is_dns) channel.server_name = source.given.host;
   ASSIGN_OR_RETURN(auto client, WorkerClient::Create(address, channel));
-  const auto link =
-      std::make_shared<WorkerLink>(address, std::move(client), options_.timeout, fleet_, catalog_);
+  const auto link = std::make_shared<WorkerLink>(address, std::move(client), options_.timeout,
+                                                 fleet_, catalog_, on_usage_);
   link->Tick(absl::ZeroDuration());
   absl::MutexLock lock(&mutex_);
   links_[address] = link;

@@ -25,11 +25,13 @@ StatusOr<std::vector<std::string>> ResolveName(const std::string& name);
 class Discovery {
  public:
   // The references must outlive it.
-  Discovery(DiscoveryOptions options, Resolver resolver, Fleet& fleet, ModelCatalog& catalog)
+  Discovery(DiscoveryOptions options, Resolver resolver, Fleet& fleet, ModelCatalog& catalog,
+            WorkerLink::UsageListener on_usage)
       : options_(std::move(options)),
         resolver_(std::move(resolver)),
         fleet_(fleet),
-        catalog_(catalog) {}
+        catalog_(catalog),
+        on_usage_(std::move(on_usage)) {}
 
   // Fails on a malformed address or bad TLS files.
   Status Start();
@@ -56,6 +58,7 @@ class Discovery {
   const Resolver resolver_;
   Fleet& fleet_;
   ModelCatalog& catalog_;
+  const WorkerLink::UsageListener on_usage_;
   std::vector<Source> sources_;
 
   mutable absl::Mutex mutex_;

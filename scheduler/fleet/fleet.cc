@@ -62,6 +62,9 @@ WorkerId Fleet::Join(std::string address, const v1::WorkerDescription& descripti
   if (pool == nullptr) pool = std::make_shared<Pool>(description, std::move(model), policy_);
   seats_[worker->id] = {.pool = pool, .number = pool->Add(worker)};
   models_ever_served_.insert(description.model());
+  aliases_ever_served_.insert(description.aliases().begin(), description.aliases().end());
+  // A model's own name means that model, also while it has no worker.
+  for (const auto& [key, each] : pools_) each->ReserveNames(models_ever_served_);
   context_limits_.Join(worker->address, pool->id(), description.max_context());
   UpdateContextLimits();
   return worker->id;
@@ -140,10 +143,10 @@ void Fleet::NotePurgesAnswered(WorkerId id, const PurgeLedger::Purges& sent, con
   if (seats_.contains(id)) HoldBackIfBehind(id);
 }
 
-void Fleet::NoteDraining(WorkerId id) {
+void Fleet::NoteDrainChanges(WorkerId id, uint64_t changes) {
   const Transaction transaction(*this);
   const Seat& seat = seats_.at(id);
-  seat.pool->NoteDraining(seat.number);
+  seat.pool->NoteDrainChanges(seat.number, changes);
   seat.pool->queue().Dispatch(clock_());
 }
 
@@ -169,21 +172,39 @@ TenantSet Fleet::Tick() {
   return std::exchange(just_purged_, {});
 }
 
+Status Fleet::NotServed(const Selector& selector, const std::set<std::string_view>& names) const {
+  if (selector.limited_by != nullptr && selector.limited_by->models == std::vector<std::string>()) {
+    return PermissionDenied("tenant \"{}\" may use no model", selector.limited_by->name);
+  }
+  if (selector.model.empty()) return Unavailable("no worker can serve a model of this tenant's");
+  const bool may_know =
+      selector.limited_by == nullptr || selector.limited_by->Lists(selector.model);
+  const std::string name(selector.model);
+  if (may_know && (models_ever_served_.contains(name) || aliases_ever_served_.contains(name))) {
+    return Unavailable("no worker can serve the model \"{}\"", selector.model);
+  }
+  return NotFound("model \"{}\" is not served{}; there is {}{}", selector.model,
+                  may_know ? "" : " to this tenant", fmt::join(names, ", "),
+                  names.empty() ? "none" : "");
+}
+
 StatusOr<std::vector<const Pool*>> Fleet::Candidates(const Selector& selector) const {
   std::set<std::string_view> names;
   std::vector<const Pool*> candidates;
+  const Tenant* const tenant = selector.limited_by;
+  bool is_any_up = false;
   for (const auto& [key, pool] : pools_) {
-    if (pool->target().workers == 0) continue;
-    names.insert(key.first);
-    if (selector.model.empty() || selector.model == key.first) candidates.push_back(pool.get());
+    const Target& target = pool->target();
+    is_any_up |= target.workers > 0;
+    if (target.workers == 0 || (tenant != nullptr && !target.IsOpenTo(*tenant))) continue;
+    names.insert(target.name);
+    if (selector.model.empty() || selector.model == target.name ||
+        target.aliases.contains(selector.model)) {
+      candidates.push_back(pool.get());
+    }
   }
-  if (names.empty()) return Unavailable("no worker can serve");
-  if (candidates.empty()) {
-    return models_ever_served_.contains(selector.model)
-               ? Unavailable("no worker can serve the model \"{}\"", selector.model)
-               : NotFound("model \"{}\" is not served; there is {}", selector.model,
-                          fmt::join(names, ", "));
-  }
+  if (!is_any_up) return Unavailable("no worker can serve");
+  if (candidates.empty()) return NotServed(selector, names);
   if (!selector.fingerprint.empty()) {
     std::erase_if(candidates, [&](const Pool* pool) {
       return pool->target().fingerprint != selector.fingerprint;
@@ -193,7 +214,9 @@ StatusOr<std::vector<const Pool*>> Fleet::Candidates(const Selector& selector) c
     }
   }
   if (candidates.front()->target().name != candidates.back()->target().name) {
-    return BadField("model", "is unset, and several are served: {}", fmt::join(names, ", "));
+    return BadField("model", "is {}, and several are served: {}",
+                    selector.model.empty() ? "unset" : "an alias of more than one",
+                    fmt::join(names, ", "));
   }
   return candidates;
 }
@@ -346,6 +369,19 @@ std::vector<Target> Fleet::Targets() const {
     if (pool->target().workers > 0) targets.push_back(pool->target());
   }
   return targets;
+}
+
+std::vector<std::shared_ptr<const RemoteWorker>> Fleet::UsageBoards() const {
+  constexpr size_t kBoards = 3;
+  std::vector<std::shared_ptr<const RemoteWorker>> boards;
+  absl::MutexLock lock(&mutex_);
+  for (const auto& [id, seat] : seats_) {
+    const std::shared_ptr<RemoteWorker>& worker = seat.member().worker;
+    if (worker->Has(v1::CAPABILITY_USAGE_BOARD)) boards.push_back(worker);
+  }
+  std::ranges::sort(boards, {}, [](const auto& worker) { return worker->description.boot_id(); });
+  boards.resize(std::min(boards.size(), kBoards));
+  return boards;
 }
 
 int Fleet::AvailableWorkers() const {

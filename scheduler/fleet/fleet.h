@@ -35,6 +35,8 @@ class Fleet {
     std::string_view tenant;
     // Hashes something that a conversation's turns have in common. Called only where needed.
     std::function<uint64_t()> affinity;
+    // The tenant's `models`. Any other is treated as if it did not exist.
+    const Tenant* limited_by = nullptr;
   };
 
   // A slot on a worker, to be given back with Release.
@@ -79,7 +81,7 @@ class Fleet {
   // As in PurgeLedger.
   PurgeLedger::Purges TakeDuePurges(WorkerId id);
   void NotePurgesAnswered(WorkerId id, const PurgeLedger::Purges& sent, const Status& answer);
-  void NoteDraining(WorkerId id);
+  void NoteDrainChanges(WorkerId id, uint64_t changes);
   void Leave(WorkerId id);
   // Call several times a second. Returns the tenants that workers have purged since the last call,
   // on any scheduler's order.
@@ -109,6 +111,9 @@ class Fleet {
   // Reports.
 
   std::vector<Target> Targets() const;  // Those with workers that take requests.
+  // The workers that pass on schedulers' reports of usage. There are few, and schedulers with the
+  // same workers choose the same.
+  std::vector<std::shared_ptr<const RemoteWorker>> UsageBoards() const;
   int AvailableWorkers() const;
   int Queued() const;
   // Empty if the worker has left, has yet to send all of its snapshot, or must be purged first.
@@ -124,6 +129,9 @@ class Fleet {
     const Pool::Member& member() const { return pool->members().at(number); }
   };
 
+  // `names` are those that the caller could have asked for.
+  Status NotServed(const Selector& selector, const std::set<std::string_view>& names) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   StatusOr<std::vector<const Pool*>> Candidates(const Selector& selector) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The worker's number in `pool`, if it is there.
@@ -148,7 +156,8 @@ class Fleet {
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Pool>> pools_
       ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<WorkerId, Seat> seats_ ABSL_GUARDED_BY(mutex_);
-  std::set<std::string, std::less<>> models_ever_served_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> models_ever_served_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> aliases_ever_served_ ABSL_GUARDED_BY(mutex_);
   ConversationTable conversations_ ABSL_GUARDED_BY(mutex_);
   ContextLimits context_limits_ ABSL_GUARDED_BY(mutex_);
   PurgeLedger purges_ ABSL_GUARDED_BY(mutex_);

@@ -71,17 +71,25 @@ void Pool::Apply(int number, const v1::WatchResponse& message) {
 
   const bool was_available = member.IsAvailable();
   if (!message.snapshot_continues()) member.synchronised = true;
-  if (member.load.draining()) member.worker->draining = true;
+  // A worker of release 0.1.0 does not count, and cannot be undrained.
+  NoteDrainChanges(number, std::max<uint64_t>(member.load.drain_changes(), member.load.draining()));
   if (member.IsAvailable() != was_available) UpdateAvailability();
 }
 
-void Pool::NoteDraining(int number) {
-  members_.at(number).worker->draining = true;
+void Pool::NoteDrainChanges(int number, uint64_t changes) {
+  Member& member = members_.at(number);
+  if (changes <= member.drain_changes) return;
+  member.drain_changes = changes;
+  member.worker->draining = changes % 2 == 1;
   UpdateAvailability();
 }
 
 void Pool::SetBehind(int number, bool behind) {
   if (std::exchange(members_.at(number).behind, behind) != behind) UpdateAvailability();
+}
+
+void Pool::ReserveNames(const std::set<std::string>& names) {
+  if (std::exchange(reserved_names_, names) != names) UpdateAvailability();
 }
 
 v1::WorkerStatus Pool::StatusOf(int number) const {
@@ -119,12 +127,16 @@ std::optional<int> Pool::Preferred(uint64_t hint) const {
 void Pool::UpdateAvailability() {
   target_.workers = target_.slots = 0;
   target_.chunk_sizes.clear();
+  target_.aliases.clear();
   for (const auto& [number, member] : members_) {
     queue_.router().SetAvailable(number, member.IsAvailable());
     if (!member.IsAvailable()) continue;
     const v1::WorkerDescription& description = member.worker->description;
     ++target_.workers;
     target_.slots += description.slots();
+    for (const std::string& alias : description.aliases()) {
+      if (!reserved_names_.contains(alias)) target_.aliases.insert(alias);
+    }
     if (description.prefix_cache() &&
         std::ranges::count(target_.chunk_sizes, description.chunk_tokens()) == 0) {
       target_.chunk_sizes.push_back(description.chunk_tokens());

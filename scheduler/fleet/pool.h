@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,12 @@ struct Target {
   int workers = 0;
   int slots = 0;
   std::vector<int> chunk_sizes;  // Of those that cache, without repeats.
+  std::set<std::string, std::less<>> aliases;
+
+  bool IsOpenTo(const Tenant& tenant) const {
+    return tenant.Lists(name) ||
+           std::ranges::any_of(aliases, [&](const auto& alias) { return tenant.Lists(alias); });
+  }
 };
 
 // The workers that serve one model under one fingerprint, any of which gives a request the same
@@ -52,8 +59,9 @@ class Pool {
     std::shared_ptr<RemoteWorker> worker;
     uint64_t address_hash = 0;
     v1::WorkerLoad load;
-    bool synchronised = false;  // Its first snapshot is complete.
-    bool behind = false;        // It has a purge to catch up on.
+    uint64_t drain_changes = 0;  // The most that it is known to have had.
+    bool synchronised = false;   // Its first snapshot is complete.
+    bool behind = false;         // It has a purge to catch up on.
 
     bool IsKnown() const { return synchronised && !behind; }
     bool IsAvailable() const { return IsKnown() && !worker->draining; }
@@ -75,8 +83,11 @@ class Pool {
   void Remove(int number);
   // Takes in the chunks and the load that a message reports.
   void Apply(int number, const v1::WatchResponse& message);
-  void NoteDraining(int number);
+  // Takes WorkerLoad.drain_changes, which may be older than what is known.
+  void NoteDrainChanges(int number, uint64_t changes);
   void SetBehind(int number, bool behind);
+  // No alias that is one of `names` counts from now on.
+  void ReserveNames(const std::set<std::string>& names);
   void SetContextLimit(int tokens) { target_.max_context = tokens; }
 
   // All of it but the number of conversations.
@@ -91,6 +102,7 @@ class Pool {
   Target target_;
   SlotQueue queue_;
   std::map<int, Member> members_;
+  std::set<std::string> reserved_names_;
 };
 
 // A score for rendezvous hashing: of several candidates, each has the highest with a probability in

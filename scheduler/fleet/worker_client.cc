@@ -164,6 +164,19 @@ void WorkerClient::Drain(Unary<v1::DrainResponse> done) {
   });
 }
 
+void WorkerClient::Undrain(Unary<v1::UndrainResponse> done) {
+  BeginUnary(std::move(done), [&](auto* context, auto* response, auto on_done) {
+    stub_->async()->Undrain(context, &v1::UndrainRequest::default_instance(), response, on_done);
+  });
+}
+
+void WorkerClient::PostUsage(const v1::PostUsageRequest& request,
+                             Unary<v1::PostUsageResponse> done) {
+  BeginUnary(std::move(done), [&](auto* context, auto* response, auto on_done) {
+    stub_->async()->PostUsage(context, &request, response, on_done);
+  });
+}
+
 void WorkerClient::DeleteConversation(const v1::WorkerDeleteConversationRequest& request,
                                       Unary<v1::WorkerDeleteConversationResponse> done) {
   BeginUnary(std::move(done), [&](auto* context, auto* response, auto on_done) {

@@ -42,6 +42,8 @@ class WorkerClient {
   void Watch(Stream<v1::WatchResponse> stream);
   void GetModelFiles(Stream<v1::GetModelFilesResponse> stream);
   void Drain(Unary<v1::DrainResponse> done);
+  void Undrain(Unary<v1::UndrainResponse> done);
+  void PostUsage(const v1::PostUsageRequest& request, Unary<v1::PostUsageResponse> done);
   void DeleteConversation(const v1::WorkerDeleteConversationRequest& request,
                           Unary<v1::WorkerDeleteConversationResponse> done);
   void PurgeTenant(const v1::WorkerPurgeTenantRequest& request,

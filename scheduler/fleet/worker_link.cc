@@ -16,12 +16,14 @@ bool IsPlausible(const v1::WorkerDescription& description) {
 }  // namespace
 
 WorkerLink::WorkerLink(std::string address, std::shared_ptr<WorkerClient> client,
-                       absl::Duration timeout, Fleet& fleet, ModelCatalog& catalog)
+                       absl::Duration timeout, Fleet& fleet, ModelCatalog& catalog,
+                       UsageListener on_usage)
     : address_(std::move(address)),
       client_(std::move(client)),
       timeout_(timeout),
       fleet_(fleet),
-      catalog_(catalog) {}
+      catalog_(catalog),
+      on_usage_(std::move(on_usage)) {}
 
 void WorkerLink::Tick(absl::Duration elapsed) {
   {
@@ -93,6 +95,7 @@ bool WorkerLink::OnMessage(const v1::WatchResponse& message) {
   }
   if (expected == 0 ? !Greet(message.description()) : id_ == 0) return false;
 
+  std::ranges::for_each(message.usage(), std::cref(on_usage_));
   std::ranges::move(fleet_.Apply(id_, message), std::back_inserter(to_delete_));
   if (!message.snapshot_continues()) settled_ = true;
   return true;
@@ -149,9 +152,9 @@ void WorkerLink::SetRetired(bool retired) {
   retired_ = retired;
 }
 
-void WorkerLink::NoteDraining() {
+void WorkerLink::NoteDrainChanges(uint64_t changes) {
   absl::MutexLock lock(&mutex_);
-  if (id_ != 0) fleet_.NoteDraining(id_);
+  if (id_ != 0) fleet_.NoteDrainChanges(id_, changes);
 }
 
 void WorkerLink::Close() {

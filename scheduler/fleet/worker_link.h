@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,9 +19,12 @@ namespace reprise {
 // tells the worker of the purges and deletions that it has missed. Thread-safe.
 class WorkerLink {
  public:
+  // Hears each scheduler's report that the worker passes on, before the worker takes requests.
+  using UsageListener = std::function<void(const v1::UsageReport&)>;
+
   // `timeout` is the longest silence.
   WorkerLink(std::string address, std::shared_ptr<WorkerClient> client, absl::Duration timeout,
-             Fleet& fleet, ModelCatalog& catalog);
+             Fleet& fleet, ModelCatalog& catalog, UsageListener on_usage);
 
   const std::string& address() const { return address_; }
   WorkerClient& client() const { return *client_; }
@@ -30,8 +34,8 @@ class WorkerLink {
 
   // A retired link takes its worker out of the fleet, but watches over its requests in flight.
   void SetRetired(bool retired);
-  // The worker has agreed to drain, which its own messages may not say yet.
-  void NoteDraining();
+  // The worker has agreed to drain or undrain, which its own messages may not say yet.
+  void NoteDrainChanges(uint64_t changes);
   // Call before the link is destroyed. Waits for the callbacks of all calls.
   void Close();
 
@@ -55,6 +59,7 @@ class WorkerLink {
   const absl::Duration timeout_;
   Fleet& fleet_;
   ModelCatalog& catalog_;
+  const UsageListener on_usage_;
 
   mutable absl::Mutex mutex_;
   WorkerId id_ ABSL_GUARDED_BY(mutex_) = 0;  // 0 while the worker is not in the fleet.

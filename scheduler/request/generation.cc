@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <climits>
 #include <limits>
 #include <span>
 #include <tuple>
 
 #include "absl/time/clock.h"
+#include "common/base/fault.h"
 #include "common/base/log.h"
 #include "scheduler/fleet/capabilities.h"
 #include "scheduler/fleet/worker_client.h"
@@ -61,33 +63,46 @@ Generation::Generation(const RequestPath& path, Caller caller, v1::GenerateReque
       arrived_at_(absl::Now()) {}
 
 void Generation::Start() {
-  const size_t bytes = request_.ByteSizeLong();
-  // Once parsed, a field of two bytes can take a hundred.
-  if (const Status admitted = Admit(request_.SpaceUsedLong()); !admitted.ok())
-    return Fail(admitted);
-  path_.executor.Post(*caller_.tenant, request_.priority(), bytes, [self = shared_from_this()] {
-    if (const Status prepared = self->Prepare(); !prepared.ok()) return self->Fail(prepared);
-    self->Begin();
-  });
+  if (const Status checked = Check(); !checked.ok()) return Fail(checked);
+  // A later choice is part of a call that has left the queue.
+  if (!caller_.siblings.is_later) stream_->LimitQueueTime(path_.options.queue_timeout);
+  if (!path_.streams.Add(stream_)) return Fail(Unavailable("this scheduler is draining"));
+  path_.quotas.WhenCurrent(*caller_.tenant, arrived_at_, caller_.siblings,
+                           [self = shared_from_this()] { self->Admit(); });
 }
 
-Status Generation::Admit(size_t bytes) {
+Status Generation::Check() const {
   RETURN_IF_ERROR(CheckRequest(request_, path_.limits));
-  if (!path_.streams.Add(stream_)) return Unavailable("this scheduler is draining");
-  ASSIGN_OR_RETURN(pass_,
-                   path_.quotas.Admit(*caller_.tenant, bytes, arrived_at_, caller_.siblings));
-  return OkStatus();
+  const std::optional<int> most = caller_.tenant->max_tokens;
+  if (!most || request_.max_tokens() <= *most) return OkStatus();
+  return BadField("max_tokens", "is {}, over the tenant's limit of {}", request_.max_tokens(),
+                  *most);
+}
+
+void Generation::Admit() {
+  // Once parsed, a field of two bytes can take a hundred.
+  auto pass =
+      path_.quotas.Admit(*caller_.tenant, request_.SpaceUsedLong(), absl::Now(), caller_.siblings);
+  if (!pass.ok()) return Fail(pass.status());
+  pass_ = *std::move(pass);
+  path_.executor.Post(*caller_.tenant, request_.priority(), request_.ByteSizeLong(),
+                      [self = shared_from_this()] {
+                        if (const Status prepared = self->Prepare(); !prepared.ok())
+                          return self->Fail(prepared);
+                        self->Begin();
+                      });
 }
 
 Status Generation::Prepare() {
   RETURN_IF_ERROR(stream_->aborted());
   const std::string& tenant = caller_.tenant->name;
-  ASSIGN_OR_RETURN(target_,
-                   path_.Select({.model = request_.model(),
-                                 .fingerprint = request_.fingerprint(),
-                                 .conversation_id = request_.conversation_id(),
-                                 .tenant = tenant,
-                                 .affinity = [&] { return AffinityOf(request_, caller_); }}));
+  ASSIGN_OR_RETURN(target_, path_.Select({.model = request_.model(),
+                                          .fingerprint = request_.fingerprint(),
+                                          .conversation_id = request_.conversation_id(),
+                                          .tenant = tenant,
+                                          .affinity = [&] { return AffinityOf(request_, caller_); },
+                                          .limited_by = caller_.tenant.get()}));
+  latencies_ = path_.metrics.LatenciesOf(tenant, target_.name);
   const ServedModel& model = *target_.model;
   ASSIGN_OR_RETURN(date_, path_.prompts.DateOf(request_.template_date()));
   Prompt prompt;
@@ -105,7 +120,8 @@ Status Generation::Prepare() {
   resolved_.set_tenant(tenant);
   resolved_.set_fingerprint(target_.fingerprint);
   resolved_.set_tenant_weight(caller_.tenant->weight);
-  max_tokens_ = resolved_.max_tokens();
+  max_tokens_ = std::min(resolved_.max_tokens(), caller_.tenant->max_tokens.value_or(INT_MAX));
+  resolved_.set_max_tokens(max_tokens_);
 
   keys_ = std::make_shared<const PromptKeys>(KeysOf(resolved_, target_.chunk_sizes));
   reply_.emplace(request_, resolved_, model, std::move(parser));
@@ -201,9 +217,10 @@ void Generation::OnAdmitted(int cached_tokens) {
   computed_tokens_ = resolved_.prompt_size() + resolved_.generated_size() - cached_tokens;
   if (std::exchange(started_, true)) return;
   finish_.set_cached_tokens(cached_tokens);
-  const absl::Duration queued = absl::Now() - arrived_at_;
+  admitted_at_ = absl::Now();
+  const absl::Duration queued = *admitted_at_ - arrived_at_;
   finish_.mutable_timings()->set_queue_ms(absl::ToDoubleMilliseconds(queued));
-  path_.metrics.ObserveQueueTime(queued);
+  latencies_.ObserveQueueTime(queued);
 
   v1::GenerateResponse response;
   v1::Start& start = *response.mutable_start();
@@ -229,9 +246,10 @@ void Generation::OnPicked(const v1::WorkerGenerateResponse::Picked& picked) {
 
   const absl::Time now = absl::Now();
   if (last_token_at_) {
-    path_.metrics.ObserveTimeBetweenTokens((now - *last_token_at_) / tokens);
+    latencies_.ObserveTimeBetweenTokens((now - *last_token_at_) / tokens);
   } else {
-    path_.metrics.ObserveTimeToFirstToken(now - arrived_at_);
+    first_token_at_ = now;
+    latencies_.ObserveTimeToFirstToken(now - arrived_at_);
     finish_.mutable_timings()->set_first_token_ms(absl::ToDoubleMilliseconds(now - arrived_at_));
   }
   last_token_at_ = now;
@@ -328,18 +346,23 @@ void Generation::Close(const Status& outcome) {
   const Metrics::Usage usage = {.prompt_tokens = pays_for_prompt ? finish_.prompt_tokens() : 0,
                                 .cached_tokens = pays_for_prompt ? finish_.cached_tokens() : 0,
                                 .completion_tokens = reply_ ? std::ssize(reply_->ids()) : 0};
-  // The code alone is logged, because a message may quote the request.
-  const std::string code = absl::StatusCodeToString(outcome.code());
-  path_.metrics.CountRequest(caller_.tenant->name, code, usage);
-  LogInfo("request", {{"request_id", id_},
-                      {"trace_id", caller_.trace_id},
-                      {"tenant", caller_.tenant->name},
-                      {"code", code},
-                      {"worker", finish_.worker()},
-                      {"prompt_tokens", usage.prompt_tokens},
-                      {"cached_tokens", usage.cached_tokens},
-                      {"completion_tokens", usage.completion_tokens},
-                      {"total_ms", absl::ToInt64Milliseconds(absl::Now() - arrived_at_)}});
+  path_.log.Note({.caller = caller_,
+                  .outcome = outcome,
+                  .id = id_,
+                  .asked_model = request_.model(),
+                  .user = request_.user(),
+                  .conversation_id = request_.conversation_id(),
+                  .choice_index = request_.choice_index(),
+                  .model = target_.name,
+                  .fingerprint = target_.fingerprint,
+                  .worker = finish_.worker(),
+                  .finish_reason = finish_.reason(),
+                  .failovers = static_cast<int>(lost_workers_.size()),
+                  .usage = usage,
+                  .arrived_at = arrived_at_,
+                  .admitted_at = admitted_at_,
+                  .first_token_at = first_token_at_,
+                  .ended_at = absl::Now()});
 }
 
 }  // namespace reprise

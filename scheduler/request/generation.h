@@ -15,9 +15,10 @@ namespace reprise {
 
 // Takes one request from its arrival to its last message:
 //
-//   Prepare -> Begin -> Enqueue -> Run -> OnMessage... -> Complete or Fail
-//                          ^                 |
-//                          +---- OnEnd <-----+   after a Pause, or a lost or outgrown worker
+//   Admit -> Prepare -> Begin -> Enqueue -> Run -> OnMessage... -> Complete or Fail
+//                                   ^                 |
+//                                   +---- OnEnd <-----+  after a Pause, or a lost or outgrown
+//                                   worker
 //
 // Each step hands over to the next as its last act, so one thread at a time is inside and there is
 // no lock. Whoever will take the next step keeps the object alive. A cancellation comes through the
@@ -30,7 +31,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void Start();
 
  private:
-  Status Admit(size_t bytes);
+  Status Check() const;
+  void Admit();
   Status Prepare();
   // Charges the prompt to the tenant's quota.
   void Begin();
@@ -66,6 +68,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   // Set by Prepare.
   Target target_;
+  Metrics::Latencies latencies_;
   absl::CivilDay date_;
   std::string date_read_;  // Empty unless the chat template read `date_`.
   v1::WorkerGenerateRequest resolved_;
@@ -83,6 +86,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   int failures_ = 0;  // Of those, the ones that this request might have caused.
   Status last_error_;
 
+  std::optional<absl::Time> admitted_at_;
+  std::optional<absl::Time> first_token_at_;
   std::optional<absl::Time> last_token_at_;
   v1::Finish finish_;  // Filled in along the way.
   bool started_ = false;

@@ -1,16 +1,44 @@
 #include "scheduler/request/metrics.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "common/base/escape.h"
 #include "common/metrics/registry.h"
 
 namespace reprise {
+namespace {
+
+prometheus::Labels LabelsOf(const std::string& tenant, const std::string& model) {
+  return {{"tenant", EscapeControls(tenant)}, {"model", EscapeControls(model)}};
+}
+
+void HideTenants(prometheus::MetricFamily& family) {
+  using prometheus::ClientMetric;
+  std::vector<ClientMetric>& series = family.metric;
+  if (series.empty() ||
+      std::ranges::count(series[0].label, "tenant", &ClientMetric::Label::name) == 0) {
+    return;
+  }
+  if (family.type != prometheus::MetricType::Histogram) return series.clear();
+  ClientMetric::Histogram& pooled = series[0].histogram;
+  for (const ClientMetric& other : std::span(series).subspan(1)) {
+    pooled.sample_count += other.histogram.sample_count;
+    pooled.sample_sum += other.histogram.sample_sum;
+    for (size_t i = 0; i < pooled.bucket.size(); ++i) {
+      pooled.bucket[i].cumulative_count += other.histogram.bucket[i].cumulative_count;
+    }
+  }
+  series.resize(1);
+  series[0].label.clear();
+}
+
+}  // namespace
 
 struct Metrics::Series : MetricRegistry {
   Series() : MetricRegistry("reprise_scheduler_") {}
 
-  Counters& requests = Count("requests_total", "Generate requests that have ended.");
+  Counters& requests = Count("requests_total", "Requests that have ended or were refused.");
   Counters& prompt_tokens = Count("prompt_tokens_total", "Prompt tokens of admitted requests.");
   Counters& cached_tokens = Count("cached_tokens_total", "Prompt tokens that were reused.");
   Counters& completion_tokens = Count("completion_tokens_total", "Tokens generated.");
@@ -20,12 +48,19 @@ struct Metrics::Series : MetricRegistry {
       Count("failovers_total", "Requests that were moved off a worker.").Add({});
   prometheus::Counter& warm_ups =
       Count("warm_ups_total", "Prefixes that workers were asked to warm ahead.").Add({});
+  prometheus::Counter& dropped_spans =
+      Count("spans_dropped_total", "Spans that did not reach the collector.").Add({});
 
-  prometheus::Histogram& queue_time = Time("queue_seconds", "From arrival to admission.");
-  prometheus::Histogram& time_to_first_token =
-      Time("time_to_first_token_seconds", "From arrival to the first token.");
-  prometheus::Histogram& time_between_tokens =
-      Time("time_between_tokens_seconds", "From one token of a reply to the next.");
+  Histograms& queue_time = Times("queue_seconds", "From arrival to admission.");
+  Histograms& time_to_first_token =
+      Times("time_to_first_token_seconds", "From arrival to the first token.");
+  Histograms& time_between_tokens =
+      Times("time_between_tokens_seconds", "From one token of a reply to the next.");
+
+  Gauges& tenant_weight = Gauge("tenant_weight", "A tenant's share of a busy fleet.");
+  Gauges& tenant_waiting =
+      Gauge("tenant_requests_waiting", "A tenant's requests that have yet to reach a worker.");
+  Gauges& tenant_running = Gauge("tenant_requests_running", "A tenant's other open requests.");
 
   Gauges& workers = Gauge("workers", "Workers that are dialled, by state.");
   prometheus::Gauge& ready = Gauge("ready", "1 if requests are taken.").Add({});
@@ -43,11 +78,15 @@ struct Metrics::Series : MetricRegistry {
 Metrics::Metrics() : series_(std::make_unique<Series>()) {}
 Metrics::~Metrics() = default;
 
-void Metrics::CountRequest(const std::string& tenant, const std::string& code, const Usage& usage) {
-  const std::string label = EscapeControls(tenant);
-  series_->requests.Add({{"tenant", label}, {"code", code}}).Increment();
+void Metrics::CountRequest(const std::string& tenant, const std::string& model,
+                           const std::string& code, const Usage& usage) {
+  const prometheus::Labels labels = LabelsOf(tenant, model);
+  prometheus::Labels with_code = labels;
+  with_code.emplace("code", code);
+  series_->requests.Add(with_code).Increment();
+  if (model.empty()) return;
   const auto add = [&](Series::Counters& counters, int64_t tokens) {
-    counters.Add({{"tenant", label}}).Increment(static_cast<double>(tokens));
+    counters.Add(labels).Increment(static_cast<double>(tokens));
   };
   add(series_->prompt_tokens, usage.prompt_tokens);
   add(series_->cached_tokens, usage.cached_tokens);
@@ -62,19 +101,33 @@ void Metrics::SetTenantsFileRejected(bool rejected) {
   series_->tenants_file_rejected.Set(rejected ? 1 : 0);
 }
 
-void Metrics::ObserveQueueTime(absl::Duration time) {
-  series_->queue_time.Observe(absl::ToDoubleSeconds(time));
+void Metrics::CountDroppedSpans(int64_t spans) {
+  series_->dropped_spans.Increment(static_cast<double>(spans));
 }
 
-void Metrics::ObserveTimeToFirstToken(absl::Duration time) {
-  series_->time_to_first_token.Observe(absl::ToDoubleSeconds(time));
+Metrics::Latencies Metrics::LatenciesOf(const std::string& tenant, const std::string& model) {
+  const prometheus::Labels labels = LabelsOf(tenant, model);
+  Latencies latencies;
+  latencies.queue_time_ = &Series::TimeIn(series_->queue_time, labels);
+  latencies.time_to_first_token_ = &Series::TimeIn(series_->time_to_first_token, labels);
+  latencies.time_between_tokens_ = &Series::TimeIn(series_->time_between_tokens, labels);
+  return latencies;
 }
 
-void Metrics::ObserveTimeBetweenTokens(absl::Duration time) {
-  series_->time_between_tokens.Observe(absl::ToDoubleSeconds(time));
+void Metrics::Latencies::ObserveQueueTime(absl::Duration time) const {
+  queue_time_->Observe(absl::ToDoubleSeconds(time));
 }
 
-std::string Metrics::Text(const v1::ListWorkersResponse& fleet, bool ready) {
+void Metrics::Latencies::ObserveTimeToFirstToken(absl::Duration time) const {
+  time_to_first_token_->Observe(absl::ToDoubleSeconds(time));
+}
+
+void Metrics::Latencies::ObserveTimeBetweenTokens(absl::Duration time) const {
+  time_between_tokens_->Observe(absl::ToDoubleSeconds(time));
+}
+
+std::string Metrics::Text(const State& state, bool names_tenants) {
+  const v1::ListWorkersResponse& fleet = state.fleet;
   using v1::WorkerStatus;
   const auto total = [&](auto field) {
     double sum = 0;
@@ -83,20 +136,29 @@ std::string Metrics::Text(const v1::ListWorkersResponse& fleet, bool ready) {
     }
     return sum;
   };
-  for (const auto& [state, name] : {std::pair(v1::WORKER_STATE_READY, "ready"),
-                                    std::pair(v1::WORKER_STATE_DRAINING, "draining"),
-                                    std::pair(v1::WORKER_STATE_UNREACHABLE, "unreachable")}) {
-    const auto count = std::ranges::count(fleet.workers(), state, &WorkerStatus::state);
+  for (const auto& [kind, name] : {std::pair(v1::WORKER_STATE_READY, "ready"),
+                                   std::pair(v1::WORKER_STATE_DRAINING, "draining"),
+                                   std::pair(v1::WORKER_STATE_UNREACHABLE, "unreachable")}) {
+    const auto count = std::ranges::count(fleet.workers(), kind, &WorkerStatus::state);
     series_->workers.Add({{"state", name}}).Set(static_cast<double>(count));
   }
-  series_->ready.Set(ready ? 1 : 0);
+  series_->ready.Set(state.ready ? 1 : 0);
   series_->waiting.Set(fleet.queued());
   series_->running.Set(total(&WorkerStatus::in_flight));
   series_->kv_usage.Set(total(&WorkerStatus::kv_active_tokens) /
                         std::max(1.0, total(&WorkerStatus::kv_capacity_tokens)));
   series_->indexed_tokens.Set(total(&WorkerStatus::kv_cached_tokens));
   series_->conversations.Set(total(&WorkerStatus::conversations));
-  return series_->Text();
+  for (const Quotas::Load& load : state.tenants) {
+    const prometheus::Labels labels = {{"tenant", EscapeControls(load.tenant)}};
+    series_->tenant_weight.Add(labels).Set(load.weight);
+    series_->tenant_waiting.Add(labels).Set(load.queued);
+    series_->tenant_running.Add(labels).Set(load.open - load.queued);
+  }
+
+  std::vector<prometheus::MetricFamily> families = series_->Collect();
+  if (!names_tenants) std::ranges::for_each(families, HideTenants);
+  return prometheus::TextSerializer().Serialize(families);
 }
 
 }  // namespace reprise

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "scheduler/tenants/retry_delay.h"
+
 namespace reprise {
 namespace {
 
@@ -32,6 +34,7 @@ void ReplyStream::Write(v1::GenerateResponse message) {
   {
     absl::MutexLock lock(&mutex_);
     if (!error_.ok()) return;
+    queue_timeout_ = absl::InfiniteDuration();
     overflows = !unread_.empty() && unread_bytes_ + bytes > max_unread_bytes_;
     unread_bytes_ += bytes;
     if (message.has_delta() && !unread_.empty() && unread_.back().message.has_delta() &&
@@ -104,7 +107,24 @@ void ReplyStream::Deliver() {
   reader(std::move(next));
 }
 
+void ReplyStream::LimitQueueTime(absl::Duration timeout) {
+  absl::MutexLock lock(&mutex_);
+  queue_timeout_ = timeout;
+}
+
+void ReplyStream::WatchQueueTime(absl::Time now) {
+  absl::ReleasableMutexLock lock(&mutex_);
+  if (!watched_since_) watched_since_ = now;
+  if (!error_.ok() || now - *watched_since_ < queue_timeout_) return;
+  // From here on Write drops the reply's start, should it come before the work has stopped.
+  const Status error = error_ = RetrySoon(ResourceExhausted(
+      "no worker had room for the request within {}", absl::FormatDuration(queue_timeout_)));
+  lock.Release();
+  Abort(error);
+}
+
 bool ReplyStream::WatchReader(absl::Time now, absl::Duration timeout) {
+  WatchQueueTime(now);
   {
     absl::MutexLock lock(&mutex_);
     if (read_to_end_) return false;

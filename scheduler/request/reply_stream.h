@@ -35,6 +35,8 @@ class ReplyStream {
 
   // The request path's side.
 
+  // Has WatchReader refuse the request if nothing has been written after `timeout`.
+  void LimitQueueTime(absl::Duration timeout);
   void Write(v1::GenerateResponse message);
   // Ends the stream with `error`, after the messages that wait.
   void Fail(Status error);
@@ -55,6 +57,7 @@ class ReplyStream {
     size_t bytes = 0;
   };
 
+  void WatchQueueTime(absl::Time now) ABSL_LOCKS_EXCLUDED(mutex_);
   // Answers the pending read, if there is one and something to answer it with.
   void Deliver() ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -69,6 +72,8 @@ class ReplyStream {
   bool aborted_ ABSL_GUARDED_BY(mutex_) = false;
   bool read_to_end_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<absl::Time> unread_since_ ABSL_GUARDED_BY(mutex_);
+  absl::Duration queue_timeout_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteDuration();
+  std::optional<absl::Time> watched_since_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::function<void()>> stop_work_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -7,6 +7,7 @@
 #include "scheduler/request/metrics.h"
 #include "scheduler/request/open_streams.h"
 #include "scheduler/request/prompt_maker.h"
+#include "scheduler/request/request_log.h"
 #include "scheduler/request/warmer.h"
 #include "scheduler/tenants/fair_executor.h"
 #include "scheduler/tenants/quotas.h"
@@ -28,6 +29,7 @@ struct RequestPath {
   Fleet& fleet;
   Warmer& warmer;
   Metrics& metrics;
+  RequestLog& log;
 };
 
 }  // namespace reprise

@@ -7,13 +7,17 @@
 #include "scheduler/fleet/broadcast.h"
 #include "scheduler/fleet/discovery.h"
 #include "scheduler/request/prompt_maker.h"
+#include "scheduler/request/request_log.h"
 
 namespace reprise {
 namespace {
 
-Status CheckAdmin(const Caller& caller) {
-  if (caller.tenant->admin) return OkStatus();
-  return PermissionDenied("tenant \"{}\" is not an admin", caller.tenant->name);
+Status FromWorker(const WorkerLink& link, const Status& error) {
+  if (absl::IsUnimplemented(error)) {
+    return FailedPrecondition("worker {} is of release 0.1.0: restart it", link.address());
+  }
+  const ErrorFactory& kind = absl::IsFailedPrecondition(error) ? FailedPrecondition : Unavailable;
+  return kind("worker {}: {}", link.address(), MessageOf(error));
 }
 
 v1::PurgeTenantResponse SumUp(
@@ -32,6 +36,22 @@ v1::PurgeTenantResponse SumUp(
 
 }  // namespace
 
+Status Administration::CheckAdmin(const Caller& caller) const {
+  if (caller.tenant->admin) return OkStatus();
+  Status denied = PermissionDenied("tenant \"{}\" is not an admin", caller.tenant->name);
+  log_.NoteRefusal(caller, denied);
+  return denied;
+}
+
+StatusOr<std::shared_ptr<WorkerLink>> Administration::FindWorker(const Caller& caller,
+                                                                 const std::string& address) const {
+  RETURN_IF_ERROR(CheckAdmin(caller));
+  const std::vector<std::shared_ptr<WorkerLink>> links = discovery_.links();
+  const auto found = std::ranges::find(links, address, &WorkerLink::address);
+  if (found == links.end()) return NotFound("there is no worker \"{}\"", address);
+  return *found;
+}
+
 StatusOr<v1::ListWorkersResponse> Administration::ListWorkers(const Caller& caller) const {
   RETURN_IF_ERROR(CheckAdmin(caller));
   return discovery_.ListWorkers();
@@ -39,18 +59,25 @@ StatusOr<v1::ListWorkersResponse> Administration::ListWorkers(const Caller& call
 
 void Administration::DrainWorker(const Caller& caller, const std::string& address,
                                  const Frontend::Callback<v1::DrainWorkerResponse>& done) {
-  if (const Status status = CheckAdmin(caller); !status.ok()) return done(status);
-  const std::vector<std::shared_ptr<WorkerLink>> links = discovery_.links();
-  const auto found = std::ranges::find(links, address, &WorkerLink::address);
-  if (found == links.end()) return done(NotFound("there is no worker \"{}\"", address));
-
+  const StatusOr<std::shared_ptr<WorkerLink>> found = FindWorker(caller, address);
+  if (!found.ok()) return done(found.status());
   LogInfo("draining a worker", {{"worker", address}, {"by", caller.tenant->name}});
   (*found)->client().Drain([link = *found, done](const StatusOr<v1::DrainResponse>& response) {
-    if (!response.ok()) {
-      return done(Unavailable("worker {}: {}", link->address(), MessageOf(response.status())));
-    }
-    link->NoteDraining();
+    if (!response.ok()) return done(FromWorker(*link, response.status()));
+    link->NoteDrainChanges(std::max<uint64_t>(response->drain_changes(), 1));  // 0.1.0 sends none.
     done(v1::DrainWorkerResponse());
+  });
+}
+
+void Administration::UndrainWorker(const Caller& caller, const std::string& address,
+                                   const Frontend::Callback<v1::UndrainWorkerResponse>& done) {
+  const StatusOr<std::shared_ptr<WorkerLink>> found = FindWorker(caller, address);
+  if (!found.ok()) return done(found.status());
+  LogInfo("undraining a worker", {{"worker", address}, {"by", caller.tenant->name}});
+  (*found)->client().Undrain([link = *found, done](const StatusOr<v1::UndrainResponse>& response) {
+    if (!response.ok()) return done(FromWorker(*link, response.status()));
+    link->NoteDrainChanges(response->drain_changes());
+    done(v1::UndrainWorkerResponse());
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "reprise/v1/admin.pb.h"
@@ -9,23 +10,32 @@ namespace reprise {
 
 class Fleet;
 class PromptMaker;
+class RequestLog;
+class WorkerLink;
 
 // The Admin service without a transport. Threads and callbacks are as in Frontend.
 class Administration {
  public:
-  Administration(const Discovery& discovery, Fleet& fleet, PromptMaker& prompts)
-      : discovery_(discovery), fleet_(fleet), prompts_(prompts) {}
+  Administration(const Discovery& discovery, Fleet& fleet, PromptMaker& prompts, RequestLog& log)
+      : discovery_(discovery), fleet_(fleet), prompts_(prompts), log_(log) {}
 
   StatusOr<v1::ListWorkersResponse> ListWorkers(const Caller& caller) const;
   void DrainWorker(const Caller& caller, const std::string& address,
                    const Frontend::Callback<v1::DrainWorkerResponse>& done);
+  void UndrainWorker(const Caller& caller, const std::string& address,
+                     const Frontend::Callback<v1::UndrainWorkerResponse>& done);
   void PurgeTenant(const Caller& caller, const std::string& tenant,
                    const Frontend::Callback<v1::PurgeTenantResponse>& done);
 
  private:
+  Status CheckAdmin(const Caller& caller) const;
+  StatusOr<std::shared_ptr<WorkerLink>> FindWorker(const Caller& caller,
+                                                   const std::string& address) const;
+
   const Discovery& discovery_;
   Fleet& fleet_;
   PromptMaker& prompts_;
+  RequestLog& log_;
 };
 
 }  // namespace reprise

@@ -1,6 +1,8 @@
 #include "scheduler/service/frontend.h"
 
 #include <algorithm>
+#include <tuple>
+#include <vector>
 
 #include "absl/time/clock.h"
 #include "common/base/fault.h"
@@ -18,11 +20,11 @@ namespace {
 template <typename Request>
 StatusOr<Target> TargetOfText(const RequestPath& path, const Tenant& tenant,
                               const Request& request) {
-  ASSIGN_OR_RETURN(Target target,
-                   path.Select({.model = request.model(),
-                                .fingerprint = request.fingerprint(),
-                                .tenant = tenant.name,
-                                .affinity = [&] { return StableHash(tenant.name); }}));
+  ASSIGN_OR_RETURN(Target target, path.Select({.model = request.model(),
+                                               .fingerprint = request.fingerprint(),
+                                               .tenant = tenant.name,
+                                               .affinity = [&] { return StableHash(tenant.name); },
+                                               .limited_by = &tenant}));
   if (target.model->prompts != nullptr) return target;
   return InvalidArgument("the model has no tokenizer.json, so its prompts must be token ids");
 }
@@ -84,17 +86,23 @@ StatusOr<v1::DetokenizeResponse> Answer(const RequestPath& path, const Tenant& t
 template <typename Request, typename Response>
 void AnswerInTurn(const RequestPath& path, const Caller& caller, Request request,
                   Frontend::Callback<Response> done) {
-  const size_t bytes = request.SpaceUsedLong();
-  auto admitted = path.quotas.Admit(*caller.tenant, bytes, absl::Now());
-  if (!admitted.ok()) return done(admitted.status());
-  path.executor.Post(
-      *caller.tenant, 0, bytes,
-      [&path, tenant = caller.tenant, request = std::move(request), done = std::move(done),
-       pass = std::shared_ptr<Quotas::Pass>(*std::move(admitted))]() mutable {
-        StatusOr<Response> response = Answer(path, *tenant, request);
-        pass.reset();
-        done(std::move(response));
-      });
+  const auto answer = [&path, caller, done = std::move(done)](StatusOr<Response> response) {
+    if (!response.ok()) path.log.NoteRefusal(caller, response.status());
+    done(std::move(response));
+  };
+  auto admit = [&path, tenant = caller.tenant, request = std::move(request), answer]() mutable {
+    const size_t bytes = request.SpaceUsedLong();
+    auto admitted = path.quotas.Admit(*tenant, bytes, absl::Now());
+    if (!admitted.ok()) return answer(admitted.status());
+    path.executor.Post(*tenant, 0, bytes,
+                       [&path, tenant, request = std::move(request), answer,
+                        pass = std::shared_ptr<Quotas::Pass>(*std::move(admitted))]() mutable {
+                         StatusOr<Response> response = Answer(path, *tenant, request);
+                         pass.reset();
+                         answer(std::move(response));
+                       });
+  };
+  path.quotas.WhenCurrent(*caller.tenant, absl::Now(), {}, std::move(admit));
 }
 
 Status CheckConversationId(std::string_view id) {
@@ -128,9 +136,14 @@ void Frontend::Detokenize(const Caller& caller, v1::DetokenizeRequest request,
   AnswerInTurn(path_, caller, std::move(request), std::move(done));
 }
 
-v1::ListModelsResponse Frontend::ListModels() const {
+void Frontend::NoteRefusal(const Caller& caller, const Status& error) const {
+  path_.log.NoteRefusal(caller, error);
+}
+
+v1::ListModelsResponse Frontend::ListModels(const Caller& caller) const {
   v1::ListModelsResponse response;
   for (const Target& target : path_.fleet.Targets()) {
+    if (!target.IsOpenTo(*caller.tenant)) continue;
     const PromptBuilder* const prompts = target.model->prompts.get();
     v1::ModelInfo& model = *response.add_models();
     model.set_name(target.name);
@@ -141,7 +154,16 @@ v1::ListModelsResponse Frontend::ListModels() const {
     model.set_workers(target.workers);
     model.set_accepts_text(prompts != nullptr);
     model.set_accepts_chat(prompts != nullptr && prompts->accepts_chat());
+    for (const std::string& alias : target.aliases) {
+      v1::ModelInfo& entry = *response.add_models() = model;
+      entry.set_name(alias);
+      entry.set_alias_of(target.name);
+    }
   }
+  std::sort(response.mutable_models()->pointer_begin(), response.mutable_models()->pointer_end(),
+            [](const v1::ModelInfo* a, const v1::ModelInfo* b) {
+              return std::tie(a->name(), a->fingerprint()) < std::tie(b->name(), b->fingerprint());
+            });
   return response;
 }
 

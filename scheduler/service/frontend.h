@@ -39,7 +39,10 @@ class Frontend {
   void Detokenize(const Caller& caller, v1::DetokenizeRequest request,
                   Callback<v1::DetokenizeResponse> done);
 
-  v1::ListModelsResponse ListModels() const;
+  // Logs and counts a call that a dialect refuses by itself.
+  void NoteRefusal(const Caller& caller, const Status& error) const;
+
+  v1::ListModelsResponse ListModels(const Caller& caller) const;
   // Whether workers of the model and fingerprint on which a reply has started have a prefix cache.
   bool CachesPrompts(const v1::Start& start) const;
 

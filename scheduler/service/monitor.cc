@@ -1,6 +1,7 @@
 #include "scheduler/service/monitor.h"
 
 #include <utility>
+#include <vector>
 
 #include "scheduler/fleet/discovery.h"
 #include "scheduler/fleet/roll_call.h"
@@ -24,8 +25,11 @@ bool Monitor::ready() const {
          subjects_.fleet.AvailableWorkers() > 0;
 }
 
-std::string Monitor::MetricsText() const {
-  return subjects_.metrics.Text(subjects_.discovery.ListWorkers(), ready());
+std::string Monitor::MetricsText(bool names_tenants) const {
+  const v1::ListWorkersResponse fleet = subjects_.discovery.ListWorkers();
+  const std::vector<Quotas::Load> tenants = subjects_.quotas.Loads();
+  return subjects_.metrics.Text({.fleet = fleet, .tenants = tenants, .ready = ready()},
+                                names_tenants);
 }
 
 }  // namespace reprise

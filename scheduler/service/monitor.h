@@ -13,6 +13,7 @@ class Discovery;
 class Fleet;
 class Metrics;
 class OpenStreams;
+class Quotas;
 class RollCall;
 
 // What a scheduler says of itself to probes and scrapers, on every port. Thread-safe.
@@ -24,6 +25,7 @@ class Monitor {
     const Fleet& fleet;
     const RollCall& roll_call;
     const OpenStreams& streams;
+    Quotas& quotas;
     Metrics& metrics;
   };
 
@@ -40,8 +42,8 @@ class Monitor {
   // Whether it is alive, a worker can serve, --await-workers was once met, and it is not draining.
   bool ready() const;
 
-  // In Prometheus's text format, version 0.0.4.
-  std::string MetricsText() const;
+  // In Prometheus's text format, version 0.0.4. The argument is as for Metrics::Text.
+  std::string MetricsText(bool names_tenants = true) const;
 
  private:
   const Subjects subjects_;

@@ -30,57 +30,102 @@ int64_t Quotas::Remainder::Grant() const {
 }
 
 void Quotas::Account::Leak(absl::Time now) {
-  if (!tenant.tokens_per_minute || now <= leaked_at) return;
-  const double leaked =
-      absl::ToDoubleMinutes(now - leaked_at) * static_cast<double>(*tenant.tokens_per_minute);
-  tokens_spent = std::max(0.0, tokens_spent - leaked);
-  leaked_at = now;
+  requests.Leak(now);
+  tokens.Leak(now);
 }
 
-bool Quotas::Account::HasTokens() const {
+bool Quotas::Account::HasTokens(int64_t granted_elsewhere) const {
   return !tenant.tokens_per_minute ||
-         tokens_spent < static_cast<double>(*tenant.tokens_per_minute - tokens_granted);
+         tokens.room() > static_cast<double>(here.tokens_granted + granted_elsewhere);
 }
 
-bool Quotas::Account::HasTokensForNewReply() const {
-  return !tenant.tokens_per_minute || (HasTokens() && paused.empty());
+bool Quotas::Account::HasTokensForNewReply(int64_t granted_elsewhere) const {
+  return !tenant.tokens_per_minute || (HasTokens(granted_elsewhere) && paused.empty());
+}
+
+bool Quotas::Account::HasQuota() const {
+  return tenant.max_concurrent || tenant.max_queued || tenant.requests_per_minute ||
+         tenant.tokens_per_minute;
+}
+
+Quotas::Account& Quotas::AccountOf(const Tenant& tenant, absl::Time now) {
+  Account& account = accounts_[tenant.name];
+  account.tenant = tenant;
+  account.requests.SetQuota(tenant.requests_per_minute);
+  account.tokens.SetQuota(tenant.tokens_per_minute);
+  account.Leak(now);
+  return account;
+}
+
+void Quotas::NoteNews(const Account& account) {
+  if (!account.HasQuota()) return;
+  to_report_.insert(account.tenant.name);
+  has_news_ = true;
+}
+
+void Quotas::WhenCurrent(const Tenant& tenant, absl::Time now, const Siblings& siblings,
+                         std::function<void()> admit) {
+  constexpr absl::Duration kLongestDoubt = absl::Milliseconds(250);
+  absl::ReleasableMutexLock lock(&mutex_);
+  Account& account = AccountOf(tenant, now);
+  // No more can get in than others have let go, and no quota counts the memory of those that wait.
+  if (std::ssize(account.deferred) < account.elsewhere.open && IsInDoubt(account, siblings)) {
+    account.deferred.push_back({siblings, now + kLongestDoubt, std::move(admit)});
+    waiting_.insert(&account);
+    return;
+  }
+  lock.Release();
+  admit();
+}
+
+bool Quotas::IsInDoubt(const Account& account, const Siblings& siblings) const {
+  return !Check(account, account.elsewhere, siblings).ok() && Check(account, {}, siblings).ok();
 }
 
 StatusOr<std::unique_ptr<Quotas::Pass>> Quotas::Admit(const Tenant& tenant, size_t bytes,
                                                       absl::Time now, const Siblings& siblings) {
   absl::MutexLock lock(&mutex_);
-  Account& account = accounts_[tenant.name];
-  account.tenant = tenant;
-  account.Leak(now);
-  RETURN_IF_ERROR(Check(account, bytes, siblings));
-  ++account.open;
-  ++account.queued;
+  Account& account = AccountOf(tenant, now);
+  // A call is admitted whole, by its first choice.
+  RETURN_IF_ERROR(Check(account, siblings.is_later ? Held() : account.elsewhere, siblings));
+  if (account.here.queued > 0 && account.queued_bytes + bytes > max_queued_bytes_) {
+    return QueueIsFull(tenant, max_queued_bytes_);
+  }
+  if (!siblings.is_later) account.requests.Spend(1);
+  ++account.here.open;
+  ++account.here.queued;
   account.queued_bytes += bytes;
+  NoteNews(account);
   return std::unique_ptr<Pass>(
       new Pass(*this, account, bytes, /*metered=*/tenant.tokens_per_minute.has_value()));
 }
 
-Status Quotas::CheckRate(const Account& account) {
+Status Quotas::CheckRate(const Account& account, int64_t granted_elsewhere) {
   const Tenant& tenant = account.tenant;
-  if (account.HasTokensForNewReply()) return OkStatus();
+  if (account.HasTokensForNewReply(granted_elsewhere)) return OkStatus();
   const std::string limit = fmt::format("{} tokens a minute", *tenant.tokens_per_minute);
-  const auto rate = static_cast<double>(*tenant.tokens_per_minute);
-  if (account.tokens_spent < rate) return AtLimit(tenant, limit);  // Grants may come back unspent.
-  const absl::Duration delay = absl::Minutes((account.tokens_spent + 1 - rate) / rate);
-  return AtLimit(tenant, limit, absl::Ceil(delay, absl::Milliseconds(1)));
+  if (account.tokens.room() > 0) return AtLimit(tenant, limit);  // Grants may come back unspent.
+  return AtLimit(tenant, limit, account.tokens.TimeToLeak(1 - account.tokens.room()));
 }
 
-Status Quotas::Check(const Account& account, size_t bytes, const Siblings& siblings) const {
+Status Quotas::Check(const Account& account, const Held& elsewhere,
+                     const Siblings& siblings) const {
   const Tenant& tenant = account.tenant;
-  if (!siblings.is_later) RETURN_IF_ERROR(CheckRate(account));
-  if (tenant.max_concurrent && account.open + siblings.to_follow >= *tenant.max_concurrent) {
+  if (!siblings.is_later) {
+    if (tenant.requests_per_minute && account.requests.room() < 1) {
+      return AtLimit(tenant, fmt::format("{} requests a minute", *tenant.requests_per_minute),
+                     account.requests.TimeToLeak(1 - account.requests.room()));
+    }
+    RETURN_IF_ERROR(CheckRate(account, elsewhere.tokens_granted));
+  }
+  const int open = account.here.open + elsewhere.open;
+  if (tenant.max_concurrent && open + siblings.to_follow >= *tenant.max_concurrent) {
     return AtLimit(tenant, fmt::format("{} requests at once", *tenant.max_concurrent));
   }
-  if (const int most = tenant.max_queued.value_or(max_queued_); account.queued >= most) {
+  // The flag guards this scheduler's memory, and the tenant's own limit is a quota.
+  const int queued = account.here.queued + (tenant.max_queued ? elsewhere.queued : 0);
+  if (const int most = tenant.max_queued.value_or(max_queued_); queued >= most) {
     return AtLimit(tenant, fmt::format("{} queued requests", most));
-  }
-  if (account.queued > 0 && account.queued_bytes + bytes > max_queued_bytes_) {
-    return QueueIsFull(tenant, max_queued_bytes_);
   }
   return OkStatus();
 }
@@ -96,15 +141,25 @@ void Quotas::Tick(absl::Time now) {
   std::vector<std::function<void()>> due;
   {
     absl::MutexLock lock(&mutex_);
-    for (Account* account : pausing_) {
+    ForgetSilentPeers(now);
+    for (Account* account : waiting_) {
       account->Leak(now);
-      while (!account->paused.empty() && account->HasTokens()) {
+      while (!account->paused.empty() && account->HasTokens(account->elsewhere.tokens_granted)) {
         Paused first = std::move(account->paused.extract(account->paused.begin()).mapped());
         first.pass->TakeGrant(first.reply);
         due.push_back(std::move(first.resume));
       }
+      for (Deferred& request : std::exchange(account->deferred, {})) {
+        if (now < request.until && IsInDoubt(*account, request.siblings)) {
+          account->deferred.push_back(std::move(request));
+        } else {
+          due.push_back(std::move(request.admit));
+        }
+      }
     }
-    std::erase_if(pausing_, [](const Account* account) { return account->paused.empty(); });
+    std::erase_if(waiting_, [](const Account* account) {
+      return account->paused.empty() && account->deferred.empty();
+    });
   }
   for (const auto& resume : due) resume();
 }
@@ -113,12 +168,13 @@ Quotas::Pass::~Pass() {
   LeaveQueue();
   absl::MutexLock lock(&quotas_.mutex_);
   StopRunning();
-  --account_.open;
+  --account_.here.open;
+  quotas_.NoteNews(account_);
 }
 
 Status Quotas::Pass::Grow(size_t bytes) {
   absl::MutexLock lock(&quotas_.mutex_);
-  if (account_.queued > 1 && account_.queued_bytes + bytes > quotas_.max_queued_bytes_) {
+  if (account_.here.queued > 1 && account_.queued_bytes + bytes > quotas_.max_queued_bytes_) {
     return QueueIsFull(account_.tenant, quotas_.max_queued_bytes_);
   }
   account_.queued_bytes += bytes;
@@ -129,26 +185,27 @@ Status Quotas::Pass::Grow(size_t bytes) {
 void Quotas::Pass::LeaveQueue() {
   if (!std::exchange(queued_, false)) return;
   absl::MutexLock lock(&quotas_.mutex_);
-  --account_.queued;
+  --account_.here.queued;
   account_.queued_bytes -= bytes_;
+  quotas_.NoteNews(account_);
 }
 
 void Quotas::Pass::TakeGrant(const Remainder& reply) {
   if (!std::exchange(running_, true)) ++account_.running;
-  account_.tokens_spent += static_cast<double>(std::exchange(uncounted_prompt_, 0));
+  account_.tokens.Spend(std::exchange(uncounted_prompt_, 0));
   granted_ = reply.Grant();
-  account_.tokens_granted += granted_;
+  account_.here.tokens_granted += granted_;
 }
 
 void Quotas::Pass::StopRunning() {
   if (std::exchange(running_, false)) --account_.running;
-  account_.tokens_granted -= std::exchange(granted_, 0);
+  account_.here.tokens_granted -= std::exchange(granted_, 0);
 }
 
 Status Quotas::Pass::Begin(int64_t prompt_tokens, const Remainder& reply) {
   if (!metered_) return OkStatus();
   absl::MutexLock lock(&quotas_.mutex_);
-  RETURN_IF_ERROR(CheckRate(account_));
+  RETURN_IF_ERROR(CheckRate(account_, account_.elsewhere.tokens_granted));
   uncounted_prompt_ = prompt_tokens;
   TakeGrant(reply);
   return OkStatus();
@@ -158,7 +215,7 @@ bool Quotas::Pass::Follow(int64_t prompt_tokens, const Remainder& reply) {
   if (!metered_) return true;
   absl::MutexLock lock(&quotas_.mutex_);
   uncounted_prompt_ = prompt_tokens;
-  if (!account_.HasTokensForNewReply()) return false;
+  if (!account_.HasTokensForNewReply(account_.elsewhere.tokens_granted)) return false;
   TakeGrant(reply);
   return true;
 }
@@ -167,12 +224,12 @@ bool Quotas::Pass::Spend(int64_t tokens, const Remainder& reply, absl::Time now)
   if (!metered_) return true;
   absl::MutexLock lock(&quotas_.mutex_);
   account_.Leak(now);
-  account_.tokens_spent += static_cast<double>(tokens);
+  account_.tokens.Spend(tokens);
   const int64_t covered = std::min(tokens, granted_);
   granted_ -= covered;
-  account_.tokens_granted -= covered;
+  account_.here.tokens_granted -= covered;
   if (granted_ > 0 || reply.most_tokens == 0) return true;
-  if (account_.running > 1 && !account_.HasTokens()) {
+  if (account_.running > 1 && !account_.HasTokens(account_.elsewhere.tokens_granted)) {
     StopRunning();
     return false;
   }
@@ -183,7 +240,7 @@ bool Quotas::Pass::Spend(int64_t tokens, const Remainder& reply, absl::Time now)
 Quotas::Ticket Quotas::Pass::Pause(const Remainder& reply, std::function<void()> resume) {
   absl::MutexLock lock(&quotas_.mutex_);
   account_.paused.emplace(++quotas_.pauses_, Paused{this, reply, std::move(resume)});
-  quotas_.pausing_.insert(&account_);
+  quotas_.waiting_.insert(&account_);
   return {&account_, quotas_.pauses_};
 }
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace reprise {
 
@@ -15,6 +18,14 @@ struct Tenant {
   std::optional<int> max_concurrent;  // Requests open at once.
   std::optional<int> max_queued;      // Overrides --max-queued.
   std::optional<int64_t> tokens_per_minute;
+  std::optional<int64_t> requests_per_minute;
+  std::optional<int> max_tokens;                   // Of one reply.
+  std::optional<std::vector<std::string>> models;  // Names or aliases.
+
+  // True of every name if it has no list.
+  bool Lists(std::string_view model) const {
+    return !models || std::ranges::find(*models, model) != models->end();
+  }
 };
 
 // A request's place among the choices of one call, which its quotas admit as a whole.
@@ -27,8 +38,11 @@ struct Siblings {
 // Who makes a request.
 struct Caller {
   std::shared_ptr<const Tenant> tenant;
-  std::string key_hash;  // Empty where no key is needed.
-  std::string trace_id;  // 32 hex digits, or empty.
+  std::string key_hash;        // Empty where no key is needed.
+  std::string trace_id;        // 32 hex digits, or empty.
+  std::string parent_span_id;  // 16 hex digits, with a trace id.
+  bool is_sampled = true;      // False if the caller does not record its trace.
+  std::string request_id;      // The caller's own name for the request, if any.
   // Requests of a tenant with equal hints prefer one worker. It never changes an answer.
   std::string routing_hint;
   Siblings siblings;

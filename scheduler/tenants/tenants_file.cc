@@ -56,12 +56,25 @@ Status ReadKeyHashes(const Json& value, std::vector<std::string>& hashes) {
   return OkStatus();
 }
 
+Status ReadModels(const Json& value, std::vector<std::string>& models) {
+  for (const Json& name : OneOrMany(value)) {
+    if (!name.is_string() || name.get_ref<const std::string&>().empty()) {
+      return InvalidArgument("expected a list of models' names, not {}", DumpJson(value));
+    }
+    models.push_back(name.get<std::string>());
+  }
+  return OkStatus();
+}
+
 Status ReadTenantField(const std::string& field, const Json& value, TenantEntry& entry) {
   Tenant& tenant = entry.tenant;
   if (field == "key_sha256") return ReadKeyHashes(value, entry.key_hashes);
   if (field == "max_concurrent") return ReadQuota(value, tenant.max_concurrent);
   if (field == "max_queued") return ReadQuota(value, tenant.max_queued);
   if (field == "tokens_per_minute") return ReadQuota(value, tenant.tokens_per_minute);
+  if (field == "requests_per_minute") return ReadQuota(value, tenant.requests_per_minute);
+  if (field == "max_tokens") return ReadQuota(value, tenant.max_tokens);
+  if (field == "models") return ReadModels(value, tenant.models.emplace());
   if (field == "name") {
     if (!value.is_string()) return InvalidArgument("expected a string, not {}", DumpJson(value));
     tenant.name = value.get<std::string>();
@@ -75,8 +88,8 @@ Status ReadTenantField(const std::string& field, const Json& value, TenantEntry&
     tenant.admin = value.get<bool>();
   } else {
     return InvalidArgument(
-        "unknown; a tenant has name, key_sha256, weight, admin, max_concurrent, max_queued and "
-        "tokens_per_minute");
+        "unknown; a tenant has name, key_sha256, weight, admin, models, max_concurrent, "
+        "max_queued, max_tokens, requests_per_minute and tokens_per_minute");
   }
   return OkStatus();
 }

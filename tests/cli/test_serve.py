@@ -191,7 +191,9 @@ def test_the_metrics_port_has_every_childs_series(launch, tiny_model, tmp_path):
     page = SimpleNamespace(http_port=server.metrics_port)
     text = fetch(page, "/metrics").text
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
-    assert 'reprise_scheduler_completion_tokens_total{tenant="a"} 16' in text.splitlines()
+    assert (
+        'reprise_scheduler_completion_tokens_total{model="tiny",tenant="a"} 16' in text.splitlines()
+    )
     for index in (0, 1):
         assert f'reprise_worker_prompt_tokens_total{{worker="{index}"}} ' in text
         assert f'reprise_worker_requests_total{{worker="{index}",code="OK"}} 1' in text

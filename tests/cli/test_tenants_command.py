@@ -27,16 +27,16 @@ def test_a_new_key_opens_a_service_whose_file_has_its_hash(launch, tiny_model, t
 def test_check_lists_the_tenants(tmp_path):
     write_tenants(
         tmp_path / "t",
-        ops={"admin": True},
+        ops={"admin": True, "requests_per_minute": 6, "max_tokens": 7, "models": ["m"]},
         shop={"key_sha256": [], "weight": 2.5, "tokens_per_minute": 2000.0},
         unset={"key_sha256": hashlib.sha256(b"").hexdigest()},
     )
     result = run("reprise", "tenants", "check", tmp_path / "t")
     assert result.returncode == 0
     assert [line.split() for line in result.stdout.splitlines()[1:4]] == [
-        ["ops", "1", "yes", "1", "-", "-", "-"],
-        ["shop", "0", "no", "2.5", "-", "-", "2,000"],
-        ["unset", "0", "no", "1", "-", "-", "-"],
+        ["ops", "1", "yes", "1", "-", "-", "-", "6", "7", "m"],
+        ["shop", "0", "no", "2.5", "-", "-", "2,000", "-", "-", "-"],
+        ["unset", "0", "no", "1", "-", "-", "-", "-", "-", "-"],
     ]
     assert '"unset" has the hash of the empty key' in result.stdout
 

@@ -93,7 +93,7 @@ def test_every_metric_that_is_named_exists(exported):
 
 
 def test_every_label_that_the_dashboard_groups_by_exists(exported):
-    groupings = re.findall(r"by \((\w+)\) \((?:rate\()?(\w+)", " ".join(dashboard_queries()))
+    groupings = re.findall(r"by \((\w+)[, le]*\) \((?:rate\()?(\w+)", " ".join(dashboard_queries()))
     assert groupings
     for label, metric in groupings:
         assert re.search(rf"^{metric}{{.*\b{label}=", exported, re.MULTILINE), (metric, label)

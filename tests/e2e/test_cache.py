@@ -137,6 +137,8 @@ def test_after_preemptions_every_count_of_cached_tokens_is_the_first_hit(launch,
     client.generate(tokens={"ids": prompt}, max_tokens=1)
     wait_until(preempted_three_times, "replies have been preempted")
     assert set(reported) == {CHUNK}
-    total = f'reprise_scheduler_cached_tokens_total{{tenant="default"}} {sum(reported)}'
+    total = (
+        f'reprise_scheduler_cached_tokens_total{{model="tiny",tenant="default"}} {sum(reported)}'
+    )
     assert total in fetch(server, "/metrics").text.splitlines()
     assert Peer(worker).metrics()['cached_tokens_total{tier="device"}'] == sum(reported)

@@ -171,7 +171,10 @@ def test_the_bill_of_many_choices_is_their_usage(
     metrics = fetch(service.scheduler, "/metrics", authorization="Bearer root-key").text
     for name in ("prompt_tokens", "cached_tokens", "completion_tokens"):
         assert sum(line[name] for line in service.ended(4)) == usage[name]
-        assert f'reprise_scheduler_{name}_total{{tenant="hog"}} {usage[name]}\n' in metrics
+        assert (
+            f'reprise_scheduler_{name}_total{{model="tiny",tenant="hog"}} {usage[name]}\n'
+            in metrics
+        )
     has_tokens_left = service.complete({"prompt": [5], "max_tokens": 1}).status == 200
     assert has_tokens_left == (prompts == 1)
 

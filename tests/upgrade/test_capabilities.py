@@ -9,7 +9,7 @@ from support.worker_peer import Mirror, Peer
 
 # For each capability, fields of a request that need it.
 NEEDED_BY = {"CAPABILITY_MEMORY_ONLY": {"prompt_cache_retention": "in_memory"}}
-NEEDED_BY_NO_REQUEST = {"CAPABILITY_UNSPECIFIED", "CAPABILITY_PURGE_LOG"}
+NEEDED_BY_NO_REQUEST = {"CAPABILITY_UNSPECIFIED", "CAPABILITY_PURGE_LOG", "CAPABILITY_USAGE_BOARD"}
 
 PLAIN = {"tokens": {"ids": range(3, 200)}, "max_tokens": 4, "ignore_eos": True}
 

@@ -150,6 +150,7 @@ Status Worker::DumpKvTraces() {
 
 WorkerParts Worker::Parts() {
   return {.facts = {.model_name = loaded_.name,
+                    .aliases = options_.model.aliases,
                     .fingerprint = fingerprint_,
                     .extra_files_hash = loaded_.checkpoint.extra_files_hash(),
                     .device = loaded_.backend->description(),

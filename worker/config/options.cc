@@ -47,6 +47,8 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
             "A checkpoint's folder, or its name on the Hugging Face hub");
   flags.AddText("model-name", &options->model.served_name,
                 "The name that clients ask for (default: the hub name, or the folder's)");
+  flags.Add("model-aliases", &options->model.aliases,
+            "Comma-separated: further names that clients may ask for");
   flags.Add("random-weights", &options->model.random_weights,
             "Make seeded weights from config.json, for benchmarks");
   flags.Add("device", &options->placement.device, "auto, cpu or cuda");
@@ -138,6 +140,12 @@ void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options) {
 
 Status Validate(const WorkerOptions& options) {
   if (options.model.source.empty()) return InvalidArgument("--model is required");
+  for (const std::string& alias : options.model.aliases) {
+    if (alias.empty() || alias.starts_with(' ') || alias.ends_with(' ')) {
+      return InvalidArgument(
+          "--model-aliases has \"{}\": put one comma between names, and no space", alias);
+    }
+  }
   if (!(options.sizing.memory_fraction > 0 && options.sizing.memory_fraction <= 1)) {
     return InvalidArgument("--memory-fraction is {}, and must be above 0 and at most 1",
                            options.sizing.memory_fraction);

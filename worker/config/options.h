@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "common/base/status.h"
@@ -20,6 +21,8 @@ class FlagSet;
 struct ModelOptions {
   std::string source;  // --model
   std::string served_name;
+  std::vector<std::string> aliases;
+  std::filesystem::path chat_template;
   bool random_weights = false;
   int slices = 4;
 };

@@ -93,12 +93,15 @@ StatusOr<std::pair<Socket, Socket>> Socket::Pair() {
 }
 
 StatusOr<Socket> Socket::Listen(const HostPort& address) {
-  ASSIGN_OR_RETURN(UniqueFd fd, OpenFirst(address, "listen on", [](int fd, const addrinfo& entry) {
-                     SetOption(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-                     return bind(fd, entry.ai_addr, entry.ai_addrlen) == 0 &&
-                            listen(fd, SOMAXCONN) == 0;
-                   }));
-  return Socket(std::move(fd));
+  StatusOr<UniqueFd> fd = OpenFirst(address, "listen on", [](int fd, const addrinfo& entry) {
+    SetOption(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (entry.ai_family == AF_INET6) SetOption(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    return bind(fd, entry.ai_addr, entry.ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0;
+  });
+  // "::" means every address, also on a machine without IPv6.
+  if (!fd.ok() && address.host == "::") return Listen({"0.0.0.0", address.port});
+  RETURN_IF_ERROR(fd.status());
+  return Socket(*std::move(fd));
 }
 
 StatusOr<Socket> Socket::Dial(const HostPort& address) {

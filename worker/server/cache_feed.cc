@@ -94,7 +94,10 @@ grpc::ServerWriteReactor<v1::WatchResponse>* CacheFeed::Watch() {
   if (closed_) watcher.outbox->Close(FeedClosed());
   for (size_t page = 0; page < pages; ++page) {
     v1::WatchResponse message = snapshot.messages()[page];
-    if (page == 0) *message.mutable_description() = description_;
+    if (page == 0) {
+      *message.mutable_description() = description_;
+      usage_.CopyTo(message);
+    }
     message.set_snapshot_continues(page + 1 < pages);
     Send(watcher, std::move(message));
   }
@@ -126,10 +129,19 @@ void CacheFeed::Publish(std::span<const CacheChange> changes, std::span<const Tu
   Broadcast(pages);
 }
 
-void CacheFeed::SetDraining() {
+uint64_t CacheFeed::SetDraining(bool draining) {
   const absl::MutexLock lock(&mutex_);
-  draining_ = true;
+  if (draining != (drain_changes_ % 2 == 1)) ++drain_changes_;
   Broadcast(Pages());
+  return drain_changes_;
+}
+
+void CacheFeed::PostUsage(const v1::UsageReport& report) {
+  v1::WatchResponse message;
+  *message.add_usage() = report;
+  const absl::MutexLock lock(&mutex_);
+  usage_.Post(report);
+  Broadcast(message);
 }
 
 int CacheFeed::ForgetConversation(std::string_view tenant, std::string_view conversation_id) {
@@ -175,18 +187,21 @@ void CacheFeed::Close() {
 }
 
 void CacheFeed::Broadcast(const Pages& pages) {
+  for (const v1::WatchResponse& message : pages.messages()) Broadcast(message);
+}
+
+void CacheFeed::Broadcast(const v1::WatchResponse& message) {
   last_broadcast_ = std::chrono::steady_clock::now();
-  for (const v1::WatchResponse& message : pages.messages()) {
-    for (auto watcher = watchers_.begin(); watcher != watchers_.end();) {
-      watcher = Send(*watcher, message) ? watcher + 1 : watchers_.erase(watcher);
-    }
+  for (auto watcher = watchers_.begin(); watcher != watchers_.end();) {
+    watcher = Send(*watcher, message) ? watcher + 1 : watchers_.erase(watcher);
   }
 }
 
 bool CacheFeed::Send(Watcher& watcher, v1::WatchResponse message) {
   message.set_sequence(watcher.next_sequence++);
   *message.mutable_load() = ToWire(load_);
-  message.mutable_load()->set_draining(draining_);
+  message.mutable_load()->set_draining(drain_changes_ % 2 == 1);
+  message.mutable_load()->set_drain_changes(drain_changes_);
   return watcher.outbox->Send(std::move(message));
 }
 

@@ -14,6 +14,7 @@
 #include "worker/cache/tiers/record_store.h"
 #include "worker/engine/request.h"
 #include "worker/server/outbox.h"
+#include "worker/server/usage_board.h"
 
 namespace reprise {
 
@@ -33,7 +34,10 @@ class CacheFeed {
 
   void Publish(std::span<const CacheChange> changes, std::span<const TurnRecord> records,
                const EngineLoad& load);
-  void SetDraining();
+  // Returns WorkerLoad.drain_changes.
+  uint64_t SetDraining(bool draining);
+  // Passes the report on to every watcher, present or later.
+  void PostUsage(const v1::UsageReport& report);
   // Each returns how many records it dropped.
   int ForgetConversation(std::string_view tenant, std::string_view conversation_id);
   int ForgetIf(const RecordFilter& filter);
@@ -54,6 +58,7 @@ class CacheFeed {
 
   int AnnounceForgotten(std::span<const TurnRecord> records) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Broadcast(const Pages& pages) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Broadcast(const v1::WatchResponse& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // False if the watcher has gone.
   bool Send(Watcher& watcher, v1::WatchResponse message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -64,7 +69,8 @@ class CacheFeed {
   RecordStore& records_ ABSL_GUARDED_BY(mutex_);
   Purges purges_ ABSL_GUARDED_BY(mutex_);
   EngineLoad load_ ABSL_GUARDED_BY(mutex_);
-  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  UsageBoard usage_ ABSL_GUARDED_BY(mutex_);
+  uint64_t drain_changes_ ABSL_GUARDED_BY(mutex_) = 0;  // Odd while draining.
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   std::chrono::steady_clock::time_point last_broadcast_ ABSL_GUARDED_BY(mutex_);
   std::vector<Watcher> watchers_ ABSL_GUARDED_BY(mutex_);

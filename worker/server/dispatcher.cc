@@ -257,13 +257,14 @@ ChunkSender* Dispatcher::FetchChunk(const v1::FetchChunkRequest& request) {
   return sender;
 }
 
-void Dispatcher::Drain() {
+uint64_t Dispatcher::SetDraining(bool draining) {
   const absl::MutexLock lock(&mutex_);
-  draining_ = true;
-  feed_.SetDraining();
+  draining_ = draining;
   for (const auto& [id, call] : calls_) {
-    if (call->warm_only) engine_.Post([id = id](Engine& engine) { engine.Cancel(id, Draining()); });
+    if (!draining || !call->warm_only) continue;
+    engine_.Post([id = id](Engine& engine) { engine.Cancel(id, Draining()); });
   }
+  return feed_.SetDraining(draining);
 }
 
 void Dispatcher::CancelAll(const Status& reason) {

@@ -37,8 +37,8 @@ class Dispatcher {
   void DeleteConversation(const v1::WorkerDeleteConversationRequest& request, Removed done);
   ChunkSender* FetchChunk(const v1::FetchChunkRequest& request);
 
-  // Refuses requests from now on, and gives up warming.
-  void Drain();
+  // While draining, it refuses requests and gives up warming. Returns WorkerLoad.drain_changes.
+  uint64_t SetDraining(bool draining);
   // Ends every request with `reason`.
   void CancelAll(const Status& reason);
   // Whether a request has yet to end.

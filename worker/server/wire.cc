@@ -98,6 +98,7 @@ v1::WorkerDescription Describe(const WorkerFacts& worker) {
   v1::WorkerDescription message;
   message.set_boot_id(std::uniform_int_distribution<uint64_t>()(entropy));
   message.set_model(worker.model_name);
+  message.mutable_aliases()->Assign(worker.aliases.begin(), worker.aliases.end());
   message.set_fingerprint(worker.fingerprint);
   message.set_extra_files_hash(worker.extra_files_hash);
   message.set_device(worker.device);
@@ -109,6 +110,7 @@ v1::WorkerDescription Describe(const WorkerFacts& worker) {
   message.set_max_context(options.max_context);
   message.set_lower_tier_tokens(worker.lower_tier_tokens);
   message.add_capabilities(v1::CAPABILITY_MEMORY_ONLY);
+  message.add_capabilities(v1::CAPABILITY_USAGE_BOARD);
   message.add_capabilities(v1::CAPABILITY_PURGE_LOG);
   message.set_slots(options.slots);
   message.set_kv_capacity_tokens(int64_t{options.pages} * options.grid.chunk_tokens);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/checkpoint/model_files.h"
 #include "worker/cache/tiers/chunk_folder.h"
@@ -16,6 +17,7 @@ namespace reprise {
 // What schedulers are told of it. Nothing here changes while it runs.
 struct WorkerFacts {
   std::string model_name;
+  std::vector<std::string> aliases;
   std::string fingerprint;
   std::string extra_files_hash;
   std::string device;

@@ -75,8 +75,9 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   }
 
   void StartDraining() override {
-    SetReady(false);
-    dispatcher_->Drain();
+    const absl::MutexLock lock(&drain_mutex_);
+    is_stopping_ = true;
+    SetDraining(true);
   }
 
   bool busy() const override { return dispatcher_->busy(); }
@@ -92,6 +93,11 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   void SetReady(bool ready) {
     metrics_.SetReady(ready);
     server_->SetReady(ready);
+  }
+
+  uint64_t SetDraining(bool draining) ABSL_EXCLUSIVE_LOCKS_REQUIRED(drain_mutex_) {
+    SetReady(!draining);
+    return dispatcher_->SetDraining(draining);
   }
 
   grpc::ServerWriteReactor<v1::WorkerGenerateResponse>* Generate(
@@ -124,9 +130,26 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   }
 
   grpc::ServerUnaryReactor* Drain(Context* context, const v1::DrainRequest*,
-                                  v1::DrainResponse*) override {
+                                  v1::DrainResponse* response) override {
     if (!ready_) return Answer(context, NotReady());
-    StartDraining();
+    const absl::MutexLock lock(&drain_mutex_);
+    response->set_drain_changes(SetDraining(true));
+    return Answer(context, OkStatus());
+  }
+
+  grpc::ServerUnaryReactor* Undrain(Context* context, const v1::UndrainRequest*,
+                                    v1::UndrainResponse* response) override {
+    if (!ready_) return Answer(context, NotReady());
+    const absl::MutexLock lock(&drain_mutex_);
+    if (is_stopping_) return Answer(context, FailedPrecondition("it has been told to stop"));
+    response->set_drain_changes(SetDraining(false));
+    return Answer(context, OkStatus());
+  }
+
+  grpc::ServerUnaryReactor* PostUsage(Context* context, const v1::PostUsageRequest* request,
+                                      v1::PostUsageResponse*) override {
+    if (!ready_) return Answer(context, NotReady());
+    dispatcher_->feed().PostUsage(request->report());
     return Answer(context, OkStatus());
   }
 
@@ -165,6 +188,8 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   WorkerMetrics metrics_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::atomic<bool> ready_ = false;  // Once set, dispatcher_ may be read.
+  absl::Mutex drain_mutex_;
+  bool is_stopping_ ABSL_GUARDED_BY(drain_mutex_) = false;
   std::unique_ptr<RpcServer> server_;
   std::optional<net::StatusAnswerer> answerer_;
   std::unique_ptr<http::Server> status_page_;

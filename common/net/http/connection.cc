@@ -41,6 +41,7 @@ void Connection::AwaitRequest() {
   parser_.emplace();
   has_begun_ = false;
   common_headers_.clear();
+  late_headers_ = nullptr;
   socket_->SetIdle(true);
   ParseHead();
   Read();
@@ -155,7 +156,8 @@ void Connection::QueueHead(const Response& response, std::string_view framing) {
   keep_alive_ = request().keep_alive && parser_->is_done() && response.status != 503;
   queued_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}", response.status,
                          ReasonPhrase(response.status), response.content_type, framing);
-  for (const Headers* headers : {&response.headers, &std::as_const(common_headers_)}) {
+  const Headers late = late_headers_ ? late_headers_() : Headers();
+  for (const Headers* headers : {&response.headers, &std::as_const(common_headers_), &late}) {
     for (const auto& [name, value] : *headers) queued_ += fmt::format("{}: {}\r\n", name, value);
   }
   queued_ += keep_alive_ ? "\r\n" : "Connection: close\r\n\r\n";

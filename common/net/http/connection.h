@@ -53,6 +53,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Whatever answers this request will have these too.
   void SetCommonHeaders(Headers headers) { common_headers_ = std::move(headers); }
+  // So will it have those that `make` returns when its head is written.
+  void SetLateHeaders(std::function<Headers()> make) { late_headers_ = std::move(make); }
 
   // `admit` is told the body's size each time it grows. `done` gets the body, or else the error of
   // `admit` or of a malformed body, and must answer either way.
@@ -115,6 +117,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool is_observed_ = false;
   bool keep_alive_ = false;
   Headers common_headers_;
+  std::function<Headers()> late_headers_;
   std::function<Status(size_t)> admit_body_;
   std::function<void(StatusOr<std::string>)> on_body_;
   std::function<void(size_t)> on_respond_;

@@ -14,6 +14,7 @@ struct RequestHead {
   std::string path;  // Without the query, and with percent escapes decoded.
   std::string authorization;
   std::string traceparent;
+  std::string request_id;  // X-Request-Id.
   std::string host;
   std::optional<std::string> origin;
   std::string requested_headers;  // Access-Control-Request-Headers.

@@ -59,6 +59,7 @@ class RequestParser::BeastParser final : public beast::http::basic_parser</*isRe
     }
     if (beast::iequals(name, "traceparent")) head.traceparent = value;
     if (field == Field::host) head.host = value;
+    if (beast::iequals(name, "x-request-id")) head.request_id = value;
     if (field == Field::origin) head.origin.emplace(value);
     if (field == Field::access_control_request_headers) head.requested_headers = value;
     if (field == Field::expect) head.expects_continue = beast::iequals(value, "100-continue");

@@ -25,7 +25,9 @@ Response StatusOf(const net::Vitals& vitals, const RequestHead& request) {
   }
   if (request.path == "/metrics") return {.content_type = kMetricsType, .body = vitals.metrics()};
   if (request.path == "/healthz") return vitals.is_alive() ? Say(200, "ok") : Say(503, "stuck");
-  if (request.path == "/readyz") return vitals.is_ready() ? Say(200, "ok") : Say(503, "not ready");
+  if (request.path == "/readyz" || request.path == "/health") {
+    return vitals.is_ready() ? Say(200, "ok") : Say(503, "not ready");
+  }
   return Say(404, "this port has /metrics, /healthz and /readyz");
 }
 

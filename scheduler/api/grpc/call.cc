@@ -31,7 +31,9 @@ void Call::Receive(std::string_view bytes) {
     bytes.remove_prefix(piece.size());
     if (input_.size() < wanted) return;
     if (!message_size_) {
-      if (const Status begun = BeginMessage(); !begun.ok()) Finish(begun);
+      const Status begun = BeginMessage();
+      if (!begun.ok() && reader_->on_refusal) reader_->on_refusal(begun);
+      if (!begun.ok()) Finish(begun);
       continue;
     }
     message_size_.reset();

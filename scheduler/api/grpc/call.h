@@ -8,6 +8,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "common/base/status.h"
@@ -26,6 +28,7 @@ struct CallHead {
   std::string timeout;
   std::string authorization;
   std::string traceparent;
+  std::string request_id;  // x-request-id.
 };
 
 // One gRPC call, as its handler sees it. Threads are as for net::Socket. Once it has ended, by
@@ -39,6 +42,8 @@ class Call {
     std::function<void(std::string)> on_message;
     // If set, any number of messages may come before this runs. Otherwise exactly one is read.
     std::function<void()> on_last;
+    // If set, it is told why a message was refused before it was read.
+    std::function<void(const Status&)> on_refusal;
   };
 
   Call(Session& session, std::shared_ptr<net::Socket> socket, int32_t id, absl::Duration timeout)
@@ -49,6 +54,10 @@ class Call {
 
   // Counts the call and its connection as `owner`'s, or fails: see net::ConnectionTable.
   Status Claim(const std::string& owner);
+
+  // The answer's initial metadata will have what `make` returns at that time.
+  using MetadataMaker = std::function<std::vector<std::pair<std::string, std::string>>()>;
+  void SetLateMetadata(MetadataMaker make) { late_metadata_ = std::move(make); }
 
   // Call it as soon as the head has come. Messages that have no reader are dropped as they arrive.
   void Read(Reader reader);
@@ -86,6 +95,7 @@ class Call {
   std::string input_;  // The prefix until `message_size_` is known, and then the message.
   std::optional<size_t> message_size_;
 
+  MetadataMaker late_metadata_;
   bool has_sent_head_ = false;
   std::string output_;
   size_t sent_ = 0;

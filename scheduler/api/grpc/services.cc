@@ -11,6 +11,11 @@ namespace {
 // A larger request is parsed in its tenant's turn, off the thread that other connections share.
 constexpr size_t kMostBytesParsedAtOnce = 16 << 10;
 
+void Refuse(const Gate& gate, const Caller& caller, const CallPointer& call, const Status& error) {
+  gate.NoteRefusal(caller, error);
+  call->Finish(error);
+}
+
 // Reads a message from the reply's stream, writes it, and only then reads the next.
 void Relay(const std::shared_ptr<ReplyStream>& stream, const CallPointer& call) {
   stream->Read([stream, call](const StatusOr<v1::GenerateResponse>& next) {
@@ -27,12 +32,12 @@ void Relay(const std::shared_ptr<ReplyStream>& stream, const CallPointer& call) 
 
 template <typename Request, typename Handle>
 void Services::Add(const std::string& path, Handle handle) {
-  methods_[path] = [handle](const Exchange& exchange, const std::string& bytes) {
+  methods_[path] = [&gate = gate_, handle](const Exchange& exchange, const std::string& bytes) {
     Request request;
     const Status read = ReadMessage(bytes, request);
-    exchange.call->Post([handle, exchange, read, request = std::move(request)]() mutable {
+    exchange.call->Post([&gate, handle, exchange, read, request = std::move(request)]() mutable {
       exchange.share->ForceSize(0);  // From here on the request path counts it.
-      if (!read.ok()) return exchange.call->Finish(read);
+      if (!read.ok()) return Refuse(gate, exchange.caller, exchange.call, read);
       if (exchange.call->is_open()) handle(exchange, std::move(request));
     });
   };
@@ -75,8 +80,9 @@ Services::Services(const Gate& gate, Frontend& frontend, Administration& adminis
         frontend.Detokenize(caller, std::move(request), done);
       });
   AddUnary<v1::ListModelsRequest, v1::ListModelsResponse>(
-      "/reprise.v1.Inference/ListModels",
-      [&](const Caller&, const auto&, const auto& done) { done(frontend.ListModels()); });
+      "/reprise.v1.Inference/ListModels", [&](const Caller& caller, const auto&, const auto& done) {
+        done(frontend.ListModels(caller));
+      });
   AddUnary<v1::GetConversationRequest, v1::GetConversationResponse>(
       "/reprise.v1.Inference/GetConversation",
       [&](const Caller& caller, const auto& request, const auto& done) {
@@ -97,6 +103,11 @@ Services::Services(const Gate& gate, Frontend& frontend, Administration& adminis
       [&](const Caller& caller, const auto& request, const auto& done) {
         administration.DrainWorker(caller, request.worker(), done);
       });
+  AddUnary<v1::UndrainWorkerRequest, v1::UndrainWorkerResponse>(
+      "/reprise.v1.Admin/UndrainWorker",
+      [&](const Caller& caller, const auto& request, const auto& done) {
+        administration.UndrainWorker(caller, request.worker(), done);
+      });
   AddUnary<v1::PurgeTenantRequest, v1::PurgeTenantResponse>(
       "/reprise.v1.Admin/PurgeTenant",
       [&](const Caller& caller, const auto& request, const auto& done) {
@@ -107,17 +118,20 @@ Services::Services(const Gate& gate, Frontend& frontend, Administration& adminis
 void Services::Serve(const CallPointer& call, const CallHead& head) const {
   const auto method = methods_.find(head.path);
   if (method == methods_.end()) return call->Finish(Unimplemented("there is no such method"));
-  const StatusOr<Caller> caller = gate_.Authenticate(head.authorization, head.traceparent);
+  const StatusOr<Caller> caller =
+      gate_.Authenticate(head.authorization, head.traceparent, head.request_id);
   if (!caller.ok()) return call->Finish(caller.status());
+  call->SetLateMetadata(
+      [&gate = gate_, tenant = caller->tenant] { return gate.RateHeaders(*tenant); });
   const auto share = gate_.Admit(*caller, *call);
-  if (!share.ok()) return call->Finish(share.status());
+  if (!share.ok()) return Refuse(gate_, *caller, call, share.status());
   call->OnEnd([kept = *share] {});
 
   // The method is copied, since the request path's threads may outlive these services.
   const auto on_message = [this, parse = method->second, call, opener = *caller,
                            share = *share](std::string bytes) {
     const StatusOr<Caller> confirmed = gate_.Confirm(opener);
-    if (!confirmed.ok()) return call->Finish(confirmed.status());
+    if (!confirmed.ok()) return Refuse(gate_, opener, call, confirmed.status());
     const Exchange exchange = {call, *confirmed, share};
     const size_t size = bytes.size();
     if (size <= kMostBytesParsedAtOnce) return parse(exchange, bytes);
@@ -126,7 +140,8 @@ void Services::Serve(const CallPointer& call, const CallHead& head) const {
   };
   call->Read({.max_bytes = max_request_bytes_,
               .admit = std::bind_front(&BufferBudget::Share::Resize, *share),
-              .on_message = on_message});
+              .on_message = on_message,
+              .on_refusal = std::bind_front(&Gate::NoteRefusal, &gate_, *caller)});
 }
 
 }  // namespace reprise::rpc

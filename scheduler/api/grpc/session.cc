@@ -65,7 +65,8 @@ std::string* MemberFor(std::string_view name, CallHead& head) {
       {"grpc-encoding", &CallHead::encoding},
       {"grpc-timeout", &CallHead::timeout},
       {"authorization", &CallHead::authorization},
-      {"traceparent", &CallHead::traceparent}};
+      {"traceparent", &CallHead::traceparent},
+      {"x-request-id", &CallHead::request_id}};
   for (const auto& [known, member] : kMembers) {
     if (name == known) return &(head.*member);
   }
@@ -289,6 +290,9 @@ void Session::Send(Call& call) {
   Metadata head = {{":status", "200"},
                    {"content-type", "application/grpc"},
                    {"grpc-accept-encoding", "identity"}};
+  const auto late =
+      call.late_metadata_ ? call.late_metadata_() : Call::MetadataMaker::result_type();
+  head.insert(head.end(), late.begin(), late.end());
   if (call.unsent_bytes() > 0) {
     const nghttp2_data_provider body = {.source = {}, .read_callback = Callbacks::FillFrame};
     return SubmitHead(http2_, call.id_, head, &body);

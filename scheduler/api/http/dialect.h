@@ -20,7 +20,7 @@ struct Dialect {
   struct Resource {
     std::string path;
     // `rest` is what follows `path`.
-    std::function<Response(std::string_view rest)> get;
+    std::function<Response(const Caller&, std::string_view rest)> get;
   };
 
   struct Answerer {

@@ -1,7 +1,6 @@
 #include "scheduler/api/http/routes.h"
 
 #include <functional>
-#include <sstream>
 #include <string>
 #include <utility>
 
@@ -13,7 +12,7 @@ namespace reprise::http {
 namespace {
 
 bool IsProbe(std::string_view path) {
-  return path == "/healthz" || path == "/readyz" || path == "/metrics";
+  return path == "/healthz" || path == "/readyz" || path == "/health" || path == "/metrics";
 }
 
 Response WrongMethod(const Dialect& dialect, const RequestHead& request, std::string allowed) {
@@ -34,16 +33,6 @@ Status CheckCoding(const RequestHead& request) {
   return WithReason(Unimplemented("{} is not supported: send the body as it is",
                                   request.coding.substr(0, kLongestQuotation)),
                     Reason::kUnsupportedEncoding);
-}
-
-// Leaves out every series with the label `tenant`. Within a value, the quote would be escaped.
-std::string WithoutTenants(const std::string& metrics) {
-  std::istringstream lines(metrics);
-  std::string kept;
-  for (std::string line; std::getline(lines, line);) {
-    if (line.find("tenant=\"") == std::string::npos) kept += line + '\n';
-  }
-  return kept;
 }
 
 // A request whose body has come. It has copies of the dialect's functions, since the threads that
@@ -125,34 +114,46 @@ StatusOr<Response> Routes::Probe(const RequestHead& request) const {
   if (request.path == "/healthz" && !monitor_.alive()) {
     return Unavailable("this scheduler is stuck");
   }
-  if (request.path == "/readyz" && !monitor_.ready()) {
+  if ((request.path == "/readyz" || request.path == "/health") && !monitor_.ready()) {
     return Unavailable("no worker can serve, or this scheduler is draining or stuck");
   }
   return Response{.content_type = "text/plain; charset=utf-8", .body = "ok\n"};
 }
 
 Response Routes::MetricsPage(const RequestHead& request) const {
-  std::string text = monitor_.MetricsText();
   bool is_admin = !options_.needs_keys;
   // A scraper that sends no key is not counted as a caller who lacks one.
   if (!is_admin && !request.authorization.empty()) {
-    const StatusOr<Caller> caller = gate_.Authenticate(request.authorization, "");
+    const StatusOr<Caller> caller =
+        gate_.Authenticate(request.authorization, "", request.request_id);
     is_admin = caller.ok() && caller->tenant->admin;
   }
-  return {.content_type = kMetricsType, .body = is_admin ? std::move(text) : WithoutTenants(text)};
+  return {.content_type = kMetricsType, .body = monitor_.MetricsText(/*names_tenants=*/is_admin)};
 }
 
 StatusOr<Response> Routes::Get(const Dialect::Resource& resource, Connection& connection) const {
   const RequestHead& request = connection.request();
-  ASSIGN_OR_RETURN(const Caller caller,
-                   gate_.Authenticate(request.authorization, request.traceparent));
+  ASSIGN_OR_RETURN(
+      const Caller caller,
+      gate_.Authenticate(request.authorization, request.traceparent, request.request_id));
   RETURN_IF_ERROR(gate_.Admit(caller, connection).status());
-  return resource.get(std::string_view(request.path).substr(resource.path.size()));
+  return resource.get(caller, std::string_view(request.path).substr(resource.path.size()));
 }
 
 Status Routes::Post(const Match& match, const std::shared_ptr<Connection>& connection) const {
   const RequestHead& head = connection->request();
-  ASSIGN_OR_RETURN(const Caller opener, gate_.Authenticate(head.authorization, head.traceparent));
+  ASSIGN_OR_RETURN(const Caller opener,
+                   gate_.Authenticate(head.authorization, head.traceparent, head.request_id));
+  connection->SetLateHeaders(
+      [&gate = gate_, tenant = opener.tenant] { return gate.RateHeaders(*tenant); });
+  Status begun = Receive(match, connection, opener);
+  if (!begun.ok()) gate_.NoteRefusal(opener, begun);
+  return begun;
+}
+
+Status Routes::Receive(const Match& match, const std::shared_ptr<Connection>& connection,
+                       const Caller& opener) const {
+  const RequestHead& head = connection->request();
   RETURN_IF_ERROR(CheckBodySize(head.content_length, options_.max_body_bytes));
   RETURN_IF_ERROR(CheckCoding(head));
   ASSIGN_OR_RETURN(const auto share, gate_.Admit(opener, *connection));
@@ -163,7 +164,11 @@ Status Routes::Post(const Match& match, const std::shared_ptr<Connection>& conne
     return share->Resize(bytes);
   };
   connection->ReadBody(admit, [this, match, connection, opener, share](StatusOr<std::string> body) {
-    const auto& refusal = match.dialect->refusal;
+    const auto refusal = [&gate = gate_, opener,
+                          word = match.dialect->refusal](const Status& error) {
+      gate.NoteRefusal(opener, error);
+      return word(error);
+    };
     if (!body.ok()) return connection->Respond(refusal(body.status()));
     const StatusOr<Caller> caller = gate_.Confirm(opener);
     if (!caller.ok()) return connection->Respond(refusal(caller.status()));

@@ -45,6 +45,8 @@ class Routes {
   StatusOr<Response> Get(const Dialect::Resource& resource, Connection& connection) const;
   // An error comes before any of the body is read, so that a refused request costs no memory.
   Status Post(const Match& match, const std::shared_ptr<Connection>& connection) const;
+  Status Receive(const Match& match, const std::shared_ptr<Connection>& connection,
+                 const Caller& opener) const;
 
   const Options options_;
   const Gate& gate_;

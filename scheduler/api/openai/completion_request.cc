@@ -63,7 +63,7 @@ void ReadCompletion(Members& body, api::Request& request) {
   const std::optional<int> alternatives = body.Integer("logprobs", 0, kMaxTopLogprobs);
   generate.set_top_logprobs(alternatives.value_or(0));
   generate.set_logprobs(alternatives.has_value());
-  generate.set_max_tokens(kDefaultCompletionTokens);
+  request.default_max_tokens = kDefaultCompletionTokens;
   body.AllowOnly("continue_final_message", "false");
 }
 

@@ -25,9 +25,9 @@ StatusOr<http::Dialect::Answerer> Completing(Frontend* frontend, const RequestLi
 }  // namespace
 
 http::Dialect MakeDialect(Frontend& frontend, const RequestLimits& limits) {
-  const auto models = [&frontend,
-                       started = absl::ToUnixSeconds(absl::Now())](std::string_view name) {
-    return DescribeModels(frontend.ListModels(), name, started);
+  const auto models = [&frontend, started = absl::ToUnixSeconds(absl::Now())](
+                          const Caller& caller, std::string_view name) {
+    return DescribeModels(frontend.ListModels(caller), name, started);
   };
   const auto reader = [&](Endpoint endpoint) {
     return std::bind_front(Completing, &frontend, limits, endpoint);

@@ -1,5 +1,7 @@
 #include "scheduler/api/shared/generate_call.h"
 
+#include <algorithm>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -34,13 +36,20 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
         writer_(std::move(writer)) {
     caller_.routing_hint = std::move(request.routing_hint);
     caller_.siblings.to_follow = choices_ - 1;
+    if (const std::optional<int> tokens = request.default_max_tokens;
+        tokens && !request_.has_max_tokens()) {
+      request_.set_max_tokens(std::min(*tokens, caller_.tenant->max_tokens.value_or(*tokens)));
+    }
   }
 
   void Start() {
     connection_->OnAbandoned([self = shared_from_this()] { self->End(); });
     if (has_ended_) return;
     const Status fits = CheckChoicesFit(/*prompt_tokens=*/0, /*share_prompt=*/true);
-    if (!fits.ok()) return Fail(fits);
+    if (!fits.ok()) {
+      frontend_.NoteRefusal(caller_, fits);
+      return Fail(fits);
+    }
     Generate(choices_ == 1 ? std::move(request_) : request_);
   }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,7 +26,8 @@ using Spellings = std::vector<std::pair<std::string, std::string>>;
 size_t BytesOf(const Spellings& spellings);
 
 struct Request {
-  v1::GenerateRequest generate;  // Of the first choice.
+  v1::GenerateRequest generate;           // Of the first choice.
+  std::optional<int> default_max_tokens;  // Unlike one that is asked for, it yields to a quota.
   int choices = 1;
   bool stream = false;
   std::string routing_hint;

@@ -214,7 +214,8 @@ TEST_F(FleetTest, DiscoveryFollowsANameAndOutlastsAFailedLookUp) {
                        RpcServer::Start({.host = "127.0.0.3", .port = listener->port()}, {}));
   const auto at = [&](const char* host) { return fmt::format("{}:{}", host, listener->port()); };
   const DiscoveryOptions options = {.addresses = {at("dns:///workers.test")}};
-  Discovery discovery(options, [&](const std::string&) { return answer; }, fleet_, catalog);
+  Discovery discovery(
+      options, [&](const std::string&) { return answer; }, fleet_, catalog, [](const auto&) {});
   const auto addresses = [&] {
     discovery.Refresh();
     std::vector<std::string> found;

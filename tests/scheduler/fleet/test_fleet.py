@@ -284,14 +284,14 @@ def test_metrics_agree_with_the_replies(launch, stand_in):
 
     text = fetch(scheduler, "/metrics").text
     for sample in (
-        'requests_total{code="OK",tenant="default"} 1',
-        'requests_total{code="INVALID_ARGUMENT",tenant="default"} 1',
-        f'prompt_tokens_total{{tenant="default"}} {finish.prompt_tokens}',
-        f'cached_tokens_total{{tenant="default"}} {finish.cached_tokens}',
-        f'completion_tokens_total{{tenant="default"}} {finish.completion_tokens}',
+        'requests_total{code="OK",model="tiny",tenant="default"} 1',
+        'requests_total{code="INVALID_ARGUMENT",model="",tenant="default"} 1',
+        f'prompt_tokens_total{{model="tiny",tenant="default"}} {finish.prompt_tokens}',
+        f'cached_tokens_total{{model="tiny",tenant="default"}} {finish.cached_tokens}',
+        f'completion_tokens_total{{model="tiny",tenant="default"}} {finish.completion_tokens}',
         "failovers_total 1",
-        "time_to_first_token_seconds_count 1",
-        "time_between_tokens_seconds_count 19",
+        'time_to_first_token_seconds_count{model="tiny",tenant="default"} 1',
+        'time_between_tokens_seconds_count{model="tiny",tenant="default"} 19',
         'workers{state="ready"} 2',
         "requests_running 0",
     ):

@@ -17,7 +17,7 @@ def test_only_an_admin_or_the_metrics_port_sees_tenants(launch, stand_in, tmp_pa
         assert answer.status == 200
         assert "acme" not in answer.text
         assert "\nreprise_scheduler_time_to_first_token_seconds_count 1\n" in answer.text
-    series = 'reprise_scheduler_completion_tokens_total{tenant="acme"} 2'
+    series = 'reprise_scheduler_completion_tokens_total{model="tiny",tenant="acme"} 2'
     assert series in fetch(server, "/metrics", authorization="Bearer root-key").text
 
     server = launch.scheduler([stand_in()], tenants, "--metrics-port=0")

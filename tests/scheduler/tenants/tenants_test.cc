@@ -52,6 +52,8 @@ TEST(TenantsFile, NamesWhatIsWrong) {
       {OneTenant("k", R"(, "max_concurrent": 1e99)"), "tenants[0].max_concurrent"},
       {OneTenant("k", R"(, "admin": "no")"), "tenants[0].admin"},
       {OneTenant("k", R"(, "wieght": 1)"), "tenants[0].wieght: unknown"},
+      {OneTenant("k", R"(, "models": ["m", 1])"), "tenants[0].models"},
+      {OneTenant("k", R"(, "requests_per_minute": 0.5)"), "tenants[0].requests_per_minute"},
       {another("a", "other"), "tenants[1] repeats the name"},
       {another("b", "k"), "tenants[1] repeats a key of \"a\""},
   };

@@ -1,0 +1,67 @@
+#include "common/flags/vllm_flags.h"
+
+#include <algorithm>
+#include <iterator>
+#include <string>
+
+namespace reprise {
+namespace {
+
+// Held against vLLM 0.36.0.
+constexpr VllmFlag kVllmFlags[] = {
+    {"--allowed-origins", "cors-origins", "takes origins separated by commas"},
+    {"--api-key", "tenants", "names a file of keys' hashes"},
+    {"--block-size", "chunk-tokens", ""},
+    {"--data-parallel-size", "workers", ""},
+    {"-dp", "workers", ""},
+    {"--download-dir", "", "the folder is $HF_HUB_CACHE"},
+    {"--dtype", "", "models run in bf16, or in the format of their weights"},
+    {"--enable-auto-tool-choice", "", "tool calls are always read"},
+    {"--enable-chunked-prefill", "", "prefill is always chunked"},
+    {"--enable-prefix-caching", "prefix-cache", "is on by default"},
+    {"--enable-prompt-tokens-details", "", "cached tokens are always reported"},
+    {"--gpu-memory-utilization", "memory-fraction", "is a share of the free memory"},
+    {"--hf-token", "", "the token is $HF_TOKEN"},
+    {"--kv-cache-memory-bytes", "kv-cache-tokens", "counts tokens"},
+    {"--kv-offloading-size", "kv-host-gb", ""},
+    {"--load-format", "random-weights",
+     "stands for the format dummy; other weights must be safetensors"},
+    {"--master-addr", "leader", "takes HOST:PORT"},
+    {"--master-port", "leader", "takes HOST:PORT"},
+    {"--max-model-len", "max-context", ""},
+    {"--max-num-batched-tokens", "step-tokens", "has --mixed-step-tokens beside it"},
+    {"--max-num-queued-reqs", "max-queued", "is for each tenant"},
+    {"--max-num-seqs", "slots", ""},
+    {"--node-rank", "rank", "counts GPUs"},
+    {"--otlp-traces-endpoint", "otlp-endpoint", "speaks OTLP over HTTP"},
+    {"--pipeline-parallel-size", "", "there is no pipeline parallelism"},
+    {"-pp", "", "there is no pipeline parallelism"},
+    {"--port", "http-port", ""},
+    {"--quantization", "", "the weights' format is read from the checkpoint"},
+    {"-q", "", "the weights' format is read from the checkpoint"},
+    {"--reasoning-parser", "reply-format", "is seldom needed"},
+    {"--revision", "model", "takes OWNER/NAME@REVISION"},
+    {"--scheduling-policy", "", "priority is always honoured, but a higher number goes first"},
+    {"--served-model-name", "model-name", "has --model-aliases for further names"},
+    {"--shutdown-timeout", "drain-timeout", "needs a unit, as in 30s"},
+    {"--speculative-config", "draft", "has --draft-tokens beside it"},
+    {"--ssl-ca-certs", "tls-client-ca", ""},
+    {"--ssl-certfile", "tls-cert", ""},
+    {"--ssl-keyfile", "tls-key", ""},
+    {"--tensor-parallel-size", "tp", ""},
+    {"-tp", "tp", ""},
+    {"--tool-call-parser", "reply-format", "is seldom needed"},
+    {"--trust-remote-code", "", "a model's code is never run"},
+};
+
+}  // namespace
+
+const VllmFlag* FindVllmFlag(std::string_view spelling) {
+  std::string name(spelling);
+  std::ranges::replace(name, '_', '-');
+  if (name.starts_with("--no-")) name.erase(2, 3);
+  const VllmFlag* const found = std::ranges::find(kVllmFlags, name, &VllmFlag::theirs);
+  return found == std::end(kVllmFlags) ? nullptr : found;
+}
+
+}  // namespace reprise
