@@ -1,69 +1,28 @@
-"""The Helm chart: as Helm and a real API server judge it, and with its containers run here."""
+"""The Helm chart's objects, as Helm and a real API server judge them."""
 
-import hashlib
 import json
 import re
-import shutil
-import ssl
-import subprocess
-import urllib.request
-from types import SimpleNamespace
 
-import grpc
 import pytest
 import yaml
-from grpc_health.v1 import health_pb2, health_pb2_grpc
-from support.certificates import Authority
-from support.http_client import fetch
+from deploy.chart import (
+    CHART,
+    CPU,
+    NAMESPACE,
+    PROFILES,
+    container,
+    helm,
+    of_kind,
+    pods,
+    render,
+    settings,
+    try_helm,
+)
 from support.kube_api import KubeApi
-from support.programs import DEADLINE, ROOT, free_port, program, run, wait_until
+from support.programs import ROOT, run
 
-CHART = ROOT / "deploy/helm/reprise"
-NAMESPACE = "chat"
-
-
-def settings(*assignments):
-    return [f"--set={assignment}" for assignment in assignments]
-
-
-CPU = [f"--values={CHART}/values-cpu.yaml"]
-SECURED = settings("tls.secretName=public", "workerTls.secretName=private", "worker.kvDiskGb=1")
-PROFILES = {
-    "default": [],
-    "cpu": CPU + settings("tenants.allowUnauthenticated=true"),
-    "everything": SECURED
-    + settings(
-        "autoscaling.enabled=true",
-        "model.claimName=weights",
-        "model.hubTokenSecret=hub",
-        "worker.kvStorageClass=fast",
-        "worker.extraEnv[0].name=NCCL_DEBUG,worker.extraEnv[0].value=WARN",
-        "networkPolicy.clients[0].podSelector.matchLabels.role=client",
-        "networkPolicy.scrapers[0].namespaceSelector.matchLabels.role=monitoring",
-    ),
-    "hosts": SECURED + settings("worker.hosts=4", "worker.gpus=1", "autoscaling.enabled=true"),
-}
-
-
-def helm(*arguments):
-    result = subprocess.run(["helm", *arguments], capture_output=True, text=True, timeout=DEADLINE)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def render(*options):
-    text = helm("template", "demo", CHART, f"--namespace={NAMESPACE}", *options)
-    return [manifest for manifest in yaml.safe_load_all(text) if manifest]
-
-
-def pods(manifests):
-    """The pod templates, by component."""
-    specs = [
-        manifest["spec"].get("leaderWorkerTemplate", manifest["spec"]) for manifest in manifests
-    ]
-    names = ("template", "leaderTemplate", "workerTemplate")
-    templates = [spec[name] for spec in specs for name in names if name in spec]
-    return {t["metadata"]["labels"]["app.kubernetes.io/component"]: t for t in templates}
+# The server knows these only where their operators are installed.
+CUSTOM_KINDS = ("LeaderWorkerSet", "ServiceMonitor", "PrometheusRule")
 
 
 @pytest.fixture(scope="module")
@@ -74,23 +33,147 @@ def api(tmp_path_factory):
         labels = {"pod-security.kubernetes.io/warn": "restricted"}
         namespace = {"metadata": {"name": NAMESPACE, "labels": labels}}
         assert server.call("/api/v1/namespaces", namespace)[0] == 201
+        classes = {
+            "scheduling.k8s.io/v1/priorityclasses": {"metadata": {"name": "serving"}, "value": 9},
+            "node.k8s.io/v1/runtimeclasses": {"metadata": {"name": "nvidia"}, "handler": "nvidia"},
+        }
+        for path, body in classes.items():
+            assert server.call(f"/apis/{path}", body)[0] == 201
         yield server
+
+
+def admitted(api, manifest):
+    status, warning, answer = api.dry_run(manifest, NAMESPACE)
+    assert (status, warning) == (201, None), answer
+    return json.loads(answer)
+
+
+def admitted_pods(api, manifests):
+    """As the server would store them, with the claim that a StatefulSet adds."""
+    claim = {"name": "kv", "persistentVolumeClaim": {"claimName": "kv"}}
+    stored = {}
+    for name, template in pods(manifests).items():
+        volumes = template["spec"]["volumes"] or []
+        if all(volume["name"] != "kv" for volume in volumes):
+            volumes = [*volumes, claim]
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"] | {"name": name}}
+        stored[name] = admitted(api, pod | {"spec": template["spec"] | {"volumes": volumes}})
+    return stored
 
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_helm_and_the_api_server_accept_it(api, profile):
     helm("lint", "--strict", CHART, *PROFILES[profile])
     manifests = render(*PROFILES[profile])
-    # The server does not know a LeaderWorkerSet, but it can judge the pods that one would make.
-    known = [manifest for manifest in manifests if manifest["kind"] != "LeaderWorkerSet"]
-    known += [
-        template | {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}
-        for name, template in pods(manifests).items()
-        if profile == "hosts"
+    for manifest in manifests:
+        if manifest["kind"] not in CUSTOM_KINDS:
+            admitted(api, manifest)
+    for pod in admitted_pods(api, manifests).values():
+        # Whatever a worker writes, with its root read-only, must lie on a volume.
+        variables = {each["name"]: each.get("value") for each in container(pod).get("env", [])}
+        mounts = [
+            m["mountPath"] for m in container(pod).get("volumeMounts", []) if not m.get("readOnly")
+        ]
+        if container(pod)["name"] == "worker":
+            assert variables["XDG_CACHE_HOME"].startswith(tuple(f"{path}/" for path in mounts))
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [
+        ("worker.replica=5", "'replica' not allowed"),
+        ("autoscale.enabled=true", "'autoscale' not allowed"),
+        ("worker.resources.request.cpu=1", "'request' not allowed"),
+        ("extraModels.b.model.name=b,extraModels.b.worker.gpu=1", "'gpu' not allowed"),
+        ("extraModels.b.model.servedName=b", "missing property 'name'"),
+        (f"extraModels.{'b' * 40}.model.name=b", "shorten this key"),
+        ("extraModels.b.model.name=b,autoscaling.enabled=true", "cannot be used with extraModels"),
+        ("worker.gpus=3", "/worker/gpus"),
+        ("worker.gpus=8,worker.slices=4", "too few for a worker of 8 ranks"),
+        ("worker.hosts=8", "set worker.gpus to 1"),
+        ("worker.resources.requests.memory=32GB", "/worker/resources/requests/memory"),
+        ("model.readOnly=true", "needs a model.claimName"),
+        (r"worker.podLabels.app\.kubernetes\.io/name=x", "by which the chart selects"),
+    ],
+)
+def test_a_mistake_in_the_values_is_named(setting, complaint):
+    result = try_helm("template", CHART, *settings(setting))
+    assert result.returncode == 1
+    assert complaint in result.stderr
+
+
+def test_production_settings_reach_every_pod(api):
+    manifests = render(*PROFILES["hosts"])
+    (account,) = (admitted(api, each) for each in of_kind(manifests, "ServiceAccount"))
+    assert account["metadata"]["annotations"] == {"role": "reader"}
+    stored = admitted_pods(api, manifests)
+    assert set(stored) == {"scheduler", "worker", "rank"}
+    for pod in stored.values():
+        metadata, spec = pod["metadata"], pod["spec"]
+        assert (metadata["annotations"]["owner"], metadata["labels"]["team"]) == ("platform", "ml")
+        assert (spec["priority"], spec["runtimeClassName"]) == (9, "nvidia")
+        assert spec["serviceAccountName"] == account["metadata"]["name"]
+        assert "zone" in json.dumps(spec["affinity"]["nodeAffinity"])
+        assert spec["tolerations"][0]["key"] == "dedicated"
+        assert {"name": "extra", "mountPath": "/extra"} in container(pod)["volumeMounts"]
+        assert {"name": "NCCL_DEBUG", "value": "WARN"} in container(pod)["env"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "request_", "limit"),
+    [
+        ("worker.kvHostGb=64", "96Gi", None),
+        ("worker.kvHostGb=0.5,worker.resources.limits.memory=40Gi", "33280Mi", "41472Mi"),
+        ("worker.kvHostGb=1,worker.resources.requests.memory=1.5G", "2455Mi", None),
+        ("worker.kvHostGb=2,worker.resources.requests=null", "2Gi", None),
+    ],
+)
+def test_the_host_cache_is_added_to_the_memory(api, setting, request_, limit):
+    resources = container(admitted_pods(api, render(*settings(setting)))["worker"])["resources"]
+    assert (resources["requests"]["memory"], resources["limits"].get("memory")) == (request_, limit)
+
+
+def test_a_rollout_waits_for_the_slowest_worker(api):
+    (deployment,) = of_kind(render(*PROFILES["models"]), "Deployment")
+    assert admitted(api, deployment)["spec"]["progressDeadlineSeconds"] > 4000
+
+
+def selects(selector, labelled):
+    labels = labelled["metadata"]["labels"]
+    return selector["matchLabels"].items() <= labels.items() and all(
+        (labels[rule["key"]] in rule["values"]) == (rule["operator"] == "In")
+        for rule in selector.get("matchExpressions", [])
+    )
+
+
+def test_each_pod_of_each_model_has_one_budget_and_one_policy():
+    manifests = render(*PROFILES["models"])
+    assert len(pods(manifests)) == 4
+    for pod in pods(manifests).values():
+        for kind, key in (("PodDisruptionBudget", "selector"), ("NetworkPolicy", "podSelector")):
+            assert sum(selects(each["spec"][key], pod) for each in of_kind(manifests, kind)) == 1
+
+
+def test_prometheus_scrapes_each_server_once_and_gets_the_alerts():
+    manifests = render(*PROFILES["models"], *settings("monitoring.serviceMonitor=true"))
+    (monitor,) = of_kind(manifests, "ServiceMonitor")
+    (endpoint,) = monitor["spec"]["endpoints"]
+    scraped = [
+        (name, port["containerPort"])
+        for service in of_kind(manifests, "Service")
+        if selects(monitor["spec"]["selector"], service)
+        for offered in service["spec"]["ports"]
+        if offered["name"] == endpoint["port"]
+        for name, pod in pods(manifests).items()
+        if selects({"matchLabels": service["spec"]["selector"]}, pod)
+        for port in container(pod)["ports"]
+        if port["name"] == offered["targetPort"]
     ]
-    for manifest in known:
-        status, warning, answer = api.dry_run(manifest, NAMESPACE)
-        assert (status, warning) == (201, None), answer
+    assert sorted(scraped) == [("model-small", 9400), ("scheduler", 9401), ("worker", 9400)]
+
+    (rule,) = of_kind(render(*PROFILES["everything"]), "PrometheusRule")
+    assert rule["metadata"]["labels"]["release"] == "prometheus"
+    assert rule["spec"] == yaml.safe_load((ROOT / "deploy/monitoring/alerts.yaml").read_text())
 
 
 def test_the_api_server_would_refuse_a_misspelt_field(api):
@@ -117,84 +200,3 @@ def test_the_chart_has_the_programs_version():
     for options in ([], CPU):
         for template in pods(render(*options)).values():
             assert template["spec"]["containers"][0]["image"].endswith(f":{version}")
-
-
-class LocalCluster:
-    """Runs containers' own commands as processes. Only addresses and mount points are changed."""
-
-    def __init__(self, launch, folder):
-        self._launch, self._folder = launch, folder
-        self.ports = {port: free_port() for port in (50051, 50052, 50053, 8000, 9400, 9401)}
-        self.authority = Authority(folder)
-        certificate, key = self.authority.issue("reprise-worker")
-        tls = {"tls.crt": certificate, "tls.key": key, "ca.crt": self.authority.path}
-        tenants = folder / "tenants.json"
-        tenant = {"name": "a", "key_sha256": hashlib.sha256(b"key").hexdigest()}
-        tenants.write_text(json.dumps({"tenants": [tenant]}))
-        self._secrets = {"public": tls, "private": tls, "reprise-tenants": {tenants.name: tenants}}
-
-    def start(self, pod, **variables):
-        (container,) = pod["spec"]["containers"]
-        secrets = {
-            v["name"]: v["secret"] for v in pod["spec"].get("volumes") or [] if "secret" in v
-        }
-        text = "\n".join(container["args"])
-        text = re.sub(r"\$\((\w+)\)", lambda match: variables[match[1]], text)
-        text = re.sub(r"0\.0\.0\.0|[\w.-]+\.svc", "127.0.0.1", text)
-        text = re.sub(r"(?<=[=:])\d{4,5}$", lambda m: str(self.ports[int(m[0])]), text, flags=re.M)
-        for mount in container.get("volumeMounts") or []:
-            local = self._folder / mount["name"]
-            local.mkdir(exist_ok=True)
-            if secret := secrets.get(mount["name"]):
-                for key, source in self._secrets[secret["secretName"]].items():
-                    shutil.copy(source, local / key)
-            text = text.replace(f"={mount['mountPath']}/", f"={local}/")
-        return self._launch.start(program(*container["command"]), *text.split("\n"), wait=False)
-
-    def passes(self, probe):
-        if check := probe.get("grpc"):
-            with grpc.insecure_channel(f"127.0.0.1:{self.ports[check['port']]}") as channel:
-                request = health_pb2.HealthCheckRequest(service=check.get("service"))
-                answer = health_pb2_grpc.HealthStub(channel).Check(request, timeout=DEADLINE)
-            return answer.status == answer.SERVING
-        check = probe["httpGet"]
-        url = (
-            f"{check.get('scheme', 'http')}://127.0.0.1:{self.ports[check['port']]}{check['path']}"
-        )
-        context = ssl.create_default_context(cafile=self.authority.path)
-        handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
-        try:
-            return urllib.request.build_opener(*handlers).open(url, timeout=DEADLINE).status == 200
-        except urllib.error.HTTPError:
-            return False
-
-
-@pytest.mark.parametrize(
-    "options",
-    [PROFILES["cpu"], CPU + SECURED, CPU + settings("worker.hosts=2")],
-    ids=["open", "secured", "hosts"],
-)
-def test_the_rendered_commands_chat_and_pass_their_probes(launch, tiny_model, tmp_path, options):
-    extra = settings(f"model.name={tiny_model}", "worker.extraArgs={--threads=1}")
-    templates = pods(render(*options, *extra))
-    cluster = LocalCluster(launch, tmp_path)
-    servers = {
-        name: cluster.start(pod, RANK=str(int(name == "rank")), LWS_LEADER_ADDRESS="127.0.0.1")
-        for name, pod in templates.items()
-    }
-    for name in ("worker", "scheduler"):
-        servers[name].wait_ready()
-        container = templates[name]["spec"]["containers"][0]
-        for probe in (value for key, value in container.items() if key.endswith("Probe")):
-            wait_until(lambda probe=probe: cluster.passes(probe), f"{name} passes {probe}")
-
-    flags = [f"--address={servers['scheduler'].address}", "--api-key=key", "--max-tokens=4"]
-    if SECURED[0] in options:
-        flags.append(f"--tls-ca={cluster.authority.path}")
-    chat = run("reprise", "chat", *flags, stdin="Hello\n/check\n")
-    assert "The same answer" in chat.stdout, chat.stderr
-    for name in ("worker", "scheduler"):
-        port = cluster.ports[int(templates[name]["metadata"]["annotations"]["prometheus.io/port"])]
-        page = fetch(SimpleNamespace(http_port=port), "/metrics").text
-        assert f"reprise_{name}_requests_total{{" in page
-    assert (servers["scheduler"].stop(), servers["worker"].stop()) == (0, 0)

@@ -3,11 +3,25 @@
 model:
   # A name on the Hugging Face hub, or a folder under /models.
   name: HuggingFaceTB/SmolLM2-135M-Instruct
+  # The name that clients ask for, if not that one, and further names that they may use.
+  servedName: ""
+  aliases: []
   # A Secret whose key `token` is a hub token, for gated models.
   hubTokenSecret: ""
   # A PersistentVolumeClaim to mount at /models, where downloads go too. Without one, each pod
   # downloads its own copy.
   claimName: ""
+  # Mount that claim read-only. It must then hold the model already.
+  readOnly: false
+
+# More models behind the same schedulers, each with workers of its own. An entry overrides `model`
+# and `worker`, and takes from them what it does not set, apart from the model's names:
+#
+#   extraModels:
+#     small:
+#       model: {name: Qwen/Qwen3-8B}
+#       worker: {gpus: 1, replicas: 3}
+extraModels: {}
 
 tenants:
   # A Secret whose key `tenants.json` is the tenants file. Changes apply without a restart.
@@ -27,32 +41,52 @@ workerTls:
 
 imagePullSecrets: []
 
+# For all pods. Reprise itself never calls the Kubernetes API.
+serviceAccount:
+  create: false
+  # By default the release's name if it is created, and otherwise the namespace's default account.
+  name: ""
+  annotations: {}
+
 scheduler:
   image: reprise-scheduler:0.1.0
   replicas: 2
   serviceType: ClusterIP
+  serviceAnnotations: {}
   # gRPC clients reconnect this often, and so find new replicas.
   maxConnectionAge: 5m
   # How long open requests may take once a pod is told to stop.
   drainSeconds: 120
   extraArgs: []
+  extraEnv: []
   resources:
     requests: {cpu: "2", memory: 2Gi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  runtimeClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  extraVolumes: []
+  extraVolumeMounts: []
 
 worker:
   image: reprise-worker:0.1.0
   replicas: 2
-  # GPUs in each pod. 0 serves on the CPU.
+  # GPUs in each pod, all of which it uses. 0 serves on the CPU.
   gpus: 4
   # Above 1, a worker is this many one-GPU pods in a LeaderWorkerSet, which must be installed.
   hosts: 1
+  # The worker's --slices, which is in the fingerprint. 0 means 4, or one for each GPU or host of a
+  # larger worker.
+  slices: 0
   # How long a model may take to download and load.
   startupSeconds: 1800
   # How long replies may go on once a pod is told to stop. The rest move to other workers.
   drainSeconds: 60
   sharedMemory: 8Gi
+  # GiB of host memory for evicted KV. They are added to the pod's memory request and limit.
   kvHostGb: 0
   # Above 0, each worker keeps this many GiB of KV on a volume of its own.
   kvDiskGb: 0
@@ -64,6 +98,13 @@ worker:
   nodeSelector: {}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  affinity: {}
+  priorityClassName: ""
+  runtimeClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  extraVolumes: []
+  extraVolumeMounts: []
 
 # Scales workers on the schedulers' queues. It needs an adapter that offers
 # reprise_scheduler_requests_waiting as an external metric.
@@ -72,6 +113,15 @@ autoscaling:
   minReplicas: 2
   maxReplicas: 8
   waitingPerWorker: 4
+
+# Objects for the Prometheus Operator, which must be installed.
+monitoring:
+  serviceMonitor: false
+  interval: 30s
+  # The alerts of files/alerts.yaml. They cover every release that Prometheus scrapes.
+  prometheusRule: false
+  # For both, so that your Prometheus selects them.
+  labels: {}
 
 networkPolicy:
   # Lets only this release's pods reach a worker, apart from its metrics.

@@ -25,12 +25,40 @@ labels:
   app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
 
-{{/* Takes (list ROOT VALUES), the values being the scheduler's or the worker's. */}}
+{{/*
+Takes (list ROOT COMPONENT VALUES METRICS_PORT), the values being the scheduler's or a worker's. The
+port is 0 for a pod that has no metrics.
+*/}}
+{{- define "reprise.podMetadata" -}}
+{{- $values := index . 2 }}
+{{- $annotations := deepCopy $values.podAnnotations }}
+{{- with last . }}
+{{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString .)) }}
+{{- end }}
+{{- $labels := include "reprise.selector" (slice . 0 2) | fromYaml }}
+{{- range $key, $_ := $values.podLabels }}
+{{- if hasKey $labels $key }}
+{{- fail (printf "podLabels cannot set %s, by which the chart selects its pods" $key) }}
+{{- end }}
+{{- end -}}
+labels: {{ merge $labels $values.podLabels | toJson }}
+annotations: {{ toJson $annotations }}
+{{- end }}
+
+{{- define "reprise.serviceAccount" -}}
+{{- with .Values.serviceAccount }}
+{{- .name | default (ternary (include "reprise.name" $) "default" .create) }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list ROOT VALUES), the values being the scheduler's or a worker's. */}}
 {{- define "reprise.podSettings" -}}
+{{- $values := last . -}}
+serviceAccountName: {{ include "reprise.serviceAccount" (first .) | quote }}
 automountServiceAccountToken: false
 enableServiceLinks: false
 # The drain, and time to exit after it.
-terminationGracePeriodSeconds: {{ add (last .).drainSeconds 45 }}
+terminationGracePeriodSeconds: {{ add $values.drainSeconds 45 }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -39,8 +67,18 @@ securityContext:
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
-nodeSelector: {{ toJson (last .).nodeSelector }}
-tolerations: {{ toJson (last .).tolerations }}
+{{- range $key := list "nodeSelector" "tolerations" "affinity" "priorityClassName" "runtimeClassName" }}
+{{- with get $values $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a list, and continues one that is indented by the caller. */}}
+{{- define "reprise.items" -}}
+{{- range . }}
+- {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{- define "reprise.containerSecurity" -}}

@@ -1,46 +1,47 @@
 {{/*
-A worker's pod. Takes (list ROOT COMPONENT). The component "worker" serves schedulers, and "rank" is
-one of the other pods of a worker that spans hosts.
+A worker's pod. Takes (list ROOT POOL SERVES). A pod either serves schedulers, or is one of the other
+ranks of a worker that spans hosts.
 */}}
 {{- define "reprise.workerPod" -}}
-{{- $values := (first .).Values }}
-{{- $worker := $values.worker }}
-{{- $serves := eq (last .) "worker" }}
+{{- $root := first . }}
+{{- $pool := index . 1 }}
+{{- $serves := last . }}
+{{- $model := $pool.model }}
+{{- $worker := $pool.worker }}
 {{- $spans := gt (int $worker.hosts) 1 }}
-{{- $tls := $values.workerTls.secretName }}
+{{- $tls := $root.Values.workerTls.secretName }}
 {{- $disk := and $serves $worker.kvDiskGb }}
-{{- $resources := deepCopy $worker.resources }}
-{{- if $worker.gpus }}
-{{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" $worker.gpus)) }}
-{{- end -}}
+{{- /* The weights' hashes are noted on the most lasting volume that can be written. */}}
+{{- $cache := ternary (ternary "/kv" "/scratch" (not (empty $disk))) "/models" $model.readOnly -}}
 metadata:
-  labels:
-    {{- include "reprise.selector" . | nindent 4 }}
-  {{- if $serves }}
-  annotations:
-    prometheus.io/scrape: "true"
-    prometheus.io/port: "9400"
-  {{- end }}
+  {{- $component := ternary $pool.component $pool.rankComponent $serves }}
+  {{- include "reprise.podMetadata" (list $root $component $worker (ternary 9400 0 $serves)) | nindent 2 }}
 spec:
-  {{- include "reprise.podSettings" (list (first .) $worker) | nindent 2 }}
+  {{- include "reprise.podSettings" (list $root $worker) | nindent 2 }}
   containers:
     - name: worker
       image: {{ $worker.image | quote }}
       command: [reprise-worker]
       args:
-        - {{ printf "--model=%s" $values.model.name | quote }}
+        - {{ printf "--model=%s" $model.name | quote }}
         - --device={{ if $worker.gpus }}cuda{{ else }}cpu{{ end }}
-        - --drain-timeout={{ $worker.drainSeconds }}s
+        - --drain-timeout={{ int $worker.drainSeconds }}s
+        {{- include "reprise.parallelArgs" $worker | nindent 8 }}
         {{- if $spans }}
-        - --tp={{ $worker.hosts }}
         - --rank=$(RANK)
-        - --leader={{ if $serves }}0.0.0.0{{ else }}$(LWS_LEADER_ADDRESS){{ end }}:50053
+        - "--leader={{ if $serves }}[::]{{ else }}$(LWS_LEADER_ADDRESS){{ end }}:50053"
         {{- end }}
         {{- if $serves }}
-        - --host=0.0.0.0
+        - "--host=::"
         - --grpc-port=50052
         - --metrics-port=9400
         - --kv-host-gb={{ $worker.kvHostGb }}
+        {{- with $model.servedName }}
+        - {{ printf "--model-name=%s" . | quote }}
+        {{- end }}
+        {{- with $model.aliases }}
+        - {{ printf "--model-aliases=%s" (join "," .) | quote }}
+        {{- end }}
         {{- end }}
         {{- if $disk }}
         - --kv-dir=/kv/cache
@@ -48,16 +49,14 @@ spec:
         {{- end }}
         {{- if $tls }}
         {{- include "reprise.workerTlsArgs" . | nindent 8 }}
-        {{- end }}
-        {{- if not $tls }}
+        {{- else }}
         - --allow-unauthenticated
         {{- end }}
-        {{- range $worker.extraArgs }}
-        - {{ quote . }}
-        {{- end }}
+        {{- include "reprise.items" (toStrings $worker.extraArgs) | indent 8 }}
       env:
         - {name: HF_HOME, value: /models}
-        {{- with $values.model.hubTokenSecret }}
+        - {name: XDG_CACHE_HOME, value: {{ $cache }}/.cache}
+        {{- with $model.hubTokenSecret }}
         - name: HF_TOKEN
           valueFrom:
             secretKeyRef: {name: {{ quote . }}, key: token}
@@ -68,9 +67,7 @@ spec:
             fieldRef:
               fieldPath: metadata.labels['leaderworkerset.sigs.k8s.io/worker-index']
         {{- end }}
-        {{- range $worker.extraEnv }}
-        - {{ toJson . }}
-        {{- end }}
+        {{- include "reprise.items" $worker.extraEnv | indent 8 }}
       {{- if $serves }}
       ports:
         - {name: grpc, containerPort: 50052}
@@ -90,10 +87,11 @@ spec:
         {{ $alive }}
         timeoutSeconds: 5
       {{- end }}
-      resources: {{ toJson $resources }}
+      resources: {{ include "reprise.workerResources" (list $worker (ternary $worker.kvHostGb 0 $serves)) }}
       {{- include "reprise.containerSecurity" . | nindent 6 }}
       volumeMounts:
-        - {name: models, mountPath: /models}
+        - {name: models, mountPath: /models, readOnly: {{ $model.readOnly }}}
+        - {name: scratch, mountPath: /scratch}
         - {name: shm, mountPath: /dev/shm}
         {{- if $disk }}
         - {name: kv, mountPath: /kv}
@@ -101,13 +99,18 @@ spec:
         {{- if $tls }}
         - {name: worker-tls, mountPath: /etc/reprise/worker-tls, readOnly: true}
         {{- end }}
+        {{- include "reprise.items" $worker.extraVolumeMounts | indent 8 }}
   volumes:
     - name: models
-      {{- if $values.model.claimName }}
-      persistentVolumeClaim: {claimName: {{ quote $values.model.claimName }}}
+      {{- if $model.claimName }}
+      persistentVolumeClaim: {claimName: {{ quote $model.claimName }}, readOnly: {{ $model.readOnly }}}
+      {{- else if $model.readOnly }}
+      {{- fail "model.readOnly needs a model.claimName that holds the model" }}
       {{- else }}
       emptyDir: {}
       {{- end }}
+    - name: scratch
+      emptyDir: {}
     - name: shm
       emptyDir: {medium: Memory, sizeLimit: {{ quote $worker.sharedMemory }}}
     {{- if and $disk $spans }}
@@ -121,6 +124,7 @@ spec:
     - name: worker-tls
       secret: {secretName: {{ quote $tls }}}
     {{- end }}
+    {{- include "reprise.items" $worker.extraVolumes | indent 4 }}
 {{- end }}
 
 {{/* Takes the worker's values. A tenth more than the cache, for the file system's own use. */}}

@@ -1,9 +1,13 @@
-{{- range $component := list "scheduler" "worker" }}
+{{- $groups := list (list "scheduler") }}
+{{- range include "reprise.pools" . | fromJsonArray }}
+{{- $groups = append $groups (list .component .rankComponent) }}
+{{- end }}
+{{- range $groups }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  {{- include "reprise.metadata" (list $ $component) | nindent 2 }}
+  {{- include "reprise.metadata" (list $ (first .)) | nindent 2 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -13,7 +17,7 @@ spec:
     matchExpressions:
       - key: app.kubernetes.io/component
         operator: In
-        values: [{{ $component }}{{ if eq $component "worker" }}, rank{{ end }}]
+        values: {{ toJson . }}
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}
 ---
@@ -43,7 +47,7 @@ spec:
     matchLabels:
       {{- include "reprise.labels" . | nindent 6 }}
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: In, values: [worker, rank]}
+      - {key: app.kubernetes.io/component, operator: NotIn, values: [scheduler]}
   policyTypes: [Ingress]
   ingress:
     - from:

@@ -4,12 +4,20 @@
 {{- if not .Values.tenants.allowUnauthenticated }}
 {{- $_ := set $secrets "tenants" (required "set tenants.secretName or tenants.allowUnauthenticated" .Values.tenants.secretName) }}
 {{- end }}
+{{- $addresses := list }}
+{{- $startup := 0 }}
+{{- range include "reprise.pools" . | fromJsonArray }}
+{{- $addresses = append $addresses (printf "dns:///%s-%s.%s.svc:50052" $name .component $.Release.Namespace) }}
+{{- $startup = max $startup .worker.startupSeconds }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "reprise.metadata" (list . "scheduler") | nindent 2 }}
 spec:
   replicas: {{ .Values.scheduler.replicas }}
+  # A scheduler is not ready until a worker is, which must first get a node and its image.
+  progressDeadlineSeconds: {{ add $startup 600 }}
   strategy:
     rollingUpdate: {maxUnavailable: 0}
   selector:
@@ -17,11 +25,7 @@ spec:
       {{- include "reprise.selector" (list . "scheduler") | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "reprise.selector" (list . "scheduler") | nindent 8 }}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "9401"
+      {{- include "reprise.podMetadata" (list . "scheduler" .Values.scheduler 9401) | nindent 6 }}
     spec:
       {{- include "reprise.podSettings" (list . .Values.scheduler) | nindent 6 }}
       topologySpreadConstraints:
@@ -36,11 +40,11 @@ spec:
           image: {{ .Values.scheduler.image | quote }}
           command: [reprise-scheduler]
           args:
-            - --host=0.0.0.0
+            - "--host=::"
             - --grpc-port=50051
             - --http-port=8000
             - --metrics-port=9401
-            - --worker-addresses=dns:///{{ $name }}-worker.{{ .Release.Namespace }}.svc:50052
+            - --worker-addresses={{ join "," $addresses }}
             - --max-connection-age={{ .Values.scheduler.maxConnectionAge }}
             - --drain-timeout={{ .Values.scheduler.drainSeconds }}s
             {{- if $secrets.tenants }}
@@ -56,9 +60,8 @@ spec:
             {{- include "reprise.workerTlsArgs" . | nindent 12 }}
             - --worker-tls-name={{ .Values.workerTls.serverName }}
             {{- end }}
-            {{- range .Values.scheduler.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            {{- include "reprise.items" (toStrings .Values.scheduler.extraArgs) | indent 12 }}
+          env: {{ toJson .Values.scheduler.extraEnv }}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: http, containerPort: 8000}
@@ -91,6 +94,7 @@ spec:
             - {name: {{ $volume }}, mountPath: /etc/reprise/{{ $volume }}, readOnly: true}
             {{- end }}
             {{- end }}
+            {{- include "reprise.items" .Values.scheduler.extraVolumeMounts | indent 12 }}
       volumes:
         {{- range $volume, $secret := $secrets }}
         {{- if $secret }}
@@ -98,3 +102,4 @@ spec:
           secret: {secretName: {{ quote $secret }}}
         {{- end }}
         {{- end }}
+        {{- include "reprise.items" .Values.scheduler.extraVolumes | indent 8 }}

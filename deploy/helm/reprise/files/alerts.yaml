@@ -1,0 +1,84 @@
+# Prometheus alert rules. The latency thresholds suit an 8B model on GPUs: set them to your own.
+groups:
+  - name: reprise
+    rules:
+      - alert: RepriseCannotServe
+        expr: reprise_scheduler_ready == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no worker that can serve."
+          description: "`reprise status` says why each worker is unreachable."
+
+      - alert: RepriseWorkerUnreachable
+        expr: reprise_scheduler_workers{state="unreachable"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach {{ $value }} of its workers."
+          description: A worker that fails its self-check refuses to serve, and logs why.
+
+      - alert: RepriseTenantsFileRejected
+        expr: reprise_scheduler_tenants_file_rejected == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its tenants file, and would not start again."
+          description: New keys and limits are not in force. `reprise tenants check FILE` says why.
+
+      - alert: RepriseRequestsFailing
+        expr: |
+          sum(rate(reprise_scheduler_requests_total{code=~"INTERNAL|UNAVAILABLE|DATA_LOSS|UNKNOWN"}[5m]))
+            / sum(rate(reprise_scheduler_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests fail through no fault of their own."
+
+      - alert: RepriseFailingOver
+        expr: sum(increase(reprise_scheduler_failovers_total[5m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests keep moving off workers that fail.
+          description: Clients notice only a delay. Look for a worker that crashes or hangs.
+
+      - alert: RepriseQueueBacklog
+        expr: sum(reprise_scheduler_requests_waiting) > 0.5 * sum(reprise_scheduler_requests_running)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} requests wait for a worker with room."
+
+      - alert: RepriseSlowFirstToken
+        expr: |
+          histogram_quantile(0.99,
+            sum by (le) (rate(reprise_scheduler_time_to_first_token_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "1% of requests wait over {{ $value | humanizeDuration }} for their first token."
+
+      - alert: RepriseKvCacheTooSmall
+        expr: rate(reprise_worker_preemptions_total[5m]) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps preempting requests, and computes them twice."
+          description: Add workers, or lower --slots.
+
+      - alert: RepriseKvDiskErrors
+        expr: increase(reprise_worker_disk_errors_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The KV disk of {{ $labels.instance }} fails to {{ $labels.operation }} chunks."
+          description: Answers are unaffected, because such chunks are computed again.
+
+      - alert: RepriseLogsDropped
+        expr: |
+          increase(reprise_scheduler_log_lines_dropped_total[15m]) > 0
+            or increase(reprise_worker_log_lines_dropped_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops log lines."
+          description: Serving is unaffected. Whatever reads its standard error is stuck or slow.
