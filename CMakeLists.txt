@@ -9,6 +9,7 @@ set(REPRISE_SANITIZER "" CACHE STRING "Instrument everything, tests included: ad
 include(cmake/Toolchain.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Notices.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(proto)

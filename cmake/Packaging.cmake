@@ -9,6 +9,9 @@ install(DIRECTORY proto/reprise TYPE INCLUDE FILES_MATCHING PATTERN "*.proto")
 install(DIRECTORY docs examples TYPE DOC COMPONENT manual PATTERN __pycache__ EXCLUDE)
 file(GLOB top_pages CONFIGURE_DEPENDS *.md)
 install(FILES ${top_pages} TYPE DOC COMPONENT manual)
+install(FILES deploy/systemd/reprise.service DESTINATION lib/systemd/system)
+install(FILES deploy/monitoring/dashboard.json deploy/helm/reprise/files/alerts.yaml
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/reprise/monitoring)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Reprise project")

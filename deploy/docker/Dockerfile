@@ -7,15 +7,20 @@
 ARG BASE=ubuntu:24.04
 ARG CUDA_BUILD_BASE=nvidia/cuda:13.0.0-devel-ubuntu24.04
 ARG CUDA_BASE=nvidia/cuda:13.0.0-runtime-ubuntu24.04
+# Installed by name, since not every CUDA image has NCCL. It must be built for that CUDA.
+ARG NCCL_VERSION=*+cuda13.0
 
 # Each image installs the Debian package, so it holds exactly the libraries that were linked.
 FROM ${BASE} AS build
 COPY . /src
-RUN cd /src && ./run build && cpack --config build/CPackConfig.cmake -B /package
+RUN /src/run package /package
 
 FROM ${CUDA_BUILD_BASE} AS build-cuda
+ARG NCCL_VERSION
+RUN apt-get update && apt-get install -y --no-install-recommends --allow-change-held-packages \
+    "libnccl2=${NCCL_VERSION}" "libnccl-dev=${NCCL_VERSION}"
 COPY . /src
-RUN cd /src && ./run build && cpack --config build/CPackConfig.cmake -B /package
+RUN /src/run package /package
 
 FROM ${BASE} AS installed
 RUN --mount=from=build,source=/package,target=/package \
@@ -28,15 +33,17 @@ EXPOSE 50051 8000
 ENTRYPOINT ["reprise-scheduler"]
 
 FROM installed AS worker-cpu
-ENV HF_HOME=/models
+ENV HF_HOME=/models XDG_CACHE_HOME=/models/.cache
 EXPOSE 50052
 ENTRYPOINT ["reprise-worker"]
 
 FROM ${CUDA_BASE} AS worker
+ARG NCCL_VERSION
 RUN --mount=from=build-cuda,source=/package,target=/package \
-    apt-get update && apt-get install -y --no-install-recommends /package/*.deb && \
+    apt-get update && apt-get install -y --no-install-recommends --allow-change-held-packages \
+    /package/*.deb "libnccl2=${NCCL_VERSION}" && \
     rm -r /var/lib/apt/lists/* && install -d -o 65532 -g 65532 /models
 USER 65532:65532
-ENV HF_HOME=/models
+ENV HF_HOME=/models XDG_CACHE_HOME=/models/.cache
 EXPOSE 50052
 ENTRYPOINT ["reprise-worker"]

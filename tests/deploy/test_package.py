@@ -2,13 +2,15 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 from support.client import chat
-from support.programs import BUILD, DEADLINE
+from support.programs import BUILD, DEADLINE, ROOT
 
+UNIT = "lib/systemd/system/reprise.service"
 QUESTIONS = ["Tell me a short story about a river. " * 8, "Go on."]
 
 
@@ -33,14 +35,33 @@ def prefix(package, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def service(launch_for_module, prefix, tiny_model):
-    flags = [f"--model={tiny_model}", "--device=cpu", "--grpc-port=0", "--http-port=0"]
-    return launch_for_module.start("env", "--chdir=/", prefix / "bin/reprise", "serve", *flags)
+    """Started by the command in the package's systemd unit."""
+    command = re.search(r"^ExecStart=(.*)", (prefix / UNIT).read_text(), re.M)[1]
+    flags = f"--model={tiny_model} --device=cpu --grpc-port=0 --http-port=0"
+    words = command.replace("$REPRISE_FLAGS", flags).split()
+    return launch_for_module.start("env", "--chdir=/", f"PATH={prefix}/bin", *words)
 
 
 def test_the_package_names_the_libraries_that_it_needs(package):
     depends = output("dpkg-deb", "--field", package, "Depends")
     assert all(name in depends for name in ("libgrpc++", "libprotobuf", "libcurl", "libonig"))
     assert "python" not in depends
+
+
+def test_the_package_has_the_dashboard_the_alerts_and_the_notices(prefix):
+    for source in (ROOT / "deploy/monitoring").iterdir():
+        assert (prefix / "share/reprise/monitoring" / source.name).read_text() == source.read_text()
+    notices = {path.stem: path.read_text() for path in prefix.glob("share/doc/reprise/notices/*")}
+    # The code of these is in the programs themselves.
+    for library in ("boost", "fmt", "nlohmann", "spdlog"):
+        assert any(library in name and "Copyright" in text for name, text in notices.items())
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_finds_nothing_wrong_with_the_unit(prefix, tmp_path):
+    unit = tmp_path / "reprise.service"
+    unit.write_text((prefix / UNIT).read_text().replace("ExecStart=", f"ExecStart={prefix}/bin/"))
+    assert output("systemd-analyze", "verify", unit, stderr=subprocess.STDOUT) == ""
 
 
 def test_the_installed_command_runs_the_installed_servers(service, prefix):
