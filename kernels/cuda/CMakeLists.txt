@@ -15,7 +15,8 @@ reprise_library(reprise_cuda
           backend/cuda_backend.cc backend/cuda_copy_queue.cc backend/cuda_operations.cc
           backend/cuda_program.cc backend/cuda_weight.cc backend/program_context.cc
           backend/step_packer.cc backend/step_timer.cc
-          ops/attention/planner.cc ops/dense/cublaslt.cc ops/dense/kernel_choice.cc
+          ops/attention/planner.cc ops/attention/shared_keys.cc
+          ops/dense/cublaslt.cc ops/dense/kernel_choice.cc
           ops/dense/tuner.cc ops/experts/experts.cc ops/latent/latent.cc
           runtime/gpu.cc runtime/shared_library.cc runtime/tensor_map.cc
   DEPS reprise_kernel_contract CUDA::cudart_static ${CMAKE_DL_LIBS})

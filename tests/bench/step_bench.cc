@@ -2,7 +2,6 @@
 // work on kernels; gpu_bench.py times what a client sees.
 #include <algorithm>
 #include <chrono>
-#include <numeric>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -100,21 +99,29 @@ StatusOr<Subject> Load(const Options& options) {
   return subject;
 }
 
-// `sequences` each run `tokens` more tokens after `cached` of them.
+// `sequences` each run `tokens` more tokens after `cached` of them, of which the first `shared` are
+// the same for all.
 struct Case {
   int sequences = 0;
   int tokens = 0;
   int cached = 0;
+  int shared = 0;
 
+  int shared_pages() const { return shared / kPageTokens; }
+  int Page(int sequence, int index) const {
+    return index < shared_pages() ? index : sequence * (pages_each() - shared_pages()) + index;
+  }
   int pages_each() const { return (cached + tokens + kPageTokens - 1) / kPageTokens; }
 };
 
 StatusOr<Case> ParseCase(const std::string& text) {
-  const std::vector<std::string> parts = absl::StrSplit(text, absl::ByAnyChar("x@"));
+  std::vector<std::string> parts = absl::StrSplit(text, absl::ByAnyChar("x@/"));
+  if (parts.size() == 3) parts.emplace_back("0");
   Case parsed;
-  if (parts.size() != 3 || !absl::SimpleAtoi(parts[0], &parsed.sequences) ||
-      !absl::SimpleAtoi(parts[1], &parsed.tokens) || !absl::SimpleAtoi(parts[2], &parsed.cached)) {
-    return InvalidArgument("case '{}' is not SEQUENCESxTOKENS@CACHED", text);
+  if (parts.size() != 4 || !absl::SimpleAtoi(parts[0], &parsed.sequences) ||
+      !absl::SimpleAtoi(parts[1], &parsed.tokens) || !absl::SimpleAtoi(parts[2], &parsed.cached) ||
+      !absl::SimpleAtoi(parts[3], &parsed.shared)) {
+    return InvalidArgument("case '{}' is not SEQUENCESxTOKENS@CACHED[/SHARED]", text);
   }
   return parsed;
 }
@@ -123,7 +130,8 @@ StatusOr<Case> ParseCase(const std::string& text) {
 std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Options& options) {
   std::vector<StepPlan> steps;
   for (int sequence = 0; sequence < test.sequences; ++sequence) {
-    for (int position = begin; position < end; position += options.step_tokens) {
+    const int first = sequence == 0 ? begin : std::max(begin, test.shared_pages() * kPageTokens);
+    for (int position = first; position < end; position += options.step_tokens) {
       const int rows = std::min(options.step_tokens, end - position);
       if (steps.empty() || std::ssize(steps.back().tokens) + rows > options.step_tokens) {
         steps.emplace_back();
@@ -140,9 +148,7 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
       step.sequences.push_back({position, rows, static_cast<int>(step.pages.size())});
       for (int i = 0; i < rows; ++i)
         step.tokens.push_back(RandomBits(sequence, position + i) % 999);
-      step.pages.resize(step.pages.size() + test.pages_each());
-      std::iota(step.pages.end() - test.pages_each(), step.pages.end(),
-                sequence * test.pages_each());
+      for (int i = 0; i < test.pages_each(); ++i) step.pages.push_back(test.Page(sequence, i));
     }
   }
   return steps;
@@ -197,8 +203,9 @@ Status RunCase(Runner& runner, RoutingWatch* routing, const Case& test, const Op
                      TimeSteps(runner, steps, test.tokens <= kDecodeTokens ? 10 : 1));
   }
   std::ranges::sort(times);
-  fmt::print("{:>4} x {:>5} tokens after {:>5}: {:>9.3f} ms (least {:.3f})\n", test.sequences,
-             test.tokens, test.cached, times[times.size() / 2], times[0]);
+  fmt::print("{:>4} x {:>5} tokens after {:>5}, {:>5} shared: {:>9.3f} ms (least {:.3f})\n",
+             test.sequences, test.tokens, test.cached, test.shared, times[times.size() / 2],
+             times[0]);
   PrintProfileSince(before, runner);
   return routing != nullptr ? PrintExpertLoad(*routing, steps.back()) : OkStatus();
 }
@@ -212,7 +219,7 @@ Status RunCases(const Options& options) {
   std::vector<Case> cases;
   for (const std::string& text : options.cases) {
     ASSIGN_OR_RETURN(const Case test, ParseCase(text));
-    limits.pages = std::max(limits.pages, test.sequences * test.pages_each());
+    limits.pages = std::max(limits.pages, test.Page(test.sequences - 1, test.pages_each()));
     limits.max_context = std::max(limits.max_context, test.cached + test.tokens);
     cases.push_back(test);
   }
@@ -238,7 +245,7 @@ int main(int argc, char** argv) {
   reprise::Options options;
   reprise::FlagSet flags("step_bench", "Times a model's steps on the GPU, with random weights.");
   flags.Add("model", &options.model, "A folder with config.json.");
-  flags.Add("cases", &options.cases, "Each is SEQUENCESxTOKENS@CACHED.");
+  flags.Add("cases", &options.cases, "Each is SEQUENCESxTOKENS@CACHED[/SHARED].");
   flags.Add("step-tokens", &options.step_tokens, "The most rows in a step.");
   flags.Add("temperature", &options.temperature, "For sampling.");
   flags.Add("top-p", &options.top_p, "For sampling.");

@@ -27,14 +27,14 @@ class AttentionRig {
   static constexpr int kMaxSequences = 40;
 
   AttentionRig(Backend& backend, const AttentionShape& shape, int page_tokens, int context,
-               int max_rows)
+               int max_rows, int max_outputs = 1)
       : spec_{.page_tokens = page_tokens,
               .pages = 2 * context / page_tokens + kMaxSequences,
               .vocabulary = 8,
               .max_context = context,
               .max_rows = max_rows,
               .max_sequences = kMaxSequences,
-              .max_outputs = 1,
+              .max_outputs = max_outputs,
               .shapes = {.attention = {shape}}},
         garbage_(random_.Huge(layout().layer_elements())),
         table_(backend, IdentityRotations(context, shape.head_dim)),
@@ -56,13 +56,10 @@ class AttentionRig {
   // Fills the cache with garbage, and deals its pages out anew.
   void Reset(std::span<Sequence> sequences) {
     cache_.Upload(garbage_);
-    const std::vector<int> order = random_.Shuffled(spec_.pages);
-    auto next = order.begin();
+    free_pages_ = random_.Shuffled(spec_.pages);
     for (Sequence& sequence : sequences) {
-      const int pages = (sequence.length - 1) / spec_.page_tokens + 1;
-      REPRISE_CHECK(pages <= order.end() - next);
-      sequence.pages.assign(next, next + pages);
-      next += pages;
+      sequence.pages.clear();
+      TakePages(sequence);
     }
   }
 
@@ -76,6 +73,8 @@ class AttentionRig {
       const std::span part = RowsOf(sequence->qkv, shape().qkv_columns(), first, count);
       rows.insert(rows.end(), part.begin(), part.end());
     }
+    // Only a step with outputs is replayed from a graph.
+    if (spec_.max_outputs > 1) plan.outputs.push_back({.position = pieces.front().first});
     qkv_.Upload(rows);
     out_.Poison(std::ssize(plan.tokens));
     RunStep(*program_, plan);
@@ -86,11 +85,22 @@ class AttentionRig {
     // This deviation makes a few keys count for much, so that a lost one shows.
     Sequence sequence{length, Random(length).Normal(int64_t{length} * shape().qkv_columns(), 1.6F)};
     Reset({&sequence, 1});
-    for (int first = 0; first < length; first += max_rows()) {
-      const std::vector<Bf16> out = Run({{&sequence, first, std::min(max_rows(), length - first)}});
-      sequence.attended.insert(sequence.attended.end(), out.begin(), out.end());
-    }
+    Prefill(sequence, 0);
     return sequence;
+  }
+
+  // Equals `parent` for `common` tokens, and has its pages for those of them that fill one.
+  Sequence Branch(const Sequence& parent, int common, int length) {
+    const int columns = shape().qkv_columns();
+    Sequence branch{length, random_.Normal(int64_t{length - common} * columns, 1.6F)};
+    branch.qkv.insert(branch.qkv.begin(), parent.qkv.begin(),
+                      parent.qkv.begin() + common * columns);
+    const int kept = common / spec_.page_tokens * spec_.page_tokens;
+    branch.pages.assign(parent.pages.begin(), parent.pages.begin() + kept / spec_.page_tokens);
+    branch.attended.assign(parent.attended.begin(), parent.attended.begin() + kept * out_columns());
+    TakePages(branch);
+    Prefill(branch, kept);
+    return branch;
   }
 
   testing::AssertionResult EqualsPrefill(const std::vector<Piece>& pieces) {
@@ -110,6 +120,22 @@ class AttentionRig {
   }
 
  private:
+  void TakePages(Sequence& sequence) {
+    while (std::ssize(sequence.pages) * spec_.page_tokens < sequence.length) {
+      REPRISE_CHECK(!free_pages_.empty());
+      sequence.pages.push_back(free_pages_.back());
+      free_pages_.pop_back();
+    }
+  }
+
+  void Prefill(Sequence& sequence, int from) {
+    for (int first = from; first < sequence.length; first += max_rows()) {
+      const std::vector<Bf16> out =
+          Run({{&sequence, first, std::min(max_rows(), sequence.length - first)}});
+      sequence.attended.insert(sequence.attended.end(), out.begin(), out.end());
+    }
+  }
+
   static std::vector<float> IdentityRotations(int context, int head_dim) {
     std::vector<float> table(int64_t{context} * head_dim);
     for (int64_t i = 0; i < context; ++i) std::fill_n(&table[i * head_dim], head_dim / 2, 1.0F);
@@ -118,6 +144,7 @@ class AttentionRig {
 
   Random random_{6};
   ProgramSpec spec_;
+  std::vector<int> free_pages_;
   std::vector<Bf16> garbage_;
   DeviceMatrix<float> table_;
   DeviceMatrix<Bf16> cache_;
@@ -238,6 +265,41 @@ TEST_P(KernelTest, AttentionIsAccurateAndEqualHoweverItIsRun) {
     CheckSteps(other, longest, {1, 17, 8, 33, 1, 64});
     CheckMixedBatches(other, sequences);
     other_page_tokens = other_page_tokens == 16 ? 256 : 16;
+  }
+}
+
+// A backend may read keys once for all the sequences that have their pages. Here the sequences form
+// trees that fork at the ends of spans, inside them, and inside pages.
+TEST_P(KernelTest, AttentionIsEqualWhoeverSharesItsPages) {
+  using Shapes = std::vector<AttentionShape>;
+  const Shapes shapes =
+      gpu() ? Shapes{{8, 2, 128}, {7, 1, 128}, {9, 3, 64}, {16, 16, 64}, {32, 2, 64}}
+            : Shapes{{2, 1, 8}};
+  const int scale = gpu() ? 1 : 16;
+  Random random(9);
+  for (const AttentionShape& shape : shapes) {
+    const int page_tokens = shape.kv_heads == 1 ? 16 : shape.kv_heads == 3 ? 256 : 64;
+    SCOPED_TRACE(fmt::format("{} heads over {}", shape.heads, shape.kv_heads));
+    AttentionRig rig(backend(), shape, page_tokens, 24000 / scale, 512, /*max_outputs=*/256);
+    std::vector<Sequence> sequences = {rig.Prefilled(6400 / scale)};
+    sequences.push_back(rig.Branch(sequences[0], 0, 2100 / scale));
+    while (std::ssize(sequences) < AttentionRig::kMaxSequences) {
+      const Sequence& parent = sequences[random.OneOf({0, 0, 1, random.Below(sequences.size())})];
+      const int fork = random.OneOf({130, 256, 1024, 2000, 4096, 5000, 6144, 6400, 6400}) / scale;
+      const int common = std::min(fork, parent.length);
+      const int own = 20 + random.OneOf({0, 1, 100, 108, 700}) / scale;
+      sequences.push_back(rig.Branch(parent, common, common + own));
+    }
+    for (const int most_rows : {1, 1, 5, 8, 12}) {
+      for (const int batch : {5, 17, AttentionRig::kMaxSequences}) {
+        std::vector<Piece> pieces;
+        for (const int i : random.Shuffled(batch)) {
+          const int rows = 1 + random.Below(most_rows);
+          pieces.push_back({&sequences[i], sequences[i].length - rows, rows});
+        }
+        ASSERT_TRUE(rig.EqualsPrefill(pieces));
+      }
+    }
   }
 }
 

@@ -20,6 +20,14 @@ int Bucket(int rows, int limit) {
   return std::min(CeilDiv(rows, multiple) * multiple, limit);
 }
 
+// All that makes decode steps differ in the kernels that they launch.
+struct GraphKey {
+  int rows = 0;
+  bool shares_keys = false;
+
+  friend auto operator<=>(const GraphKey&, const GraphKey&) = default;
+};
+
 // The host's side of one step in flight.
 struct Flight {
   Buffer step;
@@ -106,9 +114,12 @@ class CudaProgram final : public Program {
 
   Status RecordGraphs() {
     for (const int rows : Buckets(spec_.max_outputs)) {
-      StepShape shape = WidestShape(rows);
-      shape.has_prefill_tasks = false;
-      ASSIGN_OR_RETURN(graphs_[rows], gpu_.Record([&] { return Run(shape); }));
+      for (const bool shares_keys : {false, true}) {
+        StepShape shape = WidestShape(rows);
+        shape.has_prefill_tasks = shares_keys;
+        ASSIGN_OR_RETURN(Graph graph, gpu_.Record([&] { return Run(shape); }));
+        graphs_.emplace(GraphKey{rows, shares_keys}, std::move(graph));
+      }
     }
     return OkStatus();
   }
@@ -130,17 +141,18 @@ class CudaProgram final : public Program {
   Status Enqueue(const StepPlan& plan, Flight& flight) {
     RETURN_IF_ERROR(gpu_.Select());
     cudaStream_t stream = gpu_.queue().stream;
-    const AttentionPlan& attention = planner_.Plan(plan.sequences);
+    const AttentionPlan& attention = planner_.Plan(plan);
     RETURN_IF_ERROR(Send(plan, attention, flight));
 
     flight.outputs = static_cast<int>(plan.outputs.size());
-    const StepShape shape = {.rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
-                             .outputs = Bucket(flight.outputs, spec_.max_outputs),
-                             .has_decode_tasks = !attention.decode_tasks.empty(),
-                             .has_prefill_tasks = AttentionPlanner::NeedsPrefill(plan.sequences),
-                             .has_merges = !attention.merges.empty()};
-    const auto graph = graphs_.find(shape.rows);
-    if (graph != graphs_.end() && !shape.has_prefill_tasks && shape.outputs > 0) {
+    const StepShape shape = {
+        .rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
+        .outputs = Bucket(flight.outputs, spec_.max_outputs),
+        .has_decode_tasks = !attention.decode_tasks.empty(),
+        .has_prefill_tasks = attention.has_long_sequences || attention.shares_keys,
+        .has_merges = !attention.merges.empty()};
+    const auto graph = graphs_.find({shape.rows, attention.shares_keys});
+    if (graph != graphs_.end() && !attention.has_long_sequences && shape.outputs > 0) {
       RETURN_IF_ERROR(ToStatus(cudaGraphLaunch(graph->second.get(), stream), "launch a graph"));
     } else {
       RETURN_IF_ERROR(Run(shape, spec_.profile ? &flight.timer : nullptr));
@@ -158,7 +170,7 @@ class CudaProgram final : public Program {
   AttentionPlanner planner_;
   Buffer memory_;
   ProgramContext context_;
-  std::map<int, Graph> graphs_;  // By rows.
+  std::map<GraphKey, Graph> graphs_;
   std::vector<Flight> flights_;
   int64_t launched_ = 0;
   int64_t awaited_ = 0;

@@ -26,8 +26,12 @@ struct OutputView {
   int32_t first_page = 0;
 };
 
-// Consecutive tokens of one sequence against whole spans of its keys. Each KV head is a job of its
-// own, whose query rows are the tokens' heads of that group: row = token * group + head.
+// Consecutive tokens of one sequence against a range of its keys, or tokens of several sequences
+// against keys that they share. Each KV head is a job of its own, whose query rows are the tokens'
+// heads of that group: row = token * group + head.
+//
+// Shared keys may end inside a span. That span is left open in its slot, where a decode task
+// takes it up.
 struct AttentionTask {
   int32_t first_row = 0;
   int32_t tokens = 0;
@@ -40,6 +44,9 @@ struct AttentionTask {
   // token i goes to partial slot first_slot + i * slots_per_token.
   int32_t first_slot = -1;
   int32_t slots_per_token = 0;
+  // Not -1 if the keys are shared. Token i is then the row of merge first_merge + i, and
+  // `first_slot` counts from that merge's.
+  int32_t first_merge = -1;
 };
 
 // A row whose spans ran apart, into consecutive partial slots.

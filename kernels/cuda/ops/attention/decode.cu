@@ -29,6 +29,7 @@ class DecodeJob {
     StartCopy(2);
     AwaitEarlierKernels();
     LoadQueries();
+    job_.Resume(0, warp_ * kWarpDims, rows_);
     for (int tile = 0; tile < job_.tiles(); ++tile) {
       const int key = job_.FirstKey(tile);
       if (tile > 0 && StartsSpan(key)) rows_.EndSpan();
@@ -144,6 +145,7 @@ __global__ void __launch_bounds__(kThreads, kDecodeBlocksPerMultiprocessor)
   extern __shared__ uint4 dynamic_shared[];
   AllowNextKernel();
   ForEachJob<kHeadDim>(attention, attention.step->decode_tasks, [&](const auto& job) {
+    __builtin_assume(!job.shared());
     DecodeJob<kHeadDim>(job, AddressOf(dynamic_shared), attention.log2_scale).Run();
   });
   // Blocks with no job leave at once, to make room for the next product's early loads.

@@ -27,6 +27,14 @@ class AttentionJob {
   // Whether some row must not see some key of the tile that starts at `key`.
   __device__ bool HidesKeys(int key) const { return key + kKeyTile - 1 > task.first_position; }
 
+  __device__ bool shared() const { return task.first_merge >= 0; }
+  __device__ bool LeavesSpanOpen() const { return shared() && !StartsSpan(task.key_end); }
+
+  // The step's row of one of the task's tokens.
+  __device__ int StepRow(int token) const {
+    return shared() ? MergeOf(token).row : task.first_row + token;
+  }
+
   // The cache row, counted in heads, with the key or value of position `key`. A position past the
   // task's last page gets the same slot of that page.
   __device__ int CacheRow(KvPart part, int key) const {
@@ -37,8 +45,7 @@ class AttentionJob {
   }
 
   __device__ const Bf16* Query(int row) const {
-    return attention_.qkv +
-           int64_t{task.first_row + row / group_} * attention_.kv.attention.qkv_columns() +
+    return attention_.qkv + int64_t{StepRow(row / group_)} * attention_.kv.attention.qkv_columns() +
            HeadOf(row) * kHeadDim;
   }
 
@@ -62,30 +69,51 @@ class AttentionJob {
     }
   }
 
-  // Writes a warp's results: rows from `first_row`, 2 * kCount dimensions from `first_dim`.
+  // Writes a warp's results: rows from `first_row`, 2 * kCount dimensions from `first_dim`. They
+  // are those of the merged spans, or of the one that is left open.
   template <int kCount>
-  __device__ void Store(int first_row, int first_dim, const Softmax (&total)[2],
+  __device__ void Store(int first_row, int first_dim, const Softmax (&softmax)[2],
                         const float (&values)[kCount]) const {
-    const int heads = attention_.kv.attention.heads;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_row + LaneIndex() / 4 + 8 * half;
       if (row >= rows()) continue;
-      const int token = row / group_;
       if (task.first_slot < 0) {
-        Bf16* out =
-            attention_.out + (int64_t{task.first_row + token} * heads + HeadOf(row)) * kHeadDim;
-        StoreNormalized(values, half, total[half], first_dim, out);
+        const int64_t head = int64_t{task.first_row + row / group_} * heads() + HeadOf(row);
+        StoreNormalized(values, half, softmax[half], first_dim, attention_.out + head * kHeadDim);
+      } else if (LeavesSpanOpen()) {
+        StoreOpenSpan<kHeadDim>(values, half, softmax[half], first_dim, Partial(row));
       } else {
-        const int64_t slot = task.first_slot + token * task.slots_per_token;
-        float* out = attention_.partials + (slot * heads + HeadOf(row)) * PartialFloats(kHeadDim);
-        StorePartial<kHeadDim>(values, half, total[half], first_dim, out);
+        StorePartial<kHeadDim>(values, half, softmax[half], first_dim, Partial(row));
       }
     }
   }
 
+  // Takes up the span that a shared task left open, if this task starts inside one.
+  template <int kCount>
+  __device__ void Resume(int first_row, int first_dim, RowPair<kCount>& pair) const {
+    if (StartsSpan(task.key_begin)) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = first_row + LaneIndex() / 4 + 8 * half;
+      if (row >= rows()) continue;
+      LoadOpenSpan<kHeadDim>(Partial(row), half, first_dim, pair.span[half], pair.of_span);
+    }
+  }
+
  private:
+  __device__ int heads() const { return attention_.kv.attention.heads; }
   __device__ int HeadOf(int row) const { return kv_head * group_ + row % group_; }
+  __device__ const SpanMerge& MergeOf(int token) const {
+    return attention_.step->merges.data[task.first_merge + token];
+  }
+
+  __device__ float* Partial(int row) const {
+    const int token = row / group_;
+    const int64_t slot =
+        task.first_slot + (shared() ? MergeOf(token).first_slot : token * task.slots_per_token);
+    return attention_.partials + (slot * heads() + HeadOf(row)) * PartialFloats(kHeadDim);
+  }
 
   const Attention& attention_;
   const int group_;

@@ -73,6 +73,7 @@ __device__ void RunJob(const AttentionJob<kHeadDim>& job, SharedAddress memory, 
       }
     }
   }
+  if (job.LeavesSpanOpen()) return job.Store(first_row, 0, rows.span, rows.of_span);
   rows.EndSpan();
   job.Store(first_row, 0, rows.total, rows.merged);
 }

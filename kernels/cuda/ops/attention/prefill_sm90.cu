@@ -28,6 +28,7 @@ constexpr int kSharedBytes = (1 + 2 * kStages) * kTileBytes<kHeadDim> +
 
 struct PrefillMaps {
   CUtensorMap queries;  // [rows][heads][head_dim]
+  CUtensorMap token;    // The same, in boxes of one row.
   CUtensorMap cache;    // [AttentionJob::CacheRow][head_dim]
 };
 
@@ -58,11 +59,14 @@ __device__ void LoadJob(const AttentionJob<kHeadDim>& job, const Attention& atte
 
   load(KvPart::kKey, 0, rings.keys);
   const int group = attention.kv.attention.group();
-  if (lane == 0) rings.queries.Claim(kPrefillRows / group * group * kHeadDim * sizeof(Bf16));
+  const int tokens = job.shared() ? job.task.tokens : kPrefillRows / group;
+  if (lane == 0) rings.queries.Claim(tokens * group * kHeadDim * sizeof(Bf16));
   __syncwarp();
-  if (lane < kPanels) {
-    LoadBox(maps.queries, {column, job.kv_head * group, job.task.first_row}, rings.queries,
-            panel_offset);
+  const int boxes = job.shared() ? tokens : 1;
+  for (int box = lane / kPanels; box < boxes; box += kWarpSize / kPanels) {
+    LoadBox(job.shared() ? maps.token : maps.queries,
+            {column, job.kv_head * group, job.StepRow(box)}, rings.queries,
+            panel_offset + box * group * BoxTile::kRowBytes);
   }
   rings.queries.Advance();
   for (int tile = 1; tile < job.tiles(); ++tile) {
@@ -121,7 +125,11 @@ class PrefillJob {
     }
     StartValues();
     AwaitValues();
-    EndSpan(span_, /*last=*/true);
+    if (job_.LeavesSpanOpen()) {
+      total_[0] = span_[0], total_[1] = span_[1];
+    } else {
+      EndSpan(span_, /*last=*/true);
+    }
     job_.Store(warp_ * 16, 0, total_, values_);
   }
 
@@ -267,11 +275,14 @@ template <int kHeadDim>
 cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
   const KvLayout& kv = attention.kv;
   const int group = kv.attention.group();
+  const auto queries = [&](int box_tokens) -> BoxedTensor {
+    return {attention.qkv,  kHeadDim,   kv.attention.heads,        group,
+            attention.rows, box_tokens, kv.attention.qkv_columns()};
+  };
   PrefillMaps maps;
   for (const cudaError_t error :
-       {MakeTensorMap({attention.qkv, kHeadDim, kv.attention.heads, group, attention.rows,
-                       kPrefillRows / group, kv.attention.qkv_columns()},
-                      maps.queries),
+       {MakeTensorMap(queries(kPrefillRows / group), maps.queries),
+        MakeTensorMap(queries(1), maps.token),
         MakeTensorMap({attention.cache, kHeadDim, kv.layer_elements() / kHeadDim,
                        std::min(kv.page_tokens, kKeyTile)},
                       maps.cache)}) {

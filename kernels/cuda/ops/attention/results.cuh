@@ -18,15 +18,35 @@ __device__ void StoreNormalized(const float (&values)[kCount], int half, Softmax
 }
 
 template <int kHeadDim, int kCount>
-__device__ void StorePartial(const float (&values)[kCount], int half, Softmax total, int first_dim,
-                             float* partial) {
+__device__ void StorePartial(const float (&values)[kCount], int half, Softmax softmax,
+                             int first_dim, float* partial) {
   const int dim = first_dim + 2 * (LaneIndex() % 4);
 #pragma unroll
   for (int i = 0; i < kCount / 2; i += 2) {
     *reinterpret_cast<float2*>(partial + dim + ColumnOf(i)) = {values[InHalf(half, i)],
                                                                values[InHalf(half, i + 1)]};
   }
-  if (dim == 0) *reinterpret_cast<float2*>(partial + kHeadDim) = {total.peak, total.sum};
+  if (dim == 0) *reinterpret_cast<float2*>(partial + kHeadDim) = {softmax.peak, softmax.sum};
+}
+
+// For a span that another task will finish, where `span` has this thread's share of the sum.
+template <int kHeadDim, int kCount>
+__device__ void StoreOpenSpan(const float (&values)[kCount], int half, Softmax span, int first_dim,
+                              float* partial) {
+  StorePartial<kHeadDim>(values, half, span, first_dim, partial);
+  partial[kHeadDim + kOpenSums + LaneIndex() % 4] = span.sum;
+}
+
+template <int kHeadDim, int kCount>
+__device__ void LoadOpenSpan(const float* partial, int half, int first_dim, Softmax& span,
+                             float (&values)[kCount]) {
+  const int dim = first_dim + 2 * (LaneIndex() % 4);
+#pragma unroll
+  for (int i = 0; i < kCount / 2; i += 2) {
+    const float2 pair = *reinterpret_cast<const float2*>(partial + dim + ColumnOf(i));
+    values[InHalf(half, i)] = pair.x, values[InHalf(half, i + 1)] = pair.y;
+  }
+  span = {partial[kHeadDim], partial[kHeadDim + kOpenSums + LaneIndex() % 4]};
 }
 
 // Dimensions `dim` and `dim + 1` of a head whose `spans` partials lie `stride` floats apart.

@@ -18,6 +18,8 @@ constexpr int SpanLength(int position) {
 
 constexpr bool StartsSpan(int position) { return (position & (SpanLength(position) - 1)) == 0; }
 
+constexpr int SpanEnd(int position) { return (position | (SpanLength(position) - 1)) + 1; }
+
 // The number of spans that the first `keys` positions touch.
 constexpr int SpanCount(int keys) {
   int count = 0;
@@ -25,7 +27,10 @@ constexpr int SpanCount(int keys) {
   return count;
 }
 
-// A head's result for one span is its weighted values, then the softmax's peak and sum.
-constexpr int PartialFloats(int head_dim) { return head_dim + 2; }
+// A head's result for one span is its weighted values, then the softmax's peak and sum. A span that
+// another task will finish has the sum's four shares instead, from kOpenSums floats past the
+// values.
+inline constexpr int kOpenSums = 4;
+constexpr int PartialFloats(int head_dim) { return head_dim + kOpenSums + 4; }
 
 }  // namespace reprise::cuda
