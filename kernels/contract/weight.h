@@ -47,6 +47,9 @@ struct WeightSpec {
   int experts = 1;
   WeightFormat format = WeightFormat::kBf16;
   Activation activation = Activation::kSilu;  // Of the gate, for kGated.
+  // For kFp8: products round each block of each row of x to FP8 first, as Fp8Scaling says. A block
+  // that is not finite makes the row's results not finite.
+  bool fp8_inputs = false;
 
   int rows() const { return experts * outputs; }
   // How many inputs share a scale, in a format that has scales.

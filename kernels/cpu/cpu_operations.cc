@@ -8,6 +8,7 @@
 #include "kernels/cpu/packed_weight.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/host/fp8_inputs.h"
 
 namespace reprise::cpu {
 namespace {
@@ -41,19 +42,19 @@ class CpuOperations final : public HostOperations {
   }
 
   void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
-    Run({x, Packed(weight), ProductResult::kParts, out});
+    Run({InputsOf(weight, x), Packed(weight), ProductResult::kParts, out});
   }
 
   void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* /*scratch*/,
                      Matrix<Bf16> out) override {
-    Run({x, Packed(weight), ProductResult::kGated, out});
+    Run({InputsOf(weight, x), Packed(weight), ProductResult::kGated, out});
   }
 
   Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override {
     const Parts parts{{out, x.rows, weight.spec().outputs},
                       may_add ? 1 : static_cast<int>(weight.spec().slice_ends.size())};
-    Run({x, Packed(weight), may_add ? ProductResult::kPartsAdded : ProductResult::kParts,
-         parts.first});
+    Run({InputsOf(weight, x), Packed(weight),
+         may_add ? ProductResult::kPartsAdded : ProductResult::kParts, parts.first});
     return parts;
   }
 
@@ -146,6 +147,15 @@ class CpuOperations final : public HostOperations {
     });
   }
 
+  // `x` as the weight's product takes it. The result is valid until the next call.
+  Matrix<Bf16> InputsOf(const Weight& weight, Matrix<Bf16> x) {
+    if (!weight.spec().fp8_inputs) return x;
+    rounded_.assign(x.data, x.data + x.size());
+    x.data = rounded_.data();
+    ForRows(x.rows, [&](int row) { RoundThroughFp8(std::span(x.Row(row), x.columns)); });
+    return x;
+  }
+
   // A task is one panel of the weight and one block of rows.
   void Run(const Product& product) {
     AnticipateSuccessor(product.weight);
@@ -209,6 +219,7 @@ class CpuOperations final : public HostOperations {
   ThreadPool pool_;
   Attention attention_;
   ExpertMixer mixer_;
+  std::vector<Bf16> rounded_;
   const std::byte* last_weight_ = nullptr;
   absl::flat_hash_map<const std::byte*, std::span<const std::byte>> successors_;
 };

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/packed_weight.h"
+#include "kernels/host/fp8_inputs.h"
 
 namespace reprise::cpu {
 namespace {
@@ -32,6 +33,7 @@ void ExpertMixer::Run(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Expert
   const Matrix<Bf16> gated =
       Within(gated_, static_cast<int>(uses_.size()), experts.down->spec().inputs);
   if (gated.columns > 0) MultiplyGated(x, *experts.gate_and_up, gated);
+  RoundInputsOf(*experts.down, gated);
   MultiplyDown(gated, *experts.down, shared, out);
 }
 
@@ -53,12 +55,21 @@ void ExpertMixer::GroupRows(Matrix<ExpertChoice> choices, int experts) {
   }
 }
 
+void ExpertMixer::RoundInputsOf(const Weight& weight, Matrix<Bf16> x) {
+  if (!weight.spec().fp8_inputs) return;
+  pool_.ForRanges(x.rows, [&](int begin, int end) {
+    const SubnormalsAsZero mode;
+    for (int row = begin; row < end; ++row) RoundThroughFp8(std::span(x.Row(row), x.columns));
+  });
+}
+
 void ExpertMixer::MultiplyGated(Matrix<Bf16> x, const Weight& gate_and_up, Matrix<Bf16> gated) {
   const auto groups = static_cast<int>(groups_.size());
   const Matrix<Bf16> inputs = Within(inputs_, gated.rows, x.columns);
   pool_.ForRanges(inputs.rows, [&](int begin, int end) {
     for (int i = begin; i < end; ++i) std::copy_n(x.Row(uses_[i].row), x.columns, inputs.Row(i));
   });
+  RoundInputsOf(gate_and_up, inputs);
   pool_.ForGrid(groups, Packed(gate_and_up).panels, [&](int index, int begin, int end) {
     const SubnormalsAsZero mode;
     const Group& group = groups_[index];

@@ -4,7 +4,8 @@ set(any_gpu_sources
   ops/dense/product_sm80.cu ops/dense/rowwise.cu ops/experts/route.cu ops/experts/traffic.cu
   ops/latent/attend.cu ops/latent/indexer.cu ops/latent/store.cu ops/sampling/sampler.cu)
 set(hopper_sources
-  ops/attention/prefill_sm90.cu ops/dense/narrow_sm90.cu ops/dense/routed_sm90.cu
+  ops/attention/prefill_sm90.cu ops/dense/fp8_inputs.cu ops/dense/fp8_sm90.cu
+  ops/dense/narrow_sm90.cu ops/dense/routed_sm90.cu
   ops/dense/wide_sm90.cu ops/latent/attend_sm90.cu)
 set_source_files_properties(${any_gpu_sources} collectives/device_copy.cu PROPERTIES
   COMPILE_OPTIONS "${REPRISE_CUDA_AMPERE};${REPRISE_CUDA_HOPPER}")

@@ -1,5 +1,6 @@
-// Eight-bit weights. They are widened by the one rule here, and the product is then the bf16 one:
-// an FP8 model gives the same bits as the bf16 model that holds its widened weights.
+// Eight-bit numbers. Weights are widened by the one rule here, and the product is then the bf16
+// one: an FP8 model gives the same bits as the bf16 model that holds its widened weights. With
+// WeightSpec::fp8_inputs, the other operand is rounded to FP8 too.
 #pragma once
 
 #include "kernels/numerics/bf16.h"
@@ -40,5 +41,20 @@ REPRISE_HOST_DEVICE inline Fp8 ToFp8(float value) {
 REPRISE_HOST_DEVICE inline Bf16 WidenFp8(Fp8 value, float scale) {
   return ToBf16(Fp8ToFloat(value) * scale);
 }
+
+inline constexpr float kLargestFp8 = 448;
+
+// How a block of activations whose largest magnitude is `top` becomes FP8: x stands for
+// ToFp8(x * to_code) * scale. The product may pass kLargestFp8 by a rounding error, which ToFp8
+// rounds away.
+struct Fp8Scaling {
+  float to_code;
+  float scale;
+
+  REPRISE_HOST_DEVICE static Fp8Scaling Of(float top) {
+    const float range = top > 1 / kFp8ScaleLimit ? top : 1 / kFp8ScaleLimit;
+    return {kLargestFp8 / range, range * (1 / kLargestFp8)};
+  }
+};
 
 }  // namespace reprise

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/host/fp8_inputs.h"
 #include "kernels/host/host_backend.h"
 #include "kernels/host/top_ranks.h"
 #include "kernels/reference/reference_sampler.h"
@@ -31,6 +32,16 @@ std::vector<Bf16> RowOf(const Weight& weight, int row) {
   return values;
 }
 
+// `x` as the weight's product takes it.
+std::vector<Bf16> InputsOf(const Weight& weight, const Bf16* x, int rows = 1) {
+  const size_t columns = weight.spec().inputs;
+  std::vector<Bf16> inputs(x, x + rows * columns);
+  for (int row = 0; row < rows && weight.spec().fp8_inputs; ++row) {
+    RoundThroughFp8(std::span(inputs).subspan(row * columns, columns));
+  }
+  return inputs;
+}
+
 // A slice's columns of a weight's row times the same columns of `x`.
 float SliceDot(const Weight& weight, const std::vector<Bf16>& row, const Bf16* x, int slice) {
   const std::vector<int>& ends = weight.spec().slice_ends;
@@ -52,9 +63,11 @@ Bf16 Gated(const Weight& weight, float gate, float up) {
 std::vector<Bf16> GatedByExpert(const Bf16* x, const Experts& experts, int expert) {
   std::vector<Bf16> gated(experts.down->spec().inputs);
   const int ffn = static_cast<int>(gated.size());
+  if (ffn == 0) return gated;
+  const std::vector<Bf16> inputs = InputsOf(*experts.gate_and_up, x);
   const auto product = [&](int output) {
     const std::vector<Bf16> w = RowOf(*experts.gate_and_up, expert * 2 * ffn + output);
-    return Dot(w.data(), x, static_cast<int>(w.size()));
+    return Dot(w.data(), inputs.data(), static_cast<int>(w.size()));
   };
   for (int n = 0; n < ffn; ++n)
     gated[n] = Gated(*experts.gate_and_up, product(n), product(ffn + n));
@@ -121,6 +134,8 @@ class ReferenceOperations final : public HostOperations {
   }
 
   void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
+    std::vector<Bf16> inputs = InputsOf(weight, x.data, x.rows);
+    x.data = inputs.data();
     for (int n = 0; n < weight.spec().outputs; ++n) {
       const std::vector<Bf16> w = RowOf(weight, n);
       for (int row = 0; row < x.rows; ++row) {
@@ -143,6 +158,8 @@ class ReferenceOperations final : public HostOperations {
   }
 
   Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool /*may_add*/, Bf16* out) override {
+    std::vector<Bf16> inputs = InputsOf(weight, x.data, x.rows);
+    x.data = inputs.data();
     const std::vector<int>& ends = weight.spec().slice_ends;
     const Parts parts{{out, x.rows, weight.spec().outputs}, static_cast<int>(ends.size())};
     for (int n = 0; n < weight.spec().outputs; ++n) {
@@ -174,7 +191,8 @@ class ReferenceOperations final : public HostOperations {
         totals[slice] = AsFloats(shared[slice].Row(row), outputs);
       }
       for (const auto& [expert, weight] : std::span(choices.Row(row), choices.columns)) {
-        const std::vector<Bf16> gated = GatedByExpert(x.Row(row), experts, expert);
+        const std::vector<Bf16> gated =
+            InputsOf(down, GatedByExpert(x.Row(row), experts, expert).data());
         for (int n = 0; n < outputs; ++n) {
           const std::vector<Bf16> w = RowOf(down, expert * outputs + n);
           for (int slice = 0; slice < parts.count; ++slice) {

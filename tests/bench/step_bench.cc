@@ -29,6 +29,7 @@ struct Options {
   int step_tokens = 4096;
   float temperature = 0;
   float top_p = 1;
+  bool fp8_activations = false;
   bool profile = false;
   bool expert_load = false;
   bool cpu = false;
@@ -70,7 +71,8 @@ StatusOr<Subject> Load(const Options& options) {
     return InvalidArgument("--cpu and --expert-load are for --tp 1");
   }
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(options.model));
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::WithRandomWeights(std::move(files)));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::WithRandomWeights(std::move(files)));
+  if (options.fp8_activations) RETURN_IF_ERROR(checkpoint.UseFp8Activations());
   const int slices = std::max(options.tp, kDefaultSlices);
   Subject subject;
   std::vector<Backend*> backends;
@@ -249,6 +251,7 @@ int main(int argc, char** argv) {
   flags.Add("step-tokens", &options.step_tokens, "The most rows in a step.");
   flags.Add("temperature", &options.temperature, "For sampling.");
   flags.Add("top-p", &options.top_p, "For sampling.");
+  flags.Add("fp8-activations", &options.fp8_activations, "As a worker's --activations fp8.");
   flags.Add("profile", &options.profile, "Time each operation too.");
   flags.Add("expert-load", &options.expert_load, "Say how a prefill's rows fall on the experts.");
   flags.Add("cpu", &options.cpu, "Run on the CPU, to try a command out.");

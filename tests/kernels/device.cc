@@ -82,8 +82,17 @@ Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format) {
     write(random, *twins.narrow, row, std::min(37, spec.rows() - row), widened);
   }
   spec.format = WeightFormat::kBf16;
+  spec.fp8_inputs = false;
   twins.wide = MakeFilledWeight(backend, spec, widened);
   return twins;
+}
+
+bool HasFp8Inputs(Backend& backend) {
+  const Status made =
+      backend
+          .MakeWeight({.outputs = 8, .inputs = 8, .format = WeightFormat::kFp8, .fp8_inputs = true})
+          .status();
+  return !absl::IsUnimplemented(made);
 }
 
 ProgramSpec SpecForRows(int max_rows, int max_outputs) {

@@ -94,6 +94,9 @@ struct Twins {
 };
 Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format);
 
+// Whether it takes weights with WeightSpec::fp8_inputs.
+bool HasFp8Inputs(Backend& backend);
+
 // Limits for operations that care only how many rows and outputs a step has.
 ProgramSpec SpecForRows(int max_rows, int max_outputs = 1);
 // A step within those limits, whose outputs are its first rows.

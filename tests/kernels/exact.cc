@@ -268,6 +268,16 @@ testing::AssertionResult SameBits(std::span<const float> a, std::span<const floa
   return AllSame(a, b, columns);
 }
 
+double RelativeDistance(std::span<const Bf16> actual, std::span<const Bf16> expected) {
+  double difference = 0;
+  double length = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    difference += std::pow(double{ToFloat(actual[i])} - ToFloat(expected[i]), 2);
+    length += std::pow(ToFloat(expected[i]), 2);
+  }
+  return std::sqrt(difference / length);
+}
+
 double NonzeroShare(std::span<const Bf16> values) { return ShareNotZero(values); }
 double NonzeroShare(std::span<const float> values) { return ShareNotZero(values); }
 

@@ -56,6 +56,9 @@ testing::AssertionResult Near(std::span<const float> actual, const ExactRow& exp
 testing::AssertionResult SameBits(std::span<const Bf16> a, std::span<const Bf16> b, int columns);
 testing::AssertionResult SameBits(std::span<const float> a, std::span<const float> b, int columns);
 
+// The length of the difference, divided by that of `expected`.
+double RelativeDistance(std::span<const Bf16> actual, std::span<const Bf16> expected);
+
 // The share of values that are not zero.
 double NonzeroShare(std::span<const Bf16> values);
 double NonzeroShare(std::span<const float> values);

@@ -301,5 +301,33 @@ TEST_P(KernelTest, QuantisedExpertsEqualTheirWidenedWeights) {
   }
 }
 
+TEST_P(KernelTest, ExpertsWithFp8InputsAreNearTheirWidenedWeightsAndRowInvariant) {
+  if (!HasFp8Inputs(backend())) GTEST_SKIP() << "FP8 inputs need Hopper's kernels";
+  const int most = gpu() ? RowCounts().back() : 9;
+  for (const ExpertCase& shape : {ExpertCase{{5, 2, true}, 208, {0, 128, 128, 336}},
+                                  {{gpu() ? 32 : 5, 4, true}, 512, {256, 768}}}) {
+    const auto twins_of = [&](WeightSpec spec) {
+      spec.fp8_inputs = true;
+      return MakeTwins(backend(), spec, WeightFormat::kFp8);
+    };
+    const Twins gate_and_up = twins_of(shape.gate_and_up());
+    const Twins down = twins_of(shape.down());
+    ExpertRig narrow(backend(), shape, {gate_and_up.narrow.get(), down.narrow.get()}, most, true);
+    ExpertRig wide(backend(), shape, {gate_and_up.wide.get(), down.wide.get()}, most, true);
+    const std::vector<Bf16> x = Random(19).Normal(most * shape.hidden);
+    const std::vector<ExpertChoice> choices = LopsidedChoices(shape.routing, most);
+    const std::vector<Bf16> all = narrow.Run(x, choices);
+    // Each rounding to four bits costs 2.6%. The gate, "up" and their product make three of them.
+    EXPECT_NEAR(RelativeDistance(all, wide.Run(x, choices)), 0.045, 0.007);
+    for (const int rows : RowCounts()) {
+      if (rows >= most) break;
+      EXPECT_TRUE(SameBits(narrow.Run(RowsOf(x, shape.hidden, 1, rows),
+                                      RowsOf(choices, shape.routing.chosen, 1, rows)),
+                           RowsOf(all, shape.hidden, 1, rows), shape.hidden))
+          << rows << " rows";
+    }
+  }
+}
+
 }  // namespace
 }  // namespace reprise

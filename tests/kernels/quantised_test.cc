@@ -1,6 +1,7 @@
 // A quantised weight must give the bits of the bf16 weight that it widens to. Its accuracy and row
 // invariance then follow from that weight's.
 #include "tests/kernels/kernel_test.h"
+#include "tests/kernels/weight_rig.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -11,33 +12,14 @@ const WeightSpec kSomeNvfp4Weight{.outputs = 128, .inputs = 128, .format = Weigh
 
 // Runs the product that suits the twins' use on each, and compares them at each row count.
 void ExpectTwinsAgree(Backend& backend, const Twins& twins, const std::vector<int>& row_counts) {
-  const WeightSpec& spec = twins.wide->spec();
-  const int max_rows = row_counts.back();
-  const int columns = spec.use == WeightUse::kGated ? spec.outputs / 2 : spec.outputs;
-  DeviceMatrix<Bf16> x(backend, max_rows, spec.inputs);
-  const DeviceMatrix<Bf16> scratch(backend, (2 + std::ssize(spec.slice_ends)) * max_rows, columns);
-  const PartAdder adder(backend, max_rows, columns);
-  DeviceMatrix<Bf16> of_narrow(backend, max_rows, columns);
-  const DeviceMatrix<Bf16> of_wide(backend, max_rows, columns);
-  const auto multiply = [&](Operations& ops, const Weight& weight, Matrix<Bf16> out) {
-    if (spec.use == WeightUse::kPlain) return ops.Multiply(x.Top(out.rows), weight, out);
-    if (spec.use == WeightUse::kGated) {
-      return ops.MultiplyGated(x.Top(out.rows), weight, scratch.data(), out);
-    }
-    adder.Add(ops, ops.MultiplySliced(x.Top(out.rows), weight, true, scratch.data()), out);
-  };
-  const auto program = Must(backend.Compile(SpecForRows(max_rows), [&](Operations& ops) {
-    multiply(ops, *twins.narrow, of_narrow.Top(ops.rows()));
-    multiply(ops, *twins.wide, of_wide.Top(ops.rows()));
-  }));
+  WeightRig narrow(backend, *twins.narrow, row_counts.back());
+  WeightRig wide(backend, *twins.wide, row_counts.back());
   Random random(11);
   for (const int rows : row_counts) {
-    x.Upload(random.Normal(int64_t{rows} * spec.inputs));
-    of_narrow.Poison(rows);
-    RunStep(*program, PlanOfRows(rows));
-    const std::vector<Bf16> expected = of_wide.Download(rows);
+    const std::vector<Bf16> x = random.Normal(int64_t{rows} * twins.wide->spec().inputs);
+    const std::vector<Bf16> expected = wide.Run(x);
     EXPECT_GT(NonzeroShare(expected), 0.9);
-    ASSERT_TRUE(SameBits(of_narrow.Download(rows), expected, columns)) << rows << " rows";
+    ASSERT_TRUE(SameBits(narrow.Run(x), expected, wide.columns())) << rows << " rows";
   }
 }
 

@@ -82,6 +82,7 @@ StatusOr<LoadedModel> Prepare(const WorkerOptions& options, const Placement& pla
   ASSIGN_OR_RETURN(auto backends, MakeBackends(options.placement, placement));
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    OpenCheckpoint(options.model, ChooseDraftHeadUse(options.sizing)));
+  if (options.model.activations == "fp8") RETURN_IF_ERROR(checkpoint.UseFp8Activations());
   RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));
   std::unique_ptr<Backend> first = std::move(backends.front());
   backends.erase(backends.begin());

@@ -25,6 +25,7 @@ struct ModelOptions {
   std::filesystem::path chat_template;
   bool random_weights = false;
   int slices = 4;
+  std::string activations = "bf16";
 };
 
 // Where its ranks run.

@@ -154,6 +154,18 @@ StatusOr<Checkpoint> Checkpoint::WithoutWeights(ModelFiles files, WeightFormat f
   return checkpoint;
 }
 
+Status Checkpoint::UseFp8Activations() {
+  const auto is_fp8 = [&](const TensorInfo& tensor) {
+    return tensors_->FormatOf(tensor) == WeightFormat::kFp8;
+  };
+  if (std::ranges::none_of(spec_.ListTensors().tensors, is_fp8)) {
+    return InvalidArgument("--activations is fp8, and the checkpoint has no FP8 weights");
+  }
+  fp8_activations_ = true;
+  AddToHash("activations=fp8");
+  return OkStatus();
+}
+
 ModelTraits Checkpoint::Traits() const {
   const RankShare whole;
   const CacheLayout layout = spec_.DeclareCache(whole);

@@ -28,6 +28,11 @@ class Checkpoint {
   static StatusOr<Checkpoint> WithRandomWeights(ModelFiles files,
                                                 DraftHeadUse draft_head = DraftHeadUse::kSkip);
 
+  // Has products with FP8 weights round their inputs to FP8 too, which changes content_hash.
+  // INVALID_ARGUMENT if there are no such weights.
+  Status UseFp8Activations();
+  bool fp8_activations() const { return fp8_activations_; }
+
   const ModelFiles& files() const { return files_; }
   // It has a draft head only if that is both there and taken.
   const ModelSpec& spec() const { return spec_; }
@@ -63,6 +68,7 @@ class Checkpoint {
   std::shared_ptr<const TensorSource> tensors_;
   const Safetensors* weight_files_ = nullptr;  // Of `tensors_`. Null for random weights.
   int vocabulary_ = 0;
+  bool fp8_activations_ = false;
   Sha256Digest content_hash_{};
   std::string extra_files_hash_;
 };

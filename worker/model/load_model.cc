@@ -19,7 +19,7 @@ StatusOr<std::unique_ptr<Model>> Load(Backend& backend, const Checkpoint& checkp
     return ResourceExhausted("the weights need {} MiB on {}, which has {} MiB free", bytes >> 20,
                              backend.description(), free_bytes >> 20);
   }
-  WeightLoader loader(&backend, checkpoint.tensors());
+  WeightLoader loader(&backend, checkpoint.tensors(), checkpoint.fp8_activations());
   ASSIGN_OR_RETURN(Decoder decoder, Decoder::Load(loader, checkpoint.spec(), share));
   RETURN_IF_ERROR(loader.FillAll());
   RETURN_IF_ERROR(checkpoint.CheckUnchanged());

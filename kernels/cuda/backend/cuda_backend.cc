@@ -18,7 +18,7 @@ constexpr int64_t kDriverBytes = int64_t{512} << 20;
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::unique_ptr<Gpu> gpu, std::unique_ptr<CublasLt> library, bool graphs)
-      : gpu_(std::move(gpu)), graphs_(graphs), products_(*gpu_, std::move(library)) {}
+      : gpu_(std::move(gpu)), products_(*gpu_, std::move(library)), needs_{.graphs = graphs} {}
 
   const Gpu& gpu() const { return *gpu_; }
 
@@ -32,7 +32,7 @@ class CudaBackend final : public Backend {
 
   int64_t ProgramBytes(const ProgramSpec& spec) const override {
     const absl::MutexLock lock(&mutex_);
-    return CudaProgramBytes(*gpu_, spec) + tuning_bytes_ + kDriverBytes;
+    return CudaProgramBytes(*gpu_, spec, needs_) + tuning_bytes_ + kDriverBytes;
   }
 
   StatusOr<Buffer> Allocate(int64_t bytes) override { return gpu_->Allocate(bytes); }
@@ -41,8 +41,9 @@ class CudaBackend final : public Backend {
     if (spec.activation != Activation::kSilu) {
       return Unimplemented("the CUDA backend has no activation but SiLU; use --device cpu");
     }
-    if (spec.use != WeightUse::kVocabulary) {
-      const absl::MutexLock lock(&mutex_);
+    if (const absl::MutexLock lock(&mutex_); spec.fp8_inputs) {
+      needs_.widest_fp8_inputs = std::max(needs_.widest_fp8_inputs, spec.inputs);
+    } else if (spec.use != WeightUse::kVocabulary) {
       const int64_t copies = spec.format == WeightFormat::kBf16 ? 1 : 2;
       tuning_bytes_ =
           std::max<int64_t>(tuning_bytes_, copies * spec.outputs * spec.inputs * sizeof(Bf16));
@@ -68,14 +69,17 @@ class CudaBackend final : public Backend {
 
   StatusOr<std::unique_ptr<Program>> Compile(const ProgramSpec& spec,
                                              ForwardPass forward) override {
-    return CompileCudaProgram(*gpu_, products_, spec, std::move(forward), graphs_);
+    absl::ReleasableMutexLock lock(&mutex_);
+    const ProgramNeeds needs = needs_;
+    lock.Release();
+    return CompileCudaProgram(*gpu_, products_, spec, std::move(forward), needs);
   }
 
  private:
   const std::unique_ptr<Gpu> gpu_;
-  const bool graphs_;
   ProductTuner products_;
   mutable absl::Mutex mutex_;
+  ProgramNeeds needs_ ABSL_GUARDED_BY(mutex_);
   int64_t tuning_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // What ProductTuner::Tune takes.
 };
 

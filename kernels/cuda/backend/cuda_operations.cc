@@ -37,6 +37,7 @@ void CudaOperations::Lack(std::string_view feature) {
 
 int CudaOperations::RunProduct(std::string_view name, Product product) {
   if (product.shape.result_bytes() == 0) return product.shape.result_parts();
+  product.fp8_x = context_.fp8_x;
   if (survey_ != nullptr) survey_->push_back(product);
   Run(fmt::format("{} {}x{}", name, product.shape.outputs, product.shape.inputs), [&]() -> Status {
     ASSIGN_OR_RETURN(product.shape.result, context_.products->Launch(product));
@@ -112,12 +113,16 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
                                       Bf16* out) {
   const ExpertShape& shape = *context_.spec.shapes.experts;
   const ExpertScratch& scratch = context_.experts;
-  const SlotShape slots(queue_, shape, x.rows);
+  const SlotShape slots(
+      queue_, shape, x.rows,
+      experts.down->spec().fp8_inputs ||
+          (experts.gate_and_up != nullptr && experts.gate_and_up->spec().fp8_inputs));
   const StepView* step = context_.step();
   const int* real_rows = gathered_ ? &step->outputs.size : &step->rows.size;
   const ExpertTraffic traffic = {shape.routing, slots, scratch, real_rows, x, choices.data};
   const auto multiply = [&](ProductResult result, Bf16* in, const Weight& weight, Bf16* to) {
     Product product = ProductOf(result, {in, slots.most_slots, weight.spec().inputs}, weight, to);
+    product.fp8_x = context_.fp8_x;
     product.expert_tiles = {scratch.tiles, scratch.tile_count, slots.most_tiles, slots.tile_rows};
     return LaunchRoutedProduct(queue_, product);
   };

@@ -39,12 +39,12 @@ struct Flight {
 
 class CudaProgram final : public Program {
  public:
-  CudaProgram(const Gpu& gpu, const ProgramSpec& spec, ForwardPass forward)
+  CudaProgram(const Gpu& gpu, const ProgramSpec& spec, int widest_fp8_inputs, ForwardPass forward)
       : gpu_(gpu),
         spec_(spec),
         forward_(std::move(forward)),
         planner_(spec, gpu.queue().multiprocessors),
-        context_{gpu.queue(), spec} {}
+        context_{gpu.queue(), spec, widest_fp8_inputs} {}
 
   // Steps in flight use memory that is about to go.
   ~CudaProgram() override { gpu_.Synchronize().IgnoreError(); }
@@ -181,17 +181,18 @@ class CudaProgram final : public Program {
 
 }  // namespace
 
-int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec) {
-  return ProgramContext{gpu.queue(), spec}.LayOut(
+int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec, const ProgramNeeds& needs) {
+  return ProgramContext{gpu.queue(), spec, needs.widest_fp8_inputs}.LayOut(
       AttentionPlanner(spec, gpu.queue().multiprocessors), nullptr);
 }
 
 StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
                                                       const ProgramSpec& spec, ForwardPass forward,
-                                                      bool graphs) {
+                                                      const ProgramNeeds& needs) {
   RETURN_IF_ERROR(CheckSupported(spec.shapes));
-  auto program = std::make_unique<CudaProgram>(gpu, spec, std::move(forward));
-  RETURN_IF_ERROR(program->Compile(products, graphs));
+  auto program =
+      std::make_unique<CudaProgram>(gpu, spec, needs.widest_fp8_inputs, std::move(forward));
+  RETURN_IF_ERROR(program->Compile(products, needs.graphs));
   return program;
 }
 

@@ -32,7 +32,8 @@ Status CheckWeightShape(const WeightSpec& spec) {
 }
 
 WeightLayout LayoutOf(const WeightSpec& spec) {
-  return {spec.format, spec.experts, spec.outputs, spec.inputs, spec.use == WeightUse::kGated};
+  return {spec.format,    spec.experts, spec.outputs, spec.inputs, spec.use == WeightUse::kGated,
+          spec.fp8_inputs};
 }
 
 }  // namespace
@@ -40,6 +41,9 @@ WeightLayout LayoutOf(const WeightSpec& spec) {
 StatusOr<std::unique_ptr<Weight>> CudaWeight::Make(const Gpu& gpu, WeightSpec spec) {
   RETURN_IF_ERROR(CheckFormat(spec));
   RETURN_IF_ERROR(CheckWeightShape(spec));
+  if (spec.fp8_inputs && !gpu.queue().hopper) {
+    return Unimplemented("FP8 activations need a Hopper GPU, and this is {}", gpu.name());
+  }
   ASSIGN_OR_RETURN(Buffer memory, gpu.Allocate(LayoutOf(spec).bytes()));
   return std::unique_ptr<Weight>(new CudaWeight(gpu, std::move(spec), std::move(memory)));
 }
@@ -117,6 +121,7 @@ ProductShape CudaWeight::ShapeOf(ProductResult result, int rows) const {
   ProductShape shape = {result,          rows,         spec().outputs, spec().inputs, 1,
                         {spec().inputs}, spec().format};
   shape.experts = spec().experts;
+  shape.fp8_inputs = spec().fp8_inputs;
   if (spec().use == WeightUse::kSliced) {
     shape.slices = static_cast<int>(spec().slice_ends.size());
     std::ranges::copy(spec().slice_ends, shape.slice_ends);

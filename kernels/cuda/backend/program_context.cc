@@ -1,7 +1,10 @@
 #include "kernels/cuda/backend/program_context.h"
 
+#include <algorithm>
+
 #include "kernels/cuda/backend/step_packer.h"
 #include "kernels/cuda/ops/attention/attention.h"
+#include "kernels/cuda/ops/dense/fp8_product.h"
 
 namespace reprise::cuda {
 namespace {
@@ -43,6 +46,14 @@ Status CheckLatentShape(const LatentShape& shape) {
   return OkStatus();
 }
 
+int64_t Fp8ScratchBytes(const ProgramSpec& spec, int widest_inputs) {
+  const int64_t dense = Fp8InputBytes(spec.max_rows, /*groups=*/1, widest_inputs);
+  if (!spec.shapes.experts || widest_inputs == 0) return dense;
+  const ExpertShape& shape = *spec.shapes.experts;
+  return std::max(dense, Fp8InputBytes(int64_t{spec.max_rows} * shape.routing.chosen,
+                                       shape.routing.experts, std::max(shape.hidden, shape.ffn)));
+}
+
 }  // namespace
 
 Status CheckSupported(const LayerShapes& shapes) {
@@ -70,6 +81,7 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
                int64_t{planner.slots()} * attention.heads * PartialFloats(attention.head_dim));
   layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
   layout.Place(picks, spec.max_outputs);
+  layout.Place(fp8_x, Fp8ScratchBytes(spec, widest_fp8_inputs));
   if (spec.shapes.experts) experts.LayOut(spec, layout);
   if (spec.shapes.latent) latent.LayOut(spec, queue.multiprocessors, layout);
   latent.step = step();

@@ -19,10 +19,12 @@ struct ProgramContext {
 
   Queue queue;
   ProgramSpec spec;
+  int widest_fp8_inputs = 0;  // Of the weights with WeightSpec::fp8_inputs.
   const ProductTuner* products = nullptr;
   std::byte* packed_step = nullptr;
   float* partials = nullptr;  // Attention's.
   float* scores = nullptr;    // The sampler's.
+  std::byte* fp8_x = nullptr;
   Pick* picks = nullptr;
   ExpertScratch experts;
   LatentContext latent;

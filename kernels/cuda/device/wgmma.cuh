@@ -123,6 +123,21 @@ REPRISE_GROUP_MULTIPLY_ADD(192, 96, 96, 97, 98, 99, 100, 101)
 REPRISE_GROUP_MULTIPLY_ADD(224, 112, 112, 113, 114, 115, 116, 117)
 REPRISE_GROUP_MULTIPLY_ADD(256, 128, 128, 129, 130, 131, 132, 133)
 
+// The same for 32 terms in FP8. The tensor cores add these with fewer bits than fp32 has.
+#define REPRISE_GROUP_MULTIPLY_ADD_FP8(n, count, a, b, c)                                          \
+  template <Earlier kEarlier = Earlier::kKeep>                                                     \
+  __device__ void GroupMultiplyAddFp8(uint64_t left, uint64_t right, float (&sums)[count]) {       \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n                                            \
+                 "k32.f32.e4m3.e4m3 {" REPRISE_NAMES_##count "}, %" #a ", %" #b ", %" #c ", 1, 1;" \
+                 : REPRISE_SUMS_##count(0)                                                         \
+                 : "l"(left), "l"(right), "n"(static_cast<int>(kEarlier)));                        \
+  }
+REPRISE_GROUP_MULTIPLY_ADD_FP8(16, 8, 8, 9, 10)
+REPRISE_GROUP_MULTIPLY_ADD_FP8(32, 16, 16, 17, 18)
+REPRISE_GROUP_MULTIPLY_ADD_FP8(64, 32, 32, 33, 34)
+REPRISE_GROUP_MULTIPLY_ADD_FP8(96, 48, 48, 49, 50)
+REPRISE_GROUP_MULTIPLY_ADD_FP8(128, 64, 64, 65, 66)
+
 // An N past the hardware's 256 takes two instructions.
 template <typename Left, int kCount>
   requires(kCount > 128)

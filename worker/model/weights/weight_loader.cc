@@ -51,6 +51,15 @@ StatusOr<std::unique_ptr<Weight>> WeightLoader::Stack(WeightSpec spec,
   for (const TensorWindow& window : windows) rows += window.rows.size();
   spec.outputs = rows / spec.experts;
   spec.format = FormatFor(spec, windows);
+  spec.fp8_inputs = fp8_activations_ && std::ranges::any_of(windows, [&](const TensorWindow& each) {
+                      return source_.FormatOf(each.tensor) == WeightFormat::kFp8;
+                    });
+  if (spec.fp8_inputs && spec.format != WeightFormat::kFp8) {
+    return Unimplemented(
+        "--activations fp8 cannot serve {}: it is fused with a tensor of another format, or "
+        "--slices cuts it inside a block of {} inputs",
+        windows.front().tensor.name, kFp8Block);
+  }
   return Make(spec, windows);
 }
 

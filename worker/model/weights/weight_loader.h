@@ -23,7 +23,8 @@ inline TensorWindow ColumnsOf(const TensorInfo& tensor, Range columns) {
 class WeightLoader {
  public:
   // With a null `backend` it reads nothing and returns null for everything, but counts the bytes.
-  WeightLoader(Backend* backend, const TensorSource& source) : backend_(backend), source_(source) {}
+  WeightLoader(Backend* backend, const TensorSource& source, bool fp8_activations = false)
+      : backend_(backend), source_(source), fp8_activations_(fp8_activations) {}
 
   int64_t bytes() const { return bytes_; }
 
@@ -35,7 +36,7 @@ class WeightLoader {
 
   // Equally wide windows, one below another, shared equally between `spec.experts`. The weight
   // keeps their format where they agree on one that can serve. Otherwise it is widened to bf16,
-  // which costs memory and changes no result.
+  // which costs memory and changes no result. With FP8 activations it would, so that is refused.
   StatusOr<std::unique_ptr<Weight>> Stack(WeightSpec spec,
                                           const std::vector<TensorWindow>& windows);
 
@@ -66,6 +67,7 @@ class WeightLoader {
 
   Backend* const backend_;
   const TensorSource& source_;
+  const bool fp8_activations_;
   std::vector<Fill> fills_;
   int64_t bytes_ = 0;
 };

@@ -255,13 +255,13 @@ __global__ void __launch_bounds__(kThreads, 1)
   AwaitEarlierKernels();
 
   if (warp >= kReaders) {
-    ShrinkRegisters<40>();
+    ShrinkRegisters<56>();
     if (warp > kReaders) return;
     ForEachJob<kHeadDim>(attention, tasks,
                          [&](const auto& job) { LoadJob(job, attention, maps, rings); });
     AllowNextKernel();
   } else {
-    GrowRegisters<232>();
+    GrowRegisters<224>();
     auto* merged = PointerTo<float4>(memory + (1 + 2 * kStages) * kBytes);
     if (warp >= kGroupWarps) PassTurn(1);
     ForEachJob<kHeadDim>(attention, tasks, [&](const auto& job) {

@@ -1,4 +1,5 @@
 #include "kernels/cuda/ops/dense/fill.h"
+#include "kernels/cuda/ops/dense/fp8_product.h"
 #include "kernels/cuda/ops/dense/weight_reader.cuh"
 
 namespace reprise::cuda {
@@ -49,7 +50,14 @@ __global__ void PackRow(const WeightRows target, const Source source) {
     uint8_t* codes = weight + layout.Codes(tile, input / kProductBlock);
     uint8_t* scales = weight + layout.Scales(tile, input / kProductBlock) + 4 * row;
     if (layout.format == WeightFormat::kFp8) {
-      codes[WeightReader<WeightFormat::kFp8>::CodeByte(row, column)] = source.Fp8Code(input);
+      uint8_t* code = codes + WeightReader<WeightFormat::kFp8>::CodeByte(row, column);
+      if (layout.fp8_inputs) {
+        const int64_t place = layout.Fp8Place(tile / layout.expert_tiles(),
+                                              tile % layout.expert_tiles(), input / kFp8Block);
+        code = weight + place * kWeightTile * kFp8Block + SwizzledByte(row, input % kFp8Block);
+        scales = weight + layout.Scales(0, 0) + place * kBlockScaleBytes + 4 * row;
+      }
+      *code = source.Fp8Code(input);
       if (input % kFp8Block == 0) {
         *reinterpret_cast<float*>(scales) = source.Fp8Scale(input / kFp8Block);
       }

@@ -1,5 +1,6 @@
 #include "kernels/cuda/ops/dense/kernel_choice.h"
 
+#include "kernels/cuda/ops/dense/fp8_product.h"
 #include "kernels/cuda/runtime/gpu.h"
 
 namespace reprise::cuda {
@@ -20,15 +21,34 @@ ProductKernel Bind(std::string name, ProductResult result, const Queue& queue,
           }};
 }
 
+ProductKernel BindFp8(std::string name, const Queue& queue, const ProductShape& shape,
+                      Fp8Tile tile) {
+  return Bind(std::move(name), Unsummed(shape.result), queue, LaunchFp8Product, tile);
+}
+
+std::vector<ProductKernel> Fp8Kernels(const Queue& queue, const ProductShape& shape) {
+  std::vector<ProductKernel> kernels;
+  if (shape.rows <= kMostNarrowRows)
+    kernels.push_back(BindFp8("fp8 64", queue, shape, Fp8Tile::k64));
+  if (shape.rows > kFp8TileRows) {
+    kernels.push_back(BindFp8("fp8 256 paired", queue, shape, Fp8Tile::k256Paired));
+  }
+  if (shape.rows >= kLeastWideRows)
+    kernels.push_back(BindFp8("fp8 256", queue, shape, Fp8Tile::k256));
+  return kernels;
+}
+
 }  // namespace
 
 ProductKernel DefiningKernel(const Queue& queue, const ProductShape& shape) {
+  if (shape.fp8_inputs) return BindFp8("fp8 128", queue, shape, Fp8Tile::k128);
   return Bind("sm80", Unsummed(shape.result), queue, LaunchSm80Product);
 }
 
 std::vector<ProductKernel> HopperKernels(const Queue& queue, const ProductShape& shape) {
   std::vector<ProductKernel> kernels;
   if (!queue.hopper || shape.inputs == 0) return kernels;
+  if (shape.fp8_inputs) return Fp8Kernels(queue, shape);
   const auto fits_heads = [&](int tile_outputs) { return shape.head_outputs % tile_outputs == 0; };
   const bool wide = shape.result != ProductResult::kFloat && fits_heads(kWideOutputs);
   const bool quantised = shape.format != WeightFormat::kBf16;

@@ -3,6 +3,8 @@
 // The arithmetic: each output of each slice has one fp32 accumulator, which starts at +0 and takes
 // the terms in ascending steps of 16 on the tensor cores. LaunchSm80Product is the definition. The
 // other kernels, and the cuBLASLt algorithms that ProductTuner admits, give the same bits faster.
+//
+// A product with FP8 inputs has an arithmetic of its own: see fp8_product.h.
 #pragma once
 
 #include <compare>
@@ -41,6 +43,7 @@ struct ProductShape {
   int head_outputs = 0;
   int head_stride = 0;
   int experts = 1;  // Weights of this shape, one after another.
+  bool fp8_inputs = false;
 
   constexpr int SliceBegin(int slice) const { return slice == 0 ? 0 : slice_ends[slice - 1]; }
   constexpr int SliceBlocks(int slice) const {
@@ -83,6 +86,7 @@ struct Product {
   const void* weight = nullptr;  // As weight_layout.h says.
   void* out = nullptr;
   Bf16* scratch = nullptr;     // For kGated: room for [rows][outputs].
+  std::byte* fp8_x = nullptr;  // For fp8_inputs: room for Fp8InputBytes.
   ExpertTiles expert_tiles;    // If there are none, all rows go through the first weight.
   bool weight_is_new = false;  // The kernel before wrote it, so it may not be loaded early.
 

@@ -4,6 +4,7 @@
 // of a cluster take neighbouring outputs, and share each load of rows.
 #include <algorithm>
 
+#include "kernels/cuda/ops/dense/staged_part.cuh"
 #include "kernels/cuda/ops/dense/transposed_result.cuh"
 #include "kernels/cuda/ops/dense/weight_stage.cuh"
 
@@ -16,7 +17,6 @@ constexpr int kThreads = 3 * kGroupThreads;
 constexpr int kOutputs = 2 * kGroupRows;
 constexpr int kRowStep = 32;  // Rows are loaded, multiplied and stored in multiples of this.
 constexpr int kStepBytes = kRowStep * BoxTile::kRowBytes;
-constexpr int kStagingBytes = 2 * kStepBytes;  // For each warpgroup.
 constexpr int kStages = 4;
 
 template <WeightFormat kFormat>
@@ -56,41 +56,6 @@ __device__ void LoadTiles(const RoutedMaps& maps, const Product& product, RingCu
       }
     }
   });
-}
-
-// Stores a warpgroup's part of one slice. Parts are much of the traffic, so they pass through
-// shared memory and leave as whole cache lines.
-template <int kCount>
-__device__ void StorePart(const float (&sums)[kCount], const Product& product,
-                          const TilePlace& place, int warp, SharedAddress staging) {
-  constexpr int kRowsAtOnce = kGroupThreads / BoxTile::kVectors;
-  const ProductShape& shape = product.shape;
-  const int group = warp / kGroupWarps;
-  const int lane = LaneIndex();
-  const int own_row = threadIdx.x % kGroupThreads / BoxTile::kVectors;
-  const int own_vector = lane % BoxTile::kVectors;
-  const int output = place.first_output + group * kGroupRows + own_vector * kVectorElements;
-  Bf16* out = static_cast<Bf16*>(product.out) + output +
-              (int64_t{place.slice} * shape.rows + place.rows.first_row + own_row) * shape.outputs;
-  const int rows = output < shape.outputs ? place.rows.rows : 0;
-
-  SynchronizeWarpgroup(group);  // The last part has left.
-#pragma unroll
-  for (int first = 0; first < 2 * kCount; first += kRowStep) {
-    const BoxTile tile{staging + group * kStagingBytes + first / kRowStep % 2 * kStepBytes};
-#pragma unroll
-    for (int row = 0; row < kRowStep; row += 16) {
-      StoreMatricesTransposed(
-          RoundToFragments(sums + (first + row) / 2),
-          tile.At(row + lane / 16 * 8 + lane % 8, 2 * (warp % kGroupWarps) + lane / 8 % 2));
-    }
-    SynchronizeWarpgroup(group);
-#pragma unroll
-    for (int row = 0; row < kRowStep; row += kRowsAtOnce) {
-      const Bf16Vector vector = LoadVector(PointerTo<Bf16>(tile.At(row + own_row, own_vector)));
-      if (first + row + own_row < rows) StoreVector(vector, out + (first + row) * shape.outputs);
-    }
-  }
 }
 
 // Instructions name their number of rows, so each height has code of its own. Quantised weights get
@@ -156,7 +121,8 @@ cudaError_t LaunchForResult(const Queue& queue, const Product& product) {
   }
   const int tiles = product.expert_tiles.most * CeilDiv(shape.outputs, kCluster * kOutputs);
   const dim3 grid(std::min(tiles, queue.multiprocessors / kCluster) * kCluster);
-  constexpr int kSharedBytes = kStages * kStageBytes<kFormat> + 2 * kStagingBytes + kTileAlignment;
+  constexpr int kSharedBytes =
+      kStages * kStageBytes<kFormat> + 2 * kPartStagingBytes + kTileAlignment;
   return Launch<RoutedProduct<kFormat, kResult>>(queue, {grid, kThreads, kSharedBytes, kCluster},
                                                  maps, product);
 }

@@ -8,20 +8,17 @@
 
 namespace reprise::cuda {
 
-template <int kRows>
-constexpr int MostRowTiles(const Product& product) {
-  return product.routed() ? product.expert_tiles.most : CeilDiv(product.shape.rows, kRows);
+constexpr int MostRowTiles(const Product& product, int tile_rows) {
+  return product.routed() ? product.expert_tiles.most : CeilDiv(product.shape.rows, tile_rows);
 }
 
-template <int kRows>
-__device__ int RowTileCount(const Product& product) {
-  return product.routed() ? *product.expert_tiles.count : MostRowTiles<kRows>(product);
+__device__ inline int RowTileCount(const Product& product, int tile_rows) {
+  return product.routed() ? *product.expert_tiles.count : MostRowTiles(product, tile_rows);
 }
 
-template <int kRows>
-__device__ RowTile RowTileAt(const Product& product, int index) {
+__device__ inline RowTile RowTileAt(const Product& product, int tile_rows, int index) {
   if (product.routed()) return product.expert_tiles.tiles[index];
-  return {index * kRows, min(kRows, product.shape.rows - index * kRows), 0};
+  return {index * tile_rows, min(tile_rows, product.shape.rows - index * tile_rows), 0};
 }
 
 struct TilePlace {
@@ -39,12 +36,12 @@ class ProductTiles {
   // A grid of at most `resident` blocks. Fewer blocks with equal shares finish sooner than a last
   // round on part of the GPU.
   static int Blocks(const Product& product, int resident) {
-    const int most = MostRowTiles<kRows>(product) * WeightTiles(product.shape);
+    const int most = MostRowTiles(product, kRows) * WeightTiles(product.shape);
     return product.routed() ? std::min(most, resident) : CeilDiv(most, CeilDiv(most, resident));
   }
 
   __device__ explicit ProductTiles(const Product& product)
-      : product_(product), row_tiles_(RowTileCount<kRows>(product)) {}
+      : product_(product), row_tiles_(RowTileCount(product, kRows)) {}
 
   __device__ int count() const { return row_tiles_ * WeightTiles(product_.shape); }
 
@@ -55,7 +52,7 @@ class ProductTiles {
     const int row_tile = product_.routed() ? tile / WeightTiles(shape) : tile % row_tiles_;
     const int weight_tile = product_.routed() ? tile % WeightTiles(shape) : tile / row_tiles_;
     const int slice = weight_tile % shape.slices;
-    return {RowTileAt<kRows>(product_, row_tile), weight_tile / shape.slices * kOutputs, slice,
+    return {RowTileAt(product_, kRows, row_tile), weight_tile / shape.slices * kOutputs, slice,
             shape.SliceBegin(slice), shape.SliceBlocks(slice)};
   }
 

@@ -36,7 +36,8 @@ bool NeedsCancelling(const ProductShape& shape) {
 
 // With many rows, a quantised weight may be widened once and multiplied as bf16.
 bool MayWiden(const ProductShape& shape) {
-  return shape.format != WeightFormat::kBf16 && shape.rows >= kFewRows && shape.inputs > 0;
+  return shape.format != WeightFormat::kBf16 && !shape.fp8_inputs && shape.rows >= kFewRows &&
+         shape.inputs > 0;
 }
 
 Product Widened(Product product, const Bf16* widened_weight) {

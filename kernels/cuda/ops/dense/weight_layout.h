@@ -7,6 +7,10 @@
 // codes are ordered so that a thread's 16-byte load brings the very elements that it holds of
 // MultiplyAdd's left operand. After all the codes come all the blocks' scales, and then, for
 // kNvfp4, each row's tensor scale.
+//
+// With FP8 inputs the tensor cores read the codes themselves, so each two blocks of a tile are
+// one BoxTile. An expert's lie tile after tile, and then along the inputs, so that one copy brings
+// a run of tiles. The scales lie in the same order.
 #pragma once
 
 #include "kernels/cuda/ops/dense/product.h"
@@ -22,15 +26,23 @@ struct WeightLayout {
   int outputs = 0;
   int inputs = 0;
   bool gated = false;
+  bool fp8_inputs = false;
 
   static constexpr WeightLayout Of(const ProductShape& shape) {
-    return {shape.format, shape.experts, shape.outputs, shape.inputs,
-            shape.result == ProductResult::kGated};
+    return {shape.format,
+            shape.experts,
+            shape.outputs,
+            shape.inputs,
+            shape.result == ProductResult::kGated,
+            shape.fp8_inputs};
   }
 
   constexpr int expert_tiles() const { return CeilDiv(outputs, kWeightTile); }
   constexpr int64_t tiles() const { return int64_t{experts} * expert_tiles(); }
-  constexpr int blocks() const { return CeilDiv(inputs, kProductBlock); }
+  constexpr int blocks() const {
+    return fp8_inputs ? CeilDiv(inputs, kFp8Block) * blocks_per_scale()
+                      : CeilDiv(inputs, kProductBlock);
+  }
   constexpr int block_code_bytes() const {
     return kWeightTile * kProductBlock / (format == WeightFormat::kNvfp4 ? 2 : 1);
   }
@@ -56,6 +68,11 @@ struct WeightLayout {
   constexpr int64_t Scales(int64_t tile, int block) const {
     const int64_t index = tile * CeilDiv(blocks(), blocks_per_scale()) + block / blocks_per_scale();
     return Codes(tiles(), 0) + index * kBlockScaleBytes;
+  }
+  // With FP8 inputs, where `block` counts in kFp8Block: how many BoxTiles, or their scales,
+  // precede.
+  constexpr int64_t Fp8Place(int expert, int tile, int block) const {
+    return (int64_t{expert} * CeilDiv(inputs, kFp8Block) + block) * expert_tiles() + tile;
   }
   constexpr int64_t TensorScale(int64_t stored_row) const {
     return Scales(tiles(), 0) + stored_row * int64_t{sizeof(float)};

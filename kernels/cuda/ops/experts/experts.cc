@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/cuda/ops/dense/fp8_product.h"
+
 namespace reprise::cuda {
 
 namespace {
@@ -13,13 +15,15 @@ bool TakesHopperKernels(const Queue& queue, int inputs) { return queue.hopper &&
 
 }  // namespace
 
-SlotShape::SlotShape(const Queue& queue, const ExpertShape& shape, int rows)
+SlotShape::SlotShape(const Queue& queue, const ExpertShape& shape, int rows, bool fp8_inputs)
     : most_slots(rows * shape.routing.chosen) {
   const int experts = shape.routing.experts;
   // Loads are uneven. At four times the mean most experts fit one tile, and are read once.
   const int wanted = std::min(rows, 4 * CeilDiv(most_slots, experts));
   if (wanted <= kMostShortRows) {
     tile_rows = std::max<int>(std::bit_ceil<unsigned>(wanted), 8);
+  } else if (fp8_inputs) {
+    tile_rows = kFp8TileRows;
   } else {
     tile_rows = TakesHopperKernels(queue, shape.ffn) ? kRoutedRows : 2 * kMostShortRows;
   }
@@ -39,6 +43,10 @@ void ExpertScratch::LayOut(const ProgramSpec& spec, ScratchLayout& layout) {
 
 // The rows are not known at start-up, so the kernel follows a rule and not a timing.
 cudaError_t LaunchRoutedProduct(const Queue& queue, const Product& product) {
+  if (product.shape.fp8_inputs) {
+    const bool tall = product.expert_tiles.tile_rows == kFp8TileRows;
+    return LaunchFp8Product(queue, product, tall ? Fp8Tile::k256 : Fp8Tile::k128);
+  }
   if (!TakesHopperKernels(queue, product.shape.inputs)) {
     return LaunchSm80Product(queue, product);
   }

@@ -23,7 +23,7 @@ cudaError_t LaunchRoute(const Queue& queue, const Router& router);
 
 // The slots of a step of up to `rows` rows.
 struct SlotShape {
-  SlotShape(const Queue& queue, const ExpertShape& shape, int rows);
+  SlotShape(const Queue& queue, const ExpertShape& shape, int rows, bool fp8_inputs);
 
   int most_slots;
   int tile_rows;
