@@ -156,6 +156,15 @@ def real_model():
     """The folder that $REPRISE_REAL_MODEL names, or else REAL_MODEL, downloaded if need be."""
     if folder := os.environ.get("REPRISE_REAL_MODEL"):
         return Path(folder).resolve()
+    return _download(REAL_MODEL)
+
+
+def tool_calling_model():
+    """The folder of a small model that was trained to call tools, downloaded if need be."""
+    return _download("ibm-granite/granite-4.0-350m", "chat_template.jinja")
+
+
+def _download(model, *more_names):
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     names = (
@@ -165,9 +174,7 @@ def real_model():
         "tokenizer.json",
         "tokenizer_config.json",
         "model.safetensors",
+        *more_names,
     )
-    paths = [
-        try_to_load_from_cache(REAL_MODEL, name) or hf_hub_download(REAL_MODEL, name)
-        for name in names
-    ]
+    paths = [try_to_load_from_cache(model, name) or hf_hub_download(model, name) for name in names]
     return Path(paths[0]).parent
