@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/base/json_builder.h"
+#include "common/base/json_parser.h"
 
 namespace reprise {
 namespace {
@@ -17,7 +17,7 @@ struct PlainNumbers {
 }  // namespace
 
 StatusOr<Json> ParseJson(std::string_view text, int max_depth, size_t max_values) {
-  return JsonBuilder(PlainNumbers(), max_depth, max_values).Build(text);
+  return JsonParser(PlainNumbers(), max_depth, max_values).Parse(text);
 }
 
 std::string DumpJson(const Json& value) {

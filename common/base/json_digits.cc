@@ -7,7 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "common/base/json_builder.h"
+#include "common/base/json_parser.h"
 
 namespace reprise {
 namespace {
@@ -76,7 +76,7 @@ void AppendJson(const Json& value, bool ascii_only, std::string& out) {
 
 StatusOr<Json> ParseJsonKeepingDigits(std::string_view text, KeepDigits keep, int max_depth,
                                       size_t max_values) {
-  return JsonBuilder(KeptNumbers{keep}, max_depth, max_values).Build(text);
+  return JsonParser(KeptNumbers{keep}, max_depth, max_values).Parse(text);
 }
 
 std::string DumpJsonWithDigits(const Json& value, bool ascii_only) {

@@ -19,12 +19,12 @@ namespace reprise {
 // `Numbers::Parser` is the type of JSON whose parser runs. `Numbers` makes values of integers with
 // a minus sign, and of numbers that are no 64-bit integers.
 template <typename Numbers>
-class JsonBuilder {
+class JsonParser {
  public:
-  JsonBuilder(Numbers numbers, int max_depth, size_t max_values)
+  JsonParser(Numbers numbers, int max_depth, size_t max_values)
       : numbers_(numbers), max_depth_(max_depth), max_values_(max_values) {}
 
-  StatusOr<Json> Build(std::string_view text) && {
+  StatusOr<Json> Parse(std::string_view text) && {
     if (!Numbers::Parser::sax_parse(text, this)) return std::move(error_);
     // The library takes a NUL for the end of the text, and would ignore whatever follows it.
     if (const size_t at = text.find('\0'); at != std::string_view::npos) {
