@@ -8,6 +8,7 @@
 #include "common/base/json_digits.h"
 #include "common/base/json_fields.h"
 #include "common/chat/reasoning_effort.h"
+#include "common/reply/cursor.h"
 
 namespace reprise {
 namespace {
@@ -18,34 +19,18 @@ StatusOr<Json> ParseAgain(std::string_view text) {
                                 std::numeric_limits<int>::max());
 }
 
-Status CheckTool(std::string_view text, size_t index) {
-  ASSIGN_OR_RETURN(const Json tool, ParseAgain(text));
-  if (const Json* type = Member(tool, "type"); type != nullptr && *type != "function") {
-    return BadMember(fmt::format("tools[{}].type", index), type, "\"function\"");
-  }
-  // Only constrained decoding could hold a call to its schema.
-  for (const Json* owner : {Member(tool, "function"), &tool}) {
-    const Json* strict = owner != nullptr ? Member(*owner, "strict") : nullptr;
-    if (strict == nullptr || *strict == false) continue;
-    return BadField(fmt::format("tools[{}].{}strict", index, owner == &tool ? "" : "function."),
-                    "is {}, and only false is supported", Excerpt(strict));
-  }
-  return OkStatus();
-}
-
 // A template may heed a variable in some chats only, so its source cannot tell whether it does.
 // These checks render the chat again with the variable changed.
 struct ChatChecker {
   Status CheckTools() const {
-    if (chat.tools.empty()) return OkStatus();
-    for (size_t i = 0; i < chat.tools.size(); ++i) RETURN_IF_ERROR(CheckTool(chat.tools[i], i));
+    if (!chat.shows_tools()) return OkStatus();
     ChatRequest without = chat;
     without.tools.clear();
     if (!HasSamePrompt(without)) return OkStatus();
     return BadField(
         "tools",
         "is set, but the model's chat template does not print tools, so the model would "
-        "never see them");
+        "never see them. The service's --chat-template and --reply-format can give it another");
   }
 
   Status CheckToolCalls() const {
@@ -65,7 +50,7 @@ struct ChatChecker {
     // transformers acts on these itself, and no template would.
     for (const std::string_view name : {"chat_template", "continue_final_message"}) {
       if (const Json* value = Member(arguments, name); value != nullptr && *value != false) {
-        return BadField(name, "is not supported");
+        return BadField(name, "is not supported as a template argument");
       }
     }
     const Json* effort = Member(arguments, kEffortVariable);
@@ -93,8 +78,9 @@ struct ChatChecker {
       arguments[std::string(name)] = true;
     }
     const std::string_view end = WithoutTrailingSpace(prompt);
-    if (!chat_template.reply_format().has_reasoning || end.ends_with(kReasoningClose) ||
-        (!end.ends_with(kReasoningOpen) && !HasSamePromptWith(arguments))) {
+    const ReasoningFormat* marks = chat_template.habits().reasoning;
+    if (marks == nullptr || end.ends_with(marks->close) ||
+        (!end.ends_with(marks->open) && !HasSamePromptWith(arguments))) {
       return OkStatus();
     }
     return BadField(kEffortVariable,

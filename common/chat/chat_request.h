@@ -43,6 +43,12 @@ struct ChatRequest {
   std::vector<std::string> allowed_tools;
   bool parallel_tool_calls = true;
 
+  bool shows_tools() const { return !tools.empty() && tool_choice != "none"; }
+  bool names_a_tool() const {
+    return !tool_choice.empty() && tool_choice != "auto" && tool_choice != "none" &&
+           tool_choice != "required";
+  }
+
   bool operator==(const ChatRequest&) const = default;
 };
 

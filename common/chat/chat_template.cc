@@ -1,7 +1,10 @@
 #include "common/chat/chat_template.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "common/base/fault.h"
+#include "common/reply/cursor.h"
 #include "common/text/utf8.h"
 
 namespace reprise {
@@ -18,10 +21,20 @@ StatusOr<jinja::Template> ParseNamed(std::string_view name, std::string_view fil
   return parsed;
 }
 
+Status CheckCanContinue(const ChatRequest& chat) {
+  constexpr std::string_view kField = "continue_final_message";
+  if (chat.add_generation_prompt) return BadField(kField, "and add_generation_prompt are both set");
+  if (chat.messages.empty()) return BadField("messages", "is empty");
+  const ChatMessage& last = chat.messages.back();
+  if (!last.tool_calls.empty()) return BadField(kField, "is set, but the last message has calls");
+  return last.content ? OkStatus()
+                      : BadField(kField, "is set, but the last message has no content");
+}
+
 }  // namespace
 
 StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(const ModelFiles& files,
-                                                           const ChatLimits& limits) {
+                                                           const ChatOptions& options) {
   ASSIGN_OR_RETURN(const std::optional<TemplateSource> source, FindChatTemplate(files));
   if (!source) return nullptr;
   const auto& [file, text, text_for_tools, file_for_tools] = *source;
@@ -30,26 +43,50 @@ StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(const ModelFiles& fil
       const jinja::Template with_tools,
       text_for_tools ? ParseNamed("tool_use", file_for_tools, *text_for_tools) : plain);
   ASSIGN_OR_RETURN(NamedTokens tokens, FindNamedTokens(files));
-  return std::make_unique<ChatTemplate>(plain, with_tools, std::move(tokens),
-                                        ReplyFormatOf(text_for_tools.value_or(text)), limits);
+  const TemplateHabits habits =
+      FindHabits(with_tools, text_for_tools.value_or(text), tokens, options.reply_format);
+  return std::make_unique<ChatTemplate>(plain, with_tools, std::move(tokens), habits, options);
 }
 
 ChatTemplate::ChatTemplate(jinja::Template plain, jinja::Template with_tools, NamedTokens tokens,
-                           ReplyFormat reply_format, const ChatLimits& limits)
+                           const TemplateHabits& habits, const ChatOptions& options)
     : plain_(std::move(plain)),
       with_tools_(std::move(with_tools)),
       tokens_(std::move(tokens)),
-      reply_format_(reply_format),
-      limits_(limits),
-      convention_(FindCallConvention()) {}
+      habits_(habits),
+      options_(options) {}
 
+// As transformers does, it has the template print a tag after the last message, and cuts there.
 StatusOr<RenderedChat> ChatTemplate::Render(const ChatRequest& chat, absl::CivilDay date) const {
-  ASSIGN_OR_RETURN(const jinja::Dict variables,
-                   MakeTemplateVariables(chat, tokens_, convention_, limits_.max_json_depth));
-  const jinja::Template& chosen = chat.tools.empty() ? plain_ : with_tools_;
+  if (!chat.continue_final_message) return RenderWhole(chat, date);
+  RETURN_IF_ERROR(CheckCanContinue(chat));
+  constexpr std::string_view kTag = "CONTINUE_FINAL_MESSAGE_TAG ";
+  ChatRequest tagged = chat;
+  tagged.messages.back().content->append(kTag);
+  ASSIGN_OR_RETURN(RenderedChat rendered, RenderWhole(tagged, date));
+  const std::string_view text = rendered.text;
+  size_t end = text.rfind(WithoutTrailingSpace(kTag));
+  if (end == std::string_view::npos) {
+    return BadField("continue_final_message",
+                    "is set, but the model's chat template does not print the last message");
+  }
+  // A template that trims the tag would have trimmed the message.
+  if (!text.substr(end).starts_with(kTag)) end = WithoutTrailingSpace(text.substr(0, end)).size();
+  rendered.text.resize(end);
+  std::erase_if(rendered.from_request, [&](ByteRange range) { return range.begin >= end; });
+  for (ByteRange& range : rendered.from_request) range.end = std::min(range.end, end);
+  return rendered;
+}
+
+StatusOr<RenderedChat> ChatTemplate::RenderWhole(const ChatRequest& chat,
+                                                 absl::CivilDay date) const {
+  ASSIGN_OR_RETURN(
+      const jinja::Dict variables,
+      MakeTemplateVariables(chat, tokens_, habits_.convention, options_.max_json_depth));
+  const jinja::Template& chosen = chat.shows_tools() ? with_tools_ : plain_;
   RenderedChat rendered;
   const StatusOr<jinja::Text> text =
-      chosen.Render(variables, date, limits_.rendering, &rendered.has_read_date);
+      chosen.Render(variables, date, options_.rendering, &rendered.has_read_date);
   RETURN_IF_ERROR(WithContext(text.status(), "the chat template rejects these messages"));
   rendered.text.reserve(text->size());
   text->ForEachRun([&](std::string_view run, jinja::Origin origin) {
@@ -60,32 +97,6 @@ StatusOr<RenderedChat> ChatTemplate::Render(const ChatRequest& chat, absl::Civil
     }
   });
   return rendered;
-}
-
-// Nothing in a model's files says what its template expects, so try each way on a sample chat
-// until the call shows in the text.
-CallConvention ChatTemplate::FindCallConvention() const {
-  const ChatRequest sample = {
-      .messages = {{.role = "user", .content = "Look it up."},
-                   {.role = "assistant",
-                    .tool_calls = {{"123456789", "look_up", R"({"word": "xyzzy"})"}}},
-                   {.role = "tool", .content = "Found.", .tool_call_id = "123456789"}},
-      .tools = {R"({"type": "function", "function": {"name": "look_up", "description": "Looks.",
-          "parameters": {"type": "object", "required": ["word"],
-                         "properties": {"word": {"type": "string", "description": "A word."}}}}})"}};
-  for (const bool arguments_are_text : {false, true}) {
-    for (const bool absent_content_is_none : {false, true}) {
-      const CallConvention convention = {absent_content_is_none, arguments_are_text};
-      const StatusOr<jinja::Dict> variables =
-          MakeTemplateVariables(sample, tokens_, convention, kDefaultJsonDepth);
-      REPRISE_CHECK(variables.ok());
-      // Fixed limits, so that no flag can change how prompts are written.
-      const StatusOr<jinja::Text> text =
-          with_tools_.Render(*variables, absl::CivilDay(), {.max_steps = 1'000'000});
-      if (text.ok() && text->view().find("xyzzy") != std::string_view::npos) return convention;
-    }
-  }
-  return {};
 }
 
 }  // namespace reprise

@@ -6,11 +6,10 @@
 
 #include "absl/time/civil_time.h"
 #include "common/base/status.h"
-#include "common/chat/chat_limits.h"
+#include "common/chat/chat_options.h"
 #include "common/chat/chat_request.h"
-#include "common/chat/reply_format.h"
 #include "common/chat/template_files.h"
-#include "common/chat/template_variables.h"
+#include "common/chat/template_habits.h"
 #include "common/checkpoint/model_files.h"
 #include "common/jinja/template.h"
 #include "common/text/byte_range.h"
@@ -28,25 +27,26 @@ class ChatTemplate {
  public:
   // Null if the model has no template. One that does not parse is an error naming file and line.
   static StatusOr<std::unique_ptr<ChatTemplate>> Load(const ModelFiles& files,
-                                                      const ChatLimits& limits = {});
+                                                      const ChatOptions& options = {});
 
   ChatTemplate(jinja::Template plain, jinja::Template with_tools, NamedTokens tokens,
-               ReplyFormat reply_format, const ChatLimits& limits);
+               const TemplateHabits& habits, const ChatOptions& options);
 
   // A bad message, or a chat that the template rejects, is INVALID_ARGUMENT.
   StatusOr<RenderedChat> Render(const ChatRequest& chat, absl::CivilDay date) const;
 
-  ReplyFormat reply_format() const { return reply_format_; }
+  // `reply_format().calls->name` names the format of its tool calls, if that is known.
+  ReplyFormat reply_format() const { return habits_.reply_format; }
+  const TemplateHabits& habits() const { return habits_; }
 
  private:
-  CallConvention FindCallConvention() const;
+  StatusOr<RenderedChat> RenderWhole(const ChatRequest& chat, absl::CivilDay date) const;
 
   const jinja::Template plain_;
   const jinja::Template with_tools_;
   const NamedTokens tokens_;
-  const ReplyFormat reply_format_;
-  const ChatLimits limits_;
-  const CallConvention convention_;
+  const TemplateHabits habits_;
+  const ChatOptions options_;
 };
 
 }  // namespace reprise

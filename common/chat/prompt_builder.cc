@@ -45,10 +45,10 @@ PromptBuilder::PromptBuilder() = default;
 PromptBuilder::~PromptBuilder() = default;
 
 StatusOr<std::unique_ptr<PromptBuilder>> PromptBuilder::Create(const ModelFiles& files,
-                                                               const ChatLimits& limits) {
+                                                               const ChatOptions& options) {
   ASSIGN_OR_RETURN(const Json tokenizer, ReadWholeTokenizer(files));
   std::unique_ptr<PromptBuilder> builder(new PromptBuilder);
-  ASSIGN_OR_RETURN(builder->template_, ChatTemplate::Load(files, limits));
+  ASSIGN_OR_RETURN(builder->template_, ChatTemplate::Load(files, options));
   ASSIGN_OR_RETURN(builder->tokenizer_, Tokenizer::FromParsedJson(tokenizer));
   ASSIGN_OR_RETURN(builder->eos_tokens_, FindEosTokens(files, *builder->tokenizer_));
   return builder;
@@ -82,13 +82,11 @@ StatusOr<Prompt> PromptBuilder::FromText(std::string text, const PromptMemo& mem
   return Prompt{std::move(text), std::move(tokens)};
 }
 
-Status PromptBuilder::CheckIsHonoured(const ChatRequest& chat, absl::CivilDay date,
-                                      const Prompt& prompt) const {
-  return CheckChatIsHonoured(*template_, chat, date, prompt.text);
-}
-
-ReplyParser PromptBuilder::MakeReplyParser(const ChatRequest& chat, const Prompt& prompt) const {
-  return {template_->reply_format(), chat.tools, prompt.text};
+StatusOr<ReplyPlan> PromptBuilder::PlanReply(const ChatRequest& chat, absl::CivilDay date,
+                                             const Prompt& prompt,
+                                             const std::optional<Constraint>& constraint) const {
+  RETURN_IF_ERROR(CheckChatIsHonoured(*template_, chat, date, prompt.text));
+  return PlanChatReply(chat, prompt.text, constraint, template_->reply_format(), *tokenizer_);
 }
 
 }  // namespace reprise

@@ -10,9 +10,9 @@
 #include "absl/time/civil_time.h"
 #include "common/base/status.h"
 #include "common/base/token.h"
-#include "common/chat/chat_limits.h"
+#include "common/chat/chat_options.h"
 #include "common/chat/chat_request.h"
-#include "common/chat/reply_parser.h"
+#include "common/chat/reply_plan.h"
 
 namespace reprise {
 
@@ -44,7 +44,7 @@ class PromptBuilder {
   // Fails, naming the file, if the tokenizer is missing or broken or the chat template is broken.
   // A model with no template is accepted, and refuses chats.
   static StatusOr<std::unique_ptr<PromptBuilder>> Create(const ModelFiles& files,
-                                                         const ChatLimits& limits = {});
+                                                         const ChatOptions& options = {});
   ~PromptBuilder();
 
   // Only the template's own text can become a token flagged `special`, and the template alone
@@ -58,12 +58,10 @@ class PromptBuilder {
   StatusOr<Prompt> FromText(std::string text, const PromptMemo& memo = {},
                             std::optional<int> context = std::nullopt) const;
 
-  // INVALID_ARGUMENT if `chat` asks for something that the reply would lack, as when its tools left
-  // no mark on `prompt`, which FromChat made of it.
-  Status CheckIsHonoured(const ChatRequest& chat, absl::CivilDay date, const Prompt& prompt) const;
-
-  // For the reply to `prompt`, which FromChat made of `chat`.
-  ReplyParser MakeReplyParser(const ChatRequest& chat, const Prompt& prompt) const;
+  // For the reply to `prompt`, which FromChat made of `chat`. INVALID_ARGUMENT if `chat` asks for
+  // something that the reply would lack, as when its tools left no mark on `prompt`.
+  StatusOr<ReplyPlan> PlanReply(const ChatRequest& chat, absl::CivilDay date, const Prompt& prompt,
+                                const std::optional<Constraint>& constraint) const;
 
   bool accepts_chat() const { return template_ != nullptr; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }

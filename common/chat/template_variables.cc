@@ -1,13 +1,20 @@
 #include "common/chat/template_variables.h"
 
+#include <algorithm>
+#include <deque>
 #include <nlohmann/json.hpp>
+#include <set>
+#include <span>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "common/base/fault.h"
 #include "common/base/json_digits.h"
 #include "common/base/json_fields.h"
 #include "common/chat/reasoning_effort.h"
 #include "common/jinja/template.h"
+#include "common/reply/answer_parser.h"
+#include "common/reply/json_reader.h"
 
 namespace reprise {
 namespace {
@@ -43,6 +50,67 @@ std::optional<std::string_view> StandardRole(std::string_view role) {
   return std::nullopt;
 }
 
+// The order in which to print the messages, if each call is to have a turn of its own.
+struct Turn {
+  size_t message;
+  size_t first_call;
+  size_t calls;
+};
+
+std::vector<Turn> TurnsOf(const std::vector<ChatMessage>& messages, bool one_call_a_turn) {
+  std::vector<Turn> turns;
+  const auto add_whole = [&](size_t i) { turns.push_back({i, 0, messages[i].tool_calls.size()}); };
+  for (size_t next = 0; next < messages.size();) {
+    const size_t index = next++;
+    const std::vector<ToolCall>& calls = messages[index].tool_calls;
+    if (!one_call_a_turn || calls.size() < 2) {
+      add_whole(index);
+      continue;
+    }
+    absl::flat_hash_map<std::string, std::deque<size_t>> results;
+    std::set<size_t> unplaced;
+    for (; next < messages.size() && messages[next].role == "tool"; ++next) {
+      results[messages[next].tool_call_id].push_back(next);
+      unplaced.insert(next);
+    }
+    for (size_t call = 0; call < calls.size(); ++call) {
+      turns.push_back({index, call, 1});
+      // Results that have no ids are taken in order.
+      std::deque<size_t>& own = results[results.contains(calls[call].id) ? calls[call].id : ""];
+      if (own.empty()) continue;
+      add_whole(own.front());
+      unplaced.erase(own.front());
+      own.pop_front();
+    }
+    std::ranges::for_each(unplaced, add_whole);
+  }
+  return turns;
+}
+
+// A call that was cut short while it streamed must be fit to send back too.
+std::optional<std::string> FinishedArguments(const ToolCall& call) {
+  const std::string& text = call.arguments;
+  if (text.size() < kBytesBeforeACallStreams || !text.starts_with('{')) return std::nullopt;
+  return FinishedJson(text);
+}
+
+Text WithCalls(const Text& content, std::span<const ToolCall> calls, const CallFormat& format) {
+  jinja::TextBuilder text;
+  text.Append(content);
+  if (!content.empty()) text.Append("\n");
+  text.Append(format.list_open);
+  for (const ToolCall& call : calls) {
+    if (&call != calls.data()) text.Append(format.separator);
+    text.Append(format.call_open);
+    text.Append(fmt::format(R"({{"name": {}, "{}": {}}})", DumpJson(call.name),
+                            format.arguments_key, call.arguments.empty() ? "{}" : call.arguments),
+                Origin::kRequest);
+    text.Append(format.call_close);
+  }
+  text.Append(format.list_close);
+  return std::move(text).Build();
+}
+
 // Errors start at the name of a field, so that the caller can put a path before them.
 class ChatConverter {
  public:
@@ -52,10 +120,10 @@ class ChatConverter {
   StatusOr<List> Messages(const std::vector<ChatMessage>& messages) {
     if (messages.empty()) return BadField("messages", "is empty");
     List list;
-    for (const ChatMessage& message : messages) {
-      StatusOr<Dict> dict = Message(message);
+    for (const Turn& turn : TurnsOf(messages, convention_.one_call_a_turn)) {
+      StatusOr<Dict> dict = Message(messages[turn.message], turn);
       if (!dict.ok()) {
-        return WithinField(fmt::format("messages[{}]", list.size()), dict.status());
+        return WithinField(fmt::format("messages[{}]", turn.message), dict.status());
       }
       list.Append(*std::move(dict));
     }
@@ -63,13 +131,17 @@ class ChatConverter {
   }
 
   StatusOr<Value> Tools(const std::vector<std::string>& tools) {
-    if (tools.empty()) return Value(jinja::None{});
     List list;
     for (const std::string& tool : tools) {
       ASSIGN_OR_RETURN(Value dict, Object(fmt::format("tools[{}]", list.size()), tool));
       list.Append(std::move(dict));
     }
     return Value(std::move(list));
+  }
+
+  StatusOr<Value> HideTools(const std::vector<std::string>& tools) {
+    RETURN_IF_ERROR(Tools(tools).status());
+    return Value(jinja::None{});
   }
 
   // Empty text is the empty object.
@@ -89,7 +161,7 @@ class ChatConverter {
   }
 
  private:
-  StatusOr<Dict> Message(const ChatMessage& message) {
+  StatusOr<Dict> Message(const ChatMessage& message, const Turn& turn) {
     const std::optional<std::string_view> role = StandardRole(message.role);
     if (!role) {
       const Json given = message.role;
@@ -102,29 +174,47 @@ class ChatConverter {
     }
     Dict dict;
     dict.Set("role", Text::Borrow(*role));
-    if (message.content) {
-      dict.Set("content", FromRequest(*message.content));
-    } else if (convention_.absent_content_is_none && !message.tool_calls.empty()) {
-      dict.Set("content", jinja::None{});
-    } else {
-      dict.Set("content", Text());
-    }
+    const auto [content, reasoning] = turn.first_call == 0 ? WordsOf(message) : Words();
+    const bool is_none = convention_.absent_content_is_none && turn.calls > 0 &&
+                         (!message.content || turn.first_call > 0);
+    dict.Set("content", is_none ? Value(jinja::None{}) : Value(content));
     SetUnlessEmpty(dict, "name", message.name);
-    SetUnlessEmpty(dict, "reasoning_content", message.reasoning);
+    if (!reasoning.empty()) {
+      dict.Set(convention_.reasoning_is_thinking ? "thinking" : "reasoning_content", reasoning);
+    }
     SetUnlessEmpty(dict, "tool_call_id", message.tool_call_id);
     List calls;
-    for (const ToolCall& call : message.tool_calls) {
-      ASSIGN_OR_RETURN(Dict converted, Call(call, calls.size()));
+    for (size_t i = turn.first_call; i < turn.first_call + turn.calls; ++i) {
+      ASSIGN_OR_RETURN(Dict converted, Call(message.tool_calls[i], i));
       calls.Append(std::move(converted));
     }
     if (calls.size() > 0) dict.Set("tool_calls", std::move(calls));
     return dict;
   }
 
-  StatusOr<Dict> Call(const ToolCall& call, int64_t index) {
+  using Words = std::pair<Text, Text>;  // A message's content and reasoning.
+
+  Words WordsOf(const ChatMessage& message) const {
+    const Text content = message.content ? FromRequest(*message.content) : Text();
+    const Text reasoning = FromRequest(message.reasoning);
+    if (message.tool_calls.empty()) return {content, reasoning};
+    if (convention_.calls_in_content != nullptr) {
+      return {WithCalls(content, message.tool_calls, *convention_.calls_in_content), reasoning};
+    }
+    if (convention_.reasoning_is_thinking && !content.empty() && !reasoning.empty()) {
+      return {Text(), reasoning + Text::Borrow("\n\n") + content};
+    }
+    return {content, reasoning};
+  }
+
+  StatusOr<Dict> Call(const ToolCall& call, size_t index) {
     if (call.name.empty()) return BadField(fmt::format("tool_calls[{}]", index), "has no name");
-    ASSIGN_OR_RETURN(Value arguments,
-                     Object(fmt::format("tool_calls[{}].arguments", index), call.arguments));
+    const std::string field = fmt::format("tool_calls[{}].arguments", index);
+    StatusOr<Value> parsed = Object(field, call.arguments);
+    if (const auto finished = parsed.ok() ? std::nullopt : FinishedArguments(call)) {
+      parsed = Object(field, *finished);
+    }
+    ASSIGN_OR_RETURN(Value arguments, std::move(parsed));
     if (convention_.arguments_are_text) {
       arguments = call.arguments.empty() ? Text::Borrow("{}") : FromRequest(call.arguments);
     }
@@ -149,7 +239,8 @@ StatusOr<Dict> MakeTemplateVariables(const ChatRequest& chat, const NamedTokens&
                                      CallConvention convention, int max_json_depth) {
   ChatConverter converter(convention, max_json_depth);
   ASSIGN_OR_RETURN(List messages, converter.Messages(chat.messages));
-  ASSIGN_OR_RETURN(Value tools, converter.Tools(chat.tools));
+  ASSIGN_OR_RETURN(Value tools, chat.shows_tools() ? converter.Tools(chat.tools)
+                                                   : converter.HideTools(chat.tools));
   ASSIGN_OR_RETURN(const Value arguments,
                    converter.Object("template_arguments", chat.template_arguments));
   Dict variables;

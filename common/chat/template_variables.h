@@ -4,6 +4,7 @@
 #include "common/chat/chat_request.h"
 #include "common/chat/template_files.h"
 #include "common/jinja/value.h"
+#include "common/reply/reply_format.h"
 
 namespace reprise {
 
@@ -11,6 +12,16 @@ namespace reprise {
 struct CallConvention {
   bool absent_content_is_none = false;  // Otherwise it is the empty string.
   bool arguments_are_text = false;      // Otherwise they are a dict.
+
+  // With these, any reply can be sent back.
+
+  // A turn with several calls becomes several turns, each followed by its result.
+  bool one_call_a_turn = false;
+  // Reasoning is called `thinking`, and takes in any text that comes with a call.
+  bool reasoning_is_thinking = false;
+  // For a template that prints no calls: they are added to the content in this format, which has
+  // ArgumentStyle::kJsonWithName.
+  const CallFormat* calls_in_content = nullptr;
 };
 
 // Checks `chat` and turns it into the variables that transformers would pass. They borrow from

@@ -47,12 +47,17 @@ std::string StopMatcher::Push(std::string_view text, bool is_shown) {
 size_t StopMatcher::Advance(char byte, bool is_shown) {
   size_t cut = std::string::npos;
   for (Pattern& pattern : patterns_) {
+    const auto stop_before = [&](size_t shown_before) {
+      if (!may_stop_ || shown_before >= cut) return;
+      cut = shown_before;
+      stop_ = pattern.text;
+    };
     if (is_shown && pattern.Advance(pattern.matched_in_shown, byte)) {
-      cut = std::min(cut, shown_ - pattern.text.size());
+      stop_before(shown_ - pattern.text.size());
     }
     if (pattern.Advance(pattern.matched_in_all, byte)) {
       const Place& start = places_[places_.size() - pattern.text.size()];
-      if (start.may_begin_a_stop) cut = std::min(cut, start.shown_before);
+      if (start.may_begin_a_stop) stop_before(start.shown_before);
     }
   }
   return cut;

@@ -28,7 +28,12 @@ class StopMatcher {
   // Ends the stream, and returns what was held back.
   std::string Finish();
 
+  // While this is false, a stop string that is completed is ordinary text.
+  void set_may_stop(bool may_stop) { may_stop_ = may_stop; }
+
   bool stopped() const { return stopped_; }
+  // The string that it stopped at.
+  const std::string& stop() const { return stop_; }
 
  private:
   // A Knuth-Morris-Pratt automaton, which runs over two texts.
@@ -60,7 +65,9 @@ class StopMatcher {
   std::deque<Place> places_;  // Of the latest bytes: as many as any pattern has matched.
   size_t shown_ = 0;          // Bytes pushed to be shown, of which `held_` is the end.
   std::string held_;
+  bool may_stop_ = true;
   bool stopped_ = false;
+  std::string stop_;
 };
 
 }  // namespace reprise

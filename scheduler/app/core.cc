@@ -19,6 +19,15 @@ int PromptThreads(const PromptOptions& options) {
   return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, 8);
 }
 
+StatusOr<ChatOptions> ChatOptionsOf(const SchedulerOptions& options) {
+  ChatOptions chats = {.rendering = options.limits.template_rendering,
+                       .max_json_depth = options.limits.max_json_depth};
+  if (!options.prompts.reply_format.empty()) {
+    ASSIGN_OR_RETURN(chats.reply_format, ReplyFormatNamed(options.prompts.reply_format));
+  }
+  return chats;
+}
+
 // Unlike the time of day, it never goes back.
 absl::Time SteadyNow() {
   return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
@@ -26,7 +35,8 @@ absl::Time SteadyNow() {
 
 }  // namespace
 
-Core::Core(const SchedulerOptions& options, TemplateDate date, Resolver resolver)
+Core::Core(const SchedulerOptions& options, TemplateDate date, const ChatOptions& chats,
+           Resolver resolver)
     : spans_(options.otlp_endpoint, metrics_),
       log_(metrics_, spans_),
       tenants_(options.access.tenants_file),
@@ -35,8 +45,7 @@ Core::Core(const SchedulerOptions& options, TemplateDate date, Resolver resolver
       prompts_(options.limits, date, options.prompts.memo_mb * kMebibyte),
       warmer_(prompts_, executor_, metrics_),
       fleet_(options.fleet.routing, options.fleet.max_conversations, SteadyNow),
-      catalog_(executor_, {.rendering = options.limits.template_rendering,
-                           .max_json_depth = options.limits.max_json_depth}),
+      catalog_(executor_, chats),
       discovery_(options.workers, std::move(resolver), fleet_, catalog_,
                  [this](const v1::UsageReport& report) { quotas_.Hear(report, absl::Now()); }),
       roll_call_(fleet_, options.lifecycle.await_workers),
@@ -51,7 +60,8 @@ Core::Core(const SchedulerOptions& options, TemplateDate date, Resolver resolver
 StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Resolver resolver) {
   RETURN_IF_ERROR(CheckSchedulerOptions(options));
   ASSIGN_OR_RETURN(const TemplateDate date, TemplateDate::Parse(options.prompts.template_date));
-  std::unique_ptr<Core> core(new Core(options, date, std::move(resolver)));
+  ASSIGN_OR_RETURN(const ChatOptions chats, ChatOptionsOf(options));
+  std::unique_ptr<Core> core(new Core(options, date, chats, std::move(resolver)));
   RETURN_IF_ERROR(core->tenants_.Refresh());
   RETURN_IF_ERROR(core->discovery_.Start());
 

@@ -39,7 +39,8 @@ class Core {
   OpenStreams& streams() { return streams_; }
 
  private:
-  Core(const SchedulerOptions& options, TemplateDate date, Resolver resolver);
+  Core(const SchedulerOptions& options, TemplateDate date, const ChatOptions& chats,
+       Resolver resolver);
 
   void Tick();
   void RefreshTenants();

@@ -91,6 +91,8 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
             "Close a call whose client has stopped sending or reading for this long");
   flags.Add("template-date", &options->prompts.template_date,
             "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
+  flags.Add("reply-format", &options->prompts.reply_format,
+            "How models write tool calls and reasoning; by default as their templates show");
   flags.Add("prompt-threads", &options->prompts.threads,
             "Threads that render and tokenize prompts; 0 suits the machine");
   flags.Add("prompt-memo-mb", &options->prompts.memo_mb,

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "common/chat/chat_limits.h"
+#include "common/chat/chat_options.h"
 #include "common/net/endpoint.h"
 #include "scheduler/routing/routing_policy.h"
 
@@ -79,6 +79,7 @@ struct QueueLimits {
 
 struct PromptOptions {
   std::string template_date;
+  std::string reply_format;
   int threads = 0;
   int memo_mb = 256;
 };

@@ -53,7 +53,7 @@ void ModelCatalog::Fetch(const v1::WorkerDescription& description, WorkerClient&
         hash.ok() && *hash != key.second) {
       return Settle(key, Unavailable("the model's files are not those that its worker described"));
     }
-    auto model = ServedModel::Create(files, description.vocabulary(), limits_);
+    auto model = ServedModel::Create(files, description.vocabulary(), options_);
     if (!model.ok()) {
       model = WithContext(model.status(), description.model());
       absl::MutexLock lock(&mutex_);

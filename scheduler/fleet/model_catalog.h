@@ -8,7 +8,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "common/base/status.h"
-#include "common/chat/chat_limits.h"
+#include "common/chat/chat_options.h"
 #include "reprise/v1/worker.pb.h"
 
 namespace reprise {
@@ -21,8 +21,8 @@ struct ServedModel;
 class ModelCatalog {
  public:
   // Files are parsed on `executor`.
-  ModelCatalog(FairExecutor& executor, const ChatLimits& limits)
-      : executor_(executor), limits_(limits) {}
+  ModelCatalog(FairExecutor& executor, const ChatOptions& options)
+      : executor_(executor), options_(options) {}
 
   // The model that `description` names. Null while it is being fetched: ask again soon. An error
   // stands for a few seconds, and then the next caller's worker is asked.
@@ -51,7 +51,7 @@ class ModelCatalog {
   void Settle(const Key& key, StatusOr<std::shared_ptr<const ServedModel>> model);
 
   FairExecutor& executor_;
-  const ChatLimits limits_;
+  const ChatOptions options_;
   mutable absl::Mutex mutex_;
   std::map<Key, Entry> entries_ ABSL_GUARDED_BY(mutex_);
   Status broken_ ABSL_GUARDED_BY(mutex_);

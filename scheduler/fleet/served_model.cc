@@ -7,7 +7,7 @@ namespace reprise {
 
 StatusOr<std::shared_ptr<const ServedModel>> ServedModel::Create(const ModelFiles& files,
                                                                  int vocabulary,
-                                                                 const ChatLimits& limits) {
+                                                                 const ChatOptions& options) {
   auto model = std::make_shared<ServedModel>();
   model->vocabulary = vocabulary;
   if (const StatusOr<ModelSpec> spec = ReadModelSpec(files); spec.ok()) {
@@ -17,7 +17,7 @@ StatusOr<std::shared_ptr<const ServedModel>> ServedModel::Create(const ModelFile
   RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));
   model->eos_ids = model->defaults.eos_ids;
   if (files.Find(kTokenizerFile) != nullptr) {
-    ASSIGN_OR_RETURN(model->prompts, PromptBuilder::Create(files, limits));
+    ASSIGN_OR_RETURN(model->prompts, PromptBuilder::Create(files, options));
     model->eos_ids.assign(model->prompts->eos_tokens().begin(), model->prompts->eos_tokens().end());
   }
   // A worker refuses a stop id that it could never pick.

@@ -15,7 +15,7 @@ struct ServedModel {
   // Fails, naming the file, if one is broken.
   static StatusOr<std::shared_ptr<const ServedModel>> Create(const ModelFiles& files,
                                                              int vocabulary,
-                                                             const ChatLimits& limits);
+                                                             const ChatOptions& options);
 
   int vocabulary = 0;
   int max_context = 0;  // The model's own. 0 if only its workers can read its config.json.

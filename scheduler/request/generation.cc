@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <climits>
 #include <limits>
-#include <span>
 #include <tuple>
 
 #include "absl/time/clock.h"
@@ -106,15 +105,12 @@ Status Generation::Prepare() {
   const ServedModel& model = *target_.model;
   ASSIGN_OR_RETURN(date_, path_.prompts.DateOf(request_.template_date()));
   Prompt prompt;
-  ReplyParser parser;
-  std::span<const TokenId> tokens(request_.tokens().ids().data(), request_.tokens().ids_size());
-  if (!request_.has_tokens()) {
-    ASSIGN_OR_RETURN(std::tie(prompt, parser),
-                     path_.prompts.ForReply(request_, date_, model, tenant, target_.max_context));
-    tokens = prompt.tokens;
-    date_read_ = prompt.template_date;
-  }
-  ASSIGN_OR_RETURN(resolved_, ResolveRequest(request_, tokens, model, target_.max_context));
+  ReplyPlan plan;
+  ASSIGN_OR_RETURN(std::tie(prompt, plan),
+                   path_.prompts.ForReply(request_, date_, model, tenant, target_.max_context));
+  date_read_ = prompt.template_date;
+  ASSIGN_OR_RETURN(resolved_,
+                   ResolveRequest(request_, prompt.tokens, plan, model, target_.max_context));
   resolved_.set_request_id(id_);
   resolved_.set_trace_id(caller_.trace_id);
   resolved_.set_tenant(tenant);
@@ -124,7 +120,7 @@ Status Generation::Prepare() {
   resolved_.set_max_tokens(max_tokens_);
 
   keys_ = std::make_shared<const PromptKeys>(KeysOf(resolved_, target_.chunk_sizes));
-  reply_.emplace(request_, resolved_, model, std::move(parser));
+  reply_.emplace(request_, resolved_, model, std::move(plan.parser));
   finish_.set_prompt_tokens(resolved_.prompt_size());
   return pass_->Grow(PreparedBytes(request_, resolved_, *keys_));
 }
@@ -316,6 +312,7 @@ void Generation::Complete() {
 
   // What follows a call of tools is not a user's message, and cannot be foreseen.
   if (!path_.options.warm_ahead || !request_.has_chat() || finish_.reason() == "tool_calls") return;
+  if (request_.chat().continue_final_message() || request_.truncate_prompt_tokens() != 0) return;
   v1::Message& answer = *request_.mutable_chat()->add_messages();
   answer.set_role("assistant");
   answer.set_content(reply_->text());

@@ -18,13 +18,22 @@ ReplyAssembler::ReplyAssembler(const v1::GenerateRequest& request,
                                ReplyParser parser)
     : tokenizer_(model.prompts == nullptr ? nullptr : &model.prompts->tokenizer()),
       max_tokens_(resolved.max_tokens()),
+      min_tokens_(resolved.min_tokens()),
+      shows_special_tokens_(request.has_skip_special_tokens() && !request.skip_special_tokens()),
       wants_logprobs_(resolved.has_top_logprobs()),
       stop_ids_(resolved.stop_token_ids().begin(), resolved.stop_token_ids().end()),
-      stops_at_reasoning_end_(std::ranges::count(request.stop(), kReasoningClose) > 0),
+      stops_at_reasoning_end_(std::ranges::count(request.stop(), parser.splitter.closing_mark()) >
+                              0),
       is_opening_(!request.stop().empty()),
       stop_matcher_(std::vector<std::string>(request.stop().begin(), request.stop().end())),
       parser_(std::move(parser)) {
-  if (tokenizer_ != nullptr) decoder_.emplace(*tokenizer_, /*keep_special=*/true);
+  if (tokenizer_ == nullptr) return;
+  decoder_.emplace(*tokenizer_, /*keep_special=*/true);
+  // A grammar has matched the tokens' bytes, with any space that begins them.
+  if (!request.has_chat() || request.chat().continue_final_message() ||
+      !resolved.grammar().empty()) {
+    decoder_->ContinueText();
+  }
 }
 
 void ReplyAssembler::Append(const v1::GeneratedToken& token, v1::Delta& delta) {
@@ -34,13 +43,13 @@ void ReplyAssembler::Append(const v1::GeneratedToken& token, v1::Delta& delta) {
 
   opening_tokens_.push_back(token);
   if (!IsHidden(token.id())) opening_text_ += tokenizer_->Bytes(token.id());
-  const ReplyParser::Opening opening = parser_.OpeningOf(opening_text_);
+  const Match opens = parser_.splitter.OpensReasoning(opening_text_);
   const bool is_last = EndAt(token.id(), ids_.size()).has_value();
-  if (opening == ReplyParser::Opening::kUnknown && !is_last && ids_.size() < kMostOpeningTokens) {
+  if (opens == Match::kTooSoon && !is_last && ids_.size() < kMostOpeningTokens) {
     return;
   }
   is_opening_ = false;
-  if (opening != ReplyParser::Opening::kReasoning) parser_.RuleOutReasoning();
+  if (opens != Match::kYes) parser_.splitter.RuleOutReasoning();
   size_t given = 0;
   for (const v1::GeneratedToken& held : std::exchange(opening_tokens_, {})) {
     if (!complete()) Give(held, ++given, delta);
@@ -56,7 +65,8 @@ std::optional<ReplyAssembler::End> ReplyAssembler::EndAt(TokenId id, size_t coun
 
 bool ReplyAssembler::IsHidden(TokenId id) const {
   return std::ranges::count(stop_ids_, id) > 0 ||
-         (tokenizer_->IsSpecial(id) && !parser_.IsMark(tokenizer_->Bytes(id)));
+         (!shows_special_tokens_ && tokenizer_->IsSpecial(id) &&
+          !parser_.IsMark(tokenizer_->Bytes(id)));
 }
 
 void ReplyAssembler::Give(const v1::GeneratedToken& token, size_t count, v1::Delta& delta) {
@@ -66,46 +76,57 @@ void ReplyAssembler::Give(const v1::GeneratedToken& token, size_t count, v1::Del
   digest_.Add(std::as_bytes(std::span(&id, 1))).AddInteger(token.logits_hash());
   end_ = EndAt(id, count);
   if (wants_logprobs_) AppendLogprobs(token, delta);
-  if (decoder_) AppendText(id, delta);
+  if (decoder_) AppendText(id, count, delta);
 }
 
-std::string ReplyAssembler::CutAnswer(TokenId id, ReplyParts& parts) {
-  const bool is_hidden = IsHidden(id);
+std::string ReplyAssembler::CutAnswer(TokenId id, size_t count, v1::Delta& delta) {
+  ReasoningSplitter& splitter = parser_.splitter;
+  const bool may_stop = std::cmp_greater(count, min_tokens_);
+  stop_matcher_.set_may_stop(may_stop);
+  const bool is_shown = !IsHidden(id);
   std::string shown;
-  if (is_hidden && end_ != End::kStopId && !parser_.is_reasoning()) {
+  if (!is_shown && end_ != End::kStopId && splitter.is_in_answer()) {
     shown = stop_matcher_.PushHidden(tokenizer_->Bytes(id));
   }
-  std::string decoded = is_hidden ? std::string() : decoder_->Push(id);
+  std::string decoded = is_shown ? decoder_->Push(id) : std::string();
   if (complete()) decoded += decoder_->Finish();
-  const std::string answer = parser_.FeedReasoning(decoded, parts);
-  if (stops_at_reasoning_end_ && parser_.has_closed_reasoning()) {
+  const bool was_in_reasoning = splitter.is_in_reasoning();
+  const bool had_closed_reasoning = splitter.has_closed_reasoning();
+  std::string answer = splitter.Feed(decoded, *delta.mutable_reasoning());
+  if (complete()) answer += splitter.Finish(*delta.mutable_reasoning());
+  reasoning_tokens_ += was_in_reasoning && splitter.is_in_reasoning() && is_shown;
+  if (stops_at_reasoning_end_ && may_stop &&
+      splitter.has_closed_reasoning() != had_closed_reasoning) {
     end_ = End::kStopString;
+    stop_string_ = splitter.closing_mark();
     return "";
   }
   shown += stop_matcher_.Push(answer);
   if (stop_matcher_.stopped()) {
     end_ = End::kStopString;
+    stop_string_ = stop_matcher_.stop();
   } else if (complete()) {
     shown += stop_matcher_.Finish();
   }
   return shown;
 }
 
-void ReplyAssembler::AppendText(TokenId id, v1::Delta& delta) {
-  int index = parser_.calls_made();
-  ReplyParts parts;
-  parser_.Feed(CutAnswer(id, parts), parts);
-  if (complete()) parser_.Finish(parts);
+void ReplyAssembler::AppendText(TokenId id, size_t count, v1::Delta& delta) {
+  AnswerParts parts;
+  parser_.answer.Feed(CutAnswer(id, count, delta), parts);
+  if (complete()) parser_.answer.Finish(parts);
 
   text_ += parts.text;
   delta.mutable_text()->append(parts.text);
-  delta.mutable_reasoning()->append(parts.reasoning);
-  for (ToolCall& call : parts.tool_calls) {
-    v1::ToolCallDelta& piece = *delta.add_tool_calls();
-    piece.set_index(index++);
-    piece.set_id(std::move(call.id));
-    piece.set_name(std::move(call.name));
-    piece.set_arguments(std::move(call.arguments));
+  auto& pieces = *delta.mutable_tool_calls();
+  for (CallPiece& call : parts.calls) {
+    if (pieces.empty() || pieces.rbegin()->index() != call.index) {
+      v1::ToolCallDelta& piece = *pieces.Add();
+      piece.set_index(call.index);
+      piece.set_id(std::move(call.id));
+      piece.set_name(std::move(call.name));
+    }
+    pieces.rbegin()->mutable_arguments()->append(call.arguments);
   }
 }
 
@@ -124,10 +145,12 @@ void ReplyAssembler::AppendLogprobs(const v1::GeneratedToken& token, v1::Delta& 
 }
 
 void ReplyAssembler::Finish(v1::Finish& finish) {
-  finish.set_reason(end_ == End::kLength       ? "length"
-                    : parser_.calls_made() > 0 ? "tool_calls"
-                                               : "stop");
+  finish.set_reason(end_ == End::kLength               ? "length"
+                    : parser_.answer.whole_calls() > 0 ? "tool_calls"
+                                                       : "stop");
   finish.set_completion_tokens(static_cast<int>(ids_.size()));
+  finish.set_reasoning_tokens(reasoning_tokens_);
+  finish.set_stop_string(stop_string_);
   finish.set_digest(ToHex(digest_.Finish()));
 }
 

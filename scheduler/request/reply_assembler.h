@@ -2,11 +2,12 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/base/sha256.h"
 #include "common/base/token.h"
-#include "common/chat/reply_parser.h"
+#include "common/reply/reply_parser.h"
 #include "common/text/stop_matcher.h"
 #include "common/text/stream_decoder.h"
 #include "reprise/v1/inference.pb.h"
@@ -39,7 +40,7 @@ class ReplyAssembler {
   // All the `text` of the deltas so far.
   const std::string& text() const { return text_; }
 
-  // Sets the reason, the count and the digest of a complete reply. Call it once.
+  // Sets the reason, the counts and the digest of a complete reply. Call it once.
   void Finish(v1::Finish& finish);
 
  private:
@@ -51,12 +52,14 @@ class ReplyAssembler {
   // Whether the text of `id` is left out of the reply.
   bool IsHidden(TokenId id) const;
   void AppendLogprobs(const v1::GeneratedToken& token, v1::Delta& delta) const;
-  void AppendText(TokenId id, v1::Delta& delta);
-  // Adds to `parts` the reasoning that `id` brings, and returns what it lets through of the answer.
-  std::string CutAnswer(TokenId id, ReplyParts& parts);
+  void AppendText(TokenId id, size_t count, v1::Delta& delta);
+  // Adds to `delta` the reasoning that `id` brings, and returns what it lets through of the answer.
+  std::string CutAnswer(TokenId id, size_t count, v1::Delta& delta);
 
   const Tokenizer* const tokenizer_;  // Null if the model has none.
   const int max_tokens_;
+  const int min_tokens_;
+  const bool shows_special_tokens_;
   const bool wants_logprobs_;
   const std::vector<TokenId> stop_ids_;
   const bool stops_at_reasoning_end_;
@@ -71,6 +74,8 @@ class ReplyAssembler {
   Sha256 digest_;
   std::vector<TokenId> ids_;
   std::string text_;
+  int reasoning_tokens_ = 0;  // Between the marks.
+  std::string stop_string_;
   std::optional<End> end_;
 };
 

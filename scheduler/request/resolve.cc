@@ -60,6 +60,18 @@ Status CheckStops(const v1::GenerateRequest& request, const RequestLimits& limit
   return CheckLength("stop_token_ids", request.stop_token_ids_size(), kMaxStopIds, "ids");
 }
 
+Status CheckLengths(const v1::GenerateRequest& request) {
+  const int most =
+      request.has_max_tokens() ? request.max_tokens() : std::numeric_limits<int>::max();
+  RETURN_IF_ERROR(CheckRange("max_tokens", most, 1));
+  RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens(), 0, most));
+  RETURN_IF_ERROR(CheckRange("truncate_prompt_tokens", request.truncate_prompt_tokens(), -1));
+  if (request.has_thinking_token_budget() && !request.has_chat()) {
+    return BadField("thinking_token_budget", "is for chats, since no other reply has thinking");
+  }
+  return CheckRange("thinking_token_budget", request.thinking_token_budget(), 0);
+}
+
 Status CheckRetention(std::string_view retention) {
   if (retention.empty() || retention == kInMemory || retention == "24h") return OkStatus();
   return InvalidArgument(R"(prompt_cache_retention must be "{}" or "24h")", kInMemory);
@@ -84,6 +96,28 @@ Status CheckIds(const v1::GenerateRequest& request, std::span<const TokenId> pro
     RETURN_IF_ERROR(CheckId("logit_bias", id, vocabulary));
   }
   return OkStatus();
+}
+
+std::span<const TokenId> Truncated(std::span<const TokenId> prompt,
+                                   const v1::GenerateRequest& request, int max_context) {
+  int kept = request.truncate_prompt_tokens();
+  if (kept == -1) kept = max_context - (request.has_max_tokens() ? request.max_tokens() : 1);
+  return kept > 0 && kept < std::ssize(prompt) ? prompt.last(kept) : prompt;
+}
+
+void BindReply(const v1::GenerateRequest& request, const ReplyPlan& plan,
+               v1::WorkerGenerateRequest& resolved) {
+  resolved.set_grammar(plan.grammar);
+  resolved.set_min_tokens(std::min(request.min_tokens(), resolved.max_tokens()));
+  // A budget that the reply cannot reach asks nothing of the worker.
+  if (plan.thinking && request.has_thinking_token_budget() &&
+      request.thinking_token_budget() < resolved.max_tokens()) {
+    v1::ThinkingBudget& budget = *resolved.mutable_thinking_budget();
+    budget.set_begin(plan.thinking->begin);
+    budget.add_ends(plan.thinking->end);
+    budget.set_tokens(request.thinking_token_budget());
+    budget.mutable_closing()->Assign(plan.thinking->closing.begin(), plan.thinking->closing.end());
+  }
 }
 
 v1::ResolvedSampling ResolveSampling(const v1::Sampling& given,
@@ -121,7 +155,7 @@ Status CheckRequest(const v1::GenerateRequest& request, const RequestLimits& lim
   RETURN_IF_ERROR(CheckName("conversation_id", request.conversation_id()));
   RETURN_IF_ERROR(CheckName("cache_salt", request.cache_salt()));
   RETURN_IF_ERROR(CheckRetention(request.prompt_cache_retention()));
-  if (request.has_max_tokens()) RETURN_IF_ERROR(CheckRange("max_tokens", request.max_tokens(), 1));
+  RETURN_IF_ERROR(CheckLengths(request));
   RETURN_IF_ERROR(CheckRange("top_logprobs", request.top_logprobs(), 0, kMaxTopLogprobs));
   RETURN_IF_ERROR(CheckStops(request, limits));
   return CheckSampling(request.sampling());
@@ -129,7 +163,9 @@ Status CheckRequest(const v1::GenerateRequest& request, const RequestLimits& lim
 
 StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& request,
                                                    std::span<const TokenId> prompt,
-                                                   const ServedModel& model, int max_context) {
+                                                   const ReplyPlan& plan, const ServedModel& model,
+                                                   int max_context) {
+  prompt = Truncated(prompt, request, max_context);
   if (prompt.empty()) return InvalidArgument("the prompt has no tokens");
   if (std::ssize(prompt) >= max_context) {
     return WithReason(
@@ -150,6 +186,9 @@ StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& re
   if (!request.ignore_eos()) {
     resolved.mutable_stop_token_ids()->Add(model.eos_ids.begin(), model.eos_ids.end());
   }
+  if (!plan.grammar.empty() && resolved.stop_token_ids().empty()) {
+    return BadField("ignore_eos", "leaves no id that could end a reply that is constrained");
+  }
   const int room = max_context - static_cast<int>(prompt.size());
   const int by_default = model.defaults.ReplyLimit(static_cast<int>(prompt.size())).value_or(room);
   resolved.set_max_tokens(
@@ -157,6 +196,7 @@ StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& re
   if (request.logprobs() || request.top_logprobs() > 0) {
     resolved.set_top_logprobs(request.top_logprobs());
   }
+  BindReply(request, plan, resolved);
   resolved.set_priority(request.priority());
   resolved.set_bypass_cache(request.bypass_cache());
   resolved.set_memory_only(request.prompt_cache_retention() == kInMemory);

@@ -7,6 +7,7 @@
 
 #include "common/base/status.h"
 #include "common/base/token.h"
+#include "common/chat/reply_plan.h"
 #include "reprise/v1/inference.pb.h"
 #include "reprise/v1/worker.pb.h"
 #include "scheduler/config/options.h"
@@ -20,11 +21,12 @@ Status CheckRequest(const v1::GenerateRequest& request, const RequestLimits& lim
 // For a conversation id, a salt and the like.
 Status CheckName(std::string_view field, std::string_view value);
 
-// Takes a request that has passed CheckRequest and the ids of its prompt. Fills in the model's
+// Takes a request that has passed CheckRequest, with its prompt and plan. Fills in the model's
 // defaults, and draws a seed if there is none. Leaves unset the fields that name the caller, the
 // request and the worker.
 StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& request,
                                                    std::span<const TokenId> prompt,
-                                                   const ServedModel& model, int max_context);
+                                                   const ReplyPlan& plan, const ServedModel& model,
+                                                   int max_context);
 
 }  // namespace reprise

@@ -103,7 +103,7 @@ def test_with_a_template_that_prints_tools_it_calls_one_and_reads_the_result(
         "{% endfor %}{% endfor %}"
     )
     (tmp_path / "chat_template.jinja").write_text(listing + calls + CHAT_TEMPLATE)
-    ask = asker(openai_client(launch.serve(tmp_path)))
+    ask = asker(openai_client(launch.serve(tmp_path, "--reply-format=hermes")))
     # This model was not trained to call tools, so examples teach it.
     messages = []
     for city in ("Oslo", "Lima", "Cairo"):

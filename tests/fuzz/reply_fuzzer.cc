@@ -1,60 +1,67 @@
 // The input is a model's reply, then after a rule the definition of a tool. In every format, the
 // parts do not depend on how the reply streams, and each call can be sent back in the next turn.
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "common/base/json_digits.h"
-#include "common/chat/reply_parser.h"
+#include "common/reply/json_reader.h"
+#include "tests/common/reply/parse_reply.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace reprise {
 namespace {
 
-ReplyParts Parse(ReplyParser parser, const std::vector<std::string_view>& pieces) {
-  ReplyParts parts;
-  for (const std::string_view piece : pieces) {
-    ReplyParts more;
-    parser.Feed(piece, more);
-    REPRISE_CHECK(IsUtf8(more.text) && IsUtf8(more.reasoning));
-    parts.text += more.text;
-    parts.reasoning += more.reasoning;
-    parts.tool_calls.insert(parts.tool_calls.end(), more.tool_calls.begin(), more.tool_calls.end());
-  }
-  parser.Finish(parts);
-  return parts;
+bool IsObject(std::string_view text) {
+  const StatusOr<Json> json = ParseJsonKeepingDigits(text, KeepDigits::kWhereLost);
+  return json.ok() && json->is_object();
 }
 
-ReplyParts ParseInTwoSteps(ReplyParser parser, const std::vector<std::string_view>& pieces) {
-  ReplyParts parts;
-  for (const std::string_view piece : pieces)
-    parser.Feed(parser.FeedReasoning(piece, parts), parts);
-  parser.Finish(parts);
-  return parts;
+void CheckWholeCharacters(ReplyParser parser, std::string_view reply) {
+  for (const std::string_view piece : CutIntoPieces(reply)) {
+    ParsedReply more;
+    FeedPiece(parser, piece, more);
+    REPRISE_CHECK(IsUtf8(more.answer.text) && IsUtf8(more.reasoning));
+    for (const CallPiece& call : more.answer.calls) {
+      REPRISE_CHECK(IsUtf8(call.id) && IsUtf8(call.name) && IsUtf8(call.arguments));
+    }
+  }
 }
 
 void CheckParts(std::string_view reply, const ReplyParser& parser, bool has_reasoning) {
-  const ReplyParts parts = Parse(parser, {reply});
-  REPRISE_CHECK(parts == Parse(parser, CutIntoPieces(reply)));
-  REPRISE_CHECK(parts == ParseInTwoSteps(parser, CutIntoPieces(reply)));
-  for (const ToolCall& call : parts.tool_calls) {
-    const StatusOr<Json> arguments = ParseJsonKeepingDigits(call.arguments, KeepDigits::kWhereLost);
-    REPRISE_CHECK(!call.name.empty() && IsUtf8(call.name));
-    REPRISE_CHECK(arguments.ok() && arguments->is_object());
+  const ParsedReply parsed = ParseReply(parser, {reply});
+  REPRISE_CHECK(parsed == ParseReply(parser, CutIntoPieces(reply)));
+  CheckWholeCharacters(parser, reply);
+  int whole_calls = 0;
+  for (const CallPiece& call : parsed.answer.calls) {
+    REPRISE_CHECK(!call.name.empty());
+    if (IsObject(call.arguments)) {
+      ++whole_calls;
+      continue;
+    }
+    const std::optional<std::string> finished = FinishedJson(call.arguments);
+    REPRISE_CHECK(call.arguments.size() >= kBytesBeforeACallStreams && finished &&
+                  IsObject(*finished));
   }
+  REPRISE_CHECK(whole_calls == parsed.whole_calls);
   // What is no call, however much it looks like one, reaches the client unchanged.
-  if (!has_reasoning && parts.tool_calls.empty()) REPRISE_CHECK(parts.text == reply);
+  if (!has_reasoning && parsed.answer.calls.empty()) REPRISE_CHECK(parsed.answer.text == reply);
 }
 
 }  // namespace
 
 void Fuzz(std::string_view input) {
   if (!IsUtf8(input)) return;  // StreamDecoder gives nothing else.
-  const auto [reply, tool] = SplitAtRule(input);
-  for (const CallSyntax syntax : {CallSyntax::kLlama, CallSyntax::kQwen, CallSyntax::kGlm}) {
-    for (const bool has_reasoning : {false, true}) {
-      const std::string_view prompt = reply.size() % 4 == 0 ? kReasoningOpen : "";
-      CheckParts(reply, ReplyParser({syntax, has_reasoning}, {std::string(tool)}, prompt),
-                 has_reasoning);
-    }
+  const auto [reply, definition] = SplitAtRule(input);
+  std::vector<Tool> tools;
+  if (IsObject(definition)) tools = ReadTools({std::string(definition)}).value_or(tools);
+  const auto start = static_cast<ReplyStart>(reply.size() % 5);
+  const bool has_reasoning = reply.size() % 3 > 0;
+  for (const CallFormat& calls : CallFormats()) {
+    const ReplyFormat format = {&calls, has_reasoning ? calls.reasoning : nullptr};
+    CheckParts(reply, MakeParser(format, start, tools, {.is_calls_or_text = reply.size() % 7 == 0}),
+               has_reasoning);
   }
 }
 

@@ -23,7 +23,7 @@ constexpr std::string_view kTemplate = R"(
     <s>{{ message.role }}{{ message.name }}{{ message.tool_call_id }}
     <think>{{ message.reasoning_content }}</think>{{ message.content | trim }}
     {%- for call in message.tool_calls -%}
-      <arg_key>{{ call.id }}{{ call.function.name }}{{ call.function.arguments }}
+      <tool_call>{{ call.function | tojson }}</tool_call>{{ call.id }}
     {%- endfor -%}
     </s>
   {%- endfor %})";
@@ -36,19 +36,16 @@ const ServedModel& Model() {
   return *model;
 }
 
-StatusOr<Prompt> MakePrompt(v1::GenerateRequest request) {
-  if (request.has_tokens()) {
-    return Prompt{.tokens = {request.tokens().ids().begin(), request.tokens().ids().end()}};
-  }
+StatusOr<std::pair<Prompt, ReplyPlan>> MakePrompt(v1::GenerateRequest request) {
   PromptMaker maker({}, TemplateDate(), /*memo_bytes=*/0);
   ASSIGN_OR_RETURN(const absl::CivilDay date, maker.DateOf(request.template_date()));
-  ASSIGN_OR_RETURN(const auto made, maker.ForReply(request, date, Model(), "tenant", kContext));
+  ASSIGN_OR_RETURN(auto made, maker.ForReply(request, date, Model(), "tenant", kContext));
   const Prompt& prompt = made.first;
-  if (!request.has_chat()) return prompt;
+  if (!request.has_chat() || request.chat().continue_final_message()) return made;
   const auto is_special = [](TokenId id) { return Model().prompts->tokenizer().IsSpecial(id); };
   REPRISE_CHECK(std::ranges::count_if(prompt.tokens, is_special) ==
                 2 * request.chat().messages_size());
-  return prompt;
+  return made;
 }
 
 void CheckRunnable(const v1::WorkerGenerateRequest& request) {
@@ -74,9 +71,10 @@ void CheckRunnable(const v1::WorkerGenerateRequest& request) {
 
 void CheckRequestPath(const v1::GenerateRequest& request) {
   if (IsRefusal(CheckRequest(request, {}))) return;
-  const StatusOr<Prompt> prompt = MakePrompt(request);
-  if (IsRefusal(prompt.status())) return;
-  const auto resolved = ResolveRequest(request, prompt->tokens, Model(), kContext);
+  const auto made = MakePrompt(request);
+  if (IsRefusal(made.status())) return;
+  const auto resolved =
+      ResolveRequest(request, made->first.tokens, made->second, Model(), kContext);
   if (!IsRefusal(resolved.status())) CheckRunnable(*resolved);
 }
 

@@ -124,12 +124,41 @@ def judge(tiny_model):
     return PreTrainedTokenizerFast(tokenizer_file=str(tiny_model / "tokenizer.json"), **TOKENS)
 
 
+def one_call_a_turn(messages):
+    messages = list(messages)
+    while messages:
+        message = messages.pop(0)
+        first, *others = message.get("tool_calls") or [None]
+        if not others:
+            yield message
+            continue
+        results = list(itertools.takewhile(lambda each: each["role"] == "tool", messages))
+        messages = messages[len(results) :]
+        turns = [message | {"tool_calls": [first]}]
+        turns += [turn("assistant", "", tool_calls=[other]) for other in others]
+        yield from filter(None, itertools.chain(*itertools.zip_longest(turns, results)))
+
+
+def with_thinking(message):
+    reasoning = message.get("reasoning_content")
+    if reasoning and message.get("content") and message.get("tool_calls"):
+        return message | {"content": "", "thinking": f"{reasoning}\n\n{message['content']}"}
+    return message | {"thinking": reasoning} if reasoning else message
+
+
+def as_the_template_takes_them(template, messages):
+    """Two public templates cannot take a history as OpenAI's API has it."""
+    if "<|channel|>analysis" in template:
+        return list(map(with_thinking, one_call_a_turn(messages)))
+    return list(one_call_a_turn(messages)) if "single tool-calls" in template else messages
+
+
 def render_both(renderer, judge, template, messages, tools, arguments):
     """Ours and transformers', which takes a call's arguments as a dict and not as text."""
     arguments = {"add_generation_prompt": True} | arguments
     files = {"chat_template.jinja": template, "tokenizer_config.json": json.dumps(TOKENS)}
     body = {"messages": messages, "tools": tools, "chat_template_kwargs": arguments}
-    parsed = copy.deepcopy(messages)
+    parsed = copy.deepcopy(as_the_template_takes_them(template, messages))
     for made in itertools.chain(*(message.get("tool_calls", []) for message in parsed)):
         made["function"]["arguments"] = json.loads(made["function"]["arguments"])
     settings = {"chat_template": template, "tokenize": False, "strftime_now": TODAY.strftime}

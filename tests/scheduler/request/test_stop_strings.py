@@ -7,7 +7,7 @@ import pytest
 from support.checkpoints import CHAT_TEMPLATE, TURN_END, TURN_START
 from support.scripted_service import HI, ScriptedService
 
-TEMPLATE = "{{ tools }}" + CHAT_TEMPLATE + "{{ '<think>' if opened }}"
+TEMPLATE = "{{ tools }}<tool_call>{...}" + CHAT_TEMPLATE + "{{ '<think>' if opened }}"
 OPENED = {"opened": True}
 TOOL = {"type": "function", "function": {"name": "f"}}
 

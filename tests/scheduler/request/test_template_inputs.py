@@ -99,7 +99,7 @@ def prompts_with(service, number):
 
 
 def test_numbers_reach_the_prompt_as_python_prints_them_unless_that_loses_digits(serve):
-    service = serve(NUMBERS)
+    service = serve(NUMBERS, "--reply-format=hermes")
     # The JSON library prints 1e23 with other digits, which stand for the same double.
     plain = ["1e2", "1.50", "-0", "-0.0", "1e23", "5e-324", "1e16", "18446744073709551615"]
     plain += ["0.30000000000000004", "1.7976931348623157e308", "0.00001", "1000000000000000.0"]
@@ -129,19 +129,19 @@ def test_an_option_with_more_digits_than_a_double_is_still_a_number(serve):
 
 
 @pytest.mark.parametrize(
-    ("marks", "call"),
+    ("name", "call"),
     [
-        ('{# "parameters" #}', '{"name": "f", "parameters": {"n": %s}}'),
-        ("", '<tool_call>{"name": "f", "arguments": {"n": %s}}</tool_call>'),
+        ("llama", '{"name": "f", "parameters": {"n": %s}}'),
+        ("hermes", '<tool_call>{"name": "f", "arguments": {"n": %s}}</tool_call>'),
         (
-            "{# <arg_key> #}",
+            "glm",
             "<tool_call>f<arg_key>n</arg_key><arg_value>%s</arg_value></tool_call>",
         ),
     ],
-    ids=["llama", "qwen", "glm"],
+    ids=["llama", "hermes", "glm"],
 )
-def test_a_calls_numbers_go_out_and_come_back_in_the_models_digits(serve, marks, call):
-    service = serve(NUMBERS + marks)
+def test_a_calls_numbers_go_out_and_come_back_in_the_models_digits(serve, name, call):
+    service = serve(NUMBERS, f"--reply-format={name}")
     tools = [{"function": {"name": "f", "limit": 1}}]
     for number in LONG_NUMBERS:
         service.say(call % number)
@@ -149,8 +149,9 @@ def test_a_calls_numbers_go_out_and_come_back_in_the_models_digits(serve, marks,
         deltas = [
             c["choices"][0]["delta"] for c in service.chat(tools=tools, stream=True).events[:-1]
         ]
-        made = [made for part in (message, *deltas) for made in part.get("tool_calls", [])]
-        assert [each["function"]["arguments"] for each in made] == [f'{{"n":{number}}}'] * 2
+        for parts in ([message], deltas):
+            pieces = [piece["function"] for part in parts for piece in part.get("tool_calls", [])]
+            assert "".join(piece["arguments"] for piece in pieces) == f'{{"n":{number}}}'
         service.chat(messages=[*HI, message], tools=tools, max_tokens=1)
         assert service.last_prompt.endswith(f"[{number}]")
 

@@ -211,7 +211,6 @@ TOOLS = [
         {"response_format": {"type": "yaml"}},
         {"tool_choice": "any"},
         {"parallel_tool_calls": "no"},
-        {"tools": [{"function": {"name": "f", "strict": True}}]},
         {"tools": TOOLS},  # This model's template prints none.
         {"echo": True},
         {"temprature": 0},
@@ -254,14 +253,14 @@ def test_what_looks_like_members_inside_a_string_is_not_counted(server):
 
 
 REPLIES = {
-    "llama": ('{# "parameters" #}', '{"name": "f", "parameters": {"zip": "123"}}'),
-    "qwen": (
-        "{# <think> <tool_call> #}",
+    "llama": ("", '{"name": "f", "parameters": {"zip": "123"}}'),
+    "hermes": (
+        "",
         "<think>\nHm.\n</think>\n\n"
         '<tool_call>\n{"name": "f", "arguments": {"zip": "123"}}\n</tool_call>',
     ),
     "glm": (
-        "{# <arg_key> #}<think>",
+        "<think>",
         "Hm.</think><tool_call>f<arg_key>zip</arg_key><arg_value>123</arg_value></tool_call>",
     ),
 }
@@ -271,12 +270,12 @@ REPLIES = {
 def test_tool_calls_and_reasoning_come_over_both_protocols(
     launch, stand_in, tiny_model, tmp_path, say, family
 ):
-    marks, text = REPLIES[family]
+    ending, text = REPLIES[family]
     folder = shutil.copytree(tiny_model, tmp_path / "model")
-    (folder / "chat_template.jinja").write_text("{{ tools }}{{ messages }}" + marks)
+    (folder / "chat_template.jinja").write_text("{{ tools }}{{ messages }}" + ending)
     worker = stand_in(folder)
     worker.script = say(text)
-    server = launch.scheduler([worker], "--warm-ahead=false")
+    server = launch.scheduler([worker], "--warm-ahead=false", f"--reply-format={family}")
     client = openai_client(server)
     ask = {"model": "tiny", "messages": HELLO, "tools": TOOLS}
     reasoning = "" if family == "llama" else "Hm."

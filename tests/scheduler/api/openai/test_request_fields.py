@@ -19,7 +19,7 @@ CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{
 @pytest.fixture(scope="module")
 def service(launch_for_module, stand_in_for_module, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
-    template = "{{ tools }}{{ messages }}{# <think> #}"
+    template = "{{ tools }}{{ messages }}<tool_call>{...}{# <think> #}"
     return ScriptedService(launch_for_module, stand_in_for_module, folder, template)
 
 
@@ -146,8 +146,8 @@ def test_no_option_of_the_openai_package_goes_unread(service, path, body, types)
 @pytest.mark.parametrize(
     ("tool", "field"),
     [
-        ({"function": {"name": "f", "strict": True}}, "tools[0].function.strict"),
-        (TOOL | {"strict": True}, "tools[0].strict"),
+        ({"function": {"name": "f", "strict": 1}}, "tools[0].function.strict"),
+        (TOOL | {"strict": "yes"}, "tools[0].strict"),
         ({"type": "custom", "custom": {"name": "f"}}, "tools[0].type"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "common/grammar/grammar.h"
+
+namespace reprise {
+
+class Tokenizer;
+
+// Spells a format's marks in a grammar, in which a token flagged `special` is not its text.
+class MarkParts {
+ public:
+  // Both must outlive this.
+  MarkParts(grammar::Grammar& grammar, const Tokenizer& tokenizer)
+      : grammar_(grammar), tokenizer_(tokenizer) {}
+
+  // Its line breaks may be left out.
+  grammar::Part Mark(std::string_view mark) const;
+
+  // Any text that holds none of `marks`, of which some may be empty.
+  grammar::Part TextWithout(const std::vector<std::string_view>& marks) const;
+
+  grammar::Grammar& grammar() const { return grammar_; }
+
+ private:
+  grammar::Grammar& grammar_;
+  const Tokenizer& tokenizer_;
+};
+
+}  // namespace reprise
