@@ -1,6 +1,7 @@
 add_subdirectory(app)
 add_subdirectory(cache)
 add_subdirectory(config)
+add_subdirectory(constraint)
 add_subdirectory(draft)
 add_subdirectory(engine)
 add_subdirectory(model)

@@ -73,8 +73,12 @@ std::vector<bool> FindMatching(const Grammar& grammar, const Holders& holders, b
 
 class Orderer {
  public:
-  Orderer(const Grammar& grammar, Analysis& analysis, std::string_view field)
-      : grammar_(grammar), analysis_(analysis), field_(field), depths_(grammar.size()) {}
+  Orderer(const Grammar& grammar, Analysis& analysis, std::string_view field, int max_depth)
+      : grammar_(grammar),
+        analysis_(analysis),
+        field_(field),
+        max_depth_(max_depth),
+        depths_(grammar.size()) {}
 
   Status Order(Part root) {
     RETURN_IF_ERROR(Visit(root, 1));
@@ -96,7 +100,7 @@ class Orderer {
     if (known == kOpen) {
       return BadField(field_, "has left recursion: a rule can begin with itself through another");
     }
-    if (level > kMaxLeadingDepth) return TooDeep();
+    if (level > max_depth_) return TooDeep();
     known = kOpen;
     int depth = 0;
     const Node& node = grammar_[part];
@@ -105,7 +109,7 @@ class Orderer {
       depth = std::max(depth, depths_[IndexOf(inner)]);
       if (node.kind == Node::Kind::kSequence && !analysis_.matches_empty[IndexOf(inner)]) break;
     }
-    if (depth == kMaxLeadingDepth) return TooDeep();
+    if (depth == max_depth_) return TooDeep();
     known = depth + 1;
     analysis_.used.push_back(part);
     return OkStatus();
@@ -115,25 +119,27 @@ class Orderer {
     return BadField(field_,
                     "is too complex: more than {} rules or optional properties begin at "
                     "one place",
-                    kMaxLeadingDepth);
+                    max_depth_);
   }
 
   const Grammar& grammar_;
   Analysis& analysis_;
   const std::string_view field_;
+  const int max_depth_;
   std::vector<int> depths_;  // 0 before a part is visited.
 };
 
 }  // namespace
 
-StatusOr<Analysis> Analyse(const Grammar& grammar, Part root, std::string_view field) {
+StatusOr<Analysis> Analyse(const Grammar& grammar, Part root, std::string_view field,
+                           int max_depth) {
   const Holders holders(grammar);
   Analysis analysis{.matches_something = FindMatching(grammar, holders, /*empty=*/false),
                     .matches_empty = FindMatching(grammar, holders, /*empty=*/true)};
   if (!analysis.matches_something[IndexOf(root)]) {
     return BadField(field, "cannot be met by any reply");
   }
-  RETURN_IF_ERROR(Orderer(grammar, analysis, field).Order(root));
+  RETURN_IF_ERROR(Orderer(grammar, analysis, field, max_depth).Order(root));
   return analysis;
 }
 

@@ -16,7 +16,8 @@ struct Analysis {
 };
 
 // Takes linear time. INVALID_ARGUMENT, about `field`, if `root` matches nothing, or if a part that
-// it uses can begin with itself or goes past kMaxLeadingDepth.
-StatusOr<Analysis> Analyse(const Grammar& grammar, Part root, std::string_view field);
+// it uses can begin with itself or goes past `max_depth`.
+StatusOr<Analysis> Analyse(const Grammar& grammar, Part root, std::string_view field,
+                           int max_depth = kMaxLeadingDepth);
 
 }  // namespace reprise::grammar

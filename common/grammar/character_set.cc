@@ -35,6 +35,11 @@ CharacterSet CharacterSet::Of(std::string_view utf8) {
   return CharacterSet(std::move(ranges));
 }
 
+bool CharacterSet::Contains(char32_t character) const {
+  const auto range = std::ranges::lower_bound(ranges_, character, {}, &CharacterRange::last);
+  return range != ranges_.end() && range->first <= character;
+}
+
 CharacterSet CharacterSet::operator~() const {
   std::vector<CharacterRange> gaps;
   char32_t next = 0;

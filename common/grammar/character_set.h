@@ -35,6 +35,7 @@ class CharacterSet {
   // Ascending, with a gap after each.
   const std::vector<CharacterRange>& ranges() const { return ranges_; }
   bool empty() const { return ranges_.empty(); }
+  bool Contains(char32_t character) const;
 
   CharacterSet operator~() const;
   CharacterSet operator|(const CharacterSet& other) const;

@@ -20,6 +20,7 @@ class Budget {
 
   // False once more has been asked for than there was.
   bool Spend(int64_t steps) { return (left_ -= steps) >= 0; }
+  void Exhaust() { left_ = -1; }
   bool exhausted() const { return left_ < 0; }
 
  private:

@@ -19,7 +19,7 @@ constexpr TokenId kEndAnchor = -2;
 
 CharacterSet CharactersIn(CharacterClass wanted) {
   std::vector<CharacterRange> ranges;
-  const uint8_t* const classes = CharacterClasses();
+  const auto* const classes = CharacterClasses();
   for (char32_t character = 0; character <= kLastCharacter; ++character) {
     if ((classes[character] & wanted) == 0) continue;
     if (ranges.empty() || ranges.back().last + 1 < character) ranges.push_back({character});

@@ -1,6 +1,7 @@
 // A device that holds weights and runs steps.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -34,6 +35,11 @@ class Program {
   // Starts a step behind those launched before, of which fewer than kMaxStepsInFlight may be
   // unawaited. `plan` is not read after the call returns.
   virtual Status Launch(const StepPlan& plan) = 0;
+
+  // Gives the step last launched its masks, one after another, as token_mask.h defines them. A step
+  // that has masks runs up to its sampling without them, so they can depend on the picks of the
+  // step before. Until it has them, it cannot be awaited and no other step can be launched.
+  virtual Status SupplyMasks(std::span<const uint32_t> masks) = 0;
 
   // Waits for the oldest unawaited step, and returns a pick for each of its outputs.
   virtual StatusOr<std::vector<Pick>> Await() = 0;

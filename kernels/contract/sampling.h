@@ -40,6 +40,7 @@ class SamplingOperations {
   virtual ~SamplingOperations() = default;
 
   // Makes the step's picks, as kernels/numerics/sampling.h defines. Leaves `logits` as it is.
+  // It is the last operation of a pass, and a program may put it off until the masks have come.
   virtual void Sample(Matrix<float> logits, const TokenId* token_log) = 0;
 };
 

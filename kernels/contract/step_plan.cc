@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/contract/token_mask.h"
+
 namespace reprise {
 namespace {
 
@@ -37,7 +39,10 @@ Status CheckSequences(const StepPlan& plan, const ProgramSpec& spec) {
 }
 
 Status CheckOutputs(const StepPlan& plan, const ProgramSpec& spec) {
-  for (const StepOutput& output : plan.outputs) {
+  for (int masks = 0; const StepOutput& output : plan.outputs) {
+    if (output.mask != -1 && output.mask != masks++) {
+      return Internal("an output has mask {} in place of {}", output.mask, masks - 1);
+    }
     if (!Within(output.sequence, 1, std::ssize(plan.sequences))) {
       return Internal("an output of sequence {} of {}", output.sequence, plan.sequences.size());
     }
@@ -78,6 +83,24 @@ Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_out
   }
   RETURN_IF_ERROR(CheckSequences(plan, spec));
   return CheckOutputs(plan, spec);
+}
+
+int CountMasks(const StepPlan& plan) {
+  return static_cast<int>(
+      std::ranges::count_if(plan.outputs, [](const StepOutput& each) { return each.mask >= 0; }));
+}
+
+Status CheckMasks(std::span<const uint32_t> masks, int count, int vocabulary) {
+  const int64_t words = MaskWords(vocabulary);
+  if (count == 0 || std::ssize(masks) != count * words) {
+    return Internal("a step that waits for {} masks was given {} words", count, masks.size());
+  }
+  for (int mask = 0; mask < count; ++mask) {
+    if (!AllowsAny(masks.subspan(mask * words, words), vocabulary)) {
+      return Internal("mask {} allows no id", mask);
+    }
+  }
+  return OkStatus();
 }
 
 std::vector<int32_t> OutputRows(const StepPlan& plan) {

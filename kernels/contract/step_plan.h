@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "common/base/status.h"
@@ -52,6 +53,7 @@ struct StepOutput {
   int32_t bias_count = 0;
   int32_t top_logprobs = -1;  // -1: no log-probabilities. 0: the picked token's alone.
   SamplingParams sampling;
+  int32_t mask = -1;  // Which of the step's masks limits its pick, if one does.
 };
 
 // Stands in StepPlan::tokens for the token picked at `output` of the step launched just before, so
@@ -70,6 +72,11 @@ struct StepPlan {
 // INTERNAL unless `plan` is well-formed and within `spec`. `previous_outputs` is the number of
 // outputs of the step before. A backend calls this before it lets a plan index memory.
 Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_outputs);
+
+// How many masks the step takes. Outputs number them from 0, in their own order.
+int CountMasks(const StepPlan& plan);
+// INTERNAL unless `masks` is `count` masks, at least one, each of which allows some id.
+Status CheckMasks(std::span<const uint32_t> masks, int count, int vocabulary);
 
 // The row of the step that each output reads.
 std::vector<int32_t> OutputRows(const StepPlan& plan);

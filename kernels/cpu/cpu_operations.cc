@@ -88,7 +88,7 @@ class CpuOperations final : public HostOperations {
         const std::vector<TokenId> history =
             output.sampling.HasPenalties() ? History(i, token_log) : std::vector<TokenId>();
         pick(i) = SampleRow(routines_, std::span(logits.Row(i), spec().vocabulary), output, history,
-                            Biases(i));
+                            Biases(i), Mask(i));
       }
     });
   }

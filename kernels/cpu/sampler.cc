@@ -3,6 +3,8 @@
 #include <bit>
 #include <vector>
 
+#include "kernels/contract/token_mask.h"
+
 namespace reprise::cpu {
 namespace {
 
@@ -97,14 +99,21 @@ void AddLogProbabilities(const Routines& routines, std::span<const float> logits
 }  // namespace
 
 Pick SampleRow(const Routines& routines, std::span<const float> logits, const StepOutput& output,
-               std::span<const TokenId> history, std::span<const LogitBias> biases) {
+               std::span<const TokenId> history, std::span<const LogitBias> biases,
+               const uint32_t* mask) {
   const SamplingParams& params = output.sampling;
   std::vector<float> scores(logits.begin(), logits.end());
   if (!history.empty()) Penalise(scores, output, history);
   for (const LogitBias& bias : biases) scores[bias.id] += bias.bias;
   const Extremes of_logits = routines.scan(logits);
-  const Extremes of_scores = routines.scan(scores);
+  Extremes of_scores = routines.scan(scores);
   if (!of_logits.finite || !of_scores.finite) return {.finite = false};
+  if (mask != nullptr) {
+    for (TokenId id = 0; id < std::ssize(scores); ++id) {
+      scores[id] = IsAllowed(mask, id) ? scores[id] : -INFINITY;
+    }
+    of_scores = routines.scan(scores);
+  }
 
   Pick pick;
   pick.logits_hash = routines.hash(logits);

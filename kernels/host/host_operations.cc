@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/contract/token_mask.h"
 #include "kernels/host/host_backend.h"
 #include "kernels/host/top_ranks.h"
 
@@ -147,6 +148,11 @@ std::vector<TokenId> HostOperations::History(int output, const TokenId* token_lo
 std::span<const LogitBias> HostOperations::Biases(int output) const {
   const StepOutput& request = plan_->outputs[output];
   return std::span(plan_->biases).subspan(request.first_bias, request.bias_count);
+}
+
+const uint32_t* HostOperations::Mask(int output) const {
+  const int64_t mask = plan_->outputs[output].mask;
+  return mask < 0 ? nullptr : &masks_[mask * MaskWords(spec_.vocabulary)];
 }
 
 int64_t HostOperations::SlotOf(const StepRow& row, int position) const {

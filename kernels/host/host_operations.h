@@ -30,6 +30,8 @@ class HostOperations : public Operations {
 
   // Makes `plan` the running step. It has passed CheckPlan, and outlives the step's operations.
   void Begin(const StepPlan& plan);
+  // Those of the running step. They outlive its sampling.
+  void SetMasks(std::span<const uint32_t> masks) { masks_ = masks; }
   // Of the step last begun.
   const std::vector<Pick>& picks() const { return picks_; }
 
@@ -68,6 +70,7 @@ class HostOperations : public Operations {
   // The tokens of an output's sequence, up to and including the output's own row.
   std::vector<TokenId> History(int output, const TokenId* token_log) const;
   std::span<const LogitBias> Biases(int output) const;
+  const uint32_t* Mask(int output) const;  // Null if it has none.
 
  private:
   // The row that holds a position's state, among those of KeepStates.
@@ -78,6 +81,7 @@ class HostOperations : public Operations {
   const StepPlan* plan_ = nullptr;
   std::vector<StepRow> rows_;
   std::vector<int32_t> output_rows_;
+  std::span<const uint32_t> masks_;
   std::vector<Pick> picks_;
 };
 

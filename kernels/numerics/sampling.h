@@ -1,7 +1,8 @@
 // The definition of sampling. From equal logits every backend picks the same token and reports the
 // same log-probabilities, because each sum over the vocabulary is a sum of integers.
 //
-//  1. score = Penalised(logit, ...), plus the id's bias if it has one.
+//  1. score = Penalised(logit, ...), plus the id's bias if it has one. An id that the output's mask
+//     does not allow then gets the score minus infinity.
 //  2. At temperature 0 the highest score wins.
 //  3. Otherwise z = Tempered(score, highest score, temperature), and each filter that is on sets a
 //     lowest z to keep. Equal values are kept or dropped together.

@@ -240,7 +240,7 @@ class ReferenceOperations final : public HostOperations {
   void Sample(Matrix<float> logits, const TokenId* token_log) override {
     for (int i = 0; i < outputs(); ++i) {
       pick(i) = ReferenceSample(std::span(logits.Row(i), spec().vocabulary), plan().outputs[i],
-                                History(i, token_log), Biases(i));
+                                History(i, token_log), Biases(i), Mask(i));
     }
   }
 

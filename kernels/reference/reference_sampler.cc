@@ -4,6 +4,8 @@
 #include <cmath>
 #include <functional>
 
+#include "kernels/contract/token_mask.h"
+
 namespace reprise {
 namespace {
 
@@ -75,14 +77,16 @@ void AddLogProbabilities(std::span<const float> logits, int top_count, Pick& pic
 }  // namespace
 
 Pick ReferenceSample(std::span<const float> logits, const StepOutput& output,
-                     std::span<const TokenId> history, std::span<const LogitBias> biases) {
-  const std::vector<float> scores = Scores(logits, output, history, biases);
+                     std::span<const TokenId> history, std::span<const LogitBias> biases,
+                     const uint32_t* mask) {
+  std::vector<float> scores = Scores(logits, output, history, biases);
   if (!std::ranges::all_of(logits, IsFinite) || !std::ranges::all_of(scores, IsFinite)) {
     return {.finite = false};
   }
   Pick pick;
   for (TokenId id = 0; id < std::ssize(logits); ++id) {
     pick.logits_hash += LogitHashTerm(id, logits[id]);
+    if (mask != nullptr && !IsAllowed(mask, id)) scores[id] = -INFINITY;
   }
   pick.token = output.sampling.temperature == 0 ? FirstHighest(scores) : Draw(scores, output);
   if (output.top_logprobs >= 0) AddLogProbabilities(logits, output.top_logprobs, pick);

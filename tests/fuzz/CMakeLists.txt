@@ -25,6 +25,7 @@ endfunction()
 reprise_library(reprise_request_path SOURCES request_path.cc
   DEPS reprise_byte_tokenizer reprise_scheduler)
 
+reprise_fuzzer(constraint JSON RUNS 3000 DEPS reprise_constraint)
 reprise_fuzzer(grpc_request JSON RUNS 10000 DEPS reprise_request_path)
 reprise_fuzzer(http_framing RUNS 50000 DEPS reprise_http)
 reprise_fuzzer(http_request JSON RUNS 10000

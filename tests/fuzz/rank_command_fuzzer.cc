@@ -7,8 +7,10 @@ namespace reprise {
 void Fuzz(std::string_view input) {
   ranks::Command command;
   StepPlan plan;
-  if (IsRefusal(ranks::UnpackCommand(input, command, plan), {absl::StatusCode::kDataLoss})) return;
-  REPRISE_CHECK(ranks::PackCommand(command, plan) == input);
+  std::vector<uint32_t> masks;
+  const Status status = ranks::UnpackCommand(input, command, plan, masks);
+  if (IsRefusal(status, {absl::StatusCode::kDataLoss})) return;
+  REPRISE_CHECK(ranks::PackCommand(command, plan, masks) == input);
 }
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <set>
 
+#include "kernels/contract/token_mask.h"
 #include "kernels/reference/reference_sampler.h"
 #include "tests/kernels/kernel_test.h"
 
@@ -17,6 +18,7 @@ struct Draw {
   int top_logprobs = -1;
   // Rows of the same sequence that follow the output's in its step, as drafts do.
   std::vector<TokenId> later_tokens;
+  std::vector<uint32_t> mask;  // Empty if it has none.
 
   StepOutput output() const {
     return {.position = static_cast<int32_t>(history.size()) - 1,
@@ -58,10 +60,13 @@ class SamplerRig {
     StepPlan before;
     StepPlan plan;
     std::vector<float> logits;
+    std::vector<uint32_t> masks;
     for (int i = 0; i < std::ssize(draws); ++i) {
       const Draw& draw = draws[i];
       StepOutput& output = plan.outputs.emplace_back(draw.output());
       output.sequence = i;
+      if (!draw.mask.empty()) output.mask = masks.size() / draw.mask.size();
+      masks.insert(masks.end(), draw.mask.begin(), draw.mask.end());
       output.first_bias = std::ssize(plan.biases);
       plan.biases.insert(plan.biases.end(), draw.biases.begin(), draw.biases.end());
       const std::span own_pages = RowsOf(pages, kPagesEach, i);
@@ -76,7 +81,9 @@ class SamplerRig {
     }
     if (!before.sequences.empty()) RunStep(*program_, before);
     logits_.Upload(logits);
-    std::vector<Pick> picks = RunStep(*program_, plan);
+    Must(program_->Launch(plan));
+    if (!masks.empty()) Must(program_->SupplyMasks(masks));
+    std::vector<Pick> picks = Must(program_->Await());
     EXPECT_TRUE(SameBits(logits_.Download(std::ssize(draws)), logits, columns_));
     return picks;
   }
@@ -168,6 +175,13 @@ Draw RandomDraw(Random& random, int vocabulary) {
   std::set<TokenId> biased;
   for (int i = random.OneOf({0, 0, 3, kMaxLogitBiases}); i > 0; --i) biased.insert(some_id());
   for (const TokenId id : biased) draw.biases.push_back({id, random.OneOf({-100.0F, -1.5F, 4.0F})});
+  if (random.Below(2) == 0) {
+    const uint32_t words = random.OneOf({0U, 0U, 0x11111111U, kAllAllowed});
+    draw.mask.assign(MaskWords(vocabulary), words);
+    if (random.Below(4) > 0) Forbid(draw.mask.data(), best);
+    for (int i = random.OneOf({1, 2, 50}); i > 0; --i)
+      Allow(draw.mask.data(), random.Below(vocabulary));
+  }
   return draw;
 }
 
@@ -188,7 +202,8 @@ TEST_P(KernelTest, SamplingEqualsItsDefinitionInEveryBit) {
       ASSERT_EQ(picks.size(), draws.size());
       for (size_t i = 0; i < draws.size(); ++i) {
         const Draw& draw = draws[i];
-        const Pick defined = ReferenceSample(draw.logits, draw.output(), draw.history, draw.biases);
+        const Pick defined = ReferenceSample(draw.logits, draw.output(), draw.history, draw.biases,
+                                             draw.mask.empty() ? nullptr : draw.mask.data());
         ASSERT_EQ(Describe(picks[i], draw.top_logprobs), Describe(defined, draw.top_logprobs))
             << fmt::format(
                    "{} ids, step {}, output {}: temperature {}, top-k {}, top-p {}, min-p {}",
@@ -197,6 +212,27 @@ TEST_P(KernelTest, SamplingEqualsItsDefinitionInEveryBit) {
       }
     }
   }
+}
+
+TEST_P(KernelTest, AMaskComesBeforeTheFiltersAndLeavesTheEvidenceAlone) {
+  SamplerRig rig(backend(), 4, 4);
+  Draw draw{.logits = {9, 2, 1, 0}, .biases = {{0, 100}}, .top_logprobs = 4};
+  const Pick free = rig.One(draw);
+  draw.mask = {0b1100};
+  for (const SamplingParams& params : {SamplingParams{},
+                                       {.temperature = 1, .top_k = 1},
+                                       {.temperature = 1, .top_p = 0},
+                                       {.temperature = 1, .min_p = 1}}) {
+    draw.params = params;
+    Pick expected = free;
+    expected.token = 2;
+    expected.logprob = free.top[2].logprob;
+    EXPECT_EQ(Describe(rig.One(draw), 4), Describe(expected, 4));
+  }
+  draw.params = {.temperature = 1, .top_k = 3};
+  const std::vector<int> counts = rig.Counts(draw, 4);
+  EXPECT_EQ(counts[0] + counts[1], 0);
+  EXPECT_GT(counts[3], 0);
 }
 
 TEST_P(KernelTest, GreedyPicksFollowTiesPenaltiesAndBiases) {

@@ -170,6 +170,34 @@ TEST_P(KernelTest, AStepQueuedBehindAnotherReadsItsPicks) {
   EXPECT_EQ(counter.AwaitTokens(), std::vector{expected[2] + 1});
 }
 
+TEST_P(KernelTest, MasksComeAfterTheStepBeforeIsAwaited) {
+  Counter counter(backend());
+  Program& program = counter.program();
+  ASSERT_OK(program.Launch(Counter::Decode(0, {0, 10, 20})));
+  std::vector<TokenId> expected = {1, 11, 21};
+  for (int position = 1; position < 6; ++position) {
+    StepPlan plan = Counter::Decode(position, {PreviousPick(0), PreviousPick(1), PreviousPick(2)});
+    plan.outputs[0].mask = 0;
+    plan.outputs[2].mask = 1;
+    ASSERT_OK(program.Launch(plan));
+    EXPECT_EQ(counter.AwaitTokens(), expected);
+    EXPECT_THAT(program.Await().status(), FailsWith(StatusCode::kInternal, "lacks its masks"));
+    EXPECT_THAT(program.Launch(plan), FailsWith(StatusCode::kInternal, "lacks its masks"));
+    EXPECT_THAT(program.SupplyMasks(std::vector{1U}), FailsWith(StatusCode::kInternal, "words"));
+    EXPECT_THAT(program.SupplyMasks(std::vector{1U, 0U}),
+                FailsWith(StatusCode::kInternal, "no id"));
+    // The first mask makes its sequence jump, and the second allows the model's own pick.
+    expected = {expected[0] + 3, expected[1] + 1, expected[2] + 1};
+    ASSERT_OK(program.SupplyMasks(std::vector{1U << expected[0], 0xFFFF0001U}));
+  }
+  EXPECT_EQ(counter.AwaitTokens(), expected);
+  EXPECT_THAT(program.SupplyMasks(std::vector{1U}), FailsWith(StatusCode::kInternal, "words"));
+  // A program can be dropped while a step waits.
+  StepPlan plan = Counter::Decode(6, {0});
+  plan.outputs[0].mask = 0;
+  ASSERT_OK(program.Launch(plan));
+}
+
 TEST_P(KernelTest, AMalformedStepIsRefusedAndHarmsNothing) {
   Counter counter(backend());
   Program& program = counter.program();
@@ -183,6 +211,7 @@ TEST_P(KernelTest, AMalformedStepIsRefusedAndHarmsNothing) {
       [](StepPlan& plan) { plan.sequences[0].rows = 2; },
       [](StepPlan& plan) { plan.outputs[0].position = 1; },
       [](StepPlan& plan) { plan.outputs[0].bias_count = 1; },
+      [](StepPlan& plan) { plan.outputs[0].mask = 1; },
       [](StepPlan& plan) { plan.biases = {{Counter::kTokens, 1}}; },
   };
   for (size_t i = 0; i < faults.size(); ++i) {

@@ -20,6 +20,7 @@ namespace reprise {
 namespace {
 
 constexpr std::string_view kSelfCheckFailed = "the self-check failed";
+constexpr int kMostMaskThreads = 8;
 
 bool Allows(const RunnerLimits& have, const RunnerLimits& need) {
   return have.pages >= need.pages && have.max_context >= need.max_context &&
@@ -77,6 +78,10 @@ Status Worker::Prepare() {
   DeviceFacts device{.is_gpu = loaded_.on_gpu, .asynchronous = backend.asynchronous()};
   ASSIGN_OR_RETURN(device.free_bytes, backend.FreeBytes());
   ASSIGN_OR_RETURN(engine_options_, SizeEngine(options_.sizing, *loaded_.model, device));
+  engine_options_.vocabulary = std::make_shared<Lazy<Vocabulary>>([this] {
+    return Vocabulary::Read(loaded_.checkpoint.files(), loaded_.checkpoint.vocabulary());
+  });
+  engine_options_.mask_threads = std::clamp(UsableCores() / 2, 1, kMostMaskThreads);
   ASSIGN_OR_RETURN(inputs.model_probe, MakeCheckedRunner());
   fingerprint_ = MakeFingerprint(inputs);
   ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, OpenTiers());

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <utility>
 
+#include "kernels/contract/token_mask.h"
+
 namespace reprise {
 namespace {
 
@@ -31,8 +33,13 @@ void Batcher::Add(Request request) {
     }
     Cancel(order_.back()->request().id, full);
   }
-  const auto [place, added] = sequences_.emplace(
-      id, std::make_unique<Sequence>(std::move(request), options_, pool_, tiers_, drafter_));
+  if (request.warm_only) request.constraint = {};
+  std::shared_ptr<Guide> guide = masks_.MakeGuide(
+      std::move(request.constraint), {TagOf(request.tenant), request.cache_salt,
+                                      request.bypass_cache, request.stop_ids, request.generated});
+  const auto [place, added] =
+      sequences_.emplace(id, std::make_unique<Sequence>(std::move(request), std::move(guide),
+                                                        options_, pool_, tiers_, drafter_));
   REPRISE_CHECK(added);
   admission_.NoteArrival(*place->second);
   if (!WarmsOnly(place->second.get())) company_.NoteArrival(place->second->owner().tenant);
@@ -167,6 +174,30 @@ void Batcher::PlanPrefills(Step& step) {
     if (shares[i] > 0) prompts[i]->PlanPrefill(shares[i], step);
     prefill_turns_.Charge(prompts[i]->owner(), shares[i]);
     report_.counters.prefill_rows += shares[i];
+  }
+}
+
+void Batcher::MakeMasks(Step& step, std::span<uint32_t> masks) {
+  const size_t words = masks.size() / std::exchange(step.masks_owed, 0);
+  std::vector<MaskJob> jobs;
+  std::vector<StepEntry*> entries;
+  for (StepEntry& entry : step.entries) {
+    if (!entry.masked) continue;
+    const std::span<uint32_t> own =
+        masks.subspan(step.plan.outputs[entry.first_output].mask * words, entry.outputs * words);
+    const auto found = sequences_.find(entry.id);
+    if (found == sequences_.end()) {
+      std::ranges::fill(own, kAllAllowed);
+      continue;
+    }
+    jobs.push_back({found->second->guide(), found->second->owner().tenant, entry.drafts, own});
+    entries.push_back(&entry);
+  }
+  masks_.Run(jobs);
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    entries[i]->outputs_without_mask = entries[i]->outputs - jobs[i].made;
+    entries[i]->failure = jobs[i].status;
+    if (jobs[i].made == 0) sequences_.at(entries[i]->id)->VoidPick();
   }
 }
 

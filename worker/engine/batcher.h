@@ -6,20 +6,24 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "worker/constraint/mask_maker.h"
 #include "worker/engine/admission.h"
 #include "worker/engine/row_budget.h"
 #include "worker/engine/sequence.h"
 
 namespace reprise {
 
-// Keeps the sequences in order of service, and decides what each step runs. It touches no thread or
-// clock, and no device but through its drafter: steps go out and picks come back as plain data.
+// Keeps the sequences in order of service, and decides what each step runs. It touches no clock,
+// no thread but through its masks, and no device but through its drafter: steps go out and picks
+// come back as plain data.
 class Batcher {
  public:
   // These outlive the batcher. `tiers` and `drafter` may be null.
-  Batcher(const EngineOptions& options, PagePool& pool, LowerTiers* tiers, Drafter* drafter)
+  Batcher(const EngineOptions& options, PagePool& pool, MaskMaker& masks, LowerTiers* tiers,
+          Drafter* drafter)
       : options_(options),
         pool_(pool),
+        masks_(masks),
         tiers_(tiers),
         drafter_(drafter),
         admission_(order_, pool, options.slots, report_.counters) {}
@@ -38,6 +42,8 @@ class Batcher {
   // then nobody is preempted, and a step that needs a preemption, or the device for its drafts, is
   // put off. Fails only if the drafter does.
   StatusOr<std::optional<Step>> Plan(bool step_in_flight);
+  // Writes the masks of a step, once all before it are settled and before another is planned.
+  void MakeMasks(Step& step, std::span<uint32_t> masks);
   // Steps are settled in the order in which they were planned.
   void Settle(const Step& step, std::span<const Pick> picks);
 
@@ -66,6 +72,7 @@ class Batcher {
 
   const EngineOptions& options_;
   PagePool& pool_;
+  MaskMaker& masks_;
   LowerTiers* const tiers_;
   Drafter* const drafter_;
   absl::flat_hash_map<RequestId, std::unique_ptr<Sequence>> sequences_;

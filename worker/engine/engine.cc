@@ -5,12 +5,13 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "kernels/contract/token_mask.h"
 
 namespace reprise {
 namespace {
 
-// While there is nothing to do but wait for copies or the disk.
-constexpr absl::Duration kTierPollInterval = absl::Microseconds(500);
+// While there is nothing to do but wait for copies, the disk or a mask.
+constexpr absl::Duration kPollInterval = absl::Microseconds(500);
 
 bool HasDrafts(const Step& step) {
   return std::ranges::any_of(step.entries,
@@ -27,7 +28,8 @@ Engine::Engine(Runner& runner, const ModelTraits& traits, std::string fingerprin
       tiers_(std::move(tiers)),
       drafter_(options_.make_drafter ? options_.make_drafter(runner) : nullptr),
       pool_(options_.pages, options_.grid.chunk_tokens, std::move(fingerprint)),
-      batcher_(options_, pool_, tiers_.get(), drafter_.get()) {
+      mask_maker_(traits.vocabulary, options_.vocabulary, options_.mask_threads),
+      batcher_(options_, pool_, mask_maker_, tiers_.get(), drafter_.get()) {
   REPRISE_CHECK(int64_t{options_.pages} * options_.grid.chunk_tokens >= options_.max_context);
   REPRISE_CHECK(options_.pipeline_depth >= 1 && options_.pipeline_depth <= kMaxStepsInFlight);
   REPRISE_CHECK(!traits.draft_head || options_.draft_tokens <= traits.draft_head->most_drafts);
@@ -52,6 +54,7 @@ void Engine::Submit(Request request) {
 
 void Engine::Purge(const TenantSet& tenants, std::function<void(StatusOr<int>)> done) {
   batcher_.StopCaching(tenants);
+  mask_maker_.Purge(tenants);
   int dropped = pool_.Purge(tenants);
   if (!tiers_) {
     done(dropped);
@@ -95,8 +98,10 @@ Report Engine::Turn() {
 }
 
 // With a pipeline, step N + 1 is planned and launched while step N runs, so the device never waits
-// for the host. It takes the tokens that step N will pick straight from the device.
+// for the host. It takes the tokens that step N will pick straight from the device. Its masks
+// do depend on those tokens, and are made in the next turn, while the device runs its forward pass.
 Status Engine::Advance() {
+  RETURN_IF_ERROR(SupplyMasks());
   RETURN_IF_ERROR(ReleaseEnded());  // Those cancelled since the last turn.
   if (!planned_) {
     RETURN_IF_ERROR(PumpTiers());
@@ -113,7 +118,7 @@ Status Engine::Advance() {
   if (launches) RETURN_IF_ERROR(Launch());
 
   if (in_flight_.empty()) {
-    if (tiers_ && !tiers_->idle()) absl::SleepFor(kTierPollInterval);
+    if ((tiers_ && !tiers_->idle()) || mask_maker_.working_ahead()) absl::SleepFor(kPollInterval);
   } else if (!launches || std::ssize(in_flight_) == options_.pipeline_depth) {
     RETURN_IF_ERROR(SettleOldest());
   }
@@ -129,7 +134,18 @@ Status Engine::Launch() {
   return runner_.Launch(step.plan);
 }
 
+Status Engine::SupplyMasks() {
+  if (in_flight_.empty() || in_flight_.front().masks_owed == 0) return OkStatus();
+  Step& step = in_flight_.front();
+  const size_t words = size_t{1} * step.masks_owed * MaskWords(traits_.vocabulary);
+  masks_.resize(std::max(masks_.size(), words));
+  const std::span<uint32_t> masks = std::span(masks_).first(words);
+  batcher_.MakeMasks(step, masks);
+  return runner_.SupplyMasks(masks);
+}
+
 Status Engine::SettleOldest() {
+  RETURN_IF_ERROR(SupplyMasks());
   ASSIGN_OR_RETURN(const std::vector<Pick> picks, runner_.Await());
   const Step& step = in_flight_.front();
   const absl::Time began = std::exchange(oldest_began_, absl::Now());

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "worker/engine/batcher.h"
 #include "worker/engine/kv_trace.h"
@@ -30,8 +31,9 @@ class Engine {
   void Submit(Request request);
   void Cancel(RequestId id, const Status& reason) { batcher_.Cancel(id, reason); }
   void CancelAll(const Status& reason) { batcher_.CancelAll(reason); }
-  // Drops the tenants' chunks from every tier. Their requests go on, and cache nothing more. `done`
-  // is called, perhaps later and on another thread, with the number of copies dropped.
+  // Drops the tenants' chunks from every tier, and their grammars. Their requests go on, and cache
+  // nothing more. `done` is called, perhaps later and on another thread, with the number of copies
+  // dropped.
   void Purge(const TenantSet& tenants, std::function<void(StatusOr<int>)> done);
   // Gives another worker a chunk of `tenant`, from whichever tier has it. Needs `tiers`.
   void Export(const ChunkKey& key, std::string_view tenant, ImageReader reader);
@@ -52,6 +54,7 @@ class Engine {
   Status Advance();
   Status Launch();
   Status PumpTiers();
+  Status SupplyMasks();
   Status SettleOldest();
   Status ReleaseEnded();
   void Fail(const Status& cause);
@@ -62,6 +65,8 @@ class Engine {
   const std::unique_ptr<LowerTiers> tiers_;
   const std::unique_ptr<Drafter> drafter_;  // Null with drafts off.
   PagePool pool_;
+  MaskMaker mask_maker_;
+  std::vector<uint32_t> masks_;
   Batcher batcher_;
   std::optional<Step> planned_;
   std::deque<Step> in_flight_;

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 
 #include "common/cache/chunk_key.h"
+#include "worker/constraint/lazy.h"
+#include "worker/constraint/vocabulary.h"
 #include "worker/draft/drafter.h"
 #include "worker/model/model.h"
 
@@ -30,6 +33,9 @@ struct EngineOptions {
   DrafterFactory make_drafter;  // Empty: no drafts.
   int draft_tokens = 4;         // The most for one sequence in one step.
   int draft_step_tokens = 16;   // Drafts fill a step up to this many rows, which cost little.
+
+  std::shared_ptr<Lazy<Vocabulary>> vocabulary;  // Null: no grammars, and no thinking budgets.
+  int mask_threads = 1;
 
   // The least that the engine's runner must allow.
   RunnerLimits runner_limits() const {

@@ -1,10 +1,12 @@
 #include "worker/engine/request.h"
 
+#include <algorithm>
 #include <cmath>
 #include <span>
 #include <string_view>
 
 #include "absl/container/flat_hash_set.h"
+#include "common/grammar/limits.h"
 
 namespace reprise {
 namespace {
@@ -58,6 +60,34 @@ Status CheckBiases(std::span<const LogitBias> biases, int vocabulary) {
   return OkStatus();
 }
 
+Status CheckThinkingBudget(const ThinkingBudget& budget, int vocabulary) {
+  constexpr size_t kMostBytes = 256;
+  constexpr size_t kMostItems = 64;
+  const auto fits = [](const std::string& end) { return !end.empty() && end.size() <= kMostBytes; };
+  if (budget.tokens < 0 || budget.begin.size() > kMostBytes || budget.ends.size() > kMostItems ||
+      !std::ranges::all_of(budget.ends, fits) || budget.closing.empty() ||
+      budget.closing.size() > kMostItems) {
+    return InvalidArgument(
+        "thinking_budget needs 0 or more tokens, up to {0} ends, markers of 1 to {1} bytes, and 1 "
+        "to {0} closing ids",
+        kMostItems, kMostBytes);
+  }
+  return CheckIds("thinking_budget", budget.closing, vocabulary);
+}
+
+Status CheckConstraint(const Request& request, int vocabulary) {
+  const auto& [text, min_tokens, thinking] = request.constraint;
+  if (min_tokens < 0) return InvalidArgument("min_tokens is {}, and must be 0 or more", min_tokens);
+  if (text.size() > grammar::kMaxGrammarBytes) {
+    return InvalidArgument("grammar has {} bytes, and the limit is {}", text.size(),
+                           grammar::kMaxGrammarBytes);
+  }
+  if (!text.empty() && request.stop_ids.empty()) {
+    return InvalidArgument("a constrained reply needs a token that ends it, so not ignore_eos");
+  }
+  return thinking ? CheckThinkingBudget(*thinking, vocabulary) : OkStatus();
+}
+
 }  // namespace
 
 Status Validate(const Request& request, int vocabulary, int max_context) {
@@ -80,6 +110,7 @@ Status Validate(const Request& request, int vocabulary, int max_context) {
                            kMaxTopLogprobs);
   }
   RETURN_IF_ERROR(CheckIds("stop_token_ids", request.stop_ids, vocabulary));
+  RETURN_IF_ERROR(CheckConstraint(request, vocabulary));
   RETURN_IF_ERROR(CheckSampling(request.sampling));
   return CheckBiases(request.biases, vocabulary);
 }

@@ -11,6 +11,7 @@
 #include "kernels/contract/step_plan.h"
 #include "worker/cache/pool/chunk.h"
 #include "worker/cache/tiers/peer_exchange.h"
+#include "worker/constraint/constraint.h"
 
 namespace reprise {
 
@@ -36,6 +37,7 @@ struct Request {
   bool memory_only = false;  // Nothing is written to a disk for its sake.
   // Only cache the prompt's full chunks, giving way to every other request, and pick nothing.
   bool warm_only = false;
+  Constraint constraint;
 };
 
 // INVALID_ARGUMENT, naming the field and its value, unless the request is safe to run.
@@ -74,6 +76,7 @@ struct EngineCounters {
   int64_t preemptions = 0;
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;
+  int64_t late_masks = 0;  // Rows that ran in vain, because their mask took too much work.
   // Of requests at their first admission, warming aside.
   int64_t prompt_tokens = 0;
   std::array<int64_t, kChunkSources> cached_tokens{};  // By the tier that they came from.

@@ -5,12 +5,13 @@
 
 namespace reprise {
 
-Sequence::Sequence(Request request, const EngineOptions& options, PagePool& pool, LowerTiers* tiers,
-                   const Drafter* drafter)
+Sequence::Sequence(Request request, std::shared_ptr<Guide> guide, const EngineOptions& options,
+                   PagePool& pool, LowerTiers* tiers, const Drafter* drafter)
     : options_(options),
       request_(std::move(request)),
       transcript_(request_, options.max_context),
-      residence_(request_, options, pool, tiers) {
+      residence_(request_, options, pool, tiers),
+      guide_(std::move(guide)) {
   if (request_.warm_only) {
     const int chunk_tokens = options.grid.chunk_tokens;
     transcript_.KeepForWarming(
@@ -28,7 +29,8 @@ int Sequence::rows_wanted() const {
 }
 
 int Sequence::rows_ready() const {
-  return state_ == State::kRunning ? residence_.WritableRows(launched_, rows_wanted()) : 0;
+  if (state_ != State::kRunning || pick_is_void_ || (guide_ && guide_->busy())) return 0;
+  return residence_.WritableRows(launched_, rows_wanted());
 }
 
 int Sequence::backlog() const {
@@ -133,6 +135,7 @@ void Sequence::PlanDecode(int most_drafts, const Guess* guess, Step& step) {
 void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
   const bool picks = rows == rows_wanted() && !request_.warm_only;
   const int draft_rows = drafts.size();
+  const int reply_length = launched_ + rows - transcript_.prompt_length();
   const TokenId unseen = PreviousPick(last_output_);
   const StepEntry& entry = step.Add(
       {.id = request_.id,
@@ -140,7 +143,8 @@ void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
        .rows = rows + draft_rows,
        .outputs = picks ? 1 + draft_rows : 0,
        .decodes = decoding(),
-       .drafts = std::move(drafts)},
+       .drafts = std::move(drafts),
+       .masked = picks && guide_ && guide_->MayRestrict(reply_length, reply_length + draft_rows)},
       {.tokens = unseen_picks_ > 0 ? std::span(&unseen, 1) : tokens().subspan(launched_, rows),
        .pages = pages().Covering(launched_ + rows + draft_rows),
        .reply_start = transcript_.prompt_length()},
@@ -154,13 +158,18 @@ void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
 void Sequence::Settle(const StepEntry& entry, std::span<const Pick> picks, Report& report) {
   settled_ = entry.first_position + entry.rows - entry.drafts.size();
   size_t kept = 0;
-  if (entry.outputs > 0) {
-    --unseen_picks_;
+  if (entry.outputs > 0) --unseen_picks_;
+  if (std::exchange(pick_is_void_, false)) {
+    launched_ = --settled_;
+    if (!entry.failure.ok()) End(entry.failure);
+    report.counters.late_masks += entry.failure.ok();
+  } else if (entry.outputs > 0) {
+    const size_t usable = entry.outputs - entry.outputs_without_mask;
     Update& update = report.updates.emplace_back(Update{.id = request_.id});
-    for (const Pick& pick : picks.subspan(entry.first_output, entry.outputs)) {
+    for (const Pick& pick : picks.subspan(entry.first_output, usable)) {
       Append(pick);
       if (pick.finite) update.picks.push_back(pick);
-      if (ending_ || kept == entry.drafts.size() || entry.drafts[kept] != pick.token) break;
+      if (ending_ || kept + 1 == usable || entry.drafts[kept] != pick.token) break;
       ++kept;
       ++settled_;
     }
@@ -178,6 +187,7 @@ void Sequence::Append(const Pick& pick) {
     return;
   }
   transcript_.Append(pick.token);
+  if (guide_) guide_->Append(pick.token);
   if (pacer_) pacer_->NoteToken(pick.token);
   const bool stopped = transcript_.IsStop(pick.token);
   if (stopped || transcript_.length() == transcript_.max_length()) End(OkStatus(), stopped);

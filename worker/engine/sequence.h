@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "worker/constraint/guide.h"
 #include "worker/draft/draft_pacer.h"
 #include "worker/engine/residence.h"
 #include "worker/engine/step.h"
@@ -15,12 +17,14 @@ namespace reprise {
 // Residence. It waits, is admitted, runs (and may be sent back to wait), and ends.
 class Sequence {
  public:
-  // `request` is valid. The rest outlive the sequence. `tiers` and `drafter` may be null.
-  Sequence(Request request, const EngineOptions& options, PagePool& pool, LowerTiers* tiers,
-           const Drafter* drafter);
+  // `request` is valid. `guide`, `tiers` and `drafter` may be null. What is not owned outlives the
+  // sequence.
+  Sequence(Request request, std::shared_ptr<Guide> guide, const EngineOptions& options,
+           PagePool& pool, LowerTiers* tiers, const Drafter* drafter);
 
   const Request& request() const { return request_; }  // Less what the Transcript took.
   std::span<const TokenId> tokens() const { return transcript_.tokens(); }
+  const std::shared_ptr<Guide>& guide() const { return guide_; }
   const PageTable& pages() const { return residence_.table(); }
   const Owner& owner() const { return pages().owner(); }
   bool holds_pages() const { return state_ != State::kWaiting; }
@@ -28,7 +32,8 @@ class Sequence {
 
   // The rows whose tokens are known or being picked, and that have yet to be launched.
   int rows_wanted() const;
-  // How many of those can be launched now: not while its pages are being emptied or restored.
+  // How many of those can be launched now: not while its pages are being emptied or restored, and
+  // not while it waits for a mask.
   int rows_ready() const;
   // Whether it wants just the row of its reply's latest token.
   bool decoding() const { return rows_wanted() == 1 && launched_ >= transcript_.prompt_length(); }
@@ -61,6 +66,8 @@ class Sequence {
   void PlanDecode(int most_drafts, const Guess* guess, Step& step);
 
   void PlanPrefill(int rows, Step& step);
+  // Its step in flight got no mask. It launches nothing more, and then runs that row again.
+  void VoidPick() { pick_is_void_ = true; }
   // Takes in the picks of a finished step, and caches the chunks that it completed.
   void Settle(const StepEntry& entry, std::span<const Pick> picks, Report& report);
 
@@ -86,12 +93,14 @@ class Sequence {
   Transcript transcript_;
   Residence residence_;
   std::optional<DraftPacer> pacer_;
+  const std::shared_ptr<Guide> guide_;
 
   int launched_ = 0;      // Rows below this position are written, or will be by a step in flight.
   int settled_ = 0;       // Rows below this position are written, and are rows of its tokens.
   int unseen_picks_ = 0;  // Steps in flight that pick its next token.
   int last_output_ = 0;   // Its output in the latest of those.
   int cached_on_arrival_ = 0;
+  bool pick_is_void_ = false;
   State state_ = State::kWaiting;
   std::optional<Ending> ending_;
 };

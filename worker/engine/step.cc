@@ -17,7 +17,8 @@ const StepEntry& Step::Add(StepEntry entry, const SequenceRows& rows, const Requ
                             .first_bias = static_cast<int32_t>(plan.biases.size()),
                             .bias_count = static_cast<int32_t>(request.biases.size()),
                             .top_logprobs = request.top_logprobs,
-                            .sampling = request.sampling});
+                            .sampling = request.sampling,
+                            .mask = entry.masked ? masks_owed++ : -1});
   }
   if (entry.outputs > 0) {
     plan.biases.insert(plan.biases.end(), request.biases.begin(), request.biases.end());

@@ -18,6 +18,11 @@ struct StepEntry {
   int outputs = 0;
   bool decodes = false;
   std::vector<TokenId> drafts;  // The tokens of its rows after the first.
+  bool masked = false;
+
+  // Set with the step's masks. The picks of the outputs that got none are void.
+  int outputs_without_mask = 0;
+  Status failure;  // Of its constraint.
 };
 
 // What a step needs to know of a sequence that it runs.
@@ -30,6 +35,7 @@ struct SequenceRows {
 struct Step {
   StepPlan plan;
   std::vector<StepEntry> entries;  // One for each of plan.sequences.
+  int masks_owed = 0;              // To the runner.
 
   // Sets the entry's `first_output`, and returns the entry. Its outputs are picked as `request`
   // says.

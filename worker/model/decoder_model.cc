@@ -66,6 +66,11 @@ class DecoderModel::DecoderRunner final : public Runner {
     return LaunchOn(*draft_program_, plan);
   }
 
+  Status SupplyMasks(std::span<const uint32_t> masks) override {
+    if (unawaited_.empty()) return Internal("no step is in flight");
+    return unawaited_.back()->SupplyMasks(masks);
+  }
+
   StatusOr<std::vector<Pick>> Await() override {
     if (unawaited_.empty()) return Internal("no step is in flight");
     Program* oldest = unawaited_.front();

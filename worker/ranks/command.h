@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "worker/model/model.h"
 #include "worker/ranks/wire.h"
@@ -13,7 +15,7 @@ namespace reprise::ranks {
 
 // Goes up with any change to the greeting, the commands, their answers, or a struct that they
 // carry.
-inline constexpr int kProtocolVersion = 4;
+inline constexpr int kProtocolVersion = 5;
 
 // Each is a method of Model or Runner. Beside it stands what the answer packs.
 enum class Verb : int32_t {
@@ -23,6 +25,7 @@ enum class Verb : int32_t {
   kDropRunner,
   kLaunch,
   kLaunchDraft,
+  kSupplyMasks,
   kAwait,        // The picks.
   kProfile,      // The names, the calls, the seconds.
   kReadKv,       // The rows, with zeros for what the rank does not hold.
@@ -41,12 +44,16 @@ struct Command {
   int32_t output = 0;
 };
 
-inline std::string PackCommand(const Command& command, const StepPlan& plan = {}) {
-  return Pack(command, plan.sequences, plan.tokens, plan.pages, plan.outputs, plan.biases);
+inline std::string PackCommand(const Command& command, const StepPlan& plan = {},
+                               std::span<const uint32_t> masks = {}) {
+  return Pack(command, plan.sequences, plan.tokens, plan.pages, plan.outputs, plan.biases,
+              std::vector(masks.begin(), masks.end()));
 }
 
-inline Status UnpackCommand(std::string_view bytes, Command& command, StepPlan& plan) {
-  return Unpack(bytes, command, plan.sequences, plan.tokens, plan.pages, plan.outputs, plan.biases);
+inline Status UnpackCommand(std::string_view bytes, Command& command, StepPlan& plan,
+                            std::vector<uint32_t>& masks) {
+  return Unpack(bytes, command, plan.sequences, plan.tokens, plan.pages, plan.outputs, plan.biases,
+                masks);
 }
 
 }  // namespace reprise::ranks

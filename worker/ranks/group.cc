@@ -28,8 +28,9 @@ Status Group::AwaitShards() {
   return Collect(options_.ranks, absl::InfiniteDuration()).status();
 }
 
-StatusOr<std::vector<std::string>> Group::AskAll(const Command& command, const StepPlan& plan) {
-  const std::string message = PackCommand(command, plan);
+StatusOr<std::vector<std::string>> Group::AskAll(const Command& command, const StepPlan& plan,
+                                                 std::span<const uint32_t> masks) {
+  const std::string message = PackCommand(command, plan, masks);
   const absl::MutexLock lock(&asking_);
   for (const std::unique_ptr<Link>& link : links_) link->Send(FrameKind::kControl, message);
   const bool slow = command.verb == Verb::kMakeRunner || command.verb == Verb::kDropRunner;

@@ -43,7 +43,8 @@ class Group {
   Status AwaitShards();
 
   // These are thread-safe: ranks get the commands of all threads in one order.
-  StatusOr<std::vector<std::string>> AskAll(const Command& command, const StepPlan& plan = {});
+  StatusOr<std::vector<std::string>> AskAll(const Command& command, const StepPlan& plan = {},
+                                            std::span<const uint32_t> masks = {});
   StatusOr<std::string> AskFirst(const Command& command);
 
  private:

@@ -87,6 +87,10 @@ class ParallelModel::ParallelRunner final : public Runner {
     return group_.AskAll({Verb::kLaunchDraft, id_}, plan).status();
   }
 
+  Status SupplyMasks(std::span<const uint32_t> masks) override {
+    return group_.AskAll({Verb::kSupplyMasks, id_}, {}, masks).status();
+  }
+
   // Every rank has sampled the same logits, so comparing their picks checks every step.
   StatusOr<std::vector<Pick>> Await() override {
     ASSIGN_OR_RETURN(auto picks, UnpackEach<std::vector<Pick>>(group_.AskAll({Verb::kAwait, id_})));

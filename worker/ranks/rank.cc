@@ -50,7 +50,7 @@ class RankLoop {
     while (true) {
       const StatusOr<std::string> message = link_.Receive(FrameKind::kControl);
       if (!message.ok()) return alarm_.status();
-      RETURN_IF_ERROR(UnpackCommand(*message, command, plan));
+      RETURN_IF_ERROR(UnpackCommand(*message, command, plan, masks_));
       ASSIGN_OR_RETURN(const std::string answer, Execute(command, plan));
       RETURN_IF_ERROR(alarm_.status());  // Or the answer may rest on blocks that never came.
       link_.Send(FrameKind::kControl, answer);
@@ -89,6 +89,9 @@ class RankLoop {
       case Verb::kLaunchDraft:
         RETURN_IF_ERROR(runner.LaunchDraft(plan));
         return "";
+      case Verb::kSupplyMasks:
+        RETURN_IF_ERROR(runner.SupplyMasks(masks_));
+        return "";
       case Verb::kAwait:
         return PackResult(runner.Await());
       case Verb::kProfile:
@@ -120,6 +123,7 @@ class RankLoop {
   Alarm& alarm_;
   std::unique_ptr<Communicator> communicator_;
   std::unique_ptr<Model> model_;
+  std::vector<uint32_t> masks_;  // Those of the latest command.
   std::map<int32_t, std::unique_ptr<Runner>> runners_;
   std::map<int32_t, int> pages_;  // These two are by runner as well.
   std::map<int32_t, std::unique_ptr<PageServer>> page_servers_;

@@ -47,6 +47,14 @@ StatusOr<Request> FromWire(const v1::WorkerGenerateRequest& message) {
       .memory_only = message.memory_only(),
       .warm_only = message.warm_only(),
   };
+  request.constraint = {.grammar = message.grammar(), .min_tokens = message.min_tokens()};
+  if (message.has_thinking_budget()) {
+    const v1::ThinkingBudget& budget = message.thinking_budget();
+    request.constraint.thinking = {.begin = budget.begin(),
+                                   .ends = {budget.ends().begin(), budget.ends().end()},
+                                   .tokens = budget.tokens(),
+                                   .closing = {budget.closing().begin(), budget.closing().end()}};
+  }
   for (const auto& [id, bias] : sampling.logit_bias()) request.biases.push_back({id, bias});
   return request;
 }
@@ -112,6 +120,9 @@ v1::WorkerDescription Describe(const WorkerFacts& worker) {
   message.add_capabilities(v1::CAPABILITY_MEMORY_ONLY);
   message.add_capabilities(v1::CAPABILITY_USAGE_BOARD);
   message.add_capabilities(v1::CAPABILITY_PURGE_LOG);
+  message.add_capabilities(v1::CAPABILITY_GRAMMAR);
+  message.add_capabilities(v1::CAPABILITY_MIN_TOKENS);
+  message.add_capabilities(v1::CAPABILITY_THINKING_BUDGET);
   message.set_slots(options.slots);
   message.set_kv_capacity_tokens(int64_t{options.pages} * options.grid.chunk_tokens);
   return message;

@@ -8,6 +8,7 @@
 
 #include "common/base/ceil_div.h"
 #include "common/base/file.h"
+#include "worker/verify/probe_constraint.h"
 
 namespace reprise {
 namespace {
@@ -36,7 +37,10 @@ StatusOr<std::unique_ptr<LowerTiers>> MakeHostTier(const Runner& runner, int chu
 }  // namespace
 
 Verifier::Verifier(Model& model, VerifyOptions options)
-    : model_(model), traits_(model.traits()), options_(std::move(options)) {
+    : model_(model),
+      traits_(model.traits()),
+      options_(std::move(options)),
+      vocabulary_(ProbeVocabulary(traits_.vocabulary)) {
   engine_ = SoloOptions(kChunk);
   engine_.slots = kBatch;
   engine_.pages +=
@@ -65,6 +69,10 @@ StatusOr<std::unique_ptr<Verifier>> Verifier::Make(Model& model, VerifyOptions o
     ASSIGN_OR_RETURN(verifier->drafted_runs_.emplace_back(),
                      verifier->RunReference(verifier->Probe(seed, length, kDraftedReply)));
   }
+  for (const uint64_t seed : {600, 601, 603}) {
+    ASSIGN_OR_RETURN(verifier->constrained_runs_.emplace_back(),
+                     verifier->RunReference(Constrained(verifier->Probe(seed, kChunk - 3, 8))));
+  }
   return verifier;
 }
 
@@ -79,7 +87,8 @@ EngineOptions Verifier::SoloOptions(int chunk_tokens) const {
           .slots = 1,
           .step_tokens = chunk_tokens,
           .mixed_step_tokens = chunk_tokens,
-          .pipeline_depth = kMaxStepsInFlight};
+          .pipeline_depth = kMaxStepsInFlight,
+          .vocabulary = vocabulary_};
 }
 
 Request Verifier::Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const {
@@ -130,6 +139,7 @@ void Verifier::RunChecks(const std::function<void(const CheckResult&)>& on_resul
   on_result(RunCheck("decoded rows", [&] { return CheckDecodedRows(); }));
   on_result(RunCheck("drafts", [&] { return CheckDrafts(); }));
   on_result(RunCheck("host tier", [&] { return CheckHostTier(); }));
+  on_result(RunCheck("constraints", [&] { return CheckConstraints(); }));
   if (traits_.draft_head) on_result(RunCheck("MTP drafts", [&] { return CheckHeadDrafts(); }));
 }
 
@@ -276,6 +286,40 @@ Verifier::Outcome Verifier::CheckHostTier() {
   return fmt::format("{} tokens evicted and restored", restored);
 }
 
+Verifier::Outcome Verifier::CheckConstraints() {
+  std::vector<Request> requests;
+  std::vector<std::vector<TokenId>> transcripts;
+  for (const Reference& cold : constrained_runs_) {
+    RETURN_IF_ERROR(CheckKeepsConstraint(cold.answer.reply()));
+    requests.push_back(cold.request);
+    transcripts.push_back(cold.answer.kv.tokens);
+  }
+  // As in CheckPreemption, the pool is a page short.
+  EngineOptions cramped = engine_;
+  cramped.pages = 5;
+  cramped.max_context = 2 * kChunk;
+  cramped.make_drafter = ErringDrafters(transcripts, traits_.vocabulary);
+  Trial crowd(*runner_, traits_, cramped);
+  ASSIGN_OR_RETURN(const std::vector<Answer> answers, crowd.Run(requests, 0));
+  const EngineCounters& counters = crowd.counters();
+  RETURN_IF_ERROR(Require(counters.preemptions > 0, "a preemption"));
+  RETURN_IF_ERROR(RequireKeptAndRejected(counters.accepted_tokens, counters.drafted_tokens));
+  for (size_t i = 0; i < answers.size(); ++i) {
+    RETURN_IF_ERROR(Compare(constrained_runs_[i].answer, answers[i]));
+  }
+
+  const Reference& cold = constrained_runs_.back();
+  ASSIGN_OR_RETURN(const Reference free, RunReference(Probe(602, kChunk - 3, 8)));
+  Trial trial(*runner_, traits_, engine_);
+  ASSIGN_OR_RETURN(const std::vector<Answer> mixed,
+                   trial.Run(std::array{free.request, cold.request}, 0));
+  RETURN_IF_ERROR(Compare(free.answer, mixed[0]));
+  RETURN_IF_ERROR(Compare(cold.answer, mixed[1]));
+  ASSIGN_OR_RETURN(const Answer resent, trial.RunCold(Resent(cold.request, cold.answer)));
+  RETURN_IF_ERROR(Compare(resent, cold.answer));
+  return "under a grammar: batched, drafted, preempted and resent";
+}
+
 EngineOptions Verifier::WithLoggedDrafts(EngineOptions options) {
   options.make_drafter =
       ErringDrafters({drafted_runs_[0].answer.kv.tokens, drafted_runs_[1].answer.kv.tokens},
@@ -325,7 +369,7 @@ CheckResult Verifier::CheckTwin(std::string name, Model& twin, std::string descr
     const RunnerLimits limits =
         (traits_.draft_head ? WithLoggedDrafts(solo) : solo).runner_limits();
     ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, twin.MakeRunner(limits));
-    for (const Reference& cold : long_runs_) {
+    for (const Reference& cold : {long_runs_[0], long_runs_[1], constrained_runs_.back()}) {
       Trial trial(*runner, traits_, solo);
       RETURN_IF_ERROR(RunAndCompare(trial, cold.request, 0, cold.answer));
     }

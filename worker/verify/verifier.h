@@ -59,6 +59,7 @@ class Verifier {
   Outcome CheckDecodedRows();
   Outcome CheckDrafts();
   Outcome CheckHostTier();
+  Outcome CheckConstraints();
   Outcome CheckHeadDrafts();
 
   // Greedy for an even seed, and seeded for an odd one. The prompt is cut to fit the context.
@@ -78,10 +79,12 @@ class Verifier {
   Model& model_;
   const ModelTraits traits_;
   const VerifyOptions options_;
+  const std::shared_ptr<Lazy<Vocabulary>> vocabulary_;
   EngineOptions engine_;  // The widest limits that any check needs of runner_.
   std::unique_ptr<Runner> runner_;
-  std::vector<Reference> long_runs_;     // A greedy one and a seeded one.
-  std::vector<Reference> drafted_runs_;  // The same, but short. Empty without a draft head.
+  std::vector<Reference> long_runs_;         // A greedy one and a seeded one.
+  std::vector<Reference> drafted_runs_;      // The same, but short. Empty without a draft head.
+  std::vector<Reference> constrained_runs_;  // Each crosses the end of its first page.
   DraftLog draft_log_;
   int comparisons_ = 0;
 };

@@ -1,11 +1,14 @@
 #include "kernels/cuda/backend/cuda_program.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
+#include <utility>
 
 #include "kernels/cuda/backend/cuda_operations.h"
 #include "kernels/cuda/backend/step_copy.h"
 #include "kernels/cuda/backend/step_packer.h"
+#include "kernels/host/late_sampling.h"
 
 namespace reprise::cuda {
 namespace {
@@ -35,6 +38,9 @@ struct Flight {
   Event finished;
   StepTimer timer;
   int outputs = 0;
+  int64_t step_bytes = 0;  // Its masks follow those.
+  int masks_owed = 0;
+  StepShape shape;  // As it ran, which in a graph is the widest.
 };
 
 class CudaProgram final : public Program {
@@ -60,6 +66,7 @@ class CudaProgram final : public Program {
     // An empty StepView is a step of no rows. Sending and running it loads every kernel now.
     RETURN_IF_ERROR(Send({}, {}, flights_[0]));
     RETURN_IF_ERROR(Run(WidestShape(Bucket(1, spec_.max_rows))));
+    RETURN_IF_ERROR(Sample(WidestShape(Bucket(1, spec_.max_rows)), nullptr));
     if (graphs && !spec_.profile) RETURN_IF_ERROR(RecordGraphs());
     return gpu_.Synchronize();
   }
@@ -67,16 +74,30 @@ class CudaProgram final : public Program {
   Status Launch(const StepPlan& plan) override {
     RETURN_IF_ERROR(failure_);
     if (launched_ - awaited_ == kMaxStepsInFlight) return Internal("too many steps are in flight");
+    if (Newest().masks_owed > 0) return Internal("the step before lacks its masks");
     RETURN_IF_ERROR(CheckPlan(plan, spec_, previous_outputs_));
     previous_outputs_ = static_cast<int>(plan.outputs.size());
     failure_ = Enqueue(plan, flights_[launched_++ % kMaxStepsInFlight]);
     return failure_;
   }
 
+  // The device never waits for the host. If the masks are late, its stream just runs empty.
+  Status SupplyMasks(std::span<const uint32_t> masks) override {
+    RETURN_IF_ERROR(failure_);
+    Flight& flight = Newest();
+    RETURN_IF_ERROR(CheckMasks(masks, flight.masks_owed, spec_.vocabulary));
+    flight.masks_owed = 0;
+    failure_ = SendMasks(masks, flight);
+    if (failure_.ok()) failure_ = Finish(flight);
+    return failure_;
+  }
+
   StatusOr<std::vector<Pick>> Await() override {
     RETURN_IF_ERROR(failure_);
     if (awaited_ == launched_) return Internal("no step is in flight");
-    Flight& flight = flights_[awaited_++ % kMaxStepsInFlight];
+    Flight& flight = flights_[awaited_ % kMaxStepsInFlight];
+    if (flight.masks_owed > 0) return Internal("the step lacks its masks");
+    ++awaited_;
     failure_ = ToStatus(cudaEventSynchronize(flight.finished.get()), "run a step");
     RETURN_IF_ERROR(failure_);
     RETURN_IF_ERROR(flight.timer.Collect(times_));
@@ -91,6 +112,8 @@ class CudaProgram final : public Program {
   }
 
  private:
+  Flight& Newest() { return flights_[(launched_ + kMaxStepsInFlight - 1) % kMaxStepsInFlight]; }
+
   Status Allocate() {
     ASSIGN_OR_RETURN(memory_, gpu_.Allocate(context_.LayOut(planner_, nullptr)));
     context_.LayOut(planner_, memory_.get());
@@ -124,16 +147,28 @@ class CudaProgram final : public Program {
     return OkStatus();
   }
 
+  // All but the sampling, which is thus in no graph.
   Status Run(const StepShape& shape, StepTimer* timer = nullptr,
              std::vector<Product>* survey = nullptr) {
     CudaOperations operations(context_, shape, timer, survey);
-    forward_(operations);
+    WithoutSampling pass(operations);
+    forward_(pass);
+    sample_calls_[{shape.rows, shape.outputs}] = pass.call();
+    return operations.status();
+  }
+
+  // `shape` has been run.
+  Status Sample(const StepShape& shape, StepTimer* timer) {
+    const SampleCall& call = sample_calls_[{shape.rows, shape.outputs}];
+    CudaOperations operations(context_, shape, timer, nullptr);
+    if (call.logits.rows > 0) operations.Sample(call.logits, call.token_log);
     return operations.status();
   }
 
   Status Send(const StepPlan& plan, const AttentionPlan& attention, Flight& flight) const {
     const int64_t bytes =
         PackStep(plan, attention, spec_.page_tokens, flight.step.get(), context_.packed_step);
+    flight.step_bytes = bytes;
     return ToStatus(LaunchSendStep(gpu_.queue(), flight.step.get(), context_.packed_step, bytes),
                     "send a step");
   }
@@ -154,14 +189,30 @@ class CudaProgram final : public Program {
     const auto graph = graphs_.find({shape.rows, attention.shares_keys});
     if (graph != graphs_.end() && !attention.has_long_sequences && shape.outputs > 0) {
       RETURN_IF_ERROR(ToStatus(cudaGraphLaunch(graph->second.get(), stream), "launch a graph"));
+      flight.shape = WidestShape(shape.rows);
     } else {
       RETURN_IF_ERROR(Run(shape, spec_.profile ? &flight.timer : nullptr));
+      flight.shape = shape;
     }
+    flight.masks_owed = CountMasks(plan);
+    return flight.masks_owed == 0 ? Finish(flight) : OkStatus();
+  }
 
+  Status SendMasks(std::span<const uint32_t> masks, Flight& flight) const {
+    RETURN_IF_ERROR(gpu_.Select());
+    std::byte* const pinned = flight.step.get() + flight.step_bytes;
+    std::memcpy(pinned, masks.data(), masks.size_bytes());
+    return ToStatus(LaunchCopyWords(gpu_.queue(), pinned, context_.packed_step + flight.step_bytes,
+                                    static_cast<int64_t>(masks.size_bytes())),
+                    "send a step's masks");
+  }
+
+  Status Finish(Flight& flight) {
+    RETURN_IF_ERROR(Sample(flight.shape, spec_.profile ? &flight.timer : nullptr));
     RETURN_IF_ERROR(ToStatus(LaunchCopyWords(gpu_.queue(), context_.picks, flight.picks.get(),
                                              flight.outputs * sizeof(Pick)),
                              "fetch a step's picks"));
-    return ToStatus(cudaEventRecord(flight.finished.get(), stream), "record an event");
+    return ToStatus(cudaEventRecord(flight.finished.get(), gpu_.queue().stream), "record an event");
   }
 
   const Gpu& gpu_;
@@ -172,6 +223,7 @@ class CudaProgram final : public Program {
   ProgramContext context_;
   std::map<GraphKey, Graph> graphs_;
   std::vector<Flight> flights_;
+  std::map<std::pair<int, int>, SampleCall> sample_calls_;  // By rows and outputs.
   int64_t launched_ = 0;
   int64_t awaited_ = 0;
   int previous_outputs_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/contract/token_mask.h"
 #include "kernels/cuda/runtime/queue.h"
 
 namespace reprise::cuda {
@@ -42,6 +43,7 @@ int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner
   return static_cast<int64_t>(
       sizeof(StepView) + kArrays * kArrayAlignment + spec.max_rows * sizeof(RowView) +
       spec.max_outputs * (sizeof(OutputView) + kMaxLogitBiases * sizeof(LogitBias)) +
+      spec.max_outputs * sizeof(uint32_t) * MaskWords(spec.vocabulary) +
       spec.max_sequences * table_bytes + planner.max_tasks() * sizeof(AttentionTask) +
       planner.max_merges() * sizeof(SpanMerge));
 }
@@ -62,7 +64,8 @@ int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_
                          .biases = append(plan.biases),
                          .decode_tasks = append(attention.decode_tasks),
                          .prefill_tasks = append(attention.prefill_tasks),
-                         .merges = append(attention.merges)};
+                         .merges = append(attention.merges),
+                         .masks = append(std::vector<uint32_t>())};
   std::memcpy(host, &view, sizeof view);
   return static_cast<int64_t>(size);
 }

@@ -8,11 +8,12 @@
 
 namespace reprise::cuda {
 
-// The most that PackStep writes for any step of `spec`.
+// The most that PackStep writes for any step of `spec`, with room for its masks.
 int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner);
 
 // Writes a StepView and then its arrays to `host`, with pointers that hold once the bytes have been
-// copied to `device`, so that a step costs one transfer. Returns their number.
+// copied to `device`, so that a step costs one transfer. Returns their number, which is also where
+// the step's masks belong.
 int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_tokens,
                  std::byte* host, const std::byte* device);
 

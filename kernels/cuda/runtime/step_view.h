@@ -64,6 +64,7 @@ struct StepView {
   DeviceSpan<AttentionTask> decode_tasks;  // Both lists have the longest task first.
   DeviceSpan<AttentionTask> prefill_tasks;
   DeviceSpan<SpanMerge> merges;
+  DeviceSpan<uint32_t> masks;  // They come late, so only the sampler may read them. Its size is 0.
 };
 
 }  // namespace reprise::cuda

@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "kernels/contract/token_mask.h"
+
 namespace reprise {
 namespace {
 
@@ -76,6 +78,7 @@ std::vector<Pick> FakeRunner::Expected(const Request& request, int count) {
 
 Status FakeRunner::Launch(const StepPlan& plan) {
   if (steps_in_flight() == kMaxStepsInFlight) return Internal("too many steps in flight");
+  if (masks_owed_ > 0) return Internal("the step before lacks its masks");
   RETURN_IF_ERROR(CheckPlan(plan, spec_, last_picks_.size()));
   const int page_tokens = spec_.page_tokens;
   std::vector<TokenId> tokens;
@@ -104,12 +107,27 @@ Status FakeRunner::Launch(const StepPlan& plan) {
   }
   results_.push_back(last_picks_);
   plans_.push_back(plan);
+  masks_owed_ = CountMasks(plan);
+  return OkStatus();
+}
+
+Status FakeRunner::SupplyMasks(std::span<const uint32_t> masks) {
+  RETURN_IF_ERROR(CheckMasks(masks, std::exchange(masks_owed_, 0), kTraits.vocabulary));
+  for (size_t i = 0; i < last_picks_.size(); ++i) {
+    const int mask = plans_.back().outputs[i].mask;
+    TokenId& token = last_picks_[i].token;
+    while (mask >= 0 && !IsAllowed(&masks[mask * MaskWords(kTraits.vocabulary)], token)) {
+      token = (token + 1) % kTraits.vocabulary;
+    }
+  }
+  results_.back() = last_picks_;
   return OkStatus();
 }
 
 StatusOr<std::vector<Pick>> FakeRunner::Await() {
   if (failed_) return Internal("the card fell off the bus");
   if (results_.empty()) return Internal("no step is in flight");
+  if (results_.size() == 1 && masks_owed_ > 0) return Internal("the step lacks its masks");
   std::vector<Pick> picks = std::move(results_.front());
   results_.pop_front();
   return picks;

@@ -24,10 +24,12 @@ class FakeRunner final : public Runner, private Copier {
   // With `drafter_state`, each page also has a word for a drafter. A step fails if one is wrong.
   explicit FakeRunner(const RunnerLimits& limits, bool drafter_state = false);
 
-  // The next `count` picks for a request, worked out with no pages and no steps.
+  // The next `count` picks for a request, worked out with no pages and no steps. Under a mask, the
+  // pick is the next id from there that is allowed, going round.
   static std::vector<Pick> Expected(const Request& request, int count);
 
   Status Launch(const StepPlan& plan) override;
+  Status SupplyMasks(std::span<const uint32_t> masks) override;
   StatusOr<std::vector<Pick>> Await() override;
   std::vector<OperationTime> Profile() const override { return {}; }
   StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override;
@@ -51,6 +53,7 @@ class FakeRunner final : public Runner, private Copier {
   std::vector<StepPlan> plans_;
   std::vector<Pick> last_picks_;
   std::deque<std::vector<Pick>> results_;
+  int masks_owed_ = 0;
   bool failed_ = false;
   bool copies_held_ = false;
 };

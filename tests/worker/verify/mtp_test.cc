@@ -25,6 +25,7 @@ class ForgetfulRunner final : public Runner {
 
   Status Launch(const StepPlan& plan) override { return real_->Launch(plan); }
   Status LaunchDraft(const StepPlan& plan) override { return real_->LaunchDraft(plan); }
+  Status SupplyMasks(std::span<const uint32_t> masks) override { return real_->SupplyMasks(masks); }
   StatusOr<std::vector<Pick>> Await() override { return real_->Await(); }
   std::vector<OperationTime> Profile() const override { return {}; }
   StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) override {

@@ -1,5 +1,6 @@
 // A block takes one output and makes a few passes over its logits, which stay in L2. Nothing is
 // sorted. Every reduction is over integers, so its order cannot matter.
+#include "kernels/contract/token_mask.h"
 #include "kernels/cuda/device/selection.cuh"
 #include "kernels/cuda/ops/sampling/sampler.h"
 
@@ -56,6 +57,19 @@ __device__ void Adjust(const Sampling& sampling, const OutputView& output, Value
     scores[bias.id] += bias.bias;
   }
   __syncthreads();
+}
+
+// Writes the scores with the mask applied to `masked`, where they may be already. Returns the best.
+__device__ TokenId ApplyMask(Values scores, const uint32_t* mask, float* masked) {
+  float best_score = -INFINITY;
+  TokenId best_id = 0;
+  scores.ForEach([&](TokenId id, float score) {
+    if (!IsAllowed(mask, id)) score = -INFINITY;
+    if (score > best_score) best_score = score, best_id = id;
+    masked[id] = score;
+  });
+  __syncthreads();
+  return IdOfRank(ReduceBlock(RankOf(best_score, best_id), Greater{}));
 }
 
 // Sampling at a temperature above 0.
@@ -162,11 +176,17 @@ __global__ void __launch_bounds__(kThreads) Sample(const __grid_constant__ Sampl
 
   Values scores = logits;
   Survey adjusted = raw;
+  float* const scratch = sampling.scores + int64_t{blockIdx.x} * sampling.vocabulary;
   if (raw.finite && (request.sampling.HasPenalties() || request.bias_count > 0)) {
-    float* scratch = sampling.scores + int64_t{blockIdx.x} * sampling.vocabulary;
     Adjust(sampling, output, logits, scratch);
     scores.data = scratch;
     adjusted = SurveyOf(scores);
+  }
+  if (adjusted.finite && request.mask >= 0) {
+    const uint32_t* mask =
+        sampling.step->masks.data + int64_t{request.mask} * MaskWords(sampling.vocabulary);
+    adjusted.best = ApplyMask(scores, mask, scratch);
+    scores.data = scratch;
   }
 
   TokenId token = adjusted.finite ? adjusted.best : 0;

@@ -1,0 +1,1 @@
+reprise_test_program(grammar_probe SOURCES grammar_probe.cc DEPS reprise_constraint)

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "worker/constraint/lazy.h"
+#include "worker/constraint/matcher.h"
+#include "worker/constraint/thinking.h"
+
+namespace reprise {
+
+// Makes the masks of one reply. Each is a function of the constraint and of the reply so far, so a
+// reply gets the same masks wherever and however often it is resumed.
+//
+// For one thread at a time. While it is busy, that is the thread of WorkAhead, and others may call
+// busy() alone.
+class Guide {
+ public:
+  struct Parts {
+    int vocabulary_size = 0;
+    std::shared_ptr<Lazy<Vocabulary>> vocabulary;    // Null if nothing needs the tokens' bytes.
+    std::shared_ptr<Lazy<CompiledGrammar>> grammar;  // May be null.
+    bool grammar_is_small = false;                   // So that Fill may compile it.
+    int min_tokens = 0;
+    std::optional<ThinkingBudget> thinking;
+    std::vector<TokenId> stop_ids;
+  };
+
+  Guide(Parts parts, std::vector<TokenId> reply);
+
+  void Append(TokenId token) { reply_.push_back(token); }
+  // False if every token is allowed after each reply of `least` to `most` tokens.
+  bool MayRestrict(int least, int most) const;
+
+  // Writes a mask for the next token and for the one after each draft, as far as it gets with a
+  // small, fixed amount of work, and returns how many it wrote. The rest allow every token. With
+  // none, either the request has failed, or it needs WorkAhead.
+  int Fill(std::span<const TokenId> drafts, std::span<uint32_t> masks);
+  // Does a much larger amount of work toward the next mask. Call set_busy first.
+  void WorkAhead();
+
+  void set_busy() { busy_ = true; }
+  bool busy() const { return busy_; }
+  const Status& status() const { return status_; }
+
+ private:
+  struct Place {
+    int length = 0;
+    Matcher::State state = kEmptyTerm;
+    Thinking thinking;
+  };
+
+  bool Prepare(bool may_wait);
+  // These return false if the budget ran out, or the grammar does not allow a token.
+  bool CatchUp(grammar::Budget& budget);
+  bool Advance(Place& place, TokenId token, grammar::Budget& budget);
+  bool MustClose(const Place& place, grammar::Budget& budget);
+  // Fails if no token can follow.
+  Status FillOne(const Place& place, std::span<uint32_t> mask, grammar::Budget& budget);
+
+  const Parts parts_;
+  const Vocabulary* vocabulary_ = nullptr;
+  std::optional<Matcher> matcher_;
+  std::vector<TokenId> reply_;
+  Place place_;  // It may lag behind the reply.
+  Status status_;
+  std::atomic<bool> busy_ = false;
+};
+
+}  // namespace reprise

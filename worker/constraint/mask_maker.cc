@@ -1,0 +1,121 @@
+#include "worker/constraint/mask_maker.h"
+
+#include <algorithm>
+#include <atomic>
+#include <string>
+#include <utility>
+
+#include "absl/synchronization/blocking_counter.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kCacheBytes = 32 << 20;
+constexpr size_t kSmallGrammarBytes = 16 << 10;
+constexpr int kThreadsAhead = 2;
+constexpr int kJobsForThread = 4;  // Fewer are done before another thread could wake.
+
+// A helper that starts late finds nothing left, so nobody waits for it.
+struct Batch {
+  explicit Batch(std::span<MaskJob> all) : jobs(all), unfinished(static_cast<int>(all.size())) {}
+
+  void Work() {
+    for (size_t i = next++; i < jobs.size(); i = next++) {
+      MaskJob& job = jobs[i];
+      job.made = job.guide->Fill(job.drafts, job.masks);
+      job.status = job.guide->status();
+      unfinished.DecrementCount();
+    }
+  }
+
+  const std::span<MaskJob> jobs;
+  std::atomic<size_t> next = 0;
+  absl::BlockingCounter unfinished;
+};
+
+}  // namespace
+
+MaskMaker::MaskMaker(int vocabulary_size, std::shared_ptr<Lazy<Vocabulary>> vocabulary, int threads)
+    : vocabulary_size_(vocabulary_size),
+      vocabulary_(vocabulary ? std::move(vocabulary) : std::make_shared<Lazy<Vocabulary>>([] {
+        return NotFound("this engine has none");
+      })),
+      threads_(threads),
+      cache_(kCacheBytes) {}
+
+// Tasks post more tasks, so the queue must outlast them.
+MaskMaker::~MaskMaker() {
+  const auto idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return waiting_.empty(); };
+  const absl::MutexLock lock(&mutex_, absl::Condition(&idle));
+}
+
+std::shared_ptr<Guide> MaskMaker::MakeGuide(Constraint constraint, const Reply& reply) {
+  if (constraint.empty()) return nullptr;
+  Guide::Parts parts{.vocabulary_size = vocabulary_size_,
+                     .grammar_is_small = constraint.grammar.size() <= kSmallGrammarBytes,
+                     .min_tokens = constraint.min_tokens,
+                     .thinking = std::move(constraint.thinking),
+                     .stop_ids = {reply.stop_ids.begin(), reply.stop_ids.end()}};
+  if (parts.thinking || !constraint.grammar.empty()) parts.vocabulary = vocabulary_;
+  if (!constraint.grammar.empty()) {
+    GrammarCache::Grammar own;
+    GrammarCache::Grammar& grammar =
+        reply.bypass_cache
+            ? own
+            : cache_.Use(reply.tenant, fmt::format("{}:{}{}", reply.cache_salt.size(),
+                                                   reply.cache_salt, constraint.grammar));
+    if (grammar == nullptr) {
+      grammar = std::make_shared<Lazy<CompiledGrammar>>(
+          [text = std::move(constraint.grammar), vocabulary = vocabulary_] {
+            return CompiledGrammar::Compile(text, *vocabulary->Get());
+          });
+    }
+    parts.grammar = grammar;
+  }
+  return std::make_shared<Guide>(std::move(parts),
+                                 std::vector(reply.generated.begin(), reply.generated.end()));
+}
+
+void MaskMaker::Run(std::span<MaskJob> jobs) {
+  const auto batch = std::make_shared<Batch>(jobs);
+  const int helpers = std::min<int>(threads_ - 1, (std::ssize(jobs) - 1) / kJobsForThread);
+  if (helpers > 0 && !helpers_) helpers_.emplace(threads_ - 1);
+  for (int i = 0; i < helpers; ++i) helpers_->Post([batch] { batch->Work(); });
+  batch->Work();
+  batch->unfinished.Wait();
+  for (const MaskJob& job : jobs) {
+    if (job.made == 0 && job.status.ok()) WorkAhead(job.tenant, job.guide);
+  }
+}
+
+bool MaskMaker::working_ahead() const {
+  const absl::MutexLock lock(&mutex_);
+  return !waiting_.empty();
+}
+
+void MaskMaker::WorkAhead(TenantTag tenant, const std::shared_ptr<Guide>& guide) {
+  if (!ahead_) ahead_.emplace(kThreadsAhead);
+  guide->set_busy();
+  const absl::MutexLock lock(&mutex_);
+  const auto [line, fresh] = waiting_.try_emplace(tenant);
+  line->second.push_back(guide);
+  if (fresh) ahead_->Post([this, tenant] { ServeTenant(tenant); });
+}
+
+void MaskMaker::ServeTenant(TenantTag tenant) {
+  std::shared_ptr<Guide> guide;  // Null if its request has ended.
+  {
+    const absl::MutexLock lock(&mutex_);
+    guide = waiting_[tenant].front().lock();
+    waiting_[tenant].pop_front();
+  }
+  if (guide) guide->WorkAhead();
+  const absl::MutexLock lock(&mutex_);
+  if (waiting_[tenant].empty()) {
+    waiting_.erase(tenant);
+  } else {
+    ahead_->Post([this, tenant] { ServeTenant(tenant); });
+  }
+}
+
+}  // namespace reprise
