@@ -50,7 +50,7 @@ std::optional<std::vector<int64_t>> ReadSizeList(const Json* list) {
 
 bool BytesAgreeWithShape(const StoredTensor& tensor) {
   static const std::map<std::string_view, int> kElementBytes = {
-      {"F32", 4}, {"BF16", 2}, {"F16", 2}, {"F8_E4M3", 1}, {"U8", 1}};
+      {"F32", 4}, {"I32", 4}, {"BF16", 2}, {"F16", 2}, {"F8_E4M3", 1}, {"U8", 1}};
   if (!kElementBytes.contains(tensor.dtype)) return true;
   int64_t bytes = kElementBytes.at(tensor.dtype);
   for (const int64_t size : tensor.shape) {

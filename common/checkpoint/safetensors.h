@@ -22,7 +22,7 @@ inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
 inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
 
 struct StoredTensor {
-  std::string dtype;  // As the format spells it: "BF16", "F16", "F32", "F8_E4M3", "U8".
+  std::string dtype;  // As the format spells it: "BF16", "F16", "F32", "F8_E4M3", "U8", "I32".
   std::vector<int64_t> shape;
   int file = 0;        // Index into Safetensors::paths().
   int64_t offset = 0;  // In that file. Elements are row-major and little-endian.

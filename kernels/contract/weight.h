@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "kernels/numerics/int4.h"
 #include "kernels/numerics/nvfp4.h"
 #include "kernels/numerics/random_tensor.h"
 
@@ -27,6 +28,8 @@ enum class WeightFormat {
   kFp8,
   // The same in four bits (kernels/numerics/nvfp4.h). The inputs are whole blocks.
   kNvfp4,
+  // The same in four-bit integers (kernels/numerics/int4.h). The inputs are whole blocks.
+  kInt4,
 };
 
 enum class Activation {
@@ -50,10 +53,14 @@ struct WeightSpec {
   // For kFp8: products round each block of each row of x to FP8 first, as Fp8Scaling says. A block
   // that is not finite makes the row's results not finite.
   bool fp8_inputs = false;
+  int int4_block = kMostInt4Block;
 
   int rows() const { return experts * outputs; }
   // How many inputs share a scale, in a format that has scales.
-  int block() const { return format == WeightFormat::kNvfp4 ? kNvfp4Block : kFp8Block; }
+  int block() const {
+    if (format == WeightFormat::kInt4) return int4_block;
+    return format == WeightFormat::kNvfp4 ? kNvfp4Block : kFp8Block;
+  }
   int scales_per_row() const { return (inputs + block() - 1) / block(); }
 };
 
@@ -76,6 +83,12 @@ class Weight {
   // kFp8ScaleLimit in magnitude, and holds for these rows: a weight may stack several tensors.
   virtual Status WriteNvfp4(int first_row, std::span<const Fp4Pair> rows,
                             std::span<const Fp8> scales, float tensor_scale) = 0;
+  // The same for kInt4, on a backend that makes such weights. `scales` is as for kFp8, and `zeros`
+  // has a code for each.
+  virtual Status WriteInt4(int /*first_row*/, std::span<const Int4Pair> /*rows*/,
+                           std::span<const float> /*scales*/, std::span<const uint8_t> /*zeros*/) {
+    return Internal("rows in another format than their weight's");
+  }
   // Sets element (first_row + r, c) to that of `source` in this format, for r below `rows`.
   virtual Status Randomize(int first_row, int rows, const RandomTensor& source) = 0;
 

@@ -2,10 +2,18 @@
 
 namespace reprise {
 
+std::string_view NameOf(WeightFormat format) {
+  constexpr std::string_view kNames[] = {"bf16", "FP8", "NVFP4", "INT4"};
+  return kNames[static_cast<int>(format)];
+}
+
 Status CheckFormat(const WeightSpec& spec) {
   if (spec.format == WeightFormat::kBf16) return OkStatus();
   const bool fp8 = spec.format == WeightFormat::kFp8;
-  const std::string_view name = fp8 ? "FP8" : "NVFP4";
+  const std::string_view name = NameOf(spec.format);
+  if (spec.block() < kLeastInt4Block || kMostInt4Block % spec.block() != 0) {
+    return Internal("blocks of {} inputs", spec.block());
+  }
   if (spec.use == WeightUse::kVocabulary) {
     return Unimplemented("an embedding, a head or a router cannot be in {}", name);
   }

@@ -21,6 +21,7 @@ StatusOr<std::unique_ptr<Weight>> PackedWeight::Make(WeightSpec spec, WeightAren
   ASSIGN_OR_RETURN(weight->elements_, allocate(weight->panel_bytes_));
   ASSIGN_OR_RETURN(weight->scales_, allocate(kPanelWidth * weight->ScalesOfRow() * sizeof(float)));
   ASSIGN_OR_RETURN(weight->block_scales_, allocate(kPanelWidth * weight->BlockScalesOfRow()));
+  ASSIGN_OR_RETURN(weight->zeros_, allocate(kPanelWidth * weight->ZerosOfRow()));
   return weight;
 }
 
@@ -32,16 +33,21 @@ PackedWeight::PackedWeight(WeightSpec given) : HostWeight(std::move(given)) {
     begin = end;
   }
   if (spec().format == WeightFormat::kFp8) panel_bytes_ /= 2;
-  if (spec().format == WeightFormat::kNvfp4) panel_bytes_ /= 4;
+  if (spec().format == WeightFormat::kNvfp4 || spec().format == WeightFormat::kInt4)
+    panel_bytes_ /= 4;
 }
 
 int PackedWeight::ScalesOfRow() const {
-  if (spec().format == WeightFormat::kFp8) return spec().scales_per_row();
-  return spec().format == WeightFormat::kNvfp4 ? 1 : 0;
+  if (spec().format == WeightFormat::kBf16) return 0;
+  return spec().format == WeightFormat::kNvfp4 ? 1 : spec().scales_per_row();
 }
 
 int PackedWeight::BlockScalesOfRow() const {
   return spec().format == WeightFormat::kNvfp4 ? spec().scales_per_row() : 0;
+}
+
+int PackedWeight::ZerosOfRow() const {
+  return spec().format == WeightFormat::kInt4 ? spec().scales_per_row() : 0;
 }
 
 PackedMatrix PackedWeight::matrix(int expert) const {
@@ -51,10 +57,12 @@ PackedMatrix PackedWeight::matrix(int expert) const {
       .elements = elements_.get() + first_panel * panel_bytes_,
       .scales = DataOf<float>(scales_) + first_panel * kPanelWidth * ScalesOfRow(),
       .block_scales = DataOf<Fp8>(block_scales_) + first_panel * kPanelWidth * BlockScalesOfRow(),
+      .zeros = DataOf<uint8_t>(zeros_) + first_panel * kPanelWidth * ZerosOfRow(),
       .outputs = spec().outputs,
       .panels = panels_,
       .panel_bytes = panel_bytes_,
       .blocks = spec().scales_per_row(),
+      .block_terms = spec().block(),
       .slice_ends = slice_ends_,
       .activation = spec().activation};
 }
@@ -102,6 +110,13 @@ void PackedWeight::WriteNvfp4Row(int row, const Fp4Pair* values, const Fp8* scal
   Interleave(values, spec().inputs / 2, PackedRow(row), elements_);
   Interleave(scales, BlockScalesOfRow(), PackedRow(row), block_scales_);
   Interleave(&tensor_scale, 1, PackedRow(row), scales_);
+}
+
+void PackedWeight::WriteInt4Row(int row, const Int4Pair* values, const float* scales,
+                                const uint8_t* zeros) {
+  Interleave(values, spec().inputs / 2, PackedRow(row), elements_);
+  Interleave(scales, ScalesOfRow(), PackedRow(row), scales_);
+  Interleave(zeros, ZerosOfRow(), PackedRow(row), zeros_);
 }
 
 }  // namespace reprise::cpu

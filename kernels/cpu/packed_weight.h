@@ -26,12 +26,15 @@ class PackedWeight final : public HostWeight {
   void WriteFp8Row(int row, const Fp8* values, const float* scales) override;
   void WriteNvfp4Row(int row, const Fp4Pair* values, const Fp8* scales,
                      float tensor_scale) override;
+  void WriteInt4Row(int row, const Int4Pair* values, const float* scales,
+                    const uint8_t* zeros) override;
 
   // A row's place among the rows of all panels.
   int64_t PackedRow(int row) const;
   // How many of each kind of scale a row has.
   int ScalesOfRow() const;
   int BlockScalesOfRow() const;
+  int ZerosOfRow() const;
   // Calls `visit(column, element)` on each element of a row.
   template <typename Element, typename Visit>
   void ForRow(int row, Visit visit) const;
@@ -42,6 +45,7 @@ class PackedWeight final : public HostWeight {
   Buffer elements_;
   Buffer scales_;
   Buffer block_scales_;
+  Buffer zeros_;
 };
 
 // `weight` is a PackedWeight.

@@ -34,12 +34,14 @@ inline constexpr int kPanelLineBytes = kPanelLine * sizeof(Bf16);
 struct PackedMatrix {
   WeightFormat format = WeightFormat::kBf16;
   const std::byte* elements = nullptr;
-  const float* scales = nullptr;  // kFp8: [panel][block][32]. kNvfp4: the tensor's, [panel][32].
+  const float* scales = nullptr;      // [panel][block][32]. For kNvfp4 the tensor's, [panel][32].
   const Fp8* block_scales = nullptr;  // kNvfp4: [panel][block][32].
+  const uint8_t* zeros = nullptr;     // kInt4: the same.
   int outputs = 0;
   int panels = 0;
   int64_t panel_bytes = 0;
   int blocks = 0;
+  int block_terms = 0;
   std::span<const int> slice_ends;  // One slice, unless the weight is sliced.
   Activation activation = Activation::kSilu;
 };

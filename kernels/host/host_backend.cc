@@ -122,6 +122,19 @@ Status HostWeight::WriteNvfp4(int first_row, std::span<const Fp4Pair> rows,
   return OkStatus();
 }
 
+Status HostWeight::WriteInt4(int first_row, std::span<const Int4Pair> rows,
+                             std::span<const float> scales, std::span<const uint8_t> zeros) {
+  ASSIGN_OR_RETURN(const int count, CountRows(first_row, WeightFormat::kInt4, 2 * std::ssize(rows),
+                                              std::ssize(scales)));
+  if (zeros.size() != scales.size())
+    return Internal("{} zeros for {} scales", zeros.size(), scales.size());
+  for (int64_t row = 0; row < count; ++row) {
+    const int64_t block = row * spec().scales_per_row();
+    WriteInt4Row(first_row + row, &rows[row * spec().inputs / 2], &scales[block], &zeros[block]);
+  }
+  return OkStatus();
+}
+
 Status HostWeight::Randomize(int first_row, int rows, const RandomTensor& source) {
   RETURN_IF_ERROR(CheckRows(first_row, rows));
   for (int row = 0; row < rows; ++row) RandomizeRow(first_row + row, source, row);
@@ -148,6 +161,10 @@ void HostWeight::RandomizeRow(int row, const RandomTensor& source, int source_ro
       return WriteNvfp4Row(
           row, generate(inputs / 2, [&](int i) { return source.Nvfp4At(source_row, i); }).data(),
           std::vector(blocks, ToFp8(1)).data(), source.nvfp4_scale());
+    case WeightFormat::kInt4:
+      return WriteInt4Row(
+          row, generate(inputs / 2, [&](int i) { return source.Int4At(source_row, i); }).data(),
+          std::vector(blocks, source.int4_scale()).data(), std::vector(blocks, kInt4Middle).data());
   }
 }
 

@@ -29,6 +29,8 @@ class HostWeight : public Weight {
   Status WriteFp8(int first_row, std::span<const Fp8> rows, std::span<const float> scales) final;
   Status WriteNvfp4(int first_row, std::span<const Fp4Pair> rows, std::span<const Fp8> scales,
                     float tensor_scale) final;
+  Status WriteInt4(int first_row, std::span<const Int4Pair> rows, std::span<const float> scales,
+                   std::span<const uint8_t> zeros) final;
   Status Randomize(int first_row, int rows, const RandomTensor& source) final;
 
   // A row is spec().inputs elements.
@@ -39,6 +41,8 @@ class HostWeight : public Weight {
   virtual void WriteFp8Row(int row, const Fp8* values, const float* scales) = 0;
   virtual void WriteNvfp4Row(int row, const Fp4Pair* values, const Fp8* scales,
                              float tensor_scale) = 0;
+  virtual void WriteInt4Row(int row, const Int4Pair* values, const float* scales,
+                            const uint8_t* zeros) = 0;
 
   Status CheckRows(int first_row, int64_t rows) const;
   // How many rows `elements` and `scales` make, if they may be written.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/numerics/int4.h"
 #include "kernels/numerics/nvfp4.h"
 
 namespace reprise {
@@ -33,6 +34,16 @@ struct RandomTensor {
     const RandomTensor scaled{key, 2, first_index, row_stride};
     return {static_cast<uint8_t>(ToFp4(ToFloat(scaled.At(row, 2 * pair))) |
                                  ToFp4(ToFloat(scaled.At(row, 2 * pair + 1))) << 4)};
+  }
+
+  // And in four-bit integers, where every block's zero is kInt4Middle.
+  REPRISE_HOST_DEVICE float int4_scale() const { return deviation / 2; }
+  REPRISE_HOST_DEVICE Int4Pair Int4At(int64_t row, int64_t pair) const {
+    const RandomTensor scaled{key, 2, first_index, row_stride};
+    const auto code = [&](int64_t column) {
+      return static_cast<int>(ToFloat(scaled.At(row, column)) + (kInt4Middle + 0.5F));
+    };
+    return {static_cast<uint8_t>(code(2 * pair) | code(2 * pair + 1) << 4)};
   }
 };
 

@@ -35,6 +35,15 @@ class RowMajorWeight final : public HostWeight {
     }
   }
 
+  void WriteInt4Row(int row, const Int4Pair* values, const float* scales,
+                    const uint8_t* zeros) override {
+    rows_[row].resize(spec().inputs);
+    for (int i = 0; i < spec().inputs; ++i) {
+      const int block = i / spec().block();
+      rows_[row][i] = WidenInt4(values[i / 2].bits >> (i % 2 * 4), zeros[block], scales[block]);
+    }
+  }
+
   std::vector<std::vector<Bf16>> rows_;
 };
 

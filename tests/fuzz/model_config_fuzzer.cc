@@ -27,8 +27,9 @@ void CheckSpec(const ModelSpec& model) {
   if (const auto& experts = needs.shapes.experts) {
     const Routing& routing = experts->routing;
     REPRISE_CHECK(routing.chosen > 0 && routing.chosen <= routing.experts && experts->ffn > 0);
+    REPRISE_CHECK(routing.chosen <= routing.experts / routing.groups * routing.chosen_groups);
   }
-  if (const auto& latent = needs.shapes.latent) {
+  if (const auto& latent = needs.shapes.latent; latent && latent->selects_keys()) {
     REPRISE_CHECK(latent->rotary_dim <= latent->index_dim);
     REPRISE_CHECK(model.DeclareCache({}).PlacesOf(0).size() == 2);  // The first has an indexer.
   }

@@ -16,7 +16,7 @@ Fp8 AnyFp8(Random& random) {
   return {static_cast<uint8_t>(random.Below(0x7F) + random.OneOf({0, 0x80}))};
 }
 
-// These two also append the rows to `widened`.
+// These three also append the rows to `widened`.
 void WriteRandomFp8(Random& random, Weight& weight, int first, int rows,
                     std::vector<Bf16>& widened) {
   const int inputs = weight.spec().inputs;
@@ -28,6 +28,22 @@ void WriteRandomFp8(Random& random, Weight& weight, int first, int rows,
     widened.push_back(WidenFp8(values[i], scales[i / inputs * blocks + i % inputs / kFp8Block]));
   }
   Must(weight.WriteFp8(first, values, scales));
+}
+
+void WriteRandomInt4(Random& random, Weight& weight, int first, int rows,
+                     std::vector<Bf16>& widened) {
+  const int count = rows * weight.spec().inputs;
+  const int block = weight.spec().block();
+  const std::vector<float> scales = random.NormalFloats(count / block, 0.1F);
+  std::vector<Int4Pair> values(count / 2);
+  std::vector<uint8_t> zeros(scales.size());
+  for (Int4Pair& pair : values) pair.bits = random.Below(256);
+  for (uint8_t& zero : zeros) zero = random.Below(16);
+  for (int i = 0; i < count; ++i) {
+    widened.push_back(
+        WidenInt4(values[i / 2].bits >> (i % 2 * 4), zeros[i / block], scales[i / block]));
+  }
+  Must(weight.WriteInt4(first, values, scales, zeros));
 }
 
 void WriteRandomNvfp4(Random& random, Weight& weight, int first, int rows,
@@ -78,7 +94,9 @@ Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format) {
   Twins twins{.narrow = Must(backend.MakeWeight(spec))};
   std::vector<Bf16> widened;
   for (int row = 0; row < spec.rows(); row += 37) {
-    const auto write = format == WeightFormat::kFp8 ? WriteRandomFp8 : WriteRandomNvfp4;
+    const auto write = format == WeightFormat::kFp8    ? WriteRandomFp8
+                       : format == WeightFormat::kInt4 ? WriteRandomInt4
+                                                       : WriteRandomNvfp4;
     write(random, *twins.narrow, row, std::min(37, spec.rows() - row), widened);
   }
   spec.format = WeightFormat::kBf16;

@@ -52,6 +52,24 @@ TEST_P(KernelTest, Nvfp4ProductsEqualThoseOfTheWidenedWeights) {
   ExpectProductsEqualWidenedOnes(backend(), WeightFormat::kNvfp4, gpu(), RowCounts());
 }
 
+TEST_P(KernelTest, Int4ProductsEqualThoseOfTheWidenedWeights) {
+  if (gpu()) {
+    EXPECT_THAT(backend()
+                    .MakeWeight({.outputs = 128, .inputs = 128, .format = WeightFormat::kInt4})
+                    .status(),
+                FailsWith(absl::StatusCode::kUnimplemented, "INT4"));
+    return;
+  }
+  for (const int block : {16, 32, 64, 128}) {
+    for (WeightSpec spec :
+         {WeightSpec{WeightUse::kPlain, 72, 3 * block}, WeightSpec{WeightUse::kGated, 2 * 24, 256},
+          WeightSpec{WeightUse::kSliced, 5, 384, {0, block, block, 384}}}) {
+      spec.int4_block = block;
+      ExpectTwinsAgree(backend(), MakeTwins(backend(), spec, WeightFormat::kInt4), RowCounts());
+    }
+  }
+}
+
 // `widened(row, column)` is what the weight should hold, which is within `error` of the tensor.
 void ExpectRandomWeight(Backend& backend, const WeightSpec& spec, const RandomTensor& source,
                         const std::function<Bf16(int, int)>& widened, float error) {

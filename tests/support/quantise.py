@@ -1,4 +1,4 @@
-"""FP8 and NVFP4 copies of a checkpoint, made with PyTorch."""
+"""Quantised copies of a checkpoint, made with PyTorch."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ import shutil
 import torch
 from safetensors.torch import load_file, save_file
 
-# Each returns the tensors that stand for a weight, by suffix, and the matrix that they mean.
+# Each returns the tensors that stand for a weight, and the matrix that they mean.
 
 
 def to_fp8(weight):
@@ -15,7 +15,7 @@ def to_fp8(weight):
     scales = padded.unflatten(1, (-1, 128)).unflatten(0, (-1, 128)).abs().amax((1, 3)) / 448
     spread = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:rows, :columns]
     codes = (weight / spread).to(torch.float8_e4m3fn)
-    return {"": codes, "_scale_inv": scales}, codes.float() * spread
+    return {"weight": codes, "weight_scale_inv": scales}, codes.float() * spread
 
 
 def to_nvfp4(weight):
@@ -27,9 +27,9 @@ def to_nvfp4(weight):
     sizes = torch.bucketize((weight / spread).abs(), (levels[1:] + levels[:-1]) / 2)
     codes = (sizes + 8 * (weight < 0)).to(torch.uint8)
     stored = {
-        "": codes[:, 0::2] | codes[:, 1::2] << 4,
-        "_scale": block_scales,
-        "_scale_2": tensor_scale,
+        "weight": codes[:, 0::2] | codes[:, 1::2] << 4,
+        "weight_scale": block_scales,
+        "weight_scale_2": tensor_scale,
     }
     return stored, torch.where(weight < 0, -levels[sizes], levels[sizes]) * spread
 
@@ -40,7 +40,7 @@ SETTINGS = {
 }
 
 
-def write_quantised(source, folder, quantise, kept=()):
+def write_quantised(source, folder, quantise, kept=(), settings=None):
     """Returns a quantised copy of a checkpoint, and one that holds the same matrices in bf16."""
     narrow, wide = {}, load_file(source / "model.safetensors")
     for name, tensor in wide.items():
@@ -49,12 +49,14 @@ def write_quantised(source, folder, quantise, kept=()):
             narrow[name] = tensor
             continue
         stored, meant = quantise(tensor.float())
-        narrow |= {name + suffix: part.contiguous() for suffix, part in stored.items()}
-        wide[name] = meant.bfloat16()
+        narrow |= {
+            name.removesuffix("weight") + key: part.contiguous() for key, part in stored.items()
+        }
+        wide[name] = meant.bfloat16().contiguous()
     folders = [shutil.copytree(source, folder / name) for name in ("narrow", "wide")]
     for copy, tensors in zip(folders, (narrow, wide), strict=True):
         save_file(tensors, copy / "model.safetensors")
     config = json.loads((source / "config.json").read_bytes())
-    config["quantization_config"] = SETTINGS[quantise]
+    config["quantization_config"] = settings or SETTINGS[quantise]
     (folders[0] / "config.json").write_text(json.dumps(config))
     return folders

@@ -26,6 +26,7 @@ std::string OptionalMembers(const TinyModelSpec& spec) {
   } else if (spec.quantization == WeightFormat::kNvfp4) {
     members += R"(, "quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"})";
   }
+  if (!spec.more.empty()) members += fmt::format(", {}", spec.more);
   return members;
 }
 

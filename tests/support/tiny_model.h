@@ -35,9 +35,10 @@ struct TinyModelSpec {
   int max_context = 4096;
   bool tied_head = false;
   WeightFormat quantization = WeightFormat::kBf16;
-  bool mtp = false;     // For GLM.
-  int index_topk = 40;  // For GLM.
-  bool yarn = false;    // In place of the family's own scaling of RoPE.
+  bool mtp = false;       // For GLM.
+  int index_topk = 40;    // For GLM.
+  bool yarn = false;      // In place of the family's own scaling of RoPE.
+  std::string_view more;  // Further members of config.json, which override.
 };
 
 // Holds config.json alone, which names no end-of-sequence id.

@@ -1,5 +1,6 @@
 reprise_library(reprise_weights
-  SOURCES weights/quantised_tensors.cc weights/stacked_experts.cc weights/stored_rows.cc
+  SOURCES weights/fp8_tensors.cc weights/int4_tensors.cc weights/nvfp4_tensors.cc
+          weights/quantised_tensors.cc weights/stacked_experts.cc weights/stored_rows.cc
           weights/tensor_source.cc weights/towers.cc weights/weight_loader.cc
   DEPS reprise_checkpoint reprise_kernel_contract)
 

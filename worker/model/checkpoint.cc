@@ -27,7 +27,7 @@ constexpr int kHashingThreads = 16;
 StatusOr<bool> IsHeadTied(const ModelSpec& spec, const StoredTensors& stored) {
   const TensorInfo& head = spec.head;
   if (!spec.tied_head) return false;
-  if (!stored.files().tensors().contains(head.name)) return true;
+  if (!stored.Has(head)) return true;
   RETURN_IF_ERROR(stored.Check(head));
   ASSIGN_OR_RETURN(const bool equal, stored.AreEqual(head, spec.embedding));
   if (!equal) LogWarning("tie_word_embeddings is set, but lm_head.weight differs and will be used");
@@ -56,7 +56,7 @@ Status CheckTensors(const ModelSpec& spec, const TensorList& listed, const Store
     if (name.find(".lora_") != std::string::npos) {
       return Unimplemented("{} belongs to an adapter that was not merged into the weights", name);
     }
-    if (!used.contains(name) && !IsScaleName(name)) unused.push_back(name);
+    if (!used.contains(name) && !IsPartOfQuantised(name)) unused.push_back(name);
   }
   if (!unused.empty()) {
     LogWarning("the weights hold tensors that config.json has no use for",
@@ -136,8 +136,9 @@ StatusOr<Checkpoint> Checkpoint::WithRandomWeights(ModelFiles files, DraftHeadUs
   checkpoint.DropDraftHeadUnless(draft_head == DraftHeadUse::kLoad);
   checkpoint.AddToHash("random weights");
   // Stored tensors show their own format, but these are drawn in the one that is named.
-  if (named.named_apart) checkpoint.AddToHash("nvfp4");
-  checkpoint.tensors_ = std::make_shared<const RandomTensors>(checkpoint.spec_.initializer_range);
+  if (named.named_apart) checkpoint.AddToHash(DescribeForFingerprint(named));
+  checkpoint.tensors_ =
+      std::make_shared<const RandomTensors>(checkpoint.spec_.initializer_range, named);
   return checkpoint;
 }
 
@@ -190,13 +191,16 @@ Status Checkpoint::CountVocabulary() {
   if (files_.Find(kTokenizerFile) == nullptr) return OkStatus();
   ASSIGN_OR_RETURN(Json tokenizer, files_.ParseObject(kTokenizerFile));
   ASSIGN_OR_RETURN(const int own_ids, CountTokenIds(tokenizer));
-  if (own_ids > rows) {
+  const Json& bpe_ids = tokenizer["model"]["vocab"];
+  if (const int ids = std::max_element(bpe_ids.begin(), bpe_ids.end())->get<int>() + 1;
+      ids > rows) {
     return InvalidArgument("{} has {} ids, and the vocab_size in {} is only {}", kTokenizerFile,
-                           own_ids, kConfigFile, rows);
+                           ids, kConfigFile, rows);
   }
   RETURN_IF_ERROR(AddTokensOfSettings(files_, tokenizer));
   ASSIGN_OR_RETURN(const int all_ids, CountTokenIds(tokenizer));
-  // Settings often name a token for padding that has no row. Only a prompt that has it is refused.
+  // An added token may have no row, such as one for padding, or the smallest Gemma's for images.
+  // Only a prompt that has it is refused.
   vocabulary_ = std::min(all_ids, rows);
   // More ids are more logits to pick from.
   if (vocabulary_ != own_ids) AddToHash(fmt::format("vocabulary={}", vocabulary_));

@@ -21,4 +21,9 @@ StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpoint& c
 StatusOr<std::unique_ptr<Model>> LoadShard(Backend& backend, const Checkpoint& checkpoint,
                                            int slices, Communicator& communicator);
 
+// The same with no matrix filled in, for a caller that only asks for sizes. A null `communicator`
+// stands for one rank.
+StatusOr<std::unique_ptr<Model>> LayOutShard(Backend& backend, const Checkpoint& checkpoint,
+                                             int slices, Communicator* communicator);
+
 }  // namespace reprise

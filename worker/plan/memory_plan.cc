@@ -26,9 +26,9 @@ StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const SizingOption
   MemoryPlan plan{.slices = std::max(slices, ranks)};
   TallyBackend backend;
   PlannedCommunicator communicator(0, ranks);  // Where cuts are uneven, rank 0 gets the most.
-  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
-                   ranks == 1 ? LoadModel(backend, checkpoint, plan.slices)
-                              : LoadShard(backend, checkpoint, plan.slices, communicator));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<Model> model,
+      LayOutShard(backend, checkpoint, plan.slices, ranks == 1 ? nullptr : &communicator));
   plan.weight_bytes = backend.taken_bytes();
 
   const int64_t free_bytes =

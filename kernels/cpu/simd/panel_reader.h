@@ -11,6 +11,7 @@ class PanelReader {
   // `tiles` is how many will read each run of terms.
   PanelReader(const PackedMatrix& weight, int panel, int tiles)
       : format_(weight.format),
+        block_pairs_(weight.block_terms / 2),
         next_(weight.elements + panel * weight.panel_bytes),
         // A lone tile streams its panel from memory. Several read theirs from cache, and each
         // fetches a share of the next. Widening does its own fetching.
@@ -22,6 +23,10 @@ class PanelReader {
       scales_ = weight.scales + first_row;
       block_scales_ = weight.block_scales + first_row * weight.blocks;
     }
+    if (format_ == WeightFormat::kInt4) {
+      scales_ = weight.scales + first_row * weight.blocks;
+      zeros_ = weight.zeros + first_row * weight.blocks;
+    }
   }
 
   // Moves on to the next run of a slice that has `left` more terms. Returns the run's length.
@@ -32,7 +37,7 @@ class PanelReader {
       next_ += int64_t{pairs()} * kPanelLineBytes;
     } else {
       terms_ = std::min(left, kFp8Block);
-      if (terms_ > 0) format_ == WeightFormat::kFp8 ? WidenFp8Run() : WidenNvfp4Run();
+      if (terms_ > 0) WidenRun();
     }
     return terms_;
   }
@@ -52,6 +57,11 @@ class PanelReader {
   static constexpr int kPrefetchBytes = 4096;
 
   int pairs() const { return CeilDiv(terms_, 2); }
+
+  void WidenRun() {
+    if (format_ == WeightFormat::kFp8) return WidenFp8Run();
+    format_ == WeightFormat::kNvfp4 ? WidenNvfp4Run() : WidenInt4Run();
+  }
 
   void WidenFp8Run() {
     constexpr int kVectors = kPanelLine / kLanes;
@@ -79,30 +89,56 @@ class PanelReader {
     return Floats(Words(if_subnormal < if_normal ? if_subnormal : if_normal) | (codes & 8) << 28);
   }
 
+  // Widens some lanes of the block at `next_`, whose `count` pairs start at the run's `first`.
+  template <typename Value>
+  [[gnu::always_inline]] void WidenNibbles(int first, int count, int lane, Value of_low_bits) {
+    for (int pair = 0; pair < count; ++pair) {
+      const std::byte* from = next_ + pair * kPanelWidth + lane;
+      __builtin_prefetch(from + kPrefetchBytes, 0, 2);
+      const Words codes = LoadBytes(from);
+      const Words both = Words(RoundedNumbers(of_low_bits(codes))) >> 16 |
+                         Words(RoundedNumbers(of_low_bits(codes >> 4)));
+      std::memcpy(&widened_[(first + pair) * kPanelLine + 2 * lane], &both, sizeof both);
+    }
+  }
+
   void WidenNvfp4Run() {
     constexpr int kBlockPairs = kNvfp4Block / 2;
     for (int first = 0; first < pairs(); first += kBlockPairs) {
       for (int lane = 0; lane < kPanelWidth; lane += kLanes) {
         const Floats scales = LoadFp8Over256(block_scales_ + lane) * 256.0F * Load(scales_ + lane);
-        for (int pair = 0; pair < kBlockPairs; ++pair) {
-          const std::byte* from = next_ + pair * kPanelWidth + lane;
-          __builtin_prefetch(from + kPrefetchBytes, 0, 2);
-          const Words codes = LoadBytes(from);
-          const Words both = Words(RoundedNumbers(FromFp4(codes) * scales)) >> 16 |
-                             Words(RoundedNumbers(FromFp4(codes >> 4) * scales));
-          std::memcpy(&widened_[(first + pair) * kPanelLine + 2 * lane], &both, sizeof both);
-        }
+        WidenNibbles(first, kBlockPairs, lane,
+                     [&](Words codes) { return FromFp4(codes) * scales; });
       }
       next_ += kBlockPairs * kPanelWidth;
       block_scales_ += kPanelWidth;
     }
   }
 
+  // 2^23 plus each lane's low four bits.
+  static Floats OffsetInt4(Words codes) { return Floats((codes & 15) | 0x4B000000); }
+
+  void WidenInt4Run() {
+    for (int first = 0; first < pairs(); first += block_pairs_) {
+      for (int lane = 0; lane < kPanelWidth; lane += kLanes) {
+        const Floats scales = Load(scales_ + lane);
+        const Floats zeros = OffsetInt4(LoadBytes(zeros_ + lane));
+        WidenNibbles(first, block_pairs_, lane,
+                     [&](Words codes) { return (OffsetInt4(codes) - zeros) * scales; });
+      }
+      next_ += block_pairs_ * kPanelWidth;
+      scales_ += kPanelWidth;
+      zeros_ += kPanelWidth;
+    }
+  }
+
   alignas(64) Bf16 widened_[kFp8Block * kPanelWidth];
   const WeightFormat format_;
+  const int block_pairs_;
   const std::byte* next_;
   const float* scales_ = nullptr;
   const Fp8* block_scales_ = nullptr;
+  const uint8_t* zeros_ = nullptr;
   const std::byte* prefetch_;
   const int64_t prefetch_step_;
   const Bf16* lines_ = widened_;

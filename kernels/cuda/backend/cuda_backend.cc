@@ -41,6 +41,9 @@ class CudaBackend final : public Backend {
     if (spec.activation != Activation::kSilu) {
       return Unimplemented("the CUDA backend has no activation but SiLU; use --device cpu");
     }
+    if (spec.format == WeightFormat::kInt4) {
+      return Unimplemented("the CUDA backend does not have INT4 weights (W4A16, AWQ and GPTQ)");
+    }
     if (const absl::MutexLock lock(&mutex_); spec.fp8_inputs) {
       needs_.widest_fp8_inputs = std::max(needs_.widest_fp8_inputs, spec.inputs);
     } else if (spec.use != WeightUse::kVocabulary) {

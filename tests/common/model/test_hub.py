@@ -316,9 +316,9 @@ def test_a_wait_past_the_limit_is_refused_at_once(hub):
     ("name", "content", "cause"),
     [
         ("config.json", {"model_type": "mamba"}, "mamba"),
-        ("config.json", tiny_config(quantization_config={"quant_method": "gptq"}), "gptq"),
+        ("config.json", tiny_config(quantization_config={"quant_method": "hqq"}), "hqq"),
         ("hf_quant_config.json", {"quantization": {"quant_algo": "W4A8_AWQ"}}, "W4A8_AWQ"),
-        ("quantize_config.json", {"bits": 4}, "quantize_config.json"),
+        ("quantize_config.json", {"bits": 3}, "quantize_config.json"),
         ("generation_config.json", {"num_beams": 4}, "num_beams"),
         ("tokenizer.json", {"model": {"type": "Unigram"}}, "Unigram"),
         ("adapter_config.json", {"peft_type": "LORA"}, "adapter_config.json"),

@@ -39,7 +39,9 @@ class CheckpointTest : public ::testing::Test {
       std::vector shape = {tensor.columns};
       if (tensor.kind == TensorKind::kMatrix) shape.insert(shape.begin(), tensor.rows);
       const TensorWindow whole = {tensor, {0, tensor.rows}, {0, tensor.columns}};
-      tensors_[tensor.name] = {"BF16", shape, BytesOf(*random.tensors().Read(whole))};
+      std::vector<Bf16> values;
+      EXPECT_OK(random.tensors().Read(whole, values));
+      tensors_[tensor.name] = {"BF16", shape, BytesOf(values)};
     }
   }
 
@@ -128,8 +130,8 @@ TEST(StoredTensorsTest, RoundsEveryFp16NumberToTheNearestBf16) {
   ASSERT_OK(WriteSafetensors(folder.path() / kSingleWeightsFile,
                              {{"all", {"F16", {256, 256}, BytesOf(all)}}}));
   const StoredTensors stored(*Safetensors::Open(folder.path()));
-  ASSERT_OK_AND_ASSIGN(const std::vector<Bf16> read,
-                       stored.Read({{"all", TensorKind::kMatrix, 256, 256}, {0, 256}, {0, 256}}));
+  std::vector<Bf16> read;
+  ASSERT_OK(stored.Read({{"all", TensorKind::kMatrix, 256, 256}, {0, 256}, {0, 256}}, read));
   for (const uint16_t bits : all) {
     const int exponent = (bits >> 10) & 31;
     const int fraction = bits & 1023;

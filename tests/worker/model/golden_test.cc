@@ -33,6 +33,17 @@ struct Golden {
   float bias = 0;  // Of the first few ids, to have them picked again and again.
 };
 
+constexpr Golden Short(std::string_view family, std::string_view more, uint64_t digest) {
+  return {
+      .model = {.family = family, .head_dim = 16, .more = more}, .digest = digest, .prompt = 40};
+}
+
+constexpr std::string_view kDeepSeek = R"("n_routed_experts": 8, "num_experts_per_tok": 2,
+  "n_group": 4, "topk_group": 2, "moe_intermediate_size": 32, "first_k_dense_replace": 1,
+  "q_lora_rank": 16, "kv_lora_rank": 32, "qk_nope_head_dim": 16, "qk_rope_head_dim": 8,
+  "v_head_dim": 16, "index_n_heads": 4, "index_head_dim": 16, "index_topk": 12,
+  "rope_scaling": {"type": "yarn", "factor": 40, "mscale": 0.7, "mscale_all_dim": 1})";
+
 constexpr std::array kGoldens = {
     Golden{{.family = "llama", .head_dim = 16}, 0x20EFE9A763B37512},
     Golden{{.family = "qwen2", .head_dim = 16}, 0xDF02F0F58CF7F94A},
@@ -56,6 +67,19 @@ constexpr std::array kGoldens = {
            .reply = 200,
            .sampling = kEverySetting,
            .bias = 3},
+    Short("granite", R"("residual_multiplier": 0.22, "embedding_multiplier": 12,
+      "attention_multiplier": 0.3, "logits_scaling": 10)",
+          0xCFD8148C50CD4EA1),
+    Short("mistral", R"("sliding_window": 9)", 0xECD6B89D7D9AB5EF),
+    Short("phi3", R"("partial_rotary_factor": 0.25, "original_max_position_embeddings": 1024,
+      "rope_scaling": {"type": "longrope", "short_factor": [1.1, 3], "long_factor": [2, 9]})",
+          0x5886DD83F11CAAAD),
+    Short("smollm3", R"("no_rope_layer_interval": 2)", 0x429EB3F03E5F0E4C),
+    Short("olmo2", "", 0xE8011DC07A0D0214),
+    Short("deepseek_v3", kDeepSeek, 0x38DDC356526393F1),
+    Short("deepseek_v32", kDeepSeek, 0xAAA1BA88D4E064A8),
+    Short("llama", R"("quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32})",
+          0xFE72684367EEE7A0),
 };
 
 StepPlan PlanOfPrompt(const Golden& golden) {

@@ -207,6 +207,14 @@ def test_every_bit_is_the_same_cached_batched_restored_and_on_four_ranks(judge):
     assert "1 against 4" in result.stdout
 
 
+def test_kimis_type_drafts_with_an_mtp_layer_that_attends_to_all_keys(tmp_path):
+    config = checkpoints.tiny_config("kimi_k2", **DEEPSEEK, num_nextn_predict_layers=1)
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = ("--random-weights", "--device=cpu", "--draft=mtp")
+    result = run("reprise", "verify", f"--model={tmp_path}", *flags)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("published_names", [True, False])
 @pytest.mark.parametrize(("outer", "inner"), [("gemma3", "gemma3_text"), ("mistral3", "mistral")])
 def test_a_model_with_a_tower_has_the_bits_of_its_text_model(

@@ -154,9 +154,13 @@ def test_a_token_of_the_settings_can_be_sent_and_picked(launch, tmp_path):
     assert list(client.tokenize(text="<think>").tokens) == [NEXT]
 
 
-def test_a_token_without_a_row_stops_only_the_prompts_that_have_it(launch, tmp_path):
+@pytest.mark.parametrize("file", [SETTINGS, "tokenizer.json"])
+def test_a_token_without_a_row_stops_only_the_prompts_that_have_it(launch, file, tmp_path):
     model = checkpoints.write_checkpoint(tmp_path, vocab_size=NEXT)
-    client = launch.serve(add_files(model, {SETTINGS: {"pad_token": "<pad>"}})).client()
+    added = json.loads((model / "tokenizer.json").read_bytes())["added_tokens"]
+    added.append(added[0] | {"id": NEXT, "content": "<pad>"})
+    keys = {"pad_token": "<pad>"} if file == SETTINGS else {"added_tokens": added}
+    client = launch.serve(add_files(model, {file: keys})).client()
     assert client.generate(chat=chat("Is <pad> text?"), max_tokens=1).token_ids
     with pytest.raises(grpc.RpcError, match=f"token id {NEXT}"):
         client.generate(text="<pad>")
@@ -236,10 +240,10 @@ def test_plan_sizes_a_format_that_only_its_own_file_names(tmp_path):
 @pytest.mark.parametrize(
     ("file", "content"),
     [
-        ("hf_quant_config.json", {"quantization": {"quant_algo": "FP8"}}),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "MXFP8"}}),
         ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4", "group_size": 32}}),
-        ("quantize_config.json", {"bits": 4}),
-        ("quant_config.json", {"w_bit": 4}),
+        ("quantize_config.json", {"bits": 3}),
+        ("quant_config.json", {"w_bit": 3}),
         ("adapter_config.json", {"peft_type": "LORA"}),
         ("adapter_model.safetensors", ""),
     ],

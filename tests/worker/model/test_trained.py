@@ -12,11 +12,11 @@ import os
 import pytest
 import transformers
 from huggingface_hub import snapshot_download
-from support.judge import ALLOWED_RATIO, Judge
+from support.judge import ALLOWED_RATIO, OWN_QUESTIONS, Judge
 from support.programs import run
 
 MODELS = os.environ.get("REPRISE_TRAINED_MODELS", "ibm-granite/granite-4.0-350m").split(",")
-QUESTION = "A train covers 210 km in 1 hour and 45 minutes. What's its mean speed, en français?"
+QUESTION = "\n\n".join(OWN_QUESTIONS)  # Some 300 positions, enough for a 99th percentile.
 
 
 @pytest.mark.parametrize("name", MODELS)

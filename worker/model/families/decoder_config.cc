@@ -64,6 +64,17 @@ StatusOr<int> ReadWindow(const Json& config, int max_context) {
   return window < max_context ? window : kNoWindow;
 }
 
+Status RefuseWindows(const Json& config, int max_context) {
+  if (Member(config, "layer_types") != nullptr) return OkStatus();
+  for (const std::string_view key : {"sliding_window", "attention_chunk_size"}) {
+    const Json* size = Member(config, key);
+    if (size != nullptr && size->is_number() && *size > 0 && *size < max_context) {
+      return Unimplemented("{} is {}, and windows are not supported", key, Excerpt(size));
+    }
+  }
+  return OkStatus();
+}
+
 StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& decoder,
                                       std::string_view count_key) {
   JsonFields fields(config);

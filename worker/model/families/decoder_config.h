@@ -43,6 +43,10 @@ StatusOr<AttentionShape> ReadHeads(const Json& config, const DecoderConfig& deco
 // The config's sliding_window, or kNoWindow if it has none or the whole context fits into it.
 StatusOr<int> ReadWindow(const Json& config, int max_context);
 
+// For a family without windows. Where the config gives one and does not list its layers' types,
+// transformers' cache keeps only that window all the same.
+Status RefuseWindows(const Json& config, int max_context);
+
 struct ExpertSizes {
   int count = 0;
   int chosen = 0;

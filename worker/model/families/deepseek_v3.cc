@@ -38,6 +38,7 @@ StatusOr<LatentDecoder> ReadDeepSeek(const Json& given, int default_context) {
   ASSIGN_OR_RETURN(LatentDecoder model,
                    ReadLatentDecoder(config, {.max_context = default_context}));
   RETURN_IF_ERROR(ReadDeepSeekRope(config, model));
+  RETURN_IF_ERROR(RefuseWindows(config, ContextWith(model.rope, model.decoder.max_context)));
   return model;
 }
 

@@ -30,6 +30,7 @@ StatusOr<ModelSpec> ReadGraniteOfType(const Json& config, WeightFormat format, b
 
   ModelSpec model = ModelWithoutLayers(decoder);
   model.max_context = ContextWith(rope, decoder.max_context);
+  RETURN_IF_ERROR(RefuseWindows(config, model.max_context));
   model.embedding_scale = static_cast<float>(factor("embedding_multiplier") / residual);
   model.head_input_scale = static_cast<float>(1 / factor("logits_scaling"));
   RETURN_IF_ERROR(fields.status());

@@ -18,6 +18,7 @@ StatusOr<ModelSpec> ReadOlmo2(const Json& config, WeightFormat format) {
 
   ModelSpec model = ModelWithoutLayers(decoder);
   model.max_context = ContextWith(rope, decoder.max_context);
+  RETURN_IF_ERROR(RefuseWindows(config, model.max_context));
   for (int index = 0; index < decoder.layers; ++index) {
     const LayerNames names(decoder, index, format);
     AttentionConfig attention = names.Attention(heads, rope);

@@ -41,7 +41,8 @@ struct LatentAttention final : Mixer {
     ops.Multiply(pass.Rows(kLowRankQuery, shape.query_rank), *query_up, queries);
     ops.RotateLatentQueries(queries, pass.workspace.TableOf(rotary));
 
-    const Matrix<int32_t> selection = pass.Rows(kSelection, shape.index_topk);
+    const auto selection =
+        shape.selects_keys() ? pass.Rows(kSelection, shape.index_topk) : Matrix<int32_t>();
     if (indexer) {
       const Matrix<float> head_weights = pass.Rows(kHeadWeights, shape.index_heads);
       ops.MultiplyLogits(x, *indexer->head_weights, head_weights);
@@ -102,10 +103,11 @@ class LatentAttentionSpec final : public MixerSpec {
     needs.AddScratch(kLowRankQuery, shape.query_rank);
     needs.AddScratch(kLatentQueries,
                      shape.heads * shape.query_dim() + shape.index_heads * shape.index_dim);
-    needs.AddScratch(kHeadWeights, shape.index_heads);
-    needs.AddScratch(kSelection, shape.index_topk);
     needs.AddScratch(kAbsorbed, shape.heads * shape.latent_dim);
     needs.AddScratch(kMixedLatents, shape.heads * shape.latent_dim);
+    if (!shape.selects_keys()) return;
+    needs.AddScratch(kHeadWeights, shape.index_heads);
+    needs.AddScratch(kSelection, shape.index_topk);
   }
 
   StatusOr<std::unique_ptr<Mixer>> Load(WeightLoader& loader,

@@ -1,32 +1,55 @@
-// How checkpoints store a quantised matrix of N rows and K columns under the name X.weight.
-//
-//   FP8:    F8_E4M3 [N, K]. X.weight_scale_inv, F32 or BF16 [N / 128, K / 128] rounded up, which
-//           despite its name multiplies.
-//   NVFP4:  U8 [N, K / 2]. X.weight_scale, F8_E4M3 [N, K / 16]. X.weight_scale_2, one F32.
+// The ways in which checkpoints store a quantised matrix. Each has a file: fp8_tensors.cc,
+// nvfp4_tensors.cc and int4_tensors.cc.
 #pragma once
 
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "worker/model/weights/tensor_source.h"
+#include "common/checkpoint/safetensors.h"
+#include "worker/model/weights/tensor_info.h"
 
 namespace reprise {
 
-// kBf16 for any type that is not quantised.
-WeightFormat FormatOfType(std::string_view dtype);
+// Reads matrices of one format. Thread-safe, and each thread keeps the memory that it reads into. A
+// NaN among a matrix's values or scales is DATA_LOSS.
+class QuantisedReader {
+ public:
+  virtual ~QuantisedReader() = default;
 
-// Whether a tensor of this name only serves a quantised one. Scales for activations and the KV
-// cache count, though nothing reads them: only weights are quantised here.
-bool IsScaleName(std::string_view name);
+  virtual WeightFormat format() const = 0;
+  // Whether the matrix and its scales have their shapes and types. Only then may it be read.
+  virtual Status Check(const Safetensors& files, const TensorInfo& tensor) const = 0;
+  // All columns of `rows`, widened.
+  virtual Status Widen(const Safetensors& files, const TensorInfo& tensor, Range rows,
+                       std::vector<Bf16>& out) const = 0;
+  // `weight` has this format, and the window's columns cut none of its blocks.
+  virtual Status Write(const Safetensors& files, const TensorWindow& window, Weight& weight,
+                       int first_row) const = 0;
+};
 
-// The rest are for a tensor that `files` holds in a quantised type. A NaN among its values or
-// scales is DATA_LOSS.
+const QuantisedReader& Fp8Reader();
+const QuantisedReader& Nvfp4Reader();
+const QuantisedReader& Int4Reader();
 
-// Whether it and its scales have their shapes and types.
-Status CheckQuantised(const Safetensors& files, const TensorInfo& tensor);
-StatusOr<std::vector<Bf16>> ReadWidened(const Safetensors& files, const TensorWindow& window);
-// `weight` has the tensor's format, and the window's columns cut no block.
-Status WriteQuantised(const Safetensors& files, const TensorWindow& window, Weight& weight,
-                      int first_row);
+// The reader for what `files` holds of the matrix. Null if that is not quantised, or is nothing.
+const QuantisedReader* FindReader(const Safetensors& files, const TensorInfo& tensor);
+
+// The widest WeightSpec::int4_block that can hold a matrix of Int4Reader().
+int Int4BlockIn(const Safetensors& files, const TensorInfo& tensor);
+
+// Whether a tensor of this name only serves a quantised matrix. Scales for activations and the KV
+// cache count, though nothing reads them.
+bool IsPartOfQuantised(std::string_view name);
+
+// For the readers.
+
+// The name of the matrix "X.weight" with `part` in place of "weight".
+std::string NameOfPart(const TensorInfo& tensor, std::string_view part);
+// The blocks that `range` touches.
+Range BlocksOf(Range range, int block);
+Status CheckNumbers(const TensorInfo& tensor, std::span<const Fp8> codes,
+                    std::span<const float> scales);
 
 }  // namespace reprise

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "kernels/numerics/bf16.h"
 
 namespace reprise {
@@ -34,17 +36,17 @@ Status CheckStored(const Safetensors& files, const std::string& name,
   return OkStatus();
 }
 
-StatusOr<std::vector<float>> ReadFloatRows(const Safetensors& files, const std::string& name,
-                                           Range rows, Range columns) {
+Status ReadFloatRows(const Safetensors& files, const std::string& name, Range rows, Range columns,
+                     std::vector<float>& out) {
   const std::string& type = files.tensors().at(name).dtype;
-  if (type == "F32") return ReadRows<float>(files, name, rows, columns);
-  ASSIGN_OR_RETURN(const std::vector<uint16_t> halves,
-                   ReadRows<uint16_t>(files, name, rows, columns));
-  std::vector<float> values(halves.size());
-  std::ranges::transform(halves, values.begin(), [fp16 = type == "F16"](uint16_t bits) {
+  if (type == "F32") return ReadRows(files, name, rows, columns, out);
+  thread_local std::vector<uint16_t> halves;
+  RETURN_IF_ERROR(ReadRows(files, name, rows, columns, halves));
+  out.resize(halves.size());
+  std::ranges::transform(halves, out.begin(), [fp16 = type == "F16"](uint16_t bits) {
     return fp16 ? WidenFp16(bits) : ToFloat({bits});
   });
-  return values;
+  return OkStatus();
 }
 
 }  // namespace reprise

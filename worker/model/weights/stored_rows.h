@@ -1,7 +1,8 @@
 // Rectangles of stored tensors, in the tensors' own elements. A vector is one row.
 #pragma once
 
-#include <algorithm>
+#include <cstring>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,25 +17,48 @@ Status CheckStored(const Safetensors& files, const std::string& name,
                    std::initializer_list<std::string_view> types,
                    const std::vector<int64_t>& shape);
 
+// Cuts rows that are `width` wide down to `columns`, in place.
 template <typename T>
-StatusOr<std::vector<T>> ReadRows(const Safetensors& files, const std::string& name, Range rows,
-                                  Range columns) {
+void KeepColumns(std::vector<T>& values, int64_t width, Range columns) {
+  const int64_t count = columns.size();
+  if (count == width) return;
+  const int64_t rows = std::ssize(values) / width;
+  for (int64_t row = 0; row < rows; ++row) {
+    std::memmove(values.data() + row * count, values.data() + row * width + columns.begin,
+                 count * sizeof(T));
+  }
+  values.resize(rows * count);
+}
+
+// These fill `out`, whose memory they reuse.
+
+template <typename T>
+Status ReadRows(const Safetensors& files, const std::string& name, Range rows, Range columns,
+                std::vector<T>& out) {
+  // Passing over more than this costs more than another read.
+  constexpr int64_t kMostSkippedBytes = 4096;
   const StoredTensor& stored = files.tensors().at(name);
   const int64_t width = stored.shape.empty() ? 1 : stored.shape.back();
-  std::vector<T> whole(rows.size() * width);
-  RETURN_IF_ERROR(
-      files.Read(stored, rows.begin * width * sizeof(T), std::as_writable_bytes(std::span(whole))));
-  if (columns.size() == width) return whole;
-  std::vector<T> values;
-  values.reserve(int64_t{rows.size()} * columns.size());
-  for (auto row = whole.begin(); row != whole.end(); row += width) {
-    values.insert(values.end(), row + columns.begin, row + columns.end);
+  const int64_t count = columns.size();
+  const auto read = [&](int64_t first, std::span<T> to) {
+    return files.Read(stored, first * int64_t{sizeof(T)}, std::as_writable_bytes(to));
+  };
+  if ((width - count) * int64_t{sizeof(T)} > kMostSkippedBytes) {
+    out.resize(rows.size() * count);
+    for (int row = 0; row < rows.size(); ++row) {
+      RETURN_IF_ERROR(read((rows.begin + row) * width + columns.begin,
+                           std::span(out).subspan(row * count, count)));
+    }
+    return OkStatus();
   }
-  return values;
+  out.resize(rows.size() * width);
+  RETURN_IF_ERROR(read(rows.begin * width, out));
+  KeepColumns(out, width, columns);
+  return OkStatus();
 }
 
 // For a tensor in BF16, F16 or F32.
-StatusOr<std::vector<float>> ReadFloatRows(const Safetensors& files, const std::string& name,
-                                           Range rows, Range columns);
+Status ReadFloatRows(const Safetensors& files, const std::string& name, Range rows, Range columns,
+                     std::vector<float>& out);
 
 }  // namespace reprise

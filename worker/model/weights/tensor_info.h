@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/range.h"
 #include "kernels/contract/weight.h"
 
 namespace reprise {
@@ -33,6 +34,13 @@ struct TensorInfo {
   TensorInfo Stored() const {
     return {name, kind, fused ? fused->all_rows : rows, columns, format};
   }
+};
+
+// A rectangle of a stored tensor.
+struct TensorWindow {
+  TensorInfo tensor;
+  Range rows;
+  Range columns;
 };
 
 // Matrices that a checkpoint may hold as one tensor, [count][rows of each][columns], instead.

@@ -10,11 +10,11 @@
 namespace reprise {
 namespace {
 
-constexpr int kPieceElements = 1 << 19;
-
-// The window's rows in runs that are small enough to hold.
-std::vector<Range> PiecesOf(const TensorWindow& window) {
-  const int step = std::max(1, kPieceElements / window.tensor.columns);
+// The window's rows in runs that are small enough to hold in `format`.
+std::vector<Range> PiecesOf(const TensorWindow& window, WeightFormat format = WeightFormat::kBf16) {
+  constexpr int kPieceBits = 1 << 24;
+  const int bits = format == WeightFormat::kBf16 ? 16 : format == WeightFormat::kFp8 ? 8 : 4;
+  const int step = std::max(1, kPieceBits / bits / window.tensor.columns);
   std::vector<Range> pieces;
   for (int row = window.rows.begin; row < window.rows.end; row += step) {
     pieces.push_back({row, std::min(row + step, window.rows.end)});
@@ -26,6 +26,10 @@ std::vector<Range> PiecesOf(const TensorWindow& window) {
 Bf16 RandomElement(const RandomTensor& source, WeightFormat format, int row, int column) {
   if (format == WeightFormat::kBf16) return source.At(row, column);
   if (format == WeightFormat::kFp8) return WidenFp8(source.Fp8At(row, column), source.fp8_scale());
+  if (format == WeightFormat::kInt4) {
+    return WidenInt4(source.Int4At(row, column / 2).bits >> (column % 2 * 4), kInt4Middle,
+                     source.int4_scale());
+  }
   return WidenNvfp4(source.Nvfp4At(row, column / 2).bits >> (column % 2 * 4), ToFp8(1),
                     source.nvfp4_scale());
 }
@@ -33,87 +37,116 @@ Bf16 RandomElement(const RandomTensor& source, WeightFormat format, int row, int
 }  // namespace
 
 Status TensorSource::FillWithBf16(const TensorWindow& window, Weight& weight, int first_row) const {
+  thread_local std::vector<Bf16> values;
   for (const Range rows : PiecesOf(window)) {
-    ASSIGN_OR_RETURN(const std::vector<Bf16> values, Read({window.tensor, rows, window.columns}));
+    RETURN_IF_ERROR(Read({window.tensor, rows, window.columns}, values));
     RETURN_IF_ERROR(weight.Write(first_row + rows.begin - window.rows.begin, values));
   }
   return OkStatus();
 }
 
+bool StoredTensors::Has(const TensorInfo& tensor) const {
+  return files_.tensors().contains(tensor.name) || FindReader(files_, tensor) != nullptr;
+}
+
 Status StoredTensors::Check(const TensorInfo& tensor) const {
+  if (const QuantisedReader* reader = FindReader(files_, tensor))
+    return reader->Check(files_, tensor);
   std::vector<int64_t> shape = {tensor.columns};
-  if (tensor.kind == TensorKind::kMatrix) {
-    if (files_.tensors().contains(tensor.name) && FormatOf(tensor) != WeightFormat::kBf16) {
-      return CheckQuantised(files_, tensor);
-    }
-    shape.insert(shape.begin(), tensor.rows);
-  }
+  if (tensor.kind == TensorKind::kMatrix) shape.insert(shape.begin(), tensor.rows);
   return CheckStored(files_, tensor.name, {"BF16", "F16", "F32"}, shape);
 }
 
 StatusOr<bool> StoredTensors::AreEqual(const TensorInfo& first, const TensorInfo& second) const {
   const Range columns = {0, first.columns};
+  std::vector<Bf16> of_first;
+  std::vector<Bf16> of_second;
   for (const Range rows : PiecesOf({first, {0, first.rows}, columns})) {
-    ASSIGN_OR_RETURN(const std::vector<Bf16> of_first, Read({first, rows, columns}));
-    ASSIGN_OR_RETURN(const std::vector<Bf16> of_second, Read({second, rows, columns}));
+    RETURN_IF_ERROR(Read({first, rows, columns}, of_first));
+    RETURN_IF_ERROR(Read({second, rows, columns}, of_second));
     if (of_first != of_second) return false;
   }
   return true;
 }
 
 WeightFormat StoredTensors::FormatOf(const TensorInfo& tensor) const {
-  return FormatOfType(files_.tensors().at(tensor.name).dtype);
+  const QuantisedReader* reader = FindReader(files_, tensor);
+  return reader != nullptr ? reader->format() : WeightFormat::kBf16;
 }
 
-StatusOr<std::vector<Bf16>> StoredTensors::Read(const TensorWindow& window) const {
-  if (FormatOf(window.tensor) != WeightFormat::kBf16) return ReadWidened(files_, window);
-  const std::string& name = window.tensor.name;
-  if (files_.tensors().at(name).dtype == "BF16")
-    return ReadRows<Bf16>(files_, name, window.rows, window.columns);
-  ASSIGN_OR_RETURN(const std::vector<float> wide,
-                   ReadFloatRows(files_, name, window.rows, window.columns));
-  std::vector<Bf16> values(wide.size());
-  std::ranges::transform(wide, values.begin(), [](float value) { return ToBf16(value); });
-  return values;
+int StoredTensors::Int4BlockOf(const TensorInfo& tensor) const {
+  return Int4BlockIn(files_, tensor);
+}
+
+Status StoredTensors::Read(const TensorWindow& window, std::vector<Bf16>& out) const {
+  const TensorInfo& tensor = window.tensor;
+  if (const QuantisedReader* reader = FindReader(files_, tensor)) {
+    RETURN_IF_ERROR(reader->Widen(files_, tensor, window.rows, out));
+    KeepColumns(out, tensor.columns, window.columns);
+    return OkStatus();
+  }
+  if (files_.tensors().at(tensor.name).dtype == "BF16") {
+    return ReadRows(files_, tensor.name, window.rows, window.columns, out);
+  }
+  thread_local std::vector<float> wide;
+  RETURN_IF_ERROR(ReadFloatRows(files_, tensor.name, window.rows, window.columns, wide));
+  out.resize(wide.size());
+  std::ranges::transform(wide, out.begin(), [](float value) { return ToBf16(value); });
+  return OkStatus();
 }
 
 StatusOr<std::vector<float>> StoredTensors::ReadFloats(const TensorInfo& tensor) const {
-  return ReadFloatRows(files_, tensor.name, {0, 1}, {0, tensor.columns});
+  std::vector<float> values;
+  RETURN_IF_ERROR(ReadFloatRows(files_, tensor.name, {0, 1}, {0, tensor.columns}, values));
+  return values;
 }
 
 Status StoredTensors::Fill(const TensorWindow& window, Weight& weight, int first_row) const {
   if (weight.spec().format == WeightFormat::kBf16) return FillWithBf16(window, weight, first_row);
-  for (const Range rows : PiecesOf(window)) {
-    RETURN_IF_ERROR(WriteQuantised(files_, {window.tensor, rows, window.columns}, weight,
-                                   first_row + rows.begin - window.rows.begin));
+  const QuantisedReader& reader = *FindReader(files_, window.tensor);
+  for (const Range rows : PiecesOf(window, reader.format())) {
+    RETURN_IF_ERROR(reader.Write(files_, {window.tensor, rows, window.columns}, weight,
+                                 first_row + rows.begin - window.rows.begin));
   }
   return OkStatus();
 }
 
-WeightFormat RandomTensors::FormatOf(const TensorInfo& tensor) const { return tensor.format; }
+WeightFormat RandomTensors::FormatOf(const TensorInfo& tensor) const {
+  if (tensor.kind != TensorKind::kMatrix || named_.by_module.empty()) return tensor.format;
+  for (std::string_view module = tensor.name; module.find('.') != std::string_view::npos;) {
+    module = module.substr(0, module.rfind('.'));
+    if (const auto own = named_.by_module.find(module); own != named_.by_module.end())
+      return own->second;
+  }
+  return tensor.format;
+}
 
-StatusOr<std::vector<Bf16>> RandomTensors::Read(const TensorWindow& window) const {
+int RandomTensors::Int4BlockOf(const TensorInfo&) const { return named_.int4_block; }
+
+Status RandomTensors::Read(const TensorWindow& window, std::vector<Bf16>& out) const {
   const RandomTensor generator = Generator(window);
-  std::vector<Bf16> values;
+  const WeightFormat format = FormatOf(window.tensor);
+  out.clear();
   for (int row = 0; row < window.rows.size(); ++row) {
     for (int column = 0; column < window.columns.size(); ++column) {
-      const Bf16 value = RandomElement(generator, window.tensor.format, row, column);
-      values.push_back(window.tensor.kind == TensorKind::kGain ? ToBf16(1 + ToFloat(value))
-                                                               : value);
+      const Bf16 value = RandomElement(generator, format, row, column);
+      out.push_back(window.tensor.kind == TensorKind::kGain ? ToBf16(1 + ToFloat(value)) : value);
     }
   }
-  return values;
+  return OkStatus();
 }
 
 StatusOr<std::vector<float>> RandomTensors::ReadFloats(const TensorInfo& tensor) const {
-  ASSIGN_OR_RETURN(const std::vector<Bf16> rounded, Read({tensor, {0, 1}, {0, tensor.columns}}));
+  std::vector<Bf16> rounded;
+  RETURN_IF_ERROR(Read({tensor, {0, 1}, {0, tensor.columns}}, rounded));
   std::vector<float> values(rounded.size());
   std::ranges::transform(rounded, values.begin(), ToFloat);
   return values;
 }
 
 Status RandomTensors::Fill(const TensorWindow& window, Weight& weight, int first_row) const {
-  if (weight.spec().format != window.tensor.format) return FillWithBf16(window, weight, first_row);
+  if (weight.spec().format != FormatOf(window.tensor))
+    return FillWithBf16(window, weight, first_row);
   return weight.Randomize(first_row, window.rows.size(), Generator(window));
 }
 

@@ -7,16 +7,10 @@
 #include "common/base/range.h"
 #include "common/checkpoint/safetensors.h"
 #include "kernels/contract/weight.h"
+#include "worker/model/weights/named_format.h"
 #include "worker/model/weights/tensor_info.h"
 
 namespace reprise {
-
-// A rectangle of a stored tensor.
-struct TensorWindow {
-  TensorInfo tensor;
-  Range rows;
-  Range columns;
-};
 
 // Thread-safe.
 class TensorSource {
@@ -24,14 +18,17 @@ class TensorSource {
   virtual ~TensorSource() = default;
 
   virtual WeightFormat FormatOf(const TensorInfo& tensor) const = 0;
+  // The widest WeightSpec::int4_block that can hold a tensor in kInt4.
+  virtual int Int4BlockOf(const TensorInfo& tensor) const = 0;
 
   // The window's elements, row-major, and widened if they are quantised. For small windows.
-  virtual StatusOr<std::vector<Bf16>> Read(const TensorWindow& window) const = 0;
+  virtual Status Read(const TensorWindow& window, std::vector<Bf16>& out) const = 0;
   // A bias, not rounded.
   virtual StatusOr<std::vector<float>> ReadFloats(const TensorInfo& tensor) const = 0;
 
-  // Makes the window the rows of `weight` from `first_row` on, in a few MiB of host memory. The
-  // weight is in bf16, or else in the tensor's format and the window's columns cut no block.
+  // Makes the window the rows of `weight` from `first_row` on, in a few MiB of host memory, which
+  // the calling thread keeps for its next call. The weight is in bf16, or else in the tensor's
+  // format and the window's columns cut no block.
   virtual Status Fill(const TensorWindow& window, Weight& weight, int first_row) const = 0;
 
  protected:
@@ -47,13 +44,15 @@ class StoredTensors final : public TensorSource {
 
   const Safetensors& files() const { return files_; }
 
+  bool Has(const TensorInfo& tensor) const;
   // Whether the tensor is there, with its shape and in a type that can be read.
   Status Check(const TensorInfo& tensor) const;
   // Whether two tensors of one shape are the same in bf16.
   StatusOr<bool> AreEqual(const TensorInfo& first, const TensorInfo& second) const;
 
   WeightFormat FormatOf(const TensorInfo& tensor) const override;
-  StatusOr<std::vector<Bf16>> Read(const TensorWindow& window) const override;
+  int Int4BlockOf(const TensorInfo& tensor) const override;
+  Status Read(const TensorWindow& window, std::vector<Bf16>& out) const override;
   StatusOr<std::vector<float>> ReadFloats(const TensorInfo& tensor) const override;
   Status Fill(const TensorWindow& window, Weight& weight, int first_row) const override;
 
@@ -65,10 +64,12 @@ class StoredTensors final : public TensorSource {
 // 0.
 class RandomTensors final : public TensorSource {
  public:
-  explicit RandomTensors(float deviation) : deviation_(deviation) {}
+  explicit RandomTensors(float deviation, NamedFormat named = {})
+      : deviation_(deviation), named_(std::move(named)) {}
 
   WeightFormat FormatOf(const TensorInfo& tensor) const override;
-  StatusOr<std::vector<Bf16>> Read(const TensorWindow& window) const override;
+  int Int4BlockOf(const TensorInfo& tensor) const override;
+  Status Read(const TensorWindow& window, std::vector<Bf16>& out) const override;
   StatusOr<std::vector<float>> ReadFloats(const TensorInfo& tensor) const override;
   Status Fill(const TensorWindow& window, Weight& weight, int first_row) const override;
 
@@ -76,6 +77,7 @@ class RandomTensors final : public TensorSource {
   RandomTensor Generator(const TensorWindow& window) const;
 
   float deviation_;
+  NamedFormat named_;
 };
 
 }  // namespace reprise

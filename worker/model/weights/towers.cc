@@ -17,15 +17,19 @@ constexpr std::string_view kTowerPrefixes[] = {"vision_tower.", "multi_modal_pro
 
 }  // namespace
 
+std::string NameInTextModel(std::string_view name) {
+  for (const auto& [prefix, own] : kTextPrefixes) {
+    if (name.starts_with(prefix)) return std::string(own).append(name.substr(prefix.size()));
+  }
+  return std::string(name);
+}
+
 void KeepTextModel(Safetensors& files) {
   const Safetensors::Tensors stored = files.tensors();
   for (const auto& [name, tensor] : stored) {
+    files.Replace(name, {{NameInTextModel(name), tensor}});
     for (const std::string_view prefix : kTowerPrefixes) {
       if (name.starts_with(prefix)) files.Replace(name, {});
-    }
-    for (const auto& [prefix, own] : kTextPrefixes) {
-      if (!name.starts_with(prefix)) continue;
-      files.Replace(name, {{std::string(own) + name.substr(prefix.size()), tensor}});
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "worker/model/weights/weight_loader.h"
 
 #include <algorithm>
+#include <numeric>
 #include <thread>
 
 #include "worker/model/weights/parallel.h"
@@ -19,14 +20,16 @@ int64_t BytesOf(const WeightSpec& spec) {
     of_row = spec.inputs + sizeof(float) * spec.scales_per_row();
   if (spec.format == WeightFormat::kNvfp4)
     of_row = spec.inputs / 2 + spec.scales_per_row() + sizeof(float);
+  if (spec.format == WeightFormat::kInt4)
+    of_row = spec.inputs / 2 + (sizeof(float) + 1) * spec.scales_per_row();
   return of_row * spec.rows();
 }
 
 StatusOr<Buffer> WeightLoader::Vector(std::initializer_list<TensorWindow> windows) {
   if (backend_ == nullptr) return nullptr;
   std::vector<Bf16> values;
-  for (const TensorWindow& window : windows) {
-    ASSIGN_OR_RETURN(const std::vector<Bf16> part, source_.Read(window));
+  for (std::vector<Bf16> part; const TensorWindow& window : windows) {
+    RETURN_IF_ERROR(source_.Read(window, part));
     values.insert(values.end(), part.begin(), part.end());
   }
   return Upload(std::as_bytes(std::span(values)));
@@ -50,7 +53,7 @@ StatusOr<std::unique_ptr<Weight>> WeightLoader::Stack(WeightSpec spec,
   int rows = 0;
   for (const TensorWindow& window : windows) rows += window.rows.size();
   spec.outputs = rows / spec.experts;
-  spec.format = FormatFor(spec, windows);
+  ChooseFormat(spec, windows);
   spec.fp8_inputs = fp8_activations_ && std::ranges::any_of(windows, [&](const TensorWindow& each) {
                       return source_.FormatOf(each.tensor) == WeightFormat::kFp8;
                     });
@@ -83,22 +86,31 @@ StatusOr<std::unique_ptr<Weight>> WeightLoader::Vocabulary(const TensorInfo& ten
   return weight;
 }
 
-WeightFormat WeightLoader::FormatFor(const WeightSpec& spec,
-                                     const std::vector<TensorWindow>& windows) const {
-  const WeightFormat format = source_.FormatOf(windows.front().tensor);
-  const int block = WeightSpec{.format = format}.block();
-  const auto cuts_block = [&](int column) {
-    const TensorWindow& first = windows.front();
-    const int stored = first.columns.begin + column;
-    return stored % block != 0 && (stored != first.tensor.columns || format != WeightFormat::kFp8);
-  };
+void WeightLoader::ChooseFormat(WeightSpec& spec, const std::vector<TensorWindow>& windows) const {
+  const TensorWindow& first = windows.front();
+  const WeightFormat format = source_.FormatOf(first.tensor);
   const auto differs = [&](const TensorWindow& each) {
     return source_.FormatOf(each.tensor) != format;
   };
-  const bool serves = !cuts_block(0) && !cuts_block(spec.inputs) &&
-                      std::ranges::none_of(spec.slice_ends, cuts_block) &&
-                      std::ranges::none_of(windows, differs);
-  return serves ? format : WeightFormat::kBf16;
+  if (format == WeightFormat::kBf16 || std::ranges::any_of(windows, differs)) return;
+
+  // The widest block that no slice cuts. Only FP8 has short last blocks.
+  int block = WeightSpec{.format = format}.block();
+  const auto cut_at = [&](int column) {
+    const int stored = first.columns.begin + column;
+    if (stored != first.tensor.columns || format != WeightFormat::kFp8)
+      block = std::gcd(block, stored);
+  };
+  cut_at(0);
+  cut_at(spec.inputs);
+  std::ranges::for_each(spec.slice_ends, cut_at);
+  if (format == WeightFormat::kInt4) {
+    for (const TensorWindow& window : windows)
+      block = std::gcd(block, source_.Int4BlockOf(window.tensor));
+    spec.int4_block = std::max(block, kLeastInt4Block);
+  }
+  spec.format = format;
+  if (block != spec.block()) spec.format = WeightFormat::kBf16;
 }
 
 StatusOr<std::unique_ptr<Weight>> WeightLoader::Make(const WeightSpec& spec,
@@ -127,10 +139,12 @@ Status WeightLoader::Run(const Fill& fill) const {
   if (fill.orientation == Orientation::kAsStored) {
     return source_.Fill(fill.window, *fill.weight, fill.first_row);
   }
-  ASSIGN_OR_RETURN(const std::vector<Bf16> stored, source_.Read(fill.window));
+  thread_local std::vector<Bf16> stored;
+  thread_local std::vector<Bf16> transposed;
+  RETURN_IF_ERROR(source_.Read(fill.window, stored));
   const size_t rows = fill.window.rows.size();
   const size_t columns = fill.window.columns.size();
-  std::vector<Bf16> transposed(stored.size());
+  transposed.resize(stored.size());
   for (size_t i = 0; i < stored.size(); ++i)
     transposed[i % columns * rows + i / columns] = stored[i];
   return fill.weight->Write(fill.first_row, transposed);

@@ -58,7 +58,7 @@ class WeightLoader {
     Orientation orientation;
   };
 
-  WeightFormat FormatFor(const WeightSpec& spec, const std::vector<TensorWindow>& windows) const;
+  void ChooseFormat(WeightSpec& spec, const std::vector<TensorWindow>& windows) const;
   StatusOr<Buffer> Upload(std::span<const std::byte> bytes);
   StatusOr<std::unique_ptr<Weight>> Make(const WeightSpec& spec,
                                          const std::vector<TensorWindow>& windows,

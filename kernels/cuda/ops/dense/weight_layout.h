@@ -94,6 +94,8 @@ cudaError_t WithFormat(WeightFormat format, const Launcher& launch) {
       return launch.template operator()<WeightFormat::kFp8>();
     case WeightFormat::kNvfp4:
       return launch.template operator()<WeightFormat::kNvfp4>();
+    case WeightFormat::kInt4:  // MakeWeight refuses it.
+      break;
   }
   return cudaErrorNotSupported;
 }
