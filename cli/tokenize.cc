@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -8,7 +9,7 @@
 #include "common/chat/openai_prompt.h"
 #include "common/chat/prompt_builder.h"
 #include "common/chat/template_date.h"
-#include "common/checkpoint/model_files.h"
+#include "common/checkpoint/own_template.h"
 #include "common/flags/flag_set.h"
 #include "common/hub/hub.h"
 #include "common/text/stream_decoder.h"
@@ -52,11 +53,13 @@ StatusOr<Prompt> PromptOfBody(const PromptBuilder& builder, const Json& body,
 Status RunTokenize(Arguments arguments) {
   std::string model;
   std::string pinned_date;
+  std::filesystem::path chat_template;
   FlagSet flags(
       "reprise tokenize",
       "Reads the JSON body of a chat-completions or completions request on standard input,\n"
       R"(and prints {"prompt": "...", "tokens": [...]}. Needs no weights and no service.)");
   flags.Add("model", &model, "A checkpoint's folder, or its name on the Hugging Face hub");
+  flags.Add("chat-template", &chat_template, "A Jinja template in place of the model's");
   flags.Add("template-date", &pinned_date,
             "The date that chat templates see, as YYYY-MM-DD; by default today in UTC");
   flags.ParseOrExit(arguments);
@@ -65,7 +68,7 @@ Status RunTokenize(Arguments arguments) {
   if (!date.ok()) flags.ExitWithUsageError(MessageOf(date.status()));
 
   ASSIGN_OR_RETURN(const auto folder, ResolveModel(model, ModelParts::kTextFiles, CheckModelSpec));
-  ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Read(folder));
+  ASSIGN_OR_RETURN(const ModelFiles files, ReadWithChatTemplate(folder, chat_template));
   ASSIGN_OR_RETURN(const auto builder, PromptBuilder::Create(files));
 
   std::ios::sync_with_stdio(false);

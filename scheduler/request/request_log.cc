@@ -15,7 +15,9 @@ namespace {
 constexpr size_t kLongestLoggedName = 256;
 // Of a key's hash: enough to find it in the tenants file.
 constexpr size_t kLoggedHashDigits = 12;
-constexpr int kStrangersLoggedEachSecond = 10;
+// Refusals logged in a second.
+constexpr int kRationOfATenant = 100;
+constexpr int kRationOfStrangers = 10;
 
 // A message about what a request holds may quote it, so of those only the field is given.
 std::string LoggedCause(const Status& outcome) {
@@ -64,6 +66,7 @@ void WriteLine(const RequestRecord& record) {
 void RequestLog::Note(const RequestRecord& record) {
   metrics_.CountRequest(record.caller.tenant->name, std::string(record.model),
                         absl::StatusCodeToString(record.outcome.code()), record.usage);
+  if (!record.admitted_at && !IsWithinRation(record.caller.tenant->name, kRationOfATenant)) return;
   WriteLine(record);
   if (!record.id.empty()) spans_.Add(record);
 }
@@ -75,13 +78,14 @@ void RequestLog::NoteRefusal(const Caller& caller, const Status& error) {
 
 void RequestLog::NoteUnauthenticated(const Caller& stranger, const Status& error) {
   metrics_.CountUnauthenticated();
+  if (IsWithinRation("", kRationOfStrangers)) WriteLine({.caller = stranger, .outcome = error});
+}
+
+bool RequestLog::IsWithinRation(const std::string& tenant, int most) {
+  absl::MutexLock lock(&mutex_);
   const int64_t second = absl::ToUnixSeconds(absl::Now());
-  {
-    absl::MutexLock lock(&mutex_);
-    if (std::exchange(second_, second) != second) strangers_in_second_ = 0;
-    if (++strangers_in_second_ > kStrangersLoggedEachSecond) return;
-  }
-  WriteLine({.caller = stranger, .outcome = error});
+  if (std::exchange(second_, second) != second) refusals_in_second_.clear();
+  return refusals_in_second_[tenant]++ < most;
 }
 
 }  // namespace reprise

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_replace.h"
+#include "common/checkpoint/own_template.h"
 #include "common/hub/hub.h"
 #include "kernels/host/machine.h"
 #include "worker/app/backends.h"
@@ -22,8 +23,8 @@ StatusOr<Checkpoint> OpenCheckpoint(const ModelOptions& options, DraftHeadUse dr
       options.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    ResolveModel(options.source, parts, CheckModelSpec));
-  if (!options.random_weights) return Checkpoint::Open(folder, draft_head);
-  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
+  ASSIGN_OR_RETURN(ModelFiles files, ReadWithChatTemplate(folder, options.chat_template));
+  if (!options.random_weights) return Checkpoint::Open(folder, std::move(files), draft_head);
   return Checkpoint::WithRandomWeights(std::move(files), draft_head);
 }
 

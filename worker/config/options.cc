@@ -49,6 +49,8 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
                 "The name that clients ask for (default: the hub name, or the folder's)");
   flags.Add("model-aliases", &options->model.aliases,
             "Comma-separated: further names that clients may ask for");
+  flags.Add("chat-template", &options->model.chat_template,
+            "A Jinja template in place of the model's; it changes the fingerprint");
   flags.Add("random-weights", &options->model.random_weights,
             "Make seeded weights from config.json, for benchmarks");
   flags.Add("device", &options->placement.device, "auto, cpu or cuda");

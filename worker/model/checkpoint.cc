@@ -95,6 +95,11 @@ Status HashWeights(const Safetensors& files, Sha256& hash) {
 StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder,
                                       DraftHeadUse draft_head) {
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder));
+  return Open(folder, std::move(files), draft_head);
+}
+
+StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder, ModelFiles files,
+                                      DraftHeadUse draft_head) {
   RETURN_IF_ERROR(RefuseAdapter(folder));
   RETURN_IF_ERROR(WithContext(ReadNamedFormat(files).status(), folder.string()));
   // Each stored tensor's own type decides its format.

@@ -23,6 +23,9 @@ class Checkpoint {
   // known. Anything missing, truncated or unsupported is an error that names it.
   static StatusOr<Checkpoint> Open(const std::filesystem::path& folder,
                                    DraftHeadUse draft_head = DraftHeadUse::kSkip);
+  // With `files` in place of the folder's text files.
+  static StatusOr<Checkpoint> Open(const std::filesystem::path& folder, ModelFiles files,
+                                   DraftHeadUse draft_head);
 
   // Seeded weights in place of stored ones. Of `files`, only config.json is needed.
   static StatusOr<Checkpoint> WithRandomWeights(ModelFiles files,

@@ -1,6 +1,7 @@
 """What operators set and read: models for each tenant, aliases, timeouts, refusals and spans."""
 
 import threading
+from collections import Counter
 
 import pytest
 from support.accounts import metric_sum, request_lines
@@ -27,6 +28,7 @@ def service(launch_for_module, stand_in_for_module, tmp_path_factory):
         picky={"models": ["best"]},
         barred={"models": []},
         clumsy={},
+        noisy={},
         brief={"models": ["small"], "max_tokens": 3},
     )
     return launch_for_module.scheduler(workers, tenants, "--max-request-bytes=4096")
@@ -112,15 +114,20 @@ def test_every_refusal_is_logged_and_counted_once_without_the_requests_text(serv
     assert metric_sum(service, "requests_total", "root-key", tenant="clumsy", model="") == 6
 
 
-def test_callers_without_a_key_cannot_fill_the_log(service):
-    def strangers():
-        return sum(line["code"] == "UNAUTHENTICATED" for line in request_lines(service))
-
-    before = metric_sum(service, "unauthenticated_total", "root-key")
-    for _ in range(300):
-        fetch(service, "/v1/models")
-    assert metric_sum(service, "unauthenticated_total", "root-key") == before + 300
-    assert 0 < strangers() < 300
+@pytest.mark.parametrize(
+    ("tenant", "metric", "ration"),
+    [("", "unauthenticated_total", 10), ("noisy", "requests_total", 100)],
+)
+def test_a_flood_of_refusals_is_counted_and_cannot_fill_the_log(service, tenant, metric, ration):
+    before = metric_sum(service, metric, "root-key")
+    for _ in range(500):
+        assert fetch(service, COMPLETIONS, b"", authorization=f"Bearer {tenant}-key").status >= 400
+    assert metric_sum(service, metric, "root-key") == before + 500
+    # A line is stamped just after it is allowed, which may be in the next second.
+    seconds = Counter(
+        line["time"][:19] for line in request_lines(service) if line["tenant"] == tenant
+    )
+    assert 0 < max(seconds.values()) <= ration + 1
 
 
 def test_latencies_name_the_tenant_for_an_admin_and_are_pooled_for_others(service):
