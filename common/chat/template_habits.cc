@@ -98,22 +98,32 @@ class Sampler {
     // A template that prints arguments as they are given prints a dict as Python does.
     for (const bool arguments_are_text : {convention.arguments_are_text, true}) {
       convention.arguments_are_text = arguments_are_text;
+      const std::string usual = Print(SampleChat(IdStyle::kNineCharacters, {kWord}), convention);
       for (const CallFormat& format : CallFormats()) {
-        const std::string history = Print(SampleChat(format.ids, {kWord}), convention);
+        if (!Has(usual, format.trigger()) && !format.reasoning->has_headers()) continue;
+        // Such an id stands for the name.
+        const std::string history = format.ids == IdStyle::kNumbered
+                                        ? Print(SampleChat(format.ids, {kWord}), convention)
+                                        : usual;
         if (ReadsBack(format, PrintedCall(format, history, prompt))) return &format;
       }
     }
     return nullptr;
   }
 
-  const CallFormat* FindInstructedFormat() const {
-    std::string prompt = Print(SampleQuestion(), {});
+  const CallFormat* FindInstructedFormat(CallConvention convention) const {
+    std::string prompt = Print(SampleQuestion(), convention);
     std::erase_if(prompt, IsWhiteSpace);
     const auto formats = CallFormats();
     const auto found = std::ranges::find_if(formats, [&](const CallFormat& format) {
       return !format.instruction.empty() && Has(prompt, format.instruction);
     });
     return found == formats.end() ? nullptr : &*found;
+  }
+
+  bool WantsToolsInSystemMessage() const {
+    return !Has(Print(SampleQuestion(), {}), kSampleTool) &&
+           Has(Print(SampleQuestion(), {.tools_in_system_message = true}), kSampleTool);
   }
 
   bool PrintsTwoCalls(const CallFormat& format, CallConvention convention) const {
@@ -144,12 +154,13 @@ TemplateHabits FindHabits(const jinja::Template& chat_template, std::string_view
   const std::optional<CallConvention> printing = sampler.FindConvention();
   TemplateHabits habits = {.convention = printing.value_or(CallConvention()),
                            .reasoning = ReasoningFormatIn(source)};
+  CallConvention& convention = habits.convention;
+  convention.tools_in_system_message = !printing && sampler.WantsToolsInSystemMessage();
   const CallFormat* printed = printing ? sampler.FindPrintedFormat(*printing) : nullptr;
-  const CallFormat* own = printed != nullptr ? printed : sampler.FindInstructedFormat();
+  const CallFormat* own = printed != nullptr ? printed : sampler.FindInstructedFormat(convention);
   habits.reply_format = given.value_or(ReplyFormat{own, habits.reasoning});
 
   // How a prompt is written follows from the template, as far as that has a say.
-  CallConvention& convention = habits.convention;
   convention.reasoning_is_thinking = habits.reasoning != nullptr && habits.reasoning->has_headers();
   convention.one_call_a_turn = printed != nullptr && !sampler.PrintsTwoCalls(*printed, *printing);
   const CallFormat* calls = own != nullptr ? own : habits.reply_format.calls;

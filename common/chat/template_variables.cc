@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <span>
@@ -111,20 +112,42 @@ Text WithCalls(const Text& content, std::span<const ToolCall> calls, const CallF
   return std::move(text).Build();
 }
 
+// `tools` have been checked.
+Text FunctionsAsText(const std::vector<std::string>& tools) {
+  Json functions = Json::array();
+  for (const std::string& text : tools) {
+    const Json tool = *ParseJsonKeepingDigits(text.empty() ? "{}" : text, KeepDigits::kWhereLost,
+                                              std::numeric_limits<int>::max());
+    const Json* function = Member(tool, "function");
+    functions.push_back(function != nullptr ? *function : tool);
+  }
+  return Text::Copy(DumpJsonWithDigits(functions), Origin::kRequest);
+}
+
 // Errors start at the name of a field, so that the caller can put a path before them.
 class ChatConverter {
  public:
   ChatConverter(CallConvention convention, int max_json_depth)
       : convention_(convention), max_json_depth_(max_json_depth) {}
 
-  StatusOr<List> Messages(const std::vector<ChatMessage>& messages) {
+  StatusOr<List> Messages(const ChatRequest& chat) {
+    const std::vector<ChatMessage>& messages = chat.messages;
     if (messages.empty()) return BadField("messages", "is empty");
     List list;
+    const bool adds_tools = convention_.tools_in_system_message && chat.shows_tools();
+    if (adds_tools && StandardRole(messages[0].role) != "system") {
+      Dict system;
+      system.Set("role", Text::Borrow("system"));
+      system.Set("content", Text());
+      system.Set("tools", FunctionsAsText(chat.tools));
+      list.Append(std::move(system));
+    }
     for (const Turn& turn : TurnsOf(messages, convention_.one_call_a_turn)) {
       StatusOr<Dict> dict = Message(messages[turn.message], turn);
       if (!dict.ok()) {
         return WithinField(fmt::format("messages[{}]", turn.message), dict.status());
       }
+      if (adds_tools && list.size() == 0) dict->Set("tools", FunctionsAsText(chat.tools));
       list.Append(*std::move(dict));
     }
     return list;
@@ -238,9 +261,9 @@ class ChatConverter {
 StatusOr<Dict> MakeTemplateVariables(const ChatRequest& chat, const NamedTokens& tokens,
                                      CallConvention convention, int max_json_depth) {
   ChatConverter converter(convention, max_json_depth);
-  ASSIGN_OR_RETURN(List messages, converter.Messages(chat.messages));
   ASSIGN_OR_RETURN(Value tools, chat.shows_tools() ? converter.Tools(chat.tools)
                                                    : converter.HideTools(chat.tools));
+  ASSIGN_OR_RETURN(List messages, converter.Messages(chat));
   ASSIGN_OR_RETURN(const Value arguments,
                    converter.Object("template_arguments", chat.template_arguments));
   Dict variables;

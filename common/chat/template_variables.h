@@ -8,10 +8,12 @@
 
 namespace reprise {
 
-// How a template wants to be given an assistant's tool calls. The defaults suit most.
+// How a template wants to be given tools and calls. The defaults suit most.
 struct CallConvention {
   bool absent_content_is_none = false;  // Otherwise it is the empty string.
   bool arguments_are_text = false;      // Otherwise they are a dict.
+  // The tools are JSON text, as `tools` of a system message that comes first.
+  bool tools_in_system_message = false;
 
   // With these, any reply can be sent back.
 

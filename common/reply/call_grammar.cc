@@ -23,7 +23,7 @@ constexpr std::string_view kDigits = kLettersAndDigits.substr(0, 10);
 
 class CallGrammar {
  public:
-  CallGrammar(const MarkParts& marks, const CallFormat& format, CallRules rules)
+  CallGrammar(MarkParts& marks, const CallFormat& format, CallRules rules)
       : marks_(marks), g_(marks.grammar()), format_(format), rules_(rules) {}
 
   StatusOr<Part> Calls(std::span<const Tool> tools) {
@@ -115,7 +115,7 @@ class CallGrammar {
     return g_.Repeat(Tagged(key, text, other), 0);
   }
 
-  const MarkParts& marks_;
+  MarkParts& marks_;
   grammar::Grammar& g_;
   const CallFormat& format_;
   const CallRules rules_;
@@ -124,8 +124,8 @@ class CallGrammar {
 
 }  // namespace
 
-StatusOr<Part> AddCalls(const MarkParts& marks, const CallFormat& format,
-                        std::span<const Tool> tools, CallRules rules) {
+StatusOr<Part> AddCalls(MarkParts& marks, const CallFormat& format, std::span<const Tool> tools,
+                        CallRules rules) {
   return CallGrammar(marks, format, rules).Calls(tools);
 }
 

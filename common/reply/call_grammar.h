@@ -19,7 +19,7 @@ struct CallRules {
 
 // One call or more to any of `tools`, with the marks around them. A strict tool whose schema cannot
 // be enforced is INVALID_ARGUMENT.
-StatusOr<grammar::Part> AddCalls(const MarkParts& marks, const CallFormat& format,
+StatusOr<grammar::Part> AddCalls(MarkParts& marks, const CallFormat& format,
                                  std::span<const Tool> tools, CallRules rules);
 
 }  // namespace reprise

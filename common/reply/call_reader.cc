@@ -12,7 +12,7 @@ namespace reprise {
 namespace {
 
 constexpr size_t kMostNameBytes = 256;
-constexpr std::string_view kAfterName = " \t\r\n<>[{\"";
+constexpr std::string_view kAfterName = " \t\r\n<>[{\"`";
 constexpr std::string_view kArgumentsKeys[] = {"arguments", "parameters"};
 
 StatusOr<Json> ParseAsWritten(std::string_view text) {

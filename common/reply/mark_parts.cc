@@ -20,7 +20,13 @@ std::optional<TokenId> SpecialTokenAt(std::string_view text, const Tokenizer& to
 
 }  // namespace
 
-grammar::Part MarkParts::Mark(std::string_view mark) const {
+grammar::Part MarkParts::Mark(std::string_view mark) {
+  const auto [entry, is_new] = spelt_.try_emplace(std::string(mark));
+  if (is_new) entry->second = Spell(mark);
+  return entry->second;
+}
+
+grammar::Part MarkParts::Spell(std::string_view mark) const {
   std::vector<grammar::Part> parts;
   std::string text;
   while (!mark.empty()) {

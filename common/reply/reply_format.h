@@ -73,7 +73,7 @@ struct CallFormat {
   std::string_view preamble;  // A special token that may come before calls, and means nothing.
   IdStyle ids = IdStyle::kAny;
   const ReasoningFormat* reasoning = nullptr;  // What its models use, if they think.
-  // A prompt with this text, less its white space, tells the model to write calls in this format.
+  // A prompt with this text, less its white space, is for a model that writes calls in this format.
   std::string_view instruction;
 
   // The first word of the calls. Empty if nothing marks them.

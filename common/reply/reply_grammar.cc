@@ -19,14 +19,14 @@ using grammar::Part;
 
 constexpr size_t kMostSchemaValues = size_t{1} << 18;
 
-std::string_view FieldOf(const Constraint& constraint) {
+std::string_view FieldThatHolds(const Constraint& constraint) {
   constexpr std::string_view kFields[] = {"constraint.json_schema", "constraint.regex",
                                           "constraint.choices", "constraint.grammar"};
   return kFields[static_cast<size_t>(constraint.kind)];
 }
 
 StatusOr<Part> AddConstraint(grammar::Grammar& g, const Constraint& constraint) {
-  const std::string_view field = FieldOf(constraint);
+  const std::string_view field = FieldThatHolds(constraint);
   if (constraint.kind == Constraint::Kind::kRegex) return AddRegex(g, constraint.text, field);
   if (constraint.kind == Constraint::Kind::kGrammar) return AddGbnf(g, constraint.text, field);
   if (constraint.kind == Constraint::Kind::kChoices) {
@@ -53,7 +53,7 @@ class ReplyGrammar {
   StatusOr<std::string> Write() {
     ASSIGN_OR_RETURN(const Part answer, Answer());
     return g_.Write(g_.Sequence({Thinking(), answer}),
-                    rules_.constraint != nullptr ? FieldOf(*rules_.constraint) : "tools");
+                    rules_.constraint != nullptr ? FieldThatHolds(*rules_.constraint) : "tools");
   }
 
  private:
@@ -105,7 +105,7 @@ class ReplyGrammar {
   const ReplyRules& rules_;
   const bool prefers_schemas_;
   grammar::Grammar g_;
-  const MarkParts marks_;
+  MarkParts marks_;
   const ReasoningFormat thinking_;
 };
 
@@ -124,7 +124,7 @@ StatusOr<std::string> WriteGrammar(const ReplyRules& rules, const Tokenizer& tok
 StatusOr<std::string> WriteGrammar(const Constraint& constraint) {
   grammar::Grammar g;
   ASSIGN_OR_RETURN(const Part root, AddConstraint(g, constraint));
-  return g.Write(root, FieldOf(constraint));
+  return g.Write(root, FieldThatHolds(constraint));
 }
 
 }  // namespace reprise

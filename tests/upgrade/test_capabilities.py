@@ -1,6 +1,7 @@
 """A request never reaches a worker that would ignore a part of it."""
 
 import pytest
+from support.checkpoints import CHAT_TEMPLATE, write_checkpoint
 from support.client import Reply
 from support.programs import wait_until
 from support.protos import worker as pb
@@ -8,10 +9,26 @@ from support.rpc_errors import fails_with
 from support.worker_peer import Mirror, Peer
 
 # For each capability, fields of a request that need it.
-NEEDED_BY = {"CAPABILITY_MEMORY_ONLY": {"prompt_cache_retention": "in_memory"}}
+NEEDED_BY = {
+    "CAPABILITY_MEMORY_ONLY": {"prompt_cache_retention": "in_memory"},
+    "CAPABILITY_GRAMMAR": {"constraint": {"regex": "a{5000}"}},
+    "CAPABILITY_MIN_TOKENS": {"min_tokens": 2},
+    "CAPABILITY_THINKING_BUDGET": {"thinking_token_budget": 2},
+}
 NEEDED_BY_NO_REQUEST = {"CAPABILITY_UNSPECIFIED", "CAPABILITY_PURGE_LOG", "CAPABILITY_USAGE_BOARD"}
 
-PLAIN = {"tokens": {"ids": range(3, 200)}, "max_tokens": 4, "ignore_eos": True}
+
+def chat(length):
+    return {"chat": {"messages": [{"role": "user", "content": "#" * length}]}}
+
+
+PLAIN = chat(200) | {"max_tokens": 4, "sampling": {"logit_bias": {2: -100}}}  # It never ends early.
+
+
+@pytest.fixture(scope="module")
+def thinker(tmp_path_factory):
+    template = CHAT_TEMPLATE + "<think>"
+    return write_checkpoint(tmp_path_factory.mktemp("model"), chat_template=template)
 
 
 def test_every_capability_has_a_case():
@@ -24,8 +41,8 @@ def capability(request):
 
 
 @pytest.fixture
-def old(versions, tiny_model, capability):
-    worker = versions["old"].worker(tiny_model, "--threads=1")
+def old(versions, thinker, capability):
+    worker = versions["old"].worker(thinker, "--threads=1")
     if pb.Capability.Value(capability) in Mirror(Peer(worker)).description.capabilities:
         pytest.skip(f"the earlier commit has {capability} too")
     return worker
@@ -39,15 +56,15 @@ def holdings(worker):
 
 @pytest.mark.parametrize("routing", ["prefix", "round-robin"])
 def test_it_passes_over_an_old_worker_that_holds_its_conversation(
-    versions, tiny_model, old, capability, routing
+    versions, thinker, old, capability, routing
 ):
     versions["new"].scheduler([old]).client().generate(**PLAIN, conversation_id="chat")
-    new = versions["new"].worker(tiny_model, "--threads=1")
+    new = versions["new"].worker(thinker, "--threads=1")
     client = versions["new"].scheduler([old, new], f"--routing={routing}").client()
     wait_until(lambda: any(w.conversations for w in client.workers()), "the record is known")
     before = holdings(old)
 
-    request = PLAIN | NEEDED_BY[capability] | {"tokens": {"ids": range(3, 300)}}
+    request = PLAIN | NEEDED_BY[capability] | chat(300)
     streams = [client.stream(**request, conversation_id="chat") for _ in range(8)]
     assert {Reply.collect(stream).finish.worker for stream in streams} == {new.address}
     assert holdings(old) == before
@@ -61,8 +78,8 @@ def test_it_is_refused_where_every_worker_is_old(versions, old, capability):
     assert client.generate(**PLAIN).finish.worker == old.address
 
 
-def test_it_does_not_fail_over_to_an_old_worker(versions, tiny_model, old, capability):
-    new = versions["new"].worker(tiny_model, "--threads=1")
+def test_it_does_not_fail_over_to_an_old_worker(versions, thinker, old, capability):
+    new = versions["new"].worker(thinker, "--threads=1")
     client = versions["new"].scheduler([old, new]).client()
     stream = client.stream(**PLAIN | NEEDED_BY[capability] | {"max_tokens": 3000})
     next(stream), next(stream)

@@ -203,6 +203,25 @@ def test_a_template_that_prints_no_calls_is_taken_at_its_word(launch, stand_in, 
     assert list(model.worker.requests[-1].prompt).count(mark) == 2
 
 
+def test_a_template_may_take_its_tools_from_the_system_message(launch, stand_in, tmp_path):
+    template = (
+        "{% for turn in messages %}({{ turn.role }}){{ turn.content }}"
+        "{{ '<|tool|>' + turn.tools + '<|/tool|>' if turn.tools }}{% endfor %}"
+    )
+    model = Model("tiny", stand_in, tmp_path, template)
+    serve_models(launch, {"tiny": model}, TOOLS[:1])
+    model.say(FORMATS["phi"].says(calls=[BOOK]))
+    listed = f"<|tool|>{json.dumps([TOOLS[0]['function']], separators=',:')}<|/tool|>"
+    for system, content in (([], ""), ([{"role": "system", "content": "Be brief."}], "Be brief.")):
+        assert parts_of(model.ask([*system, *HI])) == {
+            "reasoning": "",
+            "content": "",
+            "calls": [BOOK],
+        }
+        prompt = model.tokenizer.decode(list(model.worker.requests[-1].prompt))
+        assert prompt == f"(system){content}{listed}(user)Hi"
+
+
 @pytest.mark.skipif(not DATA.exists(), reason="the models' own templates are absent")
 def test_replies_to_the_models_own_templates(launch, stand_in, tmp_path):
     suite = json.loads((DATA / "reply_cases.json").read_text())
