@@ -14,6 +14,7 @@ using Arguments = std::span<const std::string>;
 Status RunAdmin(Arguments arguments);
 Status RunBench(Arguments arguments);
 Status RunChat(Arguments arguments);
+Status RunCheck(Arguments arguments);
 Status RunDemo(Arguments arguments);
 Status RunPlan(Arguments arguments);
 Status RunPull(Arguments arguments);

@@ -25,6 +25,7 @@ constexpr Command kCommands[] = {
     {"verify", RunVerify, "Check that cache and batch change no bit of an answer"},
     {"bench", RunBench, "Measure a running service under load"},
     {"simulate", RunSimulate, "Replay a trace through the routing and eviction code"},
+    {"check", RunCheck, "Say whether a model will run, without its weights"},
     {"plan", RunPlan, "Show what a model takes of each GPU, for each --tp"},
     {"pull", RunPull, "Download a model"},
     {"tokenize", RunTokenize, "Show the prompt and the ids of a request"},
