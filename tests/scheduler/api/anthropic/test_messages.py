@@ -1,5 +1,6 @@
 """The Messages API, held against the types of the anthropic package."""
 
+import json
 import typing
 
 import pydantic
@@ -70,9 +71,18 @@ def test_each_way_to_end_has_its_reason(service):
     service.say("The keeper lit the lamp")
     assert ending() == ("end_turn", None)
     assert ending(max_tokens=2) == ("max_tokens", None)
+    assert ending(stop_sequences=["oil", " lit"]) == ("stop_sequence", " lit")
     service.worker.script = service.encode("z" * 999)
     long = [{"role": "user", "content": "z" * 3800}]
     assert ending(messages=long) == ("model_context_window_exceeded", None)
+
+
+def test_a_call_that_is_cut_short_does_not_pass_for_a_whole_one(service):
+    message = ask(service, max_tokens=len(service.worker.script) - 20)
+    assert message["stop_reason"] == "max_tokens"
+    (text,) = message["content"][-1]["input"].values()
+    assert json.dumps(ARGUMENTS[1], separators=(",", ":")).startswith(text)
+    assert list(message["content"][-1]["input"]) == ["INVALID_JSON"]
 
 
 @pytest.mark.parametrize("display", ["summarized", "omitted"])
