@@ -17,9 +17,9 @@ set(fleet
   fleet/model_catalog.cc fleet/pool.cc fleet/purge_ledger.cc fleet/roll_call.cc
   fleet/served_model.cc fleet/usage_herald.cc fleet/worker_link.cc)
 set(request
-  request/generation.cc request/metrics.cc request/open_streams.cc request/prompt_maker.cc
-  request/reply_assembler.cc request/reply_stream.cc request/request_path.cc request/resolve.cc
-  request/route_keys.cc request/warmer.cc)
+  request/answer_hint.cc request/generation.cc request/metrics.cc request/open_streams.cc
+  request/prompt_maker.cc request/reply_assembler.cc request/reply_stream.cc request/request_path.cc
+  request/resolve.cc request/route_keys.cc request/warmer.cc)
 set(accounts request/otlp.cc request/request_log.cc request/span_exporter.cc)
 set(tenants
   tenants/fair_executor.cc tenants/quota_reports.cc tenants/quotas.cc tenants/tenant_directory.cc)

@@ -12,6 +12,7 @@
 #include "common/base/log.h"
 #include "scheduler/fleet/capabilities.h"
 #include "scheduler/fleet/worker_client.h"
+#include "scheduler/request/answer_hint.h"
 #include "scheduler/request/random_bits.h"
 #include "scheduler/request/resolve.h"
 #include "scheduler/request/route_keys.h"
@@ -104,6 +105,7 @@ Status Generation::Prepare() {
   latencies_ = path_.metrics.LatenciesOf(tenant, target_.name);
   const ServedModel& model = *target_.model;
   ASSIGN_OR_RETURN(date_, path_.prompts.DateOf(request_.template_date()));
+  AddAnswerHint(request_);
   Prompt prompt;
   ReplyPlan plan;
   ASSIGN_OR_RETURN(std::tie(prompt, plan),

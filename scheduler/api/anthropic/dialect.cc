@@ -12,6 +12,7 @@
 #include "scheduler/api/http/json_text.h"
 #include "scheduler/api/shared/generate_call.h"
 #include "scheduler/api/shared/tokenizer_calls.h"
+#include "scheduler/request/answer_hint.h"
 
 namespace reprise::anthropic {
 namespace {
@@ -32,6 +33,10 @@ http::Response DescribeCount(const StatusOr<v1::TokenizeResponse>& result) {
 StatusOr<http::Dialect::Answerer> Counting(Frontend* frontend, const RequestLimits& limits,
                                            std::string_view body) {
   ASSIGN_OR_RETURN(MessageRequest request, ReadMessageRequest(body, limits));
+  if (request.generate.truncate_prompt_tokens() != 0) {
+    return BadField("truncate_prompt_tokens", "is set, but a count is of the whole prompt");
+  }
+  AddAnswerHint(request.generate);
   return api::Tokenizing(*frontend, std::move(request), /*add_special_tokens=*/false,
                          DescribeCount);
 }

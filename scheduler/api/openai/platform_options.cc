@@ -126,7 +126,7 @@ void ReadFormat(Members& format, bool is_nested, api::Request& request) {
   }
   if (type != "json_schema") return;
   ReadDetails(format, type, is_nested, [&](Members& details) {
-    // The prompt does not show the format, and the schema is enforced whether strict or not.
+    // Only the schema counts, and it is enforced whether it is strict or not.
     details.String("name");
     details.String("description");
     details.Boolean("strict");

@@ -141,6 +141,7 @@ def test_thinking_can_be_turned_off(service):
 
 def test_tokens_are_counted_as_a_request_would_have_them(service, client):
     body = {name: ASK[name] for name in ("model", "messages", "tools")} | {"system": "Be brief."}
+    body["output_config"] = {"format": {"type": "json_schema", "schema": {"type": "object"}}}
     ask(service, **body)
     count = client.messages.count_tokens(**body).input_tokens
     assert count == len(service.worker.requests[-1].prompt)

@@ -107,6 +107,10 @@ CASES = {
         ]
     },
     "strict": (chat_with(strict_tools(SCHEMA)[CHAT]["tools"]), strict_tools(SCHEMA)),
+    "schema beside tools": (
+        chat_with() | {"constraint": {"json_schema": json.dumps(HUGE, indent=1)}},
+        {path: body | {"tools": TOOLS[path]} for path, body in formats(HUGE).items()},
+    ),
     "auto": (chat_with(), choosing("auto", "auto", {"type": "auto"})),
     "none": (chat_with(tool_choice="none"), choosing("none", "none", {"type": "none"})),
     "required": (
@@ -187,6 +191,16 @@ def test_an_error_names_the_field_as_its_dialect_spells_it(agent_service, bodies
         assert answer.status == 400
         assert answer.error["message"].split()[0].rstrip(":") == field
         assert answer.error.get("param", field) == field
+
+
+def test_the_model_is_told_of_a_schema_only_beside_tools(agent_service):
+    body = {"messages": [*PREFILLED, *HI], "max_tokens": 1} | formats({"type": "object"})[CHAT]
+    hint = 'Hi\n\nWrite your final answer as JSON that matches this schema:\n{"type":"object"}'
+    agent_service.chat(**body, tools=CHAT_TOOLS)
+    assert hint + "<|im_end|>\n<|im_start|>assistant\nThe" in agent_service.last_prompt
+    for options in ({}, {"tools": CHAT_TOOLS, "tool_choice": "none"}):
+        agent_service.chat(**body, **options)
+        assert "JSON" not in agent_service.last_prompt
 
 
 def test_two_constraints_are_refused(agent_service):

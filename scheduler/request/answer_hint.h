@@ -1,0 +1,14 @@
+#pragma once
+
+#include "reprise/v1/inference.pb.h"
+
+namespace reprise {
+
+// Tells the model of a JSON schema that stands beside tools, at the end of the first user message.
+//
+// Such a reply is either calls or JSON. A model that was not told means to answer in prose, and of
+// the two openings that are left to it, that of a call is often the likelier. Its agent then calls
+// the same tool for ever. The wording is part of those requests' digests, and must not change.
+void AddAnswerHint(v1::GenerateRequest& request);
+
+}  // namespace reprise
