@@ -50,6 +50,7 @@ class ServiceCheck {
     ASSIGN_OR_RETURN(const Replies second_cold, OneByOne(Bypassing(seconds)));
     ASSIGN_OR_RETURN(const Replies second_warm, OneByOne(seconds));
     Compare("second turn, warm", second_warm, second_cold);
+    RETURN_IF_ERROR(CheckConstrained(firsts));
 
     Show(differences_);
     if (cached_tokens_ == 0) {
@@ -59,6 +60,24 @@ class ServiceCheck {
   }
 
  private:
+  Status CheckConstrained(Requests requests) {
+    for (v1::GenerateRequest& request : requests) {
+      request.set_ignore_eos(false);
+      request.mutable_constraint()->set_regex("([a-m]{1,4}[0-9] ){40}");
+    }
+    const StatusOr<Replies> cold = OneByOne(Bypassing(requests));
+    // The model may lack a tokenizer or an id that ends a reply, and its workers may be too old.
+    if (absl::IsInvalidArgument(cold.status()) || absl::IsUnavailable(cold.status())) {
+      Show(Styled(Style::kYellow, fmt::format("Constrained replies were not tested: {}\n",
+                                              EscapeControls(MessageOf(cold.status())))));
+      return OkStatus();
+    }
+    RETURN_IF_ERROR(cold.status());
+    ASSIGN_OR_RETURN(const Replies batched, client_.GenerateAll(requests));
+    Compare("constrained", batched, *cold);
+    return OkStatus();
+  }
+
   void AddRandomTokens(v1::GenerateRequest& request, int count) {
     for (int i = 0; i < count; ++i) {
       request.mutable_tokens()->add_ids(static_cast<TokenId>(random_() % model_.vocabulary()));

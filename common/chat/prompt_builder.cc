@@ -84,9 +84,10 @@ StatusOr<Prompt> PromptBuilder::FromText(std::string text, const PromptMemo& mem
 
 StatusOr<ReplyPlan> PromptBuilder::PlanReply(const ChatRequest& chat, absl::CivilDay date,
                                              const Prompt& prompt,
-                                             const std::optional<Constraint>& constraint) const {
+                                             const std::optional<Constraint>& constraint,
+                                             const PromptMemo& memo) const {
   RETURN_IF_ERROR(CheckChatIsHonoured(*template_, chat, date, prompt.text));
-  return PlanChatReply(chat, prompt.text, constraint, template_->reply_format(), *tokenizer_);
+  return PlanChatReply(chat, prompt.text, constraint, template_->reply_format(), *tokenizer_, memo);
 }
 
 }  // namespace reprise

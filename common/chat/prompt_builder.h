@@ -27,12 +27,6 @@ struct Prompt {
   std::string template_date;  // As YYYY-MM-DD if a chat template read it, and else empty.
 };
 
-// Where to remember a tenant's encoded text. It saves time and never changes a prompt.
-struct PromptMemo {
-  SegmentMemo* memo = nullptr;
-  std::string_view tenant;
-};
-
 // Turns requests into one model's prompts. A prompt is a pure function of the request and the
 // date. Thread-safe.
 //
@@ -61,7 +55,8 @@ class PromptBuilder {
   // For the reply to `prompt`, which FromChat made of `chat`. INVALID_ARGUMENT if `chat` asks for
   // something that the reply would lack, as when its tools left no mark on `prompt`.
   StatusOr<ReplyPlan> PlanReply(const ChatRequest& chat, absl::CivilDay date, const Prompt& prompt,
-                                const std::optional<Constraint>& constraint) const;
+                                const std::optional<Constraint>& constraint,
+                                const PromptMemo& memo) const;
 
   bool accepts_chat() const { return template_ != nullptr; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }

@@ -76,17 +76,18 @@ int CountCalls(const ChatRequest& chat) {
 
 }  // namespace
 
-StatusOr<ReplyPlan> PlanPlainReply(const std::optional<Constraint>& constraint) {
+StatusOr<ReplyPlan> PlanPlainReply(const std::optional<Constraint>& constraint,
+                                   const PromptMemo& memo) {
   ReplyPlan plan;
   if (constraint) {
-    ASSIGN_OR_RETURN(plan.grammar, WriteGrammar(*constraint));
+    ASSIGN_OR_RETURN(plan.grammar, RecallGrammar(*constraint, memo));
   }
   return plan;
 }
 
 StatusOr<ReplyPlan> PlanChatReply(const ChatRequest& chat, std::string_view prompt,
                                   const std::optional<Constraint>& constraint, ReplyFormat format,
-                                  const Tokenizer& tokenizer) {
+                                  const Tokenizer& tokenizer, const PromptMemo& memo) {
   ASSIGN_OR_RETURN(const std::vector<Tool> tools, ReadTools(chat.tools));
   ASSIGN_OR_RETURN(std::vector<Tool> callable, CallableTools(chat, tools));
   if (!chat.shows_tools()) {
@@ -121,7 +122,7 @@ StatusOr<ReplyPlan> PlanChatReply(const ChatRequest& chat, std::string_view prom
   const bool binds_calls = rules.must_call || rules.one_call || callable.size() < tools.size() ||
                            std::ranges::any_of(callable, &Tool::is_strict);
   if (constraint || (binds_calls && !callable.empty())) {
-    ASSIGN_OR_RETURN(plan.grammar, WriteGrammar(rules, tokenizer));
+    ASSIGN_OR_RETURN(plan.grammar, RecallGrammar(rules, tokenizer, memo));
   }
   return plan;
 }

@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "common/chat/chat_request.h"
+#include "common/chat/grammar_memo.h"
 #include "common/reply/constraint.h"
 #include "common/reply/reply_format.h"
 #include "common/reply/reply_parser.h"
@@ -31,12 +32,13 @@ struct ReplyPlan {
 };
 
 // For a prompt of text or ids, whose reply has no parts.
-StatusOr<ReplyPlan> PlanPlainReply(const std::optional<Constraint>& constraint);
+StatusOr<ReplyPlan> PlanPlainReply(const std::optional<Constraint>& constraint,
+                                   const PromptMemo& memo);
 
 // `prompt` is what the model's template made of `chat`. Errors are INVALID_ARGUMENT, and name the
 // field.
 StatusOr<ReplyPlan> PlanChatReply(const ChatRequest& chat, std::string_view prompt,
                                   const std::optional<Constraint>& constraint, ReplyFormat format,
-                                  const Tokenizer& tokenizer);
+                                  const Tokenizer& tokenizer, const PromptMemo& memo);
 
 }  // namespace reprise

@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/json_digits.h"
+
 namespace reprise::grammar {
 namespace {
 
@@ -51,6 +53,11 @@ Fixed CeilDivide(Fixed value, Fixed by) { return value / by + (value % by > 0 ? 
 
 // The least number and the least integer that meet a floor at `sign` times `bound`.
 std::pair<Fixed, Fixed> LeastAbove(const Json& bound, int sign, bool exclusive) {
+  // The nearest double may lie on either side of a numeral.
+  if (const std::optional<std::string_view> numeral = NumeralOf(bound)) {
+    const Fixed least = RoundedUp(std::nextafter(sign * NearestDouble(*numeral), INFINITY));
+    return {least, CeilDivide(least, kUnit) * kUnit};
+  }
   double number = sign * bound.get<double>();
   Fixed exact = RoundedUp(number);
   if (bound.is_number_unsigned()) {

@@ -14,7 +14,7 @@ class NumberRange {
  public:
   NumberRange();
 
-  // Each takes a number.
+  // Each takes a number or a numeral.
   void RaiseFloor(const Json& bound, bool exclusive);
   void LowerCeiling(const Json& bound, bool exclusive);
 

@@ -24,13 +24,10 @@ void ForEachBound(const Shape& shape, const Visit& visit) {
       const Json* plain = FindKeyword(*schema, floor ? "minimum" : "maximum");
       const Json* exclusive = FindKeyword(*schema, floor ? "exclusiveMinimum" : "exclusiveMaximum");
       if (plain != nullptr) visit(*plain, floor, exclusive != nullptr && *exclusive == true);
-      if (exclusive != nullptr && exclusive->is_number()) visit(*exclusive, floor, true);
+      if (exclusive != nullptr && IsNumber(*exclusive)) visit(*exclusive, floor, true);
     }
   }
 }
-
-// A long double holds every double and every 64-bit integer.
-long double ValueOf(const Json& number) { return number.get<long double>(); }
 
 bool AdmitsNumber(const Shape& shape, long double number) {
   bool admits = std::ranges::all_of(shape.Find("multipleOf"), [&](const Json* factor) {
@@ -123,7 +120,7 @@ class SchemaTranslator {
     for (const Json* value : values) {
       if (!grammar_.budget().Spend(std::ssize(shape.schemas))) break;
       if ((TypeOf(*value) & types) == 0) continue;
-      if (value->is_number() && !AdmitsNumber(shape, ValueOf(*value))) continue;
+      if (IsNumber(*value) && !AdmitsNumber(shape, ValueOf(*value))) continue;
       if (value->is_string()) {
         const auto& text = value->get_ref<const std::string&>();
         const int length = static_cast<int>(CountCodePoints(text));

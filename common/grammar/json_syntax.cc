@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/json_digits.h"
+
 namespace reprise::grammar {
 namespace {
 
@@ -110,7 +112,7 @@ Part JsonSyntax::Literal(const Json& value) {
         [&](const std::string& marker) { return text.find(marker) != std::string::npos; });
     return ends_early ? grammar_.Choice({}) : Quoted(grammar_.Text(text));
   }
-  if (!value.is_structured() || value.empty()) return grammar_.Text(DumpJson(value));
+  if (!value.is_structured() || value.empty()) return grammar_.Text(DumpJsonWithDigits(value));
   std::vector<Part> parts;
   for (auto item = value.begin(); item != value.end() && !grammar_.budget().exhausted(); ++item) {
     if (!parts.empty()) parts.push_back(comma_);

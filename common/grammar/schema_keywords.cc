@@ -1,7 +1,6 @@
 #include "common/grammar/schema_keywords.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -21,11 +20,12 @@ bool IsListOf(const Json& value, bool (*accepts)(const Json&)) {
   return value.is_array() && std::all_of(value.begin(), value.end(), accepts);
 }
 bool IsText(const Json& value) { return value.is_string(); }
+bool IsCount(const Json& value) { return TypeOf(value) == kInteger && ValueOf(value) >= 0; }
 bool IsTypeName(const Json& value) { return TypesNamed(value) != 0; }
 
 constexpr Form kNever = {[](const Json&) { return false; }, "is not supported"};
 constexpr Form kText = {IsText, "must be a string"};
-constexpr Form kNumeric = {[](const Json& value) { return value.is_number(); }, "must be a number"};
+constexpr Form kNumeric = {IsNumber, "must be a number"};
 constexpr Form kSchema = {IsSchema, "must be a schema"};
 constexpr Form kSchemas = {[](const Json& value) { return IsListOf(value, IsSchema); },
                            "must be a list of schemas"};
@@ -34,14 +34,10 @@ constexpr Form kNamedSchemas = {[](const Json& value) {
                                          std::all_of(value.begin(), value.end(), IsSchema);
                                 },
                                 "must be an object of schemas"};
-constexpr Form kCount = {[](const Json& value) {
-                           const double count = value.is_number() ? value.get<double>() : -1;
-                           return count >= 0 && count == std::trunc(count);
-                         },
-                         "must be a whole number"};
+constexpr Form kCount = {IsCount, "must be a whole number"};
 // Draft 4 has a flag here, for the bound beside it.
 constexpr Form kExclusiveBound = {
-    [](const Json& value) { return value.is_number() || value.is_boolean(); }, kNumeric.fault};
+    [](const Json& value) { return IsNumber(value) || value.is_boolean(); }, kNumeric.fault};
 constexpr Form kOnlyIfVacuous = {
     [](const Json& value) { return value == true || (value.is_object() && value.empty()); },
     kNever.fault};
@@ -79,7 +75,9 @@ const std::map<std::string_view, Form>& Forms() {
       {"minProperties", kCount},
       {"minimum", kNumeric},
       {"multipleOf",
-       {[](const Json& value) { return kCount.accepts(value) && value > 0 && value < 1e18; },
+       {[](const Json& value) {
+          return value.is_number() && IsCount(value) && value > 0 && value < 1e18;
+        },
         "is supported only for whole numbers"}},
       {"not", kOnlyIfVacuous},
       {"oneOf", kSchemas},

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "absl/strings/str_replace.h"
 #include "common/base/fault.h"
+#include "common/base/json_digits.h"
 #include "common/grammar/schema_keywords.h"
 
 namespace reprise::grammar {
@@ -16,7 +18,7 @@ namespace {
 constexpr int kStepsForSchema = 16;
 
 int CountOf(const Json& count) {
-  return static_cast<int>(std::min<double>(count.get<double>(), kMaxRepeats));
+  return static_cast<int>(std::min<long double>(ValueOf(count), kMaxRepeats));
 }
 
 // The order of keys does not matter.
@@ -105,10 +107,15 @@ int Shape::Most(std::string_view keyword) const {
   return most == kMaxRepeats ? kUnbounded : most;
 }
 
+bool IsNumber(const Json& value) { return value.is_number() || NumeralOf(value); }
+
+long double ValueOf(const Json& number) {
+  const std::optional<std::string_view> numeral = NumeralOf(number);
+  return numeral ? std::strtold(std::string(*numeral).c_str(), nullptr) : number.get<long double>();
+}
+
 int TypeOf(const Json& value) {
-  if (value.is_number()) {
-    return value.get<double>() == std::trunc(value.get<double>()) ? kInteger : kFraction;
-  }
+  if (IsNumber(value)) return ValueOf(value) == std::trunc(ValueOf(value)) ? kInteger : kFraction;
   return TypesNamed(value.type_name());
 }
 

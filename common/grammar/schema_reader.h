@@ -40,6 +40,10 @@ enum JsonTypes : uint8_t {
   kAnyType = (1 << 7) - 1,
 };
 
+// These take numerals too. A long double holds every double and every 64-bit integer.
+bool IsNumber(const Json& value);
+long double ValueOf(const Json& number);
+
 int TypeOf(const Json& value);
 int TypesOf(const Shape& shape);
 // Null if `schema` is no object, or lacks the keyword.

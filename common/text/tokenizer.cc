@@ -190,6 +190,8 @@ StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
   return ids;
 }
 
+uint64_t Tokenizer::identity() const { return pipeline_->identity; }
+
 int Tokenizer::vocab_size() const { return static_cast<int>(pipeline_->token_bytes.size()); }
 
 std::string_view Tokenizer::Bytes(TokenId id) const {

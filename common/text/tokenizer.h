@@ -51,6 +51,9 @@ class Tokenizer {
   // One more than the largest id, added tokens included. A model's head may be wider.
   int vocab_size() const;
 
+  // Unique within the process.
+  uint64_t identity() const;
+
   // What a token stands for within a text, which may be part of a character. Empty for an unknown
   // id. With byte fallback, two tokens may stand for the same byte.
   std::string_view Bytes(TokenId id) const;

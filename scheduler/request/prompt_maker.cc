@@ -103,7 +103,8 @@ StatusOr<std::pair<Prompt, ReplyPlan>> PromptMaker::ForReply(v1::GenerateRequest
   if (request.has_chat()) {
     ASSIGN_OR_RETURN(const ChatRequest chat, ToChatRequest(request.chat(), limits_.max_messages));
     ASSIGN_OR_RETURN(prompt, model.prompts->FromChat(chat, date, memo, limit));
-    ASSIGN_OR_RETURN(ReplyPlan plan, model.prompts->PlanReply(chat, date, prompt, constraint));
+    ASSIGN_OR_RETURN(ReplyPlan plan,
+                     model.prompts->PlanReply(chat, date, prompt, constraint, memo));
     return std::pair(std::move(prompt), std::move(plan));
   }
   if (request.has_text()) {
@@ -112,7 +113,7 @@ StatusOr<std::pair<Prompt, ReplyPlan>> PromptMaker::ForReply(v1::GenerateRequest
   } else {
     prompt.tokens.assign(request.tokens().ids().begin(), request.tokens().ids().end());
   }
-  ASSIGN_OR_RETURN(ReplyPlan plan, PlanPlainReply(constraint));
+  ASSIGN_OR_RETURN(ReplyPlan plan, PlanPlainReply(constraint, memo));
   return std::pair(std::move(prompt), std::move(plan));
 }
 

@@ -8,6 +8,7 @@ reprise_test_program(cpu_bench
   DEPS reprise_cpu_backend reprise_model benchmark::benchmark)
 reprise_test_program(tokenizer_bench SOURCES tokenizer_bench.cc DEPS reprise_text benchmark::benchmark)
 reprise_test_program(template_bench SOURCES template_bench.cc DEPS reprise_chat benchmark::benchmark)
+reprise_test_program(mask_bench SOURCES mask_bench.cc DEPS reprise_constraint)
 reprise_test_program(routing_bench SOURCES routing_bench.cc DEPS reprise_routing benchmark::benchmark)
 reprise_test_program(scheduler_bench
   SOURCES scheduler_bench.cc

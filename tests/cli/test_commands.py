@@ -166,6 +166,7 @@ def test_verify_passes_a_service_and_really_hits_its_cache(service):
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"^  warm +10 +[1-9]\d+ +equal", result.stdout, re.MULTILINE)
     assert re.search(r"batched, cold +10 +0 +equal", result.stdout)
+    assert re.search(r"constrained +10 +[1-9]\d+ +equal", result.stdout)
 
 
 class InexactService(FakeService):

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/json_digits.h"
 #include "common/grammar/gbnf.h"
 #include "common/grammar/json_schema.h"
 #include "common/grammar/regex.h"
@@ -49,7 +50,9 @@ void Walk(const CompiledGrammar& compiled, size_t seed, bool is_json) {
     text += Tokens()[token].bytes;
     state = matcher.Tidy(matcher.After(state, token, budget), budget);
   }
-  if (matcher.IsComplete(state)) REPRISE_CHECK(IsUtf8(text) && (!is_json || ParseJson(text).ok()));
+  if (matcher.IsComplete(state))
+    REPRISE_CHECK(IsUtf8(text) &&
+                  (!is_json || ParseJsonKeepingDigits(text, KeepDigits::kWhereLost, 1000).ok()));
 }
 
 void Try(const grammar::Grammar& parts, const StatusOr<grammar::Part>& root, size_t seed,
@@ -65,7 +68,8 @@ void Try(const grammar::Grammar& parts, const StatusOr<grammar::Part>& root, siz
 }  // namespace
 
 void Fuzz(std::string_view input) {
-  if (const StatusOr<Json> schema = ParseJson(input); schema.ok()) {
+  if (const StatusOr<Json> schema = ParseJsonKeepingDigits(input, KeepDigits::kWhereLost);
+      schema.ok()) {
     grammar::Grammar parts;
     Try(parts, AddJsonValue(parts, *schema, "schema"), input.size(), /*is_json=*/true);
     IsRefusal(AddArguments(parts, *schema, "schema", {.markers = {"</a>"}}).status());

@@ -16,7 +16,7 @@ struct ThinkingBudget {
   std::vector<TokenId> closing;
 };
 
-struct Constraint {
+struct TokenRules {
   std::string grammar;
   int min_tokens = 0;
   std::optional<ThinkingBudget> thinking;

@@ -5,32 +5,38 @@
 #include <string>
 #include <utility>
 
-#include "absl/synchronization/blocking_counter.h"
-
 namespace reprise {
 namespace {
 
-constexpr int64_t kCacheBytes = 32 << 20;
+constexpr int64_t kCacheBytes = 16 << 20;  // Of text. Compiled, it may be 30 times as large.
 constexpr size_t kSmallGrammarBytes = 16 << 10;
 constexpr int kThreadsAhead = 2;
 constexpr int kJobsForThread = 4;  // Fewer are done before another thread could wake.
 
 // A helper that starts late finds nothing left, so nobody waits for it.
-struct Batch {
-  explicit Batch(std::span<MaskJob> all) : jobs(all), unfinished(static_cast<int>(all.size())) {}
+class Batch {
+ public:
+  explicit Batch(std::span<MaskJob> jobs) : jobs_(jobs) {}
 
   void Work() {
-    for (size_t i = next++; i < jobs.size(); i = next++) {
-      MaskJob& job = jobs[i];
+    for (size_t i = next_++; i < jobs_.size(); i = next_++) {
+      MaskJob& job = jobs_[i];
       job.made = job.guide->Fill(job.drafts, job.masks);
       job.status = job.guide->status();
-      unfinished.DecrementCount();
+      const absl::MutexLock lock(&mutex_);
+      ++finished_;
     }
   }
 
-  const std::span<MaskJob> jobs;
-  std::atomic<size_t> next = 0;
-  absl::BlockingCounter unfinished;
+  void Await() { const absl::MutexLock lock(&mutex_, absl::Condition(this, &Batch::IsDone)); }
+
+ private:
+  bool IsDone() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return finished_ == jobs_.size(); }
+
+  const std::span<MaskJob> jobs_;
+  std::atomic<size_t> next_ = 0;
+  absl::Mutex mutex_;
+  size_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace
@@ -49,7 +55,7 @@ MaskMaker::~MaskMaker() {
   const absl::MutexLock lock(&mutex_, absl::Condition(&idle));
 }
 
-std::shared_ptr<Guide> MaskMaker::MakeGuide(Constraint constraint, const Reply& reply) {
+std::shared_ptr<Guide> MaskMaker::MakeGuide(TokenRules constraint, const Reply& reply) {
   if (constraint.empty()) return nullptr;
   Guide::Parts parts{.vocabulary_size = vocabulary_size_,
                      .grammar_is_small = constraint.grammar.size() <= kSmallGrammarBytes,
@@ -82,7 +88,7 @@ void MaskMaker::Run(std::span<MaskJob> jobs) {
   if (helpers > 0 && !helpers_) helpers_.emplace(threads_ - 1);
   for (int i = 0; i < helpers; ++i) helpers_->Post([batch] { batch->Work(); });
   batch->Work();
-  batch->unfinished.Wait();
+  batch->Await();
   for (const MaskJob& job : jobs) {
     if (job.made == 0 && job.status.ok()) WorkAhead(job.tenant, job.guide);
   }

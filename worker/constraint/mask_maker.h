@@ -43,7 +43,7 @@ class MaskMaker {
     std::span<const TokenId> generated;
   };
   // Null for an empty constraint. Nothing is compiled yet.
-  std::shared_ptr<Guide> MakeGuide(Constraint constraint, const Reply& reply);
+  std::shared_ptr<Guide> MakeGuide(TokenRules constraint, const Reply& reply);
 
   // Does the jobs on several threads. A guide that makes no mask and has not failed is busy
   // afterwards: it works ahead on another thread, and so holds up no step.

@@ -49,7 +49,7 @@ Matcher::Row Matcher::FindMove(Row row, uint8_t byte, grammar::Budget& budget) {
   return moves_[row + grammar_.class_of[byte]] = target;
 }
 
-void Matcher::Walk(std::span<const TrieNode> trie, Row start, uint32_t* mask,
+void Matcher::Walk(std::span<const TrieNode> trie, Row start, int known, uint32_t* mask,
                    grammar::Budget& budget) {
   std::vector<Row> path(vocabulary_.longest_token() + 1, start);  // The row before each byte.
   Row* const rows = path.data();
@@ -57,7 +57,7 @@ void Matcher::Walk(std::span<const TrieNode> trie, Row start, uint32_t* mask,
   const int32_t* moves = moves_.data();
   const TrieNode* const first = trie.data();
   for (const TrieNode *node = first, *end = first + trie.size(); node != end;) {
-    Row next = moves[rows[node->depth] + class_of[node->byte]];
+    Row next = node->longest <= known ? kDeadRow : moves[rows[node->depth] + class_of[node->byte]];
     if (next == kUnknown) {
       next = FindMove(rows[node->depth], node->byte, budget);
       if (budget.exhausted()) return;
@@ -79,13 +79,10 @@ void Matcher::Fill(State state, std::span<uint32_t> mask, grammar::Budget& budge
     return;
   }
   const Row row = RowOf(state, budget);
-  if (derivatives_[state].plain_run >= kLongestPlainToken) {
-    std::ranges::copy(vocabulary_.plain_mask(), mask.begin());
-  } else {
-    std::ranges::fill(mask, 0);
-    Walk(vocabulary_.plain_trie(), row, mask.data(), budget);
-  }
-  Walk(vocabulary_.other_trie(), row, mask.data(), budget);
+  const int run = derivatives_[state].plain_run;
+  std::ranges::copy(vocabulary_.PlainMask(run), mask.begin());
+  Walk(vocabulary_.plain_trie(), row, run, mask.data(), budget);
+  Walk(vocabulary_.other_trie(), row, run, mask.data(), budget);
   for (const TokenId token : grammar_.special_tokens) {
     if (After(state, token, budget) != kDeadTerm) Allow(mask.data(), token);
   }

@@ -42,7 +42,9 @@ class Matcher {
   void ForgetMoves();
   Row RowOf(State state, grammar::Budget& budget);
   Row FindMove(Row row, uint8_t byte, grammar::Budget& budget);
-  void Walk(std::span<const TrieNode> trie, Row start, uint32_t* mask, grammar::Budget& budget);
+  // Passes over the plain tokens of up to `known` characters.
+  void Walk(std::span<const TrieNode> trie, Row start, int known, uint32_t* mask,
+            grammar::Budget& budget);
   size_t Bytes() const;
 
   const CompiledGrammar& grammar_;

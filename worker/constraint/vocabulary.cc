@@ -37,7 +37,8 @@ const grammar::CharacterSet& PlainCharacters() {
 }
 
 Vocabulary::Vocabulary(std::vector<Token> tokens)
-    : tokens_(std::move(tokens)), plain_mask_(MaskWords(size())) {
+    : tokens_(std::move(tokens)),
+      plain_masks_(kLongestPlainToken + 1, std::vector<uint32_t>(MaskWords(size()))) {
   std::vector<TokenId> plain;
   std::vector<TokenId> others;
   for (TokenId id = 0; id < size(); ++id) {
@@ -46,7 +47,11 @@ Vocabulary::Vocabulary(std::vector<Token> tokens)
     (IsPlain(token.bytes) ? plain : others).push_back(id);
     longest_token_ = std::max(longest_token_, token.bytes.size());
   }
-  for (const TokenId id : plain) Allow(plain_mask_.data(), id);
+  for (const TokenId id : plain) {
+    for (size_t i = CountCodePoints(tokens_[id].bytes); i < plain_masks_.size(); ++i) {
+      Allow(plain_masks_[i].data(), id);
+    }
+  }
   plain_trie_ = MakeTrie(std::move(plain));
   other_trie_ = MakeTrie(std::move(others));
 }
@@ -80,6 +85,8 @@ std::vector<TrieNode> Vocabulary::MakeTrie(std::vector<TokenId> ids) const {
       nodes.push_back({.depth = depth, .byte = static_cast<uint8_t>(bytes[depth])});
     }
     nodes.back().token = id;
+    const int length = IsPlain(bytes) ? CountCodePoints(bytes) : kLongestPlainToken + 1;
+    for (const size_t node : path) nodes[node].longest = std::max<int>(nodes[node].longest, length);
     last = bytes;
   }
   close_below(0);

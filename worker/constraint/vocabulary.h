@@ -14,14 +14,15 @@ namespace reprise {
 class ModelFiles;
 
 // Most tokens are plain: up to this many whole characters, all of PlainCharacters(). Where any such
-// text may come next, as in the middle of a string, they need not be tried one by one.
+// text up to some length may come next, as in a string, those tokens need not be tried one by one.
 inline constexpr int kLongestPlainToken = 16;
 const grammar::CharacterSet& PlainCharacters();
 
 // A tree of tokens by their bytes, with each node before those below it.
 struct TrieNode {
   int32_t end = 0;  // The index after the last node below it.
-  TokenId token = -1;
+  TokenId token : 24 = -1;
+  int32_t longest : 8 = 0;  // Of the tokens here and below. One that is not plain is too long.
   uint32_t depth : 24 = 0;  // 0 for a first byte.
   uint32_t byte : 8 = 0;
 };
@@ -42,7 +43,7 @@ class Vocabulary {
   const Token& operator[](TokenId id) const { return tokens_[id]; }
 
   // Special tokens are in none of these.
-  std::span<const uint32_t> plain_mask() const { return plain_mask_; }
+  std::span<const uint32_t> PlainMask(int longest) const { return plain_masks_[longest]; }
   std::span<const TrieNode> plain_trie() const { return plain_trie_; }
   std::span<const TrieNode> other_trie() const { return other_trie_; }
   size_t longest_token() const { return longest_token_; }
@@ -51,7 +52,7 @@ class Vocabulary {
   std::vector<TrieNode> MakeTrie(std::vector<TokenId> ids) const;
 
   std::vector<Token> tokens_;
-  std::vector<uint32_t> plain_mask_;
+  std::vector<std::vector<uint32_t>> plain_masks_;
   std::vector<TrieNode> plain_trie_;
   std::vector<TrieNode> other_trie_;
   size_t longest_token_ = 0;

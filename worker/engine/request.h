@@ -37,7 +37,7 @@ struct Request {
   bool memory_only = false;  // Nothing is written to a disk for its sake.
   // Only cache the prompt's full chunks, giving way to every other request, and pick nothing.
   bool warm_only = false;
-  Constraint constraint;
+  TokenRules constraint;
 };
 
 // INVALID_ARGUMENT, naming the field and its value, unless the request is safe to run.

@@ -35,6 +35,8 @@ class Call:
     def as_message(self):
         fields = dict(self.body)
         sampling = {name: fields.pop(name) for name in _SAMPLING if name in fields}
+        for kind, text in fields.pop("structured_outputs", {}).items():
+            fields["constraint"] = {"json_schema" if kind == "json" else kind: text}
         if "messages" in fields:
             fields["chat"] = {"messages": fields.pop("messages")}
         else:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import json
 import random
 import threading
 import time
@@ -28,6 +29,8 @@ _MANNERS = {
 EVIDENCE = [
     "replies from the cache",
     "replies that moved to another worker",
+    "constrained replies",
+    "constrained replies that moved to another worker",
     "replies read slowly",
     "cancelled before the start",
     "cancelled in mid-reply",
@@ -42,6 +45,12 @@ EVIDENCE = [
     "hostile requests refused for their tokens",
 ]
 _WORDS = "the lighthouse keeper counted ships that passed each night, é 😀".split()  # noqa: SIM905
+_PAIR = {"prefixItems": [{"maxLength": 5}, {"enum": ["é", 1.5]}], "minItems": 2, "items": False}
+_CONSTRAINTS = [
+    {"json": json.dumps({"type": "array", "items": {"type": "array", **_PAIR}, "minItems": 9})},
+    {"regex": "([a-d]{1,4} [0-9é]+,){12}"},
+    {"grammar": 'root ::= item{30,}\nitem ::= "(" item ")" | [k-t]'},
+]
 
 
 class Traffic:
@@ -140,12 +149,17 @@ class Traffic:
                 over_grpc(call, front.client, timeout=moment)
             case "stall":
                 call.body |= {"max_tokens": MOST_REPLY_TOKENS, "ignore_eos": True}
+                call.body.pop("structured_outputs", None)
                 over_grpc(call, front.narrow_client, pause=chance.uniform(0, 1), top_logprobs=20)
         with self._lock:
             self.calls.append(call)
             if call.code == "OK":
                 self.evidence["replies from the cache"] += call.cached_tokens > 0
                 self.evidence["replies that moved to another worker"] += call.failovers > 0
+                if "structured_outputs" in call.body:
+                    self.evidence["constrained replies"] += 1
+                    moved = call.failovers > 0
+                    self.evidence["constrained replies that moved to another worker"] += moved
                 self.evidence["replies read slowly"] += manner == "slow"
             elif cause := _cause_of_failure(call, manner, front):
                 self.evidence[cause] += 1
@@ -195,6 +209,8 @@ def _settings(chance):
             {"temperature": 1, "repetition_penalty": 1.5, "frequency_penalty": 0.5},
         ]
     )
+    if chance.random() < 0.5:
+        sampling["structured_outputs"] = chance.choice(_CONSTRAINTS)
     return sampling | {
         "seed": chance.getrandbits(53),
         "max_tokens": chance.choice([1, 4, 8, 12, 16, 24, 60]),

@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/json_digits.h"
 #include "common/grammar/gbnf.h"
 #include "common/grammar/json_schema.h"
 #include "common/grammar/regex.h"
@@ -159,7 +160,8 @@ StatusOr<Json> Run(const Json& job, const Vocabulary& vocabulary) {
 int main() {
   const reprise::Vocabulary vocabulary = reprise::MakeVocabulary();
   for (std::string line; std::getline(std::cin, line);) {
-    const auto answer = reprise::Run(reprise::ParseJson(line, 1000).value(), vocabulary);
+    const auto answer = reprise::Run(
+        ParseJsonKeepingDigits(line, reprise::KeepDigits::kWhereLost, 1000).value(), vocabulary);
     // A reply that is not UTF-8 makes dump() throw.
     std::cout
         << answer.value_or(reprise::Json{{"error", reprise::MessageOf(answer.status())}}).dump()

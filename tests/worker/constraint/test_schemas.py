@@ -37,11 +37,12 @@ def objects(properties, **more):
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 NUMBERS = [-1000, -11, -10, -2.5, -1, -0.25, 0, 0.001, 0.1, 0.25, 1, 2.5, 7, 10, 99, 100, 2**63]
+SERIAL = 10**20 - 1  # Neither a double nor a 64-bit integer holds it.
 STRINGS = ["", "a", "ab", "abc", "ab-1", "é😀", 'q"\\', "a\nb", "x" * 20, "x" * 400]
 ARRAYS = [[], [1], [1, "a"], [1, 2], [1, 2, 3], ["a", 1, 1], [[], [[]]], [1, "a", None]]
 OBJECTS = [{}, {"a": 1}, {"a": "x"}, {"b": "x"}, {"a": 1, "b": "x"}, {"a": 1, "ab": 2}]
 OBJECTS += [{"a": 1, "b": "x", "c": 1}, {'"': 1}, {"x1": 1, "y": "s"}, {"a": {"a": {}}}]
-VALUES = [None, True, False, *NUMBERS, *STRINGS, *ARRAYS, *OBJECTS]
+VALUES = [None, True, False, *NUMBERS, SERIAL, *STRINGS, *ARRAYS, *OBJECTS]
 
 SCHEMAS = [
     {},
@@ -62,6 +63,8 @@ SCHEMAS = [
     {"type": "string", "pattern": r"^(?!.*b)(?=.)[\s\S]*$"},
     {"enum": [1, "a", None, [1, 2], {"a": 1}, 2.5], "type": ["integer", "array", "object"]},
     {"enum": ["a", "ab", "abc", 1, 7], "minLength": 2, "pattern": "b$", "minimum": 2},
+    {"enum": [SERIAL, 1], "type": "integer"},
+    {"type": "integer", "minimum": -(10**30), "maximum": 2**64, "maxLength": 10**30},
     {"const": 'q"\\'},
     {"items": INTEGER, "minItems": 2, "maxItems": 2},
     {"type": "array", "maxItems": 0},
