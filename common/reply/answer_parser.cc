@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/text/utf8.h"
+
 namespace reprise {
 
 AnswerParser::AnswerParser(const CallFormat& format, std::span<const Tool> tools,
@@ -74,11 +76,9 @@ bool AnswerParser::ReadCalls(Cursor& in, AnswerParts& parts) {
   const std::string_view before = in.rest;
   const int whole_before = whole_calls_;
   const Progress progress = StepInCalls(in, parts);
-  if (given_bytes_ > 0 || whole_calls_ > whole_before) {
-    taken_.clear();
-  } else {
-    taken_ += before.substr(0, before.size() - in.rest.size());
-  }
+  taken_ += before.substr(0, before.size() - in.rest.size());
+  // A call may fail within a character, which must then reach the text whole.
+  if (given_bytes_ > 0 || whole_calls_ > whole_before) taken_.erase(0, ValidUtf8Prefix(taken_));
   if (progress == Progress::kAdvanced || progress == Progress::kWaiting) {
     return progress == Progress::kAdvanced;
   }

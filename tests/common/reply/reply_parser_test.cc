@@ -256,6 +256,9 @@ TEST(ReplyParserTest, ALongCallThatIsSpoiltNeverLooksWhole) {
   EXPECT_EQ(Parsed(Thinking("hermes"), start + " oops"), "|oops|f(" + arguments + ")");
   EXPECT_EQ(Parsed(Thinking("hermes"), start + "}"), "||f(" + arguments + ")");
   EXPECT_EQ(ParseReply(Thinking("hermes"), {start + "}"}).whole_calls, 0);
+  const std::string list = fmt::format(R"(["{}")", std::string(70, 'o'));
+  EXPECT_EQ(Parsed(Thinking("glm"), GlmCall("list", list + "€")),
+            R"(|€</arg_value></tool_call>|f({"list":)" + list + ")");
 }
 
 TEST(ReplyParserTest, EveryStartOfAValueCanBeFinished) {
