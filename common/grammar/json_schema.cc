@@ -230,17 +230,18 @@ class SchemaTranslator {
     }
     const int top = std::min<int>(most == kUnbounded ? least : most, keys.named.size());
     std::vector<Continuation> next = OtherMembers(keys.others, top, least, most);
-    for (auto property = keys.named.rbegin(); property != keys.named.rend(); ++property) {
-      const Part key = syntax_.Key(property->name);
-      const Part value = Value(property->schemas);
+    for (size_t i = keys.named.size(); i > 0; --i) {
+      const NamedProperty& property = keys.named[i - 1];
+      const Part key = syntax_.Key(property.name);
+      const Part value = Value(property.schemas);
       for (int count = 0; count <= top && !grammar_.budget().exhausted(); ++count) {
         std::vector<Part> members;
         if (count != most) {
           members.push_back(
               grammar_.Sequence({key, value, AfterMember(next[std::min(count + 1, top)])}));
         }
-        if (!property->required) members.push_back(next[count].member);
-        next[count] = {grammar_.Choice(members), next[count].may_end && !property->required};
+        if (!property.required) members.push_back(next[count].member);
+        next[count] = {grammar_.Choice(members), next[count].may_end && !property.required};
       }
     }
     return syntax_.Enclosed("{}", next[0].member, next[0].may_end);

@@ -50,15 +50,12 @@ std::optional<std::string> PointerTo(const Json& place, const Json& within) {
 std::string PercentDecoded(std::string_view text) {
   std::string decoded;
   for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = text[i];
     const std::string_view hex = text.substr(i + 1, 2);
-    if (uint8_t code = 0;
-        byte == '%' && hex.size() == 2 &&
-        std::from_chars(hex.data(), hex.data() + 2, code, 16).ptr == hex.data() + 2) {
-      byte = code;
-      i += 2;
-    }
-    decoded += static_cast<char>(byte);
+    uint8_t byte = 0;
+    const char* const end = std::from_chars(hex.data(), hex.data() + hex.size(), byte, 16).ptr;
+    const bool is_escape = text[i] == '%' && end - hex.data() == 2;
+    decoded += is_escape ? static_cast<char>(byte) : text[i];
+    if (is_escape) i += 2;
   }
   return decoded;
 }

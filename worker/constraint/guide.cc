@@ -113,8 +113,9 @@ int Guide::Fill(std::span<const TokenId> drafts, std::span<uint32_t> masks) {
       const Status status = FillOne(place, mask, budget);
       if (made == 0) status_ = status;  // A later one may never be reached.
       if (!status.ok() || budget.exhausted()) break;
-      if (made++ == std::ssize(drafts) || !IsAllowed(mask.data(), drafts[made - 1])) break;
-      if (!Advance(place, drafts[made - 1], budget)) break;
+      if (++made > std::ssize(drafts)) break;
+      const TokenId draft = drafts[made - 1];
+      if (!IsAllowed(mask.data(), draft) || !Advance(place, draft, budget)) break;
     }
   }
   std::ranges::fill(masks.subspan(made * words), kAllAllowed);
