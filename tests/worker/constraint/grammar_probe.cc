@@ -107,7 +107,7 @@ class Prober {
       if (matcher_.IsComplete(state) && (allowed.empty() || random() % 4 == 0)) return Json(text);
       if (allowed.empty()) return Internal("nothing can follow '{}'", text);
       TokenId token = allowed[random() % allowed.size()];
-      for (const char closer : std::string_view(",]}\"")) {
+      for (const unsigned char closer : std::string_view(",]}\"")) {
         const bool leans = static_cast<int>(random() % kMostTokens) < 60 + step;
         if (leans && std::ranges::binary_search(allowed, TokenId{closer})) token = closer;
       }
