@@ -5,7 +5,7 @@ set(any_gpu_sources
   ops/latent/attend.cu ops/latent/indexer.cu ops/latent/store.cu ops/sampling/sampler.cu)
 set(hopper_sources
   ops/attention/prefill_sm90.cu ops/dense/fp8_inputs.cu ops/dense/fp8_sm90.cu
-  ops/dense/narrow_sm90.cu ops/dense/routed_sm90.cu
+  ops/dense/fp8_wide_sm90.cu ops/dense/narrow_sm90.cu ops/dense/routed_sm90.cu
   ops/dense/wide_sm90.cu ops/latent/attend_sm90.cu)
 set_source_files_properties(${any_gpu_sources} collectives/device_copy.cu PROPERTIES
   COMPILE_OPTIONS "${REPRISE_CUDA_AMPERE};${REPRISE_CUDA_HOPPER}")
@@ -16,7 +16,7 @@ reprise_library(reprise_cuda
           backend/cuda_backend.cc backend/cuda_copy_queue.cc backend/cuda_operations.cc
           backend/cuda_program.cc backend/cuda_weight.cc backend/program_context.cc
           backend/step_packer.cc backend/step_timer.cc
-          ops/attention/planner.cc ops/attention/shared_keys.cc
+          ops/attention/planner.cc ops/attention/shared_keys.cc ops/attention/task_planner.cc
           ops/dense/cublaslt.cc ops/dense/kernel_choice.cc
           ops/dense/tuner.cc ops/experts/experts.cc ops/latent/latent.cc
           runtime/gpu.cc runtime/shared_library.cc runtime/tensor_map.cc

@@ -234,16 +234,26 @@ void CheckLaterRowsCannotReachEarlierOnes(AttentionRig& rig, const Sequence& sou
 
 TEST_P(KernelTest, AttentionIsAccurateAndEqualHoweverItIsRun) {
   using Shapes = std::vector<AttentionShape>;
-  const Shapes shapes =
-      gpu() ? Shapes{{2, 2, 64}, {9, 3, 64}, {8, 2, 128}, {7, 1, 128}, {8, 1, 64}, {16, 1, 128}}
-            : Shapes{{2, 2, 38},
-                     {3, 1, 64},
-                     {8, 2, 6},
-                     {7, 1, 16},
-                     {8, 1, 2},
-                     {2, 1, 8, /*window=*/1},
-                     {3, 1, 16, /*window=*/37},
-                     {2, 2, 6, /*window=*/260}};
+  const Shapes shapes = gpu() ? Shapes{{2, 2, 64},
+                                       {9, 3, 64},
+                                       {8, 2, 128},
+                                       {7, 1, 128},
+                                       {8, 1, 64},
+                                       {16, 1, 128},
+                                       {2, 2, 96},
+                                       {4, 2, 256},
+                                       {2, 1, 128, /*window=*/1},
+                                       {6, 2, 64, /*window=*/128},
+                                       {3, 1, 96, /*window=*/2047},
+                                       {6, 1, 256, /*window=*/1000}}
+                              : Shapes{{2, 2, 38},
+                                       {3, 1, 64},
+                                       {8, 2, 6},
+                                       {7, 1, 16},
+                                       {8, 1, 2},
+                                       {2, 1, 8, /*window=*/1},
+                                       {3, 1, 16, /*window=*/37},
+                                       {2, 2, 6, /*window=*/260}};
   const int context = gpu() ? 5300 : 530;
   const int max_rows = RowCounts().back();
   int other_page_tokens = 16;
@@ -272,9 +282,14 @@ TEST_P(KernelTest, AttentionIsAccurateAndEqualHoweverItIsRun) {
 // trees that fork at the ends of spans, inside them, and inside pages.
 TEST_P(KernelTest, AttentionIsEqualWhoeverSharesItsPages) {
   using Shapes = std::vector<AttentionShape>;
-  const Shapes shapes =
-      gpu() ? Shapes{{8, 2, 128}, {7, 1, 128}, {9, 3, 64}, {16, 16, 64}, {32, 2, 64}}
-            : Shapes{{2, 1, 8}};
+  const Shapes shapes = gpu() ? Shapes{{8, 2, 128},
+                                       {7, 1, 128},
+                                       {9, 3, 64},
+                                       {16, 16, 96},
+                                       {32, 2, 64},
+                                       {6, 1, 256},
+                                       {4, 2, 64, /*window=*/512}}
+                              : Shapes{{2, 1, 8}};
   const int scale = gpu() ? 1 : 16;
   Random random(9);
   for (const AttentionShape& shape : shapes) {

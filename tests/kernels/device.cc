@@ -17,11 +17,15 @@ Fp8 AnyFp8(Random& random) {
 }
 
 // These three also append the rows to `widened`.
-void WriteRandomFp8(Random& random, Weight& weight, int first, int rows,
+void WriteRandomFp8(Random& random, Weight& weight, int first, int rows, int scale_rows,
                     std::vector<Bf16>& widened) {
   const int inputs = weight.spec().inputs;
   const int blocks = weight.spec().scales_per_row();
-  const std::vector<float> scales = random.NormalFloats(rows * blocks, 1e-3F);
+  std::vector<float> scales;
+  for (int row = first; row < first + rows; ++row) {
+    std::ranges::copy(Random(row / scale_rows).NormalFloats(blocks, 1e-3F),
+                      std::back_inserter(scales));
+  }
   std::vector<Fp8> values(rows * inputs);
   for (int i = 0; i < rows * inputs; ++i) {
     values[i] = AnyFp8(random);
@@ -88,16 +92,20 @@ std::unique_ptr<Weight> MakeFilledWeight(Backend& backend, const WeightSpec& spe
   return weight;
 }
 
-Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format) {
+Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format, int scale_rows) {
   Random random(spec.rows());
   spec.format = format;
   Twins twins{.narrow = Must(backend.MakeWeight(spec))};
   std::vector<Bf16> widened;
   for (int row = 0; row < spec.rows(); row += 37) {
-    const auto write = format == WeightFormat::kFp8    ? WriteRandomFp8
-                       : format == WeightFormat::kInt4 ? WriteRandomInt4
-                                                       : WriteRandomNvfp4;
-    write(random, *twins.narrow, row, std::min(37, spec.rows() - row), widened);
+    const int rows = std::min(37, spec.rows() - row);
+    if (format == WeightFormat::kFp8) {
+      WriteRandomFp8(random, *twins.narrow, row, rows, scale_rows, widened);
+    } else if (format == WeightFormat::kInt4) {
+      WriteRandomInt4(random, *twins.narrow, row, rows, widened);
+    } else {
+      WriteRandomNvfp4(random, *twins.narrow, row, rows, widened);
+    }
   }
   spec.format = WeightFormat::kBf16;
   spec.fp8_inputs = false;

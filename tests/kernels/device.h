@@ -92,7 +92,8 @@ struct Twins {
   std::unique_ptr<Weight> narrow;
   std::unique_ptr<Weight> wide;
 };
-Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format);
+// In FP8, each run of `scale_rows` rows has the same scales.
+Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format, int scale_rows = 1);
 
 // Whether it takes weights with WeightSpec::fp8_inputs.
 bool HasFp8Inputs(Backend& backend);

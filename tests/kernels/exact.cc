@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 namespace reprise {
 namespace {
@@ -120,16 +121,18 @@ ExactRow ExactScaledProduct(float factor, std::span<const Bf16> weight, int outp
   return row;
 }
 
-ExactRow ExactGate(const ExactRow& both) {
-  constexpr double kSteepestSilu = 1.1;
+ExactRow ExactGate(const ExactRow& both, Activation activation) {
+  const bool silu = activation == Activation::kSilu;
+  const double steepest = silu ? 1.1 : 1.13;
   ExactRow row(both.size() / 2);
   for (size_t i = 0; i < row.size(); ++i) {
-    const Exact gate = both[i];
+    const auto [x, error] = both[i];
     const Exact up = both[row.size() + i];
-    const double silu = gate.value / (1 + std::exp(-gate.value));
-    row[i] = {silu * up.value,
-              kSteepestSilu * gate.error * (std::abs(up.value) + up.error) +
-                  std::abs(silu) * (up.error + kFormulaError * std::abs(up.value))};
+    const double u = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+    const double gate = x / (1 + std::exp(silu ? -x : -2 * u));
+    row[i] = {gate * up.value,
+              steepest * error * (std::abs(up.value) + up.error) +
+                  std::abs(gate) * (up.error + kFormulaError * std::abs(up.value))};
   }
   return row;
 }

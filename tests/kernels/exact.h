@@ -28,8 +28,8 @@ ExactRow ExactProduct(std::span<const Bf16> weight, int outputs, std::span<const
 // The same times `factor`, for an `x` that has errors of its own.
 ExactRow ExactScaledProduct(float factor, std::span<const Bf16> weight, int outputs,
                             const ExactRow& x, int begin, int end);
-// silu(first half) * second half.
-ExactRow ExactGate(const ExactRow& both);
+// activation(first half) * second half.
+ExactRow ExactGate(const ExactRow& both, Activation activation = Activation::kSilu);
 ExactRow ExactSum(ExactRow a, const ExactRow& b);
 // `values` less their mean.
 ExactRow ExactCentred(std::span<const Bf16> values);

@@ -81,6 +81,24 @@ TEST_P(KernelTest, RoutingTakesTheBestScoresAndBreaksTiesById) {
   }
 }
 
+TEST_P(KernelTest, RoutingKeepsToTheGroupsWithTheBestTwoScores) {
+  // The best expert is in group 0, but groups 1 and 3 have the best pairs.
+  const std::vector<float> logits = {9, -9, -9, 2, 1, -9, 0, 0, 0, -9, 3, 0.5F};
+  const Routing routing = {
+      .experts = 12, .chosen = 3, .scoring = Scoring::kSigmoid, .groups = 4, .chosen_groups = 2};
+  const auto chosen = [&](const std::vector<float>& bias) {
+    std::vector<int> experts;
+    for (const ExpertChoice& choice : RouteOn(backend(), routing, logits, bias)) {
+      experts.push_back(choice.expert);
+    }
+    return experts;
+  };
+  EXPECT_EQ(chosen({}), (std::vector{3, 4, 10}));
+  std::vector<float> bias(12);
+  bias[1] = 0.7F;
+  EXPECT_EQ(chosen(bias), (std::vector{0, 3, 4}));
+}
+
 TEST_P(KernelTest, ARowOfGarbageStillChoosesDistinctExperts) {
   const std::vector<float> logits = {NAN, NAN, NAN, NAN, -NAN, NAN, -INFINITY, INFINITY};
   std::vector<int> experts;

@@ -52,10 +52,12 @@ TEST_P(KernelTest, ProductsWithFp8InputsAreAccurateAndRowInvariant) {
   }
   const int most = gpu() ? RowCounts().back() : 33;
   Random random(21);
-  for (WeightSpec& spec : specs) {
+  for (size_t i = 0; i < (gpu() ? 2 : 1) * specs.size(); ++i) {
+    WeightSpec spec = specs[i % specs.size()];
+    const int scale_rows = i < specs.size() ? 1 : 64;  // A GPU has a kernel for each.
     SCOPED_TRACE(fmt::format("{} outputs, {} inputs", spec.outputs, spec.inputs));
     spec.fp8_inputs = true;
-    const Twins twins = MakeTwins(backend(), spec, WeightFormat::kFp8);
+    const Twins twins = MakeTwins(backend(), spec, WeightFormat::kFp8, scale_rows);
     WeightRig narrow(backend(), *twins.narrow, most);
     WeightRig wide(backend(), *twins.wide, 1);
     const int columns = narrow.columns();

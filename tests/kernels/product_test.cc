@@ -116,15 +116,19 @@ TEST_P(KernelTest, MultiplyGatedIsAccurateAndRowInvariant) {
   const Shapes shapes = gpu() ? Shapes{{2 * 8, 8}, {2 * 200, 328}, {2 * 1536, 2048}}
                               : Shapes{{2 * 1, 3}, {2 * 21, 131}, {2 * 80, 192}};
   for (const auto& [outputs, inputs] : shapes) {
-    const WeightSpec spec{WeightUse::kGated, outputs, inputs};
-    SCOPED_TRACE(NameOf(spec));
-    const DeviceMatrix<Bf16> scratch(backend(), RowCounts().back(), outputs);
-    ProductRig<Bf16> rig(backend(), spec, outputs / 2, RowCounts().back(),
-                         [&](Operations& ops, auto x, const Weight& weight, auto out) {
-                           ops.MultiplyGated(x, weight, scratch.data(), out);
-                         });
-    Witness(rig.CheckAccuracy([&](auto x) { return ExactGate(Rounded(rig.Product(x))); }));
-    Witness(rig.CheckInvariance(RowCounts()));
+    for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh}) {
+      const WeightSpec spec{
+          .use = WeightUse::kGated, .outputs = outputs, .inputs = inputs, .activation = activation};
+      SCOPED_TRACE(NameOf(spec));
+      const DeviceMatrix<Bf16> scratch(backend(), RowCounts().back(), outputs);
+      ProductRig<Bf16> rig(backend(), spec, outputs / 2, RowCounts().back(),
+                           [&](Operations& ops, auto x, const Weight& weight, auto out) {
+                             ops.MultiplyGated(x, weight, scratch.data(), out);
+                           });
+      Witness(rig.CheckAccuracy(
+          [&](auto x) { return ExactGate(Rounded(rig.Product(x)), activation); }));
+      Witness(rig.CheckInvariance(RowCounts()));
+    }
   }
 }
 

@@ -49,6 +49,60 @@ TEST_P(KernelTest, NormalizeIsAccurateAndRowInvariant) {
   }
 }
 
+TEST_P(KernelTest, ANormMayAddOneToItsGainOrHaveNone) {
+  constexpr int kRows = 8;
+  constexpr int kWidth = 136;
+  Random random(22);
+  std::vector<Bf16> gains(2 * kWidth);  // The second row is the first plus 1, with no rounding.
+  for (int i = 0; i < kWidth; ++i) {
+    const float gain = static_cast<float>(random.Below(128) - 64) / 64;
+    gains[i] = ToBf16(gain), gains[kWidth + i] = ToBf16(1 + gain);
+  }
+  const DeviceMatrix<Bf16> gain(backend(), gains);
+  const std::vector<Bf16> x = random.Normal(kRows * kWidth);
+  const auto normalized = [&](const RmsNorm& norm) {
+    DeviceMatrix<Bf16> in(backend(), kRows, kWidth);
+    DeviceMatrix<Bf16> out(backend(), kRows, kWidth);
+    const auto program = Must(backend().Compile(SpecForRows(kRows), [&](Operations& ops) {
+      ops.Normalize(in.Top(ops.rows()), norm, out.Top(ops.rows()));
+    }));
+    in.Upload(x);
+    RunStep(*program, PlanOfRows(kRows));
+    return out.Download(kRows);
+  };
+  EXPECT_TRUE(SameBits(normalized({gain.data(), kEpsilon, /*adds_one=*/true}),
+                       normalized({gain.data() + kWidth, kEpsilon}), kWidth));
+  EXPECT_TRUE(SameBits(normalized({}), x, kWidth));
+}
+
+TEST_P(KernelTest, AddingPartsScalingAndCopyingColumnsAreExact) {
+  constexpr int kRows = 8;
+  constexpr int kWidth = 2120;
+  constexpr int kCopied = 2080;
+  constexpr float kFactor = 1.7F;
+  DeviceMatrix<Bf16> parts(backend(), 3 * kRows, kWidth);
+  DeviceMatrix<Bf16> sum(backend(), kRows, kWidth);
+  DeviceMatrix<Bf16> out(backend(), kRows, kCopied + 16);
+  const auto program = Must(backend().Compile(SpecForRows(kRows), [&](Operations& ops) {
+    ops.AddParts({parts.Top(kRows), 3}, sum.Top(kRows));
+    ops.Scale(sum.Top(kRows), kFactor);
+    ops.CopyColumns(sum.Top(kRows), 24, kCopied, out.Top(kRows), 8);
+  }));
+  const std::vector<Bf16> values = Random(23).Normal(parts.size());
+  std::vector<Bf16> expected = Random(24).Normal(out.size());
+  parts.Upload(values);
+  out.Upload(expected);
+  RunStep(*program, PlanOfRows(kRows));
+  for (int row = 0; row < kRows; ++row) {
+    for (int i = 0; i < kCopied; ++i) {
+      const auto part = [&](int p) { return ToFloat(values[(p * kRows + row) * kWidth + 24 + i]); };
+      expected[row * (kCopied + 16) + 8 + i] =
+          ToBf16(ToFloat(ToBf16(part(0) + part(1) + part(2))) * kFactor);
+    }
+  }
+  EXPECT_TRUE(SameBits(out.Download(kRows), expected, kCopied + 16));
+}
+
 // The contract fixes every bit of the new residual. The norm is Normalize's, fused or not.
 TEST_P(KernelTest, AddAndNormalizeAddsInOrderThenNormalizes) {
   constexpr int kRows = 64;
@@ -199,10 +253,9 @@ TEST_P(KernelTest, RotateAndStoreIsAccurateAndRowInvariant) {
     bool bias;
     bool norms;
   };
-  std::vector<Variant> variants = {{{6, 2, 64}, 16, false, false},
-                                   {{7, 1, 64}, 256, true, false},
-                                   {{2, 2, 128}, 64, false, true},
-                                   {{4, 1, 128}, 16, true, true}};
+  std::vector<Variant> variants = {{{6, 2, 64}, 16, false, false}, {{7, 1, 64}, 256, true, false},
+                                   {{2, 2, 128}, 64, false, true}, {{4, 1, 128}, 16, true, true},
+                                   {{3, 3, 96}, 16, true, true},   {{2, 1, 256}, 32, true, true}};
   if (!gpu()) variants.push_back({{3, 3, 38}, 32, true, true});
   for (const auto& [shape, page_tokens, bias, norms] : variants) {
     SCOPED_TRACE(fmt::format("{} heads of {}", shape.heads, shape.head_dim));

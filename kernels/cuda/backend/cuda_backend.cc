@@ -38,9 +38,6 @@ class CudaBackend final : public Backend {
   StatusOr<Buffer> Allocate(int64_t bytes) override { return gpu_->Allocate(bytes); }
 
   StatusOr<std::unique_ptr<Weight>> MakeWeight(WeightSpec spec) override {
-    if (spec.activation != Activation::kSilu) {
-      return Unimplemented("the CUDA backend has no activation but SiLU; use --device cpu");
-    }
     if (spec.format == WeightFormat::kInt4) {
       return Unimplemented("the CUDA backend does not have INT4 weights (W4A16, AWQ and GPTQ)");
     }

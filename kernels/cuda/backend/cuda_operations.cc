@@ -1,5 +1,6 @@
 #include "kernels/cuda/backend/cuda_operations.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/cuda/backend/cuda_weight.h"
@@ -31,10 +32,6 @@ void CudaOperations::Run(std::string_view name, const Launcher& launch) {
   if (timer_ != nullptr) status_.Update(timer_->End());
 }
 
-void CudaOperations::Lack(std::string_view feature) {
-  status_.Update(Unimplemented("the CUDA backend does not have {}", feature));
-}
-
 int CudaOperations::RunProduct(std::string_view name, Product product) {
   if (product.shape.result_bytes() == 0) return product.shape.result_parts();
   product.fp8_x = context_.fp8_x;
@@ -56,12 +53,19 @@ void CudaOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
   });
 }
 
-void CudaOperations::Scale(Matrix<Bf16>, float) { Lack("scaled embeddings or logits"); }
+void CudaOperations::Scale(Matrix<Bf16> x, float factor) {
+  Run("Scale", [&] { return LaunchScale(queue_, x, factor); });
+}
 
-void CudaOperations::AddParts(Parts, Matrix<Bf16>) { Lack("norms of a sublayer's result"); }
+void CudaOperations::AddParts(Parts parts, Matrix<Bf16> out) {
+  Run("AddParts", [&] { return LaunchAddParts(queue_, parts, out); });
+}
 
-void CudaOperations::CopyColumns(Matrix<Bf16>, int, int, Matrix<Bf16>, int) {
-  Lack("norms across heads");
+void CudaOperations::CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf16> out,
+                                 int out_first) {
+  x.data += first;
+  out.data += out_first;
+  Run("CopyColumns", [&] { return LaunchCopyColumns(queue_, x, count, out); });
 }
 
 void CudaOperations::Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) {
@@ -70,8 +74,6 @@ void CudaOperations::Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16>
 
 void CudaOperations::AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                                      Matrix<Bf16> out) {
-  if (norm.gain == nullptr) Lack("layers without a norm of their input");
-  if (norm.adds_one) Lack("norms that add 1 to their gain");
   if (residual.columns > kMaxNormColumns) {
     status_.Update(Unimplemented("the CUDA backend normalises rows of up to {} values, not {}",
                                  kMaxNormColumns, residual.columns));
@@ -145,9 +147,6 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
 
 void CudaOperations::RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                                     const KvCache& cache) {
-  if (transform.query_norm.adds_one || transform.key_norm.adds_one) {
-    Lack("norms that add 1 to their gain");
-  }
   Run("RotateAndStore", [&] {
     return LaunchRotateAndStore(queue_,
                                 {context_.step(), cache.layout, transform, qkv, cache.blocks});
@@ -156,14 +155,19 @@ void CudaOperations::RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& trans
 
 void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim,
                             Matrix<Bf16> out) {
+  const std::vector<AttentionShape>& shapes = context_.spec.shapes.attention;
+  const int shape = std::ranges::find(shapes, cache.layout.attention) - shapes.begin();
+  REPRISE_CHECK(shape < std::ssize(shapes));
   const Attention attention = {.step = context_.step(),
+                               .shape = shape,
                                .kv = cache.layout,
                                .log2_scale = Log2Scale(score_dim),
                                .rows = qkv.rows,
                                .qkv = qkv.data,
                                .cache = cache.blocks,
                                .out = out.data,
-                               .partials = context_.partials};
+                               .partials = context_.partials,
+                               .merged = context_.merged};
   if (shape_.has_prefill_tasks) {
     Run("Attend prefill", [&] {
       return queue_.hopper ? LaunchSm90PrefillAttention(queue_, attention)

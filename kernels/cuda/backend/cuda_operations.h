@@ -70,8 +70,6 @@ class CudaOperations final : public Operations {
   // `launch` returns a Status or a cudaError_t.
   template <typename Launcher>
   void Run(std::string_view name, const Launcher& launch);
-  // Fails the step, and so the program at its compilation.
-  void Lack(std::string_view feature);
   // Returns the number of parts written.
   int RunProduct(std::string_view name, Product product);
 

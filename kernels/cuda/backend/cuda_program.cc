@@ -176,16 +176,16 @@ class CudaProgram final : public Program {
   Status Enqueue(const StepPlan& plan, Flight& flight) {
     RETURN_IF_ERROR(gpu_.Select());
     cudaStream_t stream = gpu_.queue().stream;
-    const AttentionPlan& attention = planner_.Plan(plan);
+    const AttentionPlan attention = planner_.Plan(plan);
     RETURN_IF_ERROR(Send(plan, attention, flight));
 
     flight.outputs = static_cast<int>(plan.outputs.size());
     const StepShape shape = {
         .rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
         .outputs = Bucket(flight.outputs, spec_.max_outputs),
-        .has_decode_tasks = !attention.decode_tasks.empty(),
+        .has_decode_tasks = attention.has_decode_tasks(),
         .has_prefill_tasks = attention.has_long_sequences || attention.shares_keys,
-        .has_merges = !attention.merges.empty()};
+        .has_merges = attention.has_merges()};
     const auto graph = graphs_.find({shape.rows, attention.shares_keys});
     if (graph != graphs_.end() && !attention.has_long_sequences && shape.outputs > 0) {
       RETURN_IF_ERROR(ToStatus(cudaGraphLaunch(graph->second.get(), stream), "launch a graph"));
@@ -218,7 +218,7 @@ class CudaProgram final : public Program {
   const Gpu& gpu_;
   const ProgramSpec spec_;
   const ForwardPass forward_;
-  AttentionPlanner planner_;
+  const AttentionPlanner planner_;
   Buffer memory_;
   ProgramContext context_;
   std::map<GraphKey, Graph> graphs_;

@@ -61,8 +61,18 @@ Status CudaWeight::WriteFp8(int first_row, std::span<const Fp8> rows,
                             std::span<const float> scales) {
   if (rows.empty()) return OkStatus();
   REPRISE_CHECK(spec().format == WeightFormat::kFp8);
-  return WriteQuantised(first_row, static_cast<int>(rows.size() / spec().inputs),
-                        std::as_bytes(rows), std::as_bytes(scales), 1);
+  const int count = static_cast<int>(rows.size() / spec().inputs);
+  NoteScales(first_row, count, scales);
+  return WriteQuantised(first_row, count, std::as_bytes(rows), std::as_bytes(scales), 1);
+}
+
+void CudaWeight::NoteScales(int first_row, int rows, std::span<const float> scales) {
+  if (!spec().fp8_inputs || spec().experts > 1 || scales.empty()) return;
+  const size_t of_row = spec().scales_per_row();
+  for (int row = 0; row < rows; ++row) {
+    scales_.Note(LayoutOf(spec()).StoredRow(first_row + row),
+                 scales.subspan(row * of_row % scales.size(), of_row));
+  }
 }
 
 Status CudaWeight::WriteNvfp4(int first_row, std::span<const Fp4Pair> rows,
@@ -77,14 +87,13 @@ Status CudaWeight::WriteQuantised(int first_row, int rows, std::span<const std::
                                   std::span<const std::byte> scales, float tensor_scale) {
   REPRISE_CHECK(first_row >= 0 && first_row + rows <= spec().rows());
   // The scales go first, for they may be floats and the codes need no alignment.
-  ASSIGN_OR_RETURN(const Buffer staging, gpu_.Allocate(std::ssize(scales) + std::ssize(codes)));
-  RETURN_IF_ERROR(gpu_.Copy(scales.data(), staging.get(), std::ssize(scales)));
-  RETURN_IF_ERROR(gpu_.Copy(codes.data(), staging.get() + scales.size(), std::ssize(codes)));
-  const StoredRows source = {DataOf<uint8_t>(staging) + scales.size(), staging.get(), tensor_scale};
-  RETURN_IF_ERROR(
-      ToStatus(LaunchPack(gpu_.queue(), {memory_.get(), LayoutOf(spec()), first_row, rows}, source),
-               "pack a weight"));
-  return gpu_.Synchronize();
+  return gpu_.Stage({scales, codes}, [&](const std::byte* staged) {
+    const StoredRows source = {reinterpret_cast<const uint8_t*>(staged) + scales.size(), staged,
+                               tensor_scale};
+    return ToStatus(
+        LaunchPack(gpu_.queue(), {memory_.get(), LayoutOf(spec()), first_row, rows}, source),
+        "pack a weight");
+  });
 }
 
 Status CudaWeight::WriteInterleaved(int first_row, int rows, const Bf16* source) {
@@ -111,6 +120,7 @@ Status CudaWeight::WriteInterleaved(int first_row, int rows, const Bf16* source)
 
 Status CudaWeight::Randomize(int first_row, int rows, const RandomTensor& source) {
   REPRISE_CHECK(first_row >= 0 && first_row + rows <= spec().rows());
+  NoteScales(first_row, rows, std::vector(spec().scales_per_row(), source.fp8_scale()));
   RETURN_IF_ERROR(gpu_.Select());
   return ToStatus(
       LaunchRandomize(gpu_.queue(), {memory_.get(), LayoutOf(spec()), first_row, rows}, source),
@@ -121,7 +131,9 @@ ProductShape CudaWeight::ShapeOf(ProductResult result, int rows) const {
   ProductShape shape = {result,          rows,         spec().outputs, spec().inputs, 1,
                         {spec().inputs}, spec().format};
   shape.experts = spec().experts;
+  shape.activation = spec().activation;
   shape.fp8_inputs = spec().fp8_inputs;
+  shape.scales_by_tile = spec().fp8_inputs && spec().experts == 1 && scales_.by_tile();
   if (spec().use == WeightUse::kSliced) {
     shape.slices = static_cast<int>(spec().slice_ends.size());
     std::ranges::copy(spec().slice_ends, shape.slice_ends);

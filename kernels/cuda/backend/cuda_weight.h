@@ -3,12 +3,13 @@
 #include <memory>
 
 #include "kernels/contract/weight.h"
+#include "kernels/cuda/backend/scale_pattern.h"
 #include "kernels/cuda/ops/dense/weight_layout.h"
 #include "kernels/cuda/runtime/gpu.h"
 
 namespace reprise::cuda {
 
-// Laid out as product/weight_layout.h says.
+// Laid out as weight_layout.h says.
 class CudaWeight final : public Weight {
  public:
   static StatusOr<std::unique_ptr<Weight>> Make(const Gpu& gpu, WeightSpec spec);
@@ -29,12 +30,15 @@ class CudaWeight final : public Weight {
   CudaWeight(const Gpu& gpu, WeightSpec spec, Buffer memory)
       : Weight(std::move(spec)), gpu_(gpu), memory_(std::move(memory)) {}
 
+  // `scales` is [rows][scales_per_row()], or one such row for all.
+  void NoteScales(int first_row, int rows, std::span<const float> scales);
   Status WriteInterleaved(int first_row, int rows, const Bf16* source);
   Status WriteQuantised(int first_row, int rows, std::span<const std::byte> codes,
                         std::span<const std::byte> scales, float tensor_scale);
 
   const Gpu& gpu_;
   Buffer memory_;
+  ScalePattern scales_;
 };
 
 }  // namespace reprise::cuda

@@ -1,5 +1,7 @@
 #include "kernels/cuda/backend/program_context.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "kernels/cuda/backend/step_packer.h"
@@ -10,10 +12,9 @@ namespace reprise::cuda {
 namespace {
 
 Status CheckAttentionShape(const AttentionShape& shape) {
-  if (shape.window != kNoWindow) return Unimplemented("the CUDA backend does not have windows");
-  if (shape.head_dim != 64 && shape.head_dim != 128) {
-    return Unimplemented("the CUDA backend has heads of 64 and 128 dimensions, not of {}",
-                         shape.head_dim);
+  if (std::ranges::count(kHeadDims, shape.head_dim) == 0) {
+    return Unimplemented("the CUDA backend has heads of {} dimensions, not of {}",
+                         fmt::join(kHeadDims, ", "), shape.head_dim);
   }
   if (shape.group() > kDecodeRows) {
     return Unimplemented("the CUDA backend takes up to {} query heads for a KV head, not {}",
@@ -61,24 +62,26 @@ Status CheckSupported(const LayerShapes& shapes) {
     return Unimplemented("the CUDA backend takes up to {} experts, not {}", kMaxExperts,
                          shapes.experts->routing.experts);
   }
-  if (shapes.experts && shapes.experts->routing.groups > 1) {
-    return Unimplemented("the CUDA backend does not have experts in groups (n_group)");
-  }
   if (shapes.latent) RETURN_IF_ERROR(CheckLatentShape(*shapes.latent));
   for (const AttentionShape& shape : shapes.attention) RETURN_IF_ERROR(CheckAttentionShape(shape));
-  if (shapes.attention.size() > 1) {
-    return Unimplemented("the CUDA backend needs one shape of attention in all layers, not {}",
-                         shapes.attention.size());
+  if (shapes.attention.size() > kMaxAttentionShapes) {
+    return Unimplemented("the CUDA backend takes up to {} shapes of attention, not {}",
+                         kMaxAttentionShapes, shapes.attention.size());
   }
   return OkStatus();
 }
 
 int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base) {
-  const AttentionShape& attention = planner.shape();
+  int64_t slot_floats = 0;
+  int64_t merged_row_floats = 0;
+  for (const AttentionShape& shape : spec.shapes.attention) {
+    slot_floats = std::max<int64_t>(slot_floats, shape.heads * PartialFloats(shape.head_dim));
+    if (MergesInDeviceMemory(shape.head_dim)) merged_row_floats = shape.head_dim;
+  }
   ScratchLayout layout(base);
   layout.Place(packed_step, PackedStepBytes(spec, planner));
-  layout.Place(partials,
-               int64_t{planner.slots()} * attention.heads * PartialFloats(attention.head_dim));
+  layout.Place(partials, planner.slots() * slot_floats);
+  layout.Place(merged, queue.multiprocessors * kPrefillRows * merged_row_floats);
   layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
   layout.Place(picks, spec.max_outputs);
   layout.Place(fp8_x, Fp8ScratchBytes(spec, widest_fp8_inputs));

@@ -23,6 +23,7 @@ struct ProgramContext {
   const ProductTuner* products = nullptr;
   std::byte* packed_step = nullptr;
   float* partials = nullptr;  // Attention's.
+  float* merged = nullptr;    // Attention's.
   float* scores = nullptr;    // The sampler's.
   std::byte* fp8_x = nullptr;
   Pick* picks = nullptr;

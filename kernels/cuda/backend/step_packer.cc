@@ -44,8 +44,7 @@ int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner
       sizeof(StepView) + kArrays * kArrayAlignment + spec.max_rows * sizeof(RowView) +
       spec.max_outputs * (sizeof(OutputView) + kMaxLogitBiases * sizeof(LogitBias)) +
       spec.max_outputs * sizeof(uint32_t) * MaskWords(spec.vocabulary) +
-      spec.max_sequences * table_bytes + planner.max_tasks() * sizeof(AttentionTask) +
-      planner.max_merges() * sizeof(SpanMerge));
+      spec.max_sequences * table_bytes + planner.max_bytes());
 }
 
 int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_tokens,
@@ -58,14 +57,14 @@ int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_
     return DeviceSpan<T>{reinterpret_cast<const T*>(device + start),
                          static_cast<int>(array.size())};
   };
-  const StepView view = {.rows = append(RowViews(plan, page_tokens)),
-                         .outputs = append(OutputViews(plan)),
-                         .pages = append(plan.pages),
-                         .biases = append(plan.biases),
-                         .decode_tasks = append(attention.decode_tasks),
-                         .prefill_tasks = append(attention.prefill_tasks),
-                         .merges = append(attention.merges),
-                         .masks = append(std::vector<uint32_t>())};
+  StepView view = {.rows = append(RowViews(plan, page_tokens)),
+                   .outputs = append(OutputViews(plan)),
+                   .pages = append(plan.pages),
+                   .biases = append(plan.biases)};
+  for (AttentionTasks* tasks = view.attention; const TaskLists& lists : attention.by_shape) {
+    *tasks++ = {append(lists.decode), append(lists.prefill), append(lists.merges)};
+  }
+  view.masks = append(std::vector<uint32_t>());
   std::memcpy(host, &view, sizeof view);
   return static_cast<int64_t>(size);
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/contract/weight.h"
 #include "kernels/cuda/device/launch.cuh"
 #include "kernels/numerics/bf16.h"
 #include "kernels/numerics/elementary.h"
@@ -65,12 +66,15 @@ __device__ inline float HardwareReciprocal(float x) {
   return y;
 }
 
-// silu(gate) * up.
-__device__ inline Bf16Pair Gated(Bf16Pair gate, Bf16Pair up) {
-  const auto silu = [](float x) {
-    return x * HardwareReciprocal(1.0F + HardwareExp2(x * -kLog2OfE));
+// f(gate) * up, where f is the activation.
+__device__ inline Bf16Pair Gated(Bf16Pair gate, Bf16Pair up, Activation activation) {
+  const auto f = [activation](float x) {
+    constexpr float kLinear = 1.59576912F * -kLog2OfE;  // 2 sqrt(2 / pi), for base 2.
+    const float slope =
+        activation == Activation::kSilu ? -kLog2OfE : fmaf(x * x, 0.044715F * kLinear, kLinear);
+    return x * HardwareReciprocal(1.0F + HardwareExp2(x * slope));
   };
-  return RoundToPair(silu(LowOf(gate)) * LowOf(up), silu(HighOf(gate)) * HighOf(up));
+  return RoundToPair(f(LowOf(gate)) * LowOf(up), f(HighOf(gate)) * HighOf(up));
 }
 
 // A rotary embedding's turn of one pair.
@@ -85,6 +89,11 @@ __device__ inline Bf16Pair FinitePair(Bf16Pair pair) {
 
 __device__ inline float InverseRms(float sum_of_squares, int count, float epsilon) {
   return 1.0F / sqrtf(sum_of_squares / static_cast<float>(count) + epsilon);
+}
+
+// Adding -0 changes no number, not even the sign of a zero.
+__device__ inline float Gain(float stored, bool adds_one) {
+  return stored + (adds_one ? 1.0F : -0.0F);
 }
 
 // Combines the values of each aligned group of `kLanes` lanes; every lane gets the result.

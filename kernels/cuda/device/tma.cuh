@@ -164,16 +164,6 @@ __device__ inline void LoadBytes(const void* source, int bytes, const RingCursor
       : "memory");
 }
 
-// The same, into both blocks of a cluster of two.
-__device__ inline void LoadBytesIntoPair(const void* source, int bytes, const RingCursor& ring,
-                                         int offset, uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      ".L2::cache_hint [%0], [%1], %2, [%3], %4, %5;" ::"r"(ring.memory() + offset),
-      "l"(source), "r"(bytes), "r"(ring.filled_barrier()), "h"(uint16_t{0b11}), "l"(policy)
-      : "memory");
-}
-
 __device__ inline void PrefetchMap(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }

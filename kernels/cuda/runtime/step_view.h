@@ -47,6 +47,7 @@ struct AttentionTask {
   // Not -1 if the keys are shared. Token i is then the row of merge first_merge + i, and
   // `first_slot` counts from that merge's.
   int32_t first_merge = -1;
+  bool resumes = false;  // It takes up an open span.
 };
 
 // A row whose spans ran apart, into consecutive partial slots.
@@ -56,14 +57,21 @@ struct SpanMerge {
   int32_t spans = 0;
 };
 
+inline constexpr int kMaxAttentionShapes = 4;
+
+// For all layers of one shape. Both lists of tasks have the longest first.
+struct AttentionTasks {
+  DeviceSpan<AttentionTask> decode;
+  DeviceSpan<AttentionTask> prefill;
+  DeviceSpan<SpanMerge> merges;
+};
+
 struct StepView {
   DeviceSpan<RowView> rows;
   DeviceSpan<OutputView> outputs;
   DeviceSpan<int32_t> pages;
   DeviceSpan<LogitBias> biases;
-  DeviceSpan<AttentionTask> decode_tasks;  // Both lists have the longest task first.
-  DeviceSpan<AttentionTask> prefill_tasks;
-  DeviceSpan<SpanMerge> merges;
+  AttentionTasks attention[kMaxAttentionShapes];  // As in LayerShapes.
   DeviceSpan<uint32_t> masks;  // They come late, so only the sampler may read them. Its size is 0.
 };
 

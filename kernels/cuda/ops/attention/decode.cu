@@ -11,14 +11,14 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kBuffers = 3;
-constexpr int kWarpKeys = kKeyTile / kWarps;
 
 template <int kHeadDim>
 class DecodeJob {
- public:
-  using Tile = SwizzledTile<kHeadDim>;
-  static constexpr int kTileBytes = kKeyTile * Tile::kRowBytes;
+  using Tiles = HeadTiles<kHeadDim>;
+  using Tile = Tiles::Tile;
+  static constexpr int kTileScores = Tiles::kScores;
 
+ public:
   __device__ DecodeJob(const AttentionJob<kHeadDim>& job, SharedAddress memory, float log2_scale)
       : job_(job), memory_(memory), log2_scale_(log2_scale), warp_(WarpIndex()) {}
 
@@ -50,15 +50,16 @@ class DecodeJob {
   }
 
  private:
-  static constexpr int kWarpDims = kHeadDim / kWarps;
+  static constexpr int kWarpKeys = Tiles::kKeys / kWarps;
+  static constexpr int kWarpDims = Tiles::kWidth / kWarps;
   static constexpr int kSteps = kHeadDim / 16;
 
   // Turn 2i is tile i's keys, and turn 2i + 1 its values.
-  __device__ Tile Buffer(int turn) const { return {memory_ + turn % kBuffers * kTileBytes}; }
+  __device__ Tile Buffer(int turn) const { return {memory_ + turn % kBuffers * Tiles::kKeyBytes}; }
 
   __device__ void StartCopy(int turn) const {
     if (const int key = job_.FirstKey(turn / 2); key < job_.task.key_end) {
-      if (key + kKeyTile > job_.task.old_keys) AwaitEarlierKernels();
+      if (key + Tiles::kKeys > job_.task.old_keys) AwaitEarlierKernels();
       job_.template CopyTile<kThreads, /*kReadOnce=*/true>(
           turn % 2 == 0 ? KvPart::kKey : KvPart::kValue, key, Buffer(turn));
     }
@@ -111,9 +112,7 @@ class DecodeJob {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (8 * half >= job_.rows()) continue;
-      if (job_.HidesKeys(key)) {
-        HideKeys(scores, half, job_.PositionOf(LaneIndex() / 4 + 8 * half) - key);
-      }
+      job_.Hide(scores, half, LaneIndex() / 4 + 8 * half, key);
       rescale[half] = WeighTile(scores, half, log2_scale_, rows_.span[half]);
     }
     Rescale(rows_.of_span, rescale);
@@ -121,7 +120,7 @@ class DecodeJob {
 
   __device__ void AddValues(Tile values, const float (&weights)[kTileScores]) {
 #pragma unroll
-    for (int step = 0; step < kTileSteps; ++step) {
+    for (int step = 0; step < Tiles::kKeySteps; ++step) {
       const Fragments left = RoundToFragments(weights + 8 * step);
 #pragma unroll
       for (int dim = 0; dim < kWarpDims; dim += 16) {
@@ -144,7 +143,7 @@ __global__ void __launch_bounds__(kThreads, kDecodeBlocksPerMultiprocessor)
     DecodeAttention(const __grid_constant__ Attention attention) {
   extern __shared__ uint4 dynamic_shared[];
   AllowNextKernel();
-  ForEachJob<kHeadDim>(attention, attention.step->decode_tasks, [&](const auto& job) {
+  ForEachJob<kHeadDim>(attention, attention.tasks().decode, [&](const auto& job) {
     __builtin_assume(!job.shared());
     DecodeJob<kHeadDim>(job, AddressOf(dynamic_shared), attention.log2_scale).Run();
   });
@@ -156,14 +155,14 @@ template <int kHeadDim>
 cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
   const dim3 grid(kDecodeBlocksPerMultiprocessor * queue.multiprocessors);
   return Launch<DecodeAttention<kHeadDim>>(
-      queue, {grid, kThreads, kBuffers * DecodeJob<kHeadDim>::kTileBytes}, attention);
+      queue, {grid, kThreads, kBuffers * HeadTiles<kHeadDim>::kKeyBytes}, attention);
 }
 
 }  // namespace
 
 cudaError_t LaunchDecodeAttention(const Queue& queue, const Attention& attention) {
-  return attention.kv.attention.head_dim == 64 ? LaunchForHeadDim<64>(queue, attention)
-                                               : LaunchForHeadDim<128>(queue, attention);
+  return WithHeadDim(attention.kv.attention.head_dim,
+                     [&]<int kHeadDim>() { return LaunchForHeadDim<kHeadDim>(queue, attention); });
 }
 
 }  // namespace reprise::cuda

@@ -1,14 +1,32 @@
 // What the attention kernels share besides their arithmetic: finding their work and their data.
 #pragma once
 
+#include <bit>
+
 #include "kernels/cuda/ops/attention/attention.h"
 #include "kernels/cuda/ops/attention/results.cuh"
 
 namespace reprise::cuda {
 
+// The tiles of one size of head.
+template <int kHeadDim>
+struct HeadTiles {
+  // In shared memory, where the dimensions past kHeadDim hold anything.
+  static constexpr int kWidth = std::bit_ceil<unsigned>(kHeadDim);
+  static constexpr int kKeys = KeyTile(kHeadDim);
+  static constexpr int kScores = kKeys / 2;  // In one thread.
+  static constexpr int kKeySteps = kKeys / 16;
+  using Tile = SwizzledTile<kWidth>;
+  static constexpr int kKeyBytes = kKeys * Tile::kRowBytes;
+  static constexpr int kQueryBytes = kPrefillRows * Tile::kRowBytes;
+};
+
 // One KV head of one task.
 template <int kHeadDim>
 class AttentionJob {
+  static constexpr int kKeyTile = KeyTile(kHeadDim);
+  using Tile = HeadTiles<kHeadDim>::Tile;
+
  public:
   __device__ AttentionJob(const Attention& attention, const AttentionTask& task, int kv_head)
       : task(task),
@@ -23,9 +41,15 @@ class AttentionJob {
   __device__ int rows() const { return task.tokens * group_; }
   __device__ int tiles() const { return CeilDiv(task.key_end - task.key_begin, kKeyTile); }
   __device__ int FirstKey(int tile) const { return task.key_begin + tile * kKeyTile; }
-  __device__ int PositionOf(int row) const { return task.first_position + row / group_; }
+
   // Whether some row must not see some key of the tile that starts at `key`.
-  __device__ bool HidesKeys(int key) const { return key + kKeyTile - 1 > task.first_position; }
+  __device__ bool HidesKeys(int key) const { return HidesLateKeys(key) || HidesEarlyKeys(key); }
+  // Hides from one of a thread's rows the keys of that tile that it must not see.
+  template <int kScores>
+  __device__ void Hide(float (&scores)[kScores], int half, int row, int key) const {
+    if (HidesLateKeys(key)) HideKeys(scores, half, PositionOf(row) - key);
+    if (HidesEarlyKeys(key)) HideEarlyKeys(scores, half, PositionOf(row) - window() + 1 - key);
+  }
 
   __device__ bool shared() const { return task.first_merge >= 0; }
   __device__ bool LeavesSpanOpen() const { return shared() && !StartsSpan(task.key_end); }
@@ -51,11 +75,12 @@ class AttentionJob {
 
   // Starts copying a tile of keys or values, with zeros past the task's end.
   template <int kThreads, bool kReadOnce = false>
-  __device__ void CopyTile(KvPart part, int first_key, SwizzledTile<kHeadDim> tile) const {
-    constexpr int kVectors = SwizzledTile<kHeadDim>::kVectors;
+  __device__ void CopyTile(KvPart part, int first_key, Tile tile) const {
+    constexpr int kVectors = Tile::kVectors;
     constexpr int kRowsAtOnce = kThreads / kVectors;
     constexpr int kLeastPage = 16;
     const int vector = threadIdx.x % kVectors;
+    if (vector * kVectorElements >= kHeadDim) return;
     const uint64_t policy = CachePolicy(kReadOnce);
     const Bf16* source = nullptr;
 #pragma unroll
@@ -74,6 +99,7 @@ class AttentionJob {
   template <int kCount>
   __device__ void Store(int first_row, int first_dim, const Softmax (&softmax)[2],
                         const float (&values)[kCount]) const {
+    if (first_dim >= kHeadDim) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_row + LaneIndex() / 4 + 8 * half;
@@ -89,10 +115,10 @@ class AttentionJob {
     }
   }
 
-  // Takes up the span that a shared task left open, if this task starts inside one.
+  // Takes up the span that a shared task left open, if there is one.
   template <int kCount>
   __device__ void Resume(int first_row, int first_dim, RowPair<kCount>& pair) const {
-    if (StartsSpan(task.key_begin)) return;
+    if (!task.resumes || first_dim >= kHeadDim) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_row + LaneIndex() / 4 + 8 * half;
@@ -103,9 +129,15 @@ class AttentionJob {
 
  private:
   __device__ int heads() const { return attention_.kv.attention.heads; }
+  __device__ int window() const { return attention_.kv.attention.window; }
+  __device__ bool HidesLateKeys(int key) const { return key + kKeyTile - 1 > task.first_position; }
+  __device__ bool HidesEarlyKeys(int key) const {
+    return key < task.first_position + task.tokens - window();
+  }
+  __device__ int PositionOf(int row) const { return task.first_position + row / group_; }
   __device__ int HeadOf(int row) const { return kv_head * group_ + row % group_; }
   __device__ const SpanMerge& MergeOf(int token) const {
-    return attention_.step->merges.data[task.first_merge + token];
+    return attention_.tasks().merges.data[task.first_merge + token];
   }
 
   __device__ float* Partial(int row) const {

@@ -1,19 +1,20 @@
 // Attention for many query rows on any GPU. Each of eight warps owns 16 rows. A tile's values are
 // copied while its keys are scored, and the next keys while the values are weighed.
+#include <algorithm>
+
 #include "kernels/cuda/ops/attention/job.cuh"
 
 namespace reprise::cuda {
 namespace {
 
 constexpr int kThreads = kPrefillRows / 16 * kWarpSize;
-static_assert(kPrefillRows == kKeyTile, "queries, keys and values share one tile size");
+// Registers hold the values of so many dimensions. A wider head takes several passes.
+constexpr int kMostPassDims = 128;
 
 template <int kHeadDim>
-constexpr int kTileBytes = kKeyTile * SwizzledTile<kHeadDim>::kRowBytes;
-
-template <int kHeadDim>
-__device__ void CopyQueries(const AttentionJob<kHeadDim>& job, SwizzledTile<kHeadDim> tile) {
-  constexpr int kVectors = SwizzledTile<kHeadDim>::kVectors;
+__device__ void CopyQueries(const AttentionJob<kHeadDim>& job,
+                            typename HeadTiles<kHeadDim>::Tile tile) {
+  constexpr int kVectors = kHeadDim / kVectorElements;
   for (int i = threadIdx.x; i < kPrefillRows * kVectors; i += kThreads) {
     const int row = i / kVectors;
     const int vector = i % kVectors;
@@ -22,11 +23,14 @@ __device__ void CopyQueries(const AttentionJob<kHeadDim>& job, SwizzledTile<kHea
   }
 }
 
-template <int kHeadDim>
-__device__ void RunJob(const AttentionJob<kHeadDim>& job, SharedAddress memory, float log2_scale) {
-  const SwizzledTile<kHeadDim> queries{memory};
-  const SwizzledTile<kHeadDim> keys{memory + kTileBytes<kHeadDim>};
-  const SwizzledTile<kHeadDim> values{memory + 2 * kTileBytes<kHeadDim>};
+template <int kHeadDim, int kDims>
+__device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, SharedAddress memory,
+                        float log2_scale) {
+  using Tiles = HeadTiles<kHeadDim>;
+  constexpr int kKeyTile = Tiles::kKeys;
+  const typename Tiles::Tile queries{memory};
+  const typename Tiles::Tile keys{memory + Tiles::kQueryBytes};
+  const typename Tiles::Tile values{keys.base + Tiles::kKeyBytes};
   const int first_row = WarpIndex() * 16;
   const auto await_copies = [] {
     EndCopyGroup();
@@ -34,14 +38,14 @@ __device__ void RunJob(const AttentionJob<kHeadDim>& job, SharedAddress memory, 
     __syncthreads();
   };
 
-  RowPair<kHeadDim / 2> rows;
+  RowPair<kDims / 2> rows;
   CopyQueries(job, queries);
   job.template CopyTile<kThreads>(KvPart::kKey, job.task.key_begin, keys);
   for (int key = job.task.key_begin; key < job.task.key_end; key += kKeyTile) {
     if (key > job.task.key_begin && StartsSpan(key)) rows.EndSpan();
     await_copies();
     job.template CopyTile<kThreads>(KvPart::kValue, key, values);
-    float scores[kTileScores] = {};
+    float scores[Tiles::kScores] = {};
 #pragma unroll
     for (int step = 0; step < kHeadDim / 16; ++step) {
       const Fragments left = LoadLeft(queries, first_row, step);
@@ -58,24 +62,22 @@ __device__ void RunJob(const AttentionJob<kHeadDim>& job, SharedAddress memory, 
     float rescale[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (job.HidesKeys(key)) {
-        HideKeys(scores, half, job.PositionOf(first_row + LaneIndex() / 4 + 8 * half) - key);
-      }
+      job.Hide(scores, half, first_row + LaneIndex() / 4 + 8 * half, key);
       rescale[half] = WeighTile(scores, half, log2_scale, rows.span[half]);
     }
     Rescale(rows.of_span, rescale);
 #pragma unroll
-    for (int step = 0; step < kTileSteps; ++step) {
+    for (int step = 0; step < Tiles::kKeySteps; ++step) {
       const Fragments left = RoundToFragments(scores + 8 * step);
 #pragma unroll
-      for (int dim = 0; dim < kHeadDim; dim += 16) {
-        MultiplyAdd(left, LoadRightColumns(values, step, dim), rows.of_span + dim / 2);
+      for (int dim = 0; dim < kDims; dim += 16) {
+        MultiplyAdd(left, LoadRightColumns(values, step, first_dim + dim), rows.of_span + dim / 2);
       }
     }
   }
-  if (job.LeavesSpanOpen()) return job.Store(first_row, 0, rows.span, rows.of_span);
+  if (job.LeavesSpanOpen()) return job.Store(first_row, first_dim, rows.span, rows.of_span);
   rows.EndSpan();
-  job.Store(first_row, 0, rows.total, rows.merged);
+  job.Store(first_row, first_dim, rows.total, rows.merged);
 }
 
 template <int kHeadDim>
@@ -83,22 +85,29 @@ __global__ void __launch_bounds__(kThreads, 1)
     Sm80PrefillAttention(const __grid_constant__ Attention attention) {
   extern __shared__ uint4 dynamic_shared[];
   AwaitEarlierKernels();
-  ForEachJob<kHeadDim>(attention, attention.step->prefill_tasks, [&](const auto& job) {
-    RunJob(job, AddressOf(dynamic_shared), attention.log2_scale);
+  ForEachJob<kHeadDim>(attention, attention.tasks().prefill, [&](const auto& job) {
+    constexpr int kDims = std::min(kHeadDim, int{kMostPassDims});
+#pragma unroll 1
+    for (int dim = 0; dim < kHeadDim; dim += kDims) {
+      RunPass<kHeadDim, kDims>(job, dim, AddressOf(dynamic_shared), attention.log2_scale);
+    }
   });
 }
 
 template <int kHeadDim>
 cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
   return Launch<Sm80PrefillAttention<kHeadDim>>(
-      queue, {dim3(queue.multiprocessors), kThreads, 3 * kTileBytes<kHeadDim>}, attention);
+      queue,
+      {dim3(queue.multiprocessors), kThreads,
+       HeadTiles<kHeadDim>::kQueryBytes + 2 * HeadTiles<kHeadDim>::kKeyBytes},
+      attention);
 }
 
 }  // namespace
 
 cudaError_t LaunchSm80PrefillAttention(const Queue& queue, const Attention& attention) {
-  return attention.kv.attention.head_dim == 64 ? LaunchForHeadDim<64>(queue, attention)
-                                               : LaunchForHeadDim<128>(queue, attention);
+  return WithHeadDim(attention.kv.attention.head_dim,
+                     [&]<int kHeadDim>() { return LaunchForHeadDim<kHeadDim>(queue, attention); });
 }
 
 }  // namespace reprise::cuda

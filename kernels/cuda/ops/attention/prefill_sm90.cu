@@ -15,16 +15,20 @@ constexpr int kReaders = 2 * kGroupWarps;
 constexpr int kReaderThreads = kReaders * kWarpSize;
 constexpr int kThreads = 3 * kGroupThreads;
 constexpr int kStages = 2;
-static_assert(kPrefillRows == kKeyTile && kPrefillRows == 2 * kGroupRows);
+static_assert(kPrefillRows == 2 * kGroupRows);
 
 // A tile of queries, keys or values is a row of panels, each 64 dimensions wide.
-constexpr int kPanelBytes = kKeyTile * BoxTile::kRowBytes;
+constexpr int kQueryPanelBytes = kPrefillRows * BoxTile::kRowBytes;
 template <int kHeadDim>
-constexpr int kTileBytes = kHeadDim / kBoxColumns * kPanelBytes;
-// The merged spans' values do not fit in registers beside the rest, so they live in shared memory.
+constexpr int kKeyPanelBytes = KeyTile(kHeadDim) * BoxTile::kRowBytes;
 template <int kHeadDim>
-constexpr int kSharedBytes = (1 + 2 * kStages) * kTileBytes<kHeadDim> +
-                             kPrefillRows * kHeadDim * sizeof(float) + kTileAlignment;
+constexpr int kRingBytes =
+    HeadTiles<kHeadDim>::kQueryBytes + 2 * kStages * HeadTiles<kHeadDim>::kKeyBytes;
+// The merged spans' values do not fit in registers beside the rest, so they follow the rings.
+template <int kHeadDim>
+constexpr int kSharedBytes =
+    kRingBytes<kHeadDim> + kTileAlignment +
+    (MergesInDeviceMemory(kHeadDim) ? 0 : kPrefillRows * kHeadDim * sizeof(float));
 
 struct PrefillMaps {
   CUtensorMap queries;  // [rows][heads][head_dim]
@@ -42,17 +46,18 @@ struct Rings {
 template <int kHeadDim>
 __device__ void LoadJob(const AttentionJob<kHeadDim>& job, const Attention& attention,
                         const PrefillMaps& maps, Rings& rings) {
-  constexpr int kPanels = kHeadDim / kBoxColumns;
+  using Tiles = HeadTiles<kHeadDim>;
+  constexpr int kPanels = Tiles::kWidth / kBoxColumns;
   const int lane = LaneIndex();
   const int column = lane % kPanels * kBoxColumns;
-  const int panel_offset = lane % kPanels * kPanelBytes;
   const int first_row = lane / kPanels * attention.kv.page_tokens;
   const auto load = [&](KvPart part, int tile, RingCursor& ring) {
     const int cache_row = job.CacheRow(part, job.FirstKey(tile) + first_row);
-    if (lane == 0) ring.Claim(kTileBytes<kHeadDim>);
+    if (lane == 0) ring.Claim(Tiles::kKeyBytes);
     __syncwarp();
-    if (first_row < kKeyTile) {
-      LoadBox(maps.cache, {column, cache_row}, ring, panel_offset + first_row * BoxTile::kRowBytes);
+    if (first_row < Tiles::kKeys) {
+      LoadBox(maps.cache, {column, cache_row}, ring,
+              lane % kPanels * kKeyPanelBytes<kHeadDim> + first_row * BoxTile::kRowBytes);
     }
     ring.Advance();
   };
@@ -60,13 +65,13 @@ __device__ void LoadJob(const AttentionJob<kHeadDim>& job, const Attention& atte
   load(KvPart::kKey, 0, rings.keys);
   const int group = attention.kv.attention.group();
   const int tokens = job.shared() ? job.task.tokens : kPrefillRows / group;
-  if (lane == 0) rings.queries.Claim(tokens * group * kHeadDim * sizeof(Bf16));
+  if (lane == 0) rings.queries.Claim(tokens * group * Tiles::Tile::kRowBytes);
   __syncwarp();
   const int boxes = job.shared() ? tokens : 1;
   for (int box = lane / kPanels; box < boxes; box += kWarpSize / kPanels) {
     LoadBox(job.shared() ? maps.token : maps.queries,
             {column, job.kv_head * group, job.StepRow(box)}, rings.queries,
-            panel_offset + box * group * BoxTile::kRowBytes);
+            lane % kPanels * kQueryPanelBytes + box * group * BoxTile::kRowBytes);
   }
   rings.queries.Advance();
   for (int tile = 1; tile < job.tiles(); ++tile) {
@@ -134,6 +139,8 @@ class PrefillJob {
   }
 
  private:
+  using Tiles = HeadTiles<kHeadDim>;
+  static constexpr int kKeyTile = Tiles::kKeys;
   static constexpr int kValues = kHeadDim / 2;
 
   __device__ void StartScores() {
@@ -145,8 +152,10 @@ class PrefillJob {
     GroupMultiplyAdd<Earlier::kDiscard>(left, right, scores_);
 #pragma unroll
     for (int dim = 16; dim < kHeadDim; dim += 16) {
-      const int bytes = dim / kBoxColumns * kPanelBytes + dim % kBoxColumns * sizeof(Bf16);
-      GroupMultiplyAdd(Advanced(left, bytes), Advanced(right, bytes), scores_);
+      const int panel = dim / kBoxColumns;
+      const int along = dim % kBoxColumns * sizeof(Bf16);
+      GroupMultiplyAdd(Advanced(left, panel * kQueryPanelBytes + along),
+                       Advanced(right, panel * kKeyPanelBytes<kHeadDim> + along), scores_);
     }
     EndProducts();
   }
@@ -166,8 +175,8 @@ class PrefillJob {
   __device__ void Weigh(int key, float (&rescale)[2]) {
     if (job_.HidesKeys(key)) {
       const int row = warp_ * 16 + LaneIndex() / 4;
-      HideKeys(scores_, 0, job_.PositionOf(row) - key);
-      HideKeys(scores_, 1, job_.PositionOf(row + 8) - key);
+      job_.Hide(scores_, 0, row, key);
+      job_.Hide(scores_, 1, row + 8, key);
     }
     rescale[0] = WeighTile(scores_, 0, log2_scale_, span_[0]);
     rescale[1] = WeighTile(scores_, 1, log2_scale_, span_[1]);
@@ -179,7 +188,7 @@ class PrefillJob {
 
   __device__ void RoundWeights() {
 #pragma unroll
-    for (int step = 0; step < kTileSteps; ++step) {
+    for (int step = 0; step < Tiles::kKeySteps; ++step) {
       weights_[step] = RoundToFragments(scores_ + 8 * step);
       Pin(weights_[step]);
     }
@@ -188,10 +197,10 @@ class PrefillJob {
 
   __device__ void StartValues() {
     rings_.values.AwaitFilled();
-    const uint64_t right = Operand(rings_.values.memory(), kPanelBytes);
+    const uint64_t right = Operand(rings_.values.memory(), kKeyPanelBytes<kHeadDim>);
     BeginProducts();
 #pragma unroll
-    for (int step = 0; step < kTileSteps; ++step) {
+    for (int step = 0; step < Tiles::kKeySteps; ++step) {
       GroupMultiplyAdd<Terms::kDownColumns>(
           weights_[step], Advanced(right, step * 16 * BoxTile::kRowBytes), values_);
     }
@@ -233,8 +242,8 @@ class PrefillJob {
   bool has_merged_ = false;
   Softmax span_[2];
   Softmax total_[2];
-  float scores_[kTileScores];
-  Fragments weights_[kTileSteps];
+  float scores_[Tiles::kScores];
+  Fragments weights_[Tiles::kKeySteps];
   float values_[kValues] = {};
 };
 
@@ -242,15 +251,16 @@ template <int kHeadDim>
 __global__ void __launch_bounds__(kThreads, 1)
     Sm90PrefillAttention(const __grid_constant__ Attention attention,
                          const __grid_constant__ PrefillMaps maps) {
-  constexpr int kBytes = kTileBytes<kHeadDim>;
+  constexpr int kQueryBytes = HeadTiles<kHeadDim>::kQueryBytes;
+  constexpr int kBytes = HeadTiles<kHeadDim>::kKeyBytes;
   __shared__ RingBarriers<kStages> barriers[3];
   if (threadIdx.x < 3) barriers[threadIdx.x].Initialize(kReaders);
   __syncthreads();
   const SharedAddress memory = AlignedDynamicShared();
-  Rings rings = {{barriers[0], 1, memory, kBytes},
-                 {barriers[1], kStages, memory + kBytes, kBytes},
-                 {barriers[2], kStages, memory + (1 + kStages) * kBytes, kBytes}};
-  const DeviceSpan<AttentionTask> tasks = attention.step->prefill_tasks;
+  Rings rings = {{barriers[0], 1, memory, kQueryBytes},
+                 {barriers[1], kStages, memory + kQueryBytes, kBytes},
+                 {barriers[2], kStages, memory + kQueryBytes + kStages * kBytes, kBytes}};
+  const DeviceSpan<AttentionTask> tasks = attention.tasks().prefill;
   const int warp = WarpIndex();
   AwaitEarlierKernels();
 
@@ -262,7 +272,10 @@ __global__ void __launch_bounds__(kThreads, 1)
     AllowNextKernel();
   } else {
     GrowRegisters<224>();
-    auto* merged = PointerTo<float4>(memory + (1 + 2 * kStages) * kBytes);
+    auto* merged =
+        MergesInDeviceMemory(kHeadDim)
+            ? reinterpret_cast<float4*>(attention.merged + blockIdx.x * kPrefillRows * kHeadDim)
+            : PointerTo<float4>(memory + kRingBytes<kHeadDim>);
     if (warp >= kGroupWarps) PassTurn(1);
     ForEachJob<kHeadDim>(attention, tasks, [&](const auto& job) {
       PrefillJob<kHeadDim>(job, rings, merged + threadIdx.x, warp, attention.log2_scale).Run();
@@ -284,7 +297,7 @@ cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
        {MakeTensorMap(queries(kPrefillRows / group), maps.queries),
         MakeTensorMap(queries(1), maps.token),
         MakeTensorMap({attention.cache, kHeadDim, kv.layer_elements() / kHeadDim,
-                       std::min(kv.page_tokens, kKeyTile)},
+                       std::min(kv.page_tokens, KeyTile(kHeadDim))},
                       maps.cache)}) {
     if (error != cudaSuccess) return error;
   }
@@ -295,8 +308,8 @@ cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
 }  // namespace
 
 cudaError_t LaunchSm90PrefillAttention(const Queue& queue, const Attention& attention) {
-  return attention.kv.attention.head_dim == 64 ? LaunchForHeadDim<64>(queue, attention)
-                                               : LaunchForHeadDim<128>(queue, attention);
+  return WithHeadDim(attention.kv.attention.head_dim,
+                     [&]<int kHeadDim>() { return LaunchForHeadDim<kHeadDim>(queue, attention); });
 }
 
 }  // namespace reprise::cuda

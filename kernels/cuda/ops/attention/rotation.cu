@@ -1,5 +1,7 @@
 // Bias, head norm, rotary embedding and the write to the cache, in one pass. A thread takes eight
 // elements of a head's first half and the eight that they turn with.
+#include <bit>
+
 #include "kernels/cuda/device/math.cuh"
 #include "kernels/cuda/ops/attention/attention.h"
 #include "kernels/cuda/ops/dense/rowwise.h"
@@ -18,7 +20,8 @@ __device__ Bf16Vector Finite(Bf16Vector vector) {
 template <int kHeadDim>
 struct HeadShare {
   static constexpr int kHalf = kHeadDim / 2;
-  static constexpr int kLanes = kHalf / kVectorElements;
+  static constexpr int kLanes =
+      std::bit_ceil<unsigned>(kHalf / kVectorElements);  // Some may be idle.
 
   float value[2][kVectorElements];
 
@@ -57,10 +60,11 @@ __global__ void __launch_bounds__(kThreads) RotateAndStore(const Rotation rotati
   }
   const RowView row = rotation.step->rows.data[blockIdx.x];
   const int head = (blockIdx.y * kThreads + threadIdx.x) / Share::kLanes;
-  const int dim = threadIdx.x % Share::kLanes * kVectorElements;
+  const int own_dim = threadIdx.x % Share::kLanes * kVectorElements;
+  const int dim = own_dim < Share::kHalf ? own_dim : 0;
   const int key_head = head - kv.attention.heads;
   const int value_head = key_head - kv.attention.kv_heads;
-  const bool exists = value_head < kv.attention.kv_heads;
+  const bool exists = value_head < kv.attention.kv_heads && dim == own_dim;
 
   alignas(16) float angle[2][kVectorElements];  // Cosines, then sines.
 #pragma unroll
@@ -87,7 +91,8 @@ __global__ void __launch_bounds__(kThreads) RotateAndStore(const Rotation rotati
   if (value_head < 0) {
     if (const RmsNorm norm = key_head < 0 ? transform.query_norm : transform.key_norm; norm.gain) {
       const float scale = InverseRms(squares, kHeadDim, norm.epsilon);
-      share.Apply(norm.gain + dim, [&](float& x, float gain) { x = x * scale * gain; });
+      share.Apply(norm.gain + dim,
+                  [&](float& x, float gain) { x = x * scale * Gain(gain, norm.adds_one); });
     }
 #pragma unroll
     for (int i = 0; i < kVectorElements; ++i) {
@@ -113,11 +118,12 @@ __global__ void __launch_bounds__(kThreads) RotateAndStore(const Rotation rotati
 }  // namespace
 
 cudaError_t LaunchRotateAndStore(const Queue& queue, const Rotation& rotation) {
-  const LaunchShape shape = {
-      dim3(rotation.qkv.rows, CeilDiv(rotation.qkv.columns, 2 * kVectorElements * kThreads)),
-      kThreads};
-  return rotation.kv.attention.head_dim == 64 ? Launch<RotateAndStore<64>>(queue, shape, rotation)
-                                              : Launch<RotateAndStore<128>>(queue, shape, rotation);
+  const int head_dim = rotation.kv.attention.head_dim;
+  return WithHeadDim(head_dim, [&]<int kHeadDim>() {
+    const int lanes = rotation.qkv.columns / head_dim * HeadShare<kHeadDim>::kLanes;
+    const dim3 grid(rotation.qkv.rows, CeilDiv(lanes, kThreads));
+    return Launch<RotateAndStore<kHeadDim>>(queue, {grid, kThreads}, rotation);
+  });
 }
 
 }  // namespace reprise::cuda

@@ -17,7 +17,8 @@ std::vector<Sharer> FindSharers(const StepPlan& plan, int page_tokens,
   const auto keys_in_common = [&](int a, int b) {
     const std::span pages = old_pages(a);
     const int equal = std::ranges::mismatch(pages, old_pages(b)).in1 - pages.begin();
-    return std::min({equal * page_tokens, old_keys(a), old_keys(b)}) / kKeyTile * kKeyTile;
+    return std::min({equal * page_tokens, old_keys(a), old_keys(b)}) / kLongestKeyTile *
+           kLongestKeyTile;
   };
   std::ranges::sort(candidates, std::ranges::lexicographical_compare, old_pages);
 

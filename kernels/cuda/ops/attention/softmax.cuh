@@ -10,9 +10,6 @@
 
 namespace reprise::cuda {
 
-inline constexpr int kTileScores = kKeyTile / 2;  // In one thread.
-inline constexpr int kTileSteps = kKeyTile / 16;
-
 constexpr int HalfOf(int index) { return index / 2 % 2; }
 // The index of a half's `i`th element.
 constexpr int InHalf(int half, int i) { return i / 2 * 4 + half * 2 + i % 2; }
@@ -31,6 +28,16 @@ __device__ void HideKeys(float (&scores)[kScores], int half, int last_visible) {
 #pragma unroll
   for (int i = 0; i < kScores / 2; ++i) {
     if (ColumnOf(i) > last_visible) scores[InHalf(half, i)] = -INFINITY;
+  }
+}
+
+// The same for the keys before `first_visible`.
+template <int kScores>
+__device__ void HideEarlyKeys(float (&scores)[kScores], int half, int first_visible) {
+  first_visible -= 2 * (LaneIndex() % 4);
+#pragma unroll
+  for (int i = 0; i < kScores / 2; ++i) {
+    if (ColumnOf(i) < first_visible) scores[InHalf(half, i)] = -INFINITY;
   }
 }
 

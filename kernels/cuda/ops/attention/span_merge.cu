@@ -10,7 +10,7 @@ constexpr int kThreads = 256;
 __global__ void __launch_bounds__(kThreads) MergeSpans(const Attention attention) {
   AllowNextKernel();
   const AttentionShape& shape = attention.kv.attention;
-  const DeviceSpan<SpanMerge> merges = attention.step->merges;
+  const DeviceSpan<SpanMerge> merges = attention.tasks().merges;
   const int column = 2 * (blockIdx.y * kThreads + threadIdx.x);
   const int head = column / shape.head_dim;
   const bool has_work = blockIdx.x < merges.size && head < shape.heads;

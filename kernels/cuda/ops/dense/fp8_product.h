@@ -40,11 +40,13 @@ cudaError_t LaunchRoundInputs(const Queue& queue, const Product& product, int ti
 enum class Fp8Tile {
   k64,
   k128,
-  k256,        // Always with kFp8TileRows rows.
-  k256Paired,  // The same, and two blocks share each load of weights. Not routed.
+  k256,  // Always with kFp8TileRows rows.
 };
 
 // Rounds x and multiplies it. For kParts and kGated, with routed tiles of up to kFp8TileRows rows.
 cudaError_t LaunchFp8Product(const Queue& queue, const Product& product, Fp8Tile tile);
+
+// The same for many rows that are not routed, and a weight with ProductShape::scales_by_tile.
+cudaError_t LaunchWideFp8Product(const Queue& queue, const Product& product);
 
 }  // namespace reprise::cuda

@@ -4,7 +4,7 @@
 namespace reprise::cuda {
 namespace {
 
-__global__ void Gate(const Bf16* factors, Bf16* out, int64_t vectors) {
+__global__ void Gate(const Bf16* factors, Bf16* out, int64_t vectors, Activation activation) {
   static_assert(kGateRun == kVectorElements);
   AllowNextKernel();
   AwaitEarlierKernels();
@@ -13,7 +13,8 @@ __global__ void Gate(const Bf16* factors, Bf16* out, int64_t vectors) {
   Bf16Vector gate = LoadVector(factors + 2 * index * kGateRun);
   const Bf16Vector up = LoadVector(factors + (2 * index + 1) * kGateRun);
 #pragma unroll
-  for (int i = 0; i < kVectorElements / 2; ++i) gate.pairs[i] = Gated(gate.pairs[i], up.pairs[i]);
+  for (int i = 0; i < kVectorElements / 2; ++i)
+    gate.pairs[i] = Gated(gate.pairs[i], up.pairs[i], activation);
   StoreVector(gate, out + index * kGateRun);
 }
 
@@ -24,7 +25,7 @@ cudaError_t LaunchGate(const Queue& queue, const Product& product) {
   const int64_t vectors = int64_t{product.shape.rows} * product.shape.result_columns() / kGateRun;
   const dim3 grid((vectors + kGateThreads - 1) / kGateThreads);
   return Launch<Gate>(queue, {grid, kGateThreads}, product.scratch, static_cast<Bf16*>(product.out),
-                      vectors);
+                      vectors, product.shape.activation);
 }
 
 }  // namespace reprise::cuda

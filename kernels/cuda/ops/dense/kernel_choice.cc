@@ -30,11 +30,12 @@ std::vector<ProductKernel> Fp8Kernels(const Queue& queue, const ProductShape& sh
   std::vector<ProductKernel> kernels;
   if (shape.rows <= kMostNarrowRows)
     kernels.push_back(BindFp8("fp8 64", queue, shape, Fp8Tile::k64));
-  if (shape.rows > kFp8TileRows) {
-    kernels.push_back(BindFp8("fp8 256 paired", queue, shape, Fp8Tile::k256Paired));
-  }
-  if (shape.rows >= kLeastWideRows)
+  if (shape.rows < kLeastWideRows) return kernels;
+  if (shape.scales_by_tile) {
+    kernels.push_back(Bind("fp8 wide", Unsummed(shape.result), queue, LaunchWideFp8Product));
+  } else {
     kernels.push_back(BindFp8("fp8 256", queue, shape, Fp8Tile::k256));
+  }
   return kernels;
 }
 

@@ -43,7 +43,11 @@ struct ProductShape {
   int head_outputs = 0;
   int head_stride = 0;
   int experts = 1;  // Weights of this shape, one after another.
+  Activation activation = Activation::kSilu;
   bool fp8_inputs = false;
+  // With those: in each tile of the weight, all even runs of kGateRun rows have the same scales,
+  // and so have all odd ones.
+  bool scales_by_tile = false;
 
   constexpr int SliceBegin(int slice) const { return slice == 0 ? 0 : slice_ends[slice - 1]; }
   constexpr int SliceBlocks(int slice) const {

@@ -100,8 +100,8 @@ __global__ void JoinColumns(Matrix<float> first, Matrix<float> out) {
                                        column);
 }
 
-// bf16(residual + bf16(the parts added in order)), for the vector at `index` of each.
-__device__ Bf16Vector AddParts(const Parts& parts, int64_t index, const Bf16Vector& residual) {
+// bf16(the parts added in order), for the vector at `index` of each.
+__device__ Bf16Vector SumOfParts(const Parts& parts, int64_t index) {
   const int64_t part_elements = int64_t{parts.first.rows} * parts.first.columns;
   constexpr int kPartsAtOnce = 4;  // Loaded together, to pay memory's latency once.
   float sum[kVectorElements];
@@ -122,8 +122,40 @@ __device__ Bf16Vector AddParts(const Parts& parts, int64_t index, const Bf16Vect
       }
     }
   }
-  const Bf16Vector rounded = RoundToVector([&](int i) { return sum[i]; });
-  return RoundToVector([&](int i) { return residual[i] + rounded[i]; });
+  return RoundToVector([&](int i) { return sum[i]; });
+}
+
+// The next three give a thread one vector of a row, in a VectorGrid. This is its column.
+__device__ int AwaitColumn() {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  return (blockIdx.y * kCopyThreads + threadIdx.x) * kVectorElements;
+}
+
+LaunchShape VectorGrid(int rows, int columns) {
+  return {dim3(rows, CeilDiv(columns, kCopyThreads * kVectorElements)), kCopyThreads};
+}
+
+__global__ void Scale(Matrix<Bf16> x, float factor) {
+  const int column = AwaitColumn();
+  if (column >= x.columns) return;
+  Bf16* at = x.data + int64_t{blockIdx.x} * x.columns + column;
+  const Bf16Vector vector = LoadVector(at);
+  StoreVector(RoundToVector([&](int i) { return vector[i] * factor; }), at);
+}
+
+__global__ void AddParts(const Parts parts, Matrix<Bf16> out) {
+  const int column = AwaitColumn();
+  if (column >= out.columns) return;
+  const int64_t index = int64_t{blockIdx.x} * out.columns + column;
+  StoreVector(SumOfParts(parts, index), out.data + index);
+}
+
+__global__ void CopyColumns(Matrix<Bf16> x, int count, Matrix<Bf16> out) {
+  const int column = AwaitColumn();
+  if (column >= count) return;
+  StoreVector(LoadVector(x.data + int64_t{blockIdx.x} * x.columns + column),
+              out.data + int64_t{blockIdx.x} * out.columns + column);
 }
 
 // A block takes a row. Its size, which fixes the order of the sum of squares, follows from the
@@ -146,7 +178,9 @@ __global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? 2 : 1)
     }
   };
   Bf16Vector gain[kNormVectors];
-  for_each_vector([&](int v, int column) { gain[v] = LoadVector(norm.gain + column); });
+  if (norm.gain != nullptr) {
+    for_each_vector([&](int v, int column) { gain[v] = LoadVector(norm.gain + column); });
+  }
   AwaitEarlierKernels();
 
   Bf16Vector x[kNormVectors];
@@ -154,16 +188,22 @@ __global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? 2 : 1)
   for_each_vector([&](int v, int column) {
     x[v] = LoadVector(residual.data + row_start + column);
     if (parts.count > 0) {
-      x[v] = AddParts({parts.first, kOnePart ? 1 : parts.count}, row_start + column, x[v]);
+      const Bf16Vector sum =
+          SumOfParts({parts.first, kOnePart ? 1 : parts.count}, row_start + column);
+      x[v] = RoundToVector([&](int i) { return x[v][i] + sum[i]; });
       StoreVector(x[v], residual.data + row_start + column);
     }
 #pragma unroll
     for (int i = 0; i < kVectorElements; ++i) squares = fmaf(x[v][i], x[v][i], squares);
   });
+  if (norm.gain == nullptr) {
+    return for_each_vector([&](int v, int column) { StoreVector(x[v], out + row_start + column); });
+  }
   const float scale = InverseRms(ReduceBlock(squares, Plus{}), residual.columns, norm.epsilon);
   for_each_vector([&](int v, int column) {
-    StoreVector(RoundToVector([&](int i) { return x[v][i] * scale * gain[v][i]; }),
-                out + row_start + column);
+    StoreVector(
+        RoundToVector([&](int i) { return x[v][i] * scale * Gain(gain[v][i], norm.adds_one); }),
+        out + row_start + column);
   });
 }
 
@@ -171,6 +211,18 @@ __global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? 2 : 1)
 
 cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding) {
   return Launch<Embed>(queue, {dim3(embedding.out.rows), kCopyThreads}, embedding);
+}
+
+cudaError_t LaunchScale(const Queue& queue, Matrix<Bf16> x, float factor) {
+  return Launch<Scale>(queue, VectorGrid(x.rows, x.columns), x, factor);
+}
+
+cudaError_t LaunchAddParts(const Queue& queue, Parts parts, Matrix<Bf16> out) {
+  return Launch<AddParts>(queue, VectorGrid(out.rows, out.columns), parts, out);
+}
+
+cudaError_t LaunchCopyColumns(const Queue& queue, Matrix<Bf16> x, int count, Matrix<Bf16> out) {
+  return Launch<CopyColumns>(queue, VectorGrid(x.rows, count), x, count, out);
 }
 
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,

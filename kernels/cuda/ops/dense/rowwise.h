@@ -20,6 +20,11 @@ struct Embedding {
 };
 cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding);
 
+cudaError_t LaunchScale(const Queue& queue, Matrix<Bf16> x, float factor);
+cudaError_t LaunchAddParts(const Queue& queue, Parts parts, Matrix<Bf16> out);
+// Copies the first `count` columns. They and both matrices start on multiples of eight.
+cudaError_t LaunchCopyColumns(const Queue& queue, Matrix<Bf16> x, int count, Matrix<Bf16> out);
+
 // With no parts, `residual` is only read.
 cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> residual,
                                   const RmsNorm& norm, Matrix<Bf16> out);

@@ -21,6 +21,12 @@ __device__ inline RowTile RowTileAt(const Product& product, int tile_rows, int i
   return {index * tile_rows, min(tile_rows, product.shape.rows - index * tile_rows), 0};
 }
 
+// A grid of at most `resident` blocks for up to `tiles` tiles. Fewer blocks with equal shares
+// finish sooner than a last round on part of the GPU.
+constexpr int PersistentBlocks(const Product& product, int tiles, int resident) {
+  return product.routed() ? std::min(tiles, resident) : CeilDiv(tiles, CeilDiv(tiles, resident));
+}
+
 struct TilePlace {
   RowTile rows;
   int first_output;
@@ -33,11 +39,9 @@ struct TilePlace {
 template <int kRows, int kOutputs>
 class ProductTiles {
  public:
-  // A grid of at most `resident` blocks. Fewer blocks with equal shares finish sooner than a last
-  // round on part of the GPU.
   static int Blocks(const Product& product, int resident) {
-    const int most = MostRowTiles(product, kRows) * WeightTiles(product.shape);
-    return product.routed() ? std::min(most, resident) : CeilDiv(most, CeilDiv(most, resident));
+    return PersistentBlocks(product, MostRowTiles(product, kRows) * WeightTiles(product.shape),
+                            resident);
   }
 
   __device__ explicit ProductTiles(const Product& product)

@@ -41,7 +41,7 @@ __device__ void StoreTransposedResult(const float (&sums)[kCount], const Product
     const Bf16Pair second = Transposed(RoundToPair(sums[4 * j + 2], sums[4 * j + 3]));
     if (first_row + 8 * j + g >= end_row) continue;
     if (gated) {
-      out[0] = Gated(first, second);
+      out[0] = Gated(first, second, shape.activation);
     } else {
       out[0] = first;
       if (first_output + 8 < shape.outputs) out[4] = second;

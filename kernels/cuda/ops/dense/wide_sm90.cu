@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/ops/dense/ring_product.cuh"
+#include "kernels/cuda/ops/dense/wide_result.cuh"
 
 namespace reprise::cuda {
 namespace {
@@ -11,21 +12,12 @@ namespace {
 constexpr int kReaders = 2 * kGroupWarps;
 constexpr int kThreads = 3 * kGroupThreads;
 constexpr int kWideRows = 2 * kGroupRows;
-constexpr int kWarpRows = kWideRows / kReaders;
-constexpr int kSums = kWideOutputs / 2;
 constexpr int kXBytes = kWideRows * BoxTile::kRowBytes;
 constexpr int kStageBytes = kXBytes + kWideOutputs * BoxTile::kRowBytes;
 // Tiles go down a band of this many rows before the next outputs, so the band's rows stay in L2.
 constexpr int kBandRows = 2048;
 
-// Each warp's results leave through a staging area of its own. Gated results are half as wide,
-// which leaves room for a fourth stage.
-constexpr int ResultColumns(ProductResult result) {
-  return result == ProductResult::kGated ? kWideOutputs / 2 : kWideOutputs;
-}
-constexpr int StagingBytes(ProductResult result) {
-  return kWarpRows * ResultColumns(result) * sizeof(Bf16);
-}
+// Gated results are half as wide, which leaves room for a fourth stage.
 constexpr int Stages(ProductResult result) { return result == ProductResult::kGated ? 4 : 3; }
 
 struct WideMaps {
@@ -69,35 +61,6 @@ __device__ void LoadTiles(const WideMaps& maps, const Product& product, RingCurs
       }
     }
   });
-}
-
-__device__ void AwaitStagingFree() {
-  if (LaneIndex() == 0) AwaitStoreSources();
-  __syncwarp();
-}
-
-// Stores a warp's 16 rows; `fragments(i)` gives their columns 16i to 16i + 15.
-template <int kColumns, typename MakeFragments>
-__device__ void StoreRows(const MakeFragments& fragments, SharedAddress staging,
-                          const CUtensorMap& out, BoxCorner corner) {
-  constexpr int kStepsInBox = kBoxColumns / 16;
-  AwaitStagingFree();
-#pragma unroll
-  for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    const BoxTile tile{staging + box * kWarpRows * BoxTile::kRowBytes};
-#pragma unroll
-    for (int step = 0; step < kStepsInBox; ++step) {
-      StoreMatrices(fragments(box * kStepsInBox + step),
-                    tile.At(LaneIndex() % 16, 2 * step + LaneIndex() / 16));
-    }
-  }
-  PublishToCopyEngine();
-  __syncwarp();
-  if (LaneIndex() != 0) return;
-  for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    StoreBox(staging + box * kWarpRows * BoxTile::kRowBytes, out,
-             {corner.column + box * kBoxColumns, corner.row, corner.plane});
-  }
 }
 
 // The running fp32 sum of a thread's rounded slices. Registers cannot hold it beside the
@@ -146,7 +109,6 @@ template <ProductResult kResult, int kCluster>
 __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, RingCursor ring,
                               int warp, SharedAddress staging) {
   const ProductShape& shape = product.shape;
-  constexpr int kColumns = ResultColumns(kResult);
   ForEachTile<kCluster>(product, [&](int first_row, int first_output) {
     if (first_row + warp / kGroupWarps * kGroupRows >= shape.rows) {
       SkipStages<kCluster>(ring, CeilDiv(shape.inputs, kProductBlock));
@@ -160,13 +122,7 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, Ri
     };
     if constexpr (kResult == ProductResult::kGated) {
       multiply(0);
-      const auto gated = [&](int i) {
-        const Fragments a = RoundToFragments(sums + 16 * i);
-        const Fragments b = RoundToFragments(sums + 16 * i + 8);
-        return Fragments{{Gated(a.matrix[0], a.matrix[2]), Gated(a.matrix[1], a.matrix[3]),
-                          Gated(b.matrix[0], b.matrix[2]), Gated(b.matrix[1], b.matrix[3])}};
-      };
-      StoreRows<kColumns>(gated, staging, out, {first_output / 2, row});
+      StoreSums<kResult>(sums, shape.activation, staging, out, {first_output, row});
     } else if constexpr (kResult == ProductResult::kSum) {
       SliceTotal total(staging);
       multiply(0);
@@ -175,13 +131,12 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, Ri
         multiply(slice);
         total.Add(sums, slice == 1, slice == shape.slices - 1);
       }
-      StoreRows<kColumns>([&](int i) { return total.Rounded(i); }, staging, out,
-                          {first_output, row});
+      StoreRows<kWideOutputs>([&](int i) { return total.Rounded(i); }, staging, out,
+                              {first_output, row});
     } else {
       for (int slice = 0; slice < shape.slices; ++slice) {
         multiply(slice);
-        StoreRows<kColumns>([&](int i) { return RoundToFragments(sums + 8 * i); }, staging, out,
-                            {first_output, row, slice});
+        StoreSums<kResult>(sums, shape.activation, staging, out, {first_output, row, slice});
       }
     }
   });
@@ -221,9 +176,7 @@ cudaError_t LaunchClusters(const Queue& queue, const Product& product) {
        {MakeTensorMap({product.x, shape.x_columns, shape.rows, kWideRows}, maps.x),
         MakeTensorMap({product.weight, shape.inputs, shape.outputs, kWideOutputs / kCluster},
                       maps.weight),
-        MakeTensorMap(
-            {product.out, shape.result_columns(), shape.rows, kWarpRows, shape.result_parts()},
-            maps.out)}) {
+        MakeResultMap(product, maps.out)}) {
     if (error != cudaSuccess) return error;
   }
   const int tiles =

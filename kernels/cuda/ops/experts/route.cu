@@ -6,6 +6,13 @@
 namespace reprise::cuda {
 namespace {
 
+__device__ int CountAbove(const uint64_t* ranks, int count, int own) {
+  int above = 0;
+#pragma unroll 8
+  for (int other = 0; other < count; ++other) above += ranks[other] > ranks[own];
+  return above;
+}
+
 __global__ void __launch_bounds__(kMaxExperts) Route(const __grid_constant__ Router router) {
   __shared__ float logits[kMaxExperts];
   __shared__ uint64_t ranks[kMaxExperts];
@@ -21,10 +28,20 @@ __global__ void __launch_bounds__(kMaxExperts) Route(const __grid_constant__ Rou
     ranks[expert] = ExpertRank(logits[expert], bias, routing, expert);
   }
   __syncthreads();
-  int above = 0;
-#pragma unroll 8
-  for (int other = 0; other < routing.experts; ++other) above += ranks[other] > ranks[expert];
-  const bool chosen = exists && above < routing.chosen;
+  if (routing.groups > 1) {
+    // A group has two experts or more, so there is a thread for each.
+    __shared__ uint64_t group_ranks[kMaxExperts / 2];
+    if (threadIdx.x < routing.groups) {
+      group_ranks[threadIdx.x] = GroupRank(logits, router.bias, routing, threadIdx.x);
+    }
+    __syncthreads();
+    const int group = expert / (routing.experts / routing.groups);
+    if (exists && CountAbove(group_ranks, routing.groups, group) >= routing.chosen_groups) {
+      ranks[expert] = 0;
+    }
+    __syncthreads();
+  }
+  const bool chosen = exists && CountAbove(ranks, routing.experts, expert) < routing.chosen;
   const int place = SumOfLowerThreads(chosen);
   if (chosen) choices[place].expert = expert;
   __syncthreads();
