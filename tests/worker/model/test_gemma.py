@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from support.devices import on_every_device
 from support.judge import ALLOWED_RATIO, Judge, edit_tensors, write_with_transformers
 from support.programs import run
 
@@ -27,8 +28,9 @@ def judge(tmp_path_factory):
     return Judge("gemma3", folder)
 
 
-def test_logits_are_as_accurate_as_bf16(judge, tmp_path):
-    assert judge.ratio("cpu", tmp_path) <= ALLOWED_RATIO
+@on_every_device
+def test_logits_are_as_accurate_as_bf16(judge, device, tmp_path):
+    assert judge.ratio(device, tmp_path) <= ALLOWED_RATIO
 
 
 def widen_the_window_by_one(folder, config):
