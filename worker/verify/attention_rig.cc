@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/ceil_div.h"
+
 namespace reprise {
 namespace {
 
@@ -41,7 +43,7 @@ AttentionRig::AttentionRig(Backend& backend, std::vector<int> boundaries, int pa
   const int context = std::ranges::max(boundaries_) + kReach;
   const auto count = static_cast<int>(boundaries_.size());
   spec_ = {.page_tokens = page_tokens,
-           .pages = (context + page_tokens - 1) / page_tokens,
+           .pages = CeilDiv(context, page_tokens),
            .vocabulary = 1,
            .max_context = context,
            .max_rows = 2 * kReach * count,
