@@ -1,6 +1,7 @@
 // The grid and the keys of the prefix cache, on which the scheduler and its workers must agree.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -22,9 +23,42 @@ ChunkKey RootKey(std::string_view fingerprint, int chunk_tokens, std::string_vie
 std::vector<ChunkKey> ChunkKeys(const ChunkKey& parent, std::span<const TokenId> tokens,
                                 int chunk_tokens);
 
+// The key of a chunk's page in a page table. Table 0 has the chunk's own.
+inline ChunkKey KeyInTable(ChunkKey key, int table) {
+  key[0] ^= table;
+  return key;
+}
+
+// A sequence's first page table, table 0, covers all of it. Layers that read only the last `window`
+// positions lie in `tables` further ones, from 1 on, which need not.
+struct WindowTables {
+  int tables = 0;
+  int window = 0;
+
+  friend bool operator==(WindowTables, WindowTables) = default;
+};
+
+// Boundary b lies before chunk b.
 struct CacheGrid {
   int chunk_tokens = 64;
   int keep_min = 64;  // A shorter match counts as none.
+  WindowTables windows;
+
+  int tables() const { return 1 + windows.tables; }
+  // How many chunks before a boundary the positions after it may read in the window tables.
+  int window_chunks() const { return (windows.window + chunk_tokens - 2) / chunk_tokens; }
+  int FirstWindowChunk(int boundary) const { return std::max(boundary - window_chunks(), 0); }
+
+  // The last boundary up to `boundary` whose window is whole, by `holds(chunk, table)`.
+  template <typename Holds>
+  int LastResumable(int boundary, const Holds& holds) const {
+    for (int chunk = boundary - 1; chunk >= FirstWindowChunk(boundary); --chunk) {
+      for (int table = 1; table < tables() && boundary > chunk; ++table) {
+        if (!holds(chunk, table)) boundary = chunk;
+      }
+    }
+    return boundary;
+  }
 
   // Where a prompt resumes when the rows of its first `canonical_match` tokens are cached. The
   // last token always runs, because its logits are needed.

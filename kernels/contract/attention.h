@@ -51,6 +51,8 @@ enum class KvPart { kKey, kValue };
 struct KvCache {
   KvLayout layout;
   Bf16* blocks = nullptr;
+  int table =
+      0;  // Which of a sequence's page tables. Layers of different tables may share `blocks`.
 };
 
 // What happens to a row of the fused projection on its way to attention, in this order, with no

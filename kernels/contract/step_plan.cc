@@ -24,7 +24,7 @@ Status CheckSequences(const StepPlan& plan, const ProgramSpec& spec) {
       return Internal("a step has a row at position {}, which has no key", sequence.first_position);
     }
     const int pages = (sequence.first_position + sequence.rows - 1) / page_tokens + 1;
-    if (!Within(sequence.first_page, pages, std::ssize(plan.pages))) {
+    if (!Within(sequence.first_page, pages, TableStride(plan, spec))) {
       return Internal("a page table from entry {} lacks its {} pages", sequence.first_page, pages);
     }
     rows += sequence.rows;
@@ -68,7 +68,8 @@ Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_out
   const int64_t table_entries = (spec.max_context - 1) / spec.page_tokens + 1;
   if (plan.sequences.empty() || std::ssize(plan.sequences) > spec.max_sequences ||
       std::ssize(plan.tokens) > spec.max_rows || std::ssize(plan.outputs) > spec.max_outputs ||
-      std::ssize(plan.pages) > spec.max_sequences * table_entries ||
+      std::ssize(plan.pages) > spec.max_sequences * table_entries * spec.tables ||
+      std::ssize(plan.pages) % spec.tables != 0 ||
       std::ssize(plan.biases) > int64_t{spec.max_outputs} * kMaxLogitBiases) {
     return Internal(
         "a step of {} sequences, {} rows, {} outputs, {} pages and {} biases is outside its "

@@ -33,6 +33,7 @@ struct ProgramSpec {
   int max_outputs = 0;   // At most max_rows.
   bool profile = false;  // Time each operation, at some cost in speed.
   LayerShapes shapes;
+  int tables = 1;  // Page tables of each sequence.
 };
 
 // Consecutive positions of one sequence. The KV of every earlier position is in its pages already,
@@ -40,7 +41,7 @@ struct ProgramSpec {
 struct StepSequence {
   int32_t first_position = 0;
   int32_t rows = 0;
-  // Index into StepPlan::pages of the sequence's page table, which covers its last row.
+  // Index into StepPlan::pages of the sequence's first page table, which covers its last row.
   int32_t first_page = 0;
 };
 
@@ -64,10 +65,18 @@ struct StepPlan {
   std::vector<StepSequence> sequences;
   std::vector<TokenId>
       tokens;  // One for each row: the sequences' rows, one sequence after another.
+  // [ProgramSpec::tables][TableStride]. All tables name pages of one pool, and a layer's cache says
+  // which table is its own. The token log is in the first. An entry that lies wholly before the
+  // window of a sequence's first row may name any page, whose rows are then masked.
   std::vector<int32_t> pages;
   std::vector<StepOutput> outputs;  // May be empty, as in the middle of a long prompt.
   std::vector<LogitBias> biases;
 };
+
+// How far a sequence's page tables lie apart in StepPlan::pages.
+inline int TableStride(const StepPlan& plan, const ProgramSpec& spec) {
+  return static_cast<int>(plan.pages.size()) / spec.tables;
+}
 
 // INTERNAL unless `plan` is well-formed and within `spec`. `previous_outputs` is the number of
 // outputs of the step before. A backend calls this before it lets a plan index memory.

@@ -4,10 +4,10 @@
 
 namespace reprise::cpu {
 
-void Attention::Run(const StepPlan& plan, Matrix<Bf16> qkv, const KvCache& cache, float score_dim,
-                    Matrix<Bf16> out) {
+void Attention::Run(const StepPlan& plan, int table_start, Matrix<Bf16> qkv, const KvCache& cache,
+                    float score_dim, Matrix<Bf16> out) {
   layout_ = cache.layout;
-  const int64_t entries = MakeBundles(plan, cache.blocks, score_dim);
+  const int64_t entries = MakeBundles(plan, table_start, cache.blocks, score_dim);
   const auto bundles = static_cast<int>(bundles_.size());
   // Too few bundles to keep the threads evenly busy: share out their spans instead.
   const bool stored =
@@ -24,7 +24,8 @@ void Attention::Run(const StepPlan& plan, Matrix<Bf16> qkv, const KvCache& cache
   });
 }
 
-int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* blocks, float score_dim) {
+int64_t Attention::MakeBundles(const StepPlan& plan, int table_start, const Bf16* blocks,
+                               float score_dim) {
   const int group = layout_.attention.group();
   const int head_dim = layout_.attention.head_dim;
   bundles_.clear();
@@ -34,7 +35,7 @@ int64_t Attention::MakeBundles(const StepPlan& plan, const Bf16* blocks, float s
     for (int kv_head = 0; kv_head < layout_.attention.kv_heads; ++kv_head) {
       const HeadCache cache{.first_block = blocks + layout_.BlockOffset(0, kv_head),
                             .page_stride = layout_.BlockOffset(1, 0),
-                            .pages = &plan.pages[sequence.first_page],
+                            .pages = &plan.pages[table_start + sequence.first_page],
                             .page_tokens = layout_.page_tokens,
                             .key_dim = head_dim,
                             .value_dim = head_dim,

@@ -17,8 +17,9 @@ class Attention {
   // `routines` and `pool` outlive this.
   Attention(const Routines& routines, ThreadPool& pool) : routines_(routines), pool_(pool) {}
 
-  void Run(const StepPlan& plan, Matrix<Bf16> qkv, const KvCache& cache, float score_dim,
-           Matrix<Bf16> out);
+  // The cache's page table lies `table_start` entries past a sequence's first.
+  void Run(const StepPlan& plan, int table_start, Matrix<Bf16> qkv, const KvCache& cache,
+           float score_dim, Matrix<Bf16> out);
 
  private:
   static constexpr int kBundleQueries = 48;  // Whole tiles in every instruction set.
@@ -44,7 +45,7 @@ class Attention {
   };
 
   // Returns how many entries of `stored_` the bundles would need.
-  int64_t MakeBundles(const StepPlan& plan, const Bf16* blocks, float score_dim);
+  int64_t MakeBundles(const StepPlan& plan, int table_start, const Bf16* blocks, float score_dim);
   Bf16* HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) const;
   void Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& gathered) const;
   void AttendSpan(const Bundle& bundle, const GatheredQueries& gathered, int span,

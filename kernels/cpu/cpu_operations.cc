@@ -78,7 +78,7 @@ class CpuOperations final : public HostOperations {
   }
 
   void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override {
-    attention_.Run(plan(), qkv, cache, score_dim, out);
+    attention_.Run(plan(), TableStart(cache.table), qkv, cache, score_dim, out);
   }
 
   void Sample(Matrix<float> logits, const TokenId* token_log) override {
@@ -200,7 +200,7 @@ class CpuOperations final : public HostOperations {
   void StoreKv(const Bf16* transformed, const StepRow& row, const KvCache& cache) const {
     const KvLayout& layout = cache.layout;
     const auto [heads, kv_heads, head_dim, window] = layout.attention;
-    const auto [page, slot] = Locate(row, row.position);
+    const auto [page, slot] = Locate(row, row.position, cache.table);
     for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
       Bf16* block = cache.blocks + layout.BlockOffset(page, kv_head);
       const Bf16* key = transformed + (heads + kv_head) * head_dim;

@@ -40,6 +40,7 @@ HostOperations::HostOperations(const ProgramSpec& spec) : spec_(spec) {
 
 void HostOperations::Begin(const StepPlan& plan) {
   plan_ = &plan;
+  table_stride_ = TableStride(plan, spec_);
   rows_.clear();
   for (const StepSequence& sequence : plan.sequences) {
     for (int i = 0; i < sequence.rows; ++i) {

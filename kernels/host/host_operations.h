@@ -17,7 +17,7 @@ struct PageSlot {
 struct StepRow {
   TokenId token = 0;
   int position = 0;
-  const int32_t* pages = nullptr;  // Its sequence's page table.
+  const int32_t* pages = nullptr;  // Its sequence's first page table.
 };
 
 // The part of a host backend's operations that needs no speed: it knows the running step's rows and
@@ -56,9 +56,13 @@ class HostOperations : public Operations {
   const StepRow& step_row(int row) const { return rows_[row]; }
   Pick& pick(int output) { return picks_[output]; }
 
+  // How far that page table lies past a sequence's first.
+  int TableStart(int table) const { return table * table_stride_; }
+
   // `position` is one of the sequence of `row`.
-  PageSlot Locate(const StepRow& row, int position) const {
-    return {row.pages[position / spec_.page_tokens], position % spec_.page_tokens};
+  PageSlot Locate(const StepRow& row, int position, int table = 0) const {
+    return {row.pages[TableStart(table) + position / spec_.page_tokens],
+            position % spec_.page_tokens};
   }
 
   // The same as one index, for whatever is laid out as [pages][page_tokens].
@@ -79,6 +83,7 @@ class HostOperations : public Operations {
   const ProgramSpec spec_;
   std::vector<int32_t> all_keys_;  // Every row's selection starts so, if none is made.
   const StepPlan* plan_ = nullptr;
+  int table_stride_ = 0;
   std::vector<StepRow> rows_;
   std::vector<int32_t> output_rows_;
   std::span<const uint32_t> masks_;

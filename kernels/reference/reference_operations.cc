@@ -300,7 +300,7 @@ class ReferenceOperations final : public HostOperations {
   // Where one head's key or value for a position of `row`'s sequence starts in a layer's cache.
   Bf16* Cached(const KvCache& cache, const StepRow& row, int position, int kv_head,
                KvPart part) const {
-    const PageSlot at = Locate(row, position);
+    const PageSlot at = Locate(row, position, cache.table);
     return cache.blocks + cache.layout.BlockOffset(at.page, kv_head) +
            ReferenceKvIndex(cache.layout, part, at.slot, 0);
   }

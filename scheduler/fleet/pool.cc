@@ -17,7 +17,9 @@ WorkerShape ShapeOf(const RemoteWorker& worker) {
       .max_context = description.max_context(),
       .capabilities = CapabilitiesOf(description)};
   if (description.prefix_cache()) {
-    shape.grid = {.chunk_tokens = description.chunk_tokens(), .keep_min = description.keep_min()};
+    shape.grid = {.chunk_tokens = description.chunk_tokens(),
+                  .keep_min = description.keep_min(),
+                  .windows = {description.window_tables(), description.window()}};
   }
   return shape;
 }
@@ -107,7 +109,8 @@ v1::WorkerStatus Pool::StatusOf(int number) const {
   status.set_waiting(member.load.waiting());
   status.set_kv_capacity_tokens(description.kv_capacity_tokens());
   status.set_kv_active_tokens(member.load.kv_active_tokens());
-  status.set_kv_cached_tokens(router.index().Stored(number) * description.chunk_tokens());
+  status.set_kv_cached_tokens(router.index().Stored(number) * description.chunk_tokens() /
+                              (1 + description.window_tables()));
   status.set_in_flight(router.in_flight(number));
   return status;
 }

@@ -144,6 +144,10 @@ int PrefixIndex::MatchWithin(int worker, IndexedTier slowest,
   return static_cast<int>(end - keys.begin());
 }
 
+bool PrefixIndex::Holds(int worker, IndexKey key) const {
+  return worker < std::ssize(by_worker_) && by_worker_[worker].chunks.contains(key);
+}
+
 int64_t PrefixIndex::Stored(int worker) const {
   return worker < std::ssize(by_worker_) ? by_worker_[worker].stored : 0;
 }

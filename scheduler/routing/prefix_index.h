@@ -21,6 +21,11 @@ inline IndexKey ToIndexKey(const void* chunk_key) {
   return key;
 }
 
+// As KeyInTable does to the whole key.
+inline IndexKey IndexKeyInTable(IndexKey key, int table) {
+  return key ^ static_cast<IndexKey>(table);
+}
+
 // From the fastest to the slowest, numbered as in worker.proto.
 enum class IndexedTier { kDevice = 1, kHost = 2, kDisk = 3 };
 
@@ -48,6 +53,8 @@ class PrefixIndex {
 
   // Likewise for one worker, counting only its claims and its tiers down to `slowest`.
   int MatchWithin(int worker, IndexedTier slowest, std::span<const IndexKey> keys) const;
+
+  bool Holds(int worker, IndexKey key) const;
 
   // The chunks that `worker` stores in any tier, and that it stores or claims.
   int64_t Stored(int worker) const;

@@ -35,6 +35,31 @@ std::span<const IndexKey> KeysOnGrid(const PromptKeys& prompt,
   return found->keys;
 }
 
+// Where the worker would resume a prompt of `tokens` tokens, of which it holds the chunks
+// `matched`.
+int ResumeOffset(const PrefixIndex& index, int worker, const CacheGrid& grid,
+                 std::span<const IndexKey> matched, int tokens) {
+  const int most = grid.ResumeOffset(static_cast<int>(matched.size()) * grid.chunk_tokens, tokens);
+  const int boundary = grid.LastResumable(most / grid.chunk_tokens, [&](int chunk, int table) {
+    return index.Holds(worker, IndexKeyInTable(matched[chunk], table));
+  });
+  const int resumable = boundary * grid.chunk_tokens;
+  return resumable < most ? grid.ResumeOffset(resumable, tokens) : most;
+}
+
+// What a worker will hold once it has computed a prompt: its chunks, and the window at its end.
+std::vector<IndexKey> ClaimsOf(std::span<const IndexKey> keys,
+                               const std::optional<CacheGrid>& grid) {
+  std::vector<IndexKey> claims(keys.begin(), keys.end());
+  for (int table = 1; grid && table < grid->tables(); ++table) {
+    for (const IndexKey key :
+         keys.subspan(grid->FirstWindowChunk(static_cast<int>(keys.size()) - 1))) {
+      claims.push_back(IndexKeyInTable(key, table));
+    }
+  }
+  return claims;
+}
+
 }  // namespace
 
 int Router::AddWorker(const WorkerShape& shape) {
@@ -123,7 +148,8 @@ Router::Matches Router::Match(const PromptKeys& prompt, std::span<const int> avo
     for (int worker = 0; worker < std::ssize(workers_); ++worker) {
       const std::optional<CacheGrid>& grid = workers_[worker].shape.grid;
       if (chunks[worker] == 0 || !grid || grid->chunk_tokens != chunk_tokens) continue;
-      const int cached = grid->ResumeOffset(chunks[worker] * chunk_tokens, prompt.tokens);
+      const int cached =
+          ResumeOffset(index_, worker, *grid, std::span(keys).first(chunks[worker]), prompt.tokens);
       matches.cached_tokens[worker] = cached;
       if (workers_[worker].available && cached > matches.longest) {
         matches.longest = cached;
@@ -186,7 +212,8 @@ double Router::LoadCost(int worker, int cold_tokens) const {
   const int neighbours = std::max(state.in_flight, state.reported.requests);
   int64_t evicted = 0;
   if (state.shape.grid) {
-    const int64_t held = index_.Held(worker) * state.shape.grid->chunk_tokens;
+    const int64_t held =
+        index_.Held(worker) * state.shape.grid->chunk_tokens / state.shape.grid->tables();
     evicted = std::clamp<int64_t>(held + cold_tokens - state.shape.capacity_tokens, 0, cold_tokens);
   }
   return kBacklogWeight * static_cast<double>(backlog) + kNeighbourCost * neighbours +
@@ -207,7 +234,8 @@ Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, ab
   worker.backlog_tokens += cold_tokens;
   worker.recent_work += cold_tokens + kWorkOfAReply;
   last_worker_ = route.worker;
-  index_.Claim(route.worker, keys);
+  std::vector<IndexKey> claims = ClaimsOf(keys, worker.shape.grid);
+  index_.Claim(route.worker, claims);
   if (route.cached_tokens > 0) {
     const IndexKey last = keys[route.cached_tokens / worker.shape.grid->chunk_tokens - 1];
     history_.NoteFork(last, prompt.hash, now);
@@ -217,7 +245,7 @@ Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, ab
           .incarnation = worker.incarnation,
           .tenant = owner.tenant,
           .backlog_tokens = cold_tokens,
-          .claims = {keys.begin(), keys.end()}};
+          .claims = std::move(claims)};
 }
 
 void Router::Prefilled(Placement& placement) {

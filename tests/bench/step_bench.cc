@@ -108,6 +108,7 @@ struct Case {
   int tokens = 0;
   int cached = 0;
   int shared = 0;
+  int tables = 1;
 
   int shared_pages() const { return shared / kPageTokens; }
   int Page(int sequence, int index) const {
@@ -151,6 +152,12 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
       for (int i = 0; i < rows; ++i)
         step.tokens.push_back(RandomBits(sequence, position + i) % 999);
       for (int i = 0; i < test.pages_each(); ++i) step.pages.push_back(test.Page(sequence, i));
+    }
+  }
+  for (StepPlan& step : steps) {
+    const std::vector<int32_t> first_table = std::exchange(step.pages, {});
+    for (int table = 0; table < test.tables; ++table) {
+      for (const int32_t page : first_table) step.pages.push_back(page * test.tables + table);
     }
   }
   return steps;
@@ -226,12 +233,15 @@ Status RunCases(const Options& options) {
     cases.push_back(test);
   }
   ASSIGN_OR_RETURN(const Subject subject, Load(options));
+  const int tables = 1 + subject.model->traits().windows.tables;
+  limits.pages *= tables;
+  for (Case& test : cases) test.tables = tables;
   const Clock::time_point start = Clock::now();
   ASSIGN_OR_RETURN(const auto runner, subject.model->MakeRunner(limits));
   fmt::print("{}: compiled in {:.1f} s\n", subject.backends[0]->description(),
              std::chrono::duration<double>(Clock::now() - start).count());
   if (subject.absent_ranks != nullptr) {
-    const Case widest = {1, std::min(options.step_tokens, limits.max_context), 0};
+    const Case widest = {1, std::min(options.step_tokens, limits.max_context), 0, 0, tables};
     subject.absent_ranks->echo = true;
     RETURN_IF_ERROR(TimeSteps(*runner, PlanSteps(widest, 0, widest.tokens, options), 1).status());
     subject.absent_ranks->echo = false;

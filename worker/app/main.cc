@@ -49,7 +49,7 @@ void LogReady(const Worker& worker, int port) {
                     {"device", worker.loaded().backend->description()},
                     {"tp", worker.loaded().ranks},
                     {"fingerprint", worker.fingerprint()},
-                    {"kv_cache_tokens", int64_t{engine.pages} * engine.grid.chunk_tokens},
+                    {"kv_cache_tokens", engine.TokensIn(engine.pages)},
                     {"max_context", engine.max_context},
                     {"grpc_port", port}});
 }

@@ -139,7 +139,7 @@ StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
     ASSIGN_OR_RETURN(stored_purges_, ReadPurges(options_.store.kv_dir));
     RETURN_IF_ERROR(AdoptStores(*folder_, records_, stored_purges_));
   }
-  lower_tier_tokens_ = lower_chunks * options_.sizing.chunk_tokens;
+  lower_tier_tokens_ = engine_options_.TokensIn(lower_chunks);
   return LowerTiers::Make(std::move(mover), tiers);
 }
 

@@ -82,7 +82,7 @@ void Admission::UpdateCredit() {
 bool Admission::Arrange(bool step_in_flight) {
   step_in_flight_ = step_in_flight;
   UpdateCredit();
-  if (!ReserveDecodeRows()) return false;
+  if (!ReserveNextRows()) return false;
   if (std::ranges::all_of(order_, &Sequence::holds_pages)) return true;
 
   leaders_.clear();
@@ -101,9 +101,9 @@ bool Admission::Preempt(Sequence* sequence) {
 }
 
 // The pool holds a whole context, so a sequence that runs alone always goes on.
-bool Admission::ReserveDecodeRows() {
+bool Admission::ReserveNextRows() {
   for (Sequence* sequence : order_) {
-    while (sequence->decoding() && sequence->WantsPage()) {
+    while (sequence->WantsPage()) {
       Sequence* victim = nullptr;
       if (const int reserved = pool_.ReservedPages();
           reserved > 0 && pool_.available_pages() <= reserved) {
@@ -138,7 +138,7 @@ bool Admission::CanBorrow(const Owner& owner, int pages, const Occupancy& occupa
   const int mean = pages + kLoanTokens / pool_.chunk_tokens() / 2;  // It grows as it runs.
   const int steps = pages + kLoanTokens;  // A prefill may go as slowly as a page a step.
   return presence_.at(owner.tenant).credit >= (mean - occupancy.PagesDue(owner)) * steps &&
-         occupancy.CanLend(pages);
+         occupancy.CanLend(pages, tables_);
 }
 
 Admission::Claim Admission::ClaimOf(Sequence& sequence, const Occupancy& occupancy) const {
@@ -207,8 +207,8 @@ Admission::Outcome Admission::AdmitByRight(Sequence* sequence, Claim claim) {
     if (occupancy.running() >= slots_) {
       victim = FirstOf({occupancy.Warming(), occupancy.OverSlots(sequence->owner())});
     } else {
-      // A spare page for each running sequence, or the newcomer would soon be preempted.
-      const int spare = occupancy.running();
+      // A spare chunk for each running sequence, or the newcomer would soon be preempted.
+      const int spare = occupancy.running() * tables_;
       if (Admit(sequence, spare + pool_.ReservedPages())) return Outcome::kAdmitted;
       const int pages = sequence->PagesToAdmit();
       victim = occupancy.Overdrawn(occupancy.LoadOf(sequence->owner(), pages));
@@ -235,7 +235,7 @@ bool Admission::AdmitInOrder() {
       const int reserved = running < slots_ ? pool_.ReservedPages() : 0;
       const bool overdraws =
           reserved > 0 && occupancy->WouldOverdraw(*sequence, sequence->PagesToAdmit());
-      if (running < slots_ && Admit(sequence, running + (overdraws ? reserved : 0))) {
+      if (running < slots_ && Admit(sequence, running * tables_ + (overdraws ? reserved : 0))) {
         occupancy.reset();
       } else if (!sequence->request().warm_only && occupancy->Warming() != nullptr) {
         if (!Preempt(occupancy->Warming())) return false;

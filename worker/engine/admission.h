@@ -16,18 +16,18 @@ namespace reprise {
 // holds more than its share spends the excess.
 class Admission {
  public:
-  // `order` is the batcher's order of service. These outlive the object, which counts preemptions
-  // in `counters` and reads their steps.
-  Admission(const std::vector<Sequence*>& order, const PagePool& pool, int slots,
+  // A sequence grows by `tables` pages at a time. `order` is the batcher's order of service. These
+  // outlive the object, which counts preemptions in `counters` and reads their steps.
+  Admission(const std::vector<Sequence*>& order, const PagePool& pool, int tables, int slots,
             EngineCounters& counters)
-      : order_(order), pool_(pool), slots_(slots), counters_(counters) {}
+      : order_(order), pool_(pool), tables_(tables), slots_(slots), counters_(counters) {}
 
   // Call these as a sequence enters the order and leaves it, and when it has picked a token.
   void NoteArrival(const Sequence& sequence);
   void NoteDeparture(const Sequence& sequence);
   void NotePick(const Sequence& sequence);
 
-  // Gives each decoding sequence the page of its next row, and admits those that may run now.
+  // Gives each running sequence the pages of its next row, and admits those that may run now.
   // Nobody is preempted while a step is in flight: it then stops short and returns false.
   bool Arrange(bool step_in_flight);
 
@@ -46,7 +46,7 @@ class Admission {
   void UpdateCredit();
   // False while a step is in flight.
   bool Preempt(Sequence* sequence);
-  bool ReserveDecodeRows();
+  bool ReserveNextRows();
   // Whether `sequence` waits, and for nothing but room.
   bool IsCandidate(const Sequence* sequence) const;
   bool IsOverdue(const Sequence& sequence, const Occupancy& occupancy) const;
@@ -62,6 +62,7 @@ class Admission {
 
   const std::vector<Sequence*>& order_;
   const PagePool& pool_;
+  const int tables_;
   const int slots_;
   EngineCounters& counters_;
   absl::flat_hash_map<TenantTag, Presence> presence_;

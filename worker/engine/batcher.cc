@@ -94,6 +94,7 @@ void Batcher::Retire(Sequence* sequence) {
 int Batcher::CountRunning() const { return std::ranges::count_if(order_, &Sequence::holds_pages); }
 
 StatusOr<std::optional<Step>> Batcher::Plan(bool step_in_flight) {
+  for (Sequence* sequence : order_) sequence->Slide();
   if (!admission_.Arrange(step_in_flight)) return std::nullopt;
   ResumeAdmitted();
   if (step_in_flight && DraftsNeedDevice()) return std::nullopt;
@@ -101,6 +102,7 @@ StatusOr<std::optional<Step>> Batcher::Plan(bool step_in_flight) {
   RETURN_IF_ERROR(PlanDecodes(step));
   PlanPrefills(step);
   if (step.entries.empty()) return std::nullopt;
+  step.Seal();
   ++report_.counters.steps;
   return step;
 }
@@ -226,7 +228,7 @@ Report Batcher::Collect() {
     ++(sequence->holds_pages() ? report.load.running : report.load.waiting);
     report.load.backlog_tokens += sequence->backlog();
   }
-  report.load.active_tokens = int64_t{pool_.pinned_pages()} * options_.grid.chunk_tokens;
+  report.load.active_tokens = options_.TokensIn(pool_.pinned_pages());
   return report;
 }
 
@@ -234,6 +236,7 @@ std::vector<int32_t> Batcher::HeldPages() const {
   std::vector<int32_t> pages;
   const auto add = [&](const Sequence& sequence) {
     std::ranges::copy(sequence.pages().pages(), std::back_inserter(pages));
+    std::ranges::copy(sequence.window_pages().pages(), std::back_inserter(pages));
   };
   for (const Sequence* sequence : order_) add(*sequence);
   for (const std::unique_ptr<Sequence>& sequence : ended_) add(*sequence);

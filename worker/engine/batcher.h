@@ -26,7 +26,7 @@ class Batcher {
         masks_(masks),
         tiers_(tiers),
         drafter_(drafter),
-        admission_(order_, pool, options.slots, report_.counters) {}
+        admission_(order_, pool, options.grid.tables(), options.slots, report_.counters) {}
 
   // Queues a valid request, or ends it with RESOURCE_EXHAUSTED.
   void Add(Request request);
@@ -47,13 +47,15 @@ class Batcher {
   // Steps are settled in the order in which they were planned.
   void Settle(const Step& step, std::span<const Pick> picks);
 
+  // Those that have not ended. Plan slides their window pages.
+  std::span<Sequence* const> live() const { return order_; }
   // Sequences that have ended. They hold their pages until they are released.
   std::span<const std::unique_ptr<Sequence>> ended() const { return ended_; }
   void ReleaseEnded();
 
   // The updates since the last call, the load and the counters.
   Report Collect();
-  // Every sequence's page table, one after another.
+  // Every sequence's pages, one after another.
   std::vector<int32_t> HeldPages() const;
 
   bool has_updates() const { return !report_.updates.empty(); }

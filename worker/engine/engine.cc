@@ -30,7 +30,8 @@ Engine::Engine(Runner& runner, const ModelTraits& traits, std::string fingerprin
       pool_(options_.pages, options_.grid.chunk_tokens, std::move(fingerprint)),
       mask_maker_(traits.vocabulary, options_.vocabulary, options_.mask_threads),
       batcher_(options_, pool_, mask_maker_, tiers_.get(), drafter_.get()) {
-  REPRISE_CHECK(int64_t{options_.pages} * options_.grid.chunk_tokens >= options_.max_context);
+  REPRISE_CHECK(options_.grid.windows == traits.windows);
+  REPRISE_CHECK(options_.pages >= options_.PagesFor(options_.max_context));
   REPRISE_CHECK(options_.pipeline_depth >= 1 && options_.pipeline_depth <= kMaxStepsInFlight);
   REPRISE_CHECK(!traits.draft_head || options_.draft_tokens <= traits.draft_head->most_drafts);
   if (tiers_) tiers_->Attach(pool_);
@@ -105,6 +106,7 @@ Status Engine::Advance() {
   RETURN_IF_ERROR(ReleaseEnded());  // Those cancelled since the last turn.
   if (!planned_) {
     RETURN_IF_ERROR(PumpTiers());
+    RETURN_IF_ERROR(TraceRowsLeavingWindows());
     // After drafts, where a sequence goes on is not known until their step is settled.
     const bool may_plan = in_flight_.empty() || !HasDrafts(in_flight_.back());
     if (may_plan) {
@@ -167,12 +169,27 @@ void Engine::Fail(const Status& cause) {
   batcher_.ReleaseEnded();
 }
 
+Status Engine::TraceRowsLeavingWindows() {
+  const auto slides = [](const Sequence* sequence) {
+    return sequence->FirstChunkNeeded() > sequence->window_pages().first();
+  };
+  if (!tracer_ || std::ranges::none_of(batcher_.live(), slides)) return OkStatus();
+  while (!in_flight_.empty()) RETURN_IF_ERROR(SettleOldest());
+  for (const Sequence* sequence : batcher_.live()) {
+    RETURN_IF_ERROR(tracer_->ReadBefore(*sequence, sequence->FirstChunkNeeded()));
+  }
+  return OkStatus();
+}
+
 Status Engine::ReleaseEnded() {
   if (tracer_ && !batcher_.ended().empty()) {
     while (!in_flight_.empty()) RETURN_IF_ERROR(SettleOldest());
     for (const std::unique_ptr<Sequence>& sequence : batcher_.ended()) {
       const Request& request = sequence->request();
-      if (sequence->ending()->rows == 0 || request.warm_only || request.memory_only) continue;
+      if (sequence->ending()->rows == 0 || request.warm_only || request.memory_only) {
+        tracer_->Forget(*sequence);
+        continue;
+      }
       ASSIGN_OR_RETURN(KvTrace trace, tracer_->Read(*sequence));
       on_trace_(std::move(trace));
     }

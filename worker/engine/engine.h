@@ -57,6 +57,7 @@ class Engine {
   Status SupplyMasks();
   Status SettleOldest();
   Status ReleaseEnded();
+  Status TraceRowsLeavingWindows();
   void Fail(const Status& cause);
 
   Runner& runner_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "common/base/ceil_div.h"
 #include "common/cache/chunk_key.h"
 #include "worker/constraint/lazy.h"
 #include "worker/constraint/vocabulary.h"
@@ -13,11 +14,11 @@ namespace reprise {
 
 // None of these changes a bit of any answer.
 struct EngineOptions {
-  CacheGrid grid;
+  CacheGrid grid;  // Its windows are the model's.
   bool prefix_cache = true;
   bool reuse_replies = true;
 
-  int pages = 0;  // Of grid.chunk_tokens each. They hold at least max_context tokens.
+  int pages = 0;  // Of grid.chunk_tokens each. At least PagesFor(max_context).
   int max_context = 0;
   int slots = 16;          // Sequences that hold pages at once.
   int max_waiting = 1024;  // Requests beyond those.
@@ -36,6 +37,27 @@ struct EngineOptions {
 
   std::shared_ptr<Lazy<Vocabulary>> vocabulary;  // Null: no grammars, and no thinking budgets.
   int mask_threads = 1;
+
+  // The chunks that a sequence holds in each window table while it prefills: the window before its
+  // last two boundaries, and a step.
+  int window_span() const {
+    return grid.window_chunks() + 1 + CeilDiv(step_tokens, grid.chunk_tokens);
+  }
+  // The most pages that a sequence of this length needs at once.
+  int64_t PagesFor(int length) const {
+    const int64_t chunks = (length - 1) / grid.chunk_tokens + 1;
+    return chunks + grid.windows.tables * std::min<int64_t>(chunks, window_span());
+  }
+  // The longest sequence that the pool can hold.
+  int64_t LongestSequence() const {
+    const int chunks = std::max(pages / grid.tables(), pages - grid.windows.tables * window_span());
+    return int64_t{chunks} * grid.chunk_tokens;
+  }
+  // How the room in pages is reported: as the tokens that it would hold with the rows of every
+  // layer.
+  int64_t TokensIn(int64_t some_pages) const {
+    return some_pages * grid.chunk_tokens / grid.tables();
+  }
 
   // The least that the engine's runner must allow.
   RunnerLimits runner_limits() const {

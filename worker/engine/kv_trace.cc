@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <iterator>
 #include <string>
+#include <utility>
 
 #include "common/base/file.h"
 
@@ -56,26 +57,43 @@ void KvTracer::NoteRestore(int32_t page) {
   std::fill_n(&origins_[int64_t{page} * page_tokens_], page_tokens_, RowOrigin{});
 }
 
-StatusOr<KvTrace> KvTracer::Read(const Sequence& sequence) {
-  const int rows = sequence.ending()->rows;
-  const std::span<const int32_t> table = sequence.pages().Covering(rows);
-  KvTrace trace{.id = sequence.request().id,
-                .layers = traits_.cached_layers(),
-                .tokens = {sequence.tokens().begin(), sequence.tokens().begin() + rows},
-                .hashes = std::vector<uint64_t>(int64_t{rows} * traits_.cached_layers())};
-  for (int position = 0; position < rows; ++position) {
-    trace.origins.push_back(OriginOf(table, position));
-  }
+Status KvTracer::Hash(const Sequence& sequence, int first_chunk, int end) {
+  const int layers = traits_.cached_layers();
   const size_t width = traits_.kv_row_elements;
-  for (int first = 0; first < rows; first += page_tokens_) {
-    for (int layer = 0; layer < trace.layers; ++layer) {
+  const WindowPages& windows = sequence.window_pages();
+  std::vector<uint64_t>& hashes = hashes_[sequence.request().id];
+  hashes.resize(int64_t{end} * layers, KvTrace::kNeverHeld);
+  for (int chunk = first_chunk; chunk * page_tokens_ < end; ++chunk) {
+    const int first = chunk * page_tokens_;
+    for (int layer = 0; layer < layers; ++layer) {
+      const int table = traits_.TableOf(layer);
+      if (table > 0 && chunk < windows.first()) continue;
       ASSIGN_OR_RETURN(const std::vector<Bf16> page,
-                       runner_.ReadKv(layer, table[first / page_tokens_]));
-      for (int slot = 0; slot < std::min(page_tokens_, rows - first); ++slot) {
-        trace.hashes[(first + slot) * trace.layers + layer] =
+                       runner_.ReadKv(layer, table > 0 ? windows.PageOf(chunk, table)
+                                                       : sequence.pages().pages()[chunk]));
+      for (int slot = 0; slot < std::min(page_tokens_, end - first); ++slot) {
+        hashes[(first + slot) * layers + layer] =
             XXH3_64bits(&page[slot * width], width * sizeof(Bf16));
       }
     }
+  }
+  return OkStatus();
+}
+
+Status KvTracer::ReadBefore(const Sequence& sequence, int chunk) {
+  const int first = sequence.window_pages().first();
+  return chunk > first ? Hash(sequence, first, chunk * page_tokens_) : OkStatus();
+}
+
+StatusOr<KvTrace> KvTracer::Read(const Sequence& sequence) {
+  const int rows = sequence.ending()->rows;
+  RETURN_IF_ERROR(Hash(sequence, 0, rows));
+  KvTrace trace{.id = sequence.request().id,
+                .layers = traits_.cached_layers(),
+                .tokens = {sequence.tokens().begin(), sequence.tokens().begin() + rows},
+                .hashes = std::move(hashes_.extract(sequence.request().id).mapped())};
+  for (int position = 0; position < rows; ++position) {
+    trace.origins.push_back(OriginOf(sequence.pages().pages(), position));
   }
   return trace;
 }

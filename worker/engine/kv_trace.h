@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,9 @@ struct RowOrigin {
 };
 
 struct KvTrace {
+  // In place of the hash of a row that lay before its layer's window when the request resumed.
+  static constexpr uint64_t kNeverHeld = 0;
+
   RequestId id = 0;
   int layers = 0;                  // A draft head counts.
   std::vector<TokenId> tokens;     // [position], for the positions that have rows.
@@ -47,16 +51,23 @@ class KvTracer {
 
   void NoteLaunch(const Step& step);
   void NoteRestore(int32_t page);
-  // Of a sequence that has ended. No step may be in flight.
+  // Reads the rows of a running sequence's window pages before `chunk`, which are about to go. No
+  // step may be in flight.
+  Status ReadBefore(const Sequence& sequence, int chunk);
+  // One of these two is called when a sequence has ended. No step may be in flight.
+  void Forget(const Sequence& sequence) { hashes_.erase(sequence.request().id); }
   StatusOr<KvTrace> Read(const Sequence& sequence);
 
  private:
   RowOrigin& OriginOf(std::span<const int32_t> table, int position);
+  // Hashes those of the rows from `first_chunk` up to position `end` that the sequence holds.
+  Status Hash(const Sequence& sequence, int first_chunk, int end);
 
   Runner& runner_;
   const ModelTraits traits_;
   const int page_tokens_;
-  std::vector<RowOrigin> origins_;  // [page][slot]
+  std::vector<RowOrigin> origins_;                     // [page][slot]
+  std::map<RequestId, std::vector<uint64_t>> hashes_;  // As in KvTrace, so far.
   int64_t steps_ = 0;
 };
 

@@ -19,7 +19,7 @@ Occupancy::Occupancy(std::span<Sequence* const> order, const PagePool& pool, int
     Tenant& tenant = tenants_[sequence->owner().tenant];
     tenant.owner = sequence->owner();
     if (!sequence->holds_pages()) continue;
-    if (tenant.running++ == 0) tenant.first_pages = std::ssize(sequence->pages().pages());
+    if (tenant.running++ == 0) tenant.first_pages = sequence->held_pages();
     if (sequence != exempt) std::tie(tenant.last, tenant.place) = std::pair(sequence, place);
   }
   for (const auto& [tag, tenant] : tenants_) total_weight_ += tenant.owner.weight;
@@ -53,12 +53,11 @@ bool Occupancy::IsOverPagesWithoutLoan(const Tenant& tenant) const {
          (tenant.running > 1 || !in_credit_.contains(tenant.owner.tenant));
 }
 
-bool Occupancy::CanLend(int pages) const {
+bool Occupancy::CanLend(int pages, int spare_pages) const {
   for (const auto& [tag, tenant] : tenants_) {
     const bool keeps_first =
         in_credit_.contains(tag) || tenant.first_pages <= PagesDue(tenant.owner);
-    // Each keeps a page to grow into.
-    if (tenant.running > 0 && keeps_first) pages += tenant.first_pages + 1;
+    if (tenant.running > 0 && keeps_first) pages += tenant.first_pages + spare_pages;
   }
   return pages <= pool_.pages();
 }
@@ -123,7 +122,7 @@ Sequence* Occupancy::Heaviest() const {
 Sequence* Occupancy::Overdrawn(double load) const {
   return ChooseByPages([&](const Tenant& tenant) {
     const int pinned = pool_.PinnedBy(tenant.owner.tenant);
-    const int left = std::max<int>(pinned - std::ssize(tenant.last->pages().pages()), 0);
+    const int left = std::max(pinned - tenant.last->held_pages(), 0);
     return tenant.running > 1 && left >= load * tenant.owner.weight &&
            pinned > pool_.ShareOf(tenant.owner);
   });

@@ -32,8 +32,9 @@ class Occupancy {
   bool HasSlotDue(const Owner& owner) const;
   bool HasPagesDue(const Owner& owner, int pages) const;
   double PagesDue(const Owner& owner) const;
-  // Whether `pages` would be left if all gave way that Lender names, one after another.
-  bool CanLend(int pages) const;
+  // Whether `pages` would be left if all gave way that Lender names, one after another. Each of
+  // the rest keeps `spare_pages` to grow into.
+  bool CanLend(int pages, int spare_pages) const;
   // Whether `sequence`, which waits, would leave its tenant overdrawn by taking `pages`.
   bool WouldOverdraw(const Sequence& sequence, int pages) const;
 

@@ -1,70 +1,191 @@
 #include "worker/engine/residence.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "common/base/ceil_div.h"
 
 namespace reprise {
+namespace {
 
-Residence::Residence(const Request& request, const EngineOptions& options, PagePool& pool,
-                     LowerTiers* tiers)
-    : grid_(options.grid),
+// After one, what was lost is known to be, and an earlier boundary may still be there.
+constexpr int kMostFailedRestores = 2;
+
+PageUser UserOf(const Request& request) {
+  return {.owner = {TagOf(request.tenant), request.weight},
+          .use = {.earlier_turns = request.earlier_turns},
+          .memory_only = request.memory_only};
+}
+
+}  // namespace
+
+Residence::Residence(const Request& request, int prompt_length, const EngineOptions& options,
+                     PagePool& pool, LowerTiers* tiers)
+    : options_(options),
+      grid_(options.grid),
       pool_(pool),
       tiers_(tiers),
-      table_(pool, {.owner = {TagOf(request.tenant), request.weight},
-                    .use = {.earlier_turns = request.earlier_turns},
-                    .memory_only = request.memory_only}) {
+      table_(pool, UserOf(request)),
+      windows_(pool, grid_, UserOf(request)),
+      kept_{.prompt_end = prompt_length / grid_.chunk_tokens} {
   if (options.prefix_cache && !request.bypass_cache) {
     table_.StartCaching(request.tenant, request.cache_salt);
   }
 }
 
+int Residence::ResumableOnDevice(int boundary) const {
+  return grid_.LastResumable(boundary, [&](int chunk, int table) {
+    return pool_.Find(KeyInTable(table_.keys()[chunk], table)).has_value();
+  });
+}
+
+int Residence::CachedPrefix(std::span<const TokenId> tokens) {
+  return ResumableOnDevice(table_.CachedPrefix(tokens) / grid_.chunk_tokens) * grid_.chunk_tokens;
+}
+
+bool Residence::GainsByWaitingFor(const Residence& other, int length) const {
+  if (table_.LacksNextChunkOf(other.table_, length)) return true;
+  const int fork = other.kept_.fork;
+  const int chunks = length / grid_.chunk_tokens;
+  return table_.caching() && other.table_.caching() && other.published_ < fork && fork <= chunks &&
+         chunks <= std::ssize(table_.keys()) &&
+         table_.keys()[fork - 1] == other.table_.keys()[fork - 1] &&
+         ResumableOnDevice(chunks) < fork;
+}
+
+int Residence::WindowEnd(int first, int length) const {
+  return std::min(CeilDiv(length, grid_.chunk_tokens), first + options_.window_span());
+}
+
+int Residence::PagesToOpen(int shared, int boundary, int length) const {
+  const int end = WindowEnd(grid_.FirstWindowChunk(boundary), length);
+  return table_.PagesToOpen(shared * grid_.chunk_tokens, length) +
+         windows_.PagesToOpen(table_.keys(), boundary, end);
+}
+
 int Residence::PagesToOpen(std::span<const TokenId> tokens) {
-  return table_.PagesToOpen(table_.CachedPrefix(tokens), tokens.size());
+  const int boundary = CachedPrefix(tokens) / grid_.chunk_tokens;
+  return PagesToOpen(boundary, boundary, tokens.size());
+}
+
+Residence::Resumption Residence::FindResumption(const Request& request,
+                                                std::span<const TokenId> tokens) {
+  const int chunk_tokens = grid_.chunk_tokens;
+  const int on_device = table_.CachedPrefix(tokens) / chunk_tokens;
+  const std::span<const ChunkKey> keys = table_.keys();
+  const bool restores =
+      tiers_ != nullptr && table_.caching() && failed_restores_ < kMostFailedRestores;
+  // A peer is asked once. After a preemption its hint is stale.
+  const bool asks_peer = !ever_resumed_ && failed_restores_ == 0;
+  const int on_peer = asks_peer ? std::max(request.peer.tokens, 0) / chunk_tokens : 0;
+  std::vector<Tier> row_sources;
+  if (restores) row_sources = tiers_->FindSources(keys.subspan(on_device), on_peer - on_device);
+
+  const auto source_of = [&](int chunk, int table) -> std::optional<Tier> {
+    const ChunkKey key = KeyInTable(keys[chunk], table);
+    if (pool_.Find(key)) return Tier::kDevice;
+    if (!restores) return std::nullopt;
+    return tiers_->SourceOf(key, chunk >= grid_.FirstWindowChunk(on_peer) && chunk < on_peer);
+  };
+  // Warming needs no logits, so even its last token may come from the cache.
+  const auto usable = [&](int chunks) {
+    return request.warm_only
+               ? chunks
+               : grid_.ResumeOffset(chunks * chunk_tokens, tokens.size()) / chunk_tokens;
+  };
+  Resumption found{.matched = usable(on_device + std::ssize(row_sources))};
+  found.boundary = grid_.LastResumable(
+      found.matched, [&](int chunk, int table) { return source_of(chunk, table).has_value(); });
+  if (found.boundary < found.matched) found.boundary = usable(found.boundary);
+  found.shared = std::min(found.boundary, on_device);
+
+  for (int chunk = grid_.FirstWindowChunk(found.boundary); chunk < found.boundary; ++chunk) {
+    for (int table = 1; table < grid_.tables(); ++table) {
+      const Tier source = source_of(chunk, table).value();
+      if (source == Tier::kDevice) continue;
+      found.keys.push_back(KeyInTable(keys[chunk], table));
+      found.sources.push_back(source);
+    }
+  }
+  for (int chunk = found.shared; chunk < found.boundary; ++chunk) {
+    found.keys.push_back(keys[chunk]);
+    found.sources.push_back(row_sources[chunk - on_device]);
+  }
+  return found;
 }
 
 std::optional<int> Residence::Open(const Request& request, std::span<const TokenId> tokens,
                                    int spare_pages) {
-  const int chunk_tokens = grid_.chunk_tokens;
   const int length = tokens.size();
-  const int on_device = table_.CachedPrefix(tokens);
-  std::vector<Tier> sources;
-  if (tiers_ != nullptr && table_.caching()) {
-    // A peer is asked once. After a preemption its hint is stale.
-    const int peer_tokens = ever_resumed_ ? 0 : std::max(request.peer.tokens, 0);
-    sources =
-        tiers_->FindSources(table_.KeysFrom(on_device), (peer_tokens - on_device) / chunk_tokens);
-  }
-  const int matched = on_device + chunk_tokens * std::ssize(sources);
-  // Warming needs no logits, so even its last token may come from the cache.
-  const int offset = request.warm_only ? matched : grid_.ResumeOffset(matched, length);
-  const int shared = std::min(offset, on_device);
-  if (table_.PagesToOpen(shared, length) + spare_pages > pool_.available_pages())
+  Resumption found = FindResumption(request, tokens);
+  if (PagesToOpen(found.shared, found.boundary, length) + spare_pages > pool_.available_pages()) {
     return std::nullopt;
-
-  if (offset > shared) {
-    sources.resize((offset - shared) / chunk_tokens);
-    restore_ =
-        tiers_->BeginRestore(table_.KeysFrom(shared), sources, table_.owner(), request.peer.fetch);
   }
-  table_.Open(shared, length);
-  if (restore_) restore_->SetPages(table_.pages().subspan(shared / chunk_tokens));
-  return shared_rows_ = shared;
+
+  if (!found.keys.empty()) {
+    restore_ = tiers_->BeginRestore(found.keys, found.sources, table_.owner(), request.peer.fetch);
+    if (windows_.tables() > 0) restore_->NeedAll(found.boundary - ResumableOnDevice(found.shared));
+  }
+  windows_.Share(table_.keys(), found.boundary);
+  table_.Open(found.shared * grid_.chunk_tokens, length);
+  std::vector<int32_t> targets = windows_.TakeUnshared();
+  windows_.Cover(WindowEnd(windows_.first(), length));
+  if (restore_) {
+    targets.insert(targets.end(), table_.pages().begin() + found.shared, table_.pages().end());
+    restore_->SetPages(targets);
+  }
+  if (found.matched > found.boundary) kept_.fork = found.matched;
+  published_ = found.boundary;
+  resumption_ = std::move(found);
+  return resumption_.shared * grid_.chunk_tokens;
 }
 
-std::vector<Tier> Residence::Resume(std::span<const TokenId> tokens) {
-  ever_resumed_ = true;
-  std::vector<Tier> sources(shared_rows_ / grid_.chunk_tokens, Tier::kDevice);
-  if (restore_ == nullptr) return sources;
-  for (int chunk = 0; chunk < restore_->restored(); ++chunk) {
-    sources.push_back(restore_->SourceOf(chunk));
+std::optional<std::vector<Tier>> Residence::Resume(std::span<const TokenId> tokens) {
+  const int wanted = std::ssize(resumption_.keys);
+  const int restored = restore_ != nullptr ? restore_->restored() : 0;
+  if (windows_.tables() > 0 && restored < wanted) {
+    ++failed_restores_;
+    return std::nullopt;
   }
-  table_.Publish(tokens.first(sources.size() * grid_.chunk_tokens));
+  ever_resumed_ = true;
+  std::vector<Tier> sources(resumption_.shared, Tier::kDevice);
+  if (restore_ == nullptr) return sources;
+  const int window_pages = wanted - (resumption_.boundary - resumption_.shared);
+  for (int i = window_pages; i < restored; ++i) sources.push_back(restore_->SourceOf(i));
+  PublishEnd(tokens.first(sources.size() * grid_.chunk_tokens));
   restore_.reset();
   return sources;
 }
 
 void Residence::Close() {
   restore_.reset();
+  windows_.Close();
   table_.Close();
+}
+
+bool Residence::Covers(int length) const {
+  return table_.Covers(length) && windows_.PagesToCover(CeilDiv(length, grid_.chunk_tokens)) == 0;
+}
+
+bool Residence::Cover(int length) {
+  const int end = CeilDiv(length, grid_.chunk_tokens);
+  const int missing = std::max<int>(end - std::ssize(table_.pages()), 0);
+  if (missing + windows_.PagesToCover(end) > pool_.available_pages()) return false;
+  windows_.Cover(end);
+  return table_.Cover(length);
+}
+
+int Residence::FirstChunkNeeded(int settled) const {
+  if (windows_.tables() == 0) return 0;
+  return KeptBoundaries::FirstChunkForEnd(grid_, settled / grid_.chunk_tokens);
+}
+
+void Residence::Slide(int settled, int length) {
+  if (windows_.tables() == 0) return;
+  windows_.DropBefore(FirstChunkNeeded(settled));
+  // Pages that others share are not freed by that, so the pool may have too few.
+  const int affordable = windows_.end() + pool_.available_pages() / windows_.tables();
+  windows_.Cover(std::min(WindowEnd(windows_.first(), length), affordable));
 }
 
 // With lower tiers, a page's chunk must first be copied out.
@@ -73,14 +194,38 @@ int Residence::rows_of_lead() const {
   return tiers_ != nullptr ? kRowsToEmptyAPage : 1;
 }
 
+bool Residence::IsBusy(int chunk) const {
+  for (int table = 1; table <= windows_.tables(); ++table) {
+    if (tiers_->IsBusy(windows_.PageOf(chunk, table))) return true;
+  }
+  return tiers_->IsBusy(table_.pages()[chunk]);
+}
+
 int Residence::WritableRows(int first, int rows) const {
-  if (tiers_ == nullptr) return rows;
   const int chunk_tokens = grid_.chunk_tokens;
+  if (windows_.tables() > 0) rows = std::min(rows, windows_.end() * chunk_tokens - first);
+  if (tiers_ == nullptr) return rows;
   int end = first;
-  while (end < first + rows && !tiers_->IsBusy(table_.pages()[end / chunk_tokens])) {
+  while (end < first + rows && !IsBusy(end / chunk_tokens)) {
     end += chunk_tokens - end % chunk_tokens;
   }
   return std::min(end - first, rows);
+}
+
+void Residence::Publish(std::span<const TokenId> canonical) {
+  table_.Publish(canonical);
+  if (!table_.caching()) return;
+  for (; published_ < std::ssize(canonical) / grid_.chunk_tokens; ++published_) {
+    if (kept_.Need(grid_, published_)) windows_.Publish(published_, table_.keys()[published_]);
+  }
+}
+
+void Residence::PublishEnd(std::span<const TokenId> canonical) {
+  table_.Publish(canonical);
+  if (!table_.caching() || windows_.tables() == 0) return;
+  const int end = std::ssize(canonical) / grid_.chunk_tokens;
+  const int first = std::max(windows_.first(), KeptBoundaries::FirstChunkForEnd(grid_, end));
+  for (int chunk = first; chunk < end; ++chunk) windows_.Publish(chunk, table_.keys()[chunk]);
 }
 
 void Residence::StopCaching() {

@@ -6,23 +6,33 @@
 #include <vector>
 
 #include "worker/cache/pool/page_table.h"
+#include "worker/cache/pool/window_pages.h"
 #include "worker/cache/tiers/lower_tiers.h"
 #include "worker/engine/engine_options.h"
+#include "worker/engine/kept_boundaries.h"
 #include "worker/engine/request.h"
 
 namespace reprise {
 
 // Where a sequence's rows live: its pages on the device, and the chunks that lower tiers are
-// bringing into them. `tokens` are always all that the sequence knows.
+// bringing into them. `tokens` are all that the sequence knows, and `canonical` are the leading
+// ones whose rows are written and may be cached.
 class Residence {
  public:
   // `options`, `pool` and `tiers` outlive it. `tiers` may be null.
-  Residence(const Request& request, const EngineOptions& options, PagePool& pool,
+  Residence(const Request& request, int prompt_length, const EngineOptions& options, PagePool& pool,
             LowerTiers* tiers);
 
   const PageTable& table() const { return table_; }
-  PageTable& table() { return table_; }
+  const WindowPages& windows() const { return windows_; }
+  int held_pages() const { return std::ssize(table_.pages()) + std::ssize(windows_.pages()); }
   bool ever_resumed() const { return ever_resumed_; }
+
+  // How much of `tokens` could be resumed from the device now: a multiple of the chunk size.
+  int CachedPrefix(std::span<const TokenId> tokens);
+  // Whether `other` is about to cache what would let this sequence resume further, within its first
+  // `length` tokens.
+  bool GainsByWaitingFor(const Residence& other, int length) const;
 
   // About how many available pages Open would take now.
   int PagesToOpen(std::span<const TokenId> tokens);
@@ -31,25 +41,62 @@ class Residence {
   std::optional<int> Open(const Request& request, std::span<const TokenId> tokens, int spare_pages);
   bool restoring() const { return restore_ != nullptr && !restore_->done(); }
   // Once it is open and not restoring: where each chunk below the sequence's offset came from.
-  std::vector<Tier> Resume(std::span<const TokenId> tokens);
+  // Empty if it needed all of a restore and got less. Then it must be closed, and will open lower
+  // down.
+  std::optional<std::vector<Tier>> Resume(std::span<const TokenId> tokens);
   void Close();
+
+  bool Covers(int length) const;
+  // Grows to hold `length` tokens, or does nothing and returns false.
+  bool Cover(int length);
+  // The first chunk that the window tables need, once `settled` rows are.
+  int FirstChunkNeeded(int settled) const;
+  // Gives back the window pages before that, and takes what it can for the next steps of a prefill
+  // of `length` tokens.
+  void Slide(int settled, int length);
 
   // How many rows past a position its pages should cover, so that a page is free when it is needed.
   int rows_of_lead() const;
-  // How many of `rows` rows from `first`, which its pages cover, can be written now: none in a page
-  // that is still being emptied.
+  // How many of `rows` rows from `first`, which its first table covers, can be written now: none
+  // past its window pages, and none in a page that is still being emptied.
   int WritableRows(int first, int rows) const;
 
+  // Offers the cache the full chunks, with the windows of the boundaries that it keeps.
+  void Publish(std::span<const TokenId> canonical);
+  // Makes the place at which the sequence stops resumable.
+  void PublishEnd(std::span<const TokenId> canonical);
   // Offers the cache nothing more.
   void StopCaching();
 
  private:
+  // Where to resume, and from what. Positions count chunks.
+  struct Resumption {
+    int matched = 0;  // How far it could, if rows in the first table were enough.
+    int boundary = 0;
+    int shared = 0;  // The first table's chunks before this are on the device.
+    // What lower tiers must bring: pages of the window, and then the first table's chunks.
+    std::vector<ChunkKey> keys;
+    std::vector<Tier> sources;
+  };
+
+  int ResumableOnDevice(int boundary) const;
+  Resumption FindResumption(const Request& request, std::span<const TokenId> tokens);
+  // How far the window tables cover a prefill of `length` tokens, from the chunk `first` on.
+  int WindowEnd(int first, int length) const;
+  int PagesToOpen(int shared, int boundary, int length) const;
+  bool IsBusy(int chunk) const;
+
+  const EngineOptions& options_;
   const CacheGrid& grid_;
   const PagePool& pool_;
   LowerTiers* const tiers_;
   PageTable table_;
+  WindowPages windows_;  // Given back before `table_`, and so evicted before it.
+  KeptBoundaries kept_;
   std::shared_ptr<Restore> restore_;
-  int shared_rows_ = 0;  // Those that Open found on the device.
+  Resumption resumption_;  // Of the last Open.
+  int published_ = 0;      // The chunks whose window pages have been offered or passed over.
+  int failed_restores_ = 0;
   bool ever_resumed_ = false;
 };
 

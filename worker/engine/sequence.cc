@@ -10,7 +10,7 @@ Sequence::Sequence(Request request, std::shared_ptr<Guide> guide, const EngineOp
     : options_(options),
       request_(std::move(request)),
       transcript_(request_, options.max_context),
-      residence_(request_, options, pool, tiers),
+      residence_(request_, transcript_.prompt_length(), options, pool, tiers),
       guide_(std::move(guide)) {
   if (request_.warm_only) {
     const int chunk_tokens = options.grid.chunk_tokens;
@@ -20,7 +20,7 @@ Sequence::Sequence(Request request, std::shared_ptr<Guide> guide, const EngineOp
   } else if (drafter != nullptr) {
     pacer_.emplace(*drafter);
   }
-  cached_on_arrival_ = residence_.table().CachedPrefix(tokens());
+  cached_on_arrival_ = residence_.CachedPrefix(tokens());
 }
 
 int Sequence::rows_wanted() const {
@@ -48,7 +48,8 @@ bool Sequence::GainsByWaitingFor(const Sequence& leader) const {
   // A reply's chunks come too slowly to wait for, and a warming request may be held up at length.
   if (leader.request_.warm_only && !request_.warm_only) return false;
   const int shareable = std::min<int>(leader.transcript_.prompt_length(), transcript_.length() - 1);
-  return shareable >= options_.grid.keep_min && pages().LacksNextChunkOf(leader.pages(), shareable);
+  return shareable >= options_.grid.keep_min &&
+         residence_.GainsByWaitingFor(leader.residence_, shareable);
 }
 
 bool Sequence::Admit(int spare_pages) {
@@ -62,9 +63,14 @@ bool Sequence::Admit(int spare_pages) {
 void Sequence::Resume(Report& report) {
   if (state_ != State::kAdmitted || residence_.restoring()) return;
   const bool first_time = !residence_.ever_resumed();
-  const std::vector<Tier> sources = residence_.Resume(tokens());
-  launched_ = settled_ = std::ssize(sources) * options_.grid.chunk_tokens;
-  if (first_time) ReportAdmission(sources, report);
+  const std::optional<std::vector<Tier>> sources = residence_.Resume(tokens());
+  if (!sources) {
+    Preempt();
+    Admit(/*spare_pages=*/0);  // Or it waits its turn again.
+    return;
+  }
+  launched_ = settled_ = std::ssize(*sources) * options_.grid.chunk_tokens;
+  if (first_time) ReportAdmission(*sources, report);
   state_ = State::kRunning;
   if (settled_ == transcript_.length()) End(OkStatus());
 }
@@ -81,8 +87,14 @@ void Sequence::ReportAdmission(std::span<const Tier> sources, Report& report) co
   }
 }
 
+// Before it runs, its window pages may have yet to be filled.
+void Sequence::PublishEnd() {
+  if (state_ == State::kRunning) residence_.PublishEnd(tokens().first(canonical_end()));
+}
+
 void Sequence::Preempt() {
   REPRISE_CHECK(launched_ == settled_);
+  PublishEnd();
   residence_.Close();
   state_ = State::kWaiting;
   launched_ = settled_ = 0;
@@ -92,9 +104,27 @@ int Sequence::rows_to_cover() const {
   return std::min(launched_ + residence_.rows_of_lead(), transcript_.max_length());
 }
 
+int Sequence::FirstChunkNeeded() const {
+  const int first = window_pages().first();
+  return state_ == State::kRunning ? std::max(first, residence_.FirstChunkNeeded(settled_)) : first;
+}
+
+void Sequence::Slide() {
+  if (state_ != State::kRunning) return;
+  // A reply takes its pages by ReserveNextRow.
+  residence_.Slide(settled_, decoding() ? launched_ : transcript_.length());
+}
+
+// A prefill has its pages, unless the pool had too few when it last slid.
+bool Sequence::WantsPage() const {
+  if (decoding()) return !residence_.Covers(rows_to_cover());
+  return state_ == State::kRunning && launched_ == settled_ && rows_wanted() > 0 &&
+         !residence_.Covers(launched_ + 1);
+}
+
 bool Sequence::ReserveNextRow() {
-  residence_.table().Cover(rows_to_cover());
-  return residence_.table().Cover(launched_ + 1);
+  residence_.Cover(rows_to_cover());
+  return residence_.Cover(launched_ + 1);
 }
 
 void Sequence::PlanPrefill(int rows, Step& step) { Plan(rows, {}, step); }
@@ -106,8 +136,7 @@ bool Sequence::WantsGuess(int most_drafts) const {
 // Returns how many drafts are worthwhile and have room.
 int Sequence::MakeRoomForDrafts(int most_drafts) {
   const int rows = 1 + pacer_->Worthwhile(std::min(most_drafts, drafts_to_limit()));
-  return residence_.table().Cover(launched_ + rows) ? residence_.WritableRows(launched_, rows) - 1
-                                                    : 0;
+  return residence_.Cover(launched_ + rows) ? residence_.WritableRows(launched_, rows) - 1 : 0;
 }
 
 DraftRequest Sequence::RequestGuess(int most_drafts) {
@@ -147,6 +176,7 @@ void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
        .masked = picks && guide_ && guide_->MayRestrict(reply_length, reply_length + draft_rows)},
       {.tokens = unseen_picks_ > 0 ? std::span(&unseen, 1) : tokens().subspan(launched_, rows),
        .pages = pages().Covering(launched_ + rows + draft_rows),
+       .windows = window_pages(),
        .reply_start = transcript_.prompt_length()},
       request_);
   launched_ += entry.rows;
@@ -175,7 +205,7 @@ void Sequence::Settle(const StepEntry& entry, std::span<const Pick> picks, Repor
     }
     if (!entry.drafts.empty()) launched_ = settled_;  // Rejected drafts' rows are written again.
   }
-  residence_.table().Publish(tokens().first(canonical_end()));
+  residence_.Publish(tokens().first(canonical_end()));
   if (request_.warm_only && settled_ == transcript_.length()) End(OkStatus());
   report.counters.drafted_tokens += entry.drafts.size();
   report.counters.accepted_tokens += kept;
@@ -194,6 +224,7 @@ void Sequence::Append(const Pick& pick) {
 }
 
 void Sequence::End(Status status, bool stopped) {
+  PublishEnd();
   ending_ = Ending{.status = std::move(status),
                    .stopped = stopped,
                    .rows = settled_,

@@ -26,6 +26,8 @@ class Sequence {
   std::span<const TokenId> tokens() const { return transcript_.tokens(); }
   const std::shared_ptr<Guide>& guide() const { return guide_; }
   const PageTable& pages() const { return residence_.table(); }
+  const WindowPages& window_pages() const { return residence_.windows(); }
+  int held_pages() const { return residence_.held_pages(); }  // In all tables.
   const Owner& owner() const { return pages().owner(); }
   bool holds_pages() const { return state_ != State::kWaiting; }
   const std::optional<Ending>& ending() const { return ending_; }
@@ -53,9 +55,13 @@ class Sequence {
   void Resume(Report& report);
   // Gives its pages back and waits again. None of its rows may be in flight.
   void Preempt();
-  // Whether ReserveNextRow would take a page.
-  bool WantsPage() const { return !pages().Covers(rows_to_cover()); }
-  // Takes the page that its next row needs, if it needs one. False if the pool has none.
+  // Where its window pages will start after Slide.
+  int FirstChunkNeeded() const;
+  // Moves its window pages along to what has been settled.
+  void Slide();
+  // Whether it should call ReserveNextRow.
+  bool WantsPage() const;
+  // Takes the pages that its next row needs, if it needs any. False if the pool has too few.
   bool ReserveNextRow();
 
   // These three are for a sequence that decodes in the next step, with up to `most_drafts` drafts.
@@ -80,6 +86,7 @@ class Sequence {
   enum class State { kWaiting, kAdmitted, kRunning };
 
   int canonical_end() const;
+  void PublishEnd();
   int rows_to_cover() const;
   // The last row must leave room for its own pick.
   int drafts_to_limit() const { return transcript_.max_length() - launched_ - 2; }

@@ -33,22 +33,24 @@ DrafterFactory ChooseDrafter(std::string_view draft, const ModelTraits& traits) 
 }
 
 StatusOr<int> CountPages(const SizingOptions& options, const Model& model,
-                         const DeviceFacts& device, const RunnerLimits& limits) {
+                         const DeviceFacts& device, const EngineOptions& engine) {
+  const RunnerLimits limits = engine.runner_limits();
+  const int tables = engine.grid.tables();
   const int64_t page_bytes = model.PageBytes(limits.page_tokens);
   const int64_t fixed_bytes = model.FixedBytes(limits);
   const int64_t room = device.free_bytes - fixed_bytes;
 
   int64_t pages = 0;
   if (options.kv_cache_tokens) {
-    pages = (*options.kv_cache_tokens + limits.page_tokens - 1) / limits.page_tokens;
+    pages = (*options.kv_cache_tokens + limits.page_tokens - 1) / limits.page_tokens * tables;
   } else {
     const auto share =
         static_cast<int64_t>(options.memory_fraction * device.free_bytes) - fixed_bytes;
     const int64_t modest_bytes =
-        std::max(kCpuPoolBytes, kCpuPoolTokens / limits.page_tokens * page_bytes);
+        std::max(kCpuPoolBytes, kCpuPoolTokens / limits.page_tokens * page_bytes * tables);
     pages = (device.is_gpu ? share - kGpuHeadroomBytes : std::min(share / 4, modest_bytes)) /
             page_bytes;
-    const int64_t least = (options.max_context.value_or(1) - 1) / limits.page_tokens + 1;
+    const int64_t least = engine.PagesFor(options.max_context.value_or(1));
     pages =
         std::clamp<int64_t>(pages, least, std::numeric_limits<int32_t>::max() / limits.page_tokens);
   }
@@ -56,8 +58,8 @@ StatusOr<int> CountPages(const SizingOptions& options, const Model& model,
   return ResourceExhausted(
       "a KV cache of {} tokens takes {} MiB and a step {} MiB, and the device has {} MiB free, "
       "enough for {} tokens: lower --kv-cache-tokens, --max-context or --step-tokens",
-      pages * limits.page_tokens, pages * page_bytes / kMebibyte, fixed_bytes / kMebibyte,
-      device.free_bytes / kMebibyte, std::max<int64_t>(room, 0) / page_bytes * limits.page_tokens);
+      engine.TokensIn(pages), pages * page_bytes / kMebibyte, fixed_bytes / kMebibyte,
+      device.free_bytes / kMebibyte, engine.TokensIn(std::max<int64_t>(room, 0) / page_bytes));
 }
 
 }  // namespace
@@ -95,7 +97,9 @@ StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& mo
                                ? std::min(options.draft_tokens, traits.draft_head->most_drafts)
                                : options.draft_tokens;
   EngineOptions engine{
-      .grid = {.chunk_tokens = chunk_tokens, .keep_min = options.keep_min.value_or(chunk_tokens)},
+      .grid = {.chunk_tokens = chunk_tokens,
+               .keep_min = options.keep_min.value_or(chunk_tokens),
+               .windows = traits.windows},
       .prefix_cache = options.prefix_cache,
       .reuse_replies = options.reuse_replies,
       .max_context = options.max_context.value_or(model_context),
@@ -109,9 +113,9 @@ StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& mo
       .draft_tokens = draft_tokens,
       .draft_step_tokens = std::max(defaults.draft_step_tokens, draft_tokens + 1),
   };
-  ASSIGN_OR_RETURN(engine.pages, CountPages(options, model, device, engine.runner_limits()));
+  ASSIGN_OR_RETURN(engine.pages, CountPages(options, model, device, engine));
 
-  const int64_t pool_tokens = int64_t{engine.pages} * chunk_tokens;
+  const int64_t pool_tokens = engine.LongestSequence();
   if (options.max_context > pool_tokens) {
     return InvalidArgument("--max-context is {}, and --kv-cache-tokens holds only {}",
                            *options.max_context, pool_tokens);

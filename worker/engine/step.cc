@@ -28,7 +28,24 @@ const StepEntry& Step::Add(StepEntry entry, const SequenceRows& rows, const Requ
                             .rows = entry.rows,
                             .first_page = static_cast<int32_t>(plan.pages.size())});
   plan.pages.insert(plan.pages.end(), rows.pages.begin(), rows.pages.end());
+  window_tables.resize(rows.windows.tables());
+  for (int table = 1; std::vector<int32_t>& entries_of_table : window_tables) {
+    // In place of pages that it has given back stand its own from the first table, which are
+    // finite, and which nothing writes.
+    const int first = rows.windows.first();
+    entries_of_table.insert(entries_of_table.end(), rows.pages.begin(), rows.pages.begin() + first);
+    for (int chunk = first; chunk < std::ssize(rows.pages); ++chunk) {
+      entries_of_table.push_back(rows.windows.PageOf(chunk, table));
+    }
+    ++table;
+  }
   return entries.emplace_back(std::move(entry));
+}
+
+void Step::Seal() {
+  for (const std::vector<int32_t>& table : std::exchange(window_tables, {})) {
+    plan.pages.insert(plan.pages.end(), table.begin(), table.end());
+  }
 }
 
 }  // namespace reprise

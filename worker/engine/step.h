@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/contract/step_plan.h"
+#include "worker/cache/pool/window_pages.h"
 #include "worker/engine/request.h"
 
 namespace reprise {
@@ -28,18 +29,22 @@ struct StepEntry {
 // What a step needs to know of a sequence that it runs.
 struct SequenceRows {
   std::span<const TokenId> tokens;  // Of its rows before any draft. One may be a PreviousPick.
-  std::span<const int32_t> pages;   // They cover its last row.
+  std::span<const int32_t> pages;   // Of its first table. They cover its last row.
+  const WindowPages& windows;       // So do these.
   int reply_start = 0;
 };
 
 struct Step {
   StepPlan plan;
-  std::vector<StepEntry> entries;  // One for each of plan.sequences.
-  int masks_owed = 0;              // To the runner.
+  std::vector<StepEntry> entries;                   // One for each of plan.sequences.
+  int masks_owed = 0;                               // To the runner.
+  std::vector<std::vector<int32_t>> window_tables;  // Until Seal.
 
   // Sets the entry's `first_output`, and returns the entry. Its outputs are picked as `request`
   // says.
   const StepEntry& Add(StepEntry entry, const SequenceRows& rows, const Request& request);
+  // Completes the plan, after the last Add.
+  void Seal();
 };
 
 }  // namespace reprise

@@ -183,6 +183,10 @@ ModelTraits Checkpoint::Traits() const {
   if (spec_.draft_head != nullptr) {
     traits.draft_head = {layout.layers() - traits.layers, spec_.draft_head->facts().most_drafts};
   }
+  traits.windows = layout.windows();
+  for (int layer = 0; traits.windows.tables > 0 && layer < layout.layers(); ++layer) {
+    traits.layer_tables.push_back(layout.TableOf(layer));
+  }
   return traits;
 }
 

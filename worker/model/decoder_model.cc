@@ -185,7 +185,8 @@ ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
           .max_sequences = limits.max_sequences,
           .max_outputs = limits.max_outputs,
           .profile = limits.profile,
-          .shapes = needs_.shapes};
+          .shapes = needs_.shapes,
+          .tables = 1 + layout_.windows().tables};
 }
 
 ProgramSpec DecoderModel::DraftSpecFor(const RunnerLimits& limits) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/cache/chunk_key.h"
 #include "kernels/contract/backend.h"
 #include "worker/cache/layout/page_region.h"
 
@@ -36,7 +37,7 @@ class Runner : public Program {
   // One layer's rows of one page, as [page_tokens][ModelTraits::kv_row_elements], in an order that
   // is the same on every backend. A token's row is that of each of the layer's components in turn,
   // and then zeros; keys come head by head, and then values. A draft head's layers come after the
-  // model's. No step may be in flight.
+  // model's. The page is one of the layer's own table. No step may be in flight.
   virtual StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) = 0;
 
   // The raw logits, one for each id, of an output of the last step. No step may be in flight.
@@ -59,7 +60,10 @@ struct ModelTraits {
   int max_context = 0;      // The longest sequence that the model was made for.
   LayerShapes shapes;
   std::optional<DraftHeadTraits> draft_head;  // If one is loaded. Then pages hold its cache too.
+  WindowTables windows;
+  std::vector<int> layer_tables;  // Each layer's page table. Empty without window tables.
 
+  int TableOf(int layer) const { return layer_tables.empty() ? 0 : layer_tables[layer]; }
   int cached_layers() const { return layers + (draft_head ? draft_head->layers : 0); }
 };
 

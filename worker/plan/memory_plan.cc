@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/ceil_div.h"
 #include "worker/engine/sizing.h"
 #include "worker/model/load_model.h"
 #include "worker/plan/tally_backend.h"
@@ -44,7 +45,9 @@ StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const SizingOption
     return plan;
   }
   RETURN_IF_ERROR(engine.status());
-  plan.kv_tokens = int64_t{engine->pages} * options.chunk_tokens;
+  plan.kv_tokens = int64_t{engine->pages} * options.chunk_tokens *
+                   CeilDiv(engine->max_context, options.chunk_tokens) /
+                   engine->PagesFor(engine->max_context);
   plan.kv_bytes = engine->pages * model->PageBytes(options.chunk_tokens);
   plan.working_bytes = gpu_bytes - plan.weight_bytes - plan.kv_bytes;
   plan.max_context = engine->max_context;

@@ -15,7 +15,7 @@ struct MemoryPlan {
   int64_t weight_bytes = 0;
   int64_t working_bytes = 0;  // A step's activations, and CUDA's own needs. 0 if it does not fit.
   int64_t kv_bytes = 0;
-  int64_t kv_tokens = 0;  // Of the whole worker.
+  int64_t kv_tokens = 0;  // Of the whole worker, in sequences of `max_context` tokens.
   int max_context = 0;    // What the worker would serve.
   std::string shortfall;  // Why it does not fit. Empty if it does.
 };

@@ -60,10 +60,10 @@ struct WorkerMetrics::Series : MetricRegistry {
 WorkerMetrics::WorkerMetrics() : series_(std::make_unique<Series>()) {}
 WorkerMetrics::~WorkerMetrics() = default;
 
-void WorkerMetrics::SetCapacity(int pages, int chunk_tokens) {
+void WorkerMetrics::SetCapacity(int pages, const CacheGrid& grid) {
   reported_at_ = std::chrono::steady_clock::now();
-  chunk_tokens_ = chunk_tokens;
-  series_->kv_capacity.Set(static_cast<double>(pages) * chunk_tokens);
+  tokens_in_page_ = static_cast<double>(grid.chunk_tokens) / grid.tables();
+  series_->kv_capacity.Set(pages * tokens_in_page_);
 }
 
 void WorkerMetrics::Observe(const Report& report) {
@@ -92,7 +92,7 @@ void WorkerMetrics::Observe(const Report& report) {
     series.completion_tokens.Increment(update.picks.size());
   for (const CacheChange& change : report.cache_changes) {
     prometheus::Gauge& stored = *series.kv_stored[static_cast<int>(change.tier)];
-    stored.Increment(change.stored ? chunk_tokens_ : -chunk_tokens_);
+    stored.Increment(change.stored ? tokens_in_page_ : -tokens_in_page_);
   }
   series.waiting.Set(report.load.waiting);
   series.running.Set(report.load.running);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/time/time.h"
+#include "common/cache/chunk_key.h"
 #include "worker/engine/request.h"
 
 namespace reprise {
@@ -18,7 +19,7 @@ class WorkerMetrics {
   ~WorkerMetrics();
 
   // Call it before the first report.
-  void SetCapacity(int pages, int chunk_tokens);
+  void SetCapacity(int pages, const CacheGrid& grid);
   void Observe(const Report& report);
   // Since the later of those two.
   absl::Duration SinceLastReport() const;
@@ -38,7 +39,7 @@ class WorkerMetrics {
   struct Series;
 
   const std::unique_ptr<Series> series_;
-  int chunk_tokens_ = 0;
+  double tokens_in_page_ = 0;  // As EngineOptions::TokensIn counts them.
   std::atomic<std::chrono::steady_clock::time_point> reported_at_;
 };
 

@@ -112,6 +112,8 @@ v1::WorkerDescription Describe(const WorkerFacts& worker) {
   message.set_device(worker.device);
   message.set_chunk_tokens(options.grid.chunk_tokens);
   message.set_keep_min(options.grid.keep_min);
+  message.set_window_tables(options.grid.windows.tables);
+  message.set_window(options.grid.windows.window);
   message.set_prefix_cache(options.prefix_cache);
   message.set_reuse_replies(options.reuse_replies);
   message.set_vocabulary(worker.vocabulary);
@@ -124,7 +126,7 @@ v1::WorkerDescription Describe(const WorkerFacts& worker) {
   message.add_capabilities(v1::CAPABILITY_MIN_TOKENS);
   message.add_capabilities(v1::CAPABILITY_THINKING_BUDGET);
   message.set_slots(options.slots);
-  message.set_kv_capacity_tokens(int64_t{options.pages} * options.grid.chunk_tokens);
+  message.set_kv_capacity_tokens(options.TokensIn(options.pages));
   return message;
 }
 

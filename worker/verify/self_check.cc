@@ -27,9 +27,10 @@ EngineOptions SelfCheckOptions(const EngineOptions& serving, const ModelTraits& 
   options.make_drafter = nullptr;
   options.max_context = std::max(options.max_context, PromptTokens(options, traits) + kReplyTokens);
   options.slots = std::max(options.slots, 2);
-  // Two sequences of up to three pages, a spare page, and room for both prompts in a step.
-  options.pages = std::max(options.pages, 7);
+  // Two sequences of up to three chunks, a spare chunk, and room for both prompts in a step.
   options.step_tokens = std::max(options.step_tokens, 2 * chunk_tokens);
+  options.pages = std::max({options.pages, 7 * options.grid.tables(),
+                            static_cast<int>(options.PagesFor(options.max_context))});
   return options;
 }
 

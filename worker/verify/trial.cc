@@ -30,7 +30,8 @@ std::string Describe(const RowOrigin& origin) {
 // Empty if nothing differs at that position.
 std::string DifferenceAt(const Answer& reference, const Answer& other, int position) {
   for (int layer = 0; layer < reference.kv.layers; ++layer) {
-    if (reference.kv.Hash(position, layer) != other.kv.Hash(position, layer)) {
+    const uint64_t hash = other.kv.Hash(position, layer);
+    if (hash != KvTrace::kNeverHeld && hash != reference.kv.Hash(position, layer)) {
       return fmt::format("the KV row of layer {}", layer);
     }
   }

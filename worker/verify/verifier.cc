@@ -43,8 +43,9 @@ Verifier::Verifier(Model& model, VerifyOptions options)
       vocabulary_(ProbeVocabulary(traits_.vocabulary)) {
   engine_ = SoloOptions(kChunk);
   engine_.slots = kBatch;
-  engine_.pages +=
-      kBatch * ((options_.batch_prompt_tokens + 2 * options_.reply_tokens) / kChunk + 2);
+  engine_.pages += kBatch *
+                   ((options_.batch_prompt_tokens + 2 * options_.reply_tokens) / kChunk + 2) *
+                   engine_.grid.tables();
   engine_.step_tokens = engine_.mixed_step_tokens = options_.step_tokens;
 }
 
@@ -81,14 +82,15 @@ EngineOptions Verifier::SoloOptions(int chunk_tokens) const {
       std::max({options_.long_prompt_tokens, options_.batch_prompt_tokens, 4 * kChunk});
   const int context =
       std::min(traits_.max_context, longest + std::max(2 * options_.reply_tokens, kDraftedReply));
-  return {.grid = {.chunk_tokens = chunk_tokens, .keep_min = chunk_tokens},
-          .pages = 2 * (context / chunk_tokens + 1),
-          .max_context = context,
-          .slots = 1,
-          .step_tokens = chunk_tokens,
-          .mixed_step_tokens = chunk_tokens,
-          .pipeline_depth = kMaxStepsInFlight,
-          .vocabulary = vocabulary_};
+  return {
+      .grid = {.chunk_tokens = chunk_tokens, .keep_min = chunk_tokens, .windows = traits_.windows},
+      .pages = 2 * (context / chunk_tokens + 1) * (1 + traits_.windows.tables),
+      .max_context = context,
+      .slots = 1,
+      .step_tokens = chunk_tokens,
+      .mixed_step_tokens = chunk_tokens,
+      .pipeline_depth = kMaxStepsInFlight,
+      .vocabulary = vocabulary_};
 }
 
 Request Verifier::Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const {
@@ -214,7 +216,7 @@ Verifier::Outcome Verifier::CheckBatch() {
 Verifier::Outcome Verifier::CheckPreemption() {
   // Three replies outgrow their first page at once, and the pool has two more.
   EngineOptions cramped = engine_;
-  cramped.pages = 5;
+  cramped.pages = 5 * cramped.grid.tables();
   cramped.max_context = 2 * kChunk;
   std::vector<Reference> alone(3);
   for (size_t i = 0; i < alone.size(); ++i) {
@@ -244,11 +246,12 @@ Verifier::Outcome Verifier::CheckDecodedRows() {
   }
 
   // A first turn whose reply completes a chunk, and a second turn that reuses it.
-  const Request first = Probe(301, kChunk - 4, 8);
-  ASSIGN_OR_RETURN(const Answer reply, trial.Run(first));
-  Request second = first;
-  for (const TokenId token : reply.reply()) second.prompt.push_back(token);
+  // The references come first, because they overwrite the pages that the trial has cached.
+  ASSIGN_OR_RETURN(const Reference first, RunReference(Probe(301, kChunk - 4, 8)));
+  Request second = first.request;
+  for (const TokenId token : first.answer.reply()) second.prompt.push_back(token);
   ASSIGN_OR_RETURN(const Reference cold, RunReference(second));
+  RETURN_IF_ERROR(trial.Run(first.request).status());
   RETURN_IF_ERROR(RunAndCompare(trial, second, kChunk, cold.answer));
   return "replies prefilled again, and a reply reused by the next turn";
 }
@@ -272,8 +275,9 @@ Verifier::Outcome Verifier::CheckDrafts() {
 Verifier::Outcome Verifier::CheckHostTier() {
   // The pool holds one long request, so each sends the other to the host.
   EngineOptions cramped = engine_;
-  cramped.pages = CeilDiv(cramped.max_context, kChunk);
-  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * cramped.pages));
+  cramped.pages = cramped.PagesFor(cramped.max_context);
+  const int all_pages = CeilDiv(cramped.max_context, kChunk) * cramped.grid.tables();
+  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * all_pages));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
   const int length = long_runs_[0].request.prompt.size();
   for (const Reference& cold : long_runs_) RETURN_IF_ERROR(trial.Warm(cold.request, length));
@@ -296,7 +300,7 @@ Verifier::Outcome Verifier::CheckConstraints() {
   }
   // As in CheckPreemption, the pool is a page short.
   EngineOptions cramped = engine_;
-  cramped.pages = 5;
+  cramped.pages = 5 * cramped.grid.tables();
   cramped.max_context = 2 * kChunk;
   cramped.make_drafter = ErringDrafters(transcripts, traits_.vocabulary);
   Trial crowd(*runner_, traits_, cramped);

@@ -110,6 +110,36 @@ TEST(Router, TakesTheLongestPrefixAndNeverCountsTheLastToken) {
   EXPECT_EQ(Best(router, prompt).cached_tokens, 4 * 64);
 }
 
+TEST(Router, CountsOnlyBoundariesWhoseWindowAWorkerHoldsOrWill) {
+  Router router(RoutingPolicy::kPrefix);
+  const CacheGrid grid{.windows = {.tables = 2, .window = 128}};
+  router.SetAvailable(router.AddWorker({.grid = grid, .slots = 8, .capacity_tokens = 1 << 24}),
+                      true);
+  const PromptKeys prompt = PromptOf({{1, 9}});
+  const auto store = [&](int chunk, int table) {
+    router.index().Store(0, IndexedTier::kHost,
+                         IndexKeyInTable(prompt.grids[0].keys[chunk], table));
+    return Best(router, prompt).cached_tokens / 64;
+  };
+  StorePrompt(router, 0, prompt);
+  EXPECT_EQ(store(3, 1), 0);
+  EXPECT_EQ(store(3, 2), 0);
+  EXPECT_EQ(store(4, 2), 0);
+  EXPECT_EQ(store(4, 1), 5);
+  EXPECT_EQ(store(8, 1), 5);
+  EXPECT_EQ(store(8, 2), 5);
+
+  Router::Placement placement = router.Place(prompt, Best(router, prompt), kStart);
+  EXPECT_EQ(Best(router, prompt).cached_tokens, 9 * 64);
+  router.Release(std::move(placement), kStart);
+  EXPECT_EQ(Best(router, prompt).cached_tokens, 5 * 64);
+
+  // A worker without window tables, as every one of the first release is, resumes anywhere.
+  AddWorkers(router, 1);
+  StorePrompt(router, 1, PromptOf({{1, 7}}));
+  EXPECT_EQ(Best(router, prompt).cached_tokens, 7 * 64);
+}
+
 TEST(Router, EscapesABacklogOnlyWhenItOutweighsThePrefix) {
   for (const RoutingPolicy policy : {RoutingPolicy::kPrefix, RoutingPolicy::kLongestPrefix}) {
     Router router(policy);

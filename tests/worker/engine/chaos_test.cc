@@ -10,7 +10,8 @@ namespace {
 
 class Chaos {
  public:
-  explicit Chaos(int seed) : random_(seed), rig_(RandomOptions(), RandomTiers()) {}
+  Chaos(int seed, bool windows)
+      : windows_(windows), random_(seed), rig_(RandomOptions(), RandomTiers()) {}
 
   void Run() {
     while (rig_.turns < 500) {
@@ -18,6 +19,12 @@ class Chaos {
       if (OneIn(6) && !results_.empty()) CancelARecentRequest();
       if (OneIn(150)) rig_.Purge("1").value();
       rig_.Turn();
+    }
+    // Here warming may need over half of the pool, and then waits for others' caches to go idle.
+    for (const EngineRig::Result* result : results_) {
+      if (windows_ && result->request.warm_only && !result->cached_tokens) {
+        rig_.engine.Cancel(result->request.id, Cancelled("gone"));
+      }
     }
     rig_.RunToIdle();
   }
@@ -39,13 +46,17 @@ class Chaos {
     options.step_tokens = 1 + Below(100);
     options.mixed_step_tokens = 1 + Below(60);
     if (OneIn(2)) options.make_drafter = MakeNgramDrafter;
+    if (windows_) {
+      options.grid.windows = {.tables = 1 + Below(3), .window = 1 + Below(50)};
+      options.pages = options.PagesFor(options.max_context) + (OneIn(4) ? 0 : Below(40));
+    }
     return options;
   }
 
   TestTiers RandomTiers() {
-    return {.host_chunks = OneIn(2) ? 0 : 1 + Below(30),
+    return {.host_chunks = OneIn(2) ? 0 : 1 + Below(windows_ ? 90 : 30),
             .folder = OneIn(4) ? folder_.path() : "",
-            .disk_chunks = Below(40)};
+            .disk_chunks = Below(windows_ ? 120 : 40)};
   }
 
   Request RandomRequest() {
@@ -76,17 +87,22 @@ class Chaos {
     rig_.engine.Cancel(results_.size() - 1 - back, Cancelled("gone"));
   }
 
+  const bool windows_;
   std::mt19937 random_;
   TempDir folder_;
   EngineRig rig_;
   std::vector<const EngineRig::Result*> results_;
 };
 
-TEST(ChaosTest, EveryRequestEndsWithItsOwnAnswerAndNoPageIsLost) {
+// The parameter is whether the model has window tables.
+using ChaosTest = testing::TestWithParam<bool>;
+INSTANTIATE_TEST_SUITE_P(Windows, ChaosTest, testing::Bool());
+
+TEST_P(ChaosTest, EveryRequestEndsWithItsOwnAnswerAndNoPageIsLost) {
   std::map<std::string, int64_t> seen;
   for (int seed = 0; seed < 160; ++seed) {
     SCOPED_TRACE(seed);
-    Chaos chaos(seed);
+    Chaos chaos(seed, GetParam());
     chaos.Run();
     ASSERT_FALSE(HasFailure());
     seen["preemptions"] += chaos.counters().preemptions;

@@ -51,8 +51,8 @@ class EngineRig {
   };
 
   explicit EngineRig(const EngineOptions& options, const TestTiers& tiers = {})
-      : runner(options.runner_limits(), tiers.drafter_state),
-        engine(runner, FakeRunner::kTraits, tiers.fingerprint, options, OpenTiers(tiers)) {}
+      : runner(options.runner_limits(), tiers.drafter_state, options.grid.windows),
+        engine(runner, runner.traits(), tiers.fingerprint, options, OpenTiers(tiers)) {}
 
   const Result& Submit(Request request) {
     request.id = results_.size();

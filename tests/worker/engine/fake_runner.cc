@@ -1,5 +1,6 @@
 #include "tests/worker/engine/fake_runner.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -49,16 +50,24 @@ class LateCopyQueue final : public CopyQueue {
 
 }  // namespace
 
-FakeRunner::FakeRunner(const RunnerLimits& limits, bool drafter_state)
+FakeRunner::FakeRunner(const RunnerLimits& limits, bool drafter_state, WindowTables windows)
     : spec_{.page_tokens = limits.page_tokens,
             .pages = limits.pages,
             .vocabulary = kTraits.vocabulary,
             .max_context = limits.max_context,
             .max_rows = limits.max_rows,
             .max_sequences = limits.max_sequences,
-            .max_outputs = limits.max_outputs},
+            .max_outputs = limits.max_outputs,
+            .tables = 1 + windows.tables},
+      windows_(windows),
       cache_(limits.pages * limits.page_tokens),
       drafter_state_(drafter_state ? limits.pages : 0) {}
+
+ModelTraits FakeRunner::traits() const {
+  ModelTraits traits = kTraits;
+  traits.windows = windows_;
+  return traits;
+}
 
 std::vector<Pick> FakeRunner::Expected(const Request& request, int count) {
   std::vector<TokenId> tokens = request.prompt;
@@ -98,6 +107,7 @@ Status FakeRunner::Launch(const StepPlan& plan) {
       if (position >= sequence.first_position) drafter_state_[page] = ~row;
       if (drafter_state_[page] != ~row) return Internal("page {} lacks its drafter's state", page);
     }
+    RETURN_IF_ERROR(RunWindows(plan, sequence));
   }
   last_picks_.clear();
   for (const int row : OutputRows(plan)) {
@@ -108,6 +118,25 @@ Status FakeRunner::Launch(const StepPlan& plan) {
   results_.push_back(last_picks_);
   plans_.push_back(plan);
   masks_owed_ = CountMasks(plan);
+  return OkStatus();
+}
+
+Status FakeRunner::RunWindows(const StepPlan& plan, const StepSequence& sequence) {
+  const int page_tokens = spec_.page_tokens;
+  const auto row = [&](int table, int position) -> uint64_t& {
+    const int entry =
+        table * TableStride(plan, spec_) + sequence.first_page + position / page_tokens;
+    return cache_[plan.pages[entry] * page_tokens + position % page_tokens];
+  };
+  for (int table = 1; table < spec_.tables; ++table) {
+    for (int position = std::max(sequence.first_position - windows_.window + 1, 0);
+         position < sequence.first_position + sequence.rows; ++position) {
+      if (position >= sequence.first_position) row(table, position) = row(0, position) + table;
+      if (row(table, position) != row(0, position) + table) {
+        return Internal("table {} lacks the row of position {}", table, position);
+      }
+    }
+  }
   return OkStatus();
 }
 
@@ -145,7 +174,8 @@ StatusOr<std::vector<PageRegion>> FakeRunner::PageRegions() const {
   std::vector<PageRegion> regions = {
       {.backend = &self,
        .first_page = reinterpret_cast<std::byte*>(self.cache_.data()),
-       .row_bytes = spec_.page_tokens * int64_t{sizeof(uint64_t)}}};
+       .row_bytes = spec_.page_tokens * int64_t{sizeof(uint64_t)},
+       .window_rows = windows_.tables}};
   if (drafter_state_.empty()) return regions;
   regions.push_back({.backend = &self,
                      .first_page = reinterpret_cast<std::byte*>(self.drafter_state_.data()),

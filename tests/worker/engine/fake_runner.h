@@ -22,7 +22,11 @@ class FakeRunner final : public Runner, private Copier {
   static constexpr uint32_t kLoopingChoice = 7;
 
   // With `drafter_state`, each page also has a word for a drafter. A step fails if one is wrong.
-  explicit FakeRunner(const RunnerLimits& limits, bool drafter_state = false);
+  // Each window table has a row for each row too, and a step fails if one in a window is wrong.
+  explicit FakeRunner(const RunnerLimits& limits, bool drafter_state = false,
+                      WindowTables windows = {});
+
+  ModelTraits traits() const;
 
   // The next `count` picks for a request, worked out with no pages and no steps. Under a mask, the
   // pick is the next id from there that is allowed, going round.
@@ -47,7 +51,10 @@ class FakeRunner final : public Runner, private Copier {
   StatusOr<Buffer> AllocatePinned(int64_t bytes) override;
   StatusOr<std::unique_ptr<CopyQueue>> MakeCopyQueue(CopyDirection direction) override;
 
+  Status RunWindows(const StepPlan& plan, const StepSequence& sequence);
+
   const ProgramSpec spec_;
+  const WindowTables windows_;
   std::vector<uint64_t> cache_;          // [page][slot]
   std::vector<uint64_t> drafter_state_;  // [page], or empty. The complement of its last row.
   std::vector<StepPlan> plans_;

@@ -21,16 +21,16 @@ namespace {
 
 constexpr int kDecodedTokens = 4;
 constexpr RunnerLimits kLimits = {.page_tokens = 64,
-                                  .pages = 32,
+                                  .pages = 32,  // In each table.
                                   .max_context = 2048,
                                   .max_rows = 128,
                                   .max_sequences = 1,
                                   .max_outputs = 128};
 
-StepPlan PlanRows(std::span<const TokenId> tokens, int first) {
+StepPlan PlanRows(std::span<const TokenId> tokens, int first, int pages = kLimits.pages) {
   const int rows = static_cast<int>(tokens.size());
   StepPlan plan{.sequences = {{first, rows, 0}}, .tokens = {tokens.begin(), tokens.end()}};
-  for (int page = kLimits.pages - 1; page >= 0; --page) plan.pages.push_back(page);
+  for (int page = pages - 1; page >= 0; --page) plan.pages.push_back(page);
   for (int row = 0; row < rows; ++row) plan.outputs.push_back({.position = first + row});
   return plan;
 }
@@ -44,11 +44,11 @@ Status AwaitAndDump(Runner& runner, std::ostream& out) {
   return OkStatus();
 }
 
-Status DumpModel(Runner& runner, std::span<const TokenId> prompt, std::ostream& out) {
+Status DumpModel(Runner& runner, int pages, std::span<const TokenId> prompt, std::ostream& out) {
   const int length = static_cast<int>(prompt.size());
   for (int first = 0, rows = 0; first < length; first += rows) {
     rows = std::clamp(length - kDecodedTokens - first, 1, kLimits.max_rows);
-    RETURN_IF_ERROR(runner.Launch(PlanRows(prompt.subspan(first, rows), first)));
+    RETURN_IF_ERROR(runner.Launch(PlanRows(prompt.subspan(first, rows), first, pages)));
     RETURN_IF_ERROR(AwaitAndDump(runner, out));
   }
   return OkStatus();
@@ -73,12 +73,15 @@ Status DumpLogits(const char* folder, const char* device, const char* output, bo
                    Checkpoint::Open(folder, mtp ? DraftHeadUse::kLoad : DraftHeadUse::kSkip));
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend(device));
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(*backend, checkpoint));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, model->MakeRunner(kLimits));
+  RunnerLimits limits = kLimits;
+  limits.pages *= 1 + model->traits().windows.tables;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, model->MakeRunner(limits));
   std::ofstream out(output, std::ios::binary);
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream ids(line);
     const std::vector<TokenId> prompt(std::istream_iterator<TokenId>(ids), {});
-    RETURN_IF_ERROR((mtp ? DumpMtp : DumpModel)(*runner, prompt, out));
+    RETURN_IF_ERROR(mtp ? DumpMtp(*runner, prompt, out)
+                        : DumpModel(*runner, limits.pages, prompt, out));
   }
   return out.flush() ? OkStatus() : DataLoss("cannot write {}", output);
 }

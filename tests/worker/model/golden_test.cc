@@ -85,7 +85,6 @@ constexpr std::array kGoldens = {
 StepPlan PlanOfPrompt(const Golden& golden) {
   constexpr int kBiasedIds = 8;
   StepPlan plan{.sequences = {{0, golden.prompt, 0}},
-                .pages = {0, 1},
                 .outputs = {{.position = golden.prompt - 1,
                              .reply_start = golden.prompt,
                              .bias_count = kBiasedIds,
@@ -99,9 +98,11 @@ StepPlan PlanOfPrompt(const Golden& golden) {
 // Of the reply's logits, tokens and log-probabilities.
 StatusOr<uint64_t> DigestOf(Backend& backend, const Golden& golden) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, MakeTinyModel(backend, golden.model));
+  const int pages = 2 * (1 + model->traits().windows.tables);
   ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
-                   model->MakeRunner({512, 2, 1024, golden.prompt, 1, 1}));
+                   model->MakeRunner({512, pages, 1024, golden.prompt, 1, 1}));
   StepPlan plan = PlanOfPrompt(golden);
+  for (int page = 0; page < pages; ++page) plan.pages.push_back(page);
   uint64_t digest = 0;
   for (int step = 0; step < golden.reply; ++step) {
     RETURN_IF_ERROR(runner->Launch(plan));

@@ -34,7 +34,7 @@ TEST(CacheLayoutTest, AnImageHasEqualComponentsTogetherAndTheDraftersLast) {
   const std::unique_ptr<Backend> backend = MakeReferenceBackend();
   ASSERT_OK_AND_ASSIGN(const DeviceCache cache, DeviceCache::Allocate(*backend, layout, 16, 3));
   const auto region = [](int row_bytes, int rows, int offset, int stride, bool drafter) {
-    return FieldsAre(_, _, row_bytes, rows, _, offset, stride, drafter, false);
+    return FieldsAre(_, _, row_bytes, rows, 0, _, offset, stride, drafter, false);
   };
   // What this rank does not hold keeps its place in the image.
   EXPECT_THAT(cache.Regions(),
@@ -44,6 +44,38 @@ TEST(CacheLayoutTest, AnImageHasEqualComponentsTogetherAndTheDraftersLast) {
                           region(10, 1, 64 + 1024 + 96 + 1024, 10, true)));
   // The state that is stored is that of the page's last position.
   EXPECT_EQ(cache.Regions().back().first_page, reinterpret_cast<std::byte*>(cache.Of(3)[1]) + 30);
+}
+
+// Every `period`th layer has no window.
+CacheLayout WindowedLayout(int layers, int period) {
+  CacheLayout layout;
+  for (int layer = 1; layer <= layers; ++layer) {
+    CacheComponent heads{.name = "heads", .part_bytes = 8, .held = {0, 1}};
+    if (layer % period != 0) heads.kind = WindowRows{100};
+    layout.AddLayer(CacheSection::kModel, std::array{heads});
+  }
+  layout.SeparateWindows();
+  return layout;
+}
+
+// The stored format depends on this.
+TEST(CacheLayoutTest, WindowedLayersFillTablesAsWideAsTheFirst) {
+  const CacheLayout gemma = WindowedLayout(62, 6);
+  EXPECT_EQ(gemma.windows(), (WindowTables{.tables = 6, .window = 100}));
+  EXPECT_EQ(gemma.PageBytes(16), 16 * (4 + 10 * 8));
+  for (const auto [layer, index, table] :
+       {std::array{5, 0, 0}, {59, 9, 0}, {0, 0, 1}, {6, 5, 1}, {61, 1, 6}}) {
+    EXPECT_THAT(gemma.PlacesOf(layer)[0], FieldsAre(1, index, table));
+  }
+
+  const CacheLayout mistral = WindowedLayout(32, 99);
+  EXPECT_EQ(mistral.windows().tables, 15);
+  EXPECT_THAT(mistral.PlacesOf(1)[0], FieldsAre(1, 1, 0));
+  EXPECT_EQ(WindowedLayout(32, 1).windows(), WindowTables{});
+
+  CacheLayout unlike = MixedLayout();
+  unlike.SeparateWindows();
+  EXPECT_EQ(unlike.windows(), WindowTables{});
 }
 
 TEST(CacheLayoutTest, RowsAreReadInTheWholeModelsOrderWithZerosForTheRest) {

@@ -23,7 +23,7 @@ class RemotePagesTest : public testing::Test {
     auto* const base = reinterpret_cast<std::byte*>(memory_.data());
     const std::vector<PageRegion> regions = {
         {backend_.get(), base + kPages * kRows * kRowBytes, kSmallBytes},
-        {backend_.get(), base, kRowBytes, kRows, kPages * kRowBytes, kSmallBytes, kRowBytes}};
+        {backend_.get(), base, kRowBytes, kRows, 0, kPages * kRowBytes, kSmallBytes, kRowBytes}};
     auto [near, far] = Socket::Pair().value();
     leader_.emplace(std::move(near), "rank 1", absl::Minutes(4), leader_alarm_);
     rank_.emplace(std::move(far), "the leader", absl::Minutes(4), rank_alarm_);

@@ -13,8 +13,7 @@ struct TokenRows {
   friend bool operator==(TokenRows, TokenRows) = default;
 };
 
-// A row for every token, of which a position reads only the last `window`, its own included. Pages
-// hold these rows as they do TokenRows.
+// A row for every token, of which a position reads only the last `window`, its own included.
 struct WindowRows {
   int window = 0;
 

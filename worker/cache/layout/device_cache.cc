@@ -29,9 +29,10 @@ StatusOr<DeviceCache> DeviceCache::Allocate(Backend& backend, const CacheLayout&
   for (const int64_t offset : offsets) cache.arrays_.push_back(cache.memory_.get() + offset);
   for (int layer = 0; layer < layout.layers(); ++layer) {
     std::vector<Bf16*>& components = cache.components_.emplace_back();
-    for (const auto [group, index] : layout.PlacesOf(layer)) {
-      components.push_back(reinterpret_cast<Bf16*>(
-          cache.arrays_[group] + index * cache.LayerBytes(layout.groups()[group])));
+    for (const CacheLayout::Place& place : layout.PlacesOf(layer)) {
+      components.push_back(
+          reinterpret_cast<Bf16*>(cache.arrays_[place.group] +
+                                  place.index * cache.LayerBytes(layout.groups()[place.group])));
     }
   }
   return cache;
@@ -59,6 +60,7 @@ std::vector<PageRegion> DeviceCache::Regions() const {
                          .first_page = arrays_[index] + last_version,
                          .row_bytes = HeldBytes(group),
                          .rows = group.layers,
+                         .window_rows = group.window_layers,
                          .device_stride = LayerBytes(group),
                          .image_offset = image_offset + part_bytes * group.component.held.begin,
                          .image_stride = image_stride,

@@ -10,6 +10,14 @@
 
 namespace reprise {
 
+// Where one layer's cache lies.
+struct LayerCache {
+  std::span<Bf16* const> components;  // The start of each, in the order of their declaration.
+  int table = 0;
+
+  Bf16* operator[](size_t component) const { return components[component]; }
+};
+
 // A rank's pages on its backend. Each group is one array, [layers][versions][pages][held parts].
 class DeviceCache {
  public:
@@ -24,8 +32,7 @@ class DeviceCache {
   int pages() const { return pages_; }
 
   TokenId* token_log() const { return reinterpret_cast<TokenId*>(arrays_.front()); }
-  // The start of each of a layer's components, in the order of their declaration.
-  std::span<Bf16* const> Of(int layer) const { return components_[layer]; }
+  LayerCache Of(int layer) const { return {components_[layer], layout_->TableOf(layer)}; }
 
   std::vector<PageRegion> Regions() const;
 

@@ -15,6 +15,9 @@ struct PageRegion {
   std::byte* first_page = nullptr;
   int64_t row_bytes = 0;
   int rows = 1;
+  // The rows that the window tables use, together: table 1 up to `rows` of them, table 2 the next,
+  // and so on. Their pages' other rows hold whatever an earlier owner left.
+  int window_rows = 0;
   int64_t device_stride = 0;
   int64_t image_offset = 0;
   int64_t image_stride = 0;

@@ -1,3 +1,3 @@
 reprise_library(reprise_kv
-  SOURCES page_pool.cc page_table.cc
+  SOURCES page_pool.cc page_table.cc window_pages.cc
   DEPS reprise_cache absl::hash)

@@ -65,12 +65,13 @@ void PagePool::Unpin(int32_t page) {
   }
 }
 
-int32_t PagePool::Publish(int32_t page, const ChunkKey& key, const Owner& owner) {
+int32_t PagePool::Publish(int32_t page, const ChunkKey& key, const Owner& owner, int table) {
   REPRISE_CHECK(pages_[page].references == 1 && !pages_[page].chunk);
   const auto [chunk, is_new] = chunks_.emplace(key, page);
   if (is_new) {
     pages_[page].chunk = {
         .key = key, .tenant = owner.tenant, .last_used = now_, .weight = owner.weight};
+    pages_[page].table = table;
     changes_.push_back({.key = key, .stored = true});
   } else {
     Pin(chunk->second, owner);

@@ -40,7 +40,7 @@ struct PageUser {
   bool memory_only = false;  // Its use is no reason to write a chunk to disk.
 };
 
-// Not thread-safe. Sequences use it through PageTable.
+// Not thread-safe. Sequences use it through PageTable and WindowPages.
 class PagePool {
  public:
   PagePool(int pages, int chunk_tokens, std::string fingerprint);
@@ -66,7 +66,9 @@ class PagePool {
   int ReservedPages() const;
 
   std::optional<int32_t> Find(const ChunkKey& key) const;
-  // Of a page that holds a chunk.
+  bool HoldsChunk(int32_t page) const { return pages_[page].chunk.has_value(); }
+  // These two are of a page that holds a chunk.
+  int TableOf(int32_t page) const { return pages_[page].table; }
   const ChunkLabel& LabelOf(int32_t page) const { return *pages_[page].chunk; }
 
   // A page with one reference and no chunk. Evicts if none is free.
@@ -75,7 +77,7 @@ class PagePool {
   void Pin(int32_t page, const Owner& owner);
   // The caller's page, which holds no chunk, has the canonical rows of `key`. Returns the page to
   // use from now on: if another holds that chunk, the caller's reference moves there.
-  int32_t Publish(int32_t page, const ChunkKey& key, const Owner& owner);
+  int32_t Publish(int32_t page, const ChunkKey& key, const Owner& owner, int table = 0);
   // Drops a reference to each page of a sequence.
   void Release(std::span<const int32_t> table, const PageUser& user);
 
@@ -93,6 +95,7 @@ class PagePool {
  private:
   struct Page {
     int32_t references = 0;
+    int32_t table = 0;  // Of its chunk.
     std::optional<ChunkLabel> chunk;
   };
 

@@ -30,10 +30,6 @@ int PageTable::CachedPrefix(std::span<const TokenId> tokens) {
   return cached * pool_.chunk_tokens();
 }
 
-std::span<const ChunkKey> PageTable::KeysFrom(int offset) const {
-  return std::span(keys_).subspan(PagesFor(offset));
-}
-
 int PageTable::PagesToOpen(int offset, int length) const {
   const auto is_pinned = [&](const ChunkKey& key) { return pool_.IsPinned(*pool_.Find(key)); };
   return PagesFor(length) -

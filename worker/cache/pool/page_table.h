@@ -8,8 +8,8 @@
 
 namespace reprise {
 
-// One sequence's pages, which it gives back when it is closed or destroyed. The `tokens` of every
-// call are the start of that same sequence. Lengths and offsets count tokens.
+// One sequence's first page table. It gives its pages back when it is closed or destroyed. The
+// `tokens` of every call are the start of that same sequence. Lengths and offsets count tokens.
 class PageTable {
  public:
   // Until StartCaching, it neither reads nor writes the cache. `pool` outlives the table.
@@ -28,8 +28,8 @@ class PageTable {
   // How much of `tokens` the cache holds now: a multiple of the chunk size.
   int CachedPrefix(std::span<const TokenId> tokens);
 
-  // The keys of the full chunks that CachedPrefix has seen, from position `offset` on.
-  std::span<const ChunkKey> KeysFrom(int offset) const;
+  // Of the full chunks that CachedPrefix and Publish have seen.
+  std::span<const ChunkKey> keys() const { return keys_; }
 
   // Open shares the cached pages below `offset` and takes new ones up to `length`. It may be called
   // if the pool has as many pages available as PagesToOpen says. The table is closed, and `offset`

@@ -88,10 +88,12 @@ bool LowerTiers::Save(int32_t page, const ChunkLabel& chunk, bool duplicate) {
   HostTier::Pin slot = host_.Claim(chunk, duplicate);
   if (slot == nullptr) return false;
   ++copies_of_page_[page];
-  saves_.Add(page, std::move(slot), [this](int32_t source, HostTier::Slot& target) {
-    --copies_of_page_[source];
-    target.filled = true;
-  });
+  saves_.Add(page, std::move(slot),
+             [this, table = pool_->TableOf(page)](int32_t source, HostTier::Slot& target) {
+               --copies_of_page_[source];
+               mover_.BlankUnused(table, target.image.data());
+               target.filled = true;
+             });
   return true;
 }
 
@@ -112,18 +114,18 @@ void LowerTiers::Persist() {
   std::erase_if(awaiting_write_, [](const HostTier::Pin& slot) { return !slot || !slot->chunk; });
 }
 
+std::optional<Tier> LowerTiers::SourceOf(const ChunkKey& key, bool on_peer) const {
+  if (host_.Holds(key)) return Tier::kHost;
+  if (disk_ && disk_->Holds(key)) return Tier::kDisk;
+  return on_peer ? std::optional(Tier::kPeer) : std::nullopt;
+}
+
 std::vector<Tier> LowerTiers::FindSources(std::span<const ChunkKey> keys, int peer_chunks) const {
   std::vector<Tier> sources;
   for (const ChunkKey& key : keys) {
-    if (host_.Holds(key)) {
-      sources.push_back(Tier::kHost);
-    } else if (disk_ && disk_->Holds(key)) {
-      sources.push_back(Tier::kDisk);
-    } else if (std::ssize(sources) < peer_chunks) {
-      sources.push_back(Tier::kPeer);
-    } else {
-      break;
-    }
+    const std::optional<Tier> source = SourceOf(key, std::ssize(sources) < peer_chunks);
+    if (!source) break;
+    sources.push_back(*source);
   }
   sources.resize(CountWorthLoading(sources));
   return sources;
@@ -143,6 +145,15 @@ size_t LowerTiers::CountWorthLoading(std::span<const Tier> sources) const {
   return !mover_.remote() || loads_.copy_time().Beats(prefill_time_, chunks, chunks) ? chunks : 0;
 }
 
+bool LowerTiers::AllAreWorthLoading(std::span<const Tier> sources, int spared) const {
+  const auto pays = [&](Tier tier, const TimePerChunk& loading) {
+    return loading.Beats(prefill_time_, std::ranges::count(sources, tier), spared);
+  };
+  return pays(Tier::kPeer, peers_.fetch_time()) &&
+         (!disk_ || pays(Tier::kDisk, disk_->read_time())) &&
+         (!mover_.remote() || loads_.copy_time().Beats(prefill_time_, sources.size(), spared));
+}
+
 // A source's speed may be known only once its first chunks have come.
 void LowerTiers::GiveUpIfSlow(Restore& restore) const {
   std::vector<Restore::Chunk>& chunks = restore.chunks_;
@@ -153,7 +164,11 @@ void LowerTiers::GiveUpIfSlow(Restore& restore) const {
   for (const Restore::Chunk& chunk : std::span(first, chunks.end())) {
     rest.push_back(chunk.slot ? Tier::kHost : chunk.source);
   }
-  chunks.erase(first + CountWorthLoading(rest), chunks.end());
+  if (!restore.spared_by_all_) {
+    chunks.erase(first + CountWorthLoading(rest), chunks.end());
+  } else if (!AllAreWorthLoading(rest, *restore.spared_by_all_)) {
+    chunks.erase(first, chunks.end());
+  }
 }
 
 void LowerTiers::NotePrefill(int rows, absl::Duration time) {

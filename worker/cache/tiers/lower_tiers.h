@@ -43,6 +43,8 @@ class LowerTiers {
   // Whether a copy has yet to read or write the page. No step may write it until then.
   bool IsBusy(int32_t page) const { return copies_of_page_[page] > 0; }
 
+  // The quickest of the host, the disk and the peer to have the chunk.
+  std::optional<Tier> SourceOf(const ChunkKey& key, bool on_peer) const;
   // Where to get each of the leading `keys`, as far as that beats computing them. The first
   // `peer_chunks` of them are said to be on a peer.
   std::vector<Tier> FindSources(std::span<const ChunkKey> keys, int peer_chunks) const;
@@ -75,6 +77,8 @@ class LowerTiers {
   void Persist();
   // How many of the leading chunks, which lie in `sources`, are quicker to load than to compute.
   size_t CountWorthLoading(std::span<const Tier> sources) const;
+  // Whether loading them all is quicker than computing `spared` chunks.
+  bool AllAreWorthLoading(std::span<const Tier> sources, int spared) const;
   void GiveUpIfSlow(Restore& restore) const;
   void Reassess();
   void Advance(const std::shared_ptr<Restore>& restore, absl::Time now);

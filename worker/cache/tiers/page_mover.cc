@@ -1,6 +1,7 @@
 #include "worker/cache/tiers/page_mover.h"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <set>
 #include <tuple>
@@ -77,6 +78,18 @@ Status PageMover::Start(CopyDirection direction, std::span<const PageCopy> batch
     RETURN_IF_ERROR(device.queues[static_cast<int>(direction)]->Start(copies));
   }
   return OkStatus();
+}
+
+void PageMover::BlankUnused(int table, std::byte* image) const {
+  if (table == 0) return;
+  for (const Device& device : devices_) {
+    for (const PageRegion& region : device.regions[static_cast<int>(CopyDirection::kToHost)]) {
+      const int used = std::max(region.window_rows - (table - 1) * region.rows, 0);
+      for (int row = used; row < region.rows; ++row) {
+        std::memset(image + region.image_offset + row * region.image_stride, 0, region.row_bytes);
+      }
+    }
+  }
 }
 
 StatusOr<int64_t> PageMover::CountFinished(CopyDirection direction) {

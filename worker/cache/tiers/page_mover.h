@@ -35,6 +35,8 @@ class PageMover {
 
   Status Start(CopyDirection direction, std::span<const PageCopy> batch);
   StatusOr<int64_t> CountFinished(CopyDirection direction);
+  // Zeroes what an image of a page in that table has no use for. It may be another tenant's.
+  void BlankUnused(int table, std::byte* image) const;
 
  private:
   struct Device {

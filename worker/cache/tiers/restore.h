@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -8,7 +9,7 @@
 
 namespace reprise {
 
-// Consecutive chunks on their way into a sequence's pages. LowerTiers makes one and moves it along.
+// Chunks on their way into a sequence's pages. LowerTiers makes one and moves it along.
 // Dropping it calls off the rest.
 class Restore {
  public:
@@ -16,6 +17,10 @@ class Restore {
   void SetPages(std::span<const int32_t> pages) {
     for (size_t i = 0; i < chunks_.size(); ++i) chunks_[i].page = pages[i];
   }
+
+  // Call it before the next Pump if only the whole restore is of use, and spares computing
+  // `chunks`.
+  void NeedAll(int chunks) { spared_by_all_ = chunks; }
 
   bool done() const { return done_; }
   // Once it is done: how many of the leading chunks arrived, and where each came from.
@@ -33,6 +38,7 @@ class Restore {
   };
 
   std::vector<Chunk> chunks_;  // Cut short at the first that is lost.
+  std::optional<int> spared_by_all_;
   Owner owner_;
   PeerPrefix::Fetch fetch_;
   int copies_in_progress_ = 0;

@@ -52,7 +52,7 @@ struct Attention final : Mixer {
     return pass.Rows(kMixerInput, shape.qkv_columns());
   }
   KvCache Blocks(const Pass& pass, LayerCache cache) const {
-    return {{shape, pass.cache.page_tokens(), pass.cache.pages()}, cache[0]};
+    return {{shape, pass.cache.page_tokens(), pass.cache.pages()}, cache[0], cache.table};
   }
 
   AttentionShape shape;  // Of the rank's heads.

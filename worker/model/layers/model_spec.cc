@@ -17,6 +17,7 @@ CacheLayout ModelSpec::DeclareCache(const RankShare& share) const {
     layout.AddLayer(CacheSection::kModel, layer.mixer->DeclareCache(share));
   }
   if (draft_head != nullptr) draft_head->DeclareCache(share, layout);
+  layout.SeparateWindows();
   return layout;
 }
 

@@ -32,7 +32,7 @@ struct MtpHead final : DraftHead {
     layer.Store(pass);
   }
 
-  Bf16* States(const Pass& pass) const { return pass.cache.Of(index).back(); }
+  Bf16* States(const Pass& pass) const { return pass.cache.Of(index).components.back(); }
   Matrix<Bf16> Previous(const Pass& pass) const {
     return pass.Rows(kPreviousStates, from_state->spec().inputs);
   }

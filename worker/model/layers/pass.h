@@ -25,7 +25,4 @@ struct Pass {
   }
 };
 
-// The start of each component that a layer declared, in that order.
-using LayerCache = std::span<Bf16* const>;
-
 }  // namespace reprise
