@@ -21,7 +21,8 @@ struct Piece {
   int rows = 0;
 };
 
-// Stores and attends. The rotation is the identity, so the cache holds the keys as given.
+// Stores and attends. The rotation is the identity, so the cache holds the keys as given. A shape
+// with a window is in the last of three page tables.
 class AttentionRig {
  public:
   static constexpr int kMaxSequences = 40;
@@ -35,14 +36,15 @@ class AttentionRig {
               .max_rows = max_rows,
               .max_sequences = kMaxSequences,
               .max_outputs = max_outputs,
-              .shapes = {.attention = {shape}}},
+              .shapes = {.attention = {shape}},
+              .tables = shape.window == kNoWindow ? 1 : 3},
         garbage_(random_.Huge(layout().layer_elements())),
         table_(backend, IdentityRotations(context, shape.head_dim)),
         cache_(backend, garbage_),
         qkv_(backend, max_rows, shape.qkv_columns()),
         out_(backend, max_rows, out_columns()) {
     program_ = Must(backend.Compile(spec_, [this](Operations& ops) {
-      const KvCache cache{layout(), cache_.data()};
+      const KvCache cache{layout(), cache_.data(), spec_.tables - 1};
       ops.RotateAndStore(qkv_.Top(ops.rows()), {.rotary_table = table_.data()}, cache);
       ops.Attend(qkv_.Top(ops.rows()), cache, this->shape().head_dim, out_.Top(ops.rows()));
     }));
@@ -73,6 +75,7 @@ class AttentionRig {
       const std::span part = RowsOf(sequence->qkv, shape().qkv_columns(), first, count);
       rows.insert(rows.end(), part.begin(), part.end());
     }
+    if (spec_.tables > 1) MoveToLastTable(plan);
     // Only a step with outputs is replayed from a graph.
     if (spec_.max_outputs > 1) plan.outputs.push_back({.position = pieces.front().first});
     qkv_.Upload(rows);
@@ -120,6 +123,20 @@ class AttentionRig {
   }
 
  private:
+  // The other tables name wrong pages, and so do the entries before each sequence's window.
+  void MoveToLastTable(StepPlan& plan) const {
+    std::vector<int32_t> last = plan.pages;
+    for (int32_t& page : plan.pages) page = spec_.pages - 1 - page;
+    const std::vector<int32_t> wrong = plan.pages;
+    for (const StepSequence& sequence : plan.sequences) {
+      std::copy_n(&wrong[sequence.first_page],
+                  shape().FirstKey(sequence.first_position) / spec_.page_tokens,
+                  &last[sequence.first_page]);
+    }
+    plan.pages.insert(plan.pages.end(), wrong.begin(), wrong.end());
+    plan.pages.insert(plan.pages.end(), last.begin(), last.end());
+  }
+
   void TakePages(Sequence& sequence) {
     while (std::ssize(sequence.pages) * spec_.page_tokens < sequence.length) {
       REPRISE_CHECK(!free_pages_.empty());

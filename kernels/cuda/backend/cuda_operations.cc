@@ -148,8 +148,8 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
 void CudaOperations::RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                                     const KvCache& cache) {
   Run("RotateAndStore", [&] {
-    return LaunchRotateAndStore(queue_,
-                                {context_.step(), cache.layout, transform, qkv, cache.blocks});
+    return LaunchRotateAndStore(
+        queue_, {context_.step(), cache.layout, transform, qkv, cache.blocks, cache.table});
   });
 }
 
@@ -165,6 +165,7 @@ void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_
                                .rows = qkv.rows,
                                .qkv = qkv.data,
                                .cache = cache.blocks,
+                               .table = cache.table,
                                .out = out.data,
                                .partials = context_.partials,
                                .merged = context_.merged};

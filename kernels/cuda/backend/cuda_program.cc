@@ -166,8 +166,7 @@ class CudaProgram final : public Program {
   }
 
   Status Send(const StepPlan& plan, const AttentionPlan& attention, Flight& flight) const {
-    const int64_t bytes =
-        PackStep(plan, attention, spec_.page_tokens, flight.step.get(), context_.packed_step);
+    const int64_t bytes = PackStep(plan, attention, spec_, flight.step.get(), context_.packed_step);
     flight.step_bytes = bytes;
     return ToStatus(LaunchSendStep(gpu_.queue(), flight.step.get(), context_.packed_step, bytes),
                     "send a step");

@@ -44,10 +44,10 @@ int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner
       sizeof(StepView) + kArrays * kArrayAlignment + spec.max_rows * sizeof(RowView) +
       spec.max_outputs * (sizeof(OutputView) + kMaxLogitBiases * sizeof(LogitBias)) +
       spec.max_outputs * sizeof(uint32_t) * MaskWords(spec.vocabulary) +
-      spec.max_sequences * table_bytes + planner.max_bytes());
+      spec.max_sequences * table_bytes * spec.tables + planner.max_bytes());
 }
 
-int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_tokens,
+int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, const ProgramSpec& spec,
                  std::byte* host, const std::byte* device) {
   size_t size = sizeof(StepView);
   const auto append = [&]<typename T>(const std::vector<T>& array) {
@@ -57,10 +57,11 @@ int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_
     return DeviceSpan<T>{reinterpret_cast<const T*>(device + start),
                          static_cast<int>(array.size())};
   };
-  StepView view = {.rows = append(RowViews(plan, page_tokens)),
+  StepView view = {.rows = append(RowViews(plan, spec.page_tokens)),
                    .outputs = append(OutputViews(plan)),
                    .pages = append(plan.pages),
-                   .biases = append(plan.biases)};
+                   .biases = append(plan.biases),
+                   .table_stride = TableStride(plan, spec)};
   for (AttentionTasks* tasks = view.attention; const TaskLists& lists : attention.by_shape) {
     *tasks++ = {append(lists.decode), append(lists.prefill), append(lists.merges)};
   }

@@ -14,7 +14,7 @@ int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner
 // Writes a StepView and then its arrays to `host`, with pointers that hold once the bytes have been
 // copied to `device`, so that a step costs one transfer. Returns their number, which is also where
 // the step's masks belong.
-int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, int page_tokens,
+int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, const ProgramSpec& spec,
                  std::byte* host, const std::byte* device);
 
 }  // namespace reprise::cuda

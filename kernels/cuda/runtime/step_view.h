@@ -16,7 +16,7 @@ struct DeviceSpan {
 struct RowView {
   TokenId token = 0;  // Or a PreviousPick.
   int32_t position = 0;
-  int32_t page = 0;
+  int32_t page = 0;        // In the first table.
   int32_t first_page = 0;  // Of its sequence's table, in StepView::pages.
 };
 
@@ -73,6 +73,7 @@ struct StepView {
   DeviceSpan<LogitBias> biases;
   AttentionTasks attention[kMaxAttentionShapes];  // As in LayerShapes.
   DeviceSpan<uint32_t> masks;  // They come late, so only the sampler may read them. Its size is 0.
+  int32_t table_stride = 0;    // In `pages`.
 };
 
 }  // namespace reprise::cuda

@@ -44,6 +44,7 @@ struct Attention {
   int rows = 0;          // Of `qkv` and `out`.
   const Bf16* qkv = nullptr;
   const Bf16* cache = nullptr;
+  int table = 0;
   Bf16* out = nullptr;
   float* partials = nullptr;  // [slots][heads][PartialFloats]
   float* merged = nullptr;    // [multiprocessors][kPrefillRows][head_dim]

@@ -33,7 +33,8 @@ class AttentionJob {
         kv_head(kv_head),
         attention_(attention),
         group_(attention.kv.attention.group()),
-        pages_(attention.step->pages.data + task.first_page) {}
+        pages_(attention.step->pages.data + attention.table * attention.step->table_stride +
+               task.first_page) {}
 
   const AttentionTask task;
   const int kv_head;

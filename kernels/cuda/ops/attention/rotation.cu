@@ -59,6 +59,9 @@ __global__ void __launch_bounds__(kThreads) RotateAndStore(const Rotation rotati
     return;
   }
   const RowView row = rotation.step->rows.data[blockIdx.x];
+  const int entry = rotation.table * rotation.step->table_stride + row.first_page +
+                    (row.position >> (__ffs(kv.page_tokens) - 1));
+  const int page = rotation.table == 0 ? row.page : rotation.step->pages.data[entry];
   const int head = (blockIdx.y * kThreads + threadIdx.x) / Share::kLanes;
   const int own_dim = threadIdx.x % Share::kLanes * kVectorElements;
   const int dim = own_dim < Share::kHalf ? own_dim : 0;
@@ -104,7 +107,7 @@ __global__ void __launch_bounds__(kThreads) RotateAndStore(const Rotation rotati
   }
   if (key_head >= 0) {
     const bool is_key = value_head < 0;
-    target = rotation.cache + kv.BlockOffset(row.page, is_key ? key_head : value_head) +
+    target = rotation.cache + kv.BlockOffset(page, is_key ? key_head : value_head) +
              KvElementIndex(kv, is_key ? KvPart::kKey : KvPart::kValue,
                             row.position & (kv.page_tokens - 1), dim);
   }

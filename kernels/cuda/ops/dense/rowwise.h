@@ -51,6 +51,7 @@ struct Rotation {
   HeadTransform transform;
   Matrix<Bf16> qkv;
   Bf16* cache = nullptr;
+  int table = 0;
 };
 cudaError_t LaunchRotateAndStore(const Queue& queue, const Rotation& rotation);
 
