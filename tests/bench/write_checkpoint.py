@@ -80,7 +80,8 @@ def main() -> None:
 
     write_model(arguments.shape, arguments.tokenizer or checkpoints.real_model(), arguments.out)
     config = json.loads((arguments.out / "config.json").read_bytes())
-    shape, index = Shape(config), {}
+    shape = Shape(config)
+    index: dict[str, str] = {}
     for number in range(config["num_hidden_layers"] + 1):
         tensors = shape.layer(f"model.layers.{number - 1}") if number else shape.ends()
         file = f"model-{number:05}.safetensors"
