@@ -96,7 +96,7 @@ StatusOr<ReplyPlan> PlanChatReply(const ChatRequest& chat, std::string_view prom
   } else if (format.calls == nullptr) {
     return BadField("tools",
                     "is set, but it is not known how this model writes a call: the service must be "
-                    "started with --reply-format");
+                    "started with a --reply-format that has calls");
   }
   ReplyStart start = StartOfReply(chat, prompt, format.reasoning);
   // No white space may be dropped from an answer that is bound.

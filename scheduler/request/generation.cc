@@ -74,9 +74,13 @@ void Generation::Start() {
 Status Generation::Check() const {
   RETURN_IF_ERROR(CheckRequest(request_, path_.limits));
   const std::optional<int> most = caller_.tenant->max_tokens;
-  if (!most || request_.max_tokens() <= *most) return OkStatus();
-  return BadField("max_tokens", "is {}, over the tenant's limit of {}", request_.max_tokens(),
-                  *most);
+  for (const auto& [field, tokens] :
+       {std::pair("max_tokens", request_.max_tokens()), {"min_tokens", request_.min_tokens()}}) {
+    if (most && tokens > *most) {
+      return BadField(field, "is {}, over the tenant's limit of {}", tokens, *most);
+    }
+  }
+  return OkStatus();
 }
 
 void Generation::Admit() {

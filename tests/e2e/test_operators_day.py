@@ -105,6 +105,7 @@ def hit_each_quota(operator, workers):
     assert re.fullmatch(r"\d+m[\d.]+s", answers[0].headers["x-ratelimit-reset-tokens"])
 
     assert "limit of 3" in operator.ask(keys["short"]).error["message"]
+    assert operator.ask(keys["short"], max_tokens=None, min_tokens=4).error["param"] == "min_tokens"
     assert operator.ask(keys["short"], max_tokens=None).json["usage"]["completion_tokens"] == 3
     assert operator.ask(keys["other"], model="tiny").status == 404
 

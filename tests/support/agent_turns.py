@@ -34,6 +34,9 @@ def call_text(arguments, name="tide"):
 
 
 THINKS_AND_CALLS = "<think>Hm, é.</think>Let me see." + "".join(map(call_text, ARGUMENTS))
+WHOLE_AND_MALFORMED_CALLS = call_text(ARGUMENTS[0]) + call_text(
+    ARGUMENTS[1] | {"dry": True}
+).replace("true", "tru ")
 
 
 def next_chat(call_ids):

@@ -21,7 +21,7 @@ void ReadTools(Members& body, api::Request& request) {
     tool.Allow({"cache_control", "eager_input_streaming"});
     request.spellings.emplace_back(tool.path() + ".function.parameters",
                                    tool.PathOf("input_schema"));
-    api::AddTool(api::ReadFunction(tool, "input_schema"), tool.path(), request);
+    api::AddTool(api::ReadFunction(tool, "input_schema"), tool, request);
   });
   v1::Chat& chat = *request.generate.mutable_chat();
   body.Object("tool_choice", [&](Members& choice) {

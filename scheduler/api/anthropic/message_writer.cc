@@ -1,8 +1,7 @@
 #include "scheduler/api/anthropic/message_writer.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
-#include "common/base/json_digits.h"
 #include "scheduler/api/anthropic/errors.h"
 #include "scheduler/api/http/event_stream.h"
 
@@ -13,14 +12,6 @@ using http::JsonObject;
 
 std::string Event(std::string_view type, JsonObject fields) {
   return http::Event(type, fields.AddString("type", type).text());
-}
-
-// `input` must be an object even if the call was cut short, and must not pass for a whole one then.
-std::string InputOf(const std::string& arguments) {
-  if (arguments.empty()) return "{}";
-  const StatusOr<Json> parsed = ParseJsonKeepingDigits(arguments, KeepDigits::kAlways);
-  if (parsed.ok() && parsed->is_object()) return arguments;
-  return JsonObject().AddString("INVALID_JSON", arguments).text();
 }
 
 }  // namespace
@@ -58,13 +49,22 @@ std::string MessageWriter::PieceEvents(std::string_view piece) {
 
 std::string MessageWriter::CloseEvents(bool /*is_last*/) {
   const Block& block = blocks().back();
+  if (FailsTheStream(block)) return "";
   const std::string signature = block.kind == Kind::kReasoning
                                     ? DeltaEvent("signature_delta", "signature", Signature(block))
                                     : "";
   return signature + Event("content_block_stop", JsonObject().Add("index", blocks().size() - 1));
 }
 
+// Clients make what they can of unfinished arguments, and only `max_tokens` warns them not to.
+bool MessageWriter::FailsTheStream(const Block& block) const {
+  return finish().reason() != "length" && block.IsBrokenCall();
+}
+
 std::string MessageWriter::FinishEvents() {
+  if (std::ranges::any_of(blocks(), [this](const Block& block) { return FailsTheStream(block); })) {
+    return FailureEvent(Internal("the model did not finish a tool call's arguments as valid JSON"));
+  }
   return Event("message_delta", JsonObject().Add("delta", Ending()).Add("usage", Usage())) +
          Event("message_stop", JsonObject().Add("reprise", WholeExtension()));
 }
@@ -91,10 +91,13 @@ JsonObject MessageWriter::Content(const Block& block) const {
         .AddString("thinking", omits_thinking_ ? "" : block.text)
         .AddString("signature", block.text.empty() ? "" : Signature(block));
   }
+  // `input` must be an object even if the call is broken, and must not pass for a whole one then.
+  const std::string input =
+      block.IsBrokenCall() ? JsonObject().AddString("INVALID_JSON", block.text).text() : block.text;
   return content.AddString("type", "tool_use")
       .AddString("id", block.call_id)
       .AddString("name", block.name)
-      .Add("input", InputOf(block.text));
+      .Add("input", input.empty() ? "{}" : input);
 }
 
 // It is never empty, since some clients drop a block that is not signed.

@@ -29,6 +29,7 @@ class MessageWriter final : public api::BlockWriter {
   std::string FinishEvents() override;
   std::string Whole() const override;
 
+  bool FailsTheStream(const Block& block) const;
   std::string DeltaEvent(std::string_view type, std::string_view name, std::string_view text) const;
   http::JsonObject Content(const Block& block) const;
   std::string Signature(const Block& block) const;

@@ -75,7 +75,7 @@ class ToolReader {
     if (!introduction.empty()) {
       function["description"] = introduction + "\n\n" + function.value("description", "");
     }
-    api::AddTool(std::move(function), tool.path(), request_);
+    api::AddTool(std::move(function), tool, request_);
   }
 
   ResponseRequest& request_;

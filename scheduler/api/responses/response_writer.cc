@@ -124,6 +124,7 @@ std::string ResponseWriter::ItemId(size_t index) const {
 
 JsonObject ResponseWriter::Item(size_t index, std::string_view status) const {
   const Block& block = blocks()[index];
+  if (status == kCompleted && block.IsBrokenCall()) status = kIncomplete;
   JsonObject item;
   item.AddString("id", ItemId(index)).AddString("status", status);
   if (block.kind == Kind::kCall) {

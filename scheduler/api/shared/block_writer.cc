@@ -1,8 +1,10 @@
 #include "scheduler/api/shared/block_writer.h"
 
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "common/base/json_digits.h"
 #include "common/text/utf8.h"
 
 namespace reprise::api {
@@ -11,6 +13,12 @@ namespace {
 constexpr std::string_view kPackedPrefix = "reprise:";
 
 }  // namespace
+
+bool BlockWriter::Block::IsBrokenCall() const {
+  if (kind != Kind::kCall || text.empty()) return false;
+  const StatusOr<Json> parsed = ParseJsonKeepingDigits(text, KeepDigits::kAlways);
+  return !parsed.ok() || !parsed->is_object();
+}
 
 std::string BlockWriter::Add(int /*choice*/, const v1::GenerateResponse& message) {
   if (message.has_start()) {

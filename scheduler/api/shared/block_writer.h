@@ -29,6 +29,9 @@ class BlockWriter : public ReplyWriter {
     std::string text;  // Of a call, its arguments.
     std::string call_id;
     std::string name;
+
+    // Of a block that has ended: whether it is a call that was malformed or cut short.
+    bool IsBrokenCall() const;
   };
 
   explicit BlockWriter(bool stream) : stream_(stream) {}

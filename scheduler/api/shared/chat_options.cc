@@ -46,8 +46,14 @@ Json ReadFunction(Members& tool, std::string_view schema_name) {
   return function;
 }
 
-void AddTool(Json function, const std::string& origin, Request& request) {
+void AddTool(Json function, Members& read, Request& request) {
+  // A short entry becomes a long one here, before any budget has counted it.
+  constexpr int kMostTools = 1 << 16;
   v1::Chat& chat = *request.generate.mutable_chat();
+  if (chat.tools_size() == kMostTools) {
+    return read.Fail(BadField("tools", "has more than {} functions", kMostTools));
+  }
+  const std::string& origin = read.path();
   const std::string ours = fmt::format("tools[{}]", chat.tools_size());
   request.spellings.emplace_back(ours, origin);
   request.spellings.emplace_back(ours + ".function", origin);

@@ -19,7 +19,8 @@ v1::ToolCall& AddCall(std::string origin, Request& request);
 // Reads a tool's `name`, `description`, `strict` and schema into OpenAI's `function`. The members
 // come in one order, because templates print them as they come.
 Json ReadFunction(Members& tool, std::string_view schema_name);
-void AddTool(Json function, const std::string& origin, Request& request);
+// `read` is where the function came from.
+void AddTool(Json function, Members& read, Request& request);
 
 // Call these two once the tools have been added. `mode` is "auto", "none", "required" or empty.
 void ChooseTools(std::string_view mode, v1::Chat& chat);

@@ -5,8 +5,16 @@ import typing
 
 import pydantic
 import pytest
+from anthropic import APIStatusError
 from anthropic.types import ErrorResponse, Message, RawMessageStreamEvent, message_create_params
-from support.agent_turns import ARGUMENTS, CHAT_TOOL, MESSAGES_TOOL, THINKS_AND_CALLS, next_chat
+from support.agent_turns import (
+    ARGUMENTS,
+    CHAT_TOOL,
+    MESSAGES_TOOL,
+    THINKS_AND_CALLS,
+    WHOLE_AND_MALFORMED_CALLS,
+    next_chat,
+)
 from support.http_client import MESSAGES, anthropic_client, fetch
 from support.scripted_service import HI
 from support.stand_in_worker import CHUNK
@@ -83,6 +91,13 @@ def test_a_call_that_is_cut_short_does_not_pass_for_a_whole_one(service):
     (text,) = message["content"][-1]["input"].values()
     assert json.dumps(ARGUMENTS[1], separators=(",", ":")).startswith(text)
     assert list(message["content"][-1]["input"]) == ["INVALID_JSON"]
+
+
+def test_a_malformed_call_fails_a_stream(service, client):
+    service.say(WHOLE_AND_MALFORMED_CALLS)
+    assert list(ask(service)["content"][1]["input"]) == ["INVALID_JSON"]
+    with pytest.raises(APIStatusError, match="valid JSON"), client.messages.stream(**ASK) as stream:
+        stream.get_final_message()
 
 
 @pytest.mark.parametrize("display", ["summarized", "omitted"])

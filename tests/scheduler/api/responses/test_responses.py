@@ -11,6 +11,7 @@ from support.agent_turns import (
     CHAT_TOOL,
     RESPONSES_TOOL,
     THINKS_AND_CALLS,
+    WHOLE_AND_MALFORMED_CALLS,
     call_text,
     next_chat,
 )
@@ -94,6 +95,20 @@ def test_a_reply_that_is_cut_short_is_incomplete(service):
     for response in (last["response"], respond(service, max_output_tokens=14)):
         assert response["incomplete_details"] == {"reason": "max_output_tokens"}
         assert response["status"] == response["output"][-1]["status"] == "incomplete"
+
+
+def test_a_malformed_call_is_incomplete(service):
+    service.say(WHOLE_AND_MALFORMED_CALLS)
+    for response in (stream(service)[-1]["response"], respond(service)):
+        assert [item["status"] for item in response["output"][:2]] == ["completed", "incomplete"]
+
+
+def test_too_many_tools_are_refused_as_they_are_read(service):
+    functions = [{"name": str(number)} for number in range(70_000)]
+    tools = [{"type": "namespace", "name": "n", "tools": functions}]
+    answer = fetch(service.server, RESPONSES, ASK | {"tools": tools})
+    assert refused_field(answer) == "tools"
+    assert "more than 65536 functions" in answer.error["message"]
 
 
 def test_every_form_of_the_output_goes_back_as_the_same_history(service):
