@@ -86,7 +86,7 @@ def rotate_the_key(operator, old):
 
 
 def hit_each_quota(operator, workers):
-    """Returns the tenants, each of which has had one request refused."""
+    """Returns the tenant of each request that was refused."""
     keys = operator.add_tenants(
         rate={"requests_per_minute": 2},
         tokens={"tokens_per_minute": 10},
@@ -118,7 +118,7 @@ def hit_each_quota(operator, workers):
         for worker in workers:
             worker.process.send_signal(signal.SIGCONT)
         assert next(answers).result().status == 200
-    return list(keys)
+    return [*keys, "short"]
 
 
 def drain_and_undrain(operator, shop):

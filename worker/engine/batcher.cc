@@ -96,6 +96,11 @@ int Batcher::CountRunning() const { return std::ranges::count_if(order_, &Sequen
 StatusOr<std::optional<Step>> Batcher::Plan(bool step_in_flight) {
   for (Sequence* sequence : order_) sequence->Slide();
   if (!admission_.Arrange(step_in_flight)) return std::nullopt;
+  // With only warming left and none of it running, no page is about to become free.
+  if (!step_in_flight && !order_.empty() && WarmsOnly(order_.front()) && CountRunning() == 0 &&
+      (tiers_ == nullptr || tiers_->idle())) {
+    Cancel(order_.front()->request().id, Cancelled("warming would evict other tenants' chunks"));
+  }
   ResumeAdmitted();
   if (step_in_flight && DraftsNeedDevice()) return std::nullopt;
   Step step;

@@ -20,12 +20,6 @@ class Chaos {
       if (OneIn(150)) rig_.Purge("1").value();
       rig_.Turn();
     }
-    // Here warming may need over half of the pool, and then waits for others' caches to go idle.
-    for (const EngineRig::Result* result : results_) {
-      if (windows_ && result->request.warm_only && !result->cached_tokens) {
-        rig_.engine.Cancel(result->request.id, Cancelled("gone"));
-      }
-    }
     rig_.RunToIdle();
   }
 

@@ -6,13 +6,10 @@
 #include <set>
 #include <tuple>
 
+#include "common/base/ceil_div.h"
+
 namespace reprise {
 namespace {
-
-int64_t PaddedToBlocks(int64_t bytes) {
-  return (bytes + PageMover::kImageAlignment - 1) / PageMover::kImageAlignment *
-         PageMover::kImageAlignment;
-}
 
 // Moves the drafter's regions to a section of their own.
 ImageShape LayOutSections(std::vector<PageRegion>& regions) {
@@ -24,7 +21,8 @@ ImageShape LayOutSections(std::vector<PageRegion>& regions) {
     end = std::max(end, region_end);
     if (!region.drafter) model_end = std::max(model_end, region_end);
   }
-  const ImageShape image = {PaddedToBlocks(model_end), PaddedToBlocks(end - model_end)};
+  const ImageShape image = {AlignUp(model_end, PageMover::kImageAlignment),
+                            AlignUp(end - model_end, PageMover::kImageAlignment)};
   for (PageRegion& region : regions) {
     if (!region.drafter) continue;
     REPRISE_CHECK(region.image_offset >= model_end);
