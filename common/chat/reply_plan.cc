@@ -102,7 +102,8 @@ StatusOr<ReplyPlan> PlanChatReply(const ChatRequest& chat, std::string_view prom
   // No white space may be dropped from an answer that is bound.
   if (constraint && start == ReplyStart::kReasoningClosed) start = ReplyStart::kInAnswer;
 
-  ReplyPlan plan = {.parser = {.splitter = ReasoningSplitter(format, start)}};
+  const bool keeps_space = constraint && MayBeginWithSpace(*constraint);
+  ReplyPlan plan = {.parser = {.splitter = ReasoningSplitter(format, start, keeps_space)}};
   if (format.calls != nullptr) {
     plan.parser.answer = AnswerParser(*format.calls, tools,
                                       {.prompt = prompt,

@@ -225,6 +225,21 @@ Dfa Dfa::Complement() const {
   return other;
 }
 
+Dfa Dfa::NotBeginning() const {
+  Dfa other = Complement();
+  for (State& state : other.states_) {
+    if (!state.accepts) state.edges.clear();
+  }
+  return other;
+}
+
+Dfa Dfa::Without(const Dfa& other, Budget& budget) const {
+  for (const State& state : other.states_) {
+    if (!budget.Spend(1 + std::ssize(state.edges))) return *this;
+  }
+  return Intersect(other.Complement(), budget);
+}
+
 Dfa Dfa::Intersect(const Dfa& other, Budget& budget) const {
   Numbering<std::pair<int, int>> pairs;
   pairs.NumberOf({0, 0});

@@ -24,6 +24,10 @@ class Dfa {
   static Dfa Avoiding(const std::vector<std::string>& markers, Budget& budget);
 
   Dfa Complement() const;
+  // The texts that begin with none of these.
+  Dfa NotBeginning() const;
+  // Unlike Complement, this is charged for the whole of `other`.
+  Dfa Without(const Dfa& other, Budget& budget) const;
   Dfa Intersect(const Dfa& other, Budget& budget) const;
   Dfa Minimal(Budget& budget) const;
 

@@ -113,7 +113,8 @@ class GbnfReader {
       if (in_.Take("|")) {
         alternatives.emplace_back();
       } else if (const std::optional<Part> repeated =
-                     parts.empty() ? std::nullopt : in_.TakeRepeat(grammar_, parts.back())) {
+                     parts.empty() ? std::nullopt
+                                   : in_.TakeRepeat(grammar_, parts.back(), /*spaces=*/true)) {
         parts.back() = *repeated;
       } else {
         parts.push_back(ReadElement(depth));

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "common/text/utf8.h"
 
@@ -14,12 +15,20 @@ namespace {
 class GbnfWriter {
  public:
   GbnfWriter(const Grammar& grammar, const Analysis& analysis)
-      : grammar_(grammar), analysis_(analysis) {}
+      : grammar_(grammar), analysis_(analysis), uses_(grammar.size()), in_choice_(grammar.size()) {}
 
   std::string Write(Part root) {
+    ++uses_[IndexOf(root)];
+    for (const Part part : analysis_.used) {
+      for (const Part inner : grammar_[part].parts) {
+        ++uses_[IndexOf(inner)];
+        in_choice_[IndexOf(inner)] = grammar_[part].kind == Node::Kind::kChoice;
+      }
+    }
     out_ = "root ::= ";
     AddName(root);
     for (const Part part : analysis_.used) {
+      if (IsInline(part)) continue;
       out_ += '\n';
       AddName(part);
       out_ += " ::= ";
@@ -29,6 +38,12 @@ class GbnfWriter {
   }
 
  private:
+  // An automaton is mostly such sequences, and takes half the room without rules for them.
+  bool IsInline(Part part) const {
+    return grammar_[part].kind == Node::Kind::kSequence && uses_[IndexOf(part)] == 1 &&
+           in_choice_[IndexOf(part)];
+  }
+
   void AddName(Part part) {
     const fmt::format_int number(IndexOf(part));
     out_ += 'r';
@@ -75,7 +90,7 @@ class GbnfWriter {
     for (const Part part : node.parts) {
       if (!analysis_.matches_something[IndexOf(part)]) continue;
       if (std::exchange(any, true)) out_ += separator;
-      AddName(part);
+      IsInline(part) ? AddBody(grammar_[part]) : AddName(part);
     }
     return any;
   }
@@ -101,6 +116,8 @@ class GbnfWriter {
 
   const Grammar& grammar_;
   const Analysis& analysis_;
+  std::vector<int> uses_;
+  std::vector<bool> in_choice_;
   std::string out_;
 };
 

@@ -18,6 +18,7 @@ Part Grammar::Add(Node node) {
 }
 
 Part Grammar::Text(std::string_view text) {
+  budget_.Spend(std::ssize(text) / 8);
   const auto [place, fresh] = texts_.try_emplace(std::string(text));
   if (fresh) place->second = Add({.kind = Node::Kind::kText, .text = place->first});
   return place->second;

@@ -10,6 +10,7 @@
 #include "common/base/fault.h"
 #include "common/grammar/json_number.h"
 #include "common/grammar/json_syntax.h"
+#include "common/grammar/look_alikes.h"
 #include "common/grammar/schema_objects.h"
 #include "common/text/utf8.h"
 
@@ -117,8 +118,9 @@ class SchemaTranslator {
     ASSIGN_OR_RETURN(const TextRules rules, ReadTextRules(reader_, shape));
     std::optional<Dfa> texts;
     if (!rules.patterns.empty()) texts = TextRules{rules.patterns}.ToDfa(grammar_.budget());
+    const int64_t steps = shape.StepsToRead();
     for (const Json* value : values) {
-      if (!grammar_.budget().Spend(std::ssize(shape.schemas))) break;
+      if (!grammar_.budget().Spend(steps)) break;
       if ((TypeOf(*value) & types) == 0) continue;
       if (IsNumber(*value) && !AdmitsNumber(shape, ValueOf(*value))) continue;
       if (value->is_string()) {
@@ -174,7 +176,7 @@ class SchemaTranslator {
   StatusOr<Part> String(const Shape& shape) {
     ASSIGN_OR_RETURN(const TextRules rules, ReadTextRules(reader_, shape));
     const Part string = syntax_.String(rules);
-    for (const std::string_view keyword : {"pattern", "format"}) {
+    for (const std::string_view keyword : {"maxLength", "pattern", "format"}) {
       for (const Json* value : shape.Find(keyword)) {
         RETURN_IF_ERROR(reader_.CheckBudget(*value, keyword));
       }
@@ -200,7 +202,8 @@ class SchemaTranslator {
     const Part more = grammar_.Sequence({syntax_.comma(), Value(SchemasOfItem(shape, own))});
     Part rest =
         grammar_.Repeat(more, std::max(least - own, 0), most == kUnbounded ? most : most - own);
-    for (int i = own - 1; i >= 0 && grammar_.budget().Spend(std::ssize(shape.schemas)); --i) {
+    const int64_t steps = shape.StepsToRead();
+    for (int i = own - 1; i >= 0 && grammar_.budget().Spend(steps); --i) {
       rest = grammar_.Sequence({Value(SchemasOfItem(shape, i)), rest});
       if (i > 0) rest = grammar_.Repeat(grammar_.Sequence({syntax_.comma(), rest}), i < least, 1);
     }
@@ -311,18 +314,24 @@ StatusOr<Part> AddJsonValue(Grammar& grammar, const Json& schema, std::string_vi
   return value;
 }
 
-StatusOr<std::vector<Argument>> AddArguments(Grammar& grammar, const Json& schema,
-                                             std::string_view field, const RawStrings& strings) {
+StatusOr<std::vector<Argument>> AddArguments(
+    Grammar& grammar, const Json& schema, std::string_view field, const RawStrings& strings,
+    absl::FunctionRef<int(const std::string&)> mistakable) {
   RETURN_IF_ERROR(CheckIsSchema(schema, field));
   SchemaReader reader(schema, field, grammar.budget());
   ASSIGN_OR_RETURN(const Shape shape, ShapeOfArguments(reader, schema, field));
   ASSIGN_OR_RETURN(const ObjectKeys keys, ReadObjectKeys(reader, shape, grammar.budget()));
   SchemaTranslator raw(grammar, reader, {.raw_strings = strings});
   SchemaTranslator json(grammar, reader, {});
+  std::deque<Json> exclusions;
   std::vector<Argument> arguments;
   arguments.reserve(keys.named.size());
   for (const NamedProperty& property : keys.named) {
-    arguments.push_back({property.name, property.required, raw.Value(property.schemas, kString),
+    Schemas of_string = property.schemas;
+    ASSIGN_OR_RETURN(const std::string pattern,
+                     PatternAgainstLookAlikes(reader, of_string, mistakable(property.name)));
+    if (!pattern.empty()) of_string.push_back(&exclusions.emplace_back(Json{{"pattern", pattern}}));
+    arguments.push_back({property.name, property.required, raw.Value(of_string, kString),
                          json.Value(property.schemas, kAnyType & ~kString)});
   }
   RETURN_IF_ERROR(raw.Finish());

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/base/json.h"
 #include "common/grammar/grammar.h"
 
@@ -39,7 +40,11 @@ struct Argument {
 
 // The properties of an object's schema, in order, for formats that write each argument apart. Any
 // subset of them that has the required ones makes a valid instance.
+//
+// `mistakable` gives the JsonTypes that a reader may take an argument's raw string for. Strings
+// that look like those are left out, unless every value of the type is valid too.
 StatusOr<std::vector<Argument>> AddArguments(Grammar& grammar, const Json& schema,
-                                             std::string_view field, const RawStrings& strings);
+                                             std::string_view field, const RawStrings& strings,
+                                             absl::FunctionRef<int(const std::string&)> mistakable);
 
 }  // namespace reprise::grammar

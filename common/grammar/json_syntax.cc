@@ -76,13 +76,11 @@ Part JsonSyntax::Quoted(Part text) {
 }
 
 Part JsonSyntax::String(TextRules rules) {
-  const bool any = rules.patterns.empty() && rules.least == 0 && rules.most == kUnbounded;
-  if (any && any_string_) return *any_string_;
+  const auto [place, fresh] = strings_.try_emplace({rules.patterns, rules.least, rules.most});
+  if (!fresh) return place->second;
   if (style_.raw_strings) rules.markers = style_.raw_strings->markers;
-  const Part string =
-      Quoted(rules.AddTo(grammar_, [this](const CharacterSet& set) { return Spell(set); }));
-  if (any) any_string_ = string;
-  return string;
+  return place->second =
+             Quoted(rules.AddTo(grammar_, [this](const CharacterSet& set) { return Spell(set); }));
 }
 
 Part JsonSyntax::Key(const std::string& name) {

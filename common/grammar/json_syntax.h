@@ -1,8 +1,10 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <string>
 #include <string_view>
+#include <tuple>
+#include <vector>
 
 #include "common/base/json.h"
 #include "common/grammar/json_schema.h"
@@ -41,7 +43,7 @@ class JsonSyntax {
   const Part colon_;
   absl::flat_hash_map<CharacterSet, Part> spellings_;
   absl::flat_hash_map<CharacterSet, Part> escapes_;
-  std::optional<Part> any_string_;
+  std::map<std::tuple<std::vector<const Pattern*>, int, int>, Part> strings_;
 };
 
 }  // namespace reprise::grammar

@@ -22,6 +22,7 @@ class Budget {
   bool Spend(int64_t steps) { return (left_ -= steps) >= 0; }
   void Exhaust() { left_ = -1; }
   bool exhausted() const { return left_ < 0; }
+  int64_t left() const { return left_; }
 
  private:
   int64_t left_;

@@ -62,8 +62,10 @@ CharacterSet PerhapsIn(char name) {
 
 class PatternReader {
  public:
-  PatternReader(std::string_view text, Budget& budget)
-      : in_(text, kMaxPatternBytes), budget_(budget) {}
+  PatternReader(std::string_view text, Budget& budget, Pattern::Reading reading)
+      : in_(text, kMaxPatternBytes),
+        budget_(budget),
+        wide_(reading == Pattern::Reading::kPerhaps) {}
 
   StatusOr<Pattern> Read(Pattern::Extent extent) {
     const Part nothing = parts_.Text("");
@@ -74,7 +76,9 @@ class PatternReader {
     while (anchored && (in_.Sees("(?=") || in_.Sees("(?!"))) {
       const bool negated = in_.Sees("(?!");
       in_.Skip(3);
+      const bool wide = std::exchange(wide_, wide_ != negated);
       conditions.push_back({Resolve(parts_.Choice(ReadChoices(1)), nothing, anything), negated});
+      wide_ = wide;
       in_.Expect(")");
     }
     const std::vector<Part> choices = ReadChoices(0);
@@ -82,7 +86,7 @@ class PatternReader {
     if (choices.size() > 1 && !conditions.empty()) in_.Fail("has a look-ahead in one alternative");
     const Part body = Resolve(parts_.Choice(choices), anchored ? nothing : padding, padding);
     RETURN_IF_ERROR(in_.status());
-    return Pattern{std::move(parts_), body, std::move(conditions)};
+    return Pattern{.parts = std::move(parts_), .body = body, .conditions = std::move(conditions)};
   }
 
  private:
@@ -132,13 +136,18 @@ class PatternReader {
 
   Part ReadAtom(int depth) {
     if (in_.Take("^") || in_.Take("\\A")) return parts_.Token(kStartAnchor);
+    if (wide_ && in_.Take("$")) {  // Python's also matches before a last line break.
+      const Part line_break = parts_.Optional(parts_.Characters(CharacterSet::Of("\n")));
+      return parts_.Sequence({line_break, parts_.Token(kEndAnchor)});
+    }
     if (in_.Take("$") || in_.Take("\\Z") || in_.Take("\\z")) return parts_.Token(kEndAnchor);
     if (in_.Take("(")) return ReadGroup(depth);
-    if (in_.Take(".")) return parts_.Characters(~CharacterSet::Of("\n\r\u2028\u2029"));
+    if (in_.Take("."))
+      return parts_.Characters(~CharacterSet::Of(wide_ ? "\n" : "\n\r\u2028\u2029"));
     if (in_.Take("[")) return parts_.Characters(ReadBrackets());
     if (in_.TakeRepeat(parts_, Part{})) in_.Fail("repeats nothing, or a repeat");
-    if (std::optional<Class> named = ReadNamedClass(/*negated=*/false)) {
-      return parts_.Characters(named->surely);
+    if (std::optional<Class> named = ReadNamedClass(wide_)) {
+      return parts_.Characters(wide_ ? named->perhaps : named->surely);
     }
     const char32_t character = ReadCharacter();
     return parts_.Characters(CharacterSet::Between(character, character));
@@ -157,8 +166,8 @@ class PatternReader {
     return group;
   }
 
-  // `perhaps` is large, so it is left empty unless the class stands in `negated` brackets.
-  std::optional<Class> ReadNamedClass(bool negated) {
+  // `perhaps` is large, so it is left empty unless the caller needs it.
+  std::optional<Class> ReadNamedClass(bool needs_perhaps) {
     if (in_.rest().size() < 2 || !in_.Sees("\\")) return std::nullopt;
     const char name = absl::ascii_tolower(in_.rest()[1]);
     const bool opposite = name != in_.rest()[1];
@@ -166,7 +175,7 @@ class PatternReader {
     in_.Skip(2);
     Class named;
     if (name != 'p') {
-      named = {SurelyIn(name), opposite || negated ? PerhapsIn(name) : CharacterSet()};
+      named = {SurelyIn(name), opposite || needs_perhaps ? PerhapsIn(name) : CharacterSet()};
     } else if (in_.Take("{L}")) {
       named = {Letters(), Letters()};
     } else if (in_.Take("{N}")) {
@@ -186,8 +195,8 @@ class PatternReader {
     while (!in_.done() && !in_.Sees("]")) {
       if (in_.Sees("[:")) in_.Fail("has a POSIX class");
       const std::string_view escape = in_.rest();
-      if (const std::optional<Class> named = ReadNamedClass(negated)) {
-        const CharacterSet& set = negated ? named->perhaps : named->surely;
+      if (const std::optional<Class> named = ReadNamedClass(negated != wide_)) {
+        const CharacterSet& set = negated != wide_ ? named->perhaps : named->surely;
         ranges.insert(ranges.end(), set.ranges().begin(), set.ranges().end());
         names += escape[1];
         continue;
@@ -236,16 +245,18 @@ class PatternReader {
 
   Scanner in_;
   Budget& budget_;
+  bool wide_;  // Whether what is being read takes in the texts that match only perhaps.
   Grammar parts_;
 };
 
 }  // namespace
 
-StatusOr<Pattern> Pattern::Parse(std::string_view text, Extent extent, Budget& budget) {
+StatusOr<Pattern> Pattern::Parse(std::string_view text, Extent extent, Budget& budget,
+                                 Reading reading) {
   if (!budget.Spend(16 * std::min(text.size(), kMaxPatternBytes))) {
     return InvalidArgument("is too complex");
   }
-  return PatternReader(text, budget).Read(extent);
+  return PatternReader(text, budget, reading).Read(extent);
 }
 
 Dfa Pattern::ToDfa(Budget& budget) const {

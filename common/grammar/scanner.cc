@@ -59,7 +59,7 @@ std::optional<int> Scanner::TakeCount() {
   return count;
 }
 
-std::optional<Part> Scanner::TakeRepeat(Grammar& grammar, Part part) {
+std::optional<Part> Scanner::TakeRepeat(Grammar& grammar, Part part, bool spaces) {
   if (Take("*")) return grammar.Repeat(part, 0);
   if (Take("+")) return grammar.Repeat(part, 1);
   if (Take("?")) return grammar.Optional(part);
@@ -67,14 +67,15 @@ std::optional<Part> Scanner::TakeRepeat(Grammar& grammar, Part part) {
   const std::string_view counts = rest().substr(0, rest().find_first_not_of("0123456789, ", 1));
   if (counts.find_first_of("0123456789") == std::string_view::npos) return std::nullopt;
   const auto take_count = [&] {
-    while (Take(" ")) continue;
+    while (spaces && Take(" ")) continue;
     const std::optional<int> count = TakeCount();
-    while (Take(" ")) continue;
+    while (spaces && Take(" ")) continue;
     return count;
   };
   Skip(1);
   const int least = take_count().value_or(0);
   const int most = Take(",") ? take_count().value_or(kUnbounded) : least;
+  if (Sees(" ")) Fail("has a space among the counts of a repeat");
   Expect("}");
   if (most != kUnbounded && most < least) Fail("has counts in the wrong order");
   return grammar.Repeat(part, least, most);

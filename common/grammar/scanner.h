@@ -25,8 +25,8 @@ class Scanner {
   char32_t TakeCharacter();
   char32_t TakeHex(int digits);
   std::optional<int> TakeCount();
-  // Repeats `part` if one of * + ? {n} {n,} {,n} {m,n} comes next.
-  std::optional<Part> TakeRepeat(Grammar& grammar, Part part);
+  // Repeats `part` if one of * + ? {n} {n,} {,n} {m,n} comes next. `spaces` may surround a count.
+  std::optional<Part> TakeRepeat(Grammar& grammar, Part part, bool spaces = false);
 
   // `what` follows the text's name, as in "has an unknown escape". The place is added.
   void Fail(std::string_view what);

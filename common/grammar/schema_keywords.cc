@@ -10,6 +10,8 @@
 namespace reprise::grammar {
 namespace {
 
+constexpr size_t kTypeNames = 7;
+
 struct Form {
   bool (*accepts)(const Json&);
   std::string_view fault;
@@ -89,8 +91,10 @@ const std::map<std::string_view, Form>& Forms() {
       {"required",
        {[](const Json& value) { return IsListOf(value, IsText); }, "must be a list of names"}},
       {"type",
-       {[](const Json& value) { return IsTypeName(value) || IsListOf(value, IsTypeName); },
-        "must name JSON types, such as \"string\", \"number\" and \"object\""}},
+       {[](const Json& value) {
+          return IsTypeName(value) || (value.size() <= kTypeNames && IsListOf(value, IsTypeName));
+        },
+        "must name up to 7 JSON types, such as \"string\", \"number\" and \"object\""}},
       {"unevaluatedItems", kOnlyIfVacuous},
       {"unevaluatedProperties", kOnlyIfVacuous},
       {"uniqueItems", {[](const Json& value) { return value.is_boolean(); }, "must be a boolean"}},

@@ -59,20 +59,26 @@ bool IsImpossible(const OtherProperties& kind) {
          std::ranges::any_of(kind.schemas, [](const Json* schema) { return *schema == false; });
 }
 
-// Divides `kinds` by the patterns of one schema, and adds what that schema asks of each.
+// Divides `kinds` by the patterns of one schema, and adds what that schema asks of each. A name
+// that matches a pattern only perhaps is of no kind.
 Status ApplySchema(SchemaReader& reader, const Json& schema, Budget& budget,
                    std::vector<OtherProperties>& kinds) {
+  using enum Pattern::Reading;
+  const Json* rest = FindKeyword(schema, "additionalProperties");
   std::vector<OtherProperties> matched;
   if (const Json* patterns = FindKeyword(schema, "patternProperties")) {
     for (auto item = patterns->begin(); item != patterns->end(); ++item) {
-      ASSIGN_OR_RETURN(const Dfa* inside, reader.DfaOf(item.key(), *item, "patternProperties"));
-      const Dfa outside = inside->Complement();
+      // The wide reading is costly, and is not needed where no other name can come anyway.
+      const bool is_only = patterns->size() == 1 && rest != nullptr && *rest == false;
+      ASSIGN_OR_RETURN(const Dfa* inside, reader.NamesOf(item.key(), *item, kSurely));
+      ASSIGN_OR_RETURN(const Dfa* wide,
+                       reader.NamesOf(item.key(), *item, is_only ? kSurely : kPerhaps));
       std::vector<OtherProperties> split;
       for (std::vector<OtherProperties>* group : {&matched, &kinds}) {
         for (OtherProperties& kind : *group) {
           split.push_back({kind.names.Intersect(*inside, budget), kind.schemas});
           split.back().schemas.push_back(&*item);
-          kind.names = kind.names.Intersect(outside, budget);
+          kind.names = kind.names.Without(*wide, budget);
         }
       }
       std::ranges::move(split, std::back_inserter(matched));
@@ -80,7 +86,7 @@ Status ApplySchema(SchemaReader& reader, const Json& schema, Budget& budget,
       RETURN_IF_ERROR(reader.CheckBudget(*patterns, "patternProperties"));
     }
   }
-  if (const Json* rest = FindKeyword(schema, "additionalProperties")) {
+  if (rest != nullptr) {
     for (OtherProperties& kind : kinds) kind.schemas.push_back(rest);
   }
   std::ranges::move(matched, std::back_inserter(kinds));
@@ -102,7 +108,8 @@ StatusOr<ObjectKeys> ReadObjectKeys(SchemaReader& reader, const Shape& shape, Bu
   std::vector<std::string> names;
   int64_t characters = 0;
   for (NamedProperty& property : keys.named) {
-    ASSIGN_OR_RETURN(property.schemas, reader.SchemasOfProperty(shape, property.name));
+    ASSIGN_OR_RETURN(property.schemas,
+                     reader.SchemasOfProperty(shape, property.name, Pattern::Reading::kPerhaps));
     if (allowed && !allowed->Matches(property.name)) property.schemas = {&nothing};
     characters += std::ssize(names.emplace_back(property.name));
   }

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/fault.h"
 #include "common/base/json_digits.h"
@@ -21,16 +22,27 @@ int CountOf(const Json& count) {
   return static_cast<int>(std::min<long double>(ValueOf(count), kMaxRepeats));
 }
 
+// A numeral is parsed wherever its value is needed.
+int64_t DigitsOf(const Json& value) { return std::ssize(NumeralOf(value).value_or("")); }
+
+// Whether its `$schema` names a draft before 2020-12.
+bool IsOlderDraft(const Json& schema) {
+  const Json* draft = FindKeyword(schema, "$schema");
+  if (draft == nullptr || !draft->is_string()) return false;
+  const auto& name = draft->get_ref<const std::string&>();
+  return name.find("draft-0") != std::string::npos || name.find("2019-09") != std::string::npos;
+}
+
 // The order of keys does not matter.
 bool SameValue(const Json& a, const Json& b, Budget& budget) {
-  if (!budget.Spend(a.size() + 1)) return false;
+  const size_t bytes = a.is_string() ? a.get_ref<const std::string&>().size() : DigitsOf(a);
+  if (!budget.Spend(a.size() + 1 + bytes / 16)) return false;
   if (!a.is_structured() || a.type() != b.type() || a.size() != b.size()) return a == b;
   size_t index = 0;
   for (auto item = a.begin(); item != a.end(); ++item, ++index) {
+    if (!budget.Spend(b.size() * (1 + (a.is_array() ? 0 : item.key().size() / 16)))) return false;
     const Json* other = a.is_array() ? &b[index] : FindKeyword(b, item.key());
-    if (other == nullptr || !budget.Spend(b.size()) || !SameValue(*item, *other, budget)) {
-      return false;
-    }
+    if (other == nullptr || !SameValue(*item, *other, budget)) return false;
   }
   return true;
 }
@@ -104,6 +116,14 @@ int Shape::Most(std::string_view keyword) const {
   return most == kMaxRepeats ? kUnbounded : most;
 }
 
+int64_t Shape::StepsToRead() const {
+  int64_t steps = 0;
+  for (const Json* schema : schemas) {
+    for (const Json& value : *schema) steps += 1 + DigitsOf(value);
+  }
+  return steps;
+}
+
 bool IsNumber(const Json& value) { return value.is_number() || NumeralOf(value); }
 
 long double ValueOf(const Json& number) {
@@ -141,7 +161,7 @@ struct SchemaReader::Expansion {
 };
 
 SchemaReader::SchemaReader(const Json& root, std::string_view field, Budget& budget)
-    : root_(root), field_(field), budget_(budget) {}
+    : root_(root), is_older_draft_(IsOlderDraft(root)), field_(field), budget_(budget) {}
 
 SchemaReader::~SchemaReader() = default;
 
@@ -162,10 +182,20 @@ Status SchemaReader::CheckKeywords(const Json& schema) {
     if (const std::optional<std::string_view> fault = FindFaultOfKeyword(keyword, value)) {
       return Refuse(value, keyword, *fault);
     }
-    const bool moves_base = keyword == "$id" && &schema != &root_ && value.is_string() &&
-                            !value.get_ref<const std::string&>().starts_with('#');
-    if (moves_base && HoldsReference(schema, budget_)) {
-      return Refuse(value, keyword, "is not supported around a '$ref'");
+    if (keyword == "prefixItems" && (is_older_draft_ || IsOlderDraft(schema))) {
+      return Refuse(value, keyword, "is not part of the draft that '$schema' names");
+    }
+  }
+  return CheckBase(schema, schema);
+}
+
+Status SchemaReader::CheckBase(const Json& schema, const Json& within) {
+  for (const std::string_view keyword : {"$id", "id"}) {  // The second is draft 4's.
+    const Json* id = &schema == &root_ ? nullptr : FindKeyword(schema, keyword);
+    if (id == nullptr || !id->is_string()) continue;
+    const auto& name = id->get_ref<const std::string&>();
+    if (!name.empty() && name[0] != '#' && HoldsReference(within, budget_)) {
+      return Refuse(*id, keyword, "is not supported around a '$ref'");
     }
   }
   return OkStatus();
@@ -181,9 +211,11 @@ StatusOr<const Json*> SchemaReader::Follow(const Json& reference) {
   }
   const std::string pointer = PercentDecoded(text);
   const Json* place = &root_;
+  Schemas around;
   for (size_t at = 1; at < pointer.size() && place != nullptr;) {
     const size_t end = std::min(pointer.find('/', at + 1), pointer.size());
     budget_.Spend(place->size() / 4);
+    around.push_back(place);
     place = ChildOf(*place, absl::StrReplaceAll(pointer.substr(at + 1, end - at - 1),
                                                 {{"~1", "/"}, {"~0", "~"}}));
     at = end;
@@ -191,6 +223,7 @@ StatusOr<const Json*> SchemaReader::Follow(const Json& reference) {
   if (place == nullptr || !(place->is_object() || place->is_boolean())) {
     return Refuse(reference, "$ref", "points to no schema");
   }
+  for (const Json* outer : around) RETURN_IF_ERROR(CheckBase(*outer, *place));
   return target = place;
 }
 
@@ -223,8 +256,9 @@ Status SchemaReader::IncludeKeyword(const std::string& keyword, const Json& valu
     ASSIGN_OR_RETURN(const Json* target, Follow(value));
     if (std::ranges::count(path, target) > 0) return Refuse(value, keyword, "leads to itself");
     return Include(*target, path, expansion);
-  } else if (const Json* name = FindKeyword(value, "propertyName");
-             keyword == "discriminator" && name != nullptr && name->is_string()) {
+  } else if (keyword == "discriminator" && budget_.Spend(value.size())) {
+    const Json* name = FindKeyword(value, "propertyName");
+    if (name == nullptr || !name->is_string()) return OkStatus();
     // Pydantic leaves a tag that has a default out of `required`, and then needs it to parse.
     std::unique_ptr<Json>& requirement = discriminators_[name];
     if (!requirement)
@@ -237,7 +271,7 @@ Status SchemaReader::IncludeKeyword(const std::string& keyword, const Json& valu
 Status SchemaReader::Expand(Expansion expansion, bool check_overlap, std::vector<Shape>& shapes) {
   if (expansion.impossible || budget_.exhausted()) return OkStatus();
   if (expansion.forks.empty()) {
-    for (const Json* schema : expansion.shape.schemas) budget_.Spend(4 * schema->size());
+    budget_.Spend(4 * expansion.shape.StepsToRead());
     shapes.push_back(std::move(expansion.shape));
     return OkStatus();
   }
@@ -306,7 +340,8 @@ StatusOr<bool> SchemaReader::HasNoValue(const Shape& shape, int depth) {
   if (types != kObject || depth == kDeepestTag) return types == 0;
   for (const Json* names : shape.Find("required")) {
     for (const Json& name : *names) {
-      ASSIGN_OR_RETURN(const Schemas schemas, SchemasOfProperty(shape, name.get<std::string>()));
+      ASSIGN_OR_RETURN(const Schemas schemas, SchemasOfProperty(shape, name.get<std::string>(),
+                                                                Pattern::Reading::kSurely));
       Expansion property;
       for (const Json* schema : schemas) RETURN_IF_ERROR(Include(*schema, {}, property));
       ASSIGN_OR_RETURN(const bool none, HasNoValue(std::move(property), depth + 1));
@@ -334,16 +369,34 @@ std::optional<std::vector<const Json*>> SchemaReader::ListedValues(const Shape& 
                return SameValue(*value, *other, budget_);
              });
     };
-    return (TypeOf(*value) & types) == 0 || std::ranges::any_of(lists, lacks_it);
+    return !budget_.Spend(DigitsOf(*value)) || (TypeOf(*value) & types) == 0 ||
+           std::ranges::any_of(lists, lacks_it);
   });
   return kept;
 }
 
-StatusOr<Schemas> SchemaReader::SchemasOfProperty(const Shape& shape, const std::string& name) {
+StatusOr<bool> SchemaReader::MatchPatterns(const Json& patterns, const std::string& name,
+                                           Pattern::Reading reading, Schemas& all) {
+  using enum Pattern::Reading;
+  // The readings agree on such a name, and the wide one is costly.
+  const bool is_plain = std::ranges::all_of(name, absl::ascii_isprint);
+  bool is_additional = true;
+  for (auto item = patterns.begin(); item != patterns.end(); ++item) {
+    ASSIGN_OR_RETURN(const Dfa* narrow, NamesOf(item.key(), *item, kSurely));
+    ASSIGN_OR_RETURN(const Dfa* wide, NamesOf(item.key(), *item, is_plain ? kSurely : kPerhaps));
+    budget_.Spend(std::ssize(name));
+    if ((reading == kSurely ? narrow : wide)->Matches(name)) all.push_back(&*item);
+    if ((reading == kSurely ? wide : narrow)->Matches(name)) is_additional = false;
+  }
+  return is_additional;
+}
+
+StatusOr<Schemas> SchemaReader::SchemasOfProperty(const Shape& shape, const std::string& name,
+                                                  Pattern::Reading reading) {
   Schemas all;
   for (const Json* schema : shape.schemas) {
     if (!budget_.Spend(kStepsForSchema + schema->size() + name.size())) break;
-    const size_t before = all.size();
+    bool is_additional = true;
     if (const Json* properties = FindKeyword(*schema, "properties")) {
       const auto [index, fresh] = properties_.try_emplace(properties);
       for (auto item = properties->begin(); fresh && item != properties->end(); ++item) {
@@ -351,37 +404,40 @@ StatusOr<Schemas> SchemaReader::SchemasOfProperty(const Shape& shape, const std:
       }
       if (const auto found = index->second.find(name); found != index->second.end()) {
         all.push_back(found->second);
+        is_additional = false;
       }
     }
     if (const Json* patterns = FindKeyword(*schema, "patternProperties")) {
-      for (auto item = patterns->begin(); item != patterns->end(); ++item) {
-        ASSIGN_OR_RETURN(const Dfa* names, DfaOf(item.key(), *item, "patternProperties"));
-        if (budget_.Spend(std::ssize(name)) && names->Matches(name)) all.push_back(&*item);
-      }
+      ASSIGN_OR_RETURN(const bool unmatched, MatchPatterns(*patterns, name, reading, all));
+      is_additional = is_additional && unmatched;
     }
     const Json* others = FindKeyword(*schema, "additionalProperties");
-    if (all.size() == before && others != nullptr) all.push_back(others);
+    if (is_additional && others != nullptr) all.push_back(others);
   }
   return all;
 }
 
 StatusOr<const Pattern*> SchemaReader::ReadPattern(const std::string& text, const Json& place,
                                                    std::string_view keyword) {
+  budget_.Spend(std::ssize(text) / 8);
   if (const auto found = patterns_.find(text); found != patterns_.end()) return &found->second;
   StatusOr<Pattern> pattern = Pattern::Parse(text, Pattern::Extent::kAnywhere, budget_);
   if (!pattern.ok()) return Refuse(place, keyword, MessageOf(pattern.status()));
   return &(patterns_[text] = *std::move(pattern));
 }
 
-StatusOr<const Dfa*> SchemaReader::DfaOf(const std::string& text, const Json& place,
-                                         std::string_view keyword) {
+StatusOr<const Dfa*> SchemaReader::NamesOf(const std::string& text, const Json& place,
+                                           Pattern::Reading reading) {
   budget_.Spend(kStepsForSchema + std::ssize(text) / 8);
-  if (!dfas_.contains(text)) {
-    ASSIGN_OR_RETURN(const Pattern* pattern, ReadPattern(text, place, keyword));
-    dfas_[text] = pattern->ToDfa(budget_).Minimal(budget_);
+  const auto [dfa, fresh] = dfas_.try_emplace({text, reading});
+  if (fresh) {
+    const StatusOr<Pattern> pattern =
+        Pattern::Parse(text, Pattern::Extent::kAnywhere, budget_, reading);
+    if (!pattern.ok()) return Refuse(place, "patternProperties", MessageOf(pattern.status()));
+    dfa->second = pattern->ToDfa(budget_).Minimal(budget_);
   }
-  RETURN_IF_ERROR(CheckBudget(place, keyword));
-  return &dfas_[text];
+  RETURN_IF_ERROR(CheckBudget(place, "patternProperties"));
+  return &dfa->second;
 }
 
 }  // namespace reprise::grammar

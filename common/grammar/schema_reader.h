@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -27,6 +28,8 @@ struct Shape {
   // The greatest or least value of a keyword that is a count.
   int Least(std::string_view keyword) const;
   int Most(std::string_view keyword) const;  // kUnbounded if there is none.
+  // What it costs to find and read its keywords once.
+  int64_t StepsToRead() const;
 };
 
 enum JsonTypes : uint8_t {
@@ -61,13 +64,16 @@ class SchemaReader {
 
   // The values that its `enum` and `const` leave, if it has either. They have one of its types.
   std::optional<std::vector<const Json*>> ListedValues(const Shape& shape);
-  // What the value of a property must meet.
-  StatusOr<Schemas> SchemasOfProperty(const Shape& shape, const std::string& name);
+  // What the value of a property must meet, surely or perhaps.
+  StatusOr<Schemas> SchemasOfProperty(const Shape& shape, const std::string& name,
+                                      Pattern::Reading reading);
 
   // `place` is the value of `keyword`, or a value within it.
   StatusOr<const Pattern*> ReadPattern(const std::string& text, const Json& place,
                                        std::string_view keyword);
-  StatusOr<const Dfa*> DfaOf(const std::string& text, const Json& place, std::string_view keyword);
+  // The names that a key of `patternProperties` matches. `place` is its value.
+  StatusOr<const Dfa*> NamesOf(const std::string& text, const Json& place,
+                               Pattern::Reading reading);
 
   // An error about the value at `place`. `why` follows the keyword, as in "is not supported".
   Status Refuse(const Json& place, std::string_view keyword, std::string_view why) const;
@@ -77,6 +83,11 @@ class SchemaReader {
   struct Expansion;
 
   Status CheckKeywords(const Json& schema);
+  // Refuses an id in `schema` that would change what a `$ref` in `within` means.
+  Status CheckBase(const Json& schema, const Json& within);
+  // Adds the schemas of the `patterns` that match. Returns whether `additionalProperties` applies.
+  StatusOr<bool> MatchPatterns(const Json& patterns, const std::string& name,
+                               Pattern::Reading reading, Schemas& all);
   StatusOr<const Json*> Follow(const Json& reference);
   Status Include(const Json& schema, Schemas path, Expansion& expansion);
   Status IncludeKeyword(const std::string& keyword, const Json& value, const Schemas& path,
@@ -88,13 +99,14 @@ class SchemaReader {
   StatusOr<bool> HasNoValue(const Shape& shape, int depth);
 
   const Json& root_;
+  const bool is_older_draft_;
   const std::string_view field_;
   Budget& budget_;
   absl::flat_hash_set<const Json*> checked_;
   absl::flat_hash_map<std::string, const Json*> targets_;
   std::map<const Json*, absl::flat_hash_map<std::string, const Json*>> properties_;
   std::map<std::string, Pattern> patterns_;
-  std::map<std::string, Dfa> dfas_;
+  std::map<std::pair<std::string, Pattern::Reading>, Dfa> dfas_;
   std::map<const Json*, std::unique_ptr<Json>> discriminators_;  // Schemas that require them.
 };
 

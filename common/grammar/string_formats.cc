@@ -27,6 +27,18 @@ std::string Ipv6() {
   return forms;
 }
 
+// What may still be the scheme or the authority.
+Part AddUriHead(Grammar& parts) {
+  const auto none_of = [&](std::string_view ends) {
+    return parts.Repeat(parts.Characters(~CharacterSet::Of(ends)), 0);
+  };
+  const auto after_slash = [&](Part rest) {
+    return parts.Optional(parts.Sequence({parts.Text("/"), rest}));
+  };
+  return parts.Sequence(
+      {none_of(":/?#"), parts.Optional(parts.Text(":")), after_slash(after_slash(none_of("/?#")))});
+}
+
 std::map<std::string, Pattern, std::less<>> ParseFormats() {
   const std::string time =
       R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
@@ -39,9 +51,9 @@ std::map<std::string, Pattern, std::less<>> ParseFormats() {
   const auto in_uri = [](const std::string& more) {
     return R"(([\w.~!$&'()*+,;=)" + more + "-]|%[0-9A-Fa-f]{2})";
   };
-  const std::string scheme = "[A-Za-z][A-Za-z0-9+.-]{0,31}:";
+  const std::string scheme = "[A-Za-z][A-Za-z0-9+.-]*:";
   const std::string path = "(/" + in_uri(":@/") + "*)?";
-  const std::string from_host = R"(//([\w.~:-]{1,64}@)?[\w.~-]{0,253}(:\d{1,5})?)" + path;
+  const std::string from_host = R"(//([\w.~:-]+@)?[\w.~-]*(:\d+)?)" + path;
   const std::string from_path = "/?" + in_uri(":@") + in_uri(":@/") + "*";
   const std::string query = "(\\?" + in_uri(":@/?") + "*)?(#" + in_uri(":@/?") + "*)?";
   const std::string uri = scheme + "(" + from_host + "|" + from_path + ")" + query;
@@ -71,6 +83,9 @@ std::map<std::string, Pattern, std::less<>> ParseFormats() {
   Budget budget(kBuildingSteps);
   for (const auto& [name, source] : sources) {
     formats[name] = Pattern::Parse(source, Pattern::Extent::kWholeText, budget).value();
+  }
+  for (const char* name : {"uri", "iri", "uri-reference", "iri-reference"}) {
+    formats[name].head = AddUriHead(formats[name].parts);
   }
   return formats;
 }

@@ -11,6 +11,7 @@ namespace reprise::grammar {
 namespace {
 
 constexpr int kMostCounted = 256;
+constexpr int kLongestHead = 320;  // A host name has up to 253 characters.
 constexpr int64_t kEndless = int64_t{kMaxRepeats} + 1;
 
 struct Lengths {
@@ -18,60 +19,72 @@ struct Lengths {
   int64_t most = 0;
 };
 
-// A pattern whose open-ended repeats stop at `cap`, which may be kUnbounded.
-struct CappedPattern {
-  const Grammar& parts;
-  int cap = kUnbounded;
-
-  int MostOf(const Node& repeat) const {
-    const bool capped = repeat.most == kUnbounded && cap != kUnbounded;
-    return capped ? std::max(repeat.least, cap) : repeat.most;
-  }
-
-  Lengths Measure(Part part) const {
-    const Node& node = parts[part];
-    if (node.kind == Node::Kind::kCharacters) return {1, 1};
-    Lengths all = {node.kind == Node::Kind::kChoice ? kEndless : 0, 0};
-    for (const Part inner : node.parts) {
-      const Lengths one = Measure(inner);
-      if (node.kind == Node::Kind::kChoice) {
-        all = {std::min(all.least, one.least), std::max(all.most, one.most)};
-      } else if (node.kind == Node::Kind::kSequence) {
-        all = {all.least + one.least, all.most + one.most};
-      } else {
-        const int most = MostOf(node);
-        all = {one.least * node.least, one.most * (most == kUnbounded ? kEndless : most)};
-      }
+Lengths Measure(const Grammar& parts, Part part) {
+  const Node& node = parts[part];
+  if (node.kind == Node::Kind::kCharacters) return {1, 1};
+  Lengths all = {node.kind == Node::Kind::kChoice ? kEndless : 0, 0};
+  for (const Part inner : node.parts) {
+    const Lengths one = Measure(parts, inner);
+    if (node.kind == Node::Kind::kChoice) {
+      all = {std::min(all.least, one.least), std::max(all.most, one.most)};
+    } else if (node.kind == Node::Kind::kSequence) {
+      all = {all.least + one.least, all.most + one.most};
+    } else {
+      all = {one.least * node.least, one.most * (node.most == kUnbounded ? kEndless : node.most)};
     }
-    return {std::min(all.least, kEndless), std::min(all.most, kEndless)};
   }
+  return {std::min(all.least, kEndless), std::min(all.most, kEndless)};
+}
 
-  Part AddTo(Grammar& grammar, Part part, Spelling spell) const {
-    const Node& node = parts[part];
-    if (!grammar.budget().Spend(1 + std::ssize(node.characters.ranges()))) return grammar.Text("");
-    if (node.kind == Node::Kind::kCharacters) return spell(node.characters);
-    std::vector<Part> inner = node.parts;
-    for (Part& each : inner) each = AddTo(grammar, each, spell);
-    if (node.kind == Node::Kind::kRepeat) return grammar.Repeat(inner[0], node.least, MostOf(node));
-    return node.kind == Node::Kind::kChoice ? grammar.Choice(std::move(inner))
-                                            : grammar.Sequence(std::move(inner));
+Part Copy(const Grammar& parts, Part part, Grammar& grammar, Spelling spell) {
+  const Node& node = parts[part];
+  if (!grammar.budget().Spend(1 + std::ssize(node.characters.ranges()))) return grammar.Text("");
+  if (node.kind == Node::Kind::kCharacters) return spell(node.characters);
+  std::vector<Part> inner = node.parts;
+  for (Part& each : inner) each = Copy(parts, each, grammar, spell);
+  if (node.kind == Node::Kind::kRepeat) return grammar.Repeat(inner[0], node.least, node.most);
+  return node.kind == Node::Kind::kChoice ? grammar.Choice(std::move(inner))
+                                          : grammar.Sequence(std::move(inner));
+}
+
+void Flatten(const Grammar& parts, Part part, std::vector<Part>& row) {
+  if (parts[part].kind != Node::Kind::kSequence) return row.push_back(part);
+  for (const Part inner : parts[part].parts) Flatten(parts, inner, row);
+}
+
+// Exactly the texts of a pattern that have these lengths, if that takes no automaton.
+std::optional<Part> AddWithin(const Pattern& pattern, int least, int most, Grammar& grammar,
+                              Spelling spell) {
+  const Grammar& parts = pattern.parts;
+  if (!pattern.conditions.empty()) return std::nullopt;
+  const Lengths own = Measure(parts, pattern.body);
+  if (own.least >= least && (most == kUnbounded || own.most <= most)) {
+    return Copy(parts, pattern.body, grammar, spell);
   }
-};
-
-// The cap under which a pattern keeps to the lengths by itself, if there is one.
-std::optional<int> FindCap(const Pattern& pattern, int least, int most) {
-  const auto measure = [&](int cap) {
-    return CappedPattern{pattern.parts, cap}.Measure(pattern.body);
+  std::vector<Part> row;
+  Flatten(parts, pattern.body, row);
+  const auto varies = [&](Part part) {
+    const Lengths lengths = Measure(parts, part);
+    return lengths.least != lengths.most;
   };
-  const Lengths own = measure(kUnbounded);
-  if (own.least < least || !pattern.conditions.empty()) return std::nullopt;
-  if (most == kUnbounded || own.most <= most) return kUnbounded;
-  if (most <= kMostCounted) return std::nullopt;
-  int cap = 0;
-  for (int step = 1 << 29; step > 0; step /= 2) {
-    if (measure(cap + step).most <= most) cap += step;
+  if (std::ranges::count_if(row, varies) != 1) return std::nullopt;
+  const Part varying = *std::ranges::find_if(row, varies);
+  const Node& repeat = parts[varying];
+  if (repeat.kind != Node::Kind::kRepeat || varies(repeat.parts[0])) return std::nullopt;
+  if (most != kUnbounded && own.least > most) return grammar.Choice({});
+
+  const int64_t width = Measure(parts, repeat.parts[0]).least;
+  const int64_t lacking = std::max<int64_t>(least - own.least, 0);
+  const auto fewest = static_cast<int>(repeat.least + (lacking + width - 1) / width);
+  const bool is_cut = most != kUnbounded && own.most > most;
+  const int rounds =
+      is_cut ? static_cast<int>(repeat.least + (most - own.least) / width) : repeat.most;
+  for (Part& part : row) {
+    part = part == varying
+               ? grammar.Repeat(Copy(parts, repeat.parts[0], grammar, spell), fewest, rounds)
+               : Copy(parts, part, grammar, spell);
   }
-  return cap > 0 ? std::optional(cap) : std::nullopt;
+  return grammar.Sequence(std::move(row));
 }
 
 }  // namespace
@@ -79,7 +92,15 @@ std::optional<int> FindCap(const Pattern& pattern, int least, int most) {
 Dfa TextRules::ToDfa(Budget& budget) const {
   Dfa dfa = Dfa::Avoiding(markers, budget);
   for (const Pattern* pattern : patterns) dfa = dfa.Intersect(pattern->ToDfa(budget), budget);
-  return dfa.Minimal(budget).Intersect(Dfa::OfLength(least, most, budget), budget);
+  dfa = dfa.Minimal(budget);
+  for (const Pattern* pattern : patterns) {
+    if (!pattern->head || most <= kLongestHead) continue;
+    const Dfa too_long =
+        Dfa::Of(pattern->parts, *pattern->head, budget)
+            .Intersect(Dfa::OfLength(kLongestHead + 1, kLongestHead + 1, budget), budget);
+    dfa = dfa.Intersect(too_long.NotBeginning(), budget);
+  }
+  return dfa.Intersect(Dfa::OfLength(least, most, budget), budget);
 }
 
 Part TextRules::AddTo(Grammar& grammar, Spelling spell) const {
@@ -97,9 +118,7 @@ Part TextRules::AddTo(Grammar& grammar, Spelling spell) const {
   }
   if (markers.empty() && patterns.size() == 1 &&
       grammar.budget().Spend(4 * patterns[0]->parts.size())) {
-    if (const std::optional<int> cap = FindCap(*patterns[0], least, most)) {
-      return CappedPattern{patterns[0]->parts, *cap}.AddTo(grammar, patterns[0]->body, spell);
-    }
+    if (const auto part = AddWithin(*patterns[0], least, most, grammar, spell)) return *part;
   }
   return ToDfa(grammar.budget()).AddTo(grammar, spell);
 }

@@ -16,9 +16,9 @@ struct TextRules {
 
   Dfa ToDfa(Budget& budget) const;
 
-  // Counting characters within a pattern takes a rule for each count. So where `most` is above 256,
-  // the part has only some of the texts: each open-ended repeat of a lone pattern gets an equal
-  // share of the length, and the last character of each marker is left out altogether.
+  // Counting characters takes a rule for each count and each state of a pattern, unless a lone
+  // pattern has just one repeat that varies. Where `most` is above 256, markers are not followed
+  // in that way: the last character of each is left out altogether.
   Part AddTo(Grammar& grammar, Spelling spell) const;
 };
 

@@ -9,7 +9,9 @@
 #include "common/base/fault.h"
 #include "common/base/json_fields.h"
 #include "common/grammar/json_schema.h"
+#include "common/grammar/schema_reader.h"
 #include "common/reply/call_reader.h"
+#include "common/reply/value_types.h"
 
 namespace reprise {
 namespace {
@@ -20,6 +22,19 @@ using grammar::Part;
 constexpr std::string_view kLettersAndDigits =
     "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 constexpr std::string_view kDigits = kLettersAndDigits.substr(0, 10);
+
+// The JsonTypes that BareValue may take a string for, where it reads an argument of these types.
+int MistakableTypes(ValueTypes allowed) {
+  static constexpr std::pair<ValueTypes, int> kTypes[] = {
+      {kNullType, grammar::kNull},       {kBooleanType, grammar::kBoolean},
+      {kIntegerType, grammar::kInteger}, {kFractionType, grammar::kFraction},
+      {kArrayType, grammar::kArray},     {kObjectType, grammar::kObject}};
+  int types = 0;
+  for (const auto& [read, written] : kTypes) {
+    if ((allowed & read) != 0 || (allowed & kStringType) == 0) types |= written;
+  }
+  return types;
+}
 
 class CallGrammar {
  public:
@@ -83,8 +98,13 @@ class CallGrammar {
       return grammar::AddJsonValue(g_, schema, field, style);
     }
     const std::string value_close(FirstWord(format_.tags.value_close));
-    ASSIGN_OR_RETURN(const std::vector<grammar::Argument> arguments,
-                     grammar::AddArguments(g_, schema, field, {.markers = {value_close}}));
+    const ArgumentTypes types(schema);
+    const auto mistakable = [&](const std::string& name) {
+      return format_.tags.string_open.empty() ? MistakableTypes(types.Of(name)) : 0;
+    };
+    ASSIGN_OR_RETURN(
+        const std::vector<grammar::Argument> arguments,
+        grammar::AddArguments(g_, schema, field, {.markers = {value_close}}, mistakable));
     std::vector<Part> parts;
     for (const grammar::Argument& argument : arguments) {
       const Part tagged = Tagged(g_.Text(argument.name), argument.string, argument.other);

@@ -27,8 +27,10 @@ std::string_view RecipientIn(std::string_view header) {
 
 }  // namespace
 
-ReasoningSplitter::ReasoningSplitter(ReplyFormat format, ReplyStart start)
-    : format_(format), follows_reasoning_(start == ReplyStart::kReasoningClosed) {
+ReasoningSplitter::ReasoningSplitter(ReplyFormat format, ReplyStart start, bool keeps_space)
+    : format_(format),
+      follows_reasoning_(start == ReplyStart::kReasoningClosed),
+      keeps_space_(keeps_space) {
   if (format.reasoning == nullptr || start == ReplyStart::kInAnswer) return;
   if (start != ReplyStart::kInReasoning) reasoning_.AddMark();
   if (start == ReplyStart::kReasoningOpened || start == ReplyStart::kInReasoning) {
@@ -89,7 +91,7 @@ bool ReasoningSplitter::Step(Cursor& in, std::string& reasoning) {
     case State::kReasoning:
       return ReadReasoning(in, reasoning);
     case State::kBeforeAnswer:
-      in.SkipSpace();
+      if (!keeps_space_) in.SkipSpace();
       if (!in.rest.empty()) state_ = State::kAnswer;
       return !in.rest.empty();
     case State::kAnswer:

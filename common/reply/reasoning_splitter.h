@@ -17,8 +17,9 @@ class ReasoningSplitter {
  public:
   // Takes all of a reply for its answer.
   ReasoningSplitter() = default;
-  // `format.calls` is null if calls are not looked for.
-  ReasoningSplitter(ReplyFormat format, ReplyStart start);
+  // `format.calls` is null if calls are not looked for. With `keeps_space`, the white space after
+  // reasoning belongs to the answer.
+  ReasoningSplitter(ReplyFormat format, ReplyStart start, bool keeps_space = false);
 
   // Both append to `reasoning`, and return more of the answer. Whole characters in give whole
   // characters out.
@@ -64,6 +65,7 @@ class ReasoningSplitter {
   State state_ = State::kAnswer;
   bool has_closed_reasoning_ = false;
   bool follows_reasoning_ = false;  // The prompt ends with the closing mark.
+  bool keeps_space_ = false;
   bool has_answered_ = false;
   std::string unread_;
   std::string held_;    // The white space that starts the reply, or a header.

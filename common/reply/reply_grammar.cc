@@ -1,5 +1,6 @@
 #include "common/reply/reply_grammar.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "common/grammar/json_schema.h"
 #include "common/grammar/regex.h"
 #include "common/reply/call_grammar.h"
+#include "common/reply/cursor.h"
 #include "common/reply/mark_parts.h"
 
 namespace reprise {
@@ -67,7 +69,9 @@ class ReplyGrammar {
     if (rules_.start == ReplyStart::kInAnswer || rules_.start == ReplyStart::kReasoningClosed) {
       return g_.Text("");
     }
-    const Part rest = g_.Sequence({marks_.TextWithout({thinking_.close}), EndOfMessage(), Space()});
+    const bool has_gap = rules_.constraint == nullptr || !MayBeginWithSpace(*rules_.constraint);
+    const Part rest = g_.Sequence(
+        {marks_.TextWithout({thinking_.close}), EndOfMessage(), has_gap ? Space() : g_.Text("")});
     if (rules_.start != ReplyStart::kFresh) return rest;
     return g_.Optional(g_.Sequence({Space(), marks_.Mark(thinking_.open), rest}));
   }
@@ -125,6 +129,14 @@ StatusOr<std::string> WriteGrammar(const Constraint& constraint) {
   grammar::Grammar g;
   ASSIGN_OR_RETURN(const Part root, AddConstraint(g, constraint));
   return g.Write(root, FieldThatHolds(constraint));
+}
+
+bool MayBeginWithSpace(const Constraint& constraint) {
+  if (constraint.kind == Constraint::Kind::kRegex || constraint.kind == Constraint::Kind::kGrammar)
+    return true;
+  return std::ranges::any_of(constraint.choices, [](const std::string& choice) {
+    return !choice.empty() && IsWhiteSpace(choice[0]);
+  });
 }
 
 }  // namespace reprise

@@ -30,4 +30,8 @@ StatusOr<std::string> WriteGrammar(const ReplyRules& rules, const Tokenizer& tok
 // For a reply that has no parts.
 StatusOr<std::string> WriteGrammar(const Constraint& constraint);
 
+// Whether its texts may begin with white space. If so, none may part them from the reasoning, and
+// none may be dropped there.
+bool MayBeginWithSpace(const Constraint& constraint);
+
 }  // namespace reprise

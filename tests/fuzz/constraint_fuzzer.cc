@@ -10,6 +10,7 @@
 #include "common/grammar/gbnf.h"
 #include "common/grammar/json_schema.h"
 #include "common/grammar/regex.h"
+#include "common/grammar/schema_reader.h"
 #include "kernels/contract/token_mask.h"
 #include "tests/fuzz/fuzzer.h"
 #include "worker/constraint/matcher.h"
@@ -72,7 +73,8 @@ void Fuzz(std::string_view input) {
       schema.ok()) {
     grammar::Grammar parts;
     Try(parts, AddJsonValue(parts, *schema, "schema"), input.size(), /*is_json=*/true);
-    IsRefusal(AddArguments(parts, *schema, "schema", {.markers = {"</a>"}}).status());
+    const auto any_type = [](const std::string&) -> int { return grammar::kAnyType; };
+    IsRefusal(AddArguments(parts, *schema, "schema", {.markers = {"</a>"}}, any_type).status());
     return;
   }
   for (const auto add : {grammar::AddRegex, grammar::AddGbnf}) {

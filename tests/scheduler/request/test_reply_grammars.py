@@ -157,6 +157,43 @@ def test_thinking_is_free_until_its_budget_and_the_answer_is_bound(models, name)
     assert reply.text in ("north", "south")
 
 
+@pytest.mark.parametrize("constraint", [{"choices": [" yes", " no"]}, {"regex": " (yes|no)"}])
+@pytest.mark.parametrize("name", ["hermes", "gpt-oss"])
+def test_an_answer_keeps_its_leading_space_after_thinking(models, name, constraint):
+    model = models[name]
+    opening = model.tokenizer.encode(FORMATS[name].thinking[0]).ids
+    bias = {opening[0]: 100, model.tokenizer.encode("a").ids[0]: 50}
+    reply = model.ask(
+        tools=[],
+        constraint=constraint,
+        thinking_token_budget=2,
+        sampling={"temperature": 0, "logit_bias": bias},
+    )
+    assert parts_of(reply)["reasoning"] == "aa"
+    assert reply.text in (" yes", " no")
+
+
+@pytest.mark.parametrize("name", ["qwen-xml", "glm"])
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"enum": ["1", 2, "x"]}, [2, "x"], ["1"]),
+        ({"anyOf": [WORD, {"type": "integer", "minimum": 10}]}, [10, "5 m", "007"], ["5", " 5 "]),
+        ({"anyOf": [WORD, HULL]}, [{"ice": True}, "{", "[]"], ["{}"]),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, [None, "5", "null", "x"], []),
+    ],
+)
+def test_a_raw_string_cannot_be_read_back_as_an_invalid_value(
+    real, models, name, schema, good, bad
+):
+    models[name].ask(
+        tools=[tool("book", {"v": schema}, strict=True)], chat={"tool_choice": "book"}, max_tokens=1
+    )
+    for value in good + bad:
+        text = says(name, calls=[("book", {"v": value})])
+        assert admits(real, models[name], text) == (value in good), text
+
+
 def test_a_constraint_binds_a_prompt_of_text_or_ids(models):
     generate = models["hermes"].grpc.generate
     for prompt in ({"text": "a"}, {"tokens": {"ids": [5]}}):

@@ -90,6 +90,7 @@ def is_balanced(text):
     [
         ('root ::= ("a" root "b")*', is_balanced),
         ('root ::= | "a" | "b" | "a" root "a" | "b" root "b"', lambda text: text == text[::-1]),
+        ('root ::= "a"{ 1, 2 }', re.compile("aa?").fullmatch),
         ('root ::= root "b" root | "a"', re.compile("a(ba)*").fullmatch),
         (
             'root ::= x{2,3}\nx ::= "a"? | "b" never\nnever ::= "b" never',

@@ -185,6 +185,71 @@ def test_a_format_is_enforced(probe, name):
     check_walks(schema, answer)
 
 
+@pytest.mark.parametrize(
+    ("rules", "start", "end"),
+    [
+        ({"format": "email", "maxLength": 320}, "alice", "@example.com"),
+        ({"format": "uri", "minLength": 1, "maxLength": 2083}, "https://u@a.b:1/%20", "?c#d"),
+        ({"format": "uri-reference", "maxLength": 1000}, "../", "?c"),
+        ({"pattern": r"^\w+( \w+)*$", "maxLength": 300}, "internationalization", " is long"),
+        ({"pattern": "^x[a-z]+yz$", "minLength": 4, "maxLength": 100_000}, "xa", "yz"),
+        ({"pattern": "^x(aa)+$", "minLength": 2, "maxLength": 301}, "xaa", ""),
+    ],
+)
+def test_a_pattern_may_use_all_of_its_length_in_any_part(probe, rules, start, end):
+    room = rules["maxLength"] - len(start + end)
+    texts = [start + "a" * count + end for count in (0, room, room + 1, room + 2)]
+    answer = probe(schema=STRING | rules, texts=texts_of(texts), walks=5)
+    assert answer["matches"] == [True, True, False, False]
+    check_walks(STRING | rules, answer)
+
+
+def test_many_urls_fit_in_one_schema(probe):
+    url = pydantic.TypeAdapter(pydantic.HttpUrl).json_schema()
+    assert probe(schema=objects(dict.fromkeys("abcdefgh", url)))["bytes"] < 700_000
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (
+            {"patternProperties": {r"^\w+$": INTEGER}},
+            {"a": 1, "-": "x"},
+            [{"é": "x"}, {"a\n": "x"}],
+        ),
+        ({"patternProperties": {"^.*$": INTEGER}}, {"a\nb": "x"}, [{"\r": "x"}]),
+        ({"patternProperties": {r"^[^\d]$": INTEGER}}, {"1": "x"}, [{"²": "x"}]),
+        (objects({"é": {}}, patternProperties={r"^\w$": INTEGER}), {"é": 1}, [{"é": "x"}]),
+        ({"pattern": r"^(?!\d).+$"}, "a1", ["٣a"]),
+        ({"pattern": r"^(?!admin$)[\s\S]+$"}, "admin\n\n", ["admin", "admin\n"]),
+        ({"propertyNames": {"pattern": r"^(?![\w])"}}, {"-": 1}, [{"é": 1}]),
+    ],
+)
+def test_what_may_match_is_not_taken_to_be_no_match(probe, schema, good, bad):
+    values = [good, *bad]
+    expected = [True] + [False] * len(bad)
+    assert [judge(schema).is_valid(value) for value in values] == expected
+    assert probe(schema=schema, texts=texts_of(values))["matches"] == expected
+
+
+REMARKS = {f"x{i}": 0 for i in range(5000)}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"d": {"discriminator": REMARKS}, "prefixItems": [{"$ref": "#/d"}] * 2000},
+        REMARKS | {"prefixItems": [True] * 2000},
+        REMARKS | {"enum": [1] * 2000},
+        {"minimum": 10**4000, "type": "null", "anyOf": [{}] * 2000},
+        {"const": "a" * 100_000, "enum": ["a" * 99_999 + "b"], "anyOf": [{}] * 2000},
+    ],
+    ids=["discriminator", "items", "values", "numeral", "comparison"],
+)
+def test_reading_a_large_part_again_and_again_is_charged(probe, schema):
+    assert "too complex" in probe(schema=schema).get("error", "")
+
+
 class Colour(enum.Enum):
     RED = "red"
     GREEN = "green"
@@ -278,6 +343,15 @@ def nested(depth, wrap):
         ({"$ref": "#/$defs/missing"}, "points to no schema"),
         ({"anyOf": [{"$ref": "#"}, STRING]}, "leads to itself"),
         ({"items": {"$id": "other", "$ref": "#"}}, "'$id'"),
+        ({"items": {"id": "other", "items": {"$ref": "#"}}}, "'id'"),
+        ({"$ref": "#/a/items", "a": {"$id": "other", "items": {"$ref": "#/b"}}, "b": {}}, "'$id'"),
+        (
+            {"$schema": "http://json-schema.org/draft-07/schema#", "prefixItems": []},
+            "'prefixItems'",
+        ),
+        ({"pattern": "^a{1, 2}$"}, "has a space among the counts"),
+        ({"format": "email", "maxLength": 100_000}, "'maxLength'"),
+        ({"type": ["null"] * 8}, "'type'"),
         ({"type": "text"}, "'type'"),
         ({"required": True}, "'required'"),
         ({"maxLength": -1}, "'maxLength'"),
@@ -286,7 +360,7 @@ def nested(depth, wrap):
         (objects({"a": {"$ref": "#"}}, required=["a"]), "cannot be met"),
         (nested(100, lambda inner: {"allOf": [inner]}), "'allOf'"),
         ({"allOf": [{"anyOf": [{}, {}]}] * 40}, "too complex"),
-        ({"pattern": "a.{40}$", "minLength": 50}, "too complex"),
+        ({"pattern": "a.{40}b?$", "minLength": 50}, "too complex"),
         (objects({f"p{i}": {} for i in range(3000)}, additionalProperties=False), "too complex"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
