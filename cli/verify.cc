@@ -60,17 +60,29 @@ class ServiceCheck {
   }
 
  private:
-  Status CheckConstrained(Requests requests) {
+  static Status SkipConstrained(std::string_view why) {
+    Show(Styled(Style::kYellow, fmt::format("Constrained replies were not tested: {}.\n", why)));
+    return OkStatus();
+  }
+
+  Status CheckConstrained(const Requests& free) {
+    if (!model_.accepts_text()) return SkipConstrained("the model has no tokenizer");
+    Requests requests = free;
     for (v1::GenerateRequest& request : requests) {
       request.set_ignore_eos(false);
       request.mutable_constraint()->set_regex("([a-m]{1,4}[0-9] ){40}");
     }
     const StatusOr<Replies> cold = OneByOne(Bypassing(requests));
-    // The model may lack a tokenizer or an id that ends a reply, and its workers may be too old.
-    if (absl::IsInvalidArgument(cold.status()) || absl::IsUnavailable(cold.status())) {
-      Show(Styled(Style::kYellow, fmt::format("Constrained replies were not tested: {}\n",
-                                              EscapeControls(MessageOf(cold.status())))));
-      return OkStatus();
+    const auto says = [&](std::string_view words) {
+      return MessageOf(cold.status()).find(words) != std::string::npos;
+    };
+    if (absl::IsInvalidArgument(cold.status()) && says("leaves no id that could end a reply")) {
+      return SkipConstrained("the model has no stop id");
+    }
+    if (absl::IsUnavailable(cold.status()) && says("and honours constraint")) {
+      // A service that has lost all of its workers says the same.
+      RETURN_IF_ERROR(client_.Generate(free.back()).status());
+      return SkipConstrained("no worker takes a constraint");
     }
     RETURN_IF_ERROR(cold.status());
     ASSIGN_OR_RETURN(const Replies batched, client_.GenerateAll(requests));

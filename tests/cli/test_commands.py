@@ -187,6 +187,39 @@ def test_verify_fails_a_service_whose_cache_changes_a_digest():
     assert re.search(r"batched, cold .* equal", result.stdout)
 
 
+class UnconstrainedService(FakeService):
+    """Fails every constrained request in one way."""
+
+    def __init__(self, code, message):
+        self.failure = grpc.StatusCode[code], message
+
+    def ListModels(self, request, context):
+        listing = super().ListModels(request, context)
+        listing.models[0].accepts_text = True
+        return listing
+
+    def Generate(self, request, context):
+        if request.HasField("constraint"):
+            context.abort(*self.failure)
+        yield inference.GenerateResponse(finish={"digest": "good"})
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "status"),
+    [
+        ("INVALID_ARGUMENT", "ignore_eos leaves no id that could end a reply", 0),
+        ("UNAVAILABLE", "it takes one that holds 9 tokens and honours constraint", 0),
+        ("INVALID_ARGUMENT", "the constraint is too ambiguous", 1),
+        ("UNAVAILABLE", "the worker went away", 1),
+    ],
+)
+def test_verify_skips_constraints_only_where_a_service_has_none(code, message, status):
+    with UnconstrainedService(code, message).running() as address:
+        result = run("reprise", "verify", address)
+    assert result.returncode == status, result.stderr
+    assert ("Constrained replies were not tested" in result.stdout) == (status == 0)
+
+
 def test_verify_with_a_model_needs_no_service(tiny_model, tmp_path):
     result = run("reprise", "verify", "--model", tiny_model, "--device=cpu", "--threads=1")
     assert result.returncode == 0, result.stderr
