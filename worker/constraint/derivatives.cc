@@ -1,6 +1,7 @@
 #include "worker/constraint/derivatives.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/grammar/grammar.h"
 
@@ -20,14 +21,19 @@ TermId Derivatives::Derive(TermId id, Symbol symbol, grammar::Budget& budget) {
   }
   if (depth_ == kMaxDepth) budget.Exhaust();
   if (!budget.Spend(1)) return kDeadTerm;
-  if (const auto known = results_.find({id, symbol}); known != results_.end()) return known->second;
+  if (const auto known = results_.find({id, symbol}); known != results_.end()) {
+    deepest_ = std::max(deepest_, depth_ + known->second.depth);
+    if (depth_ + known->second.depth > kMaxDepth) budget.Exhaust();
+    return known->second.term;
+  }
 
   const size_t base = stack_.size();
-  ++depth_;
+  const int deepest_before = std::exchange(deepest_, ++depth_);
   PushDerivatives(id, symbol, budget);
   --depth_;
   const TermId result = Choice(base, budget);
-  if (!budget.exhausted()) results_[{id, symbol}] = result;
+  if (!budget.exhausted()) results_[{id, symbol}] = {result, deepest_ - depth_};
+  deepest_ = std::max(deepest_, deepest_before);
   return result;
 }
 

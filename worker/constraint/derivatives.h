@@ -32,6 +32,11 @@ class Derivatives {
   size_t results() const { return results_.size(); }
 
  private:
+  struct Result {
+    TermId term = kDeadTerm;
+    int depth = 0;  // That it took, so that what is too deep does not depend on what is known.
+  };
+
   bool IsOwn(TermId id) const { return id >= std::ssize(grammar_->terms); }
   TermId Member(TermId choice, int index) const {
     return (IsOwn(choice) ? members_ : grammar_->members)[(*this)[choice].a + index];
@@ -51,9 +56,10 @@ class Derivatives {
   std::vector<TermId> members_;
   absl::flat_hash_map<std::tuple<Term::Kind, int32_t, int32_t, int32_t>, TermId> interned_;
   absl::flat_hash_map<std::vector<TermId>, TermId> choices_;
-  absl::flat_hash_map<std::pair<TermId, Symbol>, TermId> results_;
+  absl::flat_hash_map<std::pair<TermId, Symbol>, Result> results_;
   std::vector<TermId> stack_;
   int depth_ = 0;
+  int deepest_ = 0;  // Within the derivative that is being made.
 };
 
 }  // namespace reprise

@@ -10,7 +10,10 @@ namespace {
 
 // A step is about one lookup in a hash table.
 constexpr int64_t kStepsInLine = 30'000;
-constexpr int64_t kStepsAhead = 2'000'000;
+constexpr int64_t kStepsAfresh = 2'000'000;
+// Only work done afresh can end a reply. All that a matcher remembers has cost it well under that
+// limit, so what succeeds with its memory would have succeeded without.
+constexpr int64_t kStepsRemembered = kStepsAfresh / 2;
 
 }  // namespace
 
@@ -43,6 +46,10 @@ bool Guide::Prepare(bool may_wait) {
   return grammar.ok();
 }
 
+int64_t Guide::StepsLeft() const {
+  return kStepsRemembered - (matcher_ ? matcher_->steps_remembered() : 0);
+}
+
 bool Guide::MustClose(const Place& place, grammar::Budget& budget) {
   if (!place.thinking.spent()) return false;
   if (!matcher_ || place.thinking.closed() > 0) return true;
@@ -53,6 +60,7 @@ bool Guide::MustClose(const Place& place, grammar::Budget& budget) {
 }
 
 bool Guide::Advance(Place& place, TokenId token, grammar::Budget& budget) {
+  if (matcher_ && matcher_->IsTooLarge()) budget.Exhaust();
   const bool closes = MustClose(place, budget);
   const Matcher::State state = matcher_ ? matcher_->After(place.state, token, budget) : place.state;
   if (!budget.Spend(1) || state == kDeadTerm) return false;
@@ -66,26 +74,35 @@ bool Guide::Advance(Place& place, TokenId token, grammar::Budget& budget) {
   return true;
 }
 
+bool Guide::TakeNext(grammar::Budget& budget) {
+  if (Advance(place_, reply_[place_.length], budget)) return true;
+  if (!budget.exhausted()) {
+    status_ = InvalidArgument("generated[{}] is a token that the grammar does not allow there",
+                              place_.length);
+  }
+  return false;
+}
+
 bool Guide::CatchUp(grammar::Budget& budget) {
   while (place_.length < std::ssize(reply_)) {
     if (matcher_) place_.state = matcher_->Tidy(place_.state, budget);
-    if (Advance(place_, reply_[place_.length], budget)) continue;
-    if (!budget.exhausted()) {
-      status_ = InvalidArgument("generated[{}] is a token that the grammar does not allow there",
-                                place_.length);
-    }
-    return false;
+    if (!TakeNext(budget)) return false;
   }
   return true;
 }
 
 Status Guide::FillOne(const Place& place, std::span<uint32_t> mask, grammar::Budget& budget) {
+  if (place.length == ready_length_) {
+    std::ranges::copy(ready_mask_, mask.begin());
+    return OkStatus();
+  }
+  if (matcher_ && matcher_->IsTooLarge()) budget.Exhaust();
   if (MustClose(place, budget)) {
     std::ranges::fill(mask, 0);
     Allow(mask.data(), parts_.thinking->closing[place.thinking.closed()]);
     return OkStatus();
   }
-  if (matcher_) matcher_->Fill(place.state, mask, budget);
+  if (matcher_ && !budget.exhausted()) matcher_->Fill(place.state, mask, budget);
   if (budget.exhausted()) return OkStatus();
   for (const TokenId stop : parts_.stop_ids) Forbid(mask.data(), stop);
   const bool may_stop = !matcher_ || matcher_->IsComplete(place.state);
@@ -102,38 +119,65 @@ Status Guide::FillOne(const Place& place, std::span<uint32_t> mask, grammar::Bud
   return OkStatus();
 }
 
-int Guide::Fill(std::span<const TokenId> drafts, std::span<uint32_t> masks) {
+int Guide::Fill(std::span<const TokenId> drafts, std::span<uint32_t> masks,
+                std::atomic<int64_t>& allowance) {
   const int words = MaskWords(parts_.vocabulary_size);
   if (parts_.grammar == nullptr) std::ranges::fill(masks, kAllAllowed);
-  grammar::Budget budget(kStepsInLine);
+  grammar::Budget budget(std::clamp<int64_t>(StepsLeft(), 0, kStepsInLine));
+  int64_t charged = matcher_ ? matcher_->effort() : 0;
+  const auto charge = [&] {  // Returns whether any of the allowance is left.
+    if (parts_.grammar == nullptr) return true;
+    const int64_t effort = matcher_ ? matcher_->effort() : 0;
+    return (allowance -= effort - std::exchange(charged, effort)) > 0;
+  };
   int made = 0;
-  if (Prepare(/*may_wait=*/false) && CatchUp(budget)) {
+  if ((charge() || ready_length_ == std::ssize(reply_)) && Prepare(/*may_wait=*/false) &&
+      CatchUp(budget)) {
     for (Place place = place_;;) {
       const std::span<uint32_t> mask = masks.subspan(made * words, words);
       const Status status = FillOne(place, mask, budget);
       if (made == 0) status_ = status;  // A later one may never be reached.
       if (!status.ok() || budget.exhausted()) break;
-      if (++made > std::ssize(drafts)) break;
+      if (++made > std::ssize(drafts) || !charge()) break;
       const TokenId draft = drafts[made - 1];
       if (!IsAllowed(mask.data(), draft) || !Advance(place, draft, budget)) break;
     }
   }
+  charge();
   std::ranges::fill(masks.subspan(made * words), kAllAllowed);
   return made;
 }
 
-void Guide::WorkAhead() {
-  grammar::Budget budget(kStepsAhead);
-  const int length = place_.length;
-  if (Prepare(/*may_wait=*/true) && CatchUp(budget)) {
-    std::vector<uint32_t> mask(MaskWords(parts_.vocabulary_size), kAllAllowed);
-    status_ = FillOne(place_, mask, budget);
+void Guide::MakeReadyMask(grammar::Budget& budget) {
+  ready_length_ = -1;
+  ready_mask_.assign(MaskWords(parts_.vocabulary_size), kAllAllowed);
+  const Status status = FillOne(place_, ready_mask_, budget);
+  if (budget.exhausted()) return;
+  status_ = status;
+  ready_length_ = place_.length;
+}
+
+void Guide::WorkAfresh() {
+  if (!matcher_) return;
+  place_.state = matcher_->Forget(place_.state);
+  grammar::Budget budget(kStepsAfresh);
+  if (place_.length < std::ssize(reply_)) {
+    TakeNext(budget);
+  } else {
+    MakeReadyMask(budget);
   }
-  if (budget.exhausted() && place_.length == length) {
-    status_ = InvalidArgument(
-        "the constraint is too ambiguous: after {} tokens, the next takes more than {} steps or "
-        "too much memory",
-        length, kStepsAhead);
+  if (!budget.exhausted()) return;
+  status_ = InvalidArgument(
+      "the constraint is too ambiguous: after {} tokens, the next takes more than {} steps or "
+      "too much memory",
+      place_.length, kStepsAfresh);
+}
+
+void Guide::WorkAhead() {
+  if (Prepare(/*may_wait=*/true)) {
+    grammar::Budget budget(StepsLeft());
+    if (CatchUp(budget)) MakeReadyMask(budget);
+    if (budget.exhausted()) WorkAfresh();
   }
   busy_ = false;
 }

@@ -14,7 +14,8 @@
 namespace reprise {
 
 // Makes the masks of one reply. Each is a function of the constraint and of the reply so far, so a
-// reply gets the same masks wherever and however often it is resumed.
+// reply gets the same masks wherever and however often it is resumed. So is its failure as too
+// ambiguous.
 //
 // For one thread at a time. While it is busy, that is the thread of WorkAhead, and others may call
 // busy() alone.
@@ -38,8 +39,10 @@ class Guide {
 
   // Writes a mask for the next token and for the one after each draft, as far as it gets with a
   // small, fixed amount of work, and returns how many it wrote. The rest allow every token. With
-  // none, either the request has failed, or it needs WorkAhead.
-  int Fill(std::span<const TokenId> drafts, std::span<uint32_t> masks);
+  // none, either the request has failed, or it needs WorkAhead. Its effort, as Matcher counts it,
+  // is taken from `allowance`, and it begins no mask of a grammar once that is gone.
+  int Fill(std::span<const TokenId> drafts, std::span<uint32_t> masks,
+           std::atomic<int64_t>& allowance);
   // Does a much larger amount of work toward the next mask. Call set_busy first.
   void WorkAhead();
 
@@ -55,18 +58,26 @@ class Guide {
   };
 
   bool Prepare(bool may_wait);
+  // How many steps may be spent with what the matcher remembers.
+  int64_t StepsLeft() const;
   // These return false if the budget ran out, or the grammar does not allow a token.
   bool CatchUp(grammar::Budget& budget);
+  bool TakeNext(grammar::Budget& budget);
   bool Advance(Place& place, TokenId token, grammar::Budget& budget);
   bool MustClose(const Place& place, grammar::Budget& budget);
   // Fails if no token can follow.
   Status FillOne(const Place& place, std::span<uint32_t> mask, grammar::Budget& budget);
+  void MakeReadyMask(grammar::Budget& budget);
+  // Takes the next token, or else makes the next mask, with nothing remembered.
+  void WorkAfresh();
 
   const Parts parts_;
   const Vocabulary* vocabulary_ = nullptr;
   std::optional<Matcher> matcher_;
   std::vector<TokenId> reply_;
-  Place place_;  // It may lag behind the reply.
+  Place place_;                       // It may lag behind the reply.
+  std::vector<uint32_t> ready_mask_;  // From WorkAhead, for after `ready_length_` tokens.
+  int ready_length_ = -1;
   Status status_;
   std::atomic<bool> busy_ = false;
 };

@@ -9,19 +9,28 @@ namespace reprise {
 namespace {
 
 constexpr int64_t kCacheBytes = 16 << 20;  // Of text. Compiled, it may be 30 times as large.
+constexpr int64_t kLiveBytesForTenant = 16 << 20;  // Of text too.
 constexpr size_t kSmallGrammarBytes = 16 << 10;
 constexpr int kThreadsAhead = 2;
 constexpr int kJobsForThread = 4;  // Fewer are done before another thread could wake.
+// A tenant's effort within one step, as Matcher counts it. With a large vocabulary, the first is
+// about eight walks over all of it, and the second is about an ordinary mask.
+constexpr int64_t kEffortForTenant = 2'000'000;
+constexpr int64_t kEffortForJob = 20'000;
 
 // A helper that starts late finds nothing left, so nobody waits for it.
 class Batch {
  public:
-  explicit Batch(std::span<MaskJob> jobs) : jobs_(jobs) {}
+  explicit Batch(std::span<MaskJob> jobs) : jobs_(jobs) {
+    for (const MaskJob& job : jobs) {
+      allowances_.try_emplace(job.tenant, kEffortForTenant).first->second += kEffortForJob;
+    }
+  }
 
   void Work() {
     for (size_t i = next_++; i < jobs_.size(); i = next_++) {
       MaskJob& job = jobs_[i];
-      job.made = job.guide->Fill(job.drafts, job.masks);
+      job.made = job.guide->Fill(job.drafts, job.masks, allowances_.at(job.tenant));
       job.status = job.guide->status();
       const absl::MutexLock lock(&mutex_);
       ++finished_;
@@ -34,6 +43,7 @@ class Batch {
   bool IsDone() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return finished_ == jobs_.size(); }
 
   const std::span<MaskJob> jobs_;
+  std::map<TenantTag, std::atomic<int64_t>> allowances_;
   std::atomic<size_t> next_ = 0;
   absl::Mutex mutex_;
   size_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
@@ -55,8 +65,30 @@ MaskMaker::~MaskMaker() {
   const absl::MutexLock lock(&mutex_, absl::Condition(&idle));
 }
 
-std::shared_ptr<Guide> MaskMaker::MakeGuide(TokenRules constraint, const Reply& reply) {
-  if (constraint.empty()) return nullptr;
+StatusOr<GrammarCache::Grammar> MaskMaker::Hold(TenantTag tenant,
+                                                const GrammarCache::Grammar& grammar,
+                                                int64_t bytes) {
+  std::erase_if(live_, [](const LiveGrammar& live) { return live.hold.expired(); });
+  int64_t total = bytes;
+  for (const LiveGrammar& live : live_) {
+    if (live.tenant != tenant) continue;
+    const auto hold = live.hold.lock();
+    if (hold != nullptr && *hold == grammar) return GrammarCache::Grammar(hold, grammar.get());
+    total += live.bytes;
+  }
+  if (total > kLiveBytesForTenant) {
+    return ResourceExhausted(
+        "the grammars of this tenant's requests on one worker would have {} bytes, and the limit "
+        "is {}",
+        total, kLiveBytesForTenant);
+  }
+  const auto hold = std::make_shared<GrammarCache::Grammar>(grammar);
+  live_.push_back({tenant, bytes, hold});
+  return GrammarCache::Grammar(hold, grammar.get());
+}
+
+StatusOr<std::shared_ptr<Guide>> MaskMaker::MakeGuide(TokenRules constraint, const Reply& reply) {
+  if (constraint.empty()) return std::shared_ptr<Guide>();
   Guide::Parts parts{.vocabulary_size = vocabulary_size_,
                      .grammar_is_small = constraint.grammar.size() <= kSmallGrammarBytes,
                      .min_tokens = constraint.min_tokens,
@@ -64,6 +96,7 @@ std::shared_ptr<Guide> MaskMaker::MakeGuide(TokenRules constraint, const Reply& 
                      .stop_ids = {reply.stop_ids.begin(), reply.stop_ids.end()}};
   if (parts.thinking || !constraint.grammar.empty()) parts.vocabulary = vocabulary_;
   if (!constraint.grammar.empty()) {
+    const int64_t bytes = std::ssize(constraint.grammar);
     GrammarCache::Grammar own;
     GrammarCache::Grammar& grammar =
         reply.bypass_cache
@@ -76,7 +109,7 @@ std::shared_ptr<Guide> MaskMaker::MakeGuide(TokenRules constraint, const Reply& 
             return CompiledGrammar::Compile(text, *vocabulary->Get());
           });
     }
-    parts.grammar = grammar;
+    ASSIGN_OR_RETURN(parts.grammar, Hold(reply.tenant, grammar, bytes));
   }
   return std::make_shared<Guide>(std::move(parts),
                                  std::vector(reply.generated.begin(), reply.generated.end()));

@@ -42,17 +42,28 @@ class MaskMaker {
     std::span<const TokenId> stop_ids;
     std::span<const TokenId> generated;
   };
-  // Null for an empty constraint. Nothing is compiled yet.
-  std::shared_ptr<Guide> MakeGuide(TokenRules constraint, const Reply& reply);
+  // Null for an empty constraint. Nothing is compiled yet. RESOURCE_EXHAUSTED if the grammars of
+  // the tenant's guides would be too large together.
+  StatusOr<std::shared_ptr<Guide>> MakeGuide(TokenRules constraint, const Reply& reply);
 
   // Does the jobs on several threads. A guide that makes no mask and has not failed is busy
-  // afterwards: it works ahead on another thread, and so holds up no step.
+  // afterwards: it works ahead on another thread, and so holds up no step. The jobs of
+  // one tenant share a bounded amount of work.
   void Run(std::span<MaskJob> jobs);
   bool working_ahead() const;
 
   void Purge(const TenantSet& tenants) { cache_.Purge(tenants); }
 
  private:
+  struct LiveGrammar {
+    TenantTag tenant{};
+    int64_t bytes = 0;
+    std::weak_ptr<GrammarCache::Grammar> hold;  // The guides own it, and the cache does not.
+  };
+
+  // The same grammar, which counts against its tenant for as long as the result lives.
+  StatusOr<GrammarCache::Grammar> Hold(TenantTag tenant, const GrammarCache::Grammar& grammar,
+                                       int64_t bytes);
   void WorkAhead(TenantTag tenant, const std::shared_ptr<Guide>& guide);
   void ServeTenant(TenantTag tenant);
 
@@ -60,6 +71,7 @@ class MaskMaker {
   const std::shared_ptr<Lazy<Vocabulary>> vocabulary_;
   const int threads_;
   GrammarCache cache_;
+  std::vector<LiveGrammar> live_;
   mutable absl::Mutex mutex_;
   // A tenant has one task in `ahead_` at a time, so tenants take turns.
   std::map<TenantTag, std::deque<std::weak_ptr<Guide>>> waiting_ ABSL_GUARDED_BY(mutex_);

@@ -8,13 +8,15 @@ namespace reprise {
 namespace {
 
 constexpr size_t kSpareBytes = 4 << 20;
-constexpr size_t kMaxStateBytes = 16 << 20;
+constexpr size_t kMaxStateTerms = 1 << 18;  // About 16 MiB.
+constexpr int kVisitsForStep = 6;
 constexpr size_t kMasksKept = 32;
 
 }  // namespace
 
 Matcher::Matcher(const CompiledGrammar& grammar, const Vocabulary& vocabulary)
     : grammar_(grammar), vocabulary_(vocabulary), derivatives_(grammar), tidy_at_(kSpareBytes) {
+  for (int byte = 0; byte < 256; ++byte) byte_of_class_[grammar.class_of[byte]] = byte;
   ForgetMoves();
 }
 
@@ -24,11 +26,18 @@ void Matcher::ForgetMoves() {
   masks_.clear();
 }
 
+Matcher::State Matcher::Derive(State state, Symbol symbol, grammar::Budget& budget) {
+  if (symbol < SymbolOf(0)) symbol = byte_of_class_[grammar_.class_of[symbol]];
+  const int64_t before = budget.left();
+  state = derivatives_.Derive(state, symbol, budget);
+  steps_ += std::max<int64_t>(before - std::max<int64_t>(budget.left(), 0), 0);
+  return state;
+}
+
 Matcher::State Matcher::After(State state, TokenId token, grammar::Budget& budget) {
   const auto& [bytes, special] = vocabulary_[token];
-  if (special || bytes.empty()) return derivatives_.Derive(state, SymbolOf(token), budget);
-  for (const char byte : bytes)
-    state = derivatives_.Derive(state, static_cast<uint8_t>(byte), budget);
+  if (special || bytes.empty()) return Derive(state, SymbolOf(token), budget);
+  for (const char byte : bytes) state = Derive(state, static_cast<uint8_t>(byte), budget);
   return state;
 }
 
@@ -36,6 +45,7 @@ Matcher::Row Matcher::RowOf(State state, grammar::Budget& budget) {
   const auto [place, fresh] = rows_.try_emplace(state, moves_.size());
   if (fresh) {
     budget.Spend(grammar_.classes / 8);
+    steps_ += grammar_.classes / 8;
     moves_.resize(moves_.size() + grammar_.classes, kUnknown);
     moves_.push_back(state);
   }
@@ -43,7 +53,7 @@ Matcher::Row Matcher::RowOf(State state, grammar::Budget& budget) {
 }
 
 Matcher::Row Matcher::FindMove(Row row, uint8_t byte, grammar::Budget& budget) {
-  const State next = derivatives_.Derive(moves_[row + grammar_.classes], byte, budget);
+  const State next = Derive(moves_[row + grammar_.classes], byte, budget);
   if (budget.exhausted()) return kDeadRow;
   const Row target = next == kDeadTerm ? kDeadRow : RowOf(next, budget);
   return moves_[row + grammar_.class_of[byte]] = target;
@@ -56,11 +66,12 @@ void Matcher::Walk(std::span<const TrieNode> trie, Row start, int known, uint32_
   const uint8_t* const class_of = grammar_.class_of.data();
   const int32_t* moves = moves_.data();
   const TrieNode* const first = trie.data();
-  for (const TrieNode *node = first, *end = first + trie.size(); node != end;) {
+  int64_t visits = 0;
+  for (const TrieNode *node = first, *end = first + trie.size(); node != end; ++visits) {
     Row next = node->longest <= known ? kDeadRow : moves[rows[node->depth] + class_of[node->byte]];
     if (next == kUnknown) {
       next = FindMove(rows[node->depth], node->byte, budget);
-      if (budget.exhausted()) return;
+      if (budget.exhausted()) break;
       moves = moves_.data();
     }
     if (next == kDeadRow) {
@@ -71,6 +82,7 @@ void Matcher::Walk(std::span<const TrieNode> trie, Row start, int known, uint32_
     rows[node->depth + 1] = next;
     ++node;
   }
+  visits_ += visits;
 }
 
 void Matcher::Fill(State state, std::span<uint32_t> mask, grammar::Budget& budget) {
@@ -93,16 +105,24 @@ void Matcher::Fill(State state, std::span<uint32_t> mask, grammar::Budget& budge
 
 // About what the tables take, with their spare room.
 size_t Matcher::Bytes() const {
-  return 64 * derivatives_.terms() + 24 * derivatives_.results() + 6 * moves_.size();
+  return 64 * derivatives_.terms() + 28 * derivatives_.results() + 6 * moves_.size();
 }
 
 Matcher::State Matcher::Tidy(State state, grammar::Budget& budget) {
-  if (tidy_at_ > 2 * kMaxStateBytes + kSpareBytes) budget.Exhaust();
   if (Bytes() < tidy_at_ || !budget.Spend(derivatives_.terms() / 4)) return state;
+  return Forget(state);
+}
+
+Matcher::State Matcher::Forget(State state) {
+  steps_forgotten_ = steps_;
   state = derivatives_.Compact(state);
   ForgetMoves();
   tidy_at_ = 2 * Bytes() + kSpareBytes;
   return state;
 }
+
+bool Matcher::IsTooLarge() const { return derivatives_.terms() > kMaxStateTerms; }
+
+int64_t Matcher::effort() const { return visits_ + kVisitsForStep * steps_; }
 
 }  // namespace reprise

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -32,6 +33,15 @@ class Matcher {
   // Frees memory if much has gathered, and returns what `state` has become. Then no other state is
   // valid. Exhausts the budget, and returns `state`, if that takes more than it has.
   State Tidy(State state, grammar::Budget& budget);
+  // The same, however little has gathered. What work then costs depends on the state alone.
+  State Forget(State state);
+
+  // The steps spent since it last forgot. Nothing that it has done since would take more afresh.
+  int64_t steps_remembered() const { return steps_ - steps_forgotten_; }
+  // Just after Forget, this depends on the state alone. If it is false, it would be so then too.
+  bool IsTooLarge() const;
+  // All of its work so far, in visits to a node of the vocabulary's trees.
+  int64_t effort() const;
 
  private:
   // A state's place in `moves_`.
@@ -40,6 +50,7 @@ class Matcher {
   static constexpr Row kUnknown = -1;
 
   void ForgetMoves();
+  State Derive(State state, Symbol symbol, grammar::Budget& budget);
   Row RowOf(State state, grammar::Budget& budget);
   Row FindMove(Row row, uint8_t byte, grammar::Budget& budget);
   // Passes over the plain tokens of up to `known` characters.
@@ -55,6 +66,11 @@ class Matcher {
   absl::flat_hash_map<State, Row> rows_;
   absl::flat_hash_map<State, std::vector<uint32_t>> masks_;
   size_t tidy_at_;  // In bytes.
+  // One byte stands for its class, so that work done for any serves all.
+  std::array<uint8_t, 256> byte_of_class_{};
+  int64_t steps_ = 0;
+  int64_t steps_forgotten_ = 0;
+  int64_t visits_ = 0;
 };
 
 }  // namespace reprise

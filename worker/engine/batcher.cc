@@ -34,11 +34,12 @@ void Batcher::Add(Request request) {
     Cancel(order_.back()->request().id, full);
   }
   if (request.warm_only) request.constraint = {};
-  std::shared_ptr<Guide> guide = masks_.MakeGuide(
+  StatusOr<std::shared_ptr<Guide>> guide = masks_.MakeGuide(
       std::move(request.constraint), {TagOf(request.tenant), request.cache_salt,
                                       request.bypass_cache, request.stop_ids, request.generated});
+  if (!guide.ok()) return Refuse(id, guide.status());
   const auto [place, added] =
-      sequences_.emplace(id, std::make_unique<Sequence>(std::move(request), std::move(guide),
+      sequences_.emplace(id, std::make_unique<Sequence>(std::move(request), *std::move(guide),
                                                         options_, pool_, tiers_, drafter_));
   REPRISE_CHECK(added);
   admission_.NoteArrival(*place->second);

@@ -33,6 +33,8 @@ struct WorkerMetrics::Series : MetricRegistry {
   Counter& preemptions = Count("preemptions_total", "Sequences that gave up their pages.").Add({});
   Counter& drafted = Count("drafted_tokens_total", "Drafts that were checked.").Add({});
   Counter& accepted = Count("accepted_tokens_total", "Drafts that were kept.").Add({});
+  Counter& late_masks =
+      Count("late_masks_total", "Rows that ran again because their mask was costly.").Add({});
   Counter& lost_evictions =
       Count("lost_evictions_total", "Evicted chunks for which the host had no slot.").Add({});
   Counters& disk_errors = Count("disk_errors_total", "Chunks that the disk lost or refused.");
@@ -83,6 +85,7 @@ void WorkerMetrics::Observe(const Report& report) {
   raise(series.preemptions, totals.preemptions);
   raise(series.drafted, totals.drafted_tokens);
   raise(series.accepted, totals.accepted_tokens);
+  raise(series.late_masks, totals.late_masks);
   raise(series.lost_evictions, totals.tiers.lost_evictions);
   raise(series.read_errors, totals.tiers.read_errors);
   raise(series.write_errors, totals.tiers.write_errors);

@@ -1,1 +1,2 @@
 reprise_test_program(grammar_probe SOURCES grammar_probe.cc DEPS reprise_constraint)
+reprise_test(mask_maker_test SOURCES mask_maker_test.cc DEPS reprise_constraint)
