@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from support import checkpoints
+from support.devices import needs_gpu
 from support.judge import (
     ALLOWED_RATIO,
     ALLOWED_RATIO_WITH_SELECTION,
@@ -176,6 +177,24 @@ VARIANTS = {
 }
 
 
+def with_heads_of(size):
+    return {"head_dim": size, "hidden_size": 6 * size, "initializer_range": 0.06}
+
+
+# CUDA has no heads as small as these variants'.
+CUDA_SIZES = dict.fromkeys(["granite", "granite4", "granite4-nope"], with_heads_of(64)) | {
+    "phi3": with_heads_of(96),
+    "phi4": with_heads_of(64)
+    | {
+        "rope_scaling": {
+            "type": "longrope",
+            "short_factor": [1.0, 3.0] * 12,
+            "long_factor": [9.0] * 24,
+        }
+    },
+}
+
+
 @pytest.fixture(scope="module", params=VARIANTS)
 def judge(request, tmp_path_factory):
     family, changes, _ = VARIANTS[request.param]
@@ -205,6 +224,18 @@ def test_every_bit_is_the_same_cached_batched_restored_and_on_four_ranks(judge):
     result = run("reprise", "verify", f"--model={judge.folder}", "--device=cpu", "--tp=4")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1 against 4" in result.stdout
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", [name for name in VARIANTS if not name.startswith("deepseek")])
+def test_a_family_is_as_accurate_and_as_exact_on_cuda(name, tmp_path):
+    family, changes, _ = VARIANTS[name]
+    folder = tmp_path / "model"
+    folder.mkdir()
+    write_with_transformers(folder, family, "bfloat16", "1GB", changes | CUDA_SIZES.get(name, {}))
+    assert Judge(name, folder).ratio("cuda", tmp_path) <= ALLOWED_RATIO
+    result = run("reprise", "verify", f"--model={folder}", "--device=cuda", "--tp=4", "--share-gpu")
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_kimis_type_drafts_with_an_mtp_layer_that_attends_to_all_keys(tmp_path):
