@@ -39,11 +39,11 @@ def questions():
     return [json.loads(line)["turns"][0] for line in path.read_bytes().splitlines()[::10]]
 
 
-def logits_of(folder, prompts, device, scratch):
+def logits_of(folder, prompts, device, scratch, *mode):
     """Our logits at every position of `prompts`, which are lists of ids, end to end."""
     lines = "\n".join(" ".join(map(str, prompt)) for prompt in prompts)
     output = scratch / "logits"
-    result = run("dump_logits", folder, device, output, stdin=lines)
+    result = run("dump_logits", folder, device, output, *mode, stdin=lines)
     assert result.returncode == 0, result.stderr
     logits = np.fromfile(output, np.float32)
     output.unlink()

@@ -22,7 +22,8 @@ std::vector<std::string> LaterFields(const google::protobuf::Descriptor& message
 TEST(Capabilities, EveryLaterFieldIsAHintOrNeedsACapability) {
   EXPECT_THAT(LaterFields(*v1::ResolvedSampling::descriptor(), 10), testing::IsEmpty());
   EXPECT_THAT(LaterFields(*v1::WorkerGenerateRequest::descriptor(), 18),
-              testing::ElementsAre("memory_only", "tenant_weight"));
+              testing::ElementsAre("memory_only", "tenant_weight", "grammar", "min_tokens",
+                                   "thinking_budget"));
 
   v1::WorkerGenerateRequest request;
   request.set_tenant_weight(2);
@@ -30,6 +31,12 @@ TEST(Capabilities, EveryLaterFieldIsAHintOrNeedsACapability) {
   request.set_memory_only(true);
   EXPECT_THAT(FieldsThatNeed(CapabilitiesNeededBy(request)),
               testing::ElementsAre("prompt_cache_retention"));
+  request.set_grammar("any");
+  request.set_min_tokens(1);
+  request.mutable_thinking_budget();
+  EXPECT_THAT(FieldsThatNeed(CapabilitiesNeededBy(request)),
+              testing::ElementsAre("prompt_cache_retention", "constraint", "min_tokens",
+                                   "thinking_token_budget"));
 }
 
 TEST(Capabilities, ThoseOfANewerWorkerAreLeftOut) {

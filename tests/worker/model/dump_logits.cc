@@ -1,12 +1,14 @@
 // Writes a model's logits at every position of some prompts, for test_accuracy.py:
 //
-//   dump_logits FOLDER DEVICE OUTPUT [mtp] < a line of token ids for each prompt
+//   dump_logits FOLDER DEVICE OUTPUT [mtp|fp8] < a line of token ids for each prompt
 //
 // OUTPUT gets a row of floats for each token. A prompt is prefilled in chunks, but for its last few
 // tokens, which are decoded one by one.
 //
 // With "mtp" the rows are the MTP layer's, one for each token but the first. The model itself stops
 // short of the last few tokens, so there the layer goes on from its own states.
+//
+// With "fp8" the activations are in FP8, in one slice, which cuts no model's blocks.
 #include <algorithm>
 #include <fstream>
 #include <iostream>
@@ -68,11 +70,16 @@ Status DumpMtp(Runner& runner, std::span<const TokenId> prompt, std::ostream& ou
   return OkStatus();
 }
 
-Status DumpLogits(const char* folder, const char* device, const char* output, bool mtp) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+Status DumpLogits(const char* folder, const char* device, const char* output,
+                  std::string_view mode) {
+  const bool mtp = mode == "mtp";
+  const bool fp8 = mode == "fp8";
+  ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    Checkpoint::Open(folder, mtp ? DraftHeadUse::kLoad : DraftHeadUse::kSkip));
+  if (fp8) RETURN_IF_ERROR(checkpoint.UseFp8Activations());
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend(device));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(*backend, checkpoint));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
+                   LoadModel(*backend, checkpoint, fp8 ? 1 : kDefaultSlices));
   RunnerLimits limits = kLimits;
   limits.pages *= 1 + model->traits().windows.tables;
   ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, model->MakeRunner(limits));
@@ -91,7 +98,8 @@ Status DumpLogits(const char* folder, const char* device, const char* output, bo
 
 int main(int argc, char** argv) {
   REPRISE_CHECK(argc == 4 || argc == 5);
-  const reprise::Status status = reprise::DumpLogits(argv[1], argv[2], argv[3], argc == 5);
+  const reprise::Status status =
+      reprise::DumpLogits(argv[1], argv[2], argv[3], argc == 5 ? argv[4] : "");
   if (!status.ok()) std::cerr << status << "\n";
   return status.ok() ? 0 : 1;
 }

@@ -201,7 +201,7 @@ TEST(FamiliesTest, GemmaHasTwoKindsOfLayerInBothSpellings) {
                 ElementsAre(AttentionShape{6, 2, 256, 9}, AttentionShape{6, 2, 256}));
     EXPECT_THAT(model.DeclareNeeds({}).rotaries,
                 ElementsAre(Rotary{{500}, 256}, Rotary{{1e6, LinearScaling{8}}, 256}));
-    EXPECT_EQ(model.DeclareCache({}).groups()[1].layers, 2);
+    EXPECT_EQ(model.DeclareCache({}).groups()[1].window_layers, 2);
     EXPECT_TRUE(model.tied_head);
   }
   for (const auto& [more, name] : std::vector<std::pair<const char*, const char*>>{
