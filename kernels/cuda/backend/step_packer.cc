@@ -10,7 +10,7 @@ namespace reprise::cuda {
 namespace {
 
 constexpr int kArrayAlignment = 16;
-constexpr int kArrays = sizeof(StepView) / sizeof(DeviceSpan<int>);
+constexpr int kArrays = CeilDiv(sizeof(StepView), sizeof(DeviceSpan<int>));
 
 std::vector<RowView> RowViews(const StepPlan& plan, int page_tokens) {
   std::vector<RowView> rows;

@@ -34,6 +34,7 @@ ReplyParser Thinking(std::string_view format, ReplyStart start = ReplyStart::kFr
 std::string Parsed(const ReplyParser& parser, std::string_view reply) {
   const ParsedReply parts = ParseReply(parser, {reply});
   std::vector<std::string_view> bytes;
+  bytes.reserve(reply.size());
   for (size_t at = 0; at < reply.size(); ++at) bytes.push_back(reply.substr(at, 1));
   EXPECT_EQ(ParseReply(parser, bytes), parts) << reply;
   std::string summary = fmt::format("{}|{}|", parts.reasoning, parts.answer.text);
