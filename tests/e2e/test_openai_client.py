@@ -99,7 +99,8 @@ def test_with_a_template_that_prints_tools_it_calls_one_and_reads_the_result(
     # This model would copy a call that stood in its own turn.
     calls = (
         "{% for turn in messages %}{% for call in turn.tool_calls or [] %}"
-        "<|im_start|>system\nYou have called {{ call.function.name }}.<|im_end|>\n"
+        "<|im_start|>system\nYou have called {{ call.function.name }} "
+        "({{ call.function.arguments.values() | join }}).<|im_end|>\n"
         "{% endfor %}{% endfor %}"
     )
     (tmp_path / "chat_template.jinja").write_text(listing + calls + CHAT_TEMPLATE)
@@ -128,8 +129,8 @@ def test_errors_become_the_clients_exceptions(ask):
     with pytest.raises(openai.NotFoundError, match="gpt-none"):
         ask(QUESTION, model="gpt-none")
     with pytest.raises(openai.BadRequestError) as refusal:
-        ask(QUESTION, response_format={"type": "json_object"}, stream=True)
-    assert refusal.value.param == "response_format"
+        ask(QUESTION, modalities=["audio"], stream=True)
+    assert refusal.value.param == "modalities"
     with pytest.raises(openai.BadRequestError) as refusal:
         ask({"role": "user", "content": "word " * 9000})
     assert refusal.value.code == "context_length_exceeded"

@@ -182,9 +182,13 @@ int Residence::FirstChunkNeeded(int settled) const {
 
 void Residence::Slide(int settled, int length) {
   if (windows_.tables() == 0) return;
+  const int before = pool_.available_pages();
   windows_.DropBefore(FirstChunkNeeded(settled));
-  // Pages that others share are not freed by that, so the pool may have too few.
-  const int affordable = windows_.end() + pool_.available_pages() / windows_.tables();
+  // Pages that others share are not freed by that. They are not replaced at the cost of other
+  // tenants' cached chunks.
+  const int available = pool_.available_pages();
+  const int room = std::max(available - before, available - pool_.ReservedPages());
+  const int affordable = windows_.end() + room / windows_.tables();
   windows_.Cover(std::min(WindowEnd(windows_.first(), length), affordable));
 }
 

@@ -240,7 +240,7 @@ int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec, const ProgramN
 StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
                                                       const ProgramSpec& spec, ForwardPass forward,
                                                       const ProgramNeeds& needs) {
-  RETURN_IF_ERROR(CheckSupported(spec.shapes));
+  RETURN_IF_ERROR(CheckSupported(gpu.queue(), spec.shapes));
   auto program =
       std::make_unique<CudaProgram>(gpu, spec, needs.widest_fp8_inputs, std::move(forward));
   RETURN_IF_ERROR(program->Compile(products, needs.graphs));

@@ -11,10 +11,16 @@
 namespace reprise::cuda {
 namespace {
 
-Status CheckAttentionShape(const AttentionShape& shape) {
+Status CheckAttentionShape(const Queue& queue, const AttentionShape& shape) {
   if (std::ranges::count(kHeadDims, shape.head_dim) == 0) {
     return Unimplemented("the CUDA backend has heads of {} dimensions, not of {}",
                          fmt::join(kHeadDims, ", "), shape.head_dim);
+  }
+  // The sm_80 prefill holds a tile each of queries, keys and values.
+  const int tile_rows = kPrefillRows + 2 * KeyTile(shape.head_dim);
+  if (tile_rows * shape.head_dim * int{sizeof(Bf16)} > queue.max_shared_bytes) {
+    return Unimplemented("this GPU has too little shared memory for heads of {} dimensions",
+                         shape.head_dim);
   }
   if (shape.group() > kDecodeRows) {
     return Unimplemented("the CUDA backend takes up to {} query heads for a KV head, not {}",
@@ -57,13 +63,14 @@ int64_t Fp8ScratchBytes(const ProgramSpec& spec, int widest_inputs) {
 
 }  // namespace
 
-Status CheckSupported(const LayerShapes& shapes) {
+Status CheckSupported(const Queue& queue, const LayerShapes& shapes) {
   if (shapes.experts && shapes.experts->routing.experts > kMaxExperts) {
     return Unimplemented("the CUDA backend takes up to {} experts, not {}", kMaxExperts,
                          shapes.experts->routing.experts);
   }
   if (shapes.latent) RETURN_IF_ERROR(CheckLatentShape(*shapes.latent));
-  for (const AttentionShape& shape : shapes.attention) RETURN_IF_ERROR(CheckAttentionShape(shape));
+  for (const AttentionShape& shape : shapes.attention)
+    RETURN_IF_ERROR(CheckAttentionShape(queue, shape));
   if (shapes.attention.size() > kMaxAttentionShapes) {
     return Unimplemented("the CUDA backend takes up to {} shapes of attention, not {}",
                          kMaxAttentionShapes, shapes.attention.size());

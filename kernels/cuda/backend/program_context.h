@@ -8,7 +8,7 @@
 namespace reprise::cuda {
 
 // UNIMPLEMENTED names a shape that the kernels are not written for.
-Status CheckSupported(const LayerShapes& shapes);
+Status CheckSupported(const Queue& queue, const LayerShapes& shapes);
 
 // What all steps of a program share. The arrays are in device memory.
 struct ProgramContext {

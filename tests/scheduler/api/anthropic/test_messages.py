@@ -95,7 +95,7 @@ def test_a_call_that_is_cut_short_does_not_pass_for_a_whole_one(service):
 
 def test_a_malformed_call_fails_a_stream(service, client):
     service.say(WHOLE_AND_MALFORMED_CALLS)
-    assert list(ask(service)["content"][1]["input"]) == ["INVALID_JSON"]
+    assert list(ask(service)["content"][-1]["input"]) == ["INVALID_JSON"]
     with pytest.raises(APIStatusError, match="valid JSON"), client.messages.stream(**ASK) as stream:
         stream.get_final_message()
 

@@ -100,7 +100,8 @@ def test_a_reply_that_is_cut_short_is_incomplete(service):
 def test_a_malformed_call_is_incomplete(service):
     service.say(WHOLE_AND_MALFORMED_CALLS)
     for response in (stream(service)[-1]["response"], respond(service)):
-        assert [item["status"] for item in response["output"][:2]] == ["completed", "incomplete"]
+        calls = [item for item in response["output"] if item["type"] == "function_call"]
+        assert [call["status"] for call in calls] == ["completed", "incomplete"]
 
 
 def test_too_many_tools_are_refused_as_they_are_read(service):
