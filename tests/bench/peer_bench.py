@@ -107,7 +107,9 @@ def main() -> None:
 
     names = [name for name in CASES if re.search(arguments.cases, name)]
     serve = [str(program("reprise")), "serve", f"--model={arguments.model}", "--model-name=m"]
-    results = {"Reprise": run([*serve, "--grpc-port=0", "--http-port={port}", *flags], names)}
+    # Random weights may repeat one token, which drafts would guess every time.
+    serve += ["--draft=off", "--grpc-port=0", "--http-port={port}"]
+    results = {"Reprise": run([*serve, *flags], names)}
     if arguments.peer:
         results[arguments.peer_name] = run(shlex.split(arguments.peer), names)
     print_table(results)
