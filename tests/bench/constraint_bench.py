@@ -16,11 +16,11 @@ import random
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from gpu_cases import CLIENT_PROCESSES, Fields, write_model
+from gpu_cases import CLIENT_PROCESSES, Fields, run_streams, token_times, write_model
 from support import checkpoints
 from support.client import Client
 from support.programs import program
@@ -51,19 +51,6 @@ def make_schema(chance: random.Random, words: list[str]) -> str:
     record = {"type": "object", "properties": properties, "additionalProperties": False}
     record |= {"required": chance.sample(list(properties), 6)}
     return json.dumps({"type": "array", "items": record, "minItems": 50})
-
-
-def token_times(client: Client, fields: Fields) -> list[float]:
-    responses = client.stream(**fields)
-    return [time.monotonic() for response in responses for _ in response.delta.token_ids]
-
-
-def run_streams(address: str, requests: list[Fields], start: float) -> list[list[float]]:
-    client = Client(address)
-    client.workers()  # Connects.
-    time.sleep(max(0, start - time.monotonic()))
-    with ThreadPoolExecutor(max(1, len(requests))) as threads:
-        return list(threads.map(lambda fields: token_times(client, fields), requests))
 
 
 def step_times(pool: ProcessPoolExecutor, address: str, requests: list[Fields]) -> list[float]:

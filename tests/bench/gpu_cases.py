@@ -39,11 +39,11 @@ def write_model(shape: Path, text_model: Path, folder: Path) -> list[str]:
 
 def token_times(client: Client, fields: Fields) -> list[float]:
     """When each token of a reply arrived."""
-    responses = client.stream(ignore_eos=True, **fields)
+    responses = client.stream(**fields)
     return [time.monotonic() for response in responses for _ in response.delta.token_ids]
 
 
-def _streams(address: str, requests: list[Fields], start: float) -> list[list[float]]:
+def run_streams(address: str, requests: list[Fields], start: float) -> list[list[float]]:
     client = Client(address)
     client.workers()  # Connects.
     time.sleep(max(0, start - time.monotonic()))
@@ -60,7 +60,9 @@ class Cases:
         self._words = words
         self._random = random.Random(1)
         self._pool = ProcessPoolExecutor(CLIENT_PROCESSES, multiprocessing.get_context("spawn"))
-        list(self._pool.map(_streams, *zip(*[(address, [], 0.0)] * CLIENT_PROCESSES, strict=True)))
+        list(
+            self._pool.map(run_streams, *zip(*[(address, [], 0.0)] * CLIENT_PROCESSES, strict=True))
+        )
 
     def close(self) -> None:
         self._pool.shutdown()
@@ -131,10 +133,11 @@ class Cases:
     ) -> list[Fields]:
         """Distinct prompts, run once beforehand so that their replies all start together."""
         prompts = [{"ids": self._random.choices(range(1000), k=tokens)} for _ in range(count)]
-        _streams(self._address, [{"tokens": p, "max_tokens": 1} for p in prompts], 0)
-        return [{"tokens": p, "max_tokens": reply, "sampling": sampling} for p in prompts]
+        requests: list[Fields] = [{"tokens": prompt, "ignore_eos": True} for prompt in prompts]
+        run_streams(self._address, [request | {"max_tokens": 1} for request in requests], 0)
+        return [request | {"max_tokens": reply, "sampling": sampling} for request in requests]
 
     def _start(self, requests: list[Fields]) -> list[Any]:
         start = time.monotonic() + 0.5
         shares = [requests[i::CLIENT_PROCESSES] for i in range(CLIENT_PROCESSES)]
-        return [self._pool.submit(_streams, self._address, share, start) for share in shares]
+        return [self._pool.submit(run_streams, self._address, share, start) for share in shares]
