@@ -33,15 +33,17 @@ struct Pick {
   float logprob = 0;
   int32_t top_count = 0;                            // min(top_logprobs, vocabulary)
   std::array<TokenLogprob, kMaxTopLogprobs> top{};  // By falling logit, then rising id.
+  int32_t rank = 0;  // Of a given token: its place in that order, from 1.
 };
 
 class SamplingOperations {
  public:
   virtual ~SamplingOperations() = default;
 
-  // Makes the step's picks, as kernels/numerics/sampling.h defines. Leaves `logits` as it is.
-  // It is the last operation of a pass, and a program may put it off until the masks have come.
-  virtual void Sample(Matrix<float> logits, const TokenId* token_log) = 0;
+  // Makes the picks of the outputs from `first_output` on, one for each row of `logits`, as
+  // kernels/numerics/sampling.h defines. Leaves `logits` as it is. The call for output 0 is the
+  // last operation of a pass, and a program may put it off until the masks have come.
+  virtual void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) = 0;
 };
 
 }  // namespace reprise

@@ -43,6 +43,12 @@ Status CheckOutputs(const StepPlan& plan, const ProgramSpec& spec) {
     if (output.mask != -1 && output.mask != masks++) {
       return Internal("an output has mask {} in place of {}", output.mask, masks - 1);
     }
+    if (output.mask != -1 && &output - plan.outputs.data() >= spec.max_outputs) {
+      return Internal("an output past the first {} has a mask", spec.max_outputs);
+    }
+    if (output.given != -1 && !Within(output.given, 1, spec.vocabulary)) {
+      return Internal("an output scores token {}", output.given);
+    }
     if (!Within(output.sequence, 1, std::ssize(plan.sequences))) {
       return Internal("an output of sequence {} of {}", output.sequence, plan.sequences.size());
     }
@@ -67,7 +73,7 @@ Status CheckOutputs(const StepPlan& plan, const ProgramSpec& spec) {
 Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_outputs) {
   const int64_t table_entries = (spec.max_context - 1) / spec.page_tokens + 1;
   if (plan.sequences.empty() || std::ssize(plan.sequences) > spec.max_sequences ||
-      std::ssize(plan.tokens) > spec.max_rows || std::ssize(plan.outputs) > spec.max_outputs ||
+      std::ssize(plan.tokens) > spec.max_rows || std::ssize(plan.outputs) > spec.most_outputs() ||
       std::ssize(plan.pages) > spec.max_sequences * table_entries * spec.tables ||
       std::ssize(plan.pages) % spec.tables != 0 ||
       std::ssize(plan.biases) > int64_t{spec.max_outputs} * kMaxLogitBiases) {

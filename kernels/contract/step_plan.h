@@ -34,6 +34,11 @@ struct ProgramSpec {
   bool profile = false;  // Time each operation, at some cost in speed.
   LayerShapes shapes;
   int tables = 1;  // Page tables of each sequence.
+  // The pass samples its outputs in blocks of `max_outputs`. A step may then have one for each row,
+  // with masks in the first block alone.
+  bool samples_in_blocks = false;
+
+  int most_outputs() const { return samples_in_blocks ? max_rows : max_outputs; }
 };
 
 // Consecutive positions of one sequence. The KV of every earlier position is in its pages already,
@@ -54,7 +59,8 @@ struct StepOutput {
   int32_t bias_count = 0;
   int32_t top_logprobs = -1;  // -1: no log-probabilities. 0: the picked token's alone.
   SamplingParams sampling;
-  int32_t mask = -1;  // Which of the step's masks limits its pick, if one does.
+  int32_t mask = -1;   // Which of the step's masks limits its pick, if one does.
+  TokenId given = -1;  // Unless it is -1, this token is scored in place of the one picked.
 };
 
 // Stands in StepPlan::tokens for the token picked at `output` of the step launched just before, so

@@ -81,14 +81,15 @@ class CpuOperations final : public HostOperations {
     attention_.Run(plan(), TableStart(cache.table), qkv, cache, score_dim, out);
   }
 
-  void Sample(Matrix<float> logits, const TokenId* token_log) override {
-    pool_.ForRanges(outputs(), [&](int begin, int end) {
-      for (int i = begin; i < end; ++i) {
+  void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) override {
+    pool_.ForRanges(logits.rows, [&](int begin, int end) {
+      for (int row = begin; row < end; ++row) {
+        const int i = first_output + row;
         const StepOutput& output = plan().outputs[i];
         const std::vector<TokenId> history =
             output.sampling.HasPenalties() ? History(i, token_log) : std::vector<TokenId>();
-        pick(i) = SampleRow(routines_, std::span(logits.Row(i), spec().vocabulary), output, history,
-                            Biases(i), Mask(i));
+        pick(i) = SampleRow(routines_, std::span(logits.Row(row), spec().vocabulary), output,
+                            history, Biases(i), Mask(i));
       }
     });
   }

@@ -96,6 +96,13 @@ void AddLogProbabilities(const Routines& routines, std::span<const float> logits
   for (TokenLogprob& each : top) each.logprob = LogProbability(each.logprob, best, total);
 }
 
+int PlaceOf(std::span<const float> logits, TokenId token) {
+  int place = 0;
+  for (const float logit : logits.first(token + 1)) place += logit >= logits[token] ? 1 : 0;
+  for (const float logit : logits.subspan(token + 1)) place += logit > logits[token] ? 1 : 0;
+  return place;
+}
+
 }  // namespace
 
 Pick SampleRow(const Routines& routines, std::span<const float> logits, const StepOutput& output,
@@ -117,7 +124,9 @@ Pick SampleRow(const Routines& routines, std::span<const float> logits, const St
 
   Pick pick;
   pick.logits_hash = routines.hash(logits);
-  if (params.temperature == 0) {
+  if (output.given >= 0) {
+    pick.token = output.given;
+  } else if (params.temperature == 0) {
     pick.token =
         static_cast<TokenId>(std::ranges::find(scores, of_scores.highest) - scores.begin());
   } else {
@@ -127,6 +136,7 @@ Pick SampleRow(const Routines& routines, std::span<const float> logits, const St
   }
   if (output.top_logprobs >= 0) {
     AddLogProbabilities(routines, logits, of_logits.highest, output.top_logprobs, pick);
+    if (output.given >= 0) pick.rank = PlaceOf(logits, output.given);
   }
   return pick;
 }

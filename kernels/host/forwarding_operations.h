@@ -81,8 +81,8 @@ class ForwardingOperations : public Operations {
   void JoinColumns(Matrix<float> first, Matrix<float> out) override {
     Forward(__func__, [&] { inner_.JoinColumns(first, out); });
   }
-  void Sample(Matrix<float> logits, const TokenId* token_log) override {
-    Forward(__func__, [&] { inner_.Sample(logits, token_log); });
+  void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) override {
+    Forward(__func__, [&] { inner_.Sample(logits, first_output, token_log); });
   }
   void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
                    Bf16* latent_cache, Bf16* index_cache) override {

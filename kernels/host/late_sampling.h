@@ -4,18 +4,19 @@
 
 namespace reprise {
 
-// The arguments of a step's call to Sample.
+// The arguments of a step's last call to Sample.
 struct SampleCall {
   Matrix<float> logits;
   const TokenId* token_log = nullptr;
 };
 
-// Runs a forward pass up to its sampling, which has to wait for the step's masks.
+// Runs a forward pass up to its last sampling, which has to wait for the step's masks.
 class WithoutSampling final : public ForwardingOperations {
  public:
   using ForwardingOperations::ForwardingOperations;
 
-  void Sample(Matrix<float> logits, const TokenId* token_log) override {
+  void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) override {
+    if (first_output > 0) return ForwardingOperations::Sample(logits, first_output, token_log);
     call_ = {logits, token_log};
   }
 

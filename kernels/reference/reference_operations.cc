@@ -237,9 +237,10 @@ class ReferenceOperations final : public HostOperations {
     }
   }
 
-  void Sample(Matrix<float> logits, const TokenId* token_log) override {
-    for (int i = 0; i < outputs(); ++i) {
-      pick(i) = ReferenceSample(std::span(logits.Row(i), spec().vocabulary), plan().outputs[i],
+  void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) override {
+    for (int row = 0; row < logits.rows; ++row) {
+      const int i = first_output + row;
+      pick(i) = ReferenceSample(std::span(logits.Row(row), spec().vocabulary), plan().outputs[i],
                                 History(i, token_log), Biases(i), Mask(i));
     }
   }

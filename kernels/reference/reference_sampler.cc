@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "kernels/contract/token_mask.h"
+#include "kernels/numerics/ranking.h"
 
 namespace reprise {
 namespace {
@@ -89,7 +90,12 @@ Pick ReferenceSample(std::span<const float> logits, const StepOutput& output,
     if (mask != nullptr && !IsAllowed(mask, id)) scores[id] = -INFINITY;
   }
   pick.token = output.sampling.temperature == 0 ? FirstHighest(scores) : Draw(scores, output);
-  if (output.top_logprobs >= 0) AddLogProbabilities(logits, output.top_logprobs, pick);
+  if (output.given >= 0) pick.token = output.given;
+  if (output.top_logprobs < 0) return pick;
+  AddLogProbabilities(logits, output.top_logprobs, pick);
+  for (TokenId id = 0; output.given >= 0 && id < std::ssize(logits); ++id) {
+    pick.rank += RankOf(logits[id], id) >= RankOf(logits[pick.token], pick.token) ? 1 : 0;
+  }
   return pick;
 }
 

@@ -362,6 +362,11 @@ void Fleet::ForgetTenant(const std::string& tenant) {
   conversations_.EraseTenant(tenant);
 }
 
+PurgeLedger::Purges Fleet::LatestPurges() const {
+  absl::MutexLock lock(&mutex_);
+  return purges_.latest();
+}
+
 std::vector<Target> Fleet::Targets() const {
   absl::MutexLock lock(&mutex_);
   std::vector<Target> targets;
@@ -382,6 +387,17 @@ std::vector<std::shared_ptr<const RemoteWorker>> Fleet::UsageBoards() const {
   std::ranges::sort(boards, {}, [](const auto& worker) { return worker->description.boot_id(); });
   boards.resize(std::min(boards.size(), kBoards));
   return boards;
+}
+
+std::vector<std::shared_ptr<const RemoteWorker>> Fleet::PeersOf(const RemoteWorker& worker) const {
+  std::vector<std::shared_ptr<const RemoteWorker>> peers;
+  absl::MutexLock lock(&mutex_);
+  const auto pool = pools_.find({worker.description.model(), worker.description.fingerprint()});
+  if (pool == pools_.end()) return peers;
+  for (const auto& [number, member] : pool->second->members()) {
+    if (member.IsAvailable()) peers.push_back(member.worker);
+  }
+  return peers;
 }
 
 int Fleet::AvailableWorkers() const {

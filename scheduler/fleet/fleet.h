@@ -107,6 +107,7 @@ class Fleet {
   // Returns the stamp to send with a purge of the tenant. Workers that miss it will be given it.
   int64_t OrderPurge(const std::string& tenant, absl::Time time_of_day);
   void ForgetTenant(const std::string& tenant);
+  PurgeLedger::Purges LatestPurges() const;
 
   // Reports.
 
@@ -114,6 +115,8 @@ class Fleet {
   // The workers that pass on schedulers' reports of usage. There are few, and schedulers with the
   // same workers choose the same.
   std::vector<std::shared_ptr<const RemoteWorker>> UsageBoards() const;
+  // The workers that take requests and must give the same answers as `worker`, which may be one.
+  std::vector<std::shared_ptr<const RemoteWorker>> PeersOf(const RemoteWorker& worker) const;
   int AvailableWorkers() const;
   int Queued() const;
   // Empty if the worker has left, has yet to send all of its snapshot, or must be purged first.

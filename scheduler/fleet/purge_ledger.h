@@ -31,6 +31,7 @@ class PurgeLedger {
   // The worker has carried out this purge. If that `is_old`, other workers that lack it were away.
   void Report(WorkerId worker, TenantTag tenant, int64_t unix_ms, bool is_old, absl::Time now);
 
+  const Purges& latest() const { return latest_; }
   // Whether the worker was away during a purge, and must not serve before it has caught up.
   bool IsBehind(WorkerId worker) const;
   // What to pass on to the worker now. If there is any, nothing more is due until Answered.

@@ -158,9 +158,9 @@ void WorkerClient::GetModelFiles(Stream<v1::GetModelFilesResponse> stream) {
   });
 }
 
-void WorkerClient::Drain(Unary<v1::DrainResponse> done) {
+void WorkerClient::Drain(const v1::DrainRequest& request, Unary<v1::DrainResponse> done) {
   BeginUnary(std::move(done), [&](auto* context, auto* response, auto on_done) {
-    stub_->async()->Drain(context, &v1::DrainRequest::default_instance(), response, on_done);
+    stub_->async()->Drain(context, &request, response, on_done);
   });
 }
 

@@ -41,7 +41,7 @@ class WorkerClient {
                   Stream<v1::WorkerGenerateResponse> stream);
   void Watch(Stream<v1::WatchResponse> stream);
   void GetModelFiles(Stream<v1::GetModelFilesResponse> stream);
-  void Drain(Unary<v1::DrainResponse> done);
+  void Drain(const v1::DrainRequest& request, Unary<v1::DrainResponse> done);
   void Undrain(Unary<v1::UndrainResponse> done);
   void PostUsage(const v1::PostUsageRequest& request, Unary<v1::PostUsageResponse> done);
   void DeleteConversation(const v1::WorkerDeleteConversationRequest& request,

@@ -62,7 +62,7 @@ void Administration::DrainWorker(const Caller& caller, const std::string& addres
   const StatusOr<std::shared_ptr<WorkerLink>> found = FindWorker(caller, address);
   if (!found.ok()) return done(found.status());
   LogInfo("draining a worker", {{"worker", address}, {"by", caller.tenant->name}});
-  (*found)->client().Drain([link = *found, done](const StatusOr<v1::DrainResponse>& response) {
+  (*found)->client().Drain({}, [link = *found, done](const StatusOr<v1::DrainResponse>& response) {
     if (!response.ok()) return done(FromWorker(*link, response.status()));
     link->NoteDrainChanges(std::max<uint64_t>(response->drain_changes(), 1));  // 0.1.0 sends none.
     done(v1::DrainWorkerResponse());

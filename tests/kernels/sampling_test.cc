@@ -19,13 +19,15 @@ struct Draw {
   // Rows of the same sequence that follow the output's in its step, as drafts do.
   std::vector<TokenId> later_tokens;
   std::vector<uint32_t> mask;  // Empty if it has none.
+  TokenId given = -1;
 
   StepOutput output() const {
     return {.position = static_cast<int32_t>(history.size()) - 1,
             .reply_start = reply_start,
             .bias_count = static_cast<int32_t>(biases.size()),
             .top_logprobs = top_logprobs,
-            .sampling = params};
+            .sampling = params,
+            .given = given};
   }
 };
 
@@ -34,7 +36,8 @@ class SamplerRig {
   static constexpr int kMaxDraws = 32;
   static constexpr int kMaxHistory = 44;
 
-  SamplerRig(Backend& backend, int vocabulary, int padding)
+  // Only the first `block` draws of a step may have masks.
+  SamplerRig(Backend& backend, int vocabulary, int padding, int block = kMaxDraws)
       : columns_(vocabulary + padding),
         table_(MakeFilledWeight(backend, {WeightUse::kVocabulary, vocabulary, 8},
                                 std::vector<Bf16>(vocabulary * 8))),
@@ -48,9 +51,15 @@ class SamplerRig {
                            .max_rows = kMaxDraws * kMaxHistory,
                            .max_sequences = kMaxDraws,
                            .max_outputs = kMaxDraws};
-    program_ = Must(backend.Compile(spec, [this](Operations& ops) {
+    program_ = Must(backend.Compile(spec, [this, block](Operations& ops) {
       ops.Embed(*table_, 0, log_.data(), embedded_.Top(ops.rows()));
-      if (ops.outputs() > 0) ops.Sample(logits_.Top(ops.outputs()), log_.data());
+      // In two blocks, of which only the first waits for masks.
+      const Matrix<float> all = logits_.Top(ops.outputs());
+      const int first = std::min(all.rows, block);
+      if (all.rows > first) {
+        ops.Sample({all.Row(first), all.rows - first, all.columns}, first, log_.data());
+      }
+      if (first > 0) ops.Sample(logits_.Top(first), 0, log_.data());
     }));
   }
 
@@ -124,7 +133,7 @@ std::string Describe(const Pick& pick, int top_logprobs) {
   if (!pick.finite) return fmt::format("not finite, token {}", pick.token);
   std::string text = fmt::format("token {}, hash {:x}", pick.token, pick.logits_hash);
   if (top_logprobs < 0) return text;
-  text += fmt::format(", logprob {}, top", pick.logprob);
+  text += fmt::format(", logprob {}, rank {}, top", pick.logprob, pick.rank);
   for (const TokenLogprob& each : std::span(pick.top).first(pick.top_count)) {
     text += fmt::format(" {}:{}", each.id, each.logprob);
   }
@@ -211,6 +220,35 @@ TEST_P(KernelTest, SamplingEqualsItsDefinitionInEveryBit) {
                    draw.params.top_p, draw.params.min_p);
       }
     }
+  }
+}
+
+TEST_P(KernelTest, GivenTokensAreScoredInEveryBlockOfOutputs) {
+  constexpr int kBlock = 8;
+  for (const int vocabulary : {5, 20'011}) {
+    SamplerRig rig(backend(), vocabulary, 3, kBlock);
+    Random random(vocabulary);
+    std::vector<Draw> draws(27);
+    for (int i = 0; i < std::ssize(draws); ++i) {
+      draws[i] = RandomDraw(random, vocabulary);
+      if (i >= kBlock) draws[i].mask.clear();
+      if (i % 3 != 0) draws[i].given = random.OneOf({0, vocabulary - 1, random.Below(vocabulary)});
+    }
+    for (int i = 0; const Pick& pick : rig.Run(draws)) {
+      const Draw& draw = draws[i++];
+      const Pick defined = ReferenceSample(draw.logits, draw.output(), draw.history, draw.biases,
+                                           draw.mask.empty() ? nullptr : draw.mask.data());
+      ASSERT_EQ(Describe(pick, draw.top_logprobs), Describe(defined, draw.top_logprobs)) << i;
+    }
+  }
+  SamplerRig rig(backend(), 4, 4);
+  const std::vector<float> logits = {1, 7, 1, 3};
+  const Pick listed = rig.One({.logits = logits, .top_logprobs = 4});
+  for (int rank = 1; const TokenId id : {1, 3, 0, 2}) {
+    const Pick scored = rig.One({.logits = logits, .top_logprobs = 0, .given = id});
+    EXPECT_EQ(scored.token, id);
+    EXPECT_EQ(BitsOf(scored.logprob), BitsOf(listed.top[rank - 1].logprob));
+    EXPECT_EQ(scored.rank, rank++);
   }
 }
 

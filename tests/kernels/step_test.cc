@@ -101,7 +101,7 @@ class Counter {
       if (outputs == 0) return;
       ops.GatherOutputs(embedded_.Top(ops.rows()), gathered_.Top(outputs));
       ops.MultiplyLogits(gathered_.Top(outputs), *head_, logits_.Top(outputs));
-      ops.Sample(logits_.Top(outputs), log_.data());
+      ops.Sample(logits_.Top(outputs), 0, log_.data());
     }));
   }
 

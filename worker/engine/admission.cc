@@ -31,14 +31,14 @@ Sequence* FirstOf(std::initializer_list<Sequence*> choices) {
 // Such a sequence earns credit for the pages that it leaves to others, so they must be free to take
 // them.
 bool EarnsLoan(Sequence& sequence, const Occupancy& occupancy) {
-  return !sequence.request().warm_only && !occupancy.IsRunning(sequence.owner()) &&
+  return !sequence.request().gives_way() && !occupancy.IsRunning(sequence.owner()) &&
          !occupancy.HasPagesDue(sequence.owner(), sequence.PagesToAdmit());
 }
 
 }  // namespace
 
 void Admission::NoteArrival(const Sequence& sequence) {
-  if (sequence.request().warm_only) return;
+  if (sequence.request().gives_way()) return;
   Presence& presence = presence_[sequence.owner().tenant];
   presence.weight = sequence.owner().weight;
   if (presence.sequences++ == 0) presence.served_at = counters_.steps;
@@ -46,7 +46,7 @@ void Admission::NoteArrival(const Sequence& sequence) {
 
 void Admission::NoteDeparture(const Sequence& sequence) {
   if (&sequence == turn_holder_) turn_holder_ = nullptr;
-  if (sequence.request().warm_only) return;
+  if (sequence.request().gives_way()) return;
   const auto found = presence_.find(sequence.owner().tenant);
   if (--found->second.sequences > 0) return;
   in_credit_.erase(found->first);
@@ -177,7 +177,7 @@ Admission::Outcome Admission::AdmitThoseWithClaims() {
   TenantSet passed;
   std::optional<Occupancy> occupancy;
   for (Sequence* sequence : order_) {
-    if (sequence->request().warm_only) break;
+    if (sequence->request().gives_way()) break;
     const Owner& owner = sequence->owner();
     if (passed.contains(owner.tenant) || !IsCandidate(sequence)) continue;
     if (!occupancy) occupancy.emplace(Survey());
@@ -228,7 +228,7 @@ bool Admission::AdmitInOrder() {
   TenantSet passed;
   std::optional<Occupancy> occupancy;
   for (Sequence* sequence : order_) {
-    if (sequence->request().warm_only && !passed.empty()) break;
+    if (sequence->request().gives_way() && !passed.empty()) break;
     while (!passed.contains(sequence->owner().tenant) && IsCandidate(sequence)) {
       if (!occupancy) occupancy.emplace(Survey());
       const int running = occupancy->running();
@@ -237,7 +237,7 @@ bool Admission::AdmitInOrder() {
           reserved > 0 && occupancy->WouldOverdraw(*sequence, sequence->PagesToAdmit());
       if (running < slots_ && Admit(sequence, running * tables_ + (overdraws ? reserved : 0))) {
         occupancy.reset();
-      } else if (!sequence->request().warm_only && occupancy->Warming() != nullptr) {
+      } else if (!sequence->request().gives_way() && occupancy->Warming() != nullptr) {
         if (!Preempt(occupancy->Warming())) return false;
         occupancy.reset();
       } else if (overdraws || EarnsLoan(*sequence, *occupancy)) {

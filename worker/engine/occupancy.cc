@@ -12,7 +12,7 @@ Occupancy::Occupancy(std::span<Sequence* const> order, const PagePool& pool, int
   for (int place = 0; place < std::ssize(order); ++place) {
     Sequence* const sequence = order[place];
     running_ += sequence->holds_pages();
-    if (sequence->request().warm_only) {
+    if (sequence->request().gives_way()) {
       if (sequence->holds_pages()) warming_ = sequence;
       continue;
     }
@@ -65,7 +65,7 @@ bool Occupancy::CanLend(int pages, int spare_pages) const {
 // A tenant's only sequence never overdraws, so that any request up to the context can run.
 bool Occupancy::WouldOverdraw(const Sequence& sequence, int pages) const {
   const Owner& owner = sequence.owner();
-  return (IsRunning(owner) || sequence.request().warm_only) &&
+  return (IsRunning(owner) || sequence.request().gives_way()) &&
          pool_.PinnedBy(owner.tenant) + pages > pool_.ShareOf(owner);
 }
 

@@ -38,6 +38,17 @@ struct Request {
   // Only cache the prompt's full chunks, giving way to every other request, and pick nothing.
   bool warm_only = false;
   TokenRules constraint;
+  // If not 0, the prompt's tokens from this index on are scored, and come as its first picks.
+  // `max_tokens` may then be 0.
+  int score_from = 0;
+  int score_top_logprobs = 0;
+  // If set, `generated` is the whole reply. From this index on, its picks are those that the
+  // sampler makes in each token's place, up to the first that differs.
+  std::optional<int> check_from;
+  bool audit = false;  // For one that picks no new token.
+
+  // Whether it is no tenant's work, and takes only what no other request wants.
+  bool gives_way() const { return warm_only || audit; }
 };
 
 // INVALID_ARGUMENT, naming the field and its value, unless the request is safe to run.

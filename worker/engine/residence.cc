@@ -40,7 +40,8 @@ int Residence::ResumableOnDevice(int boundary) const {
 }
 
 int Residence::CachedPrefix(std::span<const TokenId> tokens) {
-  return ResumableOnDevice(table_.CachedPrefix(tokens) / grid_.chunk_tokens) * grid_.chunk_tokens;
+  const int matched = std::min(table_.CachedPrefix(tokens), resume_limit_);
+  return ResumableOnDevice(matched / grid_.chunk_tokens) * grid_.chunk_tokens;
 }
 
 bool Residence::GainsByWaitingFor(const Residence& other, int length) const {
@@ -89,6 +90,7 @@ Residence::Resumption Residence::FindResumption(const Request& request,
   };
   // Warming needs no logits, so even its last token may come from the cache.
   const auto usable = [&](int chunks) {
+    chunks = std::min(chunks, resume_limit_ / chunk_tokens);
     return request.warm_only
                ? chunks
                : grid_.ResumeOffset(chunks * chunk_tokens, tokens.size()) / chunk_tokens;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,6 +29,8 @@ class Residence {
   int held_pages() const { return std::ssize(table_.pages()) + std::ssize(windows_.pages()); }
   bool ever_resumed() const { return ever_resumed_; }
 
+  // From now on it resumes at or below this position, whose row must be computed.
+  void LimitResume(int position) { resume_limit_ = position; }
   // How much of `tokens` could be resumed from the device now: a multiple of the chunk size.
   int CachedPrefix(std::span<const TokenId> tokens);
   // Whether `other` is about to cache what would let this sequence resume further, within its first
@@ -97,6 +100,7 @@ class Residence {
   Resumption resumption_;  // Of the last Open.
   int published_ = 0;      // The chunks whose window pages have been offered or passed over.
   int failed_restores_ = 0;
+  int resume_limit_ = std::numeric_limits<int>::max();
   bool ever_resumed_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include "worker/model/decoder.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace reprise {
@@ -96,6 +97,17 @@ Matrix<Bf16> Decoder::GatherStates(const Pass& pass) const {
 void Decoder::PickTokens(const Memory& memory, Operations& ops, Matrix<Bf16> states) const {
   if (states.rows == 0) return;
   if (head_input_scale_) ops.Scale(states, *head_input_scale_);
+  // The first block goes last, since it may have to wait for masks.
+  const int block = memory.logit_rows;
+  for (int first = (states.rows - 1) / block * block; first >= 0; first -= block) {
+    const Matrix<Bf16> part = {states.Row(first), std::min(block, states.rows - first),
+                               states.columns};
+    ops.Sample(ComputeLogits(memory, ops, part), first, memory.cache.token_log());
+  }
+}
+
+Matrix<float> Decoder::ComputeLogits(const Memory& memory, Operations& ops,
+                                     Matrix<Bf16> states) const {
   Matrix<float> logits = {memory.logits, states.rows, vocabulary_.size()};
   ops.MultiplyLogits(states, untied_head_ ? *untied_head_ : *embedding_, logits);
   if (memory.communicator != nullptr) {
@@ -103,7 +115,7 @@ void Decoder::PickTokens(const Memory& memory, Operations& ops, Matrix<Bf16> sta
     logits.columns = logit_columns();
     ops.JoinColumns({memory.logit_shards, logits.rows, vocabulary_.size()}, logits);
   }
-  ops.Sample(logits, memory.cache.token_log());
+  return logits;
 }
 
 }  // namespace reprise

@@ -17,7 +17,8 @@ class Decoder {
     const DeviceCache& cache;
     Communicator* communicator;
     Bf16* inbox;          // ResidualStream::InboxRows of hidden states.
-    float* logits;        // [outputs][logit_columns()]
+    int logit_rows;       // How many outputs are sampled at once.
+    float* logits;        // [logit_rows][logit_columns()]
     float* logit_shards;  // The same, rank by rank. Unused on one rank.
   };
 
@@ -42,6 +43,7 @@ class Decoder {
   Matrix<Bf16> GatherStates(const Pass& pass) const;
   // May overwrite `states`.
   void PickTokens(const Memory& memory, Operations& ops, Matrix<Bf16> states) const;
+  Matrix<float> ComputeLogits(const Memory& memory, Operations& ops, Matrix<Bf16> states) const;
 
   int hidden_size_ = 0;
   int ranks_ = 1;

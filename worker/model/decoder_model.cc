@@ -38,11 +38,13 @@ class DecoderModel::DecoderRunner final : public Runner {
       ASSIGN_OR_RETURN(logit_shards_, backend_.Allocate(model_.LogitBytes(limits)));
       ASSIGN_OR_RETURN(inbox_, backend_.Allocate(model_.InboxBytes(limits)));
     }
+    logit_rows_ = limits.max_outputs;
     const Decoder* const decoder = &model_.decoder_;
     const Decoder::Memory memory{.workspace = workspace_,
                                  .cache = cache_,
                                  .communicator = model_.communicator_,
                                  .inbox = DataOf<Bf16>(inbox_),
+                                 .logit_rows = limits.max_outputs,
                                  .logits = DataOf<float>(logits_),
                                  .logit_shards = DataOf<float>(logit_shards_)};
     ASSIGN_OR_RETURN(program_, backend_.Compile(model_.SpecFor(limits), [=](Operations& ops) {
@@ -110,7 +112,7 @@ class DecoderModel::DecoderRunner final : public Runner {
   Status LaunchOn(Program& program, const StepPlan& plan) {
     RETURN_IF_ERROR(program.Launch(plan));
     unawaited_.push_back(&program);
-    last_outputs_ = static_cast<int>(plan.outputs.size());
+    last_outputs_ = std::min<int>(plan.outputs.size(), logit_rows_);
     return OkStatus();
   }
 
@@ -124,7 +126,8 @@ class DecoderModel::DecoderRunner final : public Runner {
   std::unique_ptr<Program> program_;
   std::unique_ptr<Program> draft_program_;  // Null without a draft head.
   std::deque<Program*> unawaited_;
-  int last_outputs_ = 0;
+  int logit_rows_ = 0;
+  int last_outputs_ = 0;  // Those whose logits are still there.
 };
 
 DecoderModel::DecoderModel(Backend& backend, Communicator* communicator,
@@ -186,7 +189,8 @@ ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
           .max_outputs = limits.max_outputs,
           .profile = limits.profile,
           .shapes = needs_.shapes,
-          .tables = 1 + layout_.windows().tables};
+          .tables = 1 + layout_.windows().tables,
+          .samples_in_blocks = true};
 }
 
 ProgramSpec DecoderModel::DraftSpecFor(const RunnerLimits& limits) const {

@@ -18,7 +18,7 @@ struct RunnerLimits {
   int max_context = 0;
   int max_rows = 0;
   int max_sequences = 0;
-  int max_outputs = 0;
+  int max_outputs = 0;  // Sampled at once. A step may have more: see ProgramSpec.
   bool profile = false;
 };
 
@@ -40,7 +40,8 @@ class Runner : public Program {
   // model's. The page is one of the layer's own table. No step may be in flight.
   virtual StatusOr<std::vector<Bf16>> ReadKv(int layer, int page) = 0;
 
-  // The raw logits, one for each id, of an output of the last step. No step may be in flight.
+  // The raw logits, one for each id, of one of the last step's first `max_outputs` outputs. No step
+  // may be in flight.
   virtual StatusOr<std::vector<float>> ReadLogits(int output) = 0;
 
   // Where all that a page holds lies, with each backend's regions together.

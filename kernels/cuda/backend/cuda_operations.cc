@@ -211,10 +211,11 @@ void CudaOperations::JoinColumns(Matrix<float> first, Matrix<float> out) {
   Run("JoinColumns", [&] { return LaunchJoinColumns(queue_, first, out); });
 }
 
-void CudaOperations::Sample(Matrix<float> logits, const TokenId* token_log) {
+void CudaOperations::Sample(Matrix<float> logits, int first_output, const TokenId* token_log) {
   Run("Sample", [&] {
-    return LaunchSampler(queue_, {context_.step(), logits, context_.spec.vocabulary, token_log,
-                                  context_.spec.page_tokens, context_.scores, context_.picks});
+    return LaunchSampler(
+        queue_, {context_.step(), logits, first_output, context_.spec.vocabulary, token_log,
+                 context_.spec.page_tokens, context_.scores, context_.picks});
   });
 }
 

@@ -55,7 +55,7 @@ class CudaOperations final : public Operations {
   void KeepStates(Matrix<Bf16> x, Bf16* states) override;
   void Exchange(Communicator& communicator, const Transfer& transfer) override;
   void JoinColumns(Matrix<float> first, Matrix<float> out) override;
-  void Sample(Matrix<float> logits, const TokenId* token_log) override;
+  void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) override;
   void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
                    Bf16* latent_cache, Bf16* index_cache) override;
   void RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) override;

@@ -61,6 +61,9 @@ class CudaProgram final : public Program {
     std::vector<Product> survey;
     for (const int rows : Buckets(spec_.max_rows)) {
       RETURN_IF_ERROR(Run(WidestShape(rows), nullptr, &survey));
+      if (spec_.samples_in_blocks && rows > spec_.max_outputs) {
+        RETURN_IF_ERROR(Run({.rows = rows, .outputs = rows}, nullptr, &survey));
+      }
     }
     RETURN_IF_ERROR(products.Tune(survey));
     // An empty StepView is a step of no rows. Sending and running it loads every kernel now.
@@ -120,7 +123,7 @@ class CudaProgram final : public Program {
     while (flights_.size() < kMaxStepsInFlight) {
       Flight& flight = flights_.emplace_back(Flight{.timer = StepTimer(gpu_)});
       ASSIGN_OR_RETURN(flight.step, gpu_.AllocatePinned(PackedStepBytes(spec_, planner_)));
-      ASSIGN_OR_RETURN(flight.picks, gpu_.AllocatePinned(spec_.max_outputs * sizeof(Pick)));
+      ASSIGN_OR_RETURN(flight.picks, gpu_.AllocatePinned(spec_.most_outputs() * sizeof(Pick)));
       ASSIGN_OR_RETURN(flight.finished, gpu_.MakeEvent(/*timed=*/false));
     }
     return OkStatus();
@@ -147,7 +150,7 @@ class CudaProgram final : public Program {
     return OkStatus();
   }
 
-  // All but the sampling, which is thus in no graph.
+  // All but the last sampling, which is thus in no graph.
   Status Run(const StepShape& shape, StepTimer* timer = nullptr,
              std::vector<Product>* survey = nullptr) {
     CudaOperations operations(context_, shape, timer, survey);
@@ -161,7 +164,7 @@ class CudaProgram final : public Program {
   Status Sample(const StepShape& shape, StepTimer* timer) {
     const SampleCall& call = sample_calls_[{shape.rows, shape.outputs}];
     CudaOperations operations(context_, shape, timer, nullptr);
-    if (call.logits.rows > 0) operations.Sample(call.logits, call.token_log);
+    if (call.logits.rows > 0) operations.Sample(call.logits, 0, call.token_log);
     return operations.status();
   }
 
@@ -179,14 +182,16 @@ class CudaProgram final : public Program {
     RETURN_IF_ERROR(Send(plan, attention, flight));
 
     flight.outputs = static_cast<int>(plan.outputs.size());
+    const bool is_one_block = flight.outputs <= spec_.max_outputs;
     const StepShape shape = {
         .rows = Bucket(static_cast<int>(plan.tokens.size()), spec_.max_rows),
-        .outputs = Bucket(flight.outputs, spec_.max_outputs),
+        .outputs = Bucket(flight.outputs, is_one_block ? spec_.max_outputs : spec_.max_rows),
         .has_decode_tasks = attention.has_decode_tasks(),
         .has_prefill_tasks = attention.has_long_sequences || attention.shares_keys,
         .has_merges = attention.has_merges()};
     const auto graph = graphs_.find({shape.rows, attention.shares_keys});
-    if (graph != graphs_.end() && !attention.has_long_sequences && shape.outputs > 0) {
+    if (graph != graphs_.end() && !attention.has_long_sequences && shape.outputs > 0 &&
+        is_one_block) {
       RETURN_IF_ERROR(ToStatus(cudaGraphLaunch(graph->second.get(), stream), "launch a graph"));
       flight.shape = WidestShape(shape.rows);
     } else {

@@ -90,7 +90,7 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
   layout.Place(partials, planner.slots() * slot_floats);
   layout.Place(merged, queue.multiprocessors * kPrefillRows * merged_row_floats);
   layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
-  layout.Place(picks, spec.max_outputs);
+  layout.Place(picks, spec.most_outputs());
   layout.Place(fp8_x, Fp8ScratchBytes(spec, widest_fp8_inputs));
   if (spec.shapes.experts) experts.LayOut(spec, layout);
   if (spec.shapes.latent) latent.LayOut(spec, queue.multiprocessors, layout);

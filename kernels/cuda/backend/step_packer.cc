@@ -40,11 +40,12 @@ std::vector<OutputView> OutputViews(const StepPlan& plan) {
 
 int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner) {
   const size_t table_bytes = CeilDiv(spec.max_context, spec.page_tokens) * sizeof(int32_t);
-  return static_cast<int64_t>(
-      sizeof(StepView) + kArrays * kArrayAlignment + spec.max_rows * sizeof(RowView) +
-      spec.max_outputs * (sizeof(OutputView) + kMaxLogitBiases * sizeof(LogitBias)) +
-      spec.max_outputs * sizeof(uint32_t) * MaskWords(spec.vocabulary) +
-      spec.max_sequences * table_bytes * spec.tables + planner.max_bytes());
+  return static_cast<int64_t>(sizeof(StepView) + kArrays * kArrayAlignment +
+                              spec.max_rows * sizeof(RowView) +
+                              spec.most_outputs() * sizeof(OutputView) +
+                              spec.max_outputs * sizeof(LogitBias) * kMaxLogitBiases +
+                              spec.max_outputs * sizeof(uint32_t) * MaskWords(spec.vocabulary) +
+                              spec.max_sequences * table_bytes * spec.tables + planner.max_bytes());
 }
 
 int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, const ProgramSpec& spec,

@@ -1,4 +1,4 @@
-// A block takes one output and makes a few passes over its logits, which stay in L2. Nothing is
+// A block takes one output and makes a few passes over its logits. Nothing is
 // sorted. Every reduction is over integers, so its order cannot matter.
 #include "kernels/contract/token_mask.h"
 #include "kernels/cuda/device/selection.cuh"
@@ -142,33 +142,52 @@ class NoisyPicker {
   const uint64_t noise_key_;
 };
 
-__device__ void ReportLogprobs(Values logits, TokenId best, TokenId picked, int top_count,
-                               Pick& pick) {
+// The highest rank below `limit` in this thread's share. 0 if there is none.
+__device__ uint64_t OwnHighestBelow(Values logits, uint64_t limit) {
+  uint64_t highest = 0;
+  logits.ForEach([&](TokenId id, float logit) {
+    if (const uint64_t rank = RankOf(logit, id); rank < limit) highest = max(highest, rank);
+  });
+  return highest;
+}
+
+__device__ void ReportLogprobs(Values logits, TokenId best, TokenId picked,
+                               const StepOutput& request, Pick& pick) {
   const float best_logit = logits.data[best];
+  const float picked_logit = logits.data[picked];
+  const int top_count = min(request.top_logprobs, logits.size);
   uint64_t total = 0;
-  logits.ForEach([&](TokenId, float logit) { total += Mass(logit - best_logit); });
+  uint32_t place = 0;
+  logits.ForEach([&](TokenId id, float logit) {
+    total += Mass(logit - best_logit);
+    place += logit > picked_logit || (logit == picked_logit && id <= picked);
+  });
   total = ReduceBlock(total, Plus{});
+  if (request.given >= 0) place = ReduceBlock(uint64_t{place}, Plus{});
   if (threadIdx.x == 0) {
-    pick.logprob = LogProbability(logits.data[picked], best_logit, total);
+    pick.logprob = LogProbability(picked_logit, best_logit, total);
     pick.top_count = top_count;
+    if (request.given >= 0) pick.rank = place;
   }
-  uint64_t previous = ~uint64_t{0};
-  for (int place = 0; place < top_count; ++place) {
-    uint64_t next = 0;
-    logits.ForEach([&](TokenId id, float logit) {
-      if (const uint64_t rank = RankOf(logit, id); rank < previous) next = max(next, rank);
-    });
-    previous = ReduceBlock(next, Greater{});
-    if (const TokenId id = IdOfRank(previous); threadIdx.x == 0) {
-      pick.top[place] = {id, LogProbability(logits.data[id], best_logit, total)};
+  // Each thread offers the highest of its share, and looks again only once that has been taken.
+  uint64_t taken = RankOf(best_logit, best);
+  uint64_t offer = taken;
+  for (int index = 0; index < top_count; ++index) {
+    if (index > 0) {
+      if (offer == taken) offer = OwnHighestBelow(logits, taken);
+      taken = ReduceBlock(offer, Greater{});
+    }
+    if (const TokenId id = IdOfRank(taken); threadIdx.x == 0) {
+      pick.top[index] = {id, LogProbability(logits.data[id], best_logit, total)};
     }
   }
 }
 
 __global__ void __launch_bounds__(kThreads) Sample(const __grid_constant__ Sampling sampling) {
   AwaitEarlierKernels();
-  if (blockIdx.x >= sampling.step->outputs.size) return;
-  const OutputView& output = sampling.step->outputs.data[blockIdx.x];
+  const int index = sampling.first_output + blockIdx.x;
+  if (index >= sampling.step->outputs.size) return;
+  const OutputView& output = sampling.step->outputs.data[index];
   const StepOutput& request = output.request;
   const Values logits = {sampling.logits.data + int64_t{blockIdx.x} * sampling.logits.columns,
                          sampling.vocabulary};
@@ -190,13 +209,15 @@ __global__ void __launch_bounds__(kThreads) Sample(const __grid_constant__ Sampl
   }
 
   TokenId token = adjusted.finite ? adjusted.best : 0;
-  if (adjusted.finite && request.sampling.temperature > 0) {
+  if (adjusted.finite && request.given >= 0) {
+    token = request.given;
+  } else if (adjusted.finite && request.sampling.temperature > 0) {
     token = NoisyPicker(scores, adjusted.best, request).Pick();
   }
-  Pick& pick = sampling.picks[blockIdx.x];
+  Pick& pick = sampling.picks[index];
   if (threadIdx.x == 0) pick = {.logits_hash = raw.hash, .token = token, .finite = adjusted.finite};
   if (adjusted.finite && request.top_logprobs >= 0) {
-    ReportLogprobs(logits, raw.best, token, min(request.top_logprobs, logits.size), pick);
+    ReportLogprobs(logits, raw.best, token, request, pick);
   }
 }
 

@@ -9,6 +9,7 @@ namespace reprise::cuda {
 struct Sampling {
   const StepView* step = nullptr;
   Matrix<float> logits;
+  int first_output = 0;  // That of the first row of logits.
   int vocabulary = 0;
   const TokenId* token_log = nullptr;
   int page_tokens = 0;
