@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/contract/dense.h"
+#include "kernels/contract/kv_format.h"
 #include "kernels/numerics/bf16.h"
 
 namespace reprise {
@@ -16,6 +17,7 @@ struct AttentionShape {
   int kv_heads = 0;
   int head_dim = 0;
   int window = kNoWindow;  // A query sees this many positions, its own included.
+  KvFormat format = KvFormat::kBf16;
 
   REPRISE_HOST_DEVICE int group() const { return heads / kv_heads; }
   REPRISE_HOST_DEVICE int FirstKey(int position) const {
@@ -23,13 +25,15 @@ struct AttentionShape {
   }
   // A row of the fused projection: the query heads, then the key heads, then the value heads.
   REPRISE_HOST_DEVICE int qkv_columns() const { return (heads + 2 * kv_heads) * head_dim; }
+  REPRISE_HOST_DEVICE RowGroups key_and_value() const { return {head_dim, head_dim}; }
 
   friend bool operator==(const AttentionShape&, const AttentionShape&) = default;
 };
 
 // One layer's cache is [pages][kv_heads] blocks. A block holds one head's keys and values for one
-// page, in an order that is the backend's own (Backend::KvIndex). A block does not depend on which
-// rank holds it, so blocks can be stored and moved as plain bytes.
+// page. In bf16 its order is the backend's own (Backend::KvIndex). In FP8 it is as RowGroups says,
+// and only the order within a group is the backend's. A block does not depend on which rank holds
+// it, so blocks can be stored and moved as plain bytes.
 //
 // Invariant: the cache holds only finite numbers. It starts as zeros, and stores go through
 // FiniteOrClamped.
@@ -37,10 +41,18 @@ struct KvLayout {
   AttentionShape attention;
   int page_tokens = 0;  // A power of two from 16 to 1024.
   int pages = 0;
+  // The bytes from one page's blocks to the next's, where other things lie between them. In bf16
+  // it is a multiple of a head's bytes, and in FP8 of 16.
+  int64_t page_stride = 0;
 
-  REPRISE_HOST_DEVICE int block_elements() const { return 2 * page_tokens * attention.head_dim; }
+  REPRISE_HOST_DEVICE int block_elements() const {
+    return page_tokens * attention.key_and_value().RowElements(attention.format);
+  }
+  REPRISE_HOST_DEVICE int64_t page_elements() const {
+    return page_stride > 0 ? page_stride / 2 : int64_t{attention.kv_heads} * block_elements();
+  }
   REPRISE_HOST_DEVICE int64_t BlockOffset(int page, int kv_head) const {
-    return (int64_t{page} * attention.kv_heads + kv_head) * block_elements();
+    return page * page_elements() + int64_t{kv_head} * block_elements();
   }
   int64_t layer_elements() const { return BlockOffset(pages, 0); }
 };
@@ -61,6 +73,7 @@ struct HeadTransform {
   const Bf16* bias = nullptr;  // [qkv_columns], or null.
   RmsNorm query_norm;          // Over each head. Skipped if the gain is null.
   RmsNorm key_norm;
+  RmsNorm value_norm;
   // [max_context][head_dim]: a position's cosines, then its sines. Queries and keys turn element i
   // with element i + head_dim / 2: (u, v) becomes (u cos - v sin, v cos + u sin).
   const float* rotary_table = nullptr;
@@ -76,7 +89,8 @@ class AttentionOperations {
 
   // Causal attention of the queries in `qkv` over `cache`, which already holds this step's rows.
   // Scores are divided by the square root of `score_dim`. `out` is [rows][heads * head_dim].
-  virtual void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim,
+  // `sinks` is [heads] or null: one more score for each head, already divided, whose value is zero.
+  virtual void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, const Bf16* sinks,
                       Matrix<Bf16> out) = 0;
 };
 

@@ -7,13 +7,14 @@
 #include <cstdint>
 
 #include "kernels/contract/dense.h"
+#include "kernels/contract/kv_format.h"
 #include "kernels/numerics/bf16.h"
 
 namespace reprise {
 
 // A layer's latent cache is [pages][page_tokens][cached_dim()], and its index cache is
-// [pages][page_tokens][index_dim], on every backend. Like the KV cache, both hold only finite
-// numbers.
+// [pages][page_tokens][index_dim], on every backend. In FP8 their pages are as RowGroups says. Like
+// the KV cache, both hold only finite numbers.
 struct LatentShape {
   int heads = 0;  // This rank's.
   int query_rank = 0;
@@ -28,9 +29,12 @@ struct LatentShape {
   // Element i of an index head turns with element i + rotary_dim / 2, and not with its neighbour.
   bool index_turns_halves = false;
   float score_factor = 1;  // Multiplies attention's scores.
+  KvFormat format = KvFormat::kBf16;
 
   REPRISE_HOST_DEVICE bool selects_keys() const { return index_topk > 0; }
   REPRISE_HOST_DEVICE int cached_dim() const { return latent_dim + rotary_dim; }
+  REPRISE_HOST_DEVICE RowGroups latent_row() const { return {latent_dim, rotary_dim}; }
+  REPRISE_HOST_DEVICE RowGroups index_row() const { return {rotary_dim, index_dim - rotary_dim}; }
   REPRISE_HOST_DEVICE int query_dim() const { return plain_dim + rotary_dim; }
   // Scores are divided by its square root.
   REPRISE_HOST_DEVICE float score_dim() const {

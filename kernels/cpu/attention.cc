@@ -1,12 +1,15 @@
 #include "kernels/cpu/attention.h"
 
+#include "kernels/cpu/gathered_span.h"
 #include "kernels/cpu/instruction_sets.h"
+#include "kernels/host/paged_rows.h"
 
 namespace reprise::cpu {
 
 void Attention::Run(const StepPlan& plan, int table_start, Matrix<Bf16> qkv, const KvCache& cache,
-                    float score_dim, Matrix<Bf16> out) {
+                    float score_dim, const Bf16* sinks, Matrix<Bf16> out) {
   layout_ = cache.layout;
+  sinks_ = sinks;
   const int64_t entries = MakeBundles(plan, table_start, cache.blocks, score_dim);
   const auto bundles = static_cast<int>(bundles_.size());
   // Too few bundles to keep the threads evenly busy: share out their spans instead.
@@ -56,11 +59,14 @@ int64_t Attention::MakeBundles(const StepPlan& plan, int table_start, const Bf16
   return entries;
 }
 
-Bf16* Attention::HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) const {
+int Attention::HeadNumber(const Bundle& bundle, int query) const {
   const int group = layout_.attention.group();
-  const int number = bundle.queries.begin + query;
-  return matrix.Row(bundle.first_row + number / group) +
-         (bundle.kv_head * group + number % group) * layout_.attention.head_dim;
+  return bundle.kv_head * group + (bundle.queries.begin + query) % group;
+}
+
+Bf16* Attention::HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) const {
+  return matrix.Row(bundle.first_row + (bundle.queries.begin + query) / layout_.attention.group()) +
+         HeadNumber(bundle, query) * layout_.attention.head_dim;
 }
 
 Range Attention::QueriesOf(const Bundle& bundle, int span) const {
@@ -83,9 +89,30 @@ void Attention::Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& 
 void Attention::AttendSpan(const Bundle& bundle, const GatheredQueries& gathered, int span,
                            Softmax* out) const {
   const auto [first, end] = QueriesOf(bundle, span);
-  routines_.attend_span(&gathered.values[first * layout_.attention.head_dim],
-                        std::span(gathered.positions).subspan(first, end - first), bundle.cache,
-                        span, out + first);
+  const Bf16* queries = &gathered.values[first * layout_.attention.head_dim];
+  const std::span positions = std::span(gathered.positions).subspan(first, end - first);
+  if (layout_.attention.format == KvFormat::kFp8) {
+    return AttendFp8Span(queries, positions, bundle.cache, span, out + first);
+  }
+  routines_.attend_span(queries, positions, bundle.cache, span, out + first);
+}
+
+void Attention::AttendFp8Span(const Bf16* queries, std::span<const int> positions,
+                              const HeadCache& cache, int span, Softmax* out) const {
+  const int first_key = span * kSpanKeys;
+  std::vector<int> in_span(positions.begin(), positions.end());
+  for (int& position : in_span) position -= first_key;
+  const int keys = std::min(kSpanKeys, in_span.back() + 1);
+  GatheredSpan gathered(cache, keys);
+  const PagedRows rows = {layout_.attention.key_and_value(), KvFormat::kFp8, cache.page_tokens};
+  std::vector<Bf16> buffer;
+  for (int key = first_key; key < first_key + keys; ++key) {
+    const Bf16* block =
+        cache.first_block + cache.pages[key / cache.page_tokens] * cache.page_stride;
+    const Bf16* row = rows.Read(block, {.slot = key % cache.page_tokens}, buffer);
+    gathered.Put(key - first_key, row, row + cache.key_dim);
+  }
+  routines_.attend_span(queries, in_span, gathered.cache(), 0, out);
 }
 
 void Attention::StoreSpans(Matrix<Bf16> qkv) {
@@ -132,6 +159,10 @@ void Attention::Finish(const Bundle& bundle, bool stored, Matrix<Bf16> qkv,
     }
   }
   for (int i = 0; i < bundle.size(); ++i) {
+    if (sinks_ != nullptr) {
+      merged[i].total += Exp2(ToFloat(sinks_[HeadNumber(bundle, i)]) * kLog2OfE -
+                              merged[i].highest * bundle.cache.score_scale);
+    }
     routines_.finish_softmax(merged[i], head_dim, HeadOf(bundle, i, out));
   }
 }

@@ -19,7 +19,7 @@ class Attention {
 
   // The cache's page table lies `table_start` entries past a sequence's first.
   void Run(const StepPlan& plan, int table_start, Matrix<Bf16> qkv, const KvCache& cache,
-           float score_dim, Matrix<Bf16> out);
+           float score_dim, const Bf16* sinks, Matrix<Bf16> out);
 
  private:
   static constexpr int kBundleQueries = 48;  // Whole tiles in every instruction set.
@@ -46,10 +46,13 @@ class Attention {
 
   // Returns how many entries of `stored_` the bundles would need.
   int64_t MakeBundles(const StepPlan& plan, int table_start, const Bf16* blocks, float score_dim);
+  int HeadNumber(const Bundle& bundle, int query) const;
   Bf16* HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) const;
   void Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& gathered) const;
   void AttendSpan(const Bundle& bundle, const GatheredQueries& gathered, int span,
                   Softmax* out) const;
+  void AttendFp8Span(const Bf16* queries, std::span<const int> positions, const HeadCache& cache,
+                     int span, Softmax* out) const;
   void StoreSpans(Matrix<Bf16> qkv);
   void Finish(const Bundle& bundle, bool stored, Matrix<Bf16> qkv, Matrix<Bf16> out) const;
   // Those of a bundle's queries that see a key of `span`.
@@ -57,7 +60,8 @@ class Attention {
 
   const Routines& routines_;
   ThreadPool& pool_;
-  KvLayout layout_;  // These three are of the running call.
+  KvLayout layout_;  // These four are of the running call.
+  const Bf16* sinks_ = nullptr;
   std::vector<Bundle> bundles_;
   std::vector<Softmax> stored_;
 };

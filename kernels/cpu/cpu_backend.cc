@@ -26,12 +26,12 @@ Status CheckSupported(const LayerShapes& shapes) {
   if (!shapes.latent) return OkStatus();
   const LatentShape& latent = *shapes.latent;
   if (latent.latent_dim % 2 != 0 || latent.index_dim % 2 != 0 ||
-      latent.latent_dim > cpu::kMaxValueDim || latent.rotary_dim > cpu::kMaxHeadDim) {
+      latent.latent_dim > cpu::kMaxHeadDim || latent.rotary_dim > cpu::kMaxRotaryDim) {
     return Unimplemented(
         "the latent has {} dimensions, its rotary key {} and index keys {}; on a CPU all must "
         "be even, the first at most {} and the second at most {}",
-        latent.latent_dim, latent.rotary_dim, latent.index_dim, cpu::kMaxValueDim,
-        cpu::kMaxHeadDim);
+        latent.latent_dim, latent.rotary_dim, latent.index_dim, cpu::kMaxHeadDim,
+        cpu::kMaxRotaryDim);
   }
   return OkStatus();
 }

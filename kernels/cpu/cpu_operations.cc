@@ -77,8 +77,9 @@ class CpuOperations final : public HostOperations {
     });
   }
 
-  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override {
-    attention_.Run(plan(), TableStart(cache.table), qkv, cache, score_dim, out);
+  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, const Bf16* sinks,
+              Matrix<Bf16> out) override {
+    attention_.Run(plan(), TableStart(cache.table), qkv, cache, score_dim, sinks, out);
   }
 
   void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) override {
@@ -113,9 +114,11 @@ class CpuOperations final : public HostOperations {
     const LatentShape& shape = *spec().shapes.latent;
     pool_.ForRanges(queries.rows, [&](int begin, int end) {
       const SubnormalsAsZero mode;
+      const PagedRows rows = IndexRows();
+      std::vector<Bf16> buffer;
       for (int row = begin; row < end; ++row) {
         const auto key = [&](int position) {
-          return index_cache + SlotOf(step_row(row), position) * shape.index_dim;
+          return rows.Read(index_cache, Locate(step_row(row), position), buffer, kKeyRun);
         };
         SelectKeysOfRow(routines_, shape, queries.Row(row) + shape.heads * shape.query_dim(),
                         head_weights.Row(row), step_row(row).position, key, selection.Row(row));
@@ -129,8 +132,10 @@ class CpuOperations final : public HostOperations {
     const int tasks = CeilDiv(shape.heads, kLatentHeadsPerTask);
     pool_.ForGrid(out.rows, tasks, [&](int row, int begin, int end) {
       const SubnormalsAsZero mode;
+      const PagedRows rows = LatentRows();
+      std::vector<Bf16> buffer;
       const auto cached = [&](int position) {
-        return latent_cache + SlotOf(step_row(row), position) * shape.cached_dim();
+        return rows.Read(latent_cache, Locate(step_row(row), position), buffer);
       };
       const Range heads{begin * kLatentHeadsPerTask,
                         std::min(shape.heads, end * kLatentHeadsPerTask)};
@@ -184,7 +189,7 @@ class CpuOperations final : public HostOperations {
 
   void TransformHeads(const AttentionShape& shape, Bf16* row, const HeadTransform& transform,
                       int position) const {
-    const auto [heads, kv_heads, head_dim, window] = shape;
+    const auto [heads, kv_heads, head_dim, window, format] = shape;
     const float* rotation = transform.rotary_table + int64_t{position} * head_dim;
     for (int index = 0; index < heads + 2 * kv_heads; ++index) {
       const Bf16* bias = transform.bias != nullptr ? transform.bias + index * head_dim : nullptr;
@@ -192,20 +197,26 @@ class CpuOperations final : public HostOperations {
       if (index < heads + kv_heads) {
         const RmsNorm& norm = index < heads ? transform.query_norm : transform.key_norm;
         routines_.transform_head(head, head_dim, bias, norm, rotation);
-      } else if (bias != nullptr) {
-        routines_.transform_head(head, head_dim, bias, {}, nullptr);
+      } else if (bias != nullptr || transform.value_norm.gain != nullptr) {
+        routines_.transform_head(head, head_dim, bias, transform.value_norm, nullptr);
       }
     }
   }
 
   void StoreKv(const Bf16* transformed, const StepRow& row, const KvCache& cache) const {
     const KvLayout& layout = cache.layout;
-    const auto [heads, kv_heads, head_dim, window] = layout.attention;
+    const auto [heads, kv_heads, head_dim, window, format] = layout.attention;
     const auto [page, slot] = Locate(row, row.position, cache.table);
     for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
       Bf16* block = cache.blocks + layout.BlockOffset(page, kv_head);
       const Bf16* key = transformed + (heads + kv_head) * head_dim;
       const Bf16* value = key + kv_heads * head_dim;
+      if (format == KvFormat::kFp8) {
+        const PagedRows rows = {layout.attention.key_and_value(), format, layout.page_tokens};
+        rows.Write(key, block, {.slot = slot}, 0);
+        rows.Write(value, block, {.slot = slot}, 1);
+        continue;
+      }
       Bf16* key_pair = block + layout.page_tokens * head_dim + KeyIndex(head_dim, slot, 0);
       for (int dim = 0; dim < head_dim; dim += 2, key_pair += kStripLine) {
         key_pair[0] = FiniteOrClamped(key[dim]);

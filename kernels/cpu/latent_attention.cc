@@ -3,13 +3,11 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/cpu/gathered_span.h"
 #include "kernels/host/top_ranks.h"
 
 namespace reprise::cpu {
 namespace {
-
-// No page is smaller, so this many keys from a multiple of it are always side by side.
-constexpr int kKeyRun = 16;
 
 // The elements of a PackedMatrix that has a row for each index head.
 std::vector<Bf16> PackIndexQueries(const LatentShape& shape, const Bf16* queries) {
@@ -22,21 +20,6 @@ std::vector<Bf16> PackIndexQueries(const LatentShape& shape, const Bf16* queries
     }
   }
   return packed;
-}
-
-// Copies cached rows into one block of a HeadCache.
-void GatherBlock(const HeadCache& layout, std::span<const int32_t> positions, CachedRow cached,
-                 Bf16* block) {
-  for (int slot = 0; slot < std::ssize(positions); ++slot) {
-    const Bf16* row = cached(positions[slot]);
-    Bf16* key_pair =
-        block + layout.page_tokens * layout.value_dim + KeyIndex(layout.key_dim, slot, 0);
-    for (int dim = 0; dim < layout.key_dim; dim += 2, key_pair += kStripLine) {
-      std::copy_n(row + dim, 2, key_pair);
-    }
-    Bf16* values = block + ValueIndex(layout.value_dim, slot, 0);
-    for (int dim = 0; dim < layout.value_dim; ++dim) values[2 * dim] = row[dim];
-  }
 }
 
 }  // namespace
@@ -84,22 +67,20 @@ void AttendLatentOfRow(const Routines& routines, const LatentShape& shape, Range
                                &joined[i * shape.cached_dim()]);
     std::copy_n(queries + head * shape.query_dim() + shape.plain_dim, shape.rotary_dim, rotary);
   }
-  // Each span of the selection is gathered, and attended to as the start of a sequence.
   const auto keys = static_cast<int>(selection.size());
-  const int slots = std::bit_ceil<unsigned>(std::clamp(keys, kStripWidth, kSpanKeys));
-  std::vector<Bf16> block(slots * (shape.cached_dim() + shape.latent_dim));
-  constexpr int32_t kOnlyPage = 0;
-  const HeadCache span{.first_block = block.data(),
-                       .pages = &kOnlyPage,
-                       .page_tokens = slots,
-                       .key_dim = shape.cached_dim(),
-                       .value_dim = shape.latent_dim,
-                       .score_scale = ScoreScale(shape.score_dim())};
+  GatheredSpan gathered({.key_dim = shape.cached_dim(),
+                         .value_dim = shape.latent_dim,
+                         .score_scale = ScoreScale(shape.score_dim())},
+                        keys);
+  const HeadCache& span = gathered.cache();
   std::vector<Softmax> merged(count);
   std::vector<Softmax> next(keys > kSpanKeys ? count : 0);
   for (int first = 0; first < keys; first += kSpanKeys) {
     const int size = std::min(kSpanKeys, keys - first);
-    GatherBlock(span, selection.subspan(first, size), cached, block.data());
+    for (int slot = 0; slot < size; ++slot) {
+      const Bf16* row = cached(selection[first + slot]);
+      gathered.Put(slot, row, row);
+    }
     routines.attend_span(joined.data(), std::vector(count, size - 1), span, 0,
                          first == 0 ? merged.data() : next.data());
     for (int i = 0; first > 0 && i < count; ++i) routines.merge_span(next[i], span, merged[i]);

@@ -9,10 +9,13 @@
 
 namespace reprise::cpu {
 
-// Where a position of the row's sequence lies in a cache.
+// No page is smaller, so this many keys from a multiple of it are always side by side.
+inline constexpr int kKeyRun = 16;
+
+// What a cache holds for a position of the row's sequence. It is valid until the next call.
 using CachedRow = absl::FunctionRef<const Bf16*(int position)>;
 
-// `queries` is [index_heads][index_dim].
+// `queries` is [index_heads][index_dim]. `keys` gives kKeyRun rows at a time.
 void SelectKeysOfRow(const Routines& routines, const LatentShape& shape, const Bf16* queries,
                      const float* head_weights, int position, CachedRow keys, int32_t* selection);
 

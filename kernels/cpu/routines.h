@@ -103,9 +103,9 @@ constexpr int KeyIndex(int key_dim, int slot, int dim) {
 // Turns a difference of scores into the base-2 logarithm of their odds.
 inline float ScoreScale(float score_dim) { return kLog2OfE / std::sqrt(score_dim); }
 
-inline constexpr int kMaxHeadDim = 256;
-inline constexpr int kMaxValueDim = 512;
-inline constexpr int kMaxKeyDim = kMaxValueDim + kMaxHeadDim;  // A latent and its rotary key.
+inline constexpr int kMaxHeadDim = 512;  // Of a latent too.
+inline constexpr int kMaxRotaryDim = 256;
+inline constexpr int kMaxKeyDim = kMaxHeadDim + kMaxRotaryDim;  // A latent and its rotary key.
 // The softmax restarts at each multiple of this position.
 inline constexpr int kSpanKeys = 256;
 
@@ -113,7 +113,7 @@ inline constexpr int kSpanKeys = 256;
 struct alignas(64) Softmax {
   float highest;  // Of the unscaled scores.
   float total;    // Of the odds against `highest`.
-  alignas(64) std::array<float, kMaxValueDim> sums;
+  alignas(64) std::array<float, kMaxHeadDim> sums;
 };
 
 struct Extremes {

@@ -63,8 +63,9 @@ class ForwardingOperations : public Operations {
                       const KvCache& cache) override {
     Forward(__func__, [&] { inner_.RotateAndStore(qkv, transform, cache); });
   }
-  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override {
-    Forward(__func__, [&] { inner_.Attend(qkv, cache, score_dim, out); });
+  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, const Bf16* sinks,
+              Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.Attend(qkv, cache, score_dim, sinks, out); });
   }
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override {
     Forward(__func__, [&] { inner_.GatherOutputs(x, out); });

@@ -43,18 +43,29 @@ void TurnPairs(float* x, std::span<const float> cosines_then_sines, bool halves 
   }
 }
 
-void StoreFinite(std::span<const float> values, Bf16* out) {
-  std::ranges::transform(values, out, [](float value) { return FiniteOrClamped(ToBf16(value)); });
+void Store(std::span<const float> values, const PagedRows& rows, Bf16* pages, PageSlot at) {
+  std::vector<Bf16> rounded(values.size());
+  std::ranges::transform(values, rounded.begin(), ToBf16);
+  rows.Write(rounded.data(), pages, at, 0);
+  rows.Write(rounded.data() + rows.groups.first, pages, at, 1);
 }
 
 }  // namespace
+
+PagedRows HostOperations::LatentRows() const {
+  return {spec_.shapes.latent->latent_row(), spec_.shapes.latent->format, spec_.page_tokens};
+}
+
+PagedRows HostOperations::IndexRows() const {
+  return {spec_.shapes.latent->index_row(), spec_.shapes.latent->format, spec_.page_tokens};
+}
 
 void HostOperations::StoreLatent(Matrix<Bf16> x, const LatentTransform& transform,
                                  Matrix<Bf16> query, Bf16* latent_cache, Bf16* index_cache) {
   const LatentShape& shape = *spec_.shapes.latent;
   for (int row = 0; row < x.rows; ++row) {
     const StepRow& at = rows_[row];
-    const int64_t slot = SlotOf(at, at.position);
+    const PageSlot slot = Locate(at, at.position);
     const std::span rotation(transform.rotary_table + int64_t{at.position} * shape.rotary_dim,
                              shape.rotary_dim);
     std::vector<float> values = ToFloats(x.Row(row), x.columns);
@@ -67,13 +78,13 @@ void HostOperations::StoreLatent(Matrix<Bf16> x, const LatentTransform& transfor
     ScaleToUnitSquares(cached.first(shape.latent_dim), transform.latent_norm.gain,
                        transform.latent_norm.epsilon);
     TurnPairs(&cached[shape.latent_dim], rotation);
-    StoreFinite(cached, latent_cache + slot * shape.cached_dim());
+    Store(cached, LatentRows(), latent_cache, slot);
 
     if (index_cache == nullptr) continue;
     const std::span key = std::span(values).last(shape.index_dim);
     LayerNormalize(key, transform);
     TurnPairs(key.data(), rotation, shape.index_turns_halves);
-    StoreFinite(key, index_cache + slot * shape.index_dim);
+    Store(key, IndexRows(), index_cache, slot);
   }
 }
 

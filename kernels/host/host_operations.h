@@ -4,14 +4,9 @@
 #include <vector>
 
 #include "kernels/contract/operations.h"
+#include "kernels/host/paged_rows.h"
 
 namespace reprise {
-
-// Where a position of a sequence lies in the paged cache and the token log.
-struct PageSlot {
-  int page = 0;
-  int slot = 0;
-};
 
 // A row of the running step.
 struct StepRow {
@@ -67,6 +62,10 @@ class HostOperations : public Operations {
 
   // The same as one index, for whatever is laid out as [pages][page_tokens].
   int64_t SlotOf(const StepRow& row, int position) const;
+
+  // The pages of the latent cache, and of the index cache.
+  PagedRows LatentRows() const;
+  PagedRows IndexRows() const;
 
   // The positions that AttendLatent reads for a row.
   std::span<const int32_t> Selected(Matrix<int32_t> selection, int row) const;

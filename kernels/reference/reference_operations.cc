@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 
 #include "kernels/host/fp8_inputs.h"
 #include "kernels/host/host_backend.h"
@@ -99,9 +100,9 @@ void RotateInPlace(std::span<float> head, const float* cosines_then_sines) {
 
 // out = softmax(scores / sqrt(score_dim)) . values
 void WeighValues(std::span<const float> scores, float score_dim,
-                 std::span<const Bf16* const> values, std::span<Bf16> out) {
+                 std::span<const Bf16* const> values, std::span<Bf16> out, float sink = -INFINITY) {
   const float highest = std::ranges::max(scores);
-  float total = 0;
+  float total = Exp(sink - highest / std::sqrt(score_dim));
   std::vector<float> sums(out.size());
   for (size_t i = 0; i < scores.size(); ++i) {
     const float odds = Exp((scores[i] - highest) / std::sqrt(score_dim));
@@ -211,28 +212,29 @@ class ReferenceOperations final : public HostOperations {
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                       const KvCache& cache) override {
     const AttentionShape& shape = cache.layout.attention;
-    const auto [heads, kv_heads, head_dim, window] = shape;
+    const auto [heads, kv_heads, head_dim, window, format] = shape;
     for (int row = 0; row < qkv.rows; ++row) {
       const StepRow& at = step_row(row);
       const std::vector<Bf16> values = Transformed(shape, qkv.Row(row), transform, at.position);
       std::copy_n(values.begin(), heads * head_dim, qkv.Row(row));
       for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
         const Bf16* key = &values[(heads + kv_head) * head_dim];
-        const Bf16* value = key + kv_heads * head_dim;
-        std::transform(key, key + head_dim, Cached(cache, at, at.position, kv_head, KvPart::kKey),
-                       FiniteOrClamped);
-        std::transform(value, value + head_dim,
-                       Cached(cache, at, at.position, kv_head, KvPart::kValue), FiniteOrClamped);
+        const auto [page, slot] = Locate(at, at.position, cache.table);
+        Bf16* block = cache.blocks + cache.layout.BlockOffset(page, kv_head);
+        Store(key, cache.layout, KvPart::kKey, slot, block);
+        Store(key + kv_heads * head_dim, cache.layout, KvPart::kValue, slot, block);
       }
     }
   }
 
-  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override {
+  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, const Bf16* sinks,
+              Matrix<Bf16> out) override {
     const AttentionShape& shape = cache.layout.attention;
     for (int row = 0; row < qkv.rows; ++row) {
       for (int head = 0; head < shape.heads; ++head) {
         AttendOne(qkv.Row(row) + head * shape.head_dim, step_row(row), head / shape.group(), cache,
-                  score_dim, out.Row(row) + head * shape.head_dim);
+                  score_dim, sinks != nullptr ? ToFloat(sinks[head]) : -INFINITY,
+                  out.Row(row) + head * shape.head_dim);
       }
     }
   }
@@ -263,8 +265,9 @@ class ReferenceOperations final : public HostOperations {
     for (int row = 0; row < queries.rows; ++row) {
       const Bf16* index_queries = queries.Row(row) + shape.heads * shape.query_dim();
       std::vector<uint64_t> ranks;
+      std::vector<Bf16> buffer;
       for (int position = shape.first_key; position <= step_row(row).position; ++position) {
-        const Bf16* key = index_cache + SlotOf(step_row(row), position) * shape.index_dim;
+        const Bf16* key = IndexRows().Read(index_cache, Locate(step_row(row), position), buffer);
         float score = 0;
         for (int head = 0; head < shape.index_heads; ++head) {
           const float dot = Dot(index_queries + head * shape.index_dim, key, shape.index_dim);
@@ -281,15 +284,18 @@ class ReferenceOperations final : public HostOperations {
     const LatentShape& shape = *spec().shapes.latent;
     const int latent_dim = shape.latent_dim;
     for (int row = 0; row < out.rows; ++row) {
+      std::deque<std::vector<Bf16>> buffers;
+      std::vector<const Bf16*> latents;
+      for (const int position : Selected(selection, row)) {
+        latents.push_back(LatentRows().Read(latent_cache, Locate(step_row(row), position),
+                                            buffers.emplace_back()));
+      }
       for (int head = 0; head < shape.heads; ++head) {
         const Bf16* rotary = queries.Row(row) + head * shape.query_dim() + shape.plain_dim;
         std::vector<float> scores;
-        std::vector<const Bf16*> latents;
-        for (const int position : Selected(selection, row)) {
-          const Bf16* cached = latent_cache + SlotOf(step_row(row), position) * shape.cached_dim();
+        for (const Bf16* cached : latents) {
           scores.push_back(Dot(absorbed.Row(row) + head * latent_dim, cached, latent_dim) +
                            Dot(rotary, cached + latent_dim, shape.rotary_dim));
-          latents.push_back(cached);
         }
         WeighValues(scores, shape.score_dim(), latents,
                     std::span(out.Row(row) + head * latent_dim, latent_dim));
@@ -298,12 +304,27 @@ class ReferenceOperations final : public HostOperations {
   }
 
  private:
-  // Where one head's key or value for a position of `row`'s sequence starts in a layer's cache.
-  Bf16* Cached(const KvCache& cache, const StepRow& row, int position, int kv_head,
-               KvPart part) const {
-    const PageSlot at = Locate(row, position, cache.table);
-    return cache.blocks + cache.layout.BlockOffset(at.page, kv_head) +
-           ReferenceKvIndex(cache.layout, part, at.slot, 0);
+  static PagedRows Fp8Rows(const KvLayout& layout) {
+    return {layout.attention.key_and_value(), KvFormat::kFp8, layout.page_tokens};
+  }
+
+  static void Store(const Bf16* head, const KvLayout& layout, KvPart part, int slot, Bf16* block) {
+    if (layout.attention.format == KvFormat::kFp8) {
+      return Fp8Rows(layout).Write(head, block, {.slot = slot}, part == KvPart::kKey ? 0 : 1);
+    }
+    std::transform(head, head + layout.attention.head_dim,
+                   block + ReferenceKvIndex(layout, part, slot, 0), FiniteOrClamped);
+  }
+
+  // The key and the value, in `block` or else in `buffer`.
+  static std::pair<const Bf16*, const Bf16*> Cached(const KvLayout& layout, const Bf16* block,
+                                                    int slot, std::vector<Bf16>& buffer) {
+    if (layout.attention.format == KvFormat::kFp8) {
+      const Bf16* row = Fp8Rows(layout).Read(block, {.slot = slot}, buffer);
+      return {row, row + layout.attention.head_dim};
+    }
+    return {block + ReferenceKvIndex(layout, KvPart::kKey, slot, 0),
+            block + ReferenceKvIndex(layout, KvPart::kValue, slot, 0)};
   }
 
   static std::vector<Bf16> Transformed(const AttentionShape& shape, const Bf16* qkv,
@@ -318,21 +339,29 @@ class ReferenceOperations final : public HostOperations {
       NormalizeInPlace(head, norm);
       RotateInPlace(head, transform.rotary_table + int64_t{position} * shape.head_dim);
     }
+    for (int index = 1; index <= shape.kv_heads; ++index) {
+      NormalizeInPlace(std::span(values).last(index * shape.head_dim).first(shape.head_dim),
+                       transform.value_norm);
+    }
     std::vector<Bf16> rounded(values.size());
     std::ranges::transform(values, rounded.begin(), ToBf16);
     return rounded;
   }
 
   void AttendOne(const Bf16* query, const StepRow& row, int kv_head, const KvCache& cache,
-                 float score_dim, Bf16* out) const {
+                 float score_dim, float sink, Bf16* out) const {
     const int head_dim = cache.layout.attention.head_dim;
     std::vector<float> scores;
     std::vector<const Bf16*> values;
+    std::deque<std::vector<Bf16>> buffers;
     for (int i = cache.layout.attention.FirstKey(row.position); i <= row.position; ++i) {
-      scores.push_back(Dot(query, Cached(cache, row, i, kv_head, KvPart::kKey), head_dim));
-      values.push_back(Cached(cache, row, i, kv_head, KvPart::kValue));
+      const auto [page, slot] = Locate(row, i, cache.table);
+      const Bf16* block = cache.blocks + cache.layout.BlockOffset(page, kv_head);
+      const auto [key, value] = Cached(cache.layout, block, slot, buffers.emplace_back());
+      scores.push_back(Dot(query, key, head_dim));
+      values.push_back(value);
     }
-    WeighValues(scores, score_dim, values, {out, out + head_dim});
+    WeighValues(scores, score_dim, values, {out, out + head_dim}, sink);
   }
 };
 

@@ -30,6 +30,7 @@ struct Options {
   float temperature = 0;
   float top_p = 1;
   bool fp8_activations = false;
+  bool fp8_kv = false;
   bool profile = false;
   bool expert_load = false;
   bool cpu = false;
@@ -73,6 +74,7 @@ StatusOr<Subject> Load(const Options& options) {
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(options.model));
   ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::WithRandomWeights(std::move(files)));
   if (options.fp8_activations) RETURN_IF_ERROR(checkpoint.UseFp8Activations());
+  if (options.fp8_kv) checkpoint.UseFp8Kv();
   const int slices = std::max(options.tp, kDefaultSlices);
   Subject subject;
   std::vector<Backend*> backends;
@@ -261,6 +263,7 @@ int main(int argc, char** argv) {
   flags.Add("step-tokens", &options.step_tokens, "The most rows in a step.");
   flags.Add("temperature", &options.temperature, "For sampling.");
   flags.Add("top-p", &options.top_p, "For sampling.");
+  flags.Add("fp8-kv", &options.fp8_kv, "As a worker's --kv-dtype fp8.");
   flags.Add("fp8-activations", &options.fp8_activations, "As a worker's --activations fp8.");
   flags.Add("profile", &options.profile, "Time each operation too.");
   flags.Add("expert-load", &options.expert_load, "Say how a prefill's rows fall on the experts.");

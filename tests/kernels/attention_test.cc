@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "tests/kernels/kernel_test.h"
 
@@ -7,6 +8,11 @@ namespace {
 
 // Where some backend's page, tile or span ends.
 constexpr std::array kBoundaries = {16, 64, 128, 256, 512, 768, 1024, 1536, 4096, 5120};
+
+AttentionShape InFp8(AttentionShape shape) {
+  shape.format = KvFormat::kFp8;
+  return shape;
+}
 
 struct Sequence {
   int length = 0;
@@ -22,7 +28,8 @@ struct Piece {
 };
 
 // Stores and attends. The rotation is the identity, so the cache holds the keys as given. A shape
-// with a window is in the last of three page tables.
+// with a window is in the last of three page tables. One whose heads are a multiple of three has
+// sinks.
 class AttentionRig {
  public:
   static constexpr int kMaxSequences = 40;
@@ -39,6 +46,8 @@ class AttentionRig {
               .shapes = {.attention = {shape}},
               .tables = shape.window == kNoWindow ? 1 : 3},
         garbage_(random_.Huge(layout().layer_elements())),
+        sinks_(Random(5).Normal(shape.heads % 3 == 0 ? shape.heads : 0, 4)),
+        device_sinks_(backend, sinks_),
         table_(backend, IdentityRotations(context, shape.head_dim)),
         cache_(backend, garbage_),
         qkv_(backend, max_rows, shape.qkv_columns()),
@@ -46,14 +55,33 @@ class AttentionRig {
     program_ = Must(backend.Compile(spec_, [this](Operations& ops) {
       const KvCache cache{layout(), cache_.data(), spec_.tables - 1};
       ops.RotateAndStore(qkv_.Top(ops.rows()), {.rotary_table = table_.data()}, cache);
-      ops.Attend(qkv_.Top(ops.rows()), cache, this->shape().head_dim, out_.Top(ops.rows()));
+      ops.Attend(qkv_.Top(ops.rows()), cache, this->shape().head_dim,
+                 sinks_.empty() ? nullptr : device_sinks_.data(), out_.Top(ops.rows()));
     }));
   }
 
   const AttentionShape& shape() const { return spec_.shapes.attention.front(); }
-  KvLayout layout() const { return {shape(), spec_.page_tokens, spec_.pages}; }
+  // Pages of 16 tokens have gaps between them.
+  KvLayout layout() const {
+    KvLayout layout = {shape(), spec_.page_tokens, spec_.pages};
+    if (spec_.page_tokens == 16)
+      layout.page_stride = 2 * (layout.page_elements() + 24 * shape().head_dim);
+    return layout;
+  }
   int out_columns() const { return shape().heads * shape().head_dim; }
   int max_rows() const { return spec_.max_rows; }
+
+  std::span<const Bf16> sinks() const { return sinks_; }
+
+  // The rows, with their keys and values as the cache holds them.
+  std::vector<Bf16> AsStored(std::vector<Bf16> qkv) const {
+    if (shape().format == KvFormat::kBf16) return qkv;
+    for (int64_t i = 0; i < std::ssize(qkv); i += shape().head_dim) {
+      if (i % shape().qkv_columns() < out_columns()) continue;
+      RoundAsFp8Group(std::span(qkv).subspan(i, shape().head_dim));
+    }
+    return qkv;
+  }
 
   // Fills the cache with garbage, and deals its pages out anew.
   void Reset(std::span<Sequence> sequences) {
@@ -86,7 +114,11 @@ class AttentionRig {
 
   Sequence Prefilled(int length) {
     // This deviation makes a few keys count for much, so that a lost one shows.
-    Sequence sequence{length, Random(length).Normal(int64_t{length} * shape().qkv_columns(), 1.6F)};
+    return Prefilled(Random(length).Normal(int64_t{length} * shape().qkv_columns(), 1.6F));
+  }
+
+  Sequence Prefilled(const std::vector<Bf16>& qkv) {
+    Sequence sequence{static_cast<int>(qkv.size() / shape().qkv_columns()), qkv};
     Reset({&sequence, 1});
     Prefill(sequence, 0);
     return sequence;
@@ -163,6 +195,8 @@ class AttentionRig {
   ProgramSpec spec_;
   std::vector<int> free_pages_;
   std::vector<Bf16> garbage_;
+  std::vector<Bf16> sinks_;
+  DeviceMatrix<Bf16> device_sinks_;
   DeviceMatrix<float> table_;
   DeviceMatrix<Bf16> cache_;
   DeviceMatrix<Bf16> qkv_;
@@ -175,9 +209,10 @@ void CheckAccuracy(const AttentionRig& rig, const Sequence& sequence) {
   for (const int boundary : kBoundaries) {
     if (boundary < sequence.length) positions.insert(positions.end(), {boundary - 1, boundary});
   }
+  const std::vector<Bf16> stored = rig.AsStored(sequence.qkv);
   for (const int position : positions) {
     ASSERT_TRUE(Near(RowsOf(sequence.attended, rig.out_columns(), position),
-                     ExactAttention(rig.shape(), sequence.qkv, position)))
+                     ExactAttention(rig.shape(), stored, position, rig.sinks())))
         << "position " << position;
   }
 }
@@ -262,7 +297,14 @@ TEST_P(KernelTest, AttentionIsAccurateAndEqualHoweverItIsRun) {
                                        {2, 1, 128, /*window=*/1},
                                        {6, 2, 64, /*window=*/128},
                                        {3, 1, 96, /*window=*/2047},
-                                       {6, 1, 256, /*window=*/1000}}
+                                       {6, 1, 256, /*window=*/1000},
+                                       {8, 1, 512},
+                                       {9, 1, 512},
+                                       InFp8({8, 2, 128}),
+                                       InFp8({9, 1, 64, /*window=*/128}),
+                                       InFp8({2, 2, 96}),
+                                       InFp8({4, 2, 256}),
+                                       InFp8({2, 1, 512})}
                               : Shapes{{2, 2, 38},
                                        {3, 1, 64},
                                        {8, 2, 6},
@@ -270,7 +312,8 @@ TEST_P(KernelTest, AttentionIsAccurateAndEqualHoweverItIsRun) {
                                        {8, 1, 2},
                                        {2, 1, 8, /*window=*/1},
                                        {3, 1, 16, /*window=*/37},
-                                       {2, 2, 6, /*window=*/260}};
+                                       {2, 2, 6, /*window=*/260},
+                                       InFp8({3, 1, 10, /*window=*/300})};
   const int context = gpu() ? 5300 : 530;
   const int max_rows = RowCounts().back();
   int other_page_tokens = 16;
@@ -305,7 +348,10 @@ TEST_P(KernelTest, AttentionIsEqualWhoeverSharesItsPages) {
                                        {16, 16, 96},
                                        {32, 2, 64},
                                        {6, 1, 256},
-                                       {4, 2, 64, /*window=*/512}}
+                                       {4, 2, 64, /*window=*/512},
+                                       {4, 1, 512},
+                                       InFp8({8, 2, 128}),
+                                       InFp8({9, 3, 64})}
                               : Shapes{{2, 1, 8}};
   const int scale = gpu() ? 1 : 16;
   Random random(9);
@@ -332,6 +378,59 @@ TEST_P(KernelTest, AttentionIsEqualWhoeverSharesItsPages) {
         ASSERT_TRUE(rig.EqualsPrefill(pieces));
       }
     }
+  }
+}
+
+TEST_P(KernelTest, AnFp8CacheGivesTheBitsOfABf16CacheOfItsValues) {
+  for (const int head_dim : gpu() ? std::vector{64, 96, 128, 256, 512} : std::vector{6, 38}) {
+    SCOPED_TRACE(head_dim);
+    const int length = gpu() ? 1100 : 270;
+    const AttentionShape shape = {4, 2, head_dim};
+    std::vector<Bf16> qkv = Random(3).Normal(int64_t{length} * shape.qkv_columns());
+    // Each head has a size of its own, and some values pass both ends of the exponents' range.
+    Random random(4);
+    for (int head = 0; head < 8 * length; ++head) {
+      const int power = head % 8 < 6 ? random.Below(8) - 6 : random.OneOf({-110, -9, 0, 3, 15});
+      for (Bf16& value : std::span(qkv).subspan(head * head_dim, head_dim)) {
+        value = ToBf16(std::ldexp(ToFloat(value), power - random.OneOf({0, 0, 0, 14})));
+      }
+    }
+    AttentionRig narrow(backend(), InFp8(shape), 32, length, RowCounts().back());
+    Sequence sequence = narrow.Prefilled(qkv);
+    AttentionRig wide(backend(), shape, 64, length, RowCounts().back());
+    EXPECT_TRUE(SameBits(sequence.attended, wide.Prefilled(narrow.AsStored(qkv)).attended,
+                         narrow.out_columns()));
+    CheckSteps(narrow, sequence, {1, 3});
+  }
+}
+
+// Sums that keep too few bits lose the many light keys of a long context, or the one that matters.
+TEST_P(KernelTest, AnFp8CacheKeepsItsAccuracyInALongContext) {
+  const int length = gpu() ? 128 << 10 : 1 << 10;
+  const AttentionShape shape = InFp8({2, 1, gpu() ? 128 : 16});
+  const int dim = shape.head_dim;
+  std::vector<Bf16> qkv = Random(8).Normal(int64_t{length} * shape.qkv_columns());
+  // The values have a mean, so their sums grow. The last row's second head asks for an early key.
+  for (int64_t i = 0; i < std::ssize(qkv); ++i) {
+    if (i / dim % 4 == 3) qkv[i] = ToBf16(ToFloat(qkv[i]) + 1);
+  }
+  std::ranges::transform(RowsOf(qkv, dim, 4 * 70 + 2), qkv.end() - 3 * dim,
+                         [](Bf16 key) { return ToBf16(2 * ToFloat(key)); });
+  AttentionRig rig(backend(), shape, 64, length, RowCounts().back());
+  const Sequence sequence = rig.Prefilled(qkv);
+  ASSERT_TRUE(rig.EqualsPrefill({{&sequence, length - 1, 1}}));
+
+  const auto error_against = [&](std::span<const Bf16> rows, int head) {
+    std::vector<Bf16> exact;
+    for (const Exact& each : ExactAttention(shape, rows, length - 1)) {
+      exact.push_back(ToBf16(static_cast<float>(each.value)));
+    }
+    return RelativeDistance(RowsOf(sequence.attended, dim, 2 * (length - 1) + head),
+                            RowsOf(exact, dim, head));
+  };
+  for (const int head : {0, 1}) {
+    EXPECT_LT(error_against(rig.AsStored(qkv), head), 0x1p-8) << "bf16's own rounding";
+    EXPECT_LT(error_against(qkv, head), 0x1p-4) << "FP8's own rounding";
   }
 }
 

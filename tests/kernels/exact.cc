@@ -31,8 +31,8 @@ Exact Dot(const Bf16* a, const Bf16* b, int count) {
 
 // Appends softmax(scores / sqrt(query_dim)) . values to `out`.
 void AppendAttention(const ExactRow& scores, int query_dim, const std::vector<const Bf16*>& values,
-                     int value_dim, ExactRow& out) {
-  double total = 0;
+                     int value_dim, ExactRow& out, double sink = -INFINITY) {
+  double total = std::exp(sink);
   double worst_score_error = 0;
   ExactRow sums(value_dim);  // Here `error` holds the sum of the terms' magnitudes.
   for (size_t i = 0; i < scores.size(); ++i) {
@@ -180,7 +180,8 @@ ExactRow ExactRotation(const ExactRow& head, std::span<const float> cosines_then
   return row;
 }
 
-ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, int position) {
+ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, int position,
+                        std::span<const Bf16> sinks) {
   const int head_dim = shape.head_dim;
   const auto head_at = [&](int64_t row, int index) {
     return &qkv[row * shape.qkv_columns() + index * head_dim];
@@ -194,9 +195,22 @@ ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, 
       scores.push_back(Dot(head_at(position, head), head_at(i, key), head_dim));
       values.push_back(head_at(i, key + shape.kv_heads));
     }
-    AppendAttention(scores, head_dim, values, head_dim, row);
+    AppendAttention(scores, head_dim, values, head_dim, row,
+                    sinks.empty() ? -INFINITY : ToFloat(sinks[head]));
   }
   return row;
+}
+
+void RoundAsFp8Group(std::span<Bf16> group) {
+  double top = 0;
+  for (const Bf16 value : group) top = std::max<double>(top, std::abs(ToFloat(value)));
+  int power = -100;
+  while (power < 7 && top > std::ldexp(448, power)) ++power;
+  for (Bf16& value : group) {
+    const double scaled = std::clamp<double>(std::ldexp(ToFloat(value), -power), -448, 448);
+    const double spacing = std::ldexp(1, std::max(std::ilogb(scaled), -6) - 3);
+    value = ToBf16(static_cast<float>(std::ldexp(std::rint(scaled / spacing) * spacing, power)));
+  }
 }
 
 ExactRow ExactIndexScores(const LatentShape& shape, std::span<const Bf16> queries,

@@ -36,7 +36,8 @@ ExactRow ExactCentred(std::span<const Bf16> values);
 ExactRow ExactNorm(ExactRow x, std::span<const Bf16> gain, float epsilon);
 ExactRow ExactRotation(const ExactRow& head, std::span<const float> cosines_then_sines);
 // All heads of one position, where `qkv` holds a sequence's transformed rows from position 0.
-ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, int position);
+ExactRow ExactAttention(const AttentionShape& shape, std::span<const Bf16> qkv, int position,
+                        std::span<const Bf16> sinks = {});
 // The score of each of `keys` for one row of queries.
 ExactRow ExactIndexScores(const LatentShape& shape, std::span<const Bf16> queries,
                           std::span<const float> head_weights, std::span<const Bf16> keys);
@@ -44,6 +45,9 @@ ExactRow ExactIndexScores(const LatentShape& shape, std::span<const Bf16> querie
 ExactRow ExactLatentAttention(const LatentShape& shape, std::span<const Bf16> absorbed,
                               std::span<const Bf16> queries, std::span<const int32_t> selection,
                               std::span<const Bf16> cached);
+
+// Rounds a group of cached numbers to what an FP8 cache holds of them.
+void RoundAsFp8Group(std::span<Bf16> group);
 
 // Whether `selection` ascends, and no position outside it surely scores above one inside.
 testing::AssertionResult SelectsTheBest(std::span<const int32_t> selection, const ExactRow& scores);

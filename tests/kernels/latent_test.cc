@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/host/paged_rows.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace reprise {
@@ -14,22 +15,28 @@ std::vector<LatentShape> LatentShapes(bool gpu) {
     return {{3, 64, 512, 64, 64, 16, 128, 40},
             {20, 128, 512, 128, 64, 32, 128, 300},
             {16, 2048, 512, 192, 64, 32, 128, 2048},
-            {64, 64, 512, 192, 64, 16, 128, 513}};
+            {64, 64, 512, 192, 64, 16, 128, 513},
+            {16, 64, 512, 128, 64, 64, 128, 200, 0, /*index_turns_halves=*/true},
+            {3, 64, 512, 128, 64},
+            {32, 64, 512, 128, 64}};
   }
-  return {{3, 21, 38, 5, 6, 35, 10, 7}, {18, 8, 16, 8, 4, 4, 8, 290}};
+  return {{3, 21, 38, 5, 6, 35, 10, 7},
+          {18, 8, 16, 8, 4, 4, 8, 290, 0, /*index_turns_halves=*/true},
+          {2, 8, 16, 8, 4}};
 }
 
 std::span<const Bf16> Part(std::span<const Bf16> row, int first, int count) {
   return row.subspan(first, count);
 }
 
-// Turns the neighbours of `row` from `first` on.
-void RotatePart(ExactRow& row, int first, std::span<const float> rotation) {
+// Turns the neighbours of `row` from `first` on, or else their first half with their second.
+void RotatePart(ExactRow& row, int first, std::span<const float> rotation, bool by_halves = false) {
   const int half = std::ssize(rotation) / 2;
+  const auto place = [&](int i) { return by_halves ? i : i % 2 * half + i / 2; };
   ExactRow halves(rotation.size());
-  for (int i = 0; i < 2 * half; ++i) halves[i % 2 * half + i / 2] = row[first + i];
+  for (int i = 0; i < 2 * half; ++i) halves[place(i)] = row[first + i];
   halves = ExactRotation(halves, rotation);
-  for (int i = 0; i < 2 * half; ++i) row[first + i] = halves[i % 2 * half + i / 2];
+  for (int i = 0; i < 2 * half; ++i) row[first + i] = halves[place(i)];
 }
 
 // What the operations make of some rows. A short selection ends in -1.
@@ -92,10 +99,13 @@ class LatentRig {
                                     device_table_.data()};
     program_ = Must(backend.Compile(spec_, [=, this](Operations& ops) {
       const int rows = ops.rows();
-      ops.StoreLatent(x_.Top(rows), transform, query_.Top(rows), latents_.data(), keys_.data());
+      ops.StoreLatent(x_.Top(rows), transform, query_.Top(rows), latents_.data(),
+                      shape.selects_keys() ? keys_.data() : nullptr);
       ops.RotateLatentQueries(queries_.Top(rows), device_table_.data());
-      ops.SelectKeys(queries_.Top(rows), head_weights_.Top(rows), keys_.data(),
-                     selection_.Top(rows));
+      if (shape.selects_keys()) {
+        ops.SelectKeys(queries_.Top(rows), head_weights_.Top(rows), keys_.data(),
+                       selection_.Top(rows));
+      }
       ops.AttendLatent(absorbed_.Top(rows), queries_.Top(rows), selection_.Top(rows),
                        latents_.data(), out_.Top(rows));
     }));
@@ -188,23 +198,39 @@ class LatentRig {
     }
   }
 
-  // For the sequence last prefilled. Each stage is judged from the results of those before it.
+  // The two caches' rows for the sequence last prefilled.
+  std::vector<Bf16> Latents(const LatentSequence& sequence) const {
+    return InOrder(latents_, shape_.latent_row(), sequence);
+  }
+  std::vector<Bf16> Keys(const LatentSequence& sequence) const {
+    return shape_.selects_keys() ? InOrder(keys_, shape_.index_row(), sequence)
+                                 : std::vector<Bf16>();
+  }
+
+  // For the same sequence. Each stage is judged from the results of those before it.
   void CheckAccuracy(const LatentSequence& sequence, std::initializer_list<int> positions) {
-    const std::vector<Bf16> latents = InOrder(latents_, shape_.cached_dim(), sequence);
-    const std::vector<Bf16> keys = InOrder(keys_, shape_.index_dim, sequence);
+    const std::vector<Bf16> latents = Latents(sequence);
+    const std::vector<Bf16> keys = Keys(sequence);
     for (const int position : positions) {
       SCOPED_TRACE(fmt::format("position {}", position));
-      CheckTransforms(sequence, position, RowsOf(latents, shape_.cached_dim(), position),
-                      RowsOf(keys, shape_.index_dim, position));
-      const std::span selection = RowsOf(sequence.prefilled.selection, shape_.index_topk, position)
-                                      .first(SelectedAt(position));
+      if (shape_.format == KvFormat::kBf16) {
+        CheckTransforms(sequence, position, RowsOf(latents, shape_.cached_dim(), position),
+                        RowsOf(keys, shape_.index_dim, position));
+      }
+      std::vector<int32_t> all(position + 1);
+      std::iota(all.begin(), all.end(), 0);
+      std::span<const int32_t> selection = all;
       const std::span queries = RowsOf(sequence.prefilled.queries, query_columns(), position);
-      ExactRow scores = ExactIndexScores(
-          shape_, queries, RowsOf(sequence.head_weights, shape_.index_heads, position),
-          RowsOf(keys, shape_.index_dim, 0, position + 1));
-      std::fill_n(scores.begin(), shape_.first_key, ExactRow::value_type{-INFINITY, 0});
-      EXPECT_GE(selection.front(), shape_.first_key);
-      EXPECT_TRUE(SelectsTheBest(selection, scores));
+      if (shape_.selects_keys()) {
+        selection = RowsOf(sequence.prefilled.selection, shape_.index_topk, position)
+                        .first(SelectedAt(position));
+        ExactRow scores = ExactIndexScores(
+            shape_, queries, RowsOf(sequence.head_weights, shape_.index_heads, position),
+            RowsOf(keys, shape_.index_dim, 0, position + 1));
+        std::fill_n(scores.begin(), shape_.first_key, ExactRow::value_type{-INFINITY, 0});
+        EXPECT_GE(selection.front(), shape_.first_key);
+        EXPECT_TRUE(SelectsTheBest(selection, scores));
+      }
       EXPECT_TRUE(
           Near(RowsOf(sequence.prefilled.attended, out_columns(), position),
                ExactLatentAttention(shape_, RowsOf(sequence.absorbed, out_columns(), position),
@@ -233,14 +259,18 @@ class LatentRig {
     to.Upload(rows);
   }
 
-  std::vector<Bf16> InOrder(const DeviceMatrix<Bf16>& cache, int columns,
+  std::vector<Bf16> InOrder(const DeviceMatrix<Bf16>& cache, RowGroups groups,
                             const LatentSequence& sequence) const {
+    const int columns = groups.first + groups.second;
     const std::vector<Bf16> paged = cache.Download(cache.size() / columns);
+    const PagedRows pages = {groups, shape_.format, spec_.page_tokens};
     std::vector<Bf16> rows;
+    std::vector<Bf16> buffer;
     for (const int page : sequence.pages) {
-      const std::span block = RowsOf(paged, spec_.page_tokens * columns, page);
-      rows.insert(rows.end(), block.begin(), block.end());
+      const Bf16* block = pages.Read(paged.data(), {page}, buffer, spec_.page_tokens);
+      rows.insert(rows.end(), block, block + spec_.page_tokens * columns);
     }
+    rows.resize(sequence.length * columns);
     return rows;
   }
 
@@ -259,17 +289,19 @@ class LatentRig {
     RotatePart(expected, 0, rotation);
     EXPECT_TRUE(Near(cached.subspan(latent), expected));
 
-    expected = ExactSum(
-        ExactNorm(ExactCentred(x.last(index)), Part(gains_, rank + latent, index), kEpsilon),
-        Exactly(Part(gains_, rank + latent + index, index)));
-    RotatePart(expected, 0, rotation);
-    EXPECT_TRUE(Near(key, expected));
+    if (shape_.selects_keys()) {
+      expected = ExactSum(
+          ExactNorm(ExactCentred(x.last(index)), Part(gains_, rank + latent, index), kEpsilon),
+          Exactly(Part(gains_, rank + latent + index, index)));
+      RotatePart(expected, 0, rotation, shape_.index_turns_halves);
+      EXPECT_TRUE(Near(key, expected));
+    }
 
     expected = Exactly(RowsOf(sequence.queries, query_columns(), position));
     for (int head = 0; head < shape_.heads; ++head)
       RotatePart(expected, head * shape_.query_dim() + shape_.plain_dim, rotation);
     for (int head = 1; head <= shape_.index_heads; ++head)
-      RotatePart(expected, query_columns() - head * index, rotation);
+      RotatePart(expected, query_columns() - head * index, rotation, shape_.index_turns_halves);
     EXPECT_TRUE(Near(RowsOf(sequence.prefilled.queries, query_columns(), position), expected));
   }
 
@@ -315,7 +347,8 @@ void CheckInterleavedSteps(LatentRig& rig, LatentSequence& longer, LatentSequenc
 TEST_P(KernelTest, LatentAttentionIsAccurateAndEqualHoweverItIsRun) {
   for (int page_tokens = 16; const LatentShape& shape : LatentShapes(gpu())) {
     SCOPED_TRACE(fmt::format("{} heads, {} keys", shape.heads, shape.index_topk));
-    const int topk = shape.index_topk;
+    // Without an indexer, it is where a span ends.
+    const int topk = shape.selects_keys() ? shape.index_topk : (gpu() ? 1024 : 256);
     const int context = gpu() ? std::max(1100, 2 * topk + 150) : topk + 110;
     const int max_rows = gpu() ? 600 : 100;
     LatentRig rig(backend(), shape, 64, context, max_rows);
@@ -336,6 +369,39 @@ TEST_P(KernelTest, LatentAttentionIsAccurateAndEqualHoweverItIsRun) {
     for (const int rows : {12, max_rows / 2}) {
       other.ExpectEqualsPrefill({{&longer, context - rows, rows}}, rows - 5);
     }
+  }
+}
+
+void ExpectNarrowed(std::span<const Bf16> actual, std::vector<Bf16> wide, RowGroups groups) {
+  const int columns = groups.first + groups.second;
+  for (size_t row = 0; row < wide.size(); row += columns) {
+    RoundAsFp8Group(std::span(wide).subspan(row, groups.first));
+    RoundAsFp8Group(std::span(wide).subspan(row + groups.first, groups.second));
+  }
+  EXPECT_TRUE(SameBits(actual, wide, columns));
+}
+
+TEST_P(KernelTest, AnFp8LatentCacheHoldsTheRoundedRowsAndIsEqualHoweverItIsRun) {
+  const std::vector<LatentShape> shapes = LatentShapes(gpu());
+  for (LatentShape shape : {shapes[gpu() ? 1 : 0], shapes.back()}) {
+    const int context = gpu() ? 1100 : 110;
+    const int max_rows = gpu() ? 600 : 100;
+    LatentRig wide(backend(), shape, 64, context, max_rows);
+    LatentSequence longer = wide.RandomSequence(context);
+    wide.Prefill(longer);
+    const std::vector<Bf16> latents = wide.Latents(longer);
+    const std::vector<Bf16> keys = wide.Keys(longer);
+
+    shape.format = KvFormat::kFp8;
+    LatentRig narrow(backend(), shape, 64, context, max_rows);
+    LatentSequence shorter = narrow.RandomSequence(60);
+    narrow.Prefill(shorter);
+    narrow.Prefill(longer);
+    ExpectNarrowed(narrow.Latents(longer), latents, shape.latent_row());
+    ExpectNarrowed(narrow.Keys(longer), keys, shape.index_row());
+    narrow.CheckAccuracy(longer, {0, 1, 64, context - 1});
+    LatentRig other(backend(), shape, 16, context, max_rows);
+    CheckInterleavedSteps(other, longer, shorter, shape.index_topk);
   }
 }
 

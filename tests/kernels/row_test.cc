@@ -153,7 +153,7 @@ class RotationRig {
       : layout_{shape, page_tokens, kContext / page_tokens + 3},
         indices_(KvIndices(backend, layout_)),
         bias_(bias ? random_.Normal(shape.qkv_columns()) : std::vector<Bf16>()),
-        gains_(norms ? random_.Normal(2 * shape.head_dim) : std::vector<Bf16>()),
+        gains_(norms ? random_.Normal(3 * shape.head_dim) : std::vector<Bf16>()),
         table_(RandomRotations(shape.head_dim)),
         pages_(random_.Shuffled(layout_.pages)),
         garbage_(random_.Huge(layout_.layer_elements())),
@@ -167,6 +167,7 @@ class RotationRig {
     if (norms) {
       transform.query_norm = {device_gains_.data(), kEpsilon};
       transform.key_norm = {device_gains_.data() + shape.head_dim, kEpsilon};
+      transform.value_norm = {device_gains_.data() + 2 * shape.head_dim, kEpsilon};
     }
     ProgramSpec spec = SpecForRows(kContext);
     spec.page_tokens = page_tokens;
@@ -181,7 +182,7 @@ class RotationRig {
   // Returns the rows transformed: queries from the matrix, keys and values from the cache. Checks
   // that nothing else in the cache changed.
   std::vector<Bf16> Run(std::span<const Bf16> rows, int first_position) {
-    const auto [heads, kv_heads, head_dim, window] = layout_.attention;
+    const auto [heads, kv_heads, head_dim, window, format] = layout_.attention;
     const int columns = layout_.attention.qkv_columns();
     const int count = std::ssize(rows) / columns;
     cache_.Upload(garbage_);
@@ -210,15 +211,15 @@ class RotationRig {
   }
 
   ExactRow Expected(std::span<const Bf16> row, int position) const {
-    const auto [heads, kv_heads, head_dim, window] = layout_.attention;
+    const auto [heads, kv_heads, head_dim, window, format] = layout_.attention;
     ExactRow all = bias_.empty() ? Exactly(row) : ExactSum(Exactly(row), Exactly(bias_));
-    for (int index = 0; index < heads + kv_heads; ++index) {
+    for (int index = 0; index < heads + 2 * kv_heads; ++index) {
       const auto begin = all.begin() + index * head_dim;
+      const int kind = index < heads ? 0 : 1 + (index - heads) / kv_heads;
       ExactRow head(begin, begin + head_dim);
-      if (!gains_.empty()) {
-        head = ExactNorm(head, RowsOf(gains_, head_dim, index < heads ? 0 : 1), kEpsilon);
-      }
-      std::ranges::copy(ExactRotation(head, RowsOf(table_, head_dim, position)), begin);
+      if (!gains_.empty()) head = ExactNorm(head, RowsOf(gains_, head_dim, kind), kEpsilon);
+      if (kind < 2) head = ExactRotation(head, RowsOf(table_, head_dim, position));
+      std::ranges::copy(head, begin);
     }
     return all;
   }
@@ -255,7 +256,8 @@ TEST_P(KernelTest, RotateAndStoreIsAccurateAndRowInvariant) {
   };
   std::vector<Variant> variants = {{{6, 2, 64}, 16, false, false}, {{7, 1, 64}, 256, true, false},
                                    {{2, 2, 128}, 64, false, true}, {{4, 1, 128}, 16, true, true},
-                                   {{3, 3, 96}, 16, true, true},   {{2, 1, 256}, 32, true, true}};
+                                   {{3, 3, 96}, 16, true, true},   {{2, 1, 256}, 32, true, true},
+                                   {{2, 1, 512}, 16, false, true}};
   if (!gpu()) variants.push_back({{3, 3, 38}, 32, true, true});
   for (const auto& [shape, page_tokens, bias, norms] : variants) {
     SCOPED_TRACE(fmt::format("{} heads of {}", shape.heads, shape.head_dim));

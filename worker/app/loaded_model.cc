@@ -84,6 +84,7 @@ StatusOr<LoadedModel> Prepare(const WorkerOptions& options, const Placement& pla
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    OpenCheckpoint(options.model, ChooseDraftHeadUse(options.sizing)));
   if (options.model.activations == "fp8") RETURN_IF_ERROR(checkpoint.UseFp8Activations());
+  if (options.model.kv_dtype == "fp8") checkpoint.UseFp8Kv();
   RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));
   std::unique_ptr<Backend> first = std::move(backends.front());
   backends.erase(backends.begin());

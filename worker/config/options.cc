@@ -56,6 +56,8 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.Add("device", &options->placement.device, "auto, cpu or cuda");
   flags.Add("slices", &options->model.slices,
             "Fixed parts of each long sum; they change the fingerprint");
+  flags.Add("kv-dtype", &options->model.kv_dtype,
+            "bf16, or fp8 to cache twice the tokens; it changes the fingerprint");
   flags.Add("activations", &options->model.activations,
             "bf16, or fp8 for products with FP8 weights; it changes the fingerprint");
   flags.Add("threads", &options->placement.threads, "CPU threads of a worker; 0 takes every core");
@@ -165,6 +167,7 @@ Status Validate(const WorkerOptions& options) {
   Status status = CheckOneOf("device", options.placement.device, {"auto", "cpu", "cuda"});
   status.Update(CheckOneOf("draft", options.sizing.draft, {"off", "ngram", "mtp", "auto"}));
   status.Update(CheckOneOf("activations", options.model.activations, {"bf16", "fp8"}));
+  status.Update(CheckOneOf("kv-dtype", options.model.kv_dtype, {"bf16", "fp8"}));
   status.Update(CheckPowerOfTwo("slices", options.model.slices, 1, kMaxSlices));
   if (options.placement.tp &&
       (*options.placement.tp < 1 || options.model.slices % *options.placement.tp != 0)) {

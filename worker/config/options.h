@@ -26,6 +26,7 @@ struct ModelOptions {
   bool random_weights = false;
   int slices = 4;
   std::string activations = "bf16";
+  std::string kv_dtype = "bf16";
 };
 
 // Where its ranks run.

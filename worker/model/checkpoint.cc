@@ -172,6 +172,12 @@ Status Checkpoint::UseFp8Activations() {
   return OkStatus();
 }
 
+void Checkpoint::UseFp8Kv() {
+  for (LayerSpec& layer : spec_.layers) layer.CacheIn(KvFormat::kFp8);
+  if (spec_.draft_head != nullptr) spec_.draft_head = spec_.draft_head->Caching(KvFormat::kFp8);
+  AddToHash("kv=fp8");
+}
+
 ModelTraits Checkpoint::Traits() const {
   const RankShare whole;
   const CacheLayout layout = spec_.DeclareCache(whole);

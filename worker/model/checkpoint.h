@@ -35,6 +35,8 @@ class Checkpoint {
   // INVALID_ARGUMENT if there are no such weights.
   Status UseFp8Activations();
   bool fp8_activations() const { return fp8_activations_; }
+  // Has attention cache its rows in FP8. That changes content_hash().
+  void UseFp8Kv();
 
   const ModelFiles& files() const { return files_; }
   // It has a draft head only if that is both there and taken.

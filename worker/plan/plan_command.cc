@@ -60,6 +60,7 @@ Status RunPlan(std::span<const std::string> arguments) {
             "Fit only if the cache holds so many tokens");
   flags.Add("slices", &options.model.slices, "As for a worker; raised where --tp needs more");
   flags.Add("draft", &options.sizing.draft, "As for a worker; off and ngram load no MTP layer");
+  flags.Add("kv-dtype", &options.model.kv_dtype, "As for a worker");
   flags.Add("slots", &options.sizing.slots, "As for a worker");
   flags.Add("step-tokens", &options.sizing.step_tokens, "As for a worker");
   flags.ParseOrExit(arguments);
@@ -72,8 +73,9 @@ Status RunPlan(std::span<const std::string> arguments) {
         "--gpu-memory is {}, and must be above 0 and at most {} GiB", *gpu_memory, kMostGibibytes));
   }
 
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+  ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    OpenConfig(options.model.source, ChooseDraftHeadUse(options.sizing)));
+  if (options.model.kv_dtype == "fp8") checkpoint.UseFp8Kv();
   RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));
   const auto gpu_bytes = static_cast<int64_t>(*gpu_memory * kGibibyte);
   std::string rows;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/ceil_div.h"
+#include "kernels/host/paged_rows.h"
 
 namespace reprise {
 namespace {
@@ -60,7 +61,8 @@ Status AttentionRig::Prepare(AttentionShape shape) {
   KvCache cache{{shape, spec_.page_tokens, spec_.pages}};
   ASSIGN_OR_RETURN(cache.blocks, Upload(SyntheticKv(cache.layout)));
   return Compile([=, this](Operations& ops) {
-    ops.Attend(Queries(ops), cache, static_cast<float>(shape.head_dim), Results(ops));
+    ops.Attend(Queries(ops), cache, static_cast<float>(shape.head_dim), /*sinks=*/nullptr,
+               Results(ops));
   });
 }
 
@@ -70,9 +72,10 @@ Status AttentionRig::Prepare(LatentShape shape) {
   RETURN_IF_ERROR(
       AllocateRows(shape.heads * shape.query_dim() + shape.index_heads * shape.index_dim,
                    shape.heads * shape.latent_dim));
-  const int64_t slots = int64_t{spec_.pages} * spec_.page_tokens;
-  ASSIGN_OR_RETURN(Bf16* const latents, Upload(Synthetic(slots * shape.cached_dim())));
-  ASSIGN_OR_RETURN(Bf16* const keys, Upload(Synthetic(slots * shape.index_dim)));
+  ASSIGN_OR_RETURN(Bf16* const latents, Upload(SyntheticRows(shape.latent_row(), shape.format)));
+  ASSIGN_OR_RETURN(Bf16* const keys,
+                   Upload(shape.selects_keys() ? SyntheticRows(shape.index_row(), shape.format)
+                                               : std::vector<Bf16>()));
   ASSIGN_OR_RETURN(int32_t* const selected,
                    Upload(std::vector<int32_t>(spec_.max_rows * shape.index_topk)));
   ASSIGN_OR_RETURN(float* const head_weights,
@@ -146,7 +149,26 @@ Status AttentionRig::Compile(ForwardPass forward) {
   return OkStatus();
 }
 
+std::vector<Bf16> AttentionRig::SyntheticRows(RowGroups groups, KvFormat format) const {
+  const int slots = spec_.pages * spec_.page_tokens;
+  const int width = groups.RowElements(KvFormat::kBf16);
+  const std::vector<Bf16> values = Synthetic(int64_t{slots} * width);
+  const PagedRows rows = {groups, format, spec_.page_tokens};
+  std::vector<Bf16> cache(int64_t{slots} * groups.RowElements(format));
+  for (int position = 0; position < slots; ++position) {
+    for (const int group : {0, 1}) {
+      rows.Write(values.data() + int64_t{position} * width + group * groups.first, cache.data(),
+                 {position / spec_.page_tokens, position % spec_.page_tokens}, group);
+    }
+  }
+  return cache;
+}
+
 std::vector<Bf16> AttentionRig::SyntheticKv(const KvLayout& layout) const {
+  // The order within a group matters little to random numbers, and the rig has one head.
+  if (layout.attention.format == KvFormat::kFp8) {
+    return SyntheticRows(layout.attention.key_and_value(), KvFormat::kFp8);
+  }
   const int head_dim = layout.attention.head_dim;
   const std::vector<Bf16> rows = Synthetic(int64_t{spec_.max_context} * 2 * head_dim);
   auto next = rows.begin();

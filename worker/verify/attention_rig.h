@@ -42,6 +42,7 @@ class AttentionRig {
   Status AllocateRows(int in_columns, int out_columns);
   StatusOr<const Weight*> RandomWeight(const WeightSpec& spec);
   Status Compile(ForwardPass forward);
+  std::vector<Bf16> SyntheticRows(RowGroups groups, KvFormat format) const;
   std::vector<Bf16> SyntheticKv(const KvLayout& layout) const;
 
   Backend& backend_;

@@ -154,7 +154,7 @@ void CudaOperations::RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& trans
 }
 
 void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim,
-                            Matrix<Bf16> out) {
+                            const Bf16* sinks, Matrix<Bf16> out) {
   const std::vector<AttentionShape>& shapes = context_.spec.shapes.attention;
   const int shape = std::ranges::find(shapes, cache.layout.attention) - shapes.begin();
   REPRISE_CHECK(shape < std::ssize(shapes));
@@ -164,6 +164,7 @@ void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_
                                .log2_scale = Log2Scale(score_dim),
                                .rows = qkv.rows,
                                .qkv = qkv.data,
+                               .sinks = sinks,
                                .cache = cache.blocks,
                                .table = cache.table,
                                .out = out.data,

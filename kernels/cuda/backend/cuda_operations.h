@@ -49,7 +49,8 @@ class CudaOperations final : public Operations {
                         Parts shared, bool may_add, Bf16* out) override;
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                       const KvCache& cache) override;
-  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, Matrix<Bf16> out) override;
+  void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, const Bf16* sinks,
+              Matrix<Bf16> out) override;
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override;
   void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) override;
   void KeepStates(Matrix<Bf16> x, Bf16* states) override;

@@ -16,9 +16,7 @@ Status CheckAttentionShape(const Queue& queue, const AttentionShape& shape) {
     return Unimplemented("the CUDA backend has heads of {} dimensions, not of {}",
                          fmt::join(kHeadDims, ", "), shape.head_dim);
   }
-  // The sm_80 prefill holds a tile each of queries, keys and values.
-  const int tile_rows = kPrefillRows + 2 * KeyTile(shape.head_dim);
-  if (tile_rows * shape.head_dim * int{sizeof(Bf16)} > queue.max_shared_bytes) {
+  if (AttentionSharedBytes(shape.head_dim) > queue.max_shared_bytes) {
     return Unimplemented("this GPU has too little shared memory for heads of {} dimensions",
                          shape.head_dim);
   }
@@ -30,14 +28,8 @@ Status CheckAttentionShape(const Queue& queue, const AttentionShape& shape) {
 }
 
 Status CheckLatentShape(const LatentShape& shape) {
-  if (!shape.selects_keys()) {
-    return Unimplemented("the CUDA backend does not have latent attention without an indexer");
-  }
-  if (shape.index_turns_halves) {
-    return Unimplemented("the CUDA backend does not have DeepSeek-V3.2's rotation of index heads");
-  }
   if (shape.latent_dim != kLatentDim || shape.rotary_dim != kRotaryDim ||
-      shape.index_dim != kIndexDim) {
+      (shape.selects_keys() && shape.index_dim != kIndexDim)) {
     return Unimplemented(
         "the CUDA backend has latent, rotary and index widths of {}, {} and {}, not {}, {} and {}",
         kLatentDim, kRotaryDim, kIndexDim, shape.latent_dim, shape.rotary_dim, shape.index_dim);
@@ -46,9 +38,9 @@ Status CheckLatentShape(const LatentShape& shape) {
     return Unimplemented("the CUDA backend needs a qk_nope_head_dim in multiples of {}, not {}",
                          kProductBlock, shape.plain_dim);
   }
-  if (shape.index_heads > kMaxIndexHeads || shape.index_topk > kMaxSelected) {
-    return Unimplemented("the CUDA backend takes up to {} index heads and {} keys, not {} and {}",
-                         kMaxIndexHeads, kMaxSelected, shape.index_heads, shape.index_topk);
+  if (shape.index_topk > kMaxSelected) {
+    return Unimplemented("the CUDA backend selects up to {} keys, not {}", kMaxSelected,
+                         shape.index_topk);
   }
   return OkStatus();
 }

@@ -32,7 +32,7 @@ struct SwizzledTile {
   SharedAddress base;
 
   __device__ SharedAddress At(int row, int vector) const {
-    return base + row * kRowBytes + (vector ^ (row % 8)) * 16;
+    return base + row * kRowBytes + (vector ^ (kVectors >= 8 ? row % 8 : row / 2 % 4)) * 16;
   }
 };
 

@@ -76,7 +76,11 @@ class RingCursor {
   // For a whole warp, which counts as one writer.
   __device__ void Fill() const {
     __syncwarp();
-    if (LaneIndex() != 0) return;
+    if (LaneIndex() == 0) FillAsThread();
+  }
+
+  // This thread counts as one writer.
+  __device__ void FillAsThread() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(filled_barrier()) : "memory");
   }
 

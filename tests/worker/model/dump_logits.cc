@@ -1,6 +1,6 @@
 // Writes a model's logits at every position of some prompts, for test_accuracy.py:
 //
-//   dump_logits FOLDER DEVICE OUTPUT [mtp|fp8] < a line of token ids for each prompt
+//   dump_logits FOLDER DEVICE OUTPUT [MODE] < a line of token ids for each prompt
 //
 // OUTPUT gets a row of floats for each token. A prompt is prefilled in chunks, but for its last few
 // tokens, which are decoded one by one.
@@ -8,7 +8,8 @@
 // With "mtp" the rows are the MTP layer's, one for each token but the first. The model itself stops
 // short of the last few tokens, so there the layer goes on from its own states.
 //
-// With "fp8" the activations are in FP8, in one slice, which cuts no model's blocks.
+// With "fp8" the activations are in FP8, in one slice, which cuts no model's blocks. With
+// "fp8-kv" the cache is, and with "fp8-both" both are.
 #include <algorithm>
 #include <fstream>
 #include <iostream>
@@ -73,10 +74,11 @@ Status DumpMtp(Runner& runner, std::span<const TokenId> prompt, std::ostream& ou
 Status DumpLogits(const char* folder, const char* device, const char* output,
                   std::string_view mode) {
   const bool mtp = mode == "mtp";
-  const bool fp8 = mode == "fp8";
+  const bool fp8 = mode == "fp8" || mode == "fp8-both";
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    Checkpoint::Open(folder, mtp ? DraftHeadUse::kLoad : DraftHeadUse::kSkip));
   if (fp8) RETURN_IF_ERROR(checkpoint.UseFp8Activations());
+  if (mode == "fp8-kv" || mode == "fp8-both") checkpoint.UseFp8Kv();
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend(device));
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
                    LoadModel(*backend, checkpoint, fp8 ? 1 : kDefaultSlices));

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "common/base/range.h"
+#include "kernels/contract/kv_format.h"
 
 namespace reprise {
 
@@ -28,10 +29,11 @@ struct BoundaryState {
   friend bool operator==(BoundaryState, BoundaryState) = default;
 };
 
-// How the bf16 elements of a page's rows lie in one part.
+// How the two-byte elements of a page's rows lie in one part.
 enum class RowOrder {
   kByToken,
-  kKvBlock,  // Keys and values of one head, as Backend::KvIndex says.
+  kKvBlock,    // Keys and values of one head, as Backend::KvIndex says.
+  kFp8Groups,  // As RowGroups says.
 };
 
 struct CacheComponent {
@@ -43,11 +45,22 @@ struct CacheComponent {
   int parts = 1;
   int part_bytes = 0;  // Of one row or state.
   Range held;          // The parts on this rank.
+  RowGroups groups;    // For kFp8Groups.
 
   bool has_rows() const { return !std::holds_alternative<BoundaryState>(kind); }
 
   friend bool operator==(const CacheComponent&, const CacheComponent&) = default;
 };
+
+// `rows`, with the size and order that `groups` have in `format`.
+inline CacheComponent InFormat(CacheComponent rows, KvFormat format, RowGroups groups) {
+  rows.part_bytes = 2 * groups.RowElements(format);
+  if (format == KvFormat::kFp8) {
+    rows.order = RowOrder::kFp8Groups;
+    rows.groups = groups;
+  }
+  return rows;
+}
 
 // A worker that does not draft stores and sends the same model's section, and no other.
 enum class CacheSection { kModel, kDrafter };

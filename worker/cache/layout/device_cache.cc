@@ -10,6 +10,15 @@ namespace {
 
 constexpr int64_t kArrayAlignment = 256;
 
+// Puts a token's codes side by side, and then its exponents.
+void CopyFp8Row(RowGroups groups, const Bf16* page, int page_tokens, int slot, Bf16* row) {
+  for (const int group : {0, 1}) {
+    row = std::copy_n(page + groups.CodesAt(page_tokens, slot, group) / 2, groups.width(group) / 2,
+                      row);
+  }
+  *row = page[groups.ExponentAt(page_tokens, slot, 0) / 2];
+}
+
 }  // namespace
 
 int64_t DeviceCache::PaddingBytes(const CacheLayout& layout) {
@@ -100,6 +109,12 @@ void DeviceCache::CopyRows(const CacheComponent& component, std::span<const Bf16
     if (component.order == RowOrder::kByToken) {
       for (int slot = 0; slot < page_tokens_; ++slot) {
         std::copy_n(from + slot * columns, columns, rows.Row(slot) + part * columns);
+      }
+      continue;
+    }
+    if (component.order == RowOrder::kFp8Groups) {
+      for (int slot = 0; slot < page_tokens_; ++slot) {
+        CopyFp8Row(component.groups, from, page_tokens_, slot, rows.Row(slot) + part * columns);
       }
       continue;
     }

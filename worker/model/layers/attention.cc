@@ -45,7 +45,7 @@ struct Attention final : Mixer {
   }
 
   void Mix(const Pass& pass, LayerCache cache, Matrix<Bf16>, Matrix<Bf16> out) const override {
-    pass.ops.Attend(Projected(pass), Blocks(pass, cache), score_dim, out);
+    pass.ops.Attend(Projected(pass), Blocks(pass, cache), score_dim, /*sinks=*/nullptr, out);
   }
 
   Matrix<Bf16> Projected(const Pass& pass) const {
@@ -89,10 +89,15 @@ class AttentionSpec final : public MixerSpec {
     CacheComponent blocks{.name = "keys and values",
                           .order = RowOrder::kKvBlock,
                           .parts = config_.shape.kv_heads,
-                          .part_bytes = 2 * config_.shape.head_dim * int{sizeof(Bf16)},
                           .held = Heads(share).kv_heads};
     if (config_.shape.window != kNoWindow) blocks.kind = WindowRows{config_.shape.window};
-    return {blocks};
+    return {InFormat(blocks, config_.shape.format, config_.shape.key_and_value())};
+  }
+
+  std::shared_ptr<const MixerSpec> Caching(KvFormat format) const override {
+    AttentionConfig config = config_;
+    config.shape.format = format;
+    return MakeAttention(std::move(config));
   }
 
   void DeclareNeeds(const RankShare& share, Needs& needs) const override {

@@ -38,6 +38,8 @@ class DraftHeadSpec {
 
   virtual Facts facts() const = 0;
   virtual void ListTensors(TensorList& list) const = 0;
+  // The same head with its keys and values in `format`.
+  virtual std::shared_ptr<const DraftHeadSpec> Caching(KvFormat format) const = 0;
   // Adds its layers after the model's.
   virtual void DeclareCache(const RankShare& share, CacheLayout& layout) const = 0;
   virtual void DeclareNeeds(const RankShare& share, Needs& needs) const = 0;

@@ -85,14 +85,19 @@ class LatentAttentionSpec final : public MixerSpec {
   }
 
   std::vector<CacheComponent> DeclareCache(const RankShare& share) const override {
-    const auto rows = [&](std::string_view name, int columns) {
-      return CacheComponent{.name = name,
-                            .part_bytes = columns * int{sizeof(Bf16)},
-                            .held = {0, Heads(share).heads.size() > 0 ? 1 : 0}};
+    const auto rows = [&](std::string_view name, RowGroups groups) {
+      return InFormat({.name = name, .held = {0, Heads(share).heads.size() > 0 ? 1 : 0}},
+                      config_.shape.format, groups);
     };
-    std::vector components = {rows("latents", config_.shape.cached_dim())};
-    if (config_.indexer) components.push_back(rows("index keys", config_.shape.index_dim));
+    std::vector components = {rows("latents", config_.shape.latent_row())};
+    if (config_.indexer) components.push_back(rows("index keys", config_.shape.index_row()));
     return components;
+  }
+
+  std::shared_ptr<const MixerSpec> Caching(KvFormat format) const override {
+    LatentAttentionConfig config = config_;
+    config.shape.format = format;
+    return MakeLatentAttention(std::move(config));
   }
 
   void DeclareNeeds(const RankShare& share, Needs& needs) const override {

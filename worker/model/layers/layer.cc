@@ -2,6 +2,10 @@
 
 namespace reprise {
 
+void LayerSpec::CacheIn(KvFormat format) {
+  if (auto changed = mixer->Caching(format)) mixer = std::move(changed);
+}
+
 void LayerSpec::ListTensors(TensorList& list) const {
   if (mixer_norm) list.Add({mixer_norm->gain});
   mixer->ListTensors(list);

@@ -34,6 +34,8 @@ class MixerSpec {
   // Which columns of the whole mixer's result a rank makes. If none, it loads and runs no mixer.
   virtual ColumnShare ResultColumns(const RankShare& share) const = 0;
   virtual std::vector<CacheComponent> DeclareCache(const RankShare& share) const = 0;
+  // The same mixer with its keys and values in `format`, or null if it caches none.
+  virtual std::shared_ptr<const MixerSpec> Caching(KvFormat /*format*/) const { return nullptr; }
   virtual void DeclareNeeds(const RankShare& share, Needs& needs) const = 0;
   virtual StatusOr<std::unique_ptr<Mixer>> Load(WeightLoader& loader,
                                                 const RankShare& share) const = 0;
@@ -66,6 +68,7 @@ struct LayerSpec {
   // Of the two halves' results, before they join the residual stream.
   std::optional<NormSpec> mixer_result_norm, feed_forward_result_norm;
 
+  void CacheIn(KvFormat format);
   void ListTensors(TensorList& list) const;
   void DeclareNeeds(const RankShare& share, Needs& needs) const;
 };

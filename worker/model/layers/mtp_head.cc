@@ -64,6 +64,12 @@ class MtpHeadSpec final : public DraftHeadSpec {
               config_.final_norm.gain});
   }
 
+  std::shared_ptr<const DraftHeadSpec> Caching(KvFormat format) const override {
+    MtpHeadConfig config = config_;
+    config.layer.CacheIn(format);
+    return MakeMtpHead(std::move(config));
+  }
+
   void DeclareCache(const RankShare& share, CacheLayout& layout) const override {
     std::vector<CacheComponent> components = config_.layer.mixer->DeclareCache(share);
     components.push_back({.name = "final state",

@@ -3,6 +3,9 @@
 // dimensions to weigh the values. Keys and values take turns in three buffers, so that two copies
 // are always in flight. One block with six buffers, in place of two with three, makes a step 1%
 // faster at batch 16 and 5% to 7% slower from batch 64.
+#include <algorithm>
+
+#include "kernels/cuda/device/fp8_cache.cuh"
 #include "kernels/cuda/ops/attention/job.cuh"
 
 namespace reprise::cuda {
@@ -12,13 +15,23 @@ constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kBuffers = 3;
 
-template <int kHeadDim>
+template <int kHeadDim, KvFormat kFormat>
 class DecodeJob {
   using Tiles = HeadTiles<kHeadDim>;
-  using Tile = Tiles::Tile;
+  using Tile = Tiles::template Stored<kFormat>;
+  static constexpr bool kFp8 = kFormat == KvFormat::kFp8;
   static constexpr int kTileScores = Tiles::kScores;
+  static constexpr int kSteps = kHeadDim / 16;
+  // A buffer of FP8 ends with both exponents of each key.
+  static constexpr int kTileBytes = Tiles::kKeys * Tile::kRowBytes;
+  static constexpr int kBufferBytes = kTileBytes + (kFp8 ? 2 * kLongestKeyTile : 0);
+  // The widest queries do not fit in registers, and follow the buffers.
+  static constexpr bool kSharesQueries = kHeadDim > 256;
 
  public:
+  static constexpr int kSharedBytes =
+      kBuffers * kBufferBytes + (kSharesQueries ? kSteps * kWarpSize * sizeof(uint4) : 0);
+
   __device__ DecodeJob(const AttentionJob<kHeadDim>& job, SharedAddress memory, float log2_scale)
       : job_(job), memory_(memory), log2_scale_(log2_scale), warp_(WarpIndex()) {}
 
@@ -43,61 +56,117 @@ class DecodeJob {
       __syncthreads();
       StartCopy(2 * tile + 3);
       Weigh(key, scores);
-      AddValues(Buffer(2 * tile + 1), scores);
+      if constexpr (kFp8) {
+        AddFp8Values(Buffer(2 * tile + 1), scores);
+      } else {
+        AddValues(Buffer(2 * tile + 1), scores);
+      }
     }
     rows_.EndSpan();
     job_.Store(0, warp_ * kWarpDims, rows_.total, rows_.merged);
   }
 
  private:
-  static constexpr int kWarpKeys = Tiles::kKeys / kWarps;
+  static constexpr int kWarpKeys = std::max(16, Tiles::kKeys / kWarps);
+  static constexpr int kScoringWarps = Tiles::kKeys / kWarpKeys;
   static constexpr int kWarpDims = Tiles::kWidth / kWarps;
-  static constexpr int kSteps = kHeadDim / 16;
 
   // Turn 2i is tile i's keys, and turn 2i + 1 its values.
-  __device__ Tile Buffer(int turn) const { return {memory_ + turn % kBuffers * Tiles::kKeyBytes}; }
+  __device__ Tile Buffer(int turn) const { return {memory_ + turn % kBuffers * kBufferBytes}; }
+  __device__ static SharedAddress ExponentsOf(Tile tile, int key) {
+    return tile.base + kTileBytes + 2 * key;
+  }
 
   __device__ void StartCopy(int turn) const {
     if (const int key = job_.FirstKey(turn / 2); key < job_.task.key_end) {
       if (key + Tiles::kKeys > job_.task.old_keys) AwaitEarlierKernels();
-      job_.template CopyTile<kThreads, /*kReadOnce=*/true>(
+      job_.template CopyTile<kFormat, kThreads, /*kReadOnce=*/true>(
           turn % 2 == 0 ? KvPart::kKey : KvPart::kValue, key, Buffer(turn));
+      if (const int own = threadIdx.x * kVectorElements; kFp8 && own < Tiles::kKeys) {
+        CopyVectorAsync(job_.Fp8RowOf(KvPart::kKey, key + own).exponent, true,
+                        ExponentsOf(Buffer(turn), own));
+      }
     }
     EndCopyGroup();
   }
 
+  __device__ uint4& SharedQueries(int step) const {
+    return PointerTo<uint4>(memory_ + kBuffers * kBufferBytes)[step * kWarpSize + LaneIndex()];
+  }
+
   __device__ void LoadQueries() {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = LaneIndex() / 4 + 8 * half;
+    const auto load = [&](int step, int matrix) {
+      const int row = LaneIndex() / 4 + 8 * (matrix % 2);
       const auto* pairs = reinterpret_cast<const Bf16Pair*>(job_.Query(row)) + LaneIndex() % 4;
+      return row < job_.rows() ? pairs[8 * step + 4 * (matrix / 2)] : 0;
+    };
 #pragma unroll
-      for (int i = 0; i < 2 * kSteps; ++i) {
-        queries_[i / 2].matrix[i % 2 * 2 + half] = row < job_.rows() ? pairs[4 * i] : 0;
+    for (int i = 0; i < (kSharesQueries ? kSteps / kWarps : kSteps); ++i) {
+      if constexpr (kSharesQueries) {
+        const int step = i * kWarps + warp_;
+        SharedQueries(step) = {load(step, 0), load(step, 1), load(step, 2), load(step, 3)};
+      } else {
+        queries_[i] = {{load(i, 0), load(i, 1), load(i, 2), load(i, 3)}};
+      }
+    }
+  }
+
+  __device__ Fragments Queries(int step) const {
+    if constexpr (kSharesQueries) {
+      const uint4 words = SharedQueries(step);
+      return {{words.x, words.y, words.z, words.w}};
+    } else {
+      return queries_[step];
+    }
+  }
+
+  // Adds the products of this warp's keys to `scores`.
+  __device__ void MultiplyKeys(Tile keys, float* scores) const {
+    const int first_key = warp_ * kWarpKeys;
+    Bf16Pair factors[kWarpKeys / 8];
+#pragma unroll
+    for (int i = 0; kFp8 && i < kWarpKeys / 8; ++i) {
+      factors[i] =
+          SameFactors(*PointerTo<uint8_t>(ExponentsOf(keys, first_key + 8 * i + LaneIndex() / 4)));
+    }
+#pragma unroll
+    for (int step = 0; step < kSteps; step += kFp8 ? 2 : 1) {
+#pragma unroll
+      for (int key = 0; key < kWarpKeys; key += 16) {
+        const Fragments loaded = LoadRightRows(keys, first_key + key, kFp8 ? step / 2 : step);
+        if constexpr (kFp8) {
+          const Bf16Pair upper = factors[key / 8];
+          const Bf16Pair lower = factors[key / 8 + 1];
+#pragma unroll
+          for (int i = 0; i < 2; ++i) {
+            MultiplyAdd(
+                Queries(step + i),
+                {{WidenEven(loaded.matrix[i], upper), WidenOdd(loaded.matrix[i], upper),
+                  WidenEven(loaded.matrix[2 + i], lower), WidenOdd(loaded.matrix[2 + i], lower)}},
+                scores + key / 2);
+          }
+        } else {
+          MultiplyAdd(Queries(step), loaded, scores + key / 2);
+        }
       }
     }
   }
 
   // Each warp scores its keys and leaves the scores where those keys were, for all to read.
   __device__ void Score(Tile keys, float (&scores)[kTileScores]) const {
-    constexpr int kOwn = kTileScores / kWarps;
+    constexpr int kOwn = kTileScores / kScoringWarps;
     const auto exchange = [&](int warp, int i) {
       const SharedAddress start = keys.At(warp * kWarpKeys, 0);
       return PointerTo<float4>(start) + i / 4 * kWarpSize + LaneIndex();
     };
-    float own[kOwn] = {};
+    if (kScoringWarps == kWarps || warp_ < kScoringWarps) {
+      float own[kOwn] = {};
+      MultiplyKeys(keys, own);
+      __syncwarp();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-#pragma unroll
-      for (int key = 0; key < kWarpKeys; key += 16) {
-        MultiplyAdd(queries_[step], LoadRightRows(keys, warp_ * kWarpKeys + key, step),
-                    own + key / 2);
+      for (int i = 0; i < kOwn; i += 4) {
+        *exchange(warp_, i) = {own[i], own[i + 1], own[i + 2], own[i + 3]};
       }
-    }
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < kOwn; i += 4) {
-      *exchange(warp_, i) = {own[i], own[i + 1], own[i + 2], own[i + 3]};
     }
     __syncthreads();
 #pragma unroll
@@ -130,39 +199,66 @@ class DecodeJob {
     }
   }
 
+  // One load has sixteen dimensions of two steps of keys.
+  __device__ void AddFp8Values(Tile values, const float (&weights)[kTileScores]) {
+#pragma unroll
+    for (int key = 0; key < Tiles::kKeys; key += 32) {
+      const Fragments left[2] = {RoundToFragments(weights + key / 2),
+                                 RoundToFragments(weights + key / 2 + 8)};
+      Bf16Pair factors[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const SharedAddress two_keys = ExponentsOf(values, key + 8 * i + 2 * (LaneIndex() % 4));
+        factors[i] = TwoFactors(*PointerTo<uint32_t>(two_keys) >> 8);
+      }
+#pragma unroll
+      for (int dim = 0; dim < kWarpDims; dim += 16) {
+        const Fragments loaded =
+            LoadMatricesTransposed(values.At(key + LaneIndex(), (warp_ * kWarpDims + dim) / 16));
+#pragma unroll
+        for (int i = 0; i < 4; i += 2) {
+          const uint32_t early = loaded.matrix[i];
+          const uint32_t late = loaded.matrix[i + 1];
+          MultiplyAdd(left[i / 2],
+                      {{WidenEven(early, factors[i]), WidenEven(late, factors[i + 1]),
+                        WidenOdd(early, factors[i]), WidenOdd(late, factors[i + 1])}},
+                      rows_.of_span + dim / 2);
+        }
+      }
+    }
+  }
+
   const AttentionJob<kHeadDim>& job_;
   const SharedAddress memory_;
   const float log2_scale_;
   const int warp_;
-  Fragments queries_[kSteps];
+  Fragments queries_[kSharesQueries ? 1 : kSteps];
   RowPair<kWarpDims / 2> rows_;
 };
 
-template <int kHeadDim>
-__global__ void __launch_bounds__(kThreads, kDecodeBlocksPerMultiprocessor)
+template <int kHeadDim, KvFormat kFormat>
+__global__ void __launch_bounds__(kThreads, DecodeBlocksPerMultiprocessor(kHeadDim, kFormat))
     DecodeAttention(const __grid_constant__ Attention attention) {
   extern __shared__ uint4 dynamic_shared[];
   AllowNextKernel();
   ForEachJob<kHeadDim>(attention, attention.tasks().decode, [&](const auto& job) {
     __builtin_assume(!job.shared());
-    DecodeJob<kHeadDim>(job, AddressOf(dynamic_shared), attention.log2_scale).Run();
+    DecodeJob<kHeadDim, kFormat>(job, AddressOf(dynamic_shared), attention.log2_scale).Run();
   });
   // Blocks with no job leave at once, to make room for the next product's early loads.
   if (blockIdx.x == 0) AwaitEarlierKernels();
 }
 
-template <int kHeadDim>
-cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
-  const dim3 grid(kDecodeBlocksPerMultiprocessor * queue.multiprocessors);
-  return Launch<DecodeAttention<kHeadDim>>(
-      queue, {grid, kThreads, kBuffers * HeadTiles<kHeadDim>::kKeyBytes}, attention);
-}
-
 }  // namespace
 
 cudaError_t LaunchDecodeAttention(const Queue& queue, const Attention& attention) {
-  return WithHeadDim(attention.kv.attention.head_dim,
-                     [&]<int kHeadDim>() { return LaunchForHeadDim<kHeadDim>(queue, attention); });
+  return WithHeads(attention.kv.attention, [&]<int kHeadDim, KvFormat kFormat>() {
+    constexpr int kSharedBytes = DecodeJob<kHeadDim, kFormat>::kSharedBytes;
+    static_assert(kSharedBytes <= AttentionSharedBytes(kHeadDim));
+    const dim3 grid(DecodeBlocksPerMultiprocessor(kHeadDim, kFormat) * queue.multiprocessors);
+    return Launch<DecodeAttention<kHeadDim, kFormat>>(queue, {grid, kThreads, kSharedBytes},
+                                                      attention);
+  });
 }
 
 }  // namespace reprise::cuda

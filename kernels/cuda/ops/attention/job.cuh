@@ -19,13 +19,16 @@ struct HeadTiles {
   using Tile = SwizzledTile<kWidth>;
   static constexpr int kKeyBytes = kKeys * Tile::kRowBytes;
   static constexpr int kQueryBytes = kPrefillRows * Tile::kRowBytes;
+  // Keys or values as the cache has them.
+  template <KvFormat kFormat>
+  using Stored = SwizzledTile<kFormat == KvFormat::kFp8 ? kWidth / 2 : kWidth>;
 };
 
 // One KV head of one task.
 template <int kHeadDim>
 class AttentionJob {
   static constexpr int kKeyTile = KeyTile(kHeadDim);
-  using Tile = HeadTiles<kHeadDim>::Tile;
+  using Tiles = HeadTiles<kHeadDim>;
 
  public:
   __device__ AttentionJob(const Attention& attention, const AttentionTask& task, int kv_head)
@@ -60,13 +63,26 @@ class AttentionJob {
     return shared() ? MergeOf(token).row : task.first_row + token;
   }
 
-  // The cache row, counted in heads, with the key or value of position `key`. A position past the
-  // task's last page gets the same slot of that page.
+  // In a bf16 cache, the row, counted in heads, with the key or value of position `key`. Here and
+  // below, a position past the task's last page gets the same slot of that page.
   __device__ int CacheRow(KvPart part, int key) const {
-    const KvLayout& kv = attention_.kv;
-    const int page = __ldg(pages_ + (min(key, task.key_end - 1) >> (__ffs(kv.page_tokens) - 1)));
-    const int block = page * kv.attention.kv_heads + kv_head;
-    return (2 * block + (part == KvPart::kValue)) * kv.page_tokens + (key & (kv.page_tokens - 1));
+    return PageOf(key) * attention_.page_rows +
+           (2 * kv_head + (part == KvPart::kValue)) * page_tokens() + SlotOf(key);
+  }
+
+  // In an FP8 cache, that key or value, and its exponent.
+  struct Fp8Row {
+    const uint8_t* codes;
+    const uint8_t* exponent;
+  };
+  __device__ Fp8Row Fp8RowOf(KvPart part, int key) const {
+    const RowGroups groups = {kHeadDim, kHeadDim};
+    const auto* block = reinterpret_cast<const uint8_t*>(
+        attention_.cache + int64_t{PageOf(key)} * attention_.page_elements +
+        kv_head * page_tokens() * groups.RowElements(KvFormat::kFp8));
+    const int group = part == KvPart::kValue;
+    return {block + groups.CodesAt(page_tokens(), SlotOf(key), group),
+            block + groups.ExponentAt(page_tokens(), SlotOf(key), group)};
   }
 
   __device__ const Bf16* Query(int row) const {
@@ -74,23 +90,27 @@ class AttentionJob {
            HeadOf(row) * kHeadDim;
   }
 
-  // Starts copying a tile of keys or values, with zeros past the task's end.
-  template <int kThreads, bool kReadOnce = false>
-  __device__ void CopyTile(KvPart part, int first_key, Tile tile) const {
-    constexpr int kVectors = Tile::kVectors;
+  // Starts copying a tile of keys or values as they are stored, with zeros past the task's end.
+  template <KvFormat kFormat, int kThreads, bool kReadOnce = false>
+  __device__ void CopyTile(KvPart part, int first_key,
+                           typename Tiles::template Stored<kFormat> tile) const {
+    constexpr int kVectors = decltype(tile)::kVectors;
     constexpr int kRowsAtOnce = kThreads / kVectors;
+    constexpr int kRowElements = kFormat == KvFormat::kFp8 ? kHeadDim / 2 : kHeadDim;
     constexpr int kLeastPage = 16;
     const int vector = threadIdx.x % kVectors;
-    if (vector * kVectorElements >= kHeadDim) return;
+    if (vector * kVectorElements >= kRowElements) return;
     const uint64_t policy = CachePolicy(kReadOnce);
+    const auto start_of = [&](int key) {
+      return kFormat == KvFormat::kFp8 ? reinterpret_cast<const Bf16*>(Fp8RowOf(part, key).codes)
+                                       : attention_.cache + int64_t{CacheRow(part, key)} * kHeadDim;
+    };
     const Bf16* source = nullptr;
 #pragma unroll
     for (int offset = 0; offset < kKeyTile; offset += kRowsAtOnce) {
       const int row = offset + threadIdx.x / kVectors;
-      source = offset % kLeastPage != 0
-                   ? source + kRowsAtOnce * kHeadDim
-                   : attention_.cache + int64_t{CacheRow(part, first_key + row)} * kHeadDim +
-                         vector * kVectorElements;
+      source = offset % kLeastPage != 0 ? source + kRowsAtOnce * kRowElements
+                                        : start_of(first_key + row) + vector * kVectorElements;
       CopyVectorAsync(source, first_key + row < task.key_end, tile.At(row, vector), policy);
     }
   }
@@ -107,7 +127,8 @@ class AttentionJob {
       if (row >= rows()) continue;
       if (task.first_slot < 0) {
         const int64_t head = int64_t{task.first_row + row / group_} * heads() + HeadOf(row);
-        StoreNormalized(values, half, softmax[half], first_dim, attention_.out + head * kHeadDim);
+        const Softmax total = WithSink(softmax[half], SinkOf(attention_.sinks, HeadOf(row)));
+        StoreNormalized(values, half, total, first_dim, attention_.out + head * kHeadDim);
       } else if (LeavesSpanOpen()) {
         StoreOpenSpan<kHeadDim>(values, half, softmax[half], first_dim, Partial(row));
       } else {
@@ -130,6 +151,11 @@ class AttentionJob {
 
  private:
   __device__ int heads() const { return attention_.kv.attention.heads; }
+  __device__ int page_tokens() const { return attention_.kv.page_tokens; }
+  __device__ int SlotOf(int key) const { return key & (page_tokens() - 1); }
+  __device__ int PageOf(int key) const {
+    return __ldg(pages_ + (min(key, task.key_end - 1) >> (__ffs(page_tokens()) - 1)));
+  }
   __device__ int window() const { return attention_.kv.attention.window; }
   __device__ bool HidesLateKeys(int key) const { return key + kKeyTile - 1 > task.first_position; }
   __device__ bool HidesEarlyKeys(int key) const {

@@ -2,7 +2,7 @@
 // copied while its keys are scored, and the next keys while the values are weighed.
 #include <algorithm>
 
-#include "kernels/cuda/ops/attention/job.cuh"
+#include "kernels/cuda/ops/attention/code_share.cuh"
 
 namespace reprise::cuda {
 namespace {
@@ -23,7 +23,23 @@ __device__ void CopyQueries(const AttentionJob<kHeadDim>& job,
   }
 }
 
-template <int kHeadDim, int kDims>
+template <KvFormat kFormat, int kHeadDim>
+__device__ void FillTile(const AttentionJob<kHeadDim>& job, KvPart part, int first_key,
+                         typename HeadTiles<kHeadDim>::Tile tile) {
+  if constexpr (kFormat == KvFormat::kBf16) {
+    job.template CopyTile<kFormat, kThreads>(part, first_key, tile);
+  } else {
+    using Share = CodeShare<kHeadDim>;
+    for (int row = threadIdx.x / Share::kRowThreads; row < KeyTile(kHeadDim);
+         row += kThreads / Share::kRowThreads) {
+      Share share;
+      share.Load(job, {part, first_key, 0, kHeadDim}, row);
+      share.Widen(kHeadDim, [&](int vector) { return tile.At(row, vector); });
+    }
+  }
+}
+
+template <int kHeadDim, KvFormat kFormat, int kDims>
 __device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, SharedAddress memory,
                         float log2_scale) {
   using Tiles = HeadTiles<kHeadDim>;
@@ -40,11 +56,11 @@ __device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, Shared
 
   RowPair<kDims / 2> rows;
   CopyQueries(job, queries);
-  job.template CopyTile<kThreads>(KvPart::kKey, job.task.key_begin, keys);
+  FillTile<kFormat>(job, KvPart::kKey, job.task.key_begin, keys);
   for (int key = job.task.key_begin; key < job.task.key_end; key += kKeyTile) {
     if (key > job.task.key_begin && StartsSpan(key)) rows.EndSpan();
     await_copies();
-    job.template CopyTile<kThreads>(KvPart::kValue, key, values);
+    FillTile<kFormat>(job, KvPart::kValue, key, values);
     float scores[Tiles::kScores] = {};
 #pragma unroll
     for (int step = 0; step < kHeadDim / 16; ++step) {
@@ -57,7 +73,7 @@ __device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, Shared
 
     await_copies();
     if (key + kKeyTile < job.task.key_end) {
-      job.template CopyTile<kThreads>(KvPart::kKey, key + kKeyTile, keys);
+      FillTile<kFormat>(job, KvPart::kKey, key + kKeyTile, keys);
     }
     float rescale[2];
 #pragma unroll
@@ -80,7 +96,7 @@ __device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, Shared
   job.Store(first_row, first_dim, rows.total, rows.merged);
 }
 
-template <int kHeadDim>
+template <int kHeadDim, KvFormat kFormat>
 __global__ void __launch_bounds__(kThreads, 1)
     Sm80PrefillAttention(const __grid_constant__ Attention attention) {
   extern __shared__ uint4 dynamic_shared[];
@@ -89,25 +105,18 @@ __global__ void __launch_bounds__(kThreads, 1)
     constexpr int kDims = std::min(kHeadDim, int{kMostPassDims});
 #pragma unroll 1
     for (int dim = 0; dim < kHeadDim; dim += kDims) {
-      RunPass<kHeadDim, kDims>(job, dim, AddressOf(dynamic_shared), attention.log2_scale);
+      RunPass<kHeadDim, kFormat, kDims>(job, dim, AddressOf(dynamic_shared), attention.log2_scale);
     }
   });
-}
-
-template <int kHeadDim>
-cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
-  return Launch<Sm80PrefillAttention<kHeadDim>>(
-      queue,
-      {dim3(queue.multiprocessors), kThreads,
-       HeadTiles<kHeadDim>::kQueryBytes + 2 * HeadTiles<kHeadDim>::kKeyBytes},
-      attention);
 }
 
 }  // namespace
 
 cudaError_t LaunchSm80PrefillAttention(const Queue& queue, const Attention& attention) {
-  return WithHeadDim(attention.kv.attention.head_dim,
-                     [&]<int kHeadDim>() { return LaunchForHeadDim<kHeadDim>(queue, attention); });
+  return WithHeads(attention.kv.attention, [&]<int kHeadDim, KvFormat kFormat>() {
+    return Launch<Sm80PrefillAttention<kHeadDim, kFormat>>(
+        queue, {dim3(queue.multiprocessors), kThreads, AttentionSharedBytes(kHeadDim)}, attention);
+  });
 }
 
 }  // namespace reprise::cuda

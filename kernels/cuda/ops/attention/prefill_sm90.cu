@@ -1,4 +1,5 @@
 // Attention for many query rows on Hopper. One warp feeds pages to two warpgroups of 64 rows each.
+// A cache in FP8 takes a whole warpgroup, which widens it on the way.
 //
 // The tensor cores stay busy in two ways. A warpgroup scores tile i while it adds the values of
 // tile i - 1, and takes the softmax of the first before it waits for the second. And the two
@@ -6,7 +7,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/device/wgmma.cuh"
-#include "kernels/cuda/ops/attention/job.cuh"
+#include "kernels/cuda/ops/attention/code_share.cuh"
 
 namespace reprise::cuda {
 namespace {
@@ -21,9 +22,14 @@ static_assert(kPrefillRows == 2 * kGroupRows);
 constexpr int kQueryPanelBytes = kPrefillRows * BoxTile::kRowBytes;
 template <int kHeadDim>
 constexpr int kKeyPanelBytes = KeyTile(kHeadDim) * BoxTile::kRowBytes;
+// Registers hold the values of so many dimensions. A wider head takes several passes.
 template <int kHeadDim>
-constexpr int kRingBytes =
-    HeadTiles<kHeadDim>::kQueryBytes + 2 * kStages * HeadTiles<kHeadDim>::kKeyBytes;
+constexpr int kPassDims = std::min(kHeadDim, 256);
+template <int kHeadDim>
+constexpr int kValueBytes = CeilDiv(kPassDims<kHeadDim>, kBoxColumns) * kKeyPanelBytes<kHeadDim>;
+template <int kHeadDim>
+constexpr int kRingBytes = HeadTiles<kHeadDim>::kQueryBytes +
+                           kStages * (HeadTiles<kHeadDim>::kKeyBytes + kValueBytes<kHeadDim>);
 // The merged spans' values do not fit in registers beside the rest, so they follow the rings.
 template <int kHeadDim>
 constexpr int kSharedBytes =
@@ -33,7 +39,7 @@ constexpr int kSharedBytes =
 struct PrefillMaps {
   CUtensorMap queries;  // [rows][heads][head_dim]
   CUtensorMap token;    // The same, in boxes of one row.
-  CUtensorMap cache;    // [AttentionJob::CacheRow][head_dim]
+  CUtensorMap cache;    // [AttentionJob::CacheRow][head_dim], if it is bf16.
 };
 
 struct Rings {
@@ -42,43 +48,108 @@ struct Rings {
   RingCursor values;
 };
 
-// For a whole warp: each lane copies one panel of one page.
+// Calls `run(job, first_dim)` for each pass of each of this block's jobs.
+template <int kHeadDim, typename Run>
+__device__ void ForEachPass(const Attention& attention, const Run& run) {
+  ForEachJob<kHeadDim>(attention, attention.tasks().prefill, [&](const auto& job) {
+#pragma unroll 1
+    for (int dim = 0; dim < kHeadDim; dim += kPassDims<kHeadDim>) run(job, dim);
+  });
+}
+
+// For a whole warp.
 template <int kHeadDim>
-__device__ void LoadJob(const AttentionJob<kHeadDim>& job, const Attention& attention,
-                        const PrefillMaps& maps, Rings& rings) {
+__device__ void LoadQueries(const AttentionJob<kHeadDim>& job, const Attention& attention,
+                            const PrefillMaps& maps, RingCursor& ring) {
   using Tiles = HeadTiles<kHeadDim>;
   constexpr int kPanels = Tiles::kWidth / kBoxColumns;
   const int lane = LaneIndex();
-  const int column = lane % kPanels * kBoxColumns;
-  const int first_row = lane / kPanels * attention.kv.page_tokens;
+  const int group = attention.kv.attention.group();
+  const int tokens = job.shared() ? job.task.tokens : kPrefillRows / group;
+  if (lane == 0) ring.Claim(tokens * group * Tiles::Tile::kRowBytes);
+  __syncwarp();
+  const int boxes = job.shared() ? tokens : 1;
+  for (int box = lane / kPanels; box < boxes; box += kWarpSize / kPanels) {
+    LoadBox(job.shared() ? maps.token : maps.queries,
+            {lane % kPanels * kBoxColumns, job.kv_head * group, job.StepRow(box)}, ring,
+            lane % kPanels * kQueryPanelBytes + box * group * BoxTile::kRowBytes);
+  }
+  ring.Advance();
+}
+
+// For a whole warp: each lane copies one panel of one page.
+template <int kHeadDim>
+__device__ void LoadJob(const AttentionJob<kHeadDim>& job, int first_dim,
+                        const Attention& attention, const PrefillMaps& maps, Rings& rings) {
+  using Tiles = HeadTiles<kHeadDim>;
+  const int lane = LaneIndex();
   const auto load = [&](KvPart part, int tile, RingCursor& ring) {
+    const bool keys = part == KvPart::kKey;
+    const int bytes = keys ? Tiles::kKeyBytes : kValueBytes<kHeadDim>;
+    const int panels = bytes / kKeyPanelBytes<kHeadDim>;
+    const int first_row = lane / panels * attention.kv.page_tokens;
     const int cache_row = job.CacheRow(part, job.FirstKey(tile) + first_row);
-    if (lane == 0) ring.Claim(Tiles::kKeyBytes);
+    if (lane == 0) ring.Claim(bytes);
     __syncwarp();
     if (first_row < Tiles::kKeys) {
-      LoadBox(maps.cache, {column, cache_row}, ring,
-              lane % kPanels * kKeyPanelBytes<kHeadDim> + first_row * BoxTile::kRowBytes);
+      LoadBox(maps.cache, {(keys ? 0 : first_dim) + lane % panels * kBoxColumns, cache_row}, ring,
+              lane % panels * kKeyPanelBytes<kHeadDim> + first_row * BoxTile::kRowBytes);
     }
     ring.Advance();
   };
 
   load(KvPart::kKey, 0, rings.keys);
-  const int group = attention.kv.attention.group();
-  const int tokens = job.shared() ? job.task.tokens : kPrefillRows / group;
-  if (lane == 0) rings.queries.Claim(tokens * group * Tiles::Tile::kRowBytes);
-  __syncwarp();
-  const int boxes = job.shared() ? tokens : 1;
-  for (int box = lane / kPanels; box < boxes; box += kWarpSize / kPanels) {
-    LoadBox(job.shared() ? maps.token : maps.queries,
-            {column, job.kv_head * group, job.StepRow(box)}, rings.queries,
-            lane % kPanels * kQueryPanelBytes + box * group * BoxTile::kRowBytes);
-  }
-  rings.queries.Advance();
+  LoadQueries(job, attention, maps, rings.queries);
   for (int tile = 1; tile < job.tiles(); ++tile) {
     load(KvPart::kKey, tile, rings.keys);
     load(KvPart::kValue, tile - 1, rings.values);
   }
   load(KvPart::kValue, job.tiles() - 1, rings.values);
+}
+
+// The same from FP8, for a whole warpgroup. As soon as a thread has widened a row's codes, it loads
+// their successors in the next tile.
+template <int kHeadDim>
+__device__ void WidenJob(const AttentionJob<kHeadDim>& job, int first_dim,
+                         const Attention& attention, const PrefillMaps& maps, Rings& rings) {
+  using Share = CodeShare<kHeadDim>;
+  constexpr int kRowsAtOnce = kGroupThreads / Share::kRowThreads;
+  constexpr int kRows = KeyTile(kHeadDim) / kRowsAtOnce;
+  const int own_row = threadIdx.x % kGroupThreads / Share::kRowThreads;
+  const auto keys = [&](int tile) {
+    return TilePart{KvPart::kKey, job.FirstKey(tile), 0, kHeadDim};
+  };
+  const auto values = [&](int tile) {
+    return TilePart{KvPart::kValue, job.FirstKey(tile), first_dim, kPassDims<kHeadDim>};
+  };
+  Share shares[kRows];
+  const auto hand_over = [&](RingCursor& ring, int dims, const TilePart& next) {
+    ring.AwaitReleased();
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const int row = own_row + i * kRowsAtOnce;
+      shares[i].Widen(dims, [&](int vector) {
+        return BoxTile{ring.memory()}.At(row, vector % BoxTile::kVectors) +
+               vector / BoxTile::kVectors * kKeyPanelBytes<kHeadDim>;
+      });
+      if (next.dims > 0) shares[i].Load(job, next, row);
+    }
+    PublishToCopyEngine();
+    ring.Fill();
+    ring.Advance();
+  };
+
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) shares[i].Load(job, keys(0), own_row + i * kRowsAtOnce);
+  const int last = job.tiles() - 1;
+  hand_over(rings.keys, kHeadDim, last > 0 ? keys(1) : values(0));
+  if (WarpIndex() == kReaders) LoadQueries(job, attention, maps, rings.queries);
+#pragma unroll 1
+  for (int tile = 1; tile <= last; ++tile) {
+    hand_over(rings.keys, kHeadDim, values(tile - 1));
+    hand_over(rings.values, kPassDims<kHeadDim>, tile < last ? keys(tile + 1) : values(last));
+  }
+  hand_over(rings.values, kPassDims<kHeadDim>, {});
 }
 
 // Named barrier 1 + g is warpgroup g's turn to issue products.
@@ -97,7 +168,7 @@ class PrefillJob {
                         float log2_scale)
       : job_(job), rings_(rings), merged_(merged), warp_(warp), log2_scale_(log2_scale) {}
 
-  __device__ void Run() {
+  __device__ void Run(int first_dim) {
     const int warpgroup = warp_ / kGroupWarps;
     const int end = job_.task.key_end;
     float rescale[2];
@@ -135,13 +206,13 @@ class PrefillJob {
     } else {
       EndSpan(span_, /*last=*/true);
     }
-    job_.Store(warp_ * 16, 0, total_, values_);
+    job_.Store(warp_ * 16, first_dim, total_, values_);
   }
 
  private:
   using Tiles = HeadTiles<kHeadDim>;
   static constexpr int kKeyTile = Tiles::kKeys;
-  static constexpr int kValues = kHeadDim / 2;
+  static constexpr int kValues = kPassDims<kHeadDim> / 2;
 
   __device__ void StartScores() {
     const SharedAddress queries =
@@ -247,45 +318,54 @@ class PrefillJob {
   float values_[kValues] = {};
 };
 
-template <int kHeadDim>
+template <int kHeadDim, KvFormat kFormat>
 __global__ void __launch_bounds__(kThreads, 1)
     Sm90PrefillAttention(const __grid_constant__ Attention attention,
                          const __grid_constant__ PrefillMaps maps) {
+  constexpr bool kFp8 = kFormat == KvFormat::kFp8;
   constexpr int kQueryBytes = HeadTiles<kHeadDim>::kQueryBytes;
-  constexpr int kBytes = HeadTiles<kHeadDim>::kKeyBytes;
+  constexpr int kKeyBytes = HeadTiles<kHeadDim>::kKeyBytes;
   __shared__ RingBarriers<kStages> barriers[3];
-  if (threadIdx.x < 3) barriers[threadIdx.x].Initialize(kReaders);
+  if (threadIdx.x < 3) {
+    barriers[threadIdx.x].Initialize(kReaders, kFp8 && threadIdx.x > 0 ? kGroupWarps : 1);
+  }
   __syncthreads();
   const SharedAddress memory = AlignedDynamicShared();
-  Rings rings = {{barriers[0], 1, memory, kQueryBytes},
-                 {barriers[1], kStages, memory + kQueryBytes, kBytes},
-                 {barriers[2], kStages, memory + kQueryBytes + kStages * kBytes, kBytes}};
-  const DeviceSpan<AttentionTask> tasks = attention.tasks().prefill;
+  Rings rings = {
+      {barriers[0], 1, memory, kQueryBytes},
+      {barriers[1], kStages, memory + kQueryBytes, kKeyBytes},
+      {barriers[2], kStages, memory + kQueryBytes + kStages * kKeyBytes, kValueBytes<kHeadDim>}};
   const int warp = WarpIndex();
   AwaitEarlierKernels();
 
   if (warp >= kReaders) {
-    ShrinkRegisters<56>();
-    if (warp > kReaders) return;
-    ForEachJob<kHeadDim>(attention, tasks,
-                         [&](const auto& job) { LoadJob(job, attention, maps, rings); });
+    ShrinkRegisters<kFp8 ? 72 : 56>();
+    if (!kFp8 && warp > kReaders) return;
+    ForEachPass<kHeadDim>(attention, [&](const auto& job, int first_dim) {
+      if constexpr (kFp8) {
+        WidenJob(job, first_dim, attention, maps, rings);
+      } else {
+        LoadJob(job, first_dim, attention, maps, rings);
+      }
+    });
     AllowNextKernel();
   } else {
-    GrowRegisters<224>();
+    GrowRegisters<kFp8 ? 216 : 224>();
     auto* merged =
         MergesInDeviceMemory(kHeadDim)
             ? reinterpret_cast<float4*>(attention.merged + blockIdx.x * kPrefillRows * kHeadDim)
             : PointerTo<float4>(memory + kRingBytes<kHeadDim>);
     if (warp >= kGroupWarps) PassTurn(1);
-    ForEachJob<kHeadDim>(attention, tasks, [&](const auto& job) {
-      PrefillJob<kHeadDim>(job, rings, merged + threadIdx.x, warp, attention.log2_scale).Run();
+    ForEachPass<kHeadDim>(attention, [&](const auto& job, int first_dim) {
+      PrefillJob<kHeadDim>(job, rings, merged + threadIdx.x, warp, attention.log2_scale)
+          .Run(first_dim);
     });
     if (warp < kGroupWarps) AwaitTurn(0);  // Takes the turn that nobody needs.
   }
 }
 
-template <int kHeadDim>
-cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
+template <int kHeadDim, KvFormat kFormat>
+cudaError_t LaunchForHeads(const Queue& queue, const Attention& attention) {
   const KvLayout& kv = attention.kv;
   const int group = kv.attention.group();
   const auto queries = [&](int box_tokens) -> BoxedTensor {
@@ -301,15 +381,16 @@ cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
                       maps.cache)}) {
     if (error != cudaSuccess) return error;
   }
-  return Launch<Sm90PrefillAttention<kHeadDim>>(
+  return Launch<Sm90PrefillAttention<kHeadDim, kFormat>>(
       queue, {dim3(queue.multiprocessors), kThreads, kSharedBytes<kHeadDim>}, attention, maps);
 }
 
 }  // namespace
 
 cudaError_t LaunchSm90PrefillAttention(const Queue& queue, const Attention& attention) {
-  return WithHeadDim(attention.kv.attention.head_dim,
-                     [&]<int kHeadDim>() { return LaunchForHeadDim<kHeadDim>(queue, attention); });
+  return WithHeads(attention.kv.attention, [&]<int kHeadDim, KvFormat kFormat>() {
+    return LaunchForHeads<kHeadDim, kFormat>(queue, attention);
+  });
 }
 
 }  // namespace reprise::cuda

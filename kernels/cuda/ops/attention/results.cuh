@@ -51,7 +51,7 @@ __device__ void LoadOpenSpan(const float* partial, int half, int first_dim, Soft
 
 // Dimensions `dim` and `dim + 1` of a head whose `spans` partials lie `stride` floats apart.
 __device__ inline Bf16Pair MergePartials(const float* partials, int stride, int spans, int head_dim,
-                                         int dim) {
+                                         int dim, float sink = -INFINITY) {
   constexpr int kAtOnce = 8;  // Loaded together, since the merge itself is a serial chain.
   Softmax total;
   float2 merged = {};
@@ -71,7 +71,7 @@ __device__ inline Bf16Pair MergePartials(const float* partials, int stride, int 
       merged = {blend(merged.x, values[i].x), blend(merged.y, values[i].y)};
     }
   }
-  return Normalized(merged.x, merged.y, total);
+  return Normalized(merged.x, merged.y, WithSink(total, sink));
 }
 
 }  // namespace reprise::cuda

@@ -2,7 +2,7 @@
 // elements of a head's first half and the eight that they turn with.
 #include <bit>
 
-#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/device/fp8_cache.cuh"
 #include "kernels/cuda/ops/attention/attention.h"
 #include "kernels/cuda/ops/dense/rowwise.h"
 
@@ -48,7 +48,32 @@ struct HeadShare {
   }
 };
 
-template <int kHeadDim>
+// A thread's sixteen codes of a head, in the order of the cache. It takes its neighbour's elements
+// of one half, in exchange for its own of the other. For all lanes of the warp.
+template <int kLanes>
+struct NarrowedShare {
+  __device__ explicit NarrowedShare(const Bf16Vector (&halves)[2]) {
+    uint32_t top = 0;
+#pragma unroll
+    for (int i = 0; i < kVectorElements; ++i) top = max(top, TopOf(halves[i / 4].pairs[i % 4]));
+    exponent = Fp8Exponent::For({static_cast<uint16_t>(ReduceLanes<kLanes>(top, Greater{}))});
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Bf16Pair own = halves[0].pairs[i];
+      const Bf16Pair other = halves[1].pairs[i];
+      const Bf16Pair got = __shfl_xor_sync(kAllLanes, half() == 0 ? other : own, 1);
+      codes.pairs[i] = __byte_perm(NarrowPair(half() == 0 ? own : got, exponent),
+                                   NarrowPair(half() == 0 ? got : other, exponent), 0x5140);
+    }
+  }
+
+  __device__ static int half() { return threadIdx.x % 2; }
+
+  Fp8Exponent exponent;
+  Bf16Vector codes;
+};
+
+template <int kHeadDim, KvFormat kFormat>
 __global__ void __launch_bounds__(kThreads) RotateAndStore(const Rotation rotation) {
   using Share = HeadShare<kHeadDim>;
   AllowNextKernel();
@@ -89,43 +114,58 @@ __global__ void __launch_bounds__(kThreads) RotateAndStore(const Rotation rotati
     }
   }
   const float squares = share.SumOfSquares();
-  if (!exists) return;
 
-  if (value_head < 0) {
-    if (const RmsNorm norm = key_head < 0 ? transform.query_norm : transform.key_norm; norm.gain) {
-      const float scale = InverseRms(squares, kHeadDim, norm.epsilon);
-      share.Apply(norm.gain + dim,
-                  [&](float& x, float gain) { x = x * scale * Gain(gain, norm.adds_one); });
-    }
+  const bool is_value = value_head >= 0;
+  const RmsNorm norm =
+      is_value ? transform.value_norm : (key_head < 0 ? transform.query_norm : transform.key_norm);
+  if (exists && norm.gain != nullptr) {
+    const float scale = InverseRms(squares, kHeadDim, norm.epsilon);
+    share.Apply(norm.gain + dim,
+                [&](float& x, float gain) { x = x * scale * Gain(gain, norm.adds_one); });
+  }
 #pragma unroll
-    for (int i = 0; i < kVectorElements; ++i) {
-      const float2 turned =
-          Turned({share.value[0][i], share.value[1][i]}, angle[0][i], angle[1][i]);
-      share.value[0][i] = turned.x;
-      share.value[1][i] = turned.y;
-    }
+  for (int i = 0; i < kVectorElements && !is_value; ++i) {
+    const float2 turned = Turned({share.value[0][i], share.value[1][i]}, angle[0][i], angle[1][i]);
+    share.value[0][i] = turned.x;
+    share.value[1][i] = turned.y;
   }
-  if (key_head >= 0) {
-    const bool is_key = value_head < 0;
-    target = rotation.cache + kv.BlockOffset(page, is_key ? key_head : value_head) +
-             KvElementIndex(kv, is_key ? KvPart::kKey : KvPart::kValue,
-                            row.position & (kv.page_tokens - 1), dim);
-  }
+  Bf16Vector halves[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const Bf16Vector vector = RoundToVector([&](int i) { return share.value[half][i]; });
-    StoreVector(key_head >= 0 ? Finite(vector) : vector, target + half * Share::kHalf);
+    halves[half] = RoundToVector([&](int i) { return share.value[half][i]; });
+    if (key_head >= 0) halves[half] = Finite(halves[half]);
   }
+
+  Bf16* block = rotation.cache + kv.BlockOffset(page, is_value ? value_head : key_head);
+  const int slot = row.position & (kv.page_tokens - 1);
+  if (kFormat == KvFormat::kFp8 && __any_sync(kAllLanes, key_head >= 0)) {
+    const NarrowedShare<Share::kLanes> narrowed(halves);
+    if (exists && key_head >= 0) {
+      const RowGroups groups = {kHeadDim, kHeadDim};
+      auto* bytes = reinterpret_cast<uint8_t*>(block);
+      const int first_code = narrowed.half() * Share::kHalf + dim / 16 * 16;
+      StoreVector(narrowed.codes,
+                  block + (groups.CodesAt(kv.page_tokens, slot, is_value) + first_code) / 2);
+      if (dim == 0)
+        bytes[groups.ExponentAt(kv.page_tokens, slot, is_value)] = narrowed.exponent.bits;
+      return;
+    }
+  }
+  if (!exists) return;
+  if (key_head >= 0) {
+    target = block + KvElementIndex(kv, is_value ? KvPart::kValue : KvPart::kKey, slot, dim);
+  }
+  StoreVector(halves[0], target);
+  StoreVector(halves[1], target + Share::kHalf);
 }
 
 }  // namespace
 
 cudaError_t LaunchRotateAndStore(const Queue& queue, const Rotation& rotation) {
-  const int head_dim = rotation.kv.attention.head_dim;
-  return WithHeadDim(head_dim, [&]<int kHeadDim>() {
-    const int lanes = rotation.qkv.columns / head_dim * HeadShare<kHeadDim>::kLanes;
+  return WithHeads(rotation.kv.attention, [&]<int kHeadDim, KvFormat kFormat>() {
+    const int lanes = rotation.qkv.columns / kHeadDim * HeadShare<kHeadDim>::kLanes;
     const dim3 grid(rotation.qkv.rows, CeilDiv(lanes, kThreads));
-    return Launch<RotateAndStore<kHeadDim>>(queue, {grid, kThreads}, rotation);
+    return Launch<RotateAndStore<kHeadDim, kFormat>>(queue, {grid, kThreads}, rotation);
   });
 }
 

@@ -90,6 +90,16 @@ __device__ inline SpanBlend MergeSpan(Softmax& total, Softmax span) {
   return blend;
 }
 
+// A head's sink as a scaled score, or one that weighs nothing if `sinks` is null.
+__device__ inline float SinkOf(const Bf16* sinks, int head) {
+  return sinks != nullptr ? ToFloat(sinks[head]) * kLog2OfE : -INFINITY;
+}
+
+// Comes once, after the last span.
+__device__ inline Softmax WithSink(Softmax total, float sink) {
+  return {total.peak, total.sum + HardwareExp2(sink - total.peak)};
+}
+
 // Adding zero turns -0 into +0: the sign of a zero may depend on hidden values.
 __device__ inline float Normalized(float value, Softmax total) {
   return fmaf(value, HardwareReciprocal(total.sum), 0.0F);

@@ -15,6 +15,7 @@ __global__ void __launch_bounds__(kThreads) MergeSpans(const Attention attention
   const int head = column / shape.head_dim;
   const bool has_work = blockIdx.x < merges.size && head < shape.heads;
   const SpanMerge merge = has_work ? merges.data[blockIdx.x] : SpanMerge{};
+  const float sink = has_work ? SinkOf(attention.sinks, head) : 0;
   if (has_work || blockIdx.x == 0) AwaitEarlierKernels();
   if (!has_work) return;
 
@@ -23,7 +24,7 @@ __global__ void __launch_bounds__(kThreads) MergeSpans(const Attention attention
       attention.partials + (int64_t{merge.first_slot} * shape.heads + head) * floats;
   Bf16* out = attention.out + int64_t{merge.row} * shape.heads * shape.head_dim + column;
   *reinterpret_cast<Bf16Pair*>(out) = MergePartials(first, shape.heads * floats, merge.spans,
-                                                    shape.head_dim, column % shape.head_dim);
+                                                    shape.head_dim, column % shape.head_dim, sink);
 }
 
 }  // namespace

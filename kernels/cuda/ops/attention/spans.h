@@ -9,9 +9,9 @@
 namespace reprise::cuda {
 
 inline constexpr int kLongestKeyTile = 128;
-// Wide heads take half as many keys, so that a tile is no larger in shared memory.
+// Wide heads take fewer keys, so that a tile is no larger in shared memory.
 constexpr int KeyTile(int head_dim) {
-  return head_dim <= 128 ? kLongestKeyTile : kLongestKeyTile / 2;
+  return head_dim <= 128 ? kLongestKeyTile : kLongestKeyTile * 128 / head_dim;
 }
 
 // The length of the span that holds `position`. A span starts on a multiple of its length.

@@ -67,8 +67,8 @@ TaskLists TaskPlanner::Plan(const StepPlan& step, std::span<const Sharer> sharer
                       std::back_inserter(IsLong(sequence) ? lists_.prefill : lists_.decode));
   }
   PlanSharers(step, sharers, first_rows);
-  Spread(lists_.decode,
-         {.blocks = kDecodeBlocksPerMultiprocessor * multiprocessors_, .share = 1, .margin = 5});
+  const int decode_blocks = DecodeBlocksPerMultiprocessor(shape_.head_dim, shape_.format);
+  Spread(lists_.decode, {.blocks = decode_blocks * multiprocessors_, .share = 1, .margin = 5});
   Spread(lists_.prefill, {.blocks = multiprocessors_, .share = 1.25, .margin = 6});
   return std::move(lists_);
 }

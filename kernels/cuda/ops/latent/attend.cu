@@ -49,24 +49,29 @@ class LatentJob {
   __device__ void Run(const RowView& view, int begin, int end, SharedAddress memory) {
     __shared__ int32_t cache_rows[kMaxSelected];
     __syncthreads();  // The last job has been read.
-    const int32_t* selection = attention_.selection + int64_t{row_} * context_.shape.index_topk;
+    // Looking a selection's rows up beforehand takes two loads out of each tile's way.
+    const bool listed = context_.shape.selects_keys();
+    const auto look_up = [&](int entry) {
+      return CacheRowOf(context_, view, SelectedKey(context_.shape, attention_, row_, entry));
+    };
 #pragma unroll 4
-    for (int i = begin + threadIdx.x; i < end; i += kThreads) {
-      cache_rows[i] = CacheRowOf(context_, view, selection[i]);
-    }
+    for (int i = begin + threadIdx.x; listed && i < end; i += kThreads) cache_rows[i] = look_up(i);
     __syncthreads();
     const auto buffer = [&](int first) {
       return Tile{memory + (first / kSelectionTile & (division_.buffers - 1)) * kTileBytes};
     };
     const auto gather = [&](int first) {
-      if (first < end) Gather(cache_rows + first, end - first, buffer(first));
+      if (first >= end) return;
+      Gather([&](int i) { return listed ? cache_rows[first + i] : look_up(first + i); },
+             end - first, buffer(first));
     };
     auto* exchange = PointerTo<GroupScores>(memory + division_.buffers * kTileBytes);
 
+    const int span = SelectionSpan(context_.shape);
     gather(begin);
     LoadQueries();
     for (int first = begin; first < end; first += kSelectionTile) {
-      if (first > begin && first % kSelectionSpan == 0) heads_.EndSpan();
+      if (first > begin && (first & (span - 1)) == 0) heads_.EndSpan();
       AwaitCopyGroups<0>();
       __syncthreads();
       if (division_.buffers == 2) gather(first + kSelectionTile);
@@ -77,25 +82,20 @@ class LatentJob {
       }
     }
     heads_.EndSpan();
-    Store(begin / kSelectionSpan);
+    Store(begin / span);
   }
 
  private:
   static constexpr int kThreads = kGroups * kGroupThreads;
 
-  // Eight threads copy a row, with zeros for entries past the last.
-  __device__ void Gather(const int32_t* cache_rows, int entries, Tile tile) const {
+  template <typename CacheRow>
+  __device__ void Gather(const CacheRow& cache_row, int entries, Tile tile) const {
 #pragma unroll
     for (int i = 0; i < kSelectionTile; i += kThreads / 8) {
       const int entry = i + threadIdx.x / 8;
-      const Bf16* source =
-          attention_.cache + int64_t{cache_rows[entry < entries ? entry : 0]} * kCachedDim;
-#pragma unroll
-      for (int j = 0; j < Tile::kVectors; j += 8) {
-        const int vector = threadIdx.x % 8;
-        CopyVectorAsync(source + (j + vector) * kVectorElements, entry < entries,
-                        tile.At(entry, vector) + 16 * j);
-      }
+      FetchRow<kLatentDim, kRotaryDim>(
+          context_, attention_.cache, cache_row(entry < entries ? entry : 0), entry < entries,
+          [&](int panel) { return tile.At(entry, threadIdx.x % 8) + 8 * 16 * panel; });
     }
     EndCopyGroup();
   }
@@ -214,9 +214,10 @@ __global__ void __launch_bounds__(kGroups* kGroupThreads, 1)
   for (int job = blockIdx.x; job < rows.size * row_jobs; job += gridDim.x) {
     const int row = job / row_jobs;
     const RowView view = rows.data[row];
-    const int begin = job / division.head_blocks % division.span_blocks * kSelectionSpan;
+    const int begin =
+        job / division.head_blocks % division.span_blocks * SelectionSpan(context.shape);
     int end = SelectedCount(context, view);
-    if (division.span_blocks > 1) end = min(end, begin + kSelectionSpan);
+    if (division.span_blocks > 1) end = min(end, begin + SelectionSpan(context.shape));
     if (begin >= end) continue;
     LatentJob<kGroups>(context, attention, division, row, job % division.head_blocks)
         .Run(view, begin, end, AddressOf(dynamic_shared));
@@ -234,7 +235,7 @@ __global__ void MergeLatentSpans(const LatentContext context, const Division div
   Bf16* head = out + (int64_t{row} * context.shape.heads + blockIdx.y) * kLatentDim;
   reinterpret_cast<Bf16Pair*>(head)[threadIdx.x] =
       MergePartials(PartialOf(context, division, row, blockIdx.y, 0), PartialFloats(kLatentDim),
-                    CeilDiv(selected, kSelectionSpan), kLatentDim, 2 * threadIdx.x);
+                    CeilDiv(selected, SelectionSpan(context.shape)), kLatentDim, 2 * threadIdx.x);
 }
 
 template <int kGroups>
@@ -248,8 +249,9 @@ cudaError_t LaunchGroups(const Queue& queue, const LatentContext& context,
   Division division = {.head_blocks = CeilDiv(context.shape.heads, kGroups * kHeadGroup),
                        .span_blocks = 1,
                        .buffers = shared_bytes(2) + kListBytes <= queue.max_shared_bytes ? 2 : 1};
-  if (rows * division.head_blocks < queue.multiprocessors) {
-    division.span_blocks = CeilDiv(context.shape.index_topk, kSelectionSpan);
+  if (rows * division.head_blocks < queue.multiprocessors &&
+      rows * context.shape.heads * context.most_spans <= context.partial_slots) {
+    division.span_blocks = context.most_spans;
   } else if (queue.hopper) {
     return LaunchSm90AttendLatent(queue, context, attention);
   }

@@ -56,10 +56,11 @@ struct Job {
   int first_head;
   RowView view;
   int selected;
+  int span;
 
   __device__ bool IsLastTile(int first) const { return first + kSelectionTile >= selected; }
   __device__ bool EndsSpan(int first) const {
-    return IsLastTile(first) || (first + kSelectionTile) % kSelectionSpan == 0;
+    return IsLastTile(first) || ((first + kSelectionTile) & (span - 1)) == 0;
   }
 };
 
@@ -72,7 +73,8 @@ __device__ void ForEachJob(const LatentContext& context, const Run& run) {
   for (int job = blockIdx.x; job < jobs; job += gridDim.x) {
     const RowView view = rows.data[job / row_jobs];
     const int selected = __shfl_sync(kAllLanes, SelectedCount(context, view), 0);
-    if (selected > 0) run(Job{job / row_jobs, job % row_jobs * kHeads, view, selected});
+    if (selected <= 0) continue;
+    run(Job{job / row_jobs, job % row_jobs * kHeads, view, selected, SelectionSpan(context.shape)});
   }
 }
 
@@ -84,28 +86,24 @@ __device__ void Gather(const LatentContext& context, const LatentAttention& atte
   const LatentShape& shape = context.shape;
   const int own_row = threadIdx.x % kGroupThreads / BoxTile::kVectors;
   const int vector = threadIdx.x % BoxTile::kVectors;
-  const int32_t* selection = attention.selection + int64_t{job.row} * shape.index_topk;
 
   const auto gather_latents = [&](int first) {
     int cache_rows[kSelectionTile / kRowsAtOnce];
 #pragma unroll
     for (int i = 0; i < kSelectionTile / kRowsAtOnce; ++i) {
       const int entry = min(first + i * kRowsAtOnce + own_row, job.selected - 1);
-      cache_rows[i] = CacheRowOf(context, job.view, selection[entry]);
+      cache_rows[i] = CacheRowOf(context, job.view, SelectedKey(shape, attention, job.row, entry));
     }
     rings.latents.AwaitReleased();
 #pragma unroll
     for (int i = 0; i < kSelectionTile / kRowsAtOnce; ++i) {
       const int row = i * kRowsAtOnce + own_row;
-      const Bf16* source =
-          attention.cache + int64_t{cache_rows[i]} * kCachedDim + vector * kVectorElements;
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel) {
-        CopyVectorAsync(source + panel * kBoxColumns, first + row < job.selected,
-                        BoxTile{rings.latents.memory()}.At(row, vector) + panel * kPanelBytes);
-      }
+      FetchRow<kLatentDim, kRotaryDim>(
+          context, attention.cache, cache_rows[i], first + row < job.selected, [&](int panel) {
+            return BoxTile{rings.latents.memory()}.At(row, vector) + panel * kPanelBytes;
+          });
     }
-    rings.latents.FillOnceCopied();
+    shape.format == KvFormat::kBf16 ? rings.latents.FillOnceCopied() : rings.latents.FillAsThread();
     rings.latents.Advance();
   };
 

@@ -23,34 +23,36 @@ struct Wave {
   int end;
 };
 
-// One row's index heads, held by a warp as right operands.
+// One row's index heads from `first_head` on, held by a warp as right operands.
 class RowScorer {
  public:
-  __device__ RowScorer(const LatentShape& shape, const KeySelection& select, int row) {
+  __device__ RowScorer(const LatentShape& shape, const KeySelection& select, int row,
+                       int first_head) {
+    const int heads = shape.index_heads - first_head;
     const int g = LaneIndex() / 4;
     const int t = LaneIndex() % 4;
-    const auto* queries = reinterpret_cast<const Bf16Pair*>(select.queries.data +
-                                                            int64_t{row} * select.queries.columns +
-                                                            shape.heads * shape.query_dim());
-    const float* weights = select.head_weights.data + int64_t{row} * select.head_weights.columns;
+    const auto* queries = reinterpret_cast<const Bf16Pair*>(
+        select.queries.data + int64_t{row} * select.queries.columns +
+        shape.heads * shape.query_dim() + first_head * kIndexDim);
+    const float* weights =
+        select.head_weights.data + int64_t{row} * select.head_weights.columns + first_head;
 #pragma unroll
-    for (int j = 0; j < kMaxIndexHeads / 8; ++j) {
+    for (int j = 0; j < kIndexHeadsAtOnce / 8; ++j) {
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i) {
         heads_[j / 2][i / 2].matrix[j % 2 * 2 + i % 2] =
-            8 * j + g < shape.index_heads ? queries[(8 * j + g) * (kIndexDim / 2) + 4 * i + t] : 0;
+            8 * j + g < heads ? queries[(8 * j + g) * (kIndexDim / 2) + 4 * i + t] : 0;
       }
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
-        weights_[2 * j + c] =
-            8 * j + 2 * t + c < shape.index_heads ? weights[8 * j + 2 * t + c] : 0;
+        weights_[2 * j + c] = 8 * j + 2 * t + c < heads ? weights[8 * j + 2 * t + c] : 0;
       }
     }
   }
 
   // The scores of keys `first + g` and `first + g + 8` of the tile.
   __device__ float2 Score(KeyTile tile, int first) const {
-    float dots[kMaxIndexHeads / 2] = {};
+    float dots[kIndexHeadsAtOnce / 2] = {};
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const Fragments keys = LoadLeft(tile, first, step);
@@ -59,7 +61,7 @@ class RowScorer {
     }
     float2 score = {};
 #pragma unroll
-    for (int i = 0; i < kMaxIndexHeads / 4; ++i) {
+    for (int i = 0; i < kIndexHeadsAtOnce / 4; ++i) {
       score.x = fmaf(weights_[i], fmaxf(dots[i / 2 * 4 + i % 2], 0.0F), score.x);
       score.y = fmaf(weights_[i], fmaxf(dots[i / 2 * 4 + 2 + i % 2], 0.0F), score.y);
     }
@@ -67,14 +69,14 @@ class RowScorer {
   }
 
  private:
-  Fragments heads_[kMaxIndexHeads / 16][kSteps];
-  float weights_[kMaxIndexHeads / 4];
+  Fragments heads_[kIndexHeadsAtOnce / 16][kSteps];
+  float weights_[kIndexHeadsAtOnce / 4];
 };
 
 // Scores this block's tiles of keys for `count` consecutive rows of one sequence. Warps divide the
 // rows, and any left over divide each tile's keys.
 __device__ void ScoreRun(const LatentContext& context, const KeySelection& select, Wave wave,
-                         int first_row, int count, SharedAddress memory) {
+                         int first_row, int count, int first_head, SharedAddress memory) {
   const RowView last = context.step->rows.data[first_row + count - 1];
   const int keys = last.position + 1;
   const int first_key = blockIdx.y * kTileKeys;
@@ -83,13 +85,12 @@ __device__ void ScoreRun(const LatentContext& context, const KeySelection& selec
   const auto buffer = [&](int turn) { return KeyTile{memory + turn % kBuffers * kTileBytes}; };
   const auto start_copy = [&](int turn) {
     const int tile_key = first_key + turn * key_stride;
-    const int vector = threadIdx.x % KeyTile::kVectors;
 #pragma unroll
-    for (int i = 0; i < kTileKeys && tile_key < keys; i += kThreads / KeyTile::kVectors) {
-      const int key = i + threadIdx.x / KeyTile::kVectors;
-      const int64_t cache_row = CacheRowOf(context, last, min(tile_key + key, keys - 1));
-      CopyVectorAsync(select.index_cache + cache_row * kIndexDim + vector * kVectorElements, true,
-                      buffer(turn).At(key, vector));
+    for (int i = 0; i < kTileKeys && tile_key < keys; i += kThreads / 8) {
+      const int key = i + threadIdx.x / 8;
+      FetchRow<kRotaryDim, kIndexDim - kRotaryDim>(
+          context, select.index_cache, CacheRowOf(context, last, min(tile_key + key, keys - 1)),
+          true, [&](int panel) { return buffer(turn).At(key, 8 * panel + threadIdx.x % 8); });
     }
     EndCopyGroup();
   };
@@ -100,7 +101,7 @@ __device__ void ScoreRun(const LatentContext& context, const KeySelection& selec
   const int sharers = kWarps / count;
   const int own = WarpIndex() / sharers;
   const int row = first_row + min(own, count - 1);
-  const RowScorer scorer(context.shape, select, row);
+  const RowScorer scorer(context.shape, select, row, first_head);
   float* scores = context.scores + int64_t{row - wave.first} * context.max_context;
   for (int turn = 0, tile_key = first_key; tile_key < keys; ++turn, tile_key += key_stride) {
     AwaitCopyGroups<1>();
@@ -111,7 +112,9 @@ __device__ void ScoreRun(const LatentContext& context, const KeySelection& selec
       const float2 score = scorer.Score(buffer(turn), first);
       const int t = LaneIndex() % 4;
       const int key = tile_key + first + LaneIndex() / 4 + 8 * t;
-      if (t < 2 && key < keys) scores[key] = t == 0 ? score.x : score.y;
+      if (t >= 2 || key >= keys) continue;
+      const float own_score = t == 0 ? score.x : score.y;
+      scores[key] = first_head == 0 ? own_score : scores[key] + own_score;
     }
   }
 }
@@ -131,7 +134,10 @@ __global__ void __launch_bounds__(kThreads, 2)
         rows.data[next].position == rows.data[next - 1].position + 1) {
       continue;
     }
-    ScoreRun(context, select, wave, first, next - first, AddressOf(dynamic_shared));
+#pragma unroll 1
+    for (int head = 0; head < context.shape.index_heads; head += kIndexHeadsAtOnce) {
+      ScoreRun(context, select, wave, first, next - first, head, AddressOf(dynamic_shared));
+    }
     first = next;
   }
 }

@@ -8,14 +8,16 @@ namespace reprise::cuda {
 
 void LatentContext::LayOut(const ProgramSpec& spec, int multiprocessors, ScratchLayout& layout) {
   constexpr int kMostScores = 64 << 20;
+  constexpr int kMostSlots = 128 << 10;  // 270 MB.
   shape = *spec.shapes.latent;
   page_tokens = spec.page_tokens;
   max_context = spec.max_context;
   scored_rows = std::clamp(kMostScores / max_context, 1, spec.max_rows);
-  layout.Place(scores, int64_t{scored_rows} * max_context);
+  if (shape.selects_keys()) layout.Place(scores, int64_t{scored_rows} * max_context);
+  most_spans = CeilDiv(shape.selects_keys() ? shape.index_topk : max_context, SelectionSpan(shape));
   // Spans run apart only while there are fewer jobs, of two groups at most, than multiprocessors.
-  layout.Place(partials, int64_t{multiprocessors} * 2 * kHeadGroup *
-                             CeilDiv(shape.index_topk, kSelectionSpan) * PartialFloats(kLatentDim));
+  partial_slots = std::min(kMostSlots, multiprocessors * 2 * kHeadGroup * most_spans);
+  layout.Place(partials, int64_t{partial_slots} * PartialFloats(kLatentDim));
 }
 
 }  // namespace reprise::cuda

@@ -9,12 +9,11 @@
 
 namespace reprise::cuda {
 
-// The widths that the kernels are written for: GLM-5's.
+// The widths that the kernels are written for: GLM-5's and DeepSeek-V3's.
 inline constexpr int kLatentDim = 512;
 inline constexpr int kRotaryDim = 64;
 inline constexpr int kCachedDim = kLatentDim + kRotaryDim;
 inline constexpr int kIndexDim = 128;
-inline constexpr int kMaxIndexHeads = 32;
 inline constexpr int kMaxSelected = 2048;
 
 // Attention walks a row's selection in tiles, and its softmax restarts at each span, as spans.h
@@ -23,7 +22,12 @@ inline constexpr int kMaxSelected = 2048;
 inline constexpr int kScoreQuarters = 4;
 inline constexpr int kQuarterSteps = kCachedDim / 16 / kScoreQuarters;
 inline constexpr int kSelectionTile = 64;
-inline constexpr int kSelectionSpan = 256;
+// Without an indexer the selection is the whole context, and short spans would be too many.
+REPRISE_HOST_DEVICE inline int SelectionSpan(const LatentShape& shape) {
+  return shape.selects_keys() ? 256 : 1024;
+}
+// The indexer adds up this many heads at a time, and then those sums in order.
+inline constexpr int kIndexHeadsAtOnce = 32;
 
 // A block of attention takes one or two groups of this many heads.
 inline constexpr int kHeadGroup = 16;
@@ -38,7 +42,9 @@ struct LatentContext {
   int max_context = 0;
   float* scores = nullptr;  // [scored_rows][max_context]
   int scored_rows = 0;      // The indexer takes a step's rows in waves of this many.
+  int most_spans = 0;       // Of a row.
   float* partials = nullptr;
+  int partial_slots = 0;  // Each is for one span of one head.
 };
 
 struct LatentStore {

@@ -1,5 +1,4 @@
 // The norms and rotations before latent attention. A thread takes adjacent pairs of elements.
-#include "kernels/cuda/device/math.cuh"
 #include "kernels/cuda/ops/latent/cache_row.cuh"
 
 namespace reprise::cuda {
@@ -18,13 +17,48 @@ __device__ void StorePair(Bf16Pair bits, Bf16* array, int pair) {
   reinterpret_cast<Bf16Pair*>(array)[pair] = bits;
 }
 
-__device__ void CachePair(float2 value, Bf16* row, int pair) {
-  StorePair(FinitePair(RoundToPair(value.x, value.y)), row, pair);
-}
+// One row of a cache.
+struct CacheRow {
+  const LatentContext& context;
+  RowGroups groups;
+  Bf16* cache;
+  int index;
 
-__device__ float2 Rotated(float2 value, const float* rotary_table, int position, int pair) {
+  // For the `kStorers` threads, a warp or the block, that each have a pair of the group.
+  template <int kStorers>
+  __device__ void Store(float2 value, int group) const {
+    const Bf16Pair bits = FinitePair(RoundToPair(value.x, value.y));
+    const int pair = threadIdx.x % kStorers;
+    if (context.shape.format == KvFormat::kBf16) {
+      Bf16* row = cache + int64_t{index} * groups.RowElements(KvFormat::kBf16);
+      return StorePair(bits, row + group * groups.first, pair);
+    }
+    const uint32_t top = kStorers == kWarpSize ? ReduceLanes<kWarpSize>(TopOf(bits), Greater{})
+                                               : ReduceBlock(TopOf(bits), Greater{});
+    const Fp8Exponent exponent = Fp8Exponent::For({static_cast<uint16_t>(top)});
+    const Fp8Place place(groups, context.page_tokens, index);
+    auto* bytes = reinterpret_cast<uint8_t*>(cache);
+    reinterpret_cast<uint16_t*>(bytes + place.Codes(group))[pair] = NarrowPair(bits, exponent);
+    if (pair == 0) bytes[place.Exponent(group)] = exponent.bits;
+  }
+};
+
+// For a whole warp, which holds the rotary part. An element turns with its neighbour, or else with
+// its like in the other half.
+__device__ float2 Rotated(float2 value, const float* rotary_table, int position,
+                          bool halves = false) {
+  static_assert(kRotaryPairs == kWarpSize);
   const float* angles = rotary_table + int64_t{position} * kRotaryDim;
-  return Turned(value, angles[pair], angles[kRotaryPairs + pair]);
+  const int lane = LaneIndex();
+  if (!halves) return Turned(value, angles[lane], angles[kRotaryPairs + lane]);
+  const auto turn = [&](float own, int i) {
+    const float other = __shfl_xor_sync(kAllLanes, own, kWarpSize / 2);
+    const int angle = (2 * lane + i) % kRotaryPairs;
+    return lane < kWarpSize / 2
+               ? Turned({own, other}, angles[angle], angles[kRotaryPairs + angle]).x
+               : Turned({other, own}, angles[angle], angles[kRotaryPairs + angle]).y;
+  };
+  return {turn(value.x, 0), turn(value.y, 1)};
 }
 
 // Calls `store(value, pair)` for this thread's pairs of the normalised `x`.
@@ -46,7 +80,7 @@ __device__ void Normalize(const Bf16* x, int size, const RmsNorm& norm, const St
 }
 
 __device__ void StoreIndexKey(const Bf16* x, const LatentTransform& transform, int position,
-                              Bf16* cached) {
+                              const CacheRow& cached) {
   const int pair = threadIdx.x;
   const bool exists = pair < kIndexDim / 2;
   float2 value = exists ? LoadPair(x, pair) : float2{};
@@ -58,13 +92,17 @@ __device__ void StoreIndexKey(const Bf16* x, const LatentTransform& transform, i
   const float2 gain = LoadPair(transform.index_gain, pair);
   const float2 bias = LoadPair(transform.index_bias, pair);
   value = {fmaf(value.x * scale, gain.x, bias.x), fmaf(value.y * scale, gain.y, bias.y)};
-  if (pair < kRotaryPairs) value = Rotated(value, transform.rotary_table, position, pair);
-  CachePair(value, cached, pair);
+  static_assert(kIndexDim == 2 * kRotaryDim);
+  if (pair < kRotaryPairs) {
+    value =
+        Rotated(value, transform.rotary_table, position, cached.context.shape.index_turns_halves);
+  }
+  cached.Store<kWarpSize>(value, pair / kRotaryPairs);
 }
 
 // Column y of the grid takes the query, the cached row or the index key.
 __global__ void __launch_bounds__(kThreads)
-    StoreLatent(const LatentContext context, const LatentStore store) {
+    StoreLatent(const __grid_constant__ LatentContext context, const LatentStore store) {
   AllowNextKernel();
   const bool real = blockIdx.x < context.step->rows.size;
   const RowView row = real ? context.step->rows.data[blockIdx.x] : RowView{};
@@ -72,7 +110,7 @@ __global__ void __launch_bounds__(kThreads)
   if (!real) return;
   const LatentTransform& transform = store.transform;
   const int query_rank = context.shape.query_rank;
-  const int64_t cache_row = row.page * context.page_tokens + row.position % context.page_tokens;
+  const int cache_row = row.page * context.page_tokens + row.position % context.page_tokens;
   const Bf16* x = store.x.data + int64_t{blockIdx.x} * store.x.columns;
   if (blockIdx.y == 0) {
     Normalize(x, query_rank, transform.query_norm, [&](float2 value, int pair) {
@@ -80,24 +118,24 @@ __global__ void __launch_bounds__(kThreads)
                 pair);
     });
   } else if (blockIdx.y == 1) {
-    Bf16* cached = store.latent_cache + cache_row * (kLatentDim + kRotaryDim);
-    if (const int pair = threadIdx.x; pair < kRotaryPairs) {
-      const float2 value = LoadPair(x + query_rank + kLatentDim, pair);
-      CachePair(Rotated(value, transform.rotary_table, row.position, pair), cached + kLatentDim,
-                pair);
+    const CacheRow cached = {context, {kLatentDim, kRotaryDim}, store.latent_cache, cache_row};
+    if (threadIdx.x < kRotaryPairs) {
+      const float2 value = LoadPair(x + query_rank + kLatentDim, threadIdx.x);
+      cached.Store<kWarpSize>(Rotated(value, transform.rotary_table, row.position), 1);
     }
+    float2 latent = {};
     Normalize(x + query_rank, kLatentDim, transform.latent_norm,
-              [&](float2 value, int pair) { CachePair(value, cached, pair); });
+              [&](float2 value, int) { latent = value; });
+    cached.Store<kThreads>(latent, 0);
   } else {
     StoreIndexKey(x + query_rank + kLatentDim + kRotaryDim, transform, row.position,
-                  store.index_cache + cache_row * kIndexDim);
+                  {context, context.shape.index_row(), store.index_cache, cache_row});
   }
 }
 
 // A warp takes one head, of attention or of the indexer.
 __global__ void __launch_bounds__(kThreads)
     RotateQueries(const LatentContext context, Matrix<Bf16> queries, const float* rotary_table) {
-  static_assert(kRotaryPairs == kWarpSize);
   AllowNextKernel();
   const LatentShape& shape = context.shape;
   const int head = (blockIdx.y * kThreads + threadIdx.x) / kWarpSize;
@@ -109,7 +147,8 @@ __global__ void __launch_bounds__(kThreads)
   AwaitEarlierKernels();
   if (!real) return;
   Bf16* part = queries.data + int64_t{blockIdx.x} * queries.columns + column;
-  const float2 value = Rotated(LoadPair(part, LaneIndex()), rotary_table, position, LaneIndex());
+  const float2 value = Rotated(LoadPair(part, LaneIndex()), rotary_table, position,
+                               head >= shape.heads && shape.index_turns_halves);
   StorePair(RoundToPair(value.x, value.y), part, LaneIndex());
 }
 
