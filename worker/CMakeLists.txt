@@ -1,3 +1,4 @@
+add_subdirectory(adapters)
 add_subdirectory(app)
 add_subdirectory(cache)
 add_subdirectory(config)

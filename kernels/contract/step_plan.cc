@@ -27,6 +27,10 @@ Status CheckSequences(const StepPlan& plan, const ProgramSpec& spec) {
     if (!Within(sequence.first_page, pages, TableStride(plan, spec))) {
       return Internal("a page table from entry {} lacks its {} pages", sequence.first_page, pages);
     }
+    if (sequence.adapter != kNoAdapter &&
+        !Within(sequence.adapter, 1, spec.adapter_bytes / kAdapterAlignment)) {
+      return Internal("an adapter at place {} of {} bytes", sequence.adapter, spec.adapter_bytes);
+    }
     rows += sequence.rows;
   }
   if (rows != std::ssize(plan.tokens)) {
@@ -108,6 +112,27 @@ Status CheckMasks(std::span<const uint32_t> masks, int count, int vocabulary) {
     }
   }
   return OkStatus();
+}
+
+bool HasAdapters(const StepPlan& plan) {
+  return std::ranges::any_of(plan.sequences,
+                             [](const StepSequence& each) { return each.adapter != kNoAdapter; });
+}
+
+std::vector<int32_t> AdaptersOfRows(const StepPlan& plan) {
+  std::vector<int32_t> adapters;
+  for (const StepSequence& sequence : plan.sequences) {
+    adapters.insert(adapters.end(), sequence.rows, sequence.adapter);
+  }
+  return adapters;
+}
+
+std::vector<int32_t> AdaptersOfOutputs(const StepPlan& plan) {
+  std::vector<int32_t> adapters(plan.outputs.size());
+  std::ranges::transform(plan.outputs, adapters.begin(), [&](const StepOutput& output) {
+    return plan.sequences[output.sequence].adapter;
+  });
+  return adapters;
 }
 
 std::vector<int32_t> OutputRows(const StepPlan& plan) {

@@ -37,6 +37,9 @@ struct ProgramSpec {
   // The pass samples its outputs in blocks of `max_outputs`. A step may then have one for each row,
   // with masks in the first block alone.
   bool samples_in_blocks = false;
+  // The device memory in which adapters' images lie. With 0 bytes, no step has an adapter.
+  int64_t adapter_bytes = 0;
+  const std::byte* adapters = nullptr;
 
   int most_outputs() const { return samples_in_blocks ? max_rows : max_outputs; }
 };
@@ -48,6 +51,7 @@ struct StepSequence {
   int32_t rows = 0;
   // Index into StepPlan::pages of the sequence's first page table, which covers its last row.
   int32_t first_page = 0;
+  int32_t adapter = kNoAdapter;  // The place of the image that applies to its rows.
 };
 
 // A row from which a token is picked.
@@ -92,6 +96,11 @@ Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_out
 int CountMasks(const StepPlan& plan);
 // INTERNAL unless `masks` is `count` masks, at least one, each of which allows some id.
 Status CheckMasks(std::span<const uint32_t> masks, int count, int vocabulary);
+
+bool HasAdapters(const StepPlan& plan);
+// StepSequence::adapter for each of the step's rows, and for each of its outputs.
+std::vector<int32_t> AdaptersOfRows(const StepPlan& plan);
+std::vector<int32_t> AdaptersOfOutputs(const StepPlan& plan);
 
 // The row of the step that each output reads.
 std::vector<int32_t> OutputRows(const StepPlan& plan);

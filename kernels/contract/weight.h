@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "kernels/contract/adapters.h"
 #include "kernels/numerics/int4.h"
 #include "kernels/numerics/nvfp4.h"
 #include "kernels/numerics/random_tensor.h"
@@ -54,6 +55,7 @@ struct WeightSpec {
   // that is not finite makes the row's results not finite.
   bool fp8_inputs = false;
   int int4_block = kMostInt4Block;
+  AdaptedBlocks adapted;  // Where a step's adapters apply, as adapters.h defines.
 
   int rows() const { return experts * outputs; }
   // How many inputs share a scale, in a format that has scales.

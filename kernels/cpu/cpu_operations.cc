@@ -42,19 +42,18 @@ class CpuOperations final : public HostOperations {
   }
 
   void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
-    Run({InputsOf(weight, x), Packed(weight), ProductResult::kParts, out});
+    RunDense(x, weight, ProductResult::kParts, out);
   }
 
   void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* /*scratch*/,
                      Matrix<Bf16> out) override {
-    Run({InputsOf(weight, x), Packed(weight), ProductResult::kGated, out});
+    RunDense(x, weight, ProductResult::kGated, out);
   }
 
   Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override {
     const Parts parts{{out, x.rows, weight.spec().outputs},
                       may_add ? 1 : static_cast<int>(weight.spec().slice_ends.size())};
-    Run({InputsOf(weight, x), Packed(weight),
-         may_add ? ProductResult::kPartsAdded : ProductResult::kParts, parts.first});
+    RunDense(x, weight, may_add ? ProductResult::kPartsAdded : ProductResult::kParts, parts.first);
     return parts;
   }
 
@@ -162,6 +161,37 @@ class CpuOperations final : public HostOperations {
     return x;
   }
 
+  // Product::deltas. The result is valid until the next call.
+  const float* DeltasOf(const Weight& weight, Matrix<Bf16> x) {
+    const AdaptedBlocks& blocks = weight.spec().adapted;
+    const std::span<const int> ends = Packed(weight).slice_ends;
+    const int rows = x.rows * static_cast<int>(ends.size());
+    deltas_.resize(std::max(deltas_.size(), size_t{1} * rows * weight.spec().outputs));
+    const Matrix<float> all = {deltas_.data(), rows, weight.spec().outputs};
+    ForRows</*kRows=*/1>(rows * blocks.count, [&](int task) {
+      const int block = task / rows;
+      const int slice = task % rows / x.rows;
+      const int row = task % x.rows;
+      float* const deltas = all.Row(task % rows) + blocks.Begin(block);
+      if (const BlockFactors factors = FactorsFor(weight, block, row); factors.rank > 0) {
+        routines_.adapt(factors, x.Row(row), x.columns,
+                        {slice == 0 ? 0 : ends[slice - 1], ends[slice]}, blocks.Outputs(block),
+                        deltas);
+      } else {
+        std::fill_n(deltas, blocks.Outputs(block), -0.0F);  // Adding it changes not even a zero.
+      }
+    });
+    return all.data;
+  }
+
+  void RunDense(Matrix<Bf16> x, const Weight& weight, ProductResult result, Matrix<Bf16> out) {
+    Run({.x = InputsOf(weight, x),
+         .weight = Packed(weight),
+         .result = result,
+         .out = out,
+         .deltas = Adapts(weight) ? DeltasOf(weight, x) : nullptr});
+  }
+
   // A task is one panel of the weight and one block of rows.
   void Run(const Product& product) {
     AnticipateSuccessor(product.weight);
@@ -232,6 +262,7 @@ class CpuOperations final : public HostOperations {
   Attention attention_;
   ExpertMixer mixer_;
   std::vector<Bf16> rounded_;
+  std::vector<float> deltas_;
   const std::byte* last_weight_ = nullptr;
   absl::flat_hash_map<const std::byte*, std::span<const std::byte>> successors_;
 };

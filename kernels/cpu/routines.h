@@ -70,6 +70,8 @@ struct Product {
   Matrix<Bf16> out;
   Matrix<float> unrounded;
   const ExpertUse* uses = nullptr;  // One for each row of x.
+  // If set, [slices][rows][outputs]: what adapters add to each sum, once that is rounded.
+  const float* deltas = nullptr;
 };
 
 struct Range {
@@ -123,6 +125,9 @@ struct Extremes {
 
 struct Routines {
   void (*multiply)(const Product& product, Range rows, Range panels);
+  // deltas = B t, as kernels/contract/adapters.h defines it, for one slice of a row's inputs.
+  void (*adapt)(const BlockFactors& factors, const Bf16* x, int inputs, Range slice, int outputs,
+                float* deltas);
 
   void (*widen)(const Bf16* values, int count, float* out);
   void (*round)(const float* values, int count, Bf16* out);

@@ -1,4 +1,5 @@
 set(any_gpu_sources
+  ops/adapters/adapters.cu
   backend/step_copy.cu ops/attention/decode.cu ops/attention/prefill_sm80.cu
   ops/attention/rotation.cu ops/attention/span_merge.cu ops/dense/fill.cu ops/dense/gate.cu
   ops/dense/product_sm80.cu ops/dense/rowwise.cu ops/experts/route.cu ops/experts/traffic.cu

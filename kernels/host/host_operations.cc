@@ -50,6 +50,7 @@ void HostOperations::Begin(const StepPlan& plan) {
     }
   }
   output_rows_ = OutputRows(plan);
+  adapters_ = HasAdapters(plan) ? AdaptersOfRows(plan) : std::vector<int32_t>();
   picks_.assign(plan.outputs.size(), Pick{});
 }
 
@@ -97,6 +98,7 @@ void HostOperations::Route(Matrix<float> logits, const float* bias, Matrix<Exper
 }
 
 void HostOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {
+  if (!adapters_.empty()) adapters_ = AdaptersOfOutputs(*plan_);
   for (int i = 0; i < outputs(); ++i) std::copy_n(x.Row(output_rows_[i]), x.columns, out.Row(i));
 }
 

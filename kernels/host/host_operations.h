@@ -51,6 +51,15 @@ class HostOperations : public Operations {
   const StepRow& step_row(int row) const { return rows_[row]; }
   Pick& pick(int output) { return picks_[output]; }
 
+  // Whether an adapter may apply to some row of a product with `weight`.
+  bool Adapts(const Weight& weight) const {
+    return !adapters_.empty() && weight.spec().adapted.count > 0;
+  }
+  // If so, what applies to a block of it in a row of x.
+  BlockFactors FactorsFor(const Weight& weight, int block, int row) const {
+    return FactorsOf(spec_.adapters, adapters_[row], weight.spec().adapted.first + block);
+  }
+
   // How far that page table lies past a sequence's first.
   int TableStart(int table) const { return table * table_stride_; }
 
@@ -85,6 +94,7 @@ class HostOperations : public Operations {
   int table_stride_ = 0;
   std::vector<StepRow> rows_;
   std::vector<int32_t> output_rows_;
+  std::vector<int32_t> adapters_;  // For each row of a product. Empty if the step has none.
   std::span<const uint32_t> masks_;
   std::vector<Pick> picks_;
 };

@@ -112,6 +112,22 @@ void WeighValues(std::span<const float> scores, float score_dim,
   for (size_t dim = 0; dim < out.size(); ++dim) out[dim] = ToBf16(sums[dim] / total);
 }
 
+// y = bf16(y + B t), where t is made of the inputs from `begin` to `end`.
+void AddLowRank(const BlockFactors& factors, std::span<const Bf16> x, int begin, int end,
+                std::span<Bf16> y) {
+  if (factors.rank == 0) return;
+  std::vector<float> t(factors.rank);
+  for (int k = 0; k < factors.rank; ++k) {
+    t[k] = Rounded(factors.scale *
+                   Dot(factors.a + k * x.size() + begin, x.data() + begin, end - begin));
+  }
+  for (int n = 0; n < std::ssize(y); ++n) {
+    float sum = 0;
+    for (int k = 0; k < factors.rank; ++k) sum += ToFloat(factors.b[factors.IndexInB(n, k)]) * t[k];
+    y[n] = ToBf16(ToFloat(y[n]) + sum);
+  }
+}
+
 class ReferenceOperations final : public HostOperations {
  public:
   using HostOperations::HostOperations;
@@ -135,6 +151,7 @@ class ReferenceOperations final : public HostOperations {
   }
 
   void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) override {
+    const Matrix<Bf16> unrounded = x;
     std::vector<Bf16> inputs = InputsOf(weight, x.data, x.rows);
     x.data = inputs.data();
     for (int n = 0; n < weight.spec().outputs; ++n) {
@@ -143,6 +160,7 @@ class ReferenceOperations final : public HostOperations {
         out.Row(row)[n] = ToBf16(Dot(w.data(), x.Row(row), x.columns));
       }
     }
+    AddAdapters(unrounded, weight, {out});
   }
 
   void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
@@ -159,6 +177,7 @@ class ReferenceOperations final : public HostOperations {
   }
 
   Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool /*may_add*/, Bf16* out) override {
+    const Matrix<Bf16> unrounded = x;
     std::vector<Bf16> inputs = InputsOf(weight, x.data, x.rows);
     x.data = inputs.data();
     const std::vector<int>& ends = weight.spec().slice_ends;
@@ -171,6 +190,7 @@ class ReferenceOperations final : public HostOperations {
         }
       }
     }
+    AddAdapters(unrounded, weight, parts);
     return parts;
   }
 
@@ -304,6 +324,22 @@ class ReferenceOperations final : public HostOperations {
   }
 
  private:
+  void AddAdapters(Matrix<Bf16> x, const Weight& weight, Parts parts) const {
+    if (!Adapts(weight)) return;
+    const WeightSpec& spec = weight.spec();
+    for (int slice = 0, begin = 0; slice < parts.count; ++slice) {
+      const int end = spec.use == WeightUse::kSliced ? spec.slice_ends[slice] : spec.inputs;
+      for (int row = 0; row < x.rows; ++row) {
+        for (int block = 0; block < spec.adapted.count; ++block) {
+          AddLowRank(FactorsFor(weight, block, row), std::span(x.Row(row), x.columns), begin, end,
+                     std::span(parts[slice].Row(row) + spec.adapted.Begin(block),
+                               spec.adapted.Outputs(block)));
+        }
+      }
+      begin = end;
+    }
+  }
+
   static PagedRows Fp8Rows(const KvLayout& layout) {
     return {layout.attention.key_and_value(), KvFormat::kFp8, layout.page_tokens};
   }

@@ -1,7 +1,7 @@
 if(REPRISE_HAS_CUDA)
   reprise_test_program(step_bench
     SOURCES step_bench.cc
-    DEPS reprise_backends reprise_cuda_communicators reprise_flags reprise_ranks)
+    DEPS reprise_adapters reprise_backends reprise_cuda_communicators reprise_flags reprise_ranks)
 endif()
 reprise_test_program(cpu_bench
   SOURCES cpu_bench.cc

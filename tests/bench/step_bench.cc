@@ -10,6 +10,7 @@
 #include "kernels/cuda/collectives/cuda_communicators.h"
 #include "kernels/cuda/runtime/gpu.h"
 #include "tests/bench/routing_watch.h"
+#include "worker/adapters/adapter_layout.h"
 #include "worker/app/backends.h"
 #include "worker/model/load_model.h"
 #include "worker/ranks/parallel_model.h"
@@ -36,6 +37,8 @@ struct Options {
   bool cpu = false;
   int tp = 1;
   bool all_ranks = false;
+  int adapters = 0;
+  int adapter_rank = 16;
   CudaBackendOptions backend;
 };
 
@@ -65,6 +68,7 @@ struct Subject {
   RoutingWatch* routing = nullptr;
   std::unique_ptr<AbsentRanks> absent_ranks;
   std::unique_ptr<Model> model;
+  std::shared_ptr<const Adapter> adapter;  // Each of --adapters is a copy of it.
 };
 
 StatusOr<Subject> Load(const Options& options) {
@@ -100,6 +104,10 @@ StatusOr<Subject> Load(const Options& options) {
     ASSIGN_OR_RETURN(subject.model,
                      LoadShard(*backends[0], checkpoint, slices, *subject.absent_ranks));
   }
+  if (options.adapters > 0) {
+    ASSIGN_OR_RETURN(const AdapterLayout layout, AdapterLayout::Of(checkpoint, slices, options.tp));
+    subject.adapter = layout.Pack(layout.RandomWeights(/*seed=*/0, options.adapter_rank));
+  }
   return subject;
 }
 
@@ -111,6 +119,7 @@ struct Case {
   int cached = 0;
   int shared = 0;
   int tables = 1;
+  std::vector<int32_t> adapters = {kNoAdapter};  // The places that its sequences take in turn.
 
   int shared_pages() const { return shared / kPageTokens; }
   int Page(int sequence, int index) const {
@@ -150,7 +159,8 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
                                              .top_p = options.top_p,
                                              .seed = static_cast<uint64_t>(sequence)}});
       }
-      step.sequences.push_back({position, rows, static_cast<int>(step.pages.size())});
+      step.sequences.push_back({position, rows, static_cast<int>(step.pages.size()),
+                                test.adapters[sequence % test.adapters.size()]});
       for (int i = 0; i < rows; ++i)
         step.tokens.push_back(RandomBits(sequence, position + i) % 999);
       for (int i = 0; i < test.pages_each(); ++i) step.pages.push_back(test.Page(sequence, i));
@@ -214,11 +224,24 @@ Status RunCase(Runner& runner, RoutingWatch* routing, const Case& test, const Op
                      TimeSteps(runner, steps, test.tokens <= kDecodeTokens ? 10 : 1));
   }
   std::ranges::sort(times);
-  fmt::print("{:>4} x {:>5} tokens after {:>5}, {:>5} shared: {:>9.3f} ms (least {:.3f})\n",
+  fmt::print("{:>4} x {:>5} tokens after {:>5}, {:>5} shared: {:>9.3f} ms (least {:.3f}){}\n",
              test.sequences, test.tokens, test.cached, test.shared, times[times.size() / 2],
-             times[0]);
+             times[0], test.adapters[0] == kNoAdapter ? "" : " with adapters");
   PrintProfileSince(before, runner);
   return routing != nullptr ? PrintExpertLoad(*routing, steps.back()) : OkStatus();
+}
+
+// Returns their places.
+StatusOr<std::vector<int32_t>> WriteAdapters(Runner& runner, const Adapter& adapter,
+                                             const Options& options) {
+  std::vector<std::span<const std::byte>> images(adapter.images.begin(), adapter.images.end());
+  if (!options.all_ranks) images.resize(1);
+  std::vector<int32_t> places;
+  for (int64_t copy = 0; copy < options.adapters; ++copy) {
+    RETURN_IF_ERROR(runner.WriteAdapters(copy * adapter.bytes(), images));
+    places.push_back(static_cast<int32_t>(copy * adapter.bytes() / kAdapterAlignment));
+  }
+  return places;
 }
 
 Status RunCases(const Options& options) {
@@ -237,6 +260,7 @@ Status RunCases(const Options& options) {
   ASSIGN_OR_RETURN(const Subject subject, Load(options));
   const int tables = 1 + subject.model->traits().windows.tables;
   limits.pages *= tables;
+  if (subject.adapter) limits.adapter_bytes = options.adapters * subject.adapter->bytes();
   for (Case& test : cases) test.tables = tables;
   const Clock::time_point start = Clock::now();
   ASSIGN_OR_RETURN(const auto runner, subject.model->MakeRunner(limits));
@@ -248,7 +272,15 @@ Status RunCases(const Options& options) {
     RETURN_IF_ERROR(TimeSteps(*runner, PlanSteps(widest, 0, widest.tokens, options), 1).status());
     subject.absent_ranks->echo = false;
   }
-  for (const Case& test : cases) RETURN_IF_ERROR(RunCase(*runner, subject.routing, test, options));
+  std::vector<int32_t> places;
+  if (subject.adapter) {
+    ASSIGN_OR_RETURN(places, WriteAdapters(*runner, *subject.adapter, options));
+  }
+  for (Case& test : cases) {
+    RETURN_IF_ERROR(RunCase(*runner, subject.routing, test, options));
+    test.adapters = places;
+    if (!places.empty()) RETURN_IF_ERROR(RunCase(*runner, subject.routing, test, options));
+  }
   return OkStatus();
 }
 
@@ -270,6 +302,8 @@ int main(int argc, char** argv) {
   flags.Add("cpu", &options.cpu, "Run on the CPU, to try a command out.");
   flags.Add("tp", &options.tp, "Time one of this many ranks, with communication left out.");
   flags.Add("all-ranks", &options.all_ranks, "Run them all instead, a GPU each, over NCCL.");
+  flags.Add("adapters", &options.adapters, "Time each case again, with this many LoRA adapters.");
+  flags.Add("adapter-rank", &options.adapter_rank, "Their rank, on every projection.");
   flags.Add("hopper-kernels", &options.backend.hopper_kernels, "False runs the sm_80 kernels.");
   flags.Add("cublaslt", &options.backend.cublaslt, "Try cuBLASLt's products.");
   flags.ParseOrExit(argc, argv);

@@ -4,7 +4,8 @@ reprise_library(kernels_test_support
   DEPS reprise_kernel_contract GTest::gtest)
 
 reprise_test(kernels_test
-  SOURCES attention_test.cc backends.cc expert_test.cc fp8_inputs_test.cc
+  SOURCES adapter_test.cc
+          attention_test.cc backends.cc expert_test.cc fp8_inputs_test.cc
           kernel_test.cc latent_test.cc numerics_test.cc product_test.cc
           quantised_test.cc row_test.cc sampling_test.cc state_test.cc step_test.cc
   DEPS kernels_test_support reprise_cpu_backend reprise_reference_backend)

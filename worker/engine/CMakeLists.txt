@@ -1,5 +1,6 @@
 reprise_library(reprise_engine
-  SOURCES admission.cc batcher.cc engine.cc engine_thread.cc kv_trace.cc occupancy.cc request.cc
+  SOURCES adapter_pager.cc
+          admission.cc batcher.cc engine.cc engine_thread.cc kv_trace.cc occupancy.cc request.cc
           residence.cc row_budget.cc sequence.cc step.cc
   DEPS reprise_constraint reprise_draft reprise_tiers)
 set_target_properties(reprise_engine PROPERTIES UNITY_BUILD ON)

@@ -46,6 +46,7 @@ void Engine::TraceKv(std::function<void(KvTrace)> on_trace) {
 void Engine::Submit(Request request) {
   Status status = health_;
   status.Update(Validate(request, traits_.vocabulary, options_.max_context));
+  if (request.adapter) status.Update(request.adapter->CheckFits(options_.adapter_bytes));
   if (status.ok()) {
     batcher_.Add(std::move(request));
   } else {
@@ -110,6 +111,7 @@ Status Engine::Advance() {
     // After drafts, where a sequence goes on is not known until their step is settled.
     const bool may_plan = in_flight_.empty() || !HasDrafts(in_flight_.back());
     if (may_plan) {
+      RETURN_IF_ERROR(adapters_.Place(batcher_.live()));
       ASSIGN_OR_RETURN(planned_, batcher_.Plan(!in_flight_.empty()));
     }
     RETURN_IF_ERROR(PumpTiers());

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "worker/engine/adapter_pager.h"
 #include "worker/engine/batcher.h"
 #include "worker/engine/kv_trace.h"
 
@@ -69,6 +70,7 @@ class Engine {
   MaskMaker mask_maker_;
   std::vector<uint32_t> masks_;
   Batcher batcher_;
+  AdapterPager adapters_{runner_, options_.adapter_bytes};
   std::optional<Step> planned_;
   std::deque<Step> in_flight_;
   absl::Time oldest_began_;  // When the device began the oldest step in flight.

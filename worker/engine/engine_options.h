@@ -38,6 +38,8 @@ struct EngineOptions {
   std::shared_ptr<Lazy<Vocabulary>> vocabulary;  // Null: no grammars, and no thinking budgets.
   int mask_threads = 1;
 
+  int64_t adapter_bytes = 0;  // Of each rank's device. A multiple of kAdapterAlignment.
+
   // The chunks that a sequence holds in each window table while it prefills: the window before its
   // last two boundaries, and a step.
   int window_span() const {
@@ -67,7 +69,8 @@ struct EngineOptions {
             .max_context = max_context,
             .max_rows = std::max({step_tokens, mixed_step_tokens, outputs + grid.chunk_tokens}),
             .max_sequences = slots,
-            .max_outputs = outputs};
+            .max_outputs = outputs,
+            .adapter_bytes = adapter_bytes};
   }
 };
 

@@ -3,12 +3,14 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "common/base/status.h"
 #include "kernels/contract/step_plan.h"
+#include "worker/adapters/adapter.h"
 #include "worker/cache/pool/chunk.h"
 #include "worker/cache/tiers/peer_exchange.h"
 #include "worker/constraint/constraint.h"
@@ -45,7 +47,8 @@ struct Request {
   // If set, `generated` is the whole reply. From this index on, its picks are those that the
   // sampler makes in each token's place, up to the first that differs.
   std::optional<int> check_from;
-  bool audit = false;  // For one that picks no new token.
+  bool audit = false;                      // For one that picks no new token.
+  std::shared_ptr<const Adapter> adapter;  // Null for the base model.
 
   // Whether it is no tenant's work, and takes only what no other request wants.
   bool gives_way() const { return warm_only || audit; }

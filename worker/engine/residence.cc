@@ -29,7 +29,8 @@ Residence::Residence(const Request& request, int prompt_length, const EngineOpti
       windows_(pool, grid_, UserOf(request)),
       kept_{.prompt_end = prompt_length / grid_.chunk_tokens} {
   if (options.prefix_cache && !request.bypass_cache) {
-    table_.StartCaching(request.tenant, request.cache_salt);
+    table_.StartCaching(request.tenant, request.cache_salt,
+                        request.adapter ? request.adapter->hash : "");
   }
 }
 

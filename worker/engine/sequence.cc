@@ -29,6 +29,7 @@ int Sequence::rows_wanted() const {
 }
 
 int Sequence::rows_ready() const {
+  if (request_.adapter != nullptr && adapter_place_ == kNoAdapter) return 0;
   if (state_ != State::kRunning || pick_is_void_ || (guide_ && guide_->busy())) return 0;
   return residence_.WritableRows(launched_, rows_wanted());
 }
@@ -179,6 +180,7 @@ void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
        .windows = window_pages(),
        .reply_start = transcript_.prompt_length()},
       request_);
+  step.plan.sequences.back().adapter = adapter_place_;
   launched_ += entry.rows;
   if (!picks) return;
   ++unseen_picks_;

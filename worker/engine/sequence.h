@@ -81,6 +81,8 @@ class Sequence {
   void End(Status status, bool stopped = false);
   // Offers the cache nothing more.
   void StopCaching() { residence_.StopCaching(); }
+  // Where its adapter lies on the device. While that is kNoAdapter, it launches nothing.
+  void PlaceAdapter(int32_t place) { adapter_place_ = place; }
 
  private:
   enum class State { kWaiting, kAdmitted, kRunning };
@@ -107,6 +109,7 @@ class Sequence {
   int unseen_picks_ = 0;  // Steps in flight that pick its next token.
   int last_output_ = 0;   // Its output in the latest of those.
   int cached_on_arrival_ = 0;
+  int32_t adapter_place_ = kNoAdapter;
   bool pick_is_void_ = false;
   State state_ = State::kWaiting;
   std::optional<Ending> ending_;

@@ -112,6 +112,7 @@ StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& mo
       .make_drafter = ChooseDrafter(options.draft, traits),
       .draft_tokens = draft_tokens,
       .draft_step_tokens = std::max(defaults.draft_step_tokens, draft_tokens + 1),
+      .adapter_bytes = device.adapter_bytes,
   };
   ASSIGN_OR_RETURN(engine.pages, CountPages(options, model, device, engine));
 

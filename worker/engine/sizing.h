@@ -11,7 +11,8 @@ namespace reprise {
 struct DeviceFacts {
   bool is_gpu = false;
   bool asynchronous = false;
-  int64_t free_bytes = 0;  // With the weights loaded.
+  int64_t free_bytes = 0;     // With the weights loaded.
+  int64_t adapter_bytes = 0;  // How many of those are for adapters, on each rank.
 };
 
 // Whether --draft has a use for a draft head.

@@ -31,6 +31,7 @@ StatusOr<Decoder> Decoder::Load(WeightLoader& loader, const ModelSpec& spec,
     decoder.layers_.push_back(std::move(layer));
   }
   ASSIGN_OR_RETURN(decoder.final_norm_, Norm::Load(loader, spec.final_norm));
+  loader.EndAdaptable();
   if (spec.draft_head != nullptr) {
     ASSIGN_OR_RETURN(decoder.draft_head_, spec.draft_head->Load(loader, share, layers));
   }

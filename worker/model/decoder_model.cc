@@ -47,9 +47,14 @@ class DecoderModel::DecoderRunner final : public Runner {
                                  .logit_rows = limits.max_outputs,
                                  .logits = DataOf<float>(logits_),
                                  .logit_shards = DataOf<float>(logit_shards_)};
-    ASSIGN_OR_RETURN(program_, backend_.Compile(model_.SpecFor(limits), [=](Operations& ops) {
-      decoder->Run(memory, ops);
-    }));
+    ProgramSpec spec = model_.SpecFor(limits);
+    adapter_bytes_ = limits.adapter_bytes;
+    if (adapter_bytes_ > 0) {
+      ASSIGN_OR_RETURN(adapters_, backend_.Allocate(adapter_bytes_));
+      spec.adapters = adapters_.get();
+    }
+    ASSIGN_OR_RETURN(program_,
+                     backend_.Compile(spec, [=](Operations& ops) { decoder->Run(memory, ops); }));
     if (!model_.traits_.draft_head) return OkStatus();
     ASSIGN_OR_RETURN(draft_program_,
                      backend_.Compile(model_.DraftSpecFor(limits),
@@ -66,6 +71,14 @@ class DecoderModel::DecoderRunner final : public Runner {
                       plan.sequences.size());
     }
     return LaunchOn(*draft_program_, plan);
+  }
+
+  Status WriteAdapters(int64_t offset,
+                       std::span<const std::span<const std::byte>> by_rank) override {
+    if (by_rank.size() != 1 || offset < 0 || std::ssize(by_rank[0]) > adapter_bytes_ - offset) {
+      return Internal("a piece of an adapter does not fit at byte {}", offset);
+    }
+    return backend_.CopyToDevice(by_rank[0], adapters_.get() + offset);
   }
 
   Status SupplyMasks(std::span<const uint32_t> masks) override {
@@ -123,6 +136,8 @@ class DecoderModel::DecoderRunner final : public Runner {
   Buffer logits_;
   Buffer logit_shards_;
   Buffer inbox_;
+  Buffer adapters_;
+  int64_t adapter_bytes_ = 0;
   std::unique_ptr<Program> program_;
   std::unique_ptr<Program> draft_program_;  // Null without a draft head.
   std::deque<Program*> unawaited_;
@@ -148,7 +163,7 @@ DecoderModel::DecoderModel(Backend& backend, Communicator* communicator,
 int64_t DecoderModel::FixedBytes(const RunnerLimits& limits) const {
   int64_t bytes = Workspace::Bytes(needs_, WorkspaceRows(limits), limits.max_context) +
                   DeviceCache::PaddingBytes(layout_) + LogitBytes(limits) +
-                  backend_.ProgramBytes(SpecFor(limits));
+                  backend_.ProgramBytes(SpecFor(limits)) + limits.adapter_bytes;
   if (communicator_ != nullptr) bytes += LogitBytes(limits) + InboxBytes(limits);
   if (traits_.draft_head) bytes += backend_.ProgramBytes(DraftSpecFor(limits));
   return bytes;
@@ -190,11 +205,13 @@ ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
           .profile = limits.profile,
           .shapes = needs_.shapes,
           .tables = 1 + layout_.windows().tables,
-          .samples_in_blocks = true};
+          .samples_in_blocks = true,
+          .adapter_bytes = limits.adapter_bytes};
 }
 
 ProgramSpec DecoderModel::DraftSpecFor(const RunnerLimits& limits) const {
   ProgramSpec spec = SpecFor(limits);
+  spec.adapter_bytes = 0;
   spec.max_rows = spec.max_sequences = spec.max_outputs =
       std::min(limits.max_sequences, limits.max_outputs);
   if (spec.shapes.latent) spec.shapes.latent->first_key = first_drafted_position_;

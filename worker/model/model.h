@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "common/cache/chunk_key.h"
@@ -20,6 +21,7 @@ struct RunnerLimits {
   int max_sequences = 0;
   int max_outputs = 0;  // Sampled at once. A step may have more: see ProgramSpec.
   bool profile = false;
+  int64_t adapter_bytes = 0;  // On each rank, for adapters' images.
 };
 
 // A model's program with a KV cache of its own. Beyond that cache and the last step's picks it
@@ -32,6 +34,13 @@ class Runner : public Program {
   // afterwards.
   virtual Status LaunchDraft(const StepPlan& /*plan*/) {
     return Unimplemented("the model has no draft head");
+  }
+
+  // Copies a piece for each rank to `offset` in that rank's memory for adapters. It waits for the
+  // steps launched so far, and they do not see it. A piece is a multiple of kAdapterAlignment.
+  virtual Status WriteAdapters(int64_t /*offset*/,
+                               std::span<const std::span<const std::byte>> /*by_rank*/) {
+    return Unimplemented("the model takes no adapters");
   }
 
   // One layer's rows of one page, as [page_tokens][ModelTraits::kv_row_elements], in an order that

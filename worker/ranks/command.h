@@ -15,7 +15,7 @@ namespace reprise::ranks {
 
 // Goes up with any change to the greeting, the commands, their answers, or a struct that they
 // carry.
-inline constexpr int kProtocolVersion = 6;
+inline constexpr int kProtocolVersion = 7;
 
 // Each is a method of Model or Runner. Beside it stands what the answer packs.
 enum class Verb : int32_t {
@@ -26,12 +26,13 @@ enum class Verb : int32_t {
   kLaunch,
   kLaunchDraft,
   kSupplyMasks,
-  kAwait,        // The picks.
-  kProfile,      // The names, the calls, the seconds.
-  kReadKv,       // The rows, with zeros for what the rank does not hold.
-  kReadLogits,   // The logits.
-  kPageRegions,  // The regions, whose addresses mean something only in the rank's process.
-  kServePages,   // The same. Ranks above 0, which are processes, also start a PageServer.
+  kAwait,          // The picks.
+  kProfile,        // The names, the calls, the seconds.
+  kReadKv,         // The rows, with zeros for what the rank does not hold.
+  kReadLogits,     // The logits.
+  kPageRegions,    // The regions, whose addresses mean something only in the rank's process.
+  kServePages,     // The same. Ranks above 0, which are processes, also start a PageServer.
+  kWriteAdapters,  // Nothing. Each rank's command has its own piece, in place of masks.
 };
 
 // Which fields matter depends on the verb.
@@ -42,6 +43,7 @@ struct Command {
   int32_t layer = 0;
   int32_t page = 0;
   int32_t output = 0;
+  int64_t offset = 0;
 };
 
 inline std::string PackCommand(const Command& command, const StepPlan& plan = {},

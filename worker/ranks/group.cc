@@ -37,6 +37,15 @@ StatusOr<std::vector<std::string>> Group::AskAll(const Command& command, const S
   return Collect(options_.ranks, slow ? options_.start_timeout() : options_.timeout);
 }
 
+Status Group::AskEach(const Command& command, std::span<const std::span<const uint32_t>> words) {
+  REPRISE_CHECK(words.size() == links_.size());
+  const absl::MutexLock lock(&asking_);
+  for (size_t rank = 0; rank < links_.size(); ++rank) {
+    links_[rank]->Send(FrameKind::kControl, PackCommand(command, {}, words[rank]));
+  }
+  return Collect(options_.ranks, options_.timeout).status();
+}
+
 StatusOr<std::string> Group::AskFirst(const Command& command) {
   const absl::MutexLock lock(&asking_);
   links_[0]->Send(FrameKind::kControl, PackCommand(command));

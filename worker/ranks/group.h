@@ -45,6 +45,8 @@ class Group {
   // These are thread-safe: ranks get the commands of all threads in one order.
   StatusOr<std::vector<std::string>> AskAll(const Command& command, const StepPlan& plan = {},
                                             std::span<const uint32_t> masks = {});
+  // `words` has the masks of each rank's command.
+  Status AskEach(const Command& command, std::span<const std::span<const uint32_t>> words);
   StatusOr<std::string> AskFirst(const Command& command);
 
  private:

@@ -91,6 +91,16 @@ class ParallelModel::ParallelRunner final : public Runner {
     return group_.AskAll({Verb::kSupplyMasks, id_}, {}, masks).status();
   }
 
+  Status WriteAdapters(int64_t offset,
+                       std::span<const std::span<const std::byte>> by_rank) override {
+    std::vector<std::span<const uint32_t>> words;
+    for (const std::span<const std::byte> piece : by_rank) {
+      words.emplace_back(reinterpret_cast<const uint32_t*>(piece.data()),
+                         piece.size() / sizeof(uint32_t));
+    }
+    return group_.AskEach({.verb = Verb::kWriteAdapters, .runner = id_, .offset = offset}, words);
+  }
+
   // Every rank has sampled the same logits, so comparing their picks checks every step.
   StatusOr<std::vector<Pick>> Await() override {
     ASSIGN_OR_RETURN(auto picks, UnpackEach<std::vector<Pick>>(group_.AskAll({Verb::kAwait, id_})));

@@ -92,6 +92,11 @@ class RankLoop {
       case Verb::kSupplyMasks:
         RETURN_IF_ERROR(runner.SupplyMasks(masks_));
         return "";
+      case Verb::kWriteAdapters: {
+        const std::span<const std::byte> piece = std::as_bytes(std::span(masks_));
+        RETURN_IF_ERROR(runner.WriteAdapters(command.offset, {&piece, 1}));
+        return "";
+      }
       case Verb::kAwait:
         return PackResult(runner.Await());
       case Verb::kProfile:

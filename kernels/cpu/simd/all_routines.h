@@ -2,6 +2,7 @@
 // that portable.cc explains.
 #pragma once
 
+#include "kernels/cpu/simd/adapters.h"
 #include "kernels/cpu/simd/attention.h"
 #include "kernels/cpu/simd/logits.h"
 #include "kernels/cpu/simd/product.h"
@@ -12,6 +13,7 @@ namespace reprise::cpu::REPRISE_CPU_TARGET {
 extern const Routines kRoutines;
 constinit const Routines kRoutines = {
     .multiply = Multiply,
+    .adapt = Adapt,
     .widen = ConvertRow<Bf16, float>,
     .round = ConvertRow<float, Bf16>,
     .normalize = NormalizeRow<Bf16>,

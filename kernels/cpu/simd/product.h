@@ -70,6 +70,23 @@ inline void AddWeighted(const PanelSums& sums, PanelPlace place, const ExpertUse
   }
 }
 
+inline void AddDeltas(const Product& product, PanelPlace place, int slice, PanelSums& sums) {
+  const int outputs = product.weight.outputs;
+  const int halves = product.result == ProductResult::kGated ? 2 : 1;
+  const int width = place.width / halves;
+  for (int row = 0; row < place.rows; ++row) {
+    const int64_t index = slice * product.x.rows + place.first_row + row;
+    for (int half = 0; half < halves; ++half) {
+      const float* deltas =
+          product.deltas + index * outputs + (half * outputs + place.panel * kPanelWidth) / halves;
+      float* at = &sums.at[row][half * kStripWidth];
+      for (int i = 0; i < width; i += kLanes) {
+        Store(Rounded(Load(at + i)) + Load(deltas + i, width - i), at + i);
+      }
+    }
+  }
+}
+
 // `total` lasts from one slice of the panel to the next.
 inline void FinishSlice(const Product& product, PanelPlace place, int slice, const PanelSums& sums,
                         PanelSums& total) {
@@ -137,6 +154,7 @@ inline void MultiplyPanel(const Product& product, const TiledRows& x, PanelPlace
       term += run;
       run_of_first_tile += FactorCount(run);
     } while (term < end);
+    if (product.deltas != nullptr) AddDeltas(product, place, slice, sums);
     FinishSlice(product, place, slice++, sums, total);
   }
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/cuda/backend/cuda_weight.h"
+#include "kernels/cuda/ops/adapters/adapters.h"
 #include "kernels/cuda/ops/attention/attention.h"
 #include "kernels/cuda/ops/dense/rowwise.h"
 #include "kernels/cuda/ops/sampling/sampler.h"
@@ -41,6 +42,27 @@ int CudaOperations::RunProduct(std::string_view name, Product product) {
     return OkStatus();
   });
   return product.shape.result_parts();
+}
+
+int CudaOperations::RunAdapted(std::string_view name, const Weight& weight, Product product) {
+  const AdaptedBlocks& blocks = weight.spec().adapted;
+  if (!shape_.has_adapters || blocks.count == 0) return RunProduct(name, product);
+  if (std::ranges::any_of(blocks.ends, [](int end) { return end % kGateRun != 0; })) {
+    status_.Update(Unimplemented("the CUDA backend adapts outputs in multiples of {}", kGateRun));
+  }
+  if (product.shape.result == ProductResult::kSum) product.shape.result = ProductResult::kParts;
+  const StepView* step = context_.step();
+  const AdaptedProduct adapted = {gathered_ ? &step->adapted_outputs : &step->adapted_rows,
+                                  context_.spec.adapters, blocks, product, context_.shrunk};
+  if (product.shape.result == ProductResult::kGated) {
+    product.shape.result = ProductResult::kParts;
+    product.out = product.scratch;
+  }
+  const std::string size = fmt::format("{}x{}", product.shape.outputs, product.shape.inputs);
+  Run("Shrink " + size, [&] { return LaunchShrink(queue_, adapted); });
+  const int parts = RunProduct(name, product);
+  Run("Expand " + size, [&] { return LaunchExpand(queue_, adapted); });
+  return parts;
 }
 
 void CudaOperations::Embed(const Weight& table, TokenId first_token, TokenId* token_log,
@@ -82,14 +104,14 @@ void CudaOperations::AddAndNormalize(Parts parts, Matrix<Bf16> residual, const R
 }
 
 void CudaOperations::Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) {
-  RunProduct("Multiply", ProductOf(ProductResult::kParts, x, weight, out.data));
+  RunAdapted("Multiply", weight, ProductOf(ProductResult::kParts, x, weight, out.data));
 }
 
 void CudaOperations::MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
                                    Matrix<Bf16> out) {
   Product product = ProductOf(ProductResult::kGated, x, weight, out.data);
   product.scratch = scratch;
-  RunProduct("MultiplyGated", product);
+  RunAdapted("MultiplyGated", weight, product);
 }
 
 Parts CudaOperations::MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add,
@@ -97,7 +119,7 @@ Parts CudaOperations::MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool 
   const bool add = may_add && weight.spec().slice_ends.size() > 1;
   const ProductResult result = add ? ProductResult::kSum : ProductResult::kParts;
   return {{out, x.rows, weight.spec().outputs},
-          RunProduct("MultiplySliced", ProductOf(result, x, weight, out))};
+          RunAdapted("MultiplySliced", weight, ProductOf(result, x, weight, out))};
 }
 
 void CudaOperations::MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) {

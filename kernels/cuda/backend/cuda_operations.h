@@ -16,6 +16,7 @@ struct StepShape {
   bool has_decode_tasks = true;
   bool has_prefill_tasks = true;
   bool has_merges = true;
+  bool has_adapters = false;
 };
 
 // Puts one step's kernels on the stream.
@@ -73,6 +74,8 @@ class CudaOperations final : public Operations {
   void Run(std::string_view name, const Launcher& launch);
   // Returns the number of parts written.
   int RunProduct(std::string_view name, Product product);
+  // The same for a product with `weight`, and with the step's adapters where they apply to it.
+  int RunAdapted(std::string_view name, const Weight& weight, Product product);
 
   const ProgramContext& context_;
   const Queue& queue_;

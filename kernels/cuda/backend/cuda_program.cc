@@ -27,6 +27,7 @@ int Bucket(int rows, int limit) {
 struct GraphKey {
   int rows = 0;
   bool shares_keys = false;
+  bool has_adapters = false;
 
   friend auto operator<=>(const GraphKey&, const GraphKey&) = default;
 };
@@ -59,16 +60,17 @@ class CudaProgram final : public Program {
     RETURN_IF_ERROR(Allocate());
     context_.products = &products;
     std::vector<Product> survey;
-    for (const int rows : Buckets(spec_.max_rows)) {
-      RETURN_IF_ERROR(Run(WidestShape(rows), nullptr, &survey));
-      if (spec_.samples_in_blocks && rows > spec_.max_outputs) {
-        RETURN_IF_ERROR(Run({.rows = rows, .outputs = rows}, nullptr, &survey));
+    for (StepShape shape : WidestShapes(spec_.max_rows)) {
+      RETURN_IF_ERROR(Run(shape, nullptr, &survey));
+      if (spec_.samples_in_blocks && shape.rows > spec_.max_outputs) {
+        shape.outputs = shape.rows;
+        RETURN_IF_ERROR(Run(shape, nullptr, &survey));
       }
     }
     RETURN_IF_ERROR(products.Tune(survey));
     // An empty StepView is a step of no rows. Sending and running it loads every kernel now.
     RETURN_IF_ERROR(Send({}, {}, flights_[0]));
-    RETURN_IF_ERROR(Run(WidestShape(Bucket(1, spec_.max_rows))));
+    for (const StepShape& shape : WidestShapes(1)) RETURN_IF_ERROR(Run(shape));
     RETURN_IF_ERROR(Sample(WidestShape(Bucket(1, spec_.max_rows)), nullptr));
     if (graphs && !spec_.profile) RETURN_IF_ERROR(RecordGraphs());
     return gpu_.Synchronize();
@@ -129,22 +131,25 @@ class CudaProgram final : public Program {
     return OkStatus();
   }
 
-  // Every bucket up to the one that holds `most` rows.
-  std::vector<int> Buckets(int most) const {
-    std::vector<int> buckets;
-    for (int rows = 0; rows < most;) buckets.push_back(rows = Bucket(rows + 1, spec_.max_rows));
-    return buckets;
-  }
-
   StepShape WidestShape(int rows) const { return {rows, std::min(rows, spec_.max_outputs)}; }
 
+  // For every bucket up to the one that holds `most` rows, with and without adapters.
+  std::vector<StepShape> WidestShapes(int most) const {
+    std::vector<StepShape> shapes;
+    for (int rows = 0; rows < most;) {
+      rows = Bucket(rows + 1, spec_.max_rows);
+      shapes.push_back(WidestShape(rows));
+      if (spec_.adapter_bytes > 0) shapes.emplace_back(WidestShape(rows)).has_adapters = true;
+    }
+    return shapes;
+  }
+
   Status RecordGraphs() {
-    for (const int rows : Buckets(spec_.max_outputs)) {
+    for (StepShape shape : WidestShapes(spec_.max_outputs)) {
       for (const bool shares_keys : {false, true}) {
-        StepShape shape = WidestShape(rows);
         shape.has_prefill_tasks = shares_keys;
         ASSIGN_OR_RETURN(Graph graph, gpu_.Record([&] { return Run(shape); }));
-        graphs_.emplace(GraphKey{rows, shares_keys}, std::move(graph));
+        graphs_.emplace(GraphKey{shape.rows, shares_keys, shape.has_adapters}, std::move(graph));
       }
     }
     return OkStatus();
@@ -188,8 +193,9 @@ class CudaProgram final : public Program {
         .outputs = Bucket(flight.outputs, is_one_block ? spec_.max_outputs : spec_.max_rows),
         .has_decode_tasks = attention.has_decode_tasks(),
         .has_prefill_tasks = attention.has_long_sequences || attention.shares_keys,
-        .has_merges = attention.has_merges()};
-    const auto graph = graphs_.find({shape.rows, attention.shares_keys});
+        .has_merges = attention.has_merges(),
+        .has_adapters = HasAdapters(plan)};
+    const auto graph = graphs_.find({shape.rows, attention.shares_keys, shape.has_adapters});
     if (graph != graphs_.end() && !attention.has_long_sequences && shape.outputs > 0 &&
         is_one_block) {
       RETURN_IF_ERROR(ToStatus(cudaGraphLaunch(graph->second.get(), stream), "launch a graph"));

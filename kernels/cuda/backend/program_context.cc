@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/backend/step_packer.h"
+#include "kernels/cuda/ops/adapters/adapters.h"
 #include "kernels/cuda/ops/attention/attention.h"
 #include "kernels/cuda/ops/dense/fp8_product.h"
 
@@ -84,6 +85,9 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
   layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
   layout.Place(picks, spec.most_outputs());
   layout.Place(fp8_x, Fp8ScratchBytes(spec, widest_fp8_inputs));
+  if (spec.adapter_bytes > 0) {
+    layout.Place(shrunk, int64_t{spec.max_rows} * kShrunkVectors * kMaxAdapterRank);
+  }
   if (spec.shapes.experts) experts.LayOut(spec, layout);
   if (spec.shapes.latent) latent.LayOut(spec, queue.multiprocessors, layout);
   latent.step = step();

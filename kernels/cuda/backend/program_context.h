@@ -26,6 +26,7 @@ struct ProgramContext {
   float* merged = nullptr;    // Attention's.
   float* scores = nullptr;    // The sampler's.
   std::byte* fp8_x = nullptr;
+  Bf16* shrunk = nullptr;  // The adapters'.
   Pick* picks = nullptr;
   ExpertScratch experts;
   LatentContext latent;

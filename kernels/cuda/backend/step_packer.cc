@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
+#include <numeric>
 
 #include "kernels/contract/token_mask.h"
 #include "kernels/cuda/runtime/queue.h"
@@ -36,12 +38,29 @@ std::vector<OutputView> OutputViews(const StepPlan& plan) {
   return outputs;
 }
 
+// `adapters` has one for each row.
+std::vector<AdapterTile> TilesOf(const std::vector<int32_t>& adapters) {
+  std::vector<int32_t> rows(adapters.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  std::ranges::stable_sort(rows, std::greater(), [&](int32_t row) { return adapters[row]; });
+  std::vector<AdapterTile> tiles;
+  for (const int32_t row : rows) {
+    if (tiles.empty() || tiles.back().adapter != adapters[row] ||
+        tiles.back().count == kAdapterTileRows) {
+      tiles.push_back({.adapter = adapters[row]});
+    }
+    tiles.back().rows[tiles.back().count++] = row;
+  }
+  return tiles;
+}
+
 }  // namespace
 
 int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner) {
   const size_t table_bytes = CeilDiv(spec.max_context, spec.page_tokens) * sizeof(int32_t);
+  const size_t tiles = spec.adapter_bytes > 0 ? spec.max_rows + spec.most_outputs() : 0;
   return static_cast<int64_t>(sizeof(StepView) + kArrays * kArrayAlignment +
-                              spec.max_rows * sizeof(RowView) +
+                              spec.max_rows * sizeof(RowView) + tiles * sizeof(AdapterTile) +
                               spec.most_outputs() * sizeof(OutputView) +
                               spec.max_outputs * sizeof(LogitBias) * kMaxLogitBiases +
                               spec.max_outputs * sizeof(uint32_t) * MaskWords(spec.vocabulary) +
@@ -65,6 +84,14 @@ int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, const Pro
                    .table_stride = TableStride(plan, spec)};
   for (AttentionTasks* tasks = view.attention; const TaskLists& lists : attention.by_shape) {
     *tasks++ = {append(lists.decode), append(lists.prefill), append(lists.merges)};
+  }
+  if (HasAdapters(plan)) {
+    const auto append_tiles = [&](const std::vector<AdapterTile>& tiles) -> AdapterTiles {
+      const auto first_without = std::ranges::find(tiles, kNoAdapter, &AdapterTile::adapter);
+      return {append(tiles), static_cast<int32_t>(first_without - tiles.begin())};
+    };
+    view.adapted_rows = append_tiles(TilesOf(AdaptersOfRows(plan)));
+    view.adapted_outputs = append_tiles(TilesOf(AdaptersOfOutputs(plan)));
   }
   view.masks = append(std::vector<uint32_t>());
   std::memcpy(host, &view, sizeof view);

@@ -66,6 +66,21 @@ struct AttentionTasks {
   DeviceSpan<SpanMerge> merges;
 };
 
+inline constexpr int kAdapterTileRows = 8;
+
+// Rows of a product's x that have one adapter, wherever they lie.
+struct AdapterTile {
+  int32_t adapter = kNoAdapter;
+  int32_t count = 0;
+  int32_t rows[kAdapterTileRows] = {};
+};
+
+// Every real row is in one, unless the step has no adapter at all.
+struct AdapterTiles {
+  DeviceSpan<AdapterTile> all;
+  int32_t adapted = 0;  // So many come first. The rest have kNoAdapter.
+};
+
 struct StepView {
   DeviceSpan<RowView> rows;
   DeviceSpan<OutputView> outputs;
@@ -74,6 +89,8 @@ struct StepView {
   AttentionTasks attention[kMaxAttentionShapes];  // As in LayerShapes.
   DeviceSpan<uint32_t> masks;  // They come late, so only the sampler may read them. Its size is 0.
   int32_t table_stride = 0;    // In `pages`.
+  AdapterTiles adapted_rows;
+  AdapterTiles adapted_outputs;  // For products after GatherOutputs.
 };
 
 }  // namespace reprise::cuda

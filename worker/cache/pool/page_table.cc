@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "common/cache/adapted_fingerprint.h"
+
 namespace reprise {
 
-void PageTable::StartCaching(std::string_view tenant, std::string_view cache_salt) {
+void PageTable::StartCaching(std::string_view tenant, std::string_view cache_salt,
+                             std::string_view adapter_hash) {
   caching_ = true;
-  root_ = RootKey(pool_.fingerprint(), pool_.chunk_tokens(), tenant, cache_salt);
+  root_ = RootKey(AdaptedFingerprint(pool_.fingerprint(), adapter_hash), pool_.chunk_tokens(),
+                  tenant, cache_salt);
 }
 
 int PageTable::PagesFor(int length) const {

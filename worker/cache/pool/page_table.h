@@ -21,7 +21,8 @@ class PageTable {
   const Owner& owner() const { return user_.owner; }
 
   // `tenant` is the owner's name.
-  void StartCaching(std::string_view tenant, std::string_view cache_salt);
+  void StartCaching(std::string_view tenant, std::string_view cache_salt,
+                    std::string_view adapter_hash = {});
   void StopCaching() { caching_ = false; }
   bool caching() const { return caching_; }
 

@@ -124,7 +124,7 @@ class AttentionSpec final : public MixerSpec {
       AddTurnedHeads(config_.query, queries, rows);
       AddTurnedHeads(config_.key, keys, rows);
       rows.push_back(RowsOf(config_.value, keys));
-      ASSIGN_OR_RETURN(mixer->qkv, loader.Stack({WeightUse::kPlain}, rows));
+      ASSIGN_OR_RETURN(mixer->qkv, loader.StackAdaptable({WeightUse::kPlain}, rows));
     }
     if (const auto& biases = config_.biases) {
       ASSIGN_OR_RETURN(mixer->bias, loader.Vector({ColumnsOf(biases->query, queries),
@@ -160,7 +160,7 @@ class AttentionSpec final : public MixerSpec {
                          Range own) -> Status {
       SeparateProjection& projection = all.emplace_back();
       projection.own = own;
-      ASSIGN_OR_RETURN(projection.weight, loader.Stack({WeightUse::kPlain}, {rows}));
+      ASSIGN_OR_RETURN(projection.weight, loader.StackAdaptable({WeightUse::kPlain}, {rows}));
       ASSIGN_OR_RETURN(projection.norm, Norm::LoadIfAny(loader, norm));
       return OkStatus();
     };

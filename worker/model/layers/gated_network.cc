@@ -40,7 +40,8 @@ class GatedNetworkSpec final : public FeedForwardSpec {
 
   StatusOr<std::unique_ptr<FeedForward>> Load(WeightLoader& loader,
                                               const RankShare& share) const override {
-    ASSIGN_OR_RETURN(GatedWeights weights, GatedWeights::Load(loader, share, {&config_, 1}));
+    ASSIGN_OR_RETURN(GatedWeights weights,
+                     GatedWeights::Load(loader, share, {&config_, 1}, /*adaptable=*/true));
     return std::make_unique<GatedNetwork>(std::move(weights));
   }
 
@@ -55,7 +56,8 @@ std::shared_ptr<const FeedForwardSpec> MakeGatedNetwork(GatedNetworkConfig confi
 }
 
 StatusOr<GatedWeights> GatedWeights::Load(WeightLoader& loader, const RankShare& share,
-                                          std::span<const GatedNetworkConfig> networks) {
+                                          std::span<const GatedNetworkConfig> networks,
+                                          bool adaptable) {
   const ColumnShare own = share.CutColumns(networks.front().width());
   std::vector<TensorWindow> gate_and_up;
   std::vector<TensorWindow> down;
@@ -65,16 +67,18 @@ StatusOr<GatedWeights> GatedWeights::Load(WeightLoader& loader, const RankShare&
     down.push_back(ColumnsOf(network.down, own.columns));
   }
   const auto count = static_cast<int>(networks.size());
+  const auto stack = [&](const WeightSpec& spec, const std::vector<TensorWindow>& windows) {
+    return adaptable ? loader.StackAdaptable(spec, windows) : loader.Stack(spec, windows);
+  };
   GatedWeights weights;
   ASSIGN_OR_RETURN(
       weights.down,
-      loader.Stack({.use = WeightUse::kSliced, .slice_ends = own.slice_ends, .experts = count},
-                   down));
+      stack({.use = WeightUse::kSliced, .slice_ends = own.slice_ends, .experts = count}, down));
   if (own.columns.size() == 0) return weights;
-  ASSIGN_OR_RETURN(weights.gate_and_up, loader.Stack({.use = WeightUse::kGated,
-                                                      .experts = count,
-                                                      .activation = networks.front().activation},
-                                                     gate_and_up));
+  ASSIGN_OR_RETURN(
+      weights.gate_and_up,
+      stack({.use = WeightUse::kGated, .experts = count, .activation = networks.front().activation},
+            gate_and_up));
   return weights;
 }
 

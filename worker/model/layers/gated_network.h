@@ -20,7 +20,8 @@ std::shared_ptr<const FeedForwardSpec> MakeGatedNetwork(GatedNetworkConfig confi
 // A rank's columns of one network, or of several of one shape, stacked as experts are.
 struct GatedWeights {
   static StatusOr<GatedWeights> Load(WeightLoader& loader, const RankShare& share,
-                                     std::span<const GatedNetworkConfig> networks);
+                                     std::span<const GatedNetworkConfig> networks,
+                                     bool adaptable = false);
 
   std::unique_ptr<Weight> gate_and_up;  // Null on a rank with no columns.
   std::unique_ptr<Weight> down;

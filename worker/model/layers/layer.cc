@@ -31,9 +31,9 @@ StatusOr<Layer> Layer::Load(WeightLoader& loader, const LayerSpec& spec, const R
   layer.index_ = index;
   ASSIGN_OR_RETURN(layer.mixer_norm_, Norm::LoadIfAny(loader, spec.mixer_norm));
   const ColumnShare result = spec.mixer->ResultColumns(share);
-  ASSIGN_OR_RETURN(layer.output_,
-                   loader.Stack({.use = WeightUse::kSliced, .slice_ends = result.slice_ends},
-                                {ColumnsOf(spec.output, result.columns)}));
+  ASSIGN_OR_RETURN(layer.output_, loader.StackAdaptable(
+                                      {.use = WeightUse::kSliced, .slice_ends = result.slice_ends},
+                                      {ColumnsOf(spec.output, result.columns)}));
   if (result.columns.size() > 0) {
     ASSIGN_OR_RETURN(layer.mixer_, spec.mixer->Load(loader, share));
   }

@@ -66,6 +66,24 @@ StatusOr<std::unique_ptr<Weight>> WeightLoader::Stack(WeightSpec spec,
   return Make(spec, windows);
 }
 
+StatusOr<std::unique_ptr<Weight>> WeightLoader::StackAdaptable(
+    WeightSpec spec, const std::vector<TensorWindow>& windows) {
+  if (!adapting_) return Stack(std::move(spec), windows);
+  AdaptedBlocks& blocks = spec.adapted;
+  blocks.first = static_cast<int>(adapted_blocks_.size());
+  for (int end = 0; const TensorWindow& window : windows) {
+    if (blocks.count == 0 || spec.use == WeightUse::kGated ||
+        window.tensor.name != adapted_blocks_.back().back().tensor.name) {
+      REPRISE_CHECK(blocks.count < kMaxAdaptedBlocks);
+      ++blocks.count;
+      adapted_blocks_.emplace_back();
+    }
+    adapted_blocks_.back().push_back(window);
+    blocks.ends[blocks.count - 1] = end += window.rows.size();
+  }
+  return Stack(std::move(spec), windows);
+}
+
 StatusOr<std::unique_ptr<Weight>> WeightLoader::Heads(const std::vector<TensorWindow>& windows,
                                                       Orientation orientation) {
   WeightSpec spec{.outputs = windows.front().rows.size(),

@@ -40,6 +40,15 @@ class WeightLoader {
   StatusOr<std::unique_ptr<Weight>> Stack(WeightSpec spec,
                                           const std::vector<TensorWindow>& windows);
 
+  // Stack, for a weight to which adapters apply: one matrix that Multiply, MultiplyGated or
+  // MultiplySliced takes the step's rows through. Every use of its tensors must be of this kind.
+  StatusOr<std::unique_ptr<Weight>> StackAdaptable(WeightSpec spec,
+                                                   const std::vector<TensorWindow>& windows);
+  // No adapter applies to the weights that follow, such as a draft head's.
+  void EndAdaptable() { adapting_ = false; }
+  // The windows of each of those weights' AdaptedBlocks, which are of one tensor.
+  const std::vector<std::vector<TensorWindow>>& adapted_blocks() const { return adapted_blocks_; }
+
   // A bf16 weight for MultiplyHeads, with one small window for each head.
   enum class Orientation { kAsStored, kTransposed };
   StatusOr<std::unique_ptr<Weight>> Heads(const std::vector<TensorWindow>& windows,
@@ -69,6 +78,8 @@ class WeightLoader {
   const TensorSource& source_;
   const bool fp8_activations_;
   std::vector<Fill> fills_;
+  std::vector<std::vector<TensorWindow>> adapted_blocks_;
+  bool adapting_ = true;
   int64_t bytes_ = 0;
 };
 

@@ -1,0 +1,3 @@
+reprise_library(reprise_adapters
+  SOURCES adapter_layout.cc
+  DEPS reprise_model)
