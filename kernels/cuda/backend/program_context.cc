@@ -76,7 +76,9 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
   int64_t merged_row_floats = 0;
   for (const AttentionShape& shape : spec.shapes.attention) {
     slot_floats = std::max<int64_t>(slot_floats, shape.heads * PartialFloats(shape.head_dim));
-    if (MergesInDeviceMemory(shape.head_dim)) merged_row_floats = shape.head_dim;
+    if (MergesInDeviceMemory(shape.head_dim, shape.format)) {
+      merged_row_floats = std::max<int64_t>(merged_row_floats, shape.head_dim);
+    }
   }
   ScratchLayout layout(base);
   layout.Place(packed_step, PackedStepBytes(spec, planner));

@@ -20,13 +20,17 @@ __device__ inline Bf16Pair SameFactors(uint32_t exponent) {
   return (exponent & 0x7FU) * 0x00800080U + 0x3F803F80U;
 }
 
-// Bytes `kLow` and `kHigh` of `codes`.
-template <int kLow, int kHigh>
-__device__ Bf16Pair WidenCodes(uint32_t codes, Bf16Pair factors) {
-  constexpr int kSignOf = 8;  // In a selector.
-  constexpr int kSelector = kLow | (kLow + kSignOf) << 4 | kHigh << 8 | (kHigh + kSignOf) << 12;
+// Names two bytes of a word for WidenCodes.
+constexpr uint32_t TwoCodes(int low, int high) {
+  constexpr int kSignOf = 8;  // In prmt's selector.
+  return low | (low + kSignOf) << 4 | high << 8 | (high + kSignOf) << 12;
+}
+inline constexpr uint32_t kEvenCodes = TwoCodes(0, 2);
+inline constexpr uint32_t kOddCodes = TwoCodes(1, 3);
+
+__device__ inline Bf16Pair WidenCodes(uint32_t codes, uint32_t which, Bf16Pair factors) {
   uint32_t extended;
-  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(codes), "n"(kSelector));
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(codes), "r"(which));
   Bf16Pair pair;
   asm("fma.rn.bf16x2 %0, %1, %2, %3;"
       : "=r"(pair)
@@ -34,11 +38,17 @@ __device__ Bf16Pair WidenCodes(uint32_t codes, Bf16Pair factors) {
   return pair;
 }
 
+// The same of four words.
+__device__ inline uint4 WidenCodes(uint4 codes, uint32_t which, Bf16Pair factors) {
+  return {WidenCodes(codes.x, which, factors), WidenCodes(codes.y, which, factors),
+          WidenCodes(codes.z, which, factors), WidenCodes(codes.w, which, factors)};
+}
+
 __device__ inline Bf16Pair WidenEven(uint32_t codes, Bf16Pair factors) {
-  return WidenCodes<0, 2>(codes, factors);
+  return WidenCodes(codes, kEvenCodes, factors);
 }
 __device__ inline Bf16Pair WidenOdd(uint32_t codes, Bf16Pair factors) {
-  return WidenCodes<1, 3>(codes, factors);
+  return WidenCodes(codes, kOddCodes, factors);
 }
 
 // The bits of the greater magnitude.

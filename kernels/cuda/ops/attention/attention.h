@@ -52,7 +52,9 @@ constexpr int AttentionSharedBytes(int head_dim) {
 
 // Whether Hopper's prefill keeps a block's merged spans in Attention::merged, for want of room in
 // shared memory.
-constexpr bool MergesInDeviceMemory(int head_dim) { return head_dim > 128; }
+constexpr bool MergesInDeviceMemory(int head_dim, KvFormat format) {
+  return head_dim > 128 || format == KvFormat::kFp8;
+}
 
 constexpr int KvElementIndex(const KvLayout& kv, KvPart part, int slot, int dim) {
   return ((part == KvPart::kValue ? kv.page_tokens : 0) + slot) * kv.attention.head_dim + dim;

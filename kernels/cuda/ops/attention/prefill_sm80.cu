@@ -2,7 +2,8 @@
 // copied while its keys are scored, and the next keys while the values are weighed.
 #include <algorithm>
 
-#include "kernels/cuda/ops/attention/code_share.cuh"
+#include "kernels/cuda/device/fp8_cache.cuh"
+#include "kernels/cuda/ops/attention/job.cuh"
 
 namespace reprise::cuda {
 namespace {
@@ -29,12 +30,16 @@ __device__ void FillTile(const AttentionJob<kHeadDim>& job, KvPart part, int fir
   if constexpr (kFormat == KvFormat::kBf16) {
     job.template CopyTile<kFormat, kThreads>(part, first_key, tile);
   } else {
-    using Share = CodeShare<kHeadDim>;
-    for (int row = threadIdx.x / Share::kRowThreads; row < KeyTile(kHeadDim);
-         row += kThreads / Share::kRowThreads) {
-      Share share;
-      share.Load(job, {part, first_key, 0, kHeadDim}, row);
-      share.Widen(kHeadDim, [&](int vector) { return tile.At(row, vector); });
+    constexpr int kVectors = kHeadDim / sizeof(uint4);
+#pragma unroll 2
+    for (int i = threadIdx.x; i < KeyTile(kHeadDim) * kVectors; i += kThreads) {
+      const int row = i / kVectors;
+      const int vector = i % kVectors;
+      const auto stored = job.Fp8RowOf(part, first_key + row);
+      const uint4 codes = reinterpret_cast<const uint4*>(stored.codes)[vector];
+      const Bf16Pair factors = SameFactors(*stored.exponent);
+      *PointerTo<uint4>(tile.At(row, 2 * vector)) = WidenCodes(codes, kEvenCodes, factors);
+      *PointerTo<uint4>(tile.At(row, 2 * vector + 1)) = WidenCodes(codes, kOddCodes, factors);
     }
   }
 }

@@ -77,8 +77,9 @@ __device__ void FetchRow(const LatentContext& context, const Bf16* cache, int ca
   for (int panel = 0; panel < kPanels; ++panel) {
     const Bf16Pair f = SameFactors(panel * kPanelDims >= kFirst ? exponents >> 8 : exponents);
     const auto [low, high] = codes[panel];
-    *PointerTo<uint4>(place(panel)) = {WidenCodes<0, 1>(low, f), WidenCodes<2, 3>(low, f),
-                                       WidenCodes<0, 1>(high, f), WidenCodes<2, 3>(high, f)};
+    *PointerTo<uint4>(place(panel)) = {
+        WidenCodes(low, TwoCodes(0, 1), f), WidenCodes(low, TwoCodes(2, 3), f),
+        WidenCodes(high, TwoCodes(0, 1), f), WidenCodes(high, TwoCodes(2, 3), f)};
   }
 }
 
