@@ -1,4 +1,4 @@
-"""What FP8 weights and activations cost a trained model, in Reprise and in PyTorch.
+"""What FP8 weights, activations and KV cost a trained model, in Reprise and in PyTorch.
 
     PYTHONPATH=tests python3 tests/bench/fp8_accuracy.py --device cuda
 
@@ -15,6 +15,7 @@ import transformers
 from support import checkpoints
 from support.judge import logits_of
 from support.quantise import to_fp8, write_quantised
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 WINDOWS, WINDOW_TOKENS, BLOCK = 4, 1024, 128
 
@@ -29,8 +30,24 @@ def round_inputs(_layer: Any, inputs: tuple[Any]) -> tuple[Any]:
     return (rounded.flatten(-2)[..., : x.shape[-1]].to(x.dtype),)
 
 
-def pytorch_logits(folder: Path, ids: Any, fp8_activations: bool) -> Any:
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+def round_heads(x: Any) -> Any:
+    scales = (x.float().abs().amax(-1, keepdim=True).clamp(min=1e-19) / 448).log2().ceil().exp2()
+    return ((x / scales).to(torch.float8_e4m3fn).float() * scales).to(x.dtype)
+
+
+def attend_to_fp8(layer: Any, query: Any, key: Any, value: Any, *rest: Any, **named: Any) -> Any:
+    return sdpa_attention_forward(
+        layer, query, round_heads(key), round_heads(value), *rest, **named
+    )
+
+
+def pytorch_logits(
+    folder: Path, ids: Any, fp8_activations: bool = False, fp8_kv: bool = False
+) -> Any:
+    transformers.AttentionInterface.register("fp8_kv", attend_to_fp8)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.bfloat16, attn_implementation="fp8_kv" if fp8_kv else "sdpa"
+    )
     for layer in model.model.layers.modules():
         if fp8_activations and isinstance(layer, torch.nn.Linear):
             layer.register_forward_pre_hook(round_inputs)
@@ -67,11 +84,16 @@ def main() -> None:
             return torch.from_numpy(logits).to(ids.device).view(*ids.shape, -1)
 
         forms = {
-            "bf16": (reprise_logits(source), pytorch_logits(source, ids, False)),
-            "FP8 weights": (reprise_logits(narrow), pytorch_logits(wide, ids, False)),
+            "bf16": (reprise_logits(source), pytorch_logits(source, ids)),
+            "FP8 weights": (reprise_logits(narrow), pytorch_logits(wide, ids)),
             "FP8 weights and activations": (
                 reprise_logits(narrow, "fp8"),
-                pytorch_logits(wide, ids, True),
+                pytorch_logits(wide, ids, fp8_activations=True),
+            ),
+            "FP8 KV": (reprise_logits(source, "fp8-kv"), pytorch_logits(source, ids, fp8_kv=True)),
+            "All three": (
+                reprise_logits(narrow, "fp8-both"),
+                pytorch_logits(wide, ids, fp8_activations=True, fp8_kv=True),
             ),
         }
     print("| Form | Perplexity | Divergence | In PyTorch: perplexity | Divergence |")
