@@ -37,6 +37,11 @@ StatusOr<std::string> DescribeLayers(const ModelFiles& files) {
   std::vector<std::string> lines = {fmt::format(
       "{} of {}, {} wide, for a context of {}", spec.layers.size(),
       config["model_type"].get<std::string>(), spec.hidden_size(), FormatCount(spec.max_context))};
+  if (spec.extension) {
+    lines.push_back(
+        fmt::format("a context of up to {} with --max-context, under another fingerprint",
+                    FormatCount(spec.extension->max_context)));
+  }
   const LayerShapes shapes = spec.DeclareNeeds(RankShare()).shapes;
   for (const AttentionShape& shape : shapes.attention) {
     lines.push_back(fmt::format(

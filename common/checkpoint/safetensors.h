@@ -27,6 +27,10 @@ struct StoredTensor {
   int file = 0;        // Index into Safetensors::paths().
   int64_t offset = 0;  // In that file. Elements are row-major and little-endian.
   int64_t bytes = 0;   // Agrees with the shape, for the types above.
+  // For a matrix or a vector that is a view of a larger tensor, whose `bytes` then span its gaps:
+  // how many elements apart its rows and its columns start. 0 stands for the rows' width.
+  int64_t row_step = 0;
+  int64_t column_step = 1;
 };
 
 // Which file of the folder holds each tensor, by the tensor's name.

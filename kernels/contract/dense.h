@@ -7,10 +7,12 @@
 
 namespace reprise {
 
-// `count` matrices shaped like `first`, one after another in memory.
+// `count` matrices shaped like `first`, one after another in memory. Their sum is bf16(the parts
+// added in order), or with a bias, bf16(that + the bias).
 struct Parts {
   Matrix<Bf16> first;
   int count = 1;
+  const Bf16* bias = nullptr;  // One row for all. Only AddParts and AddAndNormalize take it.
 
   Matrix<Bf16> operator[](int part) const {
     return {first.data + part * first.size(), first.rows, first.columns};
@@ -37,7 +39,7 @@ class DenseOperations {
   // x = bf16(x * factor).
   virtual void Scale(Matrix<Bf16> x, float factor) = 0;
 
-  // out = bf16(the parts added in order). Like AddAndNormalize, it may be given a block of rows.
+  // out = the sum of the parts. Like AddAndNormalize, it may be given a block of rows.
   virtual void AddParts(Parts parts, Matrix<Bf16> out) = 0;
 
   // Copies `count` columns of `x`, from `first` on, to those of `out` from `out_first` on.
@@ -47,7 +49,7 @@ class DenseOperations {
   // Gives the bits that AddAndNormalize gives for the same residual.
   virtual void Normalize(Matrix<Bf16> x, const RmsNorm& norm, Matrix<Bf16> out) = 0;
 
-  // residual = bf16(residual + bf16(the parts added in order)), then out = norm(residual).
+  // residual = bf16(residual + the sum of the parts), then out = norm(residual).
   // Touches no row past those that the matrices have, which may be a block of the step's.
   virtual void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                                Matrix<Bf16> out) = 0;
@@ -67,6 +69,9 @@ class DenseOperations {
 
   // out = W x, not rounded.
   virtual void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) = 0;
+
+  // Each logit becomes SoftCapped(logit, cap), as kernels/numerics/soft_cap.h defines.
+  virtual void CapLogits(Matrix<float> logits, float cap) = 0;
 
   // Copies the row of each of the step's outputs. `out` has outputs() rows.
   virtual void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) = 0;

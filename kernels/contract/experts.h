@@ -18,6 +18,16 @@ struct ExpertShape {
 struct Experts {
   const Weight* gate_and_up = nullptr;  // kGated. Null if the rank's slices are all empty.
   const Weight* down = nullptr;         // kSliced.
+  // [experts][2 * ffn], or null. It is added to the gate and to "up" before they are rounded.
+  const Bf16* gate_and_up_bias = nullptr;
+  // [experts][hidden], or null. It is added to the first slice's results after they are rounded.
+  const Bf16* down_bias = nullptr;
+};
+
+// What a router has for each expert beside its row of weights. Either may be null.
+struct RouterTerms {
+  const float* bias = nullptr;
+  const float* scales = nullptr;
 };
 
 // Shaped as the program's LayerShapes::experts says.
@@ -26,8 +36,8 @@ class ExpertOperations {
   virtual ~ExpertOperations() = default;
 
   // Chooses and weighs each row's experts, as kernels/numerics/routing.h defines. `logits` is
-  // [rows][experts], `bias` is [experts] or null, and `choices` is [rows][chosen].
-  virtual void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) = 0;
+  // [rows][experts], and `choices` is [rows][chosen].
+  virtual void Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) = 0;
 
   // One part for each slice. A row's part is bf16(total). The total starts as that part of
   // `shared`, or as +0 if `shared.count` is 0. Then each of the row's choices, by rising id, makes

@@ -6,7 +6,7 @@
 #include "common/base/status.h"
 #include "kernels/contract/adapters.h"
 #include "kernels/numerics/int4.h"
-#include "kernels/numerics/nvfp4.h"
+#include "kernels/numerics/mxfp4.h"
 #include "kernels/numerics/random_tensor.h"
 
 namespace reprise {
@@ -31,12 +31,26 @@ enum class WeightFormat {
   kNvfp4,
   // The same in four-bit integers (kernels/numerics/int4.h). The inputs are whole blocks.
   kInt4,
+  // The same in four bits, scaled by powers of two (kernels/numerics/mxfp4.h).
+  kMxfp4,
 };
 
+// Its scales apart.
+constexpr int BitsOfElement(WeightFormat format) {
+  if (format == WeightFormat::kBf16) return 16;
+  return format == WeightFormat::kFp8 ? 8 : 4;
+}
+
+// What a gated product makes of a gate x, before it multiplies by "up".
 enum class Activation {
   kSilu,      // x * sigmoid(x)
   kGeluTanh,  // x * sigmoid(2u), which is x/2 * (1 + tanh u), for u = sqrt(2/pi) (x + 0.044715 x^3)
+  // y * sigmoid(kSwishSlope y), for y = min(x, kGateLimit). It also clamps "up" to that limit on
+  // both sides, and adds 1 to it.
+  kClampedSwish,
 };
+inline constexpr float kSwishSlope = 1.702F;
+inline constexpr float kGateLimit = 7;
 
 // A matrix of `outputs` rows and `inputs` columns, as checkpoints store it: y = W x.
 struct WeightSpec {
@@ -61,6 +75,7 @@ struct WeightSpec {
   // How many inputs share a scale, in a format that has scales.
   int block() const {
     if (format == WeightFormat::kInt4) return int4_block;
+    if (format == WeightFormat::kMxfp4) return kMxfp4Block;
     return format == WeightFormat::kNvfp4 ? kNvfp4Block : kFp8Block;
   }
   int scales_per_row() const { return (inputs + block() - 1) / block(); }
@@ -85,12 +100,12 @@ class Weight {
   // kFp8ScaleLimit in magnitude, and holds for these rows: a weight may stack several tensors.
   virtual Status WriteNvfp4(int first_row, std::span<const Fp4Pair> rows,
                             std::span<const Fp8> scales, float tensor_scale) = 0;
-  // The same for kInt4, on a backend that makes such weights. `scales` is as for kFp8, and `zeros`
-  // has a code for each.
-  virtual Status WriteInt4(int /*first_row*/, std::span<const Int4Pair> /*rows*/,
-                           std::span<const float> /*scales*/, std::span<const uint8_t> /*zeros*/) {
-    return Internal("rows in another format than their weight's");
-  }
+  // The same for kInt4. `scales` is as for kFp8, and `zeros` has a code for each.
+  virtual Status WriteInt4(int first_row, std::span<const Int4Pair> rows,
+                           std::span<const float> scales, std::span<const uint8_t> zeros) = 0;
+  // The same for kMxfp4. `scales` is as for kFp8.
+  virtual Status WriteMxfp4(int first_row, std::span<const Fp4Pair> rows,
+                            std::span<const PowerOfTwo> scales) = 0;
   // Sets element (first_row + r, c) to that of `source` in this format, for r below `rows`.
   virtual Status Randomize(int first_row, int rows, const RandomTensor& source) = 0;
 

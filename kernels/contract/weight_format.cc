@@ -3,7 +3,7 @@
 namespace reprise {
 
 std::string_view NameOf(WeightFormat format) {
-  constexpr std::string_view kNames[] = {"bf16", "FP8", "NVFP4", "INT4"};
+  constexpr std::string_view kNames[] = {"bf16", "FP8", "NVFP4", "INT4", "MXFP4"};
   return kNames[static_cast<int>(format)];
 }
 

@@ -18,6 +18,11 @@ Matrix<T> Within(std::vector<T>& memory, int rows, int columns) {
   return {memory.data(), rows, columns};
 }
 
+// One expert's row of a bias for `weight`, which may be null.
+const Bf16* BiasOf(const Bf16* bias, const Weight& weight, int expert) {
+  return bias != nullptr ? bias + int64_t{expert} * weight.spec().outputs : nullptr;
+}
+
 }  // namespace
 
 int64_t ExpertMixer::Bytes(const ProgramSpec& spec) {
@@ -32,9 +37,9 @@ void ExpertMixer::Run(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Expert
   GroupRows(choices, experts.down->spec().experts);
   const Matrix<Bf16> gated =
       Within(gated_, static_cast<int>(uses_.size()), experts.down->spec().inputs);
-  if (gated.columns > 0) MultiplyGated(x, *experts.gate_and_up, gated);
+  if (gated.columns > 0) MultiplyGated(x, experts, gated);
   RoundInputsOf(*experts.down, gated);
-  MultiplyDown(gated, *experts.down, shared, out);
+  MultiplyDown(gated, experts, shared, out);
 }
 
 void ExpertMixer::GroupRows(Matrix<ExpertChoice> choices, int experts) {
@@ -63,7 +68,8 @@ void ExpertMixer::RoundInputsOf(const Weight& weight, Matrix<Bf16> x) {
   });
 }
 
-void ExpertMixer::MultiplyGated(Matrix<Bf16> x, const Weight& gate_and_up, Matrix<Bf16> gated) {
+void ExpertMixer::MultiplyGated(Matrix<Bf16> x, const Experts& experts, Matrix<Bf16> gated) {
+  const Weight& gate_and_up = *experts.gate_and_up;
   const auto groups = static_cast<int>(groups_.size());
   const Matrix<Bf16> inputs = Within(inputs_, gated.rows, x.columns);
   pool_.ForRanges(inputs.rows, [&](int begin, int end) {
@@ -73,12 +79,18 @@ void ExpertMixer::MultiplyGated(Matrix<Bf16> x, const Weight& gate_and_up, Matri
   pool_.ForGrid(groups, Packed(gate_and_up).panels, [&](int index, int begin, int end) {
     const SubnormalsAsZero mode;
     const Group& group = groups_[index];
-    routines_.multiply({inputs, Packed(gate_and_up, group.expert), ProductResult::kGated, gated},
+    routines_.multiply({.x = inputs,
+                        .weight = Packed(gate_and_up, group.expert),
+                        .result = ProductResult::kGated,
+                        .out = gated,
+                        .bias = BiasOf(experts.gate_and_up_bias, gate_and_up, group.expert)},
                        group.uses, {begin, end});
   });
 }
 
-void ExpertMixer::MultiplyDown(Matrix<Bf16> gated, const Weight& down, Parts shared, Parts out) {
+void ExpertMixer::MultiplyDown(Matrix<Bf16> gated, const Experts& experts, Parts shared,
+                               Parts out) {
+  const Weight& down = *experts.down;
   const Matrix<Bf16> first = out.first;
   const Matrix<float> totals = Within(totals_, out.count * first.rows, first.columns);
   pool_.ForRanges(Packed(down).panels, [&](int begin, int end) {
@@ -97,7 +109,8 @@ void ExpertMixer::MultiplyDown(Matrix<Bf16> gated, const Weight& down, Parts sha
                           .weight = Packed(down, group.expert),
                           .result = ProductResult::kWeighted,
                           .unrounded = {totals.data, first.rows, first.columns},
-                          .uses = uses_.data()},
+                          .uses = uses_.data(),
+                          .bias = BiasOf(experts.down_bias, down, group.expert)},
                          group.uses, {begin, end});
     }
     for (int row = 0; row < totals.rows; ++row) {

@@ -30,8 +30,8 @@ class ExpertMixer {
 
   void GroupRows(Matrix<ExpertChoice> choices, int experts);
   void RoundInputsOf(const Weight& weight, Matrix<Bf16> x);
-  void MultiplyGated(Matrix<Bf16> x, const Weight& gate_and_up, Matrix<Bf16> gated);
-  void MultiplyDown(Matrix<Bf16> gated, const Weight& down, Parts shared, Parts out);
+  void MultiplyGated(Matrix<Bf16> x, const Experts& experts, Matrix<Bf16> gated);
+  void MultiplyDown(Matrix<Bf16> gated, const Experts& experts, Parts shared, Parts out);
 
   const Routines& routines_;
   ThreadPool& pool_;

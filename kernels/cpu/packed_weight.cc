@@ -32,18 +32,17 @@ PackedWeight::PackedWeight(WeightSpec given) : HostWeight(std::move(given)) {
     panel_bytes_ += int64_t{CeilDiv(end - begin, 2)} * kPanelLineBytes;
     begin = end;
   }
-  if (spec().format == WeightFormat::kFp8) panel_bytes_ /= 2;
-  if (spec().format == WeightFormat::kNvfp4 || spec().format == WeightFormat::kInt4)
-    panel_bytes_ /= 4;
+  panel_bytes_ /= 16 / BitsOfElement(spec().format);
 }
 
 int PackedWeight::ScalesOfRow() const {
-  if (spec().format == WeightFormat::kBf16) return 0;
+  if (spec().format == WeightFormat::kBf16 || spec().format == WeightFormat::kMxfp4) return 0;
   return spec().format == WeightFormat::kNvfp4 ? 1 : spec().scales_per_row();
 }
 
 int PackedWeight::BlockScalesOfRow() const {
-  return spec().format == WeightFormat::kNvfp4 ? spec().scales_per_row() : 0;
+  const bool fp4 = spec().format == WeightFormat::kNvfp4 || spec().format == WeightFormat::kMxfp4;
+  return fp4 ? spec().scales_per_row() : 0;
 }
 
 int PackedWeight::ZerosOfRow() const {
@@ -58,6 +57,7 @@ PackedMatrix PackedWeight::matrix(int expert) const {
       .scales = DataOf<float>(scales_) + first_panel * kPanelWidth * ScalesOfRow(),
       .block_scales = DataOf<Fp8>(block_scales_) + first_panel * kPanelWidth * BlockScalesOfRow(),
       .zeros = DataOf<uint8_t>(zeros_) + first_panel * kPanelWidth * ZerosOfRow(),
+      .powers = DataOf<PowerOfTwo>(block_scales_) + first_panel * kPanelWidth * BlockScalesOfRow(),
       .outputs = spec().outputs,
       .panels = panels_,
       .panel_bytes = panel_bytes_,
@@ -117,6 +117,11 @@ void PackedWeight::WriteInt4Row(int row, const Int4Pair* values, const float* sc
   Interleave(values, spec().inputs / 2, PackedRow(row), elements_);
   Interleave(scales, ScalesOfRow(), PackedRow(row), scales_);
   Interleave(zeros, ZerosOfRow(), PackedRow(row), zeros_);
+}
+
+void PackedWeight::WriteMxfp4Row(int row, const Fp4Pair* values, const PowerOfTwo* scales) {
+  Interleave(values, spec().inputs / 2, PackedRow(row), elements_);
+  Interleave(scales, BlockScalesOfRow(), PackedRow(row), block_scales_);
 }
 
 }  // namespace reprise::cpu

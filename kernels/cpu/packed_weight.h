@@ -28,6 +28,7 @@ class PackedWeight final : public HostWeight {
                      float tensor_scale) override;
   void WriteInt4Row(int row, const Int4Pair* values, const float* scales,
                     const uint8_t* zeros) override;
+  void WriteMxfp4Row(int row, const Fp4Pair* values, const PowerOfTwo* scales) override;
 
   // A row's place among the rows of all panels.
   int64_t PackedRow(int row) const;
@@ -44,7 +45,7 @@ class PackedWeight final : public HostWeight {
   int64_t panel_bytes_ = 0;
   Buffer elements_;
   Buffer scales_;
-  Buffer block_scales_;
+  Buffer block_scales_;  // Of one byte each.
   Buffer zeros_;
 };
 

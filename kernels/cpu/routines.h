@@ -34,9 +34,10 @@ inline constexpr int kPanelLineBytes = kPanelLine * sizeof(Bf16);
 struct PackedMatrix {
   WeightFormat format = WeightFormat::kBf16;
   const std::byte* elements = nullptr;
-  const float* scales = nullptr;      // [panel][block][32]. For kNvfp4 the tensor's, [panel][32].
-  const Fp8* block_scales = nullptr;  // kNvfp4: [panel][block][32].
-  const uint8_t* zeros = nullptr;     // kInt4: the same.
+  const float* scales = nullptr;       // [panel][block][32]. For kNvfp4 the tensor's, [panel][32].
+  const Fp8* block_scales = nullptr;   // kNvfp4: [panel][block][32].
+  const uint8_t* zeros = nullptr;      // kInt4: the same.
+  const PowerOfTwo* powers = nullptr;  // kMxfp4: the same.
   int outputs = 0;
   int panels = 0;
   int64_t panel_bytes = 0;
@@ -72,6 +73,7 @@ struct Product {
   const ExpertUse* uses = nullptr;  // One for each row of x.
   // If set, [slices][rows][outputs]: what adapters add to each sum, once that is rounded.
   const float* deltas = nullptr;
+  const Bf16* bias = nullptr;  // For kGated and kWeighted: one expert's, as Experts has it.
 };
 
 struct Range {

@@ -20,7 +20,7 @@ reprise_library(reprise_cuda
           ops/attention/planner.cc ops/attention/shared_keys.cc ops/attention/task_planner.cc
           ops/dense/cublaslt.cc ops/dense/kernel_choice.cc
           ops/dense/tuner.cc ops/experts/experts.cc ops/latent/latent.cc
-          runtime/gpu.cc runtime/shared_library.cc runtime/tensor_map.cc
+          runtime/gpu.cc runtime/shared_library.cc runtime/stager.cc runtime/tensor_map.cc
   DEPS reprise_kernel_contract CUDA::cudart_static ${CMAKE_DL_LIBS})
 set_source_files_properties(runtime/shared_library.cc PROPERTIES
   COMPILE_DEFINITIONS REPRISE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

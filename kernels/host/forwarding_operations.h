@@ -49,8 +49,11 @@ class ForwardingOperations : public Operations {
   void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override {
     Forward(__func__, [&] { inner_.MultiplyLogits(x, weight, out); });
   }
-  void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) override {
-    Forward(__func__, [&] { inner_.Route(logits, bias, choices); });
+  void CapLogits(Matrix<float> logits, float cap) override {
+    Forward(__func__, [&] { inner_.CapLogits(logits, cap); });
+  }
+  void Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) override {
+    Forward(__func__, [&] { inner_.Route(logits, terms, choices); });
   }
   Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
                         Parts shared, bool may_add, Bf16* out) override {

@@ -135,6 +135,17 @@ Status HostWeight::WriteInt4(int first_row, std::span<const Int4Pair> rows,
   return OkStatus();
 }
 
+Status HostWeight::WriteMxfp4(int first_row, std::span<const Fp4Pair> rows,
+                              std::span<const PowerOfTwo> scales) {
+  ASSIGN_OR_RETURN(const int count, CountRows(first_row, WeightFormat::kMxfp4, 2 * std::ssize(rows),
+                                              std::ssize(scales)));
+  for (int64_t row = 0; row < count; ++row) {
+    WriteMxfp4Row(first_row + row, &rows[row * spec().inputs / 2],
+                  &scales[row * spec().scales_per_row()]);
+  }
+  return OkStatus();
+}
+
 Status HostWeight::Randomize(int first_row, int rows, const RandomTensor& source) {
   RETURN_IF_ERROR(CheckRows(first_row, rows));
   for (int row = 0; row < rows; ++row) RandomizeRow(first_row + row, source, row);
@@ -165,6 +176,10 @@ void HostWeight::RandomizeRow(int row, const RandomTensor& source, int source_ro
       return WriteInt4Row(
           row, generate(inputs / 2, [&](int i) { return source.Int4At(source_row, i); }).data(),
           std::vector(blocks, source.int4_scale()).data(), std::vector(blocks, kInt4Middle).data());
+    case WeightFormat::kMxfp4:
+      return WriteMxfp4Row(
+          row, generate(inputs / 2, [&](int i) { return source.Mxfp4At(source_row, i); }).data(),
+          std::vector(blocks, source.mxfp4_scale()).data());
   }
 }
 

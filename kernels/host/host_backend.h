@@ -31,6 +31,8 @@ class HostWeight : public Weight {
                     float tensor_scale) final;
   Status WriteInt4(int first_row, std::span<const Int4Pair> rows, std::span<const float> scales,
                    std::span<const uint8_t> zeros) final;
+  Status WriteMxfp4(int first_row, std::span<const Fp4Pair> rows,
+                    std::span<const PowerOfTwo> scales) final;
   Status Randomize(int first_row, int rows, const RandomTensor& source) final;
 
   // A row is spec().inputs elements.
@@ -43,6 +45,7 @@ class HostWeight : public Weight {
                              float tensor_scale) = 0;
   virtual void WriteInt4Row(int row, const Int4Pair* values, const float* scales,
                             const uint8_t* zeros) = 0;
+  virtual void WriteMxfp4Row(int row, const Fp4Pair* values, const PowerOfTwo* scales) = 0;
 
   Status CheckRows(int first_row, int64_t rows) const;
   // How many rows `elements` and `scales` make, if they may be written.

@@ -6,6 +6,7 @@
 #include "kernels/contract/token_mask.h"
 #include "kernels/host/host_backend.h"
 #include "kernels/host/top_ranks.h"
+#include "kernels/numerics/soft_cap.h"
 
 namespace reprise {
 namespace {
@@ -76,6 +77,7 @@ void HostOperations::AddParts(Parts parts, Matrix<Bf16> out) {
   for (int64_t i = 0; i < out.size(); ++i) {
     float sum = ToFloat(parts[0].data[i]);
     for (int part = 1; part < parts.count; ++part) sum += ToFloat(parts[part].data[i]);
+    if (parts.bias != nullptr) sum = ToFloat(ToBf16(sum)) + ToFloat(parts.bias[i % out.columns]);
     out.data[i] = ToBf16(sum);
   }
 }
@@ -87,13 +89,22 @@ void HostOperations::CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf
   }
 }
 
-void HostOperations::Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) {
+void HostOperations::CapLogits(Matrix<float> logits, float cap) {
+  for (float& logit : std::span(logits.data, logits.size())) logit = SoftCapped(logit, cap);
+}
+
+void HostOperations::Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) {
   const Routing& routing = spec_.shapes.experts->routing;
+  std::vector<float> adjusted(routing.experts);
   for (int row = 0; row < logits.rows; ++row) {
-    const std::vector<uint64_t> ranks = RanksOfCandidates(logits.Row(row), bias, routing);
+    for (int id = 0; id < routing.experts; ++id) {
+      adjusted[id] =
+          AdjustedLogit(logits.Row(row)[id], terms.bias != nullptr ? terms.bias[id] : 0, routing);
+    }
+    const std::vector<uint64_t> ranks = RanksOfCandidates(adjusted.data(), terms.bias, routing);
     std::ranges::transform(IdsOfHighest(ranks, routing.chosen), choices.Row(row),
                            [](int32_t id) { return ExpertChoice{id}; });
-    WeighChoices(logits.Row(row), routing, choices.Row(row));
+    WeighChoices(adjusted.data(), terms.scales, routing, choices.Row(row));
   }
 }
 

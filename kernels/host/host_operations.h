@@ -36,7 +36,8 @@ class HostOperations : public Operations {
   void Scale(Matrix<Bf16> x, float factor) final;
   void AddParts(Parts parts, Matrix<Bf16> out) final;
   void CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf16> out, int out_first) final;
-  void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) final;
+  void CapLogits(Matrix<float> logits, float cap) final;
+  void Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) final;
   void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
                    Bf16* latent_cache, Bf16* index_cache) final;
   void RotateLatentQueries(Matrix<Bf16> queries, const float* rotary_table) final;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/numerics/int4.h"
-#include "kernels/numerics/nvfp4.h"
+#include "kernels/numerics/mxfp4.h"
 
 namespace reprise {
 
@@ -31,9 +31,16 @@ struct RandomTensor {
   // And in NVFP4, where every block's scale is 1. `pair` counts pairs of columns.
   REPRISE_HOST_DEVICE float nvfp4_scale() const { return deviation / 2; }
   REPRISE_HOST_DEVICE Fp4Pair Nvfp4At(int64_t row, int64_t pair) const {
-    const RandomTensor scaled{key, 2, first_index, row_stride};
-    return {static_cast<uint8_t>(ToFp4(ToFloat(scaled.At(row, 2 * pair))) |
-                                 ToFp4(ToFloat(scaled.At(row, 2 * pair + 1))) << 4)};
+    return Fp4At(row, pair, 2);
+  }
+
+  // And in MXFP4, with one scale throughout: the power of two that brings the deviation between 1
+  // and 2.
+  REPRISE_HOST_DEVICE PowerOfTwo mxfp4_scale() const {
+    return {static_cast<uint8_t>(BitsOf(deviation) >> 23)};
+  }
+  REPRISE_HOST_DEVICE Fp4Pair Mxfp4At(int64_t row, int64_t pair) const {
+    return Fp4At(row, pair, FloatFromBits((BitsOf(deviation) & 0x7FFFFFU) | BitsOf(1)));
   }
 
   // And in four-bit integers, where every block's zero is kInt4Middle.
@@ -44,6 +51,13 @@ struct RandomTensor {
       return static_cast<int>(ToFloat(scaled.At(row, column)) + (kInt4Middle + 0.5F));
     };
     return {static_cast<uint8_t>(code(2 * pair) | code(2 * pair + 1) << 4)};
+  }
+
+ private:
+  REPRISE_HOST_DEVICE Fp4Pair Fp4At(int64_t row, int64_t pair, float deviation_of_codes) const {
+    const RandomTensor scaled{key, deviation_of_codes, first_index, row_stride};
+    return {static_cast<uint8_t>(ToFp4(ToFloat(scaled.At(row, 2 * pair))) |
+                                 ToFp4(ToFloat(scaled.At(row, 2 * pair + 1))) << 4)};
   }
 };
 

@@ -1,5 +1,6 @@
 // The definition of routing. A row chooses the experts with the highest ExpertRank, lists them by
-// rising id, and weighs them with WeighChoices. From equal logits every backend does the same.
+// rising id, and weighs them with WeighChoices. Both read its logits after AdjustedLogit. From
+// equal logits every backend does the same.
 #pragma once
 
 #include "kernels/numerics/elementary.h"
@@ -19,6 +20,7 @@ struct Routing {
   // those of the `chosen_groups` with the highest GroupRank.
   int groups = 1;
   int chosen_groups = 1;
+  float logit_scale = 1;  // For kSoftmax.
 };
 
 struct ExpertChoice {
@@ -28,7 +30,12 @@ struct ExpertChoice {
 
 REPRISE_HOST_DEVICE inline float Sigmoid(float x) { return 1.0F / (1.0F + Exp2(-x * kLog2OfE)); }
 
-// The bias, 0 where a model has none, chooses and never weighs. Only kSigmoid takes one.
+// The bias is 0 where a model has none. With kSoftmax it is part of the logit.
+REPRISE_HOST_DEVICE inline float AdjustedLogit(float logit, float bias, const Routing& routing) {
+  return routing.scoring == Scoring::kSoftmax ? fmaf(logit, routing.logit_scale, bias) : logit;
+}
+
+// With kSigmoid the bias chooses and never weighs.
 REPRISE_HOST_DEVICE inline uint64_t ExpertRank(float logit, float bias, const Routing& routing,
                                                int32_t expert) {
   return RankOf(routing.scoring == Scoring::kSigmoid ? Sigmoid(logit) + bias : logit, expert);
@@ -53,9 +60,10 @@ REPRISE_HOST_DEVICE inline uint64_t GroupRank(const float* logits, const float* 
   return RankOf(best + second, group);
 }
 
-// Sets the weights of one row's choices, whose ids are set and rise.
-REPRISE_HOST_DEVICE inline void WeighChoices(const float* logits, const Routing& routing,
-                                             ExpertChoice* choices) {
+// Sets the weights of one row's choices, whose ids are set and rise. `scales` has a factor for
+// each expert, or is null.
+REPRISE_HOST_DEVICE inline void WeighChoices(const float* logits, const float* scales,
+                                             const Routing& routing, ExpertChoice* choices) {
   const bool softmax = routing.scoring == Scoring::kSoftmax;
   float best = logits[choices[0].expert];
   for (int i = 1; i < routing.chosen; ++i) {
@@ -77,8 +85,10 @@ REPRISE_HOST_DEVICE inline void WeighChoices(const float* logits, const Routing&
   } else {
     total = 1;
   }
-  for (int i = 0; i < routing.chosen; ++i)
+  for (int i = 0; i < routing.chosen; ++i) {
     choices[i].weight = choices[i].weight / total * routing.scale;
+    if (scales != nullptr) choices[i].weight *= scales[choices[i].expert];
+  }
 }
 
 }  // namespace reprise

@@ -44,6 +44,13 @@ class RowMajorWeight final : public HostWeight {
     }
   }
 
+  void WriteMxfp4Row(int row, const Fp4Pair* values, const PowerOfTwo* scales) override {
+    rows_[row].resize(spec().inputs);
+    for (int i = 0; i < spec().inputs; ++i) {
+      rows_[row][i] = WidenMxfp4(values[i / 2].bits >> (i % 2 * 4), scales[i / kMxfp4Block]);
+    }
+  }
+
   std::vector<std::vector<Bf16>> rows_;
 };
 

@@ -50,15 +50,27 @@ float SliceDot(const Weight& weight, const std::vector<Bf16>& row, const Bf16* x
   return Dot(row.data() + begin, x + begin, ends[slice] - begin);
 }
 
-float Activated(Activation activation, float x) {
+// What an activation takes the sigmoid of.
+float GateLogit(Activation activation, float x) {
   constexpr float kTwiceRootOfTwoOverPi = 1.59576912F;
-  const float logit =
-      activation == Activation::kSilu ? x : kTwiceRootOfTwoOverPi * (x + 0.044715F * x * x * x);
-  return x / (1.0F + Exp(-logit));
+  if (activation == Activation::kClampedSwish) return kSwishSlope * x;
+  return activation == Activation::kSilu ? x : kTwiceRootOfTwoOverPi * (x + 0.044715F * x * x * x);
 }
 
 Bf16 Gated(const Weight& weight, float gate, float up) {
-  return ToBf16(Activated(weight.spec().activation, Rounded(gate)) * Rounded(up));
+  const Activation activation = weight.spec().activation;
+  gate = Rounded(gate);
+  up = Rounded(up);
+  if (activation == Activation::kClampedSwish) {
+    gate = std::min(gate, kGateLimit);
+    up = std::clamp(up, -kGateLimit, kGateLimit) + 1;
+  }
+  return ToBf16(gate / (1.0F + Exp(-GateLogit(activation, gate))) * up);
+}
+
+// `bias` may be null.
+float WithBias(float sum, const Bf16* bias, int index) {
+  return bias != nullptr ? sum + ToFloat(bias[index]) : sum;
 }
 
 std::vector<Bf16> GatedByExpert(const Bf16* x, const Experts& experts, int expert) {
@@ -67,8 +79,10 @@ std::vector<Bf16> GatedByExpert(const Bf16* x, const Experts& experts, int exper
   if (ffn == 0) return gated;
   const std::vector<Bf16> inputs = InputsOf(*experts.gate_and_up, x);
   const auto product = [&](int output) {
-    const std::vector<Bf16> w = RowOf(*experts.gate_and_up, expert * 2 * ffn + output);
-    return Dot(w.data(), inputs.data(), static_cast<int>(w.size()));
+    const int row = expert * 2 * ffn + output;
+    const std::vector<Bf16> w = RowOf(*experts.gate_and_up, row);
+    return WithBias(Dot(w.data(), inputs.data(), static_cast<int>(w.size())),
+                    experts.gate_and_up_bias, row);
   };
   for (int n = 0; n < ffn; ++n)
     gated[n] = Gated(*experts.gate_and_up, product(n), product(ffn + n));
@@ -142,10 +156,10 @@ class ReferenceOperations final : public HostOperations {
 
   void AddAndNormalize(Parts parts, Matrix<Bf16> residual, const RmsNorm& norm,
                        Matrix<Bf16> out) override {
+    std::vector<Bf16> sum(residual.size());
+    AddParts(parts, {sum.data(), residual.rows, residual.columns});
     for (int64_t i = 0; i < residual.size(); ++i) {
-      float sum = ToFloat(parts[0].data[i]);
-      for (int part = 1; part < parts.count; ++part) sum += ToFloat(parts[part].data[i]);
-      residual.data[i] = ToBf16(ToFloat(residual.data[i]) + Rounded(sum));
+      residual.data[i] = ToBf16(ToFloat(residual.data[i]) + ToFloat(sum[i]));
     }
     Normalize(residual, norm, out);
   }
@@ -216,9 +230,11 @@ class ReferenceOperations final : public HostOperations {
             InputsOf(down, GatedByExpert(x.Row(row), experts, expert).data());
         for (int n = 0; n < outputs; ++n) {
           const std::vector<Bf16> w = RowOf(down, expert * outputs + n);
-          for (int slice = 0; slice < parts.count; ++slice) {
+          const Bf16* bias = experts.down_bias;
+          for (int slice = 0; slice < parts.count; ++slice, bias = nullptr) {
+            const float y = Rounded(SliceDot(down, w, gated.data(), slice));
             totals[slice][n] =
-                fmaf(weight, Rounded(SliceDot(down, w, gated.data(), slice)), totals[slice][n]);
+                fmaf(weight, WithBias(y, bias, expert * outputs + n), totals[slice][n]);
           }
         }
       }

@@ -11,7 +11,7 @@ StatusOr<std::shared_ptr<const ServedModel>> ServedModel::Create(const ModelFile
   auto model = std::make_shared<ServedModel>();
   model->vocabulary = vocabulary;
   if (const StatusOr<ModelSpec> spec = ReadModelSpec(files); spec.ok()) {
-    model->max_context = spec->max_context;
+    model->max_context = spec->extension ? spec->extension->max_context : spec->max_context;
   }
   ASSIGN_OR_RETURN(model->defaults, ParseGenerationDefaults(files));
   RETURN_IF_ERROR(RefuseOtherGenerationSettings(files));

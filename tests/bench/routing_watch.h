@@ -39,9 +39,9 @@ class RoutingWatch final : public ForwardingBackend {
     Watcher(Operations& real, const ExpertChoice*& choices)
         : ForwardingOperations(real), choices_(choices) {}
 
-    void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) override {
+    void Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) override {
       choices_ = choices.data;
-      inner().Route(logits, bias, choices);
+      inner().Route(logits, terms, choices);
     }
 
    private:

@@ -9,7 +9,7 @@ from support.programs import run
 from support.public_data import DATA
 
 # The published configs of these types need layers that Reprise lacks.
-LACKING = ("qwen3_5", "qwen3_5_moe", "qwen3_next", "gemma4", "gpt_oss")
+LACKING = ("qwen3_5", "qwen3_5_moe", "qwen3_next")
 
 
 def check(model):

@@ -16,7 +16,7 @@ Fp8 AnyFp8(Random& random) {
   return {static_cast<uint8_t>(random.Below(0x7F) + random.OneOf({0, 0x80}))};
 }
 
-// These three also append the rows to `widened`.
+// These four also append the rows to `widened`.
 void WriteRandomFp8(Random& random, Weight& weight, int first, int rows, int scale_rows,
                     std::vector<Bf16>& widened) {
   const int inputs = weight.spec().inputs;
@@ -65,6 +65,21 @@ void WriteRandomNvfp4(Random& random, Weight& weight, int first, int rows,
   Must(weight.WriteNvfp4(first, values, scales, tensor_scale));
 }
 
+void WriteRandomMxfp4(Random& random, Weight& weight, int first, int rows,
+                      std::vector<Bf16>& widened) {
+  const int count = rows * weight.spec().inputs;
+  std::vector<Fp4Pair> values(count / 2);
+  std::vector<PowerOfTwo> scales(count / kMxfp4Block);
+  for (Fp4Pair& pair : values) pair.bits = random.Below(256);
+  for (PowerOfTwo& scale : scales) {
+    scale.bits = random.Below(20) == 0 ? random.OneOf({0, 1, 130}) : 119 + random.Below(8);
+  }
+  for (int i = 0; i < count; ++i) {
+    widened.push_back(WidenMxfp4(values[i / 2].bits >> (i % 2 * 4), scales[i / kMxfp4Block]));
+  }
+  Must(weight.WriteMxfp4(first, values, scales));
+}
+
 }  // namespace
 
 void Must(const Status& status) {
@@ -103,6 +118,8 @@ Twins MakeTwins(Backend& backend, WeightSpec spec, WeightFormat format, int scal
       WriteRandomFp8(random, *twins.narrow, row, rows, scale_rows, widened);
     } else if (format == WeightFormat::kInt4) {
       WriteRandomInt4(random, *twins.narrow, row, rows, widened);
+    } else if (format == WeightFormat::kMxfp4) {
+      WriteRandomMxfp4(random, *twins.narrow, row, rows, widened);
     } else {
       WriteRandomNvfp4(random, *twins.narrow, row, rows, widened);
     }

@@ -126,10 +126,16 @@ ExactRow ExactGate(const ExactRow& both, Activation activation) {
   const double steepest = silu ? 1.1 : 1.13;
   ExactRow row(both.size() / 2);
   for (size_t i = 0; i < row.size(); ++i) {
-    const auto [x, error] = both[i];
-    const Exact up = both[row.size() + i];
+    auto [x, error] = both[i];
+    Exact up = both[row.size() + i];
     const double u = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
-    const double gate = x / (1 + std::exp(silu ? -x : -2 * u));
+    double logit = silu ? x : 2 * u;
+    if (activation == Activation::kClampedSwish) {
+      x = std::min(x, 7.0);
+      logit = 1.702 * x;
+      up.value = std::clamp(up.value, -7.0, 7.0) + 1;
+    }
+    const double gate = x / (1 + std::exp(-logit));
     row[i] = {gate * up.value,
               steepest * error * (std::abs(up.value) + up.error) +
                   std::abs(gate) * (up.error + kFormulaError * std::abs(up.value))};

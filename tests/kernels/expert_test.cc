@@ -35,15 +35,20 @@ std::vector<std::pair<int, double>> ExactChoices(std::span<const float> logits,
 
 std::vector<ExpertChoice> RouteOn(Backend& backend, const Routing& routing,
                                   const std::vector<float>& logits,
-                                  const std::vector<float>& bias = {}) {
+                                  const std::vector<float>& bias = {},
+                                  const std::vector<float>& scales = {}) {
   const int rows = std::ssize(logits) / routing.experts;
   DeviceMatrix<float> in(backend, rows, routing.experts);
   const DeviceMatrix<float> device_bias(backend, bias);
+  const DeviceMatrix<float> device_scales(backend, scales);
   DeviceMatrix<ExpertChoice> out(backend, rows, routing.chosen);
   ProgramSpec spec = SpecForRows(rows);
   spec.shapes.experts = {.routing = routing};
   const auto program = Must(backend.Compile(spec, [&](Operations& ops) {
-    ops.Route(in.Top(ops.rows()), bias.empty() ? nullptr : device_bias.data(), out.Top(ops.rows()));
+    ops.Route(in.Top(ops.rows()),
+              {bias.empty() ? nullptr : device_bias.data(),
+               scales.empty() ? nullptr : device_scales.data()},
+              out.Top(ops.rows()));
   }));
   in.Upload(logits);
   out.Poison();
@@ -75,7 +80,7 @@ TEST_P(KernelTest, RoutingTakesTheBestScoresAndBreaksTiesById) {
         ASSERT_NEAR(made[i++].weight, weight, weight * 2e-5) << "row " << row;
       }
       std::vector<ExpertChoice> defined(made.begin(), made.end());
-      WeighChoices(of_row.data(), routing, defined.data());
+      WeighChoices(of_row.data(), nullptr, routing, defined.data());
       ASSERT_EQ(Digest(std::as_bytes(made)), Digest(std::as_bytes(std::span(defined))));
     }
   }
@@ -99,6 +104,17 @@ TEST_P(KernelTest, RoutingKeepsToTheGroupsWithTheBestTwoScores) {
   EXPECT_EQ(chosen(bias), (std::vector{0, 3, 4}));
 }
 
+TEST_P(KernelTest, ASoftmaxRouterScalesAndShiftsItsLogitsAndScalesItsWeights) {
+  const std::vector<ExpertChoice> choices =
+      RouteOn(backend(), {.experts = 4, .chosen = 2, .renormalize = true, .logit_scale = 0.5F},
+              {6, 4, 0, -2}, {0, -9, 1, 3}, {10, 20, 30, 40});
+  const double first = 1 / (1 + std::exp(-1.0));  // The logits are 3, -7, 1 and 2.
+  EXPECT_EQ(choices[0].expert, 0);
+  EXPECT_EQ(choices[1].expert, 3);
+  EXPECT_NEAR(choices[0].weight, 10 * first, 1e-4);
+  EXPECT_NEAR(choices[1].weight, 40 * (1 - first), 1e-4);
+}
+
 TEST_P(KernelTest, ARowOfGarbageStillChoosesDistinctExperts) {
   const std::vector<float> logits = {NAN, NAN, NAN, NAN, -NAN, NAN, -INFINITY, INFINITY};
   std::vector<int> experts;
@@ -111,11 +127,14 @@ struct ExpertCase {
   Routing routing;
   int hidden = 0;
   std::vector<int> slice_ends;
+  bool biased = false;  // As in gpt-oss, whose activation it then has too.
 
+  Activation activation() const { return biased ? Activation::kClampedSwish : Activation::kSilu; }
   int ffn() const { return slice_ends.back(); }
   int slices() const { return static_cast<int>(slice_ends.size()); }
   WeightSpec gate_and_up() const {
-    return {WeightUse::kGated, 2 * ffn(), hidden, {}, routing.experts};
+    return {WeightUse::kGated, 2 * ffn(),           hidden,      {},
+            routing.experts,   WeightFormat::kBf16, activation()};
   }
   WeightSpec down() const {
     return {WeightUse::kSliced, hidden, ffn(), slice_ends, routing.experts};
@@ -181,27 +200,42 @@ std::vector<ExpertChoice> LopsidedChoices(const Routing& routing, int rows) {
   return choices;
 }
 
-ExactRow ExactPart(const ExpertCase& shape, const std::vector<Bf16>& gate_and_up,
-                   const std::vector<Bf16>& down, std::span<const Bf16> x,
+// A case's weights on the host.
+struct ExpertValues {
+  std::vector<Bf16> gate_and_up, down, gate_and_up_bias, down_bias;
+};
+
+ExactRow ExactPart(const ExpertCase& shape, const ExpertValues& values, std::span<const Bf16> x,
                    std::span<const ExpertChoice> choices, int slice) {
   const int begin = slice == 0 ? 0 : shape.slice_ends[slice - 1];
   const int ffn = shape.ffn();
-  ExactRow total(shape.hidden);
+  const int hidden = shape.hidden;
+  ExactRow total(hidden);
   for (const auto& [expert, weight] : choices) {
-    const ExactRow gated = Rounded(ExactGate(Rounded(ExactProduct(
-        RowsOf(gate_and_up, 2 * ffn * shape.hidden, expert), 2 * ffn, x, 0, shape.hidden))));
+    ExactRow both =
+        ExactProduct(RowsOf(values.gate_and_up, 2 * ffn * hidden, expert), 2 * ffn, x, 0, hidden);
+    if (shape.biased)
+      both = ExactSum(both, Exactly(RowsOf(values.gate_and_up_bias, 2 * ffn, expert)));
+    const ExactRow gated = Rounded(ExactGate(Rounded(both), shape.activation()));
     total = ExactSum(
-        total, Rounded(ExactScaledProduct(weight, RowsOf(down, shape.hidden * ffn, expert),
-                                          shape.hidden, gated, begin, shape.slice_ends[slice])));
+        total, Rounded(ExactScaledProduct(weight, RowsOf(values.down, hidden * ffn, expert), hidden,
+                                          gated, begin, shape.slice_ends[slice])));
+    if (!shape.biased || slice > 0) continue;
+    total = ExactSum(total, ExactScaledProduct(weight, RowsOf(values.down_bias, hidden, expert),
+                                               hidden, {{1, 0}}, 0, 1));
   }
   return total;
 }
 
 std::vector<ExpertCase> ExpertCases(bool gpu) {
   if (gpu) {
-    return {{{16, 4, true}, 200, {0, 128, 128, 200}}, {{32, 8, true}, 1024, {256, 384, 640, 768}}};
+    return {{{16, 4, true}, 200, {0, 128, 128, 200}},
+            {{32, 8, true}, 1024, {256, 384, 640, 768}},
+            {{8, 4, true}, 576, {384, 576}, true}};
   }
-  return {{{6, 3, true}, 37, {0, 15, 15, 34}}, {{3, 1, false}, 64, {32}}};
+  return {{{6, 3, true}, 37, {0, 15, 15, 34}},
+          {{3, 1, false}, 64, {32}},
+          {{4, 2, true}, 37, {15, 34}, true}};
 }
 
 TEST_P(KernelTest, ExpertsAreAccurateAndRowInvariant) {
@@ -212,12 +246,19 @@ TEST_P(KernelTest, ExpertsAreAccurateAndRowInvariant) {
     const int hidden = shape.hidden;
     const int chosen = shape.routing.chosen;
     const int64_t size = int64_t{shape.routing.experts} * hidden * shape.ffn();
-    const std::vector<Bf16> first = random.Normal(2 * size, 1 / std::sqrt(hidden + 0.0F));
-    const std::vector<Bf16> second = random.Normal(size);
-    const auto gate_and_up = MakeFilledWeight(backend(), shape.gate_and_up(), first);
-    const auto down = MakeFilledWeight(backend(), shape.down(), second);
-    ExpertRig apart(backend(), shape, {gate_and_up.get(), down.get()}, max_rows, false);
-    ExpertRig together(backend(), shape, {gate_and_up.get(), down.get()}, max_rows, true);
+    ExpertValues values{random.Normal(2 * size, 1 / std::sqrt(hidden + 0.0F)), random.Normal(size)};
+    if (shape.biased) {  // Large enough to reach the gate's limit.
+      values.gate_and_up_bias = random.Normal(2 * size / hidden, 5);
+      values.down_bias = random.Normal(size / shape.ffn(), 200);
+    }
+    const auto gate_and_up = MakeFilledWeight(backend(), shape.gate_and_up(), values.gate_and_up);
+    const auto down = MakeFilledWeight(backend(), shape.down(), values.down);
+    const DeviceMatrix<Bf16> first_bias(backend(), values.gate_and_up_bias);
+    const DeviceMatrix<Bf16> second_bias(backend(), values.down_bias);
+    const Experts experts{gate_and_up.get(), down.get(), shape.biased ? first_bias.data() : nullptr,
+                          shape.biased ? second_bias.data() : nullptr};
+    ExpertRig apart(backend(), shape, experts, max_rows, false);
+    ExpertRig together(backend(), shape, experts, max_rows, true);
     const std::vector<Bf16> x = random.Normal(int64_t{max_rows} * hidden);
     const std::vector<ExpertChoice> choices = LopsidedChoices(shape.routing, max_rows);
 
@@ -226,9 +267,9 @@ TEST_P(KernelTest, ExpertsAreAccurateAndRowInvariant) {
     Witness(parts);
     for (int slice = 0; slice < shape.slices(); ++slice) {
       for (const int row : {0, 130, max_rows - 1}) {
-        EXPECT_TRUE(Near(RowsOf(parts, hidden, slice * max_rows + row),
-                         ExactPart(shape, first, second, RowsOf(x, hidden, row),
-                                   RowsOf(choices, chosen, row), slice)))
+        EXPECT_TRUE(Near(
+            RowsOf(parts, hidden, slice * max_rows + row),
+            ExactPart(shape, values, RowsOf(x, hidden, row), RowsOf(choices, chosen, row), slice)))
             << "slice " << slice << ", row " << row;
       }
     }
@@ -301,10 +342,14 @@ TEST_P(KernelTest, QuantisedExpertsEqualTheirWidenedWeights) {
   const ExpertCase ragged{{5, 2, true}, 208, {0, 128, 128, 336}};
   // In whole stages of the GPU's kernels, and with several tiles for each of their blocks.
   const ExpertCase even{gpu() ? Routing{32, 8, true} : ragged.routing, 512, {256, 768}};
+  const ExpertCase in_threes{ragged.routing, 192, {384, 576}};
   for (const auto& [shape, format] : {std::pair(ragged, WeightFormat::kFp8),
                                       {ragged, WeightFormat::kNvfp4},
                                       {even, WeightFormat::kFp8},
-                                      {even, WeightFormat::kNvfp4}}) {
+                                      {even, WeightFormat::kNvfp4},
+                                      {even, WeightFormat::kInt4},
+                                      {even, WeightFormat::kMxfp4},
+                                      {in_threes, WeightFormat::kMxfp4}}) {
     const Twins gate_and_up = MakeTwins(backend(), shape.gate_and_up(), format);
     const Twins down = MakeTwins(backend(), shape.down(), format);
     ExpertRig narrow(backend(), shape, {gate_and_up.narrow.get(), down.narrow.get()}, most, true);

@@ -116,7 +116,8 @@ TEST_P(KernelTest, MultiplyGatedIsAccurateAndRowInvariant) {
   const Shapes shapes = gpu() ? Shapes{{2 * 8, 8}, {2 * 200, 328}, {2 * 1536, 2048}}
                               : Shapes{{2 * 1, 3}, {2 * 21, 131}, {2 * 80, 192}};
   for (const auto& [outputs, inputs] : shapes) {
-    for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh}) {
+    for (const Activation activation :
+         {Activation::kSilu, Activation::kGeluTanh, Activation::kClampedSwish}) {
       const WeightSpec spec{
           .use = WeightUse::kGated, .outputs = outputs, .inputs = inputs, .activation = activation};
       SCOPED_TRACE(NameOf(spec));

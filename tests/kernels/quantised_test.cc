@@ -28,15 +28,17 @@ void ExpectProductsEqualWidenedOnes(Backend& backend, WeightFormat format, bool 
   std::vector<WeightSpec> specs = {{WeightUse::kPlain, 72, 320},
                                    {WeightUse::kGated, 2 * 24, 256},
                                    {WeightUse::kSliced, 40, 448, {0, 256, 256, 384, 448, 448}}};
+  const int ragged = 3 * (format == WeightFormat::kMxfp4 ? kMxfp4Block : kNvfp4Block);
   if (gpu) {
-    specs.insert(specs.end(), {{WeightUse::kSliced, 40, 208, {128, 208}},
+    specs.insert(specs.end(), {{WeightUse::kSliced, 40, 128 + ragged, {128, 128 + ragged}},
+                               {WeightUse::kSliced, 200, 1344, {768, 1344}},
                                {WeightUse::kPlain, 3072, 4096},
                                {WeightUse::kGated, 2 * 1536, 2048},
                                {WeightUse::kSliced, 2048, 4096, {1024, 2048, 3072, 4096}}});
   } else if (format == WeightFormat::kFp8) {
     specs.push_back({WeightUse::kPlain, 5, 129});
   } else {
-    specs.push_back({WeightUse::kSliced, 5, 176, {16, 176}});
+    specs.push_back({WeightUse::kSliced, 5, 128 + ragged, {ragged / 3, 128 + ragged}});
   }
   for (const WeightSpec& spec : specs) {
     SCOPED_TRACE(fmt::format("{} outputs, {} inputs", spec.outputs, spec.inputs));
@@ -52,18 +54,19 @@ TEST_P(KernelTest, Nvfp4ProductsEqualThoseOfTheWidenedWeights) {
   ExpectProductsEqualWidenedOnes(backend(), WeightFormat::kNvfp4, gpu(), RowCounts());
 }
 
+TEST_P(KernelTest, Mxfp4ProductsEqualThoseOfTheWidenedWeights) {
+  ExpectProductsEqualWidenedOnes(backend(), WeightFormat::kMxfp4, gpu(), RowCounts());
+}
+
 TEST_P(KernelTest, Int4ProductsEqualThoseOfTheWidenedWeights) {
-  if (gpu()) {
-    EXPECT_THAT(backend()
-                    .MakeWeight({.outputs = 128, .inputs = 128, .format = WeightFormat::kInt4})
-                    .status(),
-                FailsWith(absl::StatusCode::kUnimplemented, "INT4"));
-    return;
-  }
   for (const int block : {16, 32, 64, 128}) {
-    for (WeightSpec spec :
-         {WeightSpec{WeightUse::kPlain, 72, 3 * block}, WeightSpec{WeightUse::kGated, 2 * 24, 256},
-          WeightSpec{WeightUse::kSliced, 5, 384, {0, block, block, 384}}}) {
+    const int cut = gpu() ? std::max(block, 64) : block;
+    std::vector<WeightSpec> specs = {{WeightUse::kPlain, 72, 3 * block},
+                                     {WeightUse::kGated, 2 * 24, 256},
+                                     {WeightUse::kSliced, gpu() ? 40 : 5, 384, {0, cut, cut, 384}}};
+    if (gpu()) specs.push_back({WeightUse::kSliced, 1024, 2048, {512, 2048}});
+    for (WeightSpec spec : specs) {
+      SCOPED_TRACE(fmt::format("blocks of {}, {} outputs", block, spec.outputs));
       spec.int4_block = block;
       ExpectTwinsAgree(backend(), MakeTwins(backend(), spec, WeightFormat::kInt4), RowCounts());
     }
@@ -102,6 +105,24 @@ TEST_P(KernelTest, RandomNvfp4WeightsFollowTheirTensor) {
     return WidenNvfp4(code, ToFp8(1), kSource.nvfp4_scale());
   };
   ExpectRandomWeight(backend(), kSomeNvfp4Weight, kSource, widened, 0.53F * kSource.deviation);
+}
+
+TEST_P(KernelTest, RandomMxfp4WeightsFollowTheirTensor) {
+  const auto widened = [](int row, int column) {
+    const uint32_t code = kSource.Mxfp4At(row, column / 2).bits >> (column % 2 * 4);
+    return WidenMxfp4(code, kSource.mxfp4_scale());
+  };
+  ExpectRandomWeight(backend(), {.outputs = 128, .inputs = 128, .format = WeightFormat::kMxfp4},
+                     kSource, widened, 0.53F * kSource.deviation);
+}
+
+TEST_P(KernelTest, RandomInt4WeightsFollowTheirTensor) {
+  const auto widened = [](int row, int column) {
+    const uint32_t code = kSource.Int4At(row, column / 2).bits >> (column % 2 * 4);
+    return WidenInt4(code, kInt4Middle, kSource.int4_scale());
+  };
+  ExpectRandomWeight(backend(), {.outputs = 128, .inputs = 128, .format = WeightFormat::kInt4},
+                     kSource, widened, 0.27F * kSource.deviation);
 }
 
 TEST_P(KernelTest, AQuantisedFormatIsRefusedWhereItCannotServe) {

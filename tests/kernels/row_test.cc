@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/numerics/soft_cap.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace reprise {
@@ -73,6 +74,49 @@ TEST_P(KernelTest, ANormMayAddOneToItsGainOrHaveNone) {
   EXPECT_TRUE(SameBits(normalized({gain.data(), kEpsilon, /*adds_one=*/true}),
                        normalized({gain.data() + kWidth, kEpsilon}), kWidth));
   EXPECT_TRUE(SameBits(normalized({}), x, kWidth));
+}
+
+TEST_P(KernelTest, ABiasJoinsTheRoundedSumOfParts) {
+  constexpr int kRows = 8;
+  constexpr int kWidth = 2120;
+  const std::vector<Bf16> values = Random(25).Normal(2 * kRows * kWidth);
+  const std::vector<Bf16> bias = Random(26).Normal(kWidth);
+  DeviceMatrix<Bf16> parts(backend(), 2 * kRows, kWidth);
+  const DeviceMatrix<Bf16> device_bias(backend(), bias);
+  const DeviceMatrix<Bf16> sum(backend(), kRows, kWidth);
+  const DeviceMatrix<Bf16> residual(backend(), kRows, kWidth);
+  const PartAdder adder(backend(), kRows, kWidth);
+  const auto program = Must(backend().Compile(SpecForRows(kRows), [&](Operations& ops) {
+    const Parts biased{parts.Top(kRows), 2, device_bias.data()};
+    ops.AddParts(biased, sum.Top(kRows));
+    adder.Add(ops, biased, residual.Top(kRows));
+  }));
+  parts.Upload(values);
+  RunStep(*program, PlanOfRows(kRows));
+  std::vector<Bf16> expected(kRows * kWidth);
+  for (int i = 0; i < kRows * kWidth; ++i) {
+    const Bf16 added = ToBf16(ToFloat(values[i]) + ToFloat(values[kRows * kWidth + i]));
+    expected[i] = ToBf16(ToFloat(added) + ToFloat(bias[i % kWidth]));
+  }
+  EXPECT_TRUE(SameBits(sum.Download(kRows), expected, kWidth));
+  EXPECT_TRUE(SameBits(residual.Download(kRows), expected, kWidth));
+}
+
+TEST_P(KernelTest, CappedLogitsAreAccurateAndTheSameEverywhere) {
+  constexpr int kRows = 8;
+  constexpr int kWidth = 301;
+  constexpr float kCap = 30;
+  std::vector<float> values = Random(27).NormalFloats(kRows * kWidth, 40);
+  std::ranges::copy(std::vector{0.0F, 1e-6F, 1e30F, -1e30F}, values.begin());
+  DeviceMatrix<float> logits(backend(), kRows, kWidth);
+  const auto program = Must(backend().Compile(
+      SpecForRows(kRows), [&](Operations& ops) { ops.CapLogits(logits.Top(kRows), kCap); }));
+  logits.Upload(values);
+  RunStep(*program, PlanOfRows(kRows));
+  for (int i = 0; const float capped : logits.Download(kRows)) {
+    ASSERT_NEAR(capped, kCap * std::tanh(double{values[i]} / kCap), 1e-5);
+    ASSERT_EQ(BitsOf(capped), BitsOf(SoftCapped(values[i++], kCap)));
+  }
 }
 
 TEST_P(KernelTest, AddingPartsScalingAndCopyingColumnsAreExact) {

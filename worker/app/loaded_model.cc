@@ -83,6 +83,7 @@ StatusOr<LoadedModel> Prepare(const WorkerOptions& options, const Placement& pla
   ASSIGN_OR_RETURN(auto backends, MakeBackends(options.placement, placement));
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    OpenCheckpoint(options.model, ChooseDraftHeadUse(options.sizing)));
+  checkpoint.ExtendContextTo(options.sizing.max_context);
   if (options.model.activations == "fp8") RETURN_IF_ERROR(checkpoint.UseFp8Activations());
   if (options.model.kv_dtype == "fp8") checkpoint.UseFp8Kv();
   RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));

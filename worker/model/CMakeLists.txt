@@ -1,5 +1,6 @@
 reprise_library(reprise_weights
-  SOURCES weights/fp8_tensors.cc weights/int4_tensors.cc weights/nvfp4_tensors.cc
+  SOURCES weights/fp8_tensors.cc weights/int4_tensors.cc weights/mxfp4_tensors.cc
+          weights/nvfp4_tensors.cc
           weights/quantised_tensors.cc weights/stacked_experts.cc weights/stored_rows.cc
           weights/tensor_source.cc weights/towers.cc weights/weight_loader.cc
   DEPS reprise_checkpoint reprise_kernel_contract)
@@ -8,6 +9,7 @@ reprise_library(reprise_layers
   SOURCES layers/attention.cc layers/expert_mixture.cc layers/gated_network.cc
           layers/latent_attention.cc layers/layer.cc layers/model_spec.cc layers/mtp_head.cc
           layers/rank_share.cc layers/residual_stream.cc layers/rotary_table.cc layers/workspace.cc
+          layers/branches.cc
   DEPS reprise_cache_layout reprise_weights)
 
 reprise_library(reprise_families
@@ -16,6 +18,7 @@ reprise_library(reprise_families
           families/deepseek_v3.cc families/gemma3_text.cc families/glm_moe_dsa.cc families/granite.cc
           families/llama.cc families/mistral.cc families/olmo2.cc families/phi3.cc families/qwen2.cc
           families/qwen3.cc families/smollm3.cc
+          families/gemma4_text.cc families/gpt_oss.cc
   DEPS reprise_layers)
 
 reprise_library(reprise_model

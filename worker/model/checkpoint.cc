@@ -178,6 +178,14 @@ void Checkpoint::UseFp8Kv() {
   AddToHash("kv=fp8");
 }
 
+void Checkpoint::ExtendContextTo(std::optional<int> max_context) {
+  if (!spec_.extension || max_context <= spec_.max_context) return;
+  spec_.layers = std::move(spec_.extension->layers);
+  spec_.max_context = spec_.extension->max_context;
+  spec_.extension.reset();
+  AddToHash("context=extended");
+}
+
 ModelTraits Checkpoint::Traits() const {
   const RankShare whole;
   const CacheLayout layout = spec_.DeclareCache(whole);

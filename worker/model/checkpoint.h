@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "common/base/sha256.h"
@@ -37,6 +38,10 @@ class Checkpoint {
   bool fp8_activations() const { return fp8_activations_; }
   // Has attention cache its rows in FP8. That changes content_hash().
   void UseFp8Kv();
+
+  // Takes the model's ModelSpec::extension, which changes content_hash, if it has one and
+  // `max_context` needs it. It replaces the layers, so it comes before UseFp8Kv.
+  void ExtendContextTo(std::optional<int> max_context);
 
   const ModelFiles& files() const { return files_; }
   // It has a draft head only if that is both there and taken.

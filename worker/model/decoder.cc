@@ -18,6 +18,7 @@ StatusOr<Decoder> Decoder::Load(WeightLoader& loader, const ModelSpec& spec,
   decoder.hidden_size_ = spec.hidden_size();
   decoder.embedding_scale_ = spec.embedding_scale;
   decoder.head_input_scale_ = spec.head_input_scale;
+  decoder.logit_cap_ = spec.logit_cap;
   decoder.ranks_ = share.ranks();
   decoder.vocabulary_ = share.CutVocabulary(spec.embedding.rows);
   // The largest come first, so that the loader's threads finish together.
@@ -111,6 +112,7 @@ Matrix<float> Decoder::ComputeLogits(const Memory& memory, Operations& ops,
                                      Matrix<Bf16> states) const {
   Matrix<float> logits = {memory.logits, states.rows, vocabulary_.size()};
   ops.MultiplyLogits(states, untied_head_ ? *untied_head_ : *embedding_, logits);
+  if (logit_cap_) ops.CapLogits(logits, *logit_cap_);
   if (memory.communicator != nullptr) {
     ops.Exchange(*memory.communicator, AllGather(logits, memory.logit_shards));
     logits.columns = logit_columns();

@@ -53,6 +53,7 @@ class Decoder {
   std::vector<Layer> layers_;
   Norm final_norm_;
   std::optional<float> head_input_scale_;
+  std::optional<float> logit_cap_;
   std::unique_ptr<Weight> untied_head_;    // Null if the embedding serves.
   std::unique_ptr<DraftHead> draft_head_;  // May be null.
 };

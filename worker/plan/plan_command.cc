@@ -75,6 +75,7 @@ Status RunPlan(std::span<const std::string> arguments) {
 
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    OpenConfig(options.model.source, ChooseDraftHeadUse(options.sizing)));
+  checkpoint.ExtendContextTo(options.sizing.max_context);
   if (options.model.kv_dtype == "fp8") checkpoint.UseFp8Kv();
   RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));
   const auto gpu_bytes = static_cast<int64_t>(*gpu_memory * kGibibyte);

@@ -16,6 +16,13 @@ class TalliedWeight final : public Weight {
   Status WriteNvfp4(int, std::span<const Fp4Pair>, std::span<const Fp8>, float) override {
     return OkStatus();
   }
+  Status WriteInt4(int, std::span<const Int4Pair>, std::span<const float>,
+                   std::span<const uint8_t>) override {
+    return OkStatus();
+  }
+  Status WriteMxfp4(int, std::span<const Fp4Pair>, std::span<const PowerOfTwo>) override {
+    return OkStatus();
+  }
   Status Randomize(int, int, const RandomTensor&) override { return OkStatus(); }
 };
 

@@ -27,6 +27,7 @@ class PanelReader {
       scales_ = weight.scales + first_row * weight.blocks;
       zeros_ = weight.zeros + first_row * weight.blocks;
     }
+    if (format_ == WeightFormat::kMxfp4) powers_ = weight.powers + first_row * weight.blocks;
   }
 
   // Moves on to the next run of a slice that has `left` more terms. Returns the run's length.
@@ -60,6 +61,7 @@ class PanelReader {
 
   void WidenRun() {
     if (format_ == WeightFormat::kFp8) return WidenFp8Run();
+    if (format_ == WeightFormat::kMxfp4) return WidenMxfp4Run();
     format_ == WeightFormat::kNvfp4 ? WidenNvfp4Run() : WidenInt4Run();
   }
 
@@ -115,6 +117,19 @@ class PanelReader {
     }
   }
 
+  void WidenMxfp4Run() {
+    constexpr int kBlockPairs = kMxfp4Block / 2;
+    for (int first = 0; first < pairs(); first += kBlockPairs) {
+      for (int lane = 0; lane < kPanelWidth; lane += kLanes) {
+        const auto scales = Floats(LoadBytes(powers_ + lane) << 23);
+        WidenNibbles(first, kBlockPairs, lane,
+                     [&](Words codes) { return FromFp4(codes) * scales; });
+      }
+      next_ += kBlockPairs * kPanelWidth;
+      powers_ += kPanelWidth;
+    }
+  }
+
   // 2^23 plus each lane's low four bits.
   static Floats OffsetInt4(Words codes) { return Floats((codes & 15) | 0x4B000000); }
 
@@ -139,6 +154,7 @@ class PanelReader {
   const float* scales_ = nullptr;
   const Fp8* block_scales_ = nullptr;
   const uint8_t* zeros_ = nullptr;
+  const PowerOfTwo* powers_ = nullptr;
   const std::byte* prefetch_;
   const int64_t prefetch_step_;
   const Bf16* lines_ = widened_;

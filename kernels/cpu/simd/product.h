@@ -27,22 +27,37 @@ void StoreSums(const PanelSums& sums, PanelPlace place, Matrix<T> out) {
   }
 }
 
+// Adds `count` elements of `bias`, from `first` on, unless it is null.
+inline Floats WithBias(Floats sums, const Bf16* bias, int first, int count) {
+  return bias != nullptr ? sums + Load(bias + first, count) : sums;
+}
+
 // What an activation takes the sigmoid of.
 inline Floats GateLogit(Activation activation, Floats x) {
   if (activation == Activation::kSilu) return x;
+  if (activation == Activation::kClampedSwish) return x * kSwishSlope;
   return Fma(x * x, Splat(1.59576912F * 0.044715F), Splat(1.59576912F)) * x;
 }
 
-inline void StoreGated(const PanelSums& sums, PanelPlace place, Activation activation,
-                       Matrix<Bf16> out) {
+inline Floats Gated(Activation activation, Floats gate, Floats up) {
+  if (activation == Activation::kClampedSwish) {
+    gate = gate > kGateLimit ? Splat(kGateLimit) : gate;
+    up = up > kGateLimit ? Splat(kGateLimit) : up;
+    up = (up < -kGateLimit ? Splat(-kGateLimit) : up) + 1.0F;
+  }
+  return gate / (1.0F + Exp2(GateLogit(activation, gate) * -kLog2OfE)) * up;
+}
+
+inline void StoreGated(const PanelSums& sums, PanelPlace place, const Product& product) {
   const int first = place.panel * kStripWidth;
   const int width = place.width / 2;
   for (int row = 0; row < place.rows; ++row) {
-    Bf16* to = out.Row(place.first_row + row) + first;
+    Bf16* to = product.out.Row(place.first_row + row) + first;
     for (int i = 0; i < width; i += kLanes) {
-      const Floats gate = Rounded(Load(&sums.at[row][i]));
-      const Floats up = Rounded(Load(&sums.at[row][kStripWidth + i]));
-      Store(gate / (1.0F + Exp2(GateLogit(activation, gate) * -kLog2OfE)) * up, to + i, width - i);
+      const Floats gate = WithBias(Load(&sums.at[row][i]), product.bias, first + i, width - i);
+      const Floats up = WithBias(Load(&sums.at[row][kStripWidth + i]), product.bias,
+                                 product.weight.outputs / 2 + first + i, width - i);
+      Store(Gated(product.weight.activation, Rounded(gate), Rounded(up)), to + i, width - i);
     }
   }
 }
@@ -57,15 +72,15 @@ inline void AddRounded(const PanelSums& part, int rows, bool first, PanelSums& t
 }
 
 inline void AddWeighted(const PanelSums& sums, PanelPlace place, const ExpertUse* uses,
-                        Matrix<float> totals) {
+                        const Bf16* bias, Matrix<float> totals) {
   const int first = place.panel * kPanelWidth;
   const int width = place.width;
   for (int row = 0; row < place.rows; ++row) {
     const ExpertUse use = uses[place.first_row + row];
     float* to = totals.Row(use.row) + first;
     for (int i = 0; i < width; i += kLanes) {
-      Store(Fma(Splat(use.weight), Rounded(Load(&sums.at[row][i])), Load(to + i, width - i)),
-            to + i, width - i);
+      const Floats y = WithBias(Rounded(Load(&sums.at[row][i])), bias, first + i, width - i);
+      Store(Fma(Splat(use.weight), y, Load(to + i, width - i)), to + i, width - i);
     }
   }
 }
@@ -95,12 +110,12 @@ inline void FinishSlice(const Product& product, PanelPlace place, int slice, con
     case ProductResult::kParts:
       return StoreSums(sums, place, Parts{product.out}[slice]);
     case ProductResult::kGated:
-      return StoreGated(sums, place, product.weight.activation, product.out);
+      return StoreGated(sums, place, product);
     case ProductResult::kUnrounded:
       return StoreSums(sums, place, unrounded);
     case ProductResult::kWeighted:
       unrounded.data += slice * unrounded.size();
-      return AddWeighted(sums, place, product.uses, unrounded);
+      return AddWeighted(sums, place, product.uses, slice == 0 ? product.bias : nullptr, unrounded);
     case ProductResult::kPartsAdded:
       AddRounded(sums, place.rows, slice == 0, total);
       if (slice + 1 == std::ssize(product.weight.slice_ends)) StoreSums(total, place, product.out);

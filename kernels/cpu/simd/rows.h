@@ -32,6 +32,7 @@ inline void AddToResidual(const Parts& parts, int row, Bf16* residual) {
     const int left = width - i;
     Floats sum = Load(parts[0].Row(row) + i, left);
     for (int part = 1; part < parts.count; ++part) sum += Load(parts[part].Row(row) + i, left);
+    if (parts.bias != nullptr) sum = Rounded(sum) + Load(parts.bias + i, left);
     Store(Load(residual + i, left) + Rounded(sum), residual + i, left);
   }
 }

@@ -38,9 +38,6 @@ class CudaBackend final : public Backend {
   StatusOr<Buffer> Allocate(int64_t bytes) override { return gpu_->Allocate(bytes); }
 
   StatusOr<std::unique_ptr<Weight>> MakeWeight(WeightSpec spec) override {
-    if (spec.format == WeightFormat::kInt4) {
-      return Unimplemented("the CUDA backend does not have INT4 weights (W4A16, AWQ and GPTQ)");
-    }
     if (const absl::MutexLock lock(&mutex_); spec.fp8_inputs) {
       needs_.widest_fp8_inputs = std::max(needs_.widest_fp8_inputs, spec.inputs);
     } else if (spec.use != WeightUse::kVocabulary) {
@@ -48,7 +45,7 @@ class CudaBackend final : public Backend {
       tuning_bytes_ =
           std::max<int64_t>(tuning_bytes_, copies * spec.outputs * spec.inputs * sizeof(Bf16));
     }
-    return CudaWeight::Make(*gpu_, std::move(spec));
+    return CudaWeight::Make(*gpu_, stager_, std::move(spec));
   }
 
   Status CopyToDevice(std::span<const std::byte> host, void* device) override {
@@ -77,6 +74,7 @@ class CudaBackend final : public Backend {
 
  private:
   const std::unique_ptr<Gpu> gpu_;
+  Stager stager_{*gpu_};
   ProductTuner products_;
   mutable absl::Mutex mutex_;
   ProgramNeeds needs_ ABSL_GUARDED_BY(mutex_);

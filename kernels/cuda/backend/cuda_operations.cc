@@ -126,9 +126,14 @@ void CudaOperations::MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix
   RunProduct("MultiplyLogits", ProductOf(ProductResult::kFloat, x, weight, out.data));
 }
 
-void CudaOperations::Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) {
+void CudaOperations::CapLogits(Matrix<float> logits, float cap) {
+  Run("CapLogits", [&] { return LaunchCapLogits(queue_, logits, cap); });
+}
+
+void CudaOperations::Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) {
   Run("Route", [&] {
-    return LaunchRoute(queue_, {context_.spec.shapes.experts->routing, logits, bias, choices.data});
+    return LaunchRoute(queue_,
+                       {context_.spec.shapes.experts->routing, logits, terms, choices.data});
   });
 }
 
@@ -143,11 +148,13 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
           (experts.gate_and_up != nullptr && experts.gate_and_up->spec().fp8_inputs));
   const StepView* step = context_.step();
   const int* real_rows = gathered_ ? &step->outputs.size : &step->rows.size;
-  const ExpertTraffic traffic = {shape.routing, slots, scratch, real_rows, x, choices.data};
+  const ExpertTraffic traffic = {shape.routing,    slots, scratch, real_rows, x, choices.data,
+                                 experts.down_bias};
   const auto multiply = [&](ProductResult result, Bf16* in, const Weight& weight, Bf16* to) {
     Product product = ProductOf(result, {in, slots.most_slots, weight.spec().inputs}, weight, to);
     product.fp8_x = context_.fp8_x;
     product.expert_tiles = {scratch.tiles, scratch.tile_count, slots.most_tiles, slots.tile_rows};
+    if (result == ProductResult::kGated) product.gate_bias = experts.gate_and_up_bias;
     return LaunchRoutedProduct(queue_, product);
   };
 

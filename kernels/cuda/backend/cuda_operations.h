@@ -45,7 +45,8 @@ class CudaOperations final : public Operations {
                      Matrix<Bf16> out) override;
   Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override;
   void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override;
-  void Route(Matrix<float> logits, const float* bias, Matrix<ExpertChoice> choices) override;
+  void CapLogits(Matrix<float> logits, float cap) override;
+  void Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) override;
   Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
                         Parts shared, bool may_add, Bf16* out) override;
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,

@@ -1,6 +1,7 @@
 #include "kernels/cuda/backend/cuda_weight.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/contract/weight_format.h"
 #include "kernels/cuda/ops/dense/fill.h"
@@ -31,39 +32,35 @@ Status CheckWeightShape(const WeightSpec& spec) {
   return OkStatus();
 }
 
+int Int4Shift(const WeightSpec& spec) { return std::countr_zero<unsigned>(spec.int4_block); }
+
 WeightLayout LayoutOf(const WeightSpec& spec) {
-  return {spec.format,    spec.experts, spec.outputs, spec.inputs, spec.use == WeightUse::kGated,
-          spec.fp8_inputs};
+  return {spec.format,     spec.experts,   spec.outputs, spec.inputs, spec.use == WeightUse::kGated,
+          spec.fp8_inputs, Int4Shift(spec)};
 }
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Weight>> CudaWeight::Make(const Gpu& gpu, WeightSpec spec) {
+StatusOr<std::unique_ptr<Weight>> CudaWeight::Make(const Gpu& gpu, Stager& stager,
+                                                   WeightSpec spec) {
   RETURN_IF_ERROR(CheckFormat(spec));
   RETURN_IF_ERROR(CheckWeightShape(spec));
   if (spec.fp8_inputs && !gpu.queue().hopper) {
     return Unimplemented("FP8 activations need a Hopper GPU, and this is {}", gpu.name());
   }
   ASSIGN_OR_RETURN(Buffer memory, gpu.Allocate(LayoutOf(spec).bytes()));
-  return std::unique_ptr<Weight>(new CudaWeight(gpu, std::move(spec), std::move(memory)));
+  return std::unique_ptr<Weight>(new CudaWeight(gpu, stager, std::move(spec), std::move(memory)));
 }
 
 Status CudaWeight::Write(int first_row, std::span<const Bf16> rows) {
-  if (rows.empty()) return OkStatus();
-  const int count = static_cast<int>(rows.size() / spec().inputs);
-  REPRISE_CHECK(first_row >= 0 && first_row + count <= spec().rows());
-  if (spec().use == WeightUse::kGated) return WriteInterleaved(first_row, count, rows.data());
-  return gpu_.Copy(rows.data(), DataOf<Bf16>(memory_) + int64_t{first_row} * spec().inputs,
-                   static_cast<int64_t>(rows.size_bytes()));
+  return WriteRows(first_row, {WeightFormat::kBf16, std::as_bytes(rows)});
 }
 
 Status CudaWeight::WriteFp8(int first_row, std::span<const Fp8> rows,
                             std::span<const float> scales) {
   if (rows.empty()) return OkStatus();
-  REPRISE_CHECK(spec().format == WeightFormat::kFp8);
-  const int count = static_cast<int>(rows.size() / spec().inputs);
-  NoteScales(first_row, count, scales);
-  return WriteQuantised(first_row, count, std::as_bytes(rows), std::as_bytes(scales), 1);
+  NoteScales(first_row, static_cast<int>(rows.size() / spec().inputs), scales);
+  return WriteRows(first_row, {WeightFormat::kFp8, std::as_bytes(rows), std::as_bytes(scales)});
 }
 
 void CudaWeight::NoteScales(int first_row, int rows, std::span<const float> scales) {
@@ -77,45 +74,46 @@ void CudaWeight::NoteScales(int first_row, int rows, std::span<const float> scal
 
 Status CudaWeight::WriteNvfp4(int first_row, std::span<const Fp4Pair> rows,
                               std::span<const Fp8> scales, float tensor_scale) {
-  if (rows.empty()) return OkStatus();
-  REPRISE_CHECK(spec().format == WeightFormat::kNvfp4);
-  return WriteQuantised(first_row, static_cast<int>(2 * rows.size() / spec().inputs),
-                        std::as_bytes(rows), std::as_bytes(scales), tensor_scale);
+  return WriteRows(
+      first_row,
+      {WeightFormat::kNvfp4, std::as_bytes(rows), std::as_bytes(scales), {}, tensor_scale});
 }
 
-Status CudaWeight::WriteQuantised(int first_row, int rows, std::span<const std::byte> codes,
-                                  std::span<const std::byte> scales, float tensor_scale) {
-  REPRISE_CHECK(first_row >= 0 && first_row + rows <= spec().rows());
-  // The scales go first, for they may be floats and the codes need no alignment.
-  return gpu_.Stage({scales, codes}, [&](const std::byte* staged) {
-    const StoredRows source = {reinterpret_cast<const uint8_t*>(staged) + scales.size(), staged,
-                               tensor_scale};
-    return ToStatus(
-        LaunchPack(gpu_.queue(), {memory_.get(), LayoutOf(spec()), first_row, rows}, source),
-        "pack a weight");
-  });
+Status CudaWeight::WriteInt4(int first_row, std::span<const Int4Pair> rows,
+                             std::span<const float> scales, std::span<const uint8_t> zeros) {
+  return WriteRows(first_row, {WeightFormat::kInt4, std::as_bytes(rows), std::as_bytes(scales),
+                               std::as_bytes(zeros)});
 }
 
-Status CudaWeight::WriteInterleaved(int first_row, int rows, const Bf16* source) {
-  RETURN_IF_ERROR(gpu_.Select());
-  const int half = spec().outputs / 2;
-  const int64_t columns = spec().inputs;
-  const int end = first_row + rows;
-  for (int row = first_row; row < end;) {
-    // One strided copy takes all the whole runs of a half, or else what there is of one run.
-    const int in_half = std::min(end, (row / half + 1) * half) - row;
-    const int run_rows = std::min(in_half, kGateRun - row % kGateRun);
-    const int runs = run_rows == kGateRun ? in_half / kGateRun : 1;
-    const size_t run_bytes = run_rows * columns * sizeof(Bf16);
-    RETURN_IF_ERROR(ToStatus(
-        cudaMemcpy2DAsync(DataOf<Bf16>(memory_) + LayoutOf(spec()).StoredRow(row) * columns,
-                          2 * kGateRun * columns * sizeof(Bf16),
-                          source + (row - first_row) * columns, run_bytes, run_bytes, runs,
-                          cudaMemcpyHostToDevice, gpu_.queue().stream),
-        "copy a weight"));
-    row += runs * run_rows;
+Status CudaWeight::WriteMxfp4(int first_row, std::span<const Fp4Pair> rows,
+                              std::span<const PowerOfTwo> scales) {
+  return WriteRows(first_row, {WeightFormat::kMxfp4, std::as_bytes(rows), std::as_bytes(scales)});
+}
+
+Status CudaWeight::WriteRows(int first_row, const HostRows& rows) {
+  if (rows.codes.empty()) return OkStatus();
+  const int count =
+      static_cast<int>(8 * rows.codes.size() / BitsOfElement(rows.format) / spec().inputs);
+  REPRISE_CHECK(rows.format == spec().format && first_row >= 0 &&
+                first_row + count <= spec().rows());
+  const size_t row_bytes = (rows.codes.size() + rows.scales.size() + rows.zeros.size()) / count;
+  const int step = std::max(1, static_cast<int>(Stager::kSlotBytes / row_bytes));
+  for (int first = 0; first < count; first += step) {
+    const WeightRows target = {memory_.get(), LayoutOf(spec()), first_row + first,
+                               std::min(step, count - first)};
+    const auto part = [&](std::span<const std::byte> all) {
+      return all.subspan(all.size() / count * first, all.size() / count * target.rows);
+    };
+    // The scales go first, for they may be floats.
+    RETURN_IF_ERROR(stager_.Stage(
+        {part(rows.scales), part(rows.zeros), part(rows.codes)}, [&](const std::byte* scales) {
+          const auto* zeros = reinterpret_cast<const uint8_t*>(scales) + part(rows.scales).size();
+          const StoredRows source = {zeros + part(rows.zeros).size(), scales, zeros,
+                                     spec().scales_per_row(), rows.tensor_scale};
+          return ToStatus(LaunchPack(gpu_.queue(), target, source), "pack a weight");
+        }));
   }
-  return gpu_.Synchronize();
+  return OkStatus();
 }
 
 Status CudaWeight::Randomize(int first_row, int rows, const RandomTensor& source) {
@@ -132,6 +130,7 @@ ProductShape CudaWeight::ShapeOf(ProductResult result, int rows) const {
                         {spec().inputs}, spec().format};
   shape.experts = spec().experts;
   shape.activation = spec().activation;
+  shape.int4_shift = Int4Shift(spec());
   shape.fp8_inputs = spec().fp8_inputs;
   shape.scales_by_tile = spec().fp8_inputs && spec().experts == 1 && scales_.by_tile();
   if (spec().use == WeightUse::kSliced) {

@@ -68,6 +68,14 @@ __device__ inline float HardwareReciprocal(float x) {
 
 // f(gate) * up, where f is the activation.
 __device__ inline Bf16Pair Gated(Bf16Pair gate, Bf16Pair up, Activation activation) {
+  if (activation == Activation::kClampedSwish) {
+    const auto clamped = [](float x, float y) {
+      x = fminf(x, kGateLimit);
+      return x * HardwareReciprocal(1.0F + HardwareExp2(x * (kSwishSlope * -kLog2OfE))) *
+             (fmaxf(fminf(y, kGateLimit), -kGateLimit) + 1.0F);
+    };
+    return RoundToPair(clamped(LowOf(gate), LowOf(up)), clamped(HighOf(gate), HighOf(up)));
+  }
   const auto f = [activation](float x) {
     constexpr float kLinear = 1.59576912F * -kLog2OfE;  // 2 sqrt(2 / pi), for base 2.
     const float slope =

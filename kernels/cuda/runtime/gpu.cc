@@ -87,28 +87,6 @@ Status Gpu::Synchronize() const {
   return ToStatus(cudaStreamSynchronize(queue_.stream), "finish its work");
 }
 
-Status Gpu::Stage(std::initializer_list<std::span<const std::byte>> pieces,
-                  const std::function<Status(const std::byte*)>& launch) const {
-  int64_t bytes = 0;
-  for (const std::span<const std::byte> piece : pieces) bytes += std::ssize(piece);
-  // The stream's order keeps these copies behind the last caller's kernels.
-  const absl::MutexLock lock(&staging_mutex_);
-  RETURN_IF_ERROR(Select());
-  if (bytes > staging_bytes_) {
-    RETURN_IF_ERROR(Synchronize());
-    ASSIGN_OR_RETURN(staging_, Allocate(bytes));
-    staging_bytes_ = bytes;
-  }
-  for (std::byte* target = staging_.get(); const std::span<const std::byte> piece : pieces) {
-    // From pageable memory, this returns only when it has read its source.
-    RETURN_IF_ERROR(ToStatus(
-        cudaMemcpyAsync(target, piece.data(), piece.size(), cudaMemcpyHostToDevice, queue_.stream),
-        "copy"));
-    target += piece.size();
-  }
-  return launch(staging_.get());
-}
-
 StatusOr<Graph> Gpu::Record(const std::function<Status()>& launch) const {
   RETURN_IF_ERROR(Select());
   RETURN_IF_ERROR(ToStatus(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),

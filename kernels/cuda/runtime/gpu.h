@@ -3,12 +3,10 @@
 
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
 
-#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "kernels/contract/tensor.h"
 #include "kernels/cuda/runtime/queue.h"
@@ -53,11 +51,6 @@ class Gpu {
   Status Copy(const void* source, void* target, int64_t bytes) const;
   Status Synchronize() const;
 
-  // Copies `pieces` of pageable memory to the device, end to end, for what `launch` puts on the
-  // stream. It neither waits for that nor, once it has seen pieces as large, allocates.
-  Status Stage(std::initializer_list<std::span<const std::byte>> pieces,
-               const std::function<Status(const std::byte* staged)>& launch) const;
-
   // Makes a graph of what `launch` puts on the stream, without running it.
   StatusOr<Graph> Record(const std::function<Status()>& launch) const;
 
@@ -68,9 +61,6 @@ class Gpu {
   Queue queue_;
   std::string name_;
   int architecture_ = 0;
-  mutable absl::Mutex staging_mutex_;
-  mutable Buffer staging_ ABSL_GUARDED_BY(staging_mutex_);
-  mutable int64_t staging_bytes_ ABSL_GUARDED_BY(staging_mutex_) = 0;
 };
 
 // Of a backend that MakeCudaBackend made.

@@ -77,6 +77,7 @@ Status DumpLogits(const char* folder, const char* device, const char* output,
   const bool fp8 = mode == "fp8" || mode == "fp8-both";
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    Checkpoint::Open(folder, mtp ? DraftHeadUse::kLoad : DraftHeadUse::kSkip));
+  checkpoint.ExtendContextTo(kLimits.max_context);
   if (fp8) RETURN_IF_ERROR(checkpoint.UseFp8Activations());
   if (mode == "fp8-kv" || mode == "fp8-both") checkpoint.UseFp8Kv();
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend(device));

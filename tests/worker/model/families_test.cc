@@ -98,6 +98,9 @@ TEST(FamiliesTest, RefusesWhatItCannotRunByName) {
            {R"({"model_type": "mistral3", "text_config": {"model_type": "ministral3"}})",
             "ministral3"},
            {R"({"model_type": "deepseek_v3", "moe_layer_freq": 2})", "moe_layer_freq"},
+           {R"({"model_type": "gpt_oss", "swiglu_limit": 10})", "swiglu_limit 10"},
+           {R"({"model_type": "gemma4_text"})", "hidden_size_per_layer_input 256"},
+           {R"({"per_layer_config": {"1": {"head_dim": 8}}})", "per_layer_config"},
            {R"({"model_type": null})", "model_type"},
            {R"({"quantization_config": {"quant_method": "bitsandbytes"}})", "bitsandbytes"},
            {R"({"quantization_config": {"quant_method": "gptq", "bits": 8}})", "bits 8"},
@@ -212,6 +215,31 @@ TEST(FamiliesTest, GemmaHasTwoKindsOfLayerInBothSpellings) {
   }
   EXPECT_THAT(gemma(R"("rope_parameters": {"rope_theta": 9})"),
               FailsWith(kInvalidArgument, "rope_parameters"));
+}
+
+TEST(FamiliesTest, Gemma4HasItsGlobalHeadsInBothSpellings) {
+  const auto gemma = [](std::string_view more) {
+    return ConfigWith(fmt::format(R"({{"model_type": "gemma4_text", "num_key_value_heads": 2,
+      "hidden_size_per_layer_input": 0, "attention_k_eq_v": true, {}}})",
+                                  more));
+  };
+  for (const char* spelling :
+       {R"("num_global_key_value_heads": 1)",
+        R"("per_layer_config": {"01": {"head_dim": 512, "num_key_value_heads": 1}})"}) {
+    ASSERT_OK_AND_ASSIGN(const ModelSpec model, gemma(spelling));
+    EXPECT_THAT(model.DeclareNeeds({}).shapes.attention,
+                ElementsAre(AttentionShape{6, 2, 256, 512}, AttentionShape{6, 1, 512}));
+    EXPECT_THAT(LayersWith(model, "v_proj.weight"), ElementsAre(true, false));
+  }
+  for (const auto& [more, name] : std::vector<std::pair<const char*, const char*>>{
+           {R"("num_kv_shared_layers": 1)", "num_kv_shared_layers"},
+           {R"("use_bidirectional_attention": "all")", "use_bidirectional_attention"},
+           {R"("per_layer_config": {"1": {"sliding_window": 3}})", "sliding_window"},
+           {R"("rope_scaling": {"rope_type": "linear"})", "rope_scaling"}}) {
+    EXPECT_THAT(gemma(more), FailsWith(kUnimplemented, name));
+  }
+  EXPECT_THAT(gemma(R"("per_layer_config": {"2": {}})"),
+              FailsWith(kInvalidArgument, "per_layer_config"));
 }
 
 TEST(FamiliesTest, GlmHasTwoNamesForItsTypeOfLayer) {

@@ -80,6 +80,13 @@ constexpr std::array kGoldens = {
     Short("deepseek_v32", kDeepSeek, 0xAAA1BA88D4E064A8),
     Short("llama", R"("quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32})",
           0xFE72684367EEE7A0),
+    Short("gpt_oss", R"("num_local_experts": 6, "num_experts_per_tok": 2, "sliding_window": 9,
+      "quantization_config": {"quant_method": "mxfp4"})",
+          0x5EFB87DEF461FF4D),
+    Short("gemma4_text", R"("hidden_size_per_layer_input": 0, "sliding_window": 9,
+      "global_head_dim": 32, "attention_k_eq_v": true, "final_logit_softcapping": 3,
+      "enable_moe_block": true, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32)",
+          0xDB92E8608C4A2C2F),
 };
 
 StepPlan PlanOfPrompt(const Golden& golden) {

@@ -12,12 +12,14 @@ from support.devices import needs_gpu
 from support.judge import (
     ALLOWED_RATIO,
     ALLOWED_RATIO_WITH_SELECTION,
+    OWN_QUESTIONS,
     Judge,
     edit_tensors,
     logits_of,
     write_with_transformers,
 )
 from support.programs import run
+from support.worker_peer import Mirror, Peer
 
 GRANITE = {
     "embedding_multiplier": 12.0,
@@ -70,6 +72,34 @@ DEEPSEEK = {
     },
 }
 WINDOW = {"sliding_window": 19}  # The prompts are many times as long.
+BOTH_KINDS = WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}
+GPT_OSS = BOTH_KINDS | {
+    "num_local_experts": 6,
+    "num_experts_per_tok": 2,
+    "intermediate_size": 288,
+    "rope_scaling": {
+        "rope_type": "yarn",
+        "factor": 32.0,
+        "truncate": False,
+        "original_max_position_embeddings": 128,
+    },
+}
+BIASES = ("o_proj.bias", "router.bias", "down_proj_bias")
+GEMMA4 = BOTH_KINDS | {
+    "hidden_size_per_layer_input": 0,
+    "global_head_dim": 128,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "final_logit_softcapping": 3.0,
+    "tie_word_embeddings": True,
+}
+GEMMA4_MOE = GEMMA4 | {
+    "attention_k_eq_v": False,
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 192,
+}
 
 
 def setting(path, value):
@@ -174,6 +204,35 @@ VARIANTS = {
             )
         },
     ),
+    "gpt-oss": (
+        "gpt_oss",
+        GPT_OSS,
+        {
+            "window": setting("sliding_window", 20),
+            "sinks": editing("sinks", swap_halves),
+            "yarn": setting("rope_parameters.truncate", True),
+            "gate": editing("gate_up_proj_bias", lambda bias: bias.roll(1, 1)),
+        }
+        | {name: editing(name, torch.zeros_like) for name in BIASES},
+    ),
+    "gemma4": (
+        "gemma4_text",
+        GEMMA4,
+        {
+            "window": setting("sliding_window", 20),
+            "turned": setting("rope_parameters.full_attention.partial_rotary_factor", 0.5),
+            "cap": setting("final_logit_softcapping", None),
+            "scalar": editing("layer_scalar", torch.ones_like),
+        },
+    ),
+    "gemma4-moe": (
+        "gemma4_text",
+        GEMMA4_MOE,
+        {
+            name: editing(name, torch.ones_like)
+            for name in ("router.scale", "per_expert_scale", "layernorm_1.weight")
+        },
+    ),
 }
 
 
@@ -183,6 +242,7 @@ def with_heads_of(size):
 
 # CUDA has no heads as small as these variants'.
 CUDA_SIZES = dict.fromkeys(["granite", "granite4", "granite4-nope"], with_heads_of(64)) | {
+    "gemma4": {"head_dim": 256, "global_head_dim": 512},  # The published ones.
     "phi3": with_heads_of(96),
     "phi4": with_heads_of(64)
     | {
@@ -195,21 +255,36 @@ CUDA_SIZES = dict.fromkeys(["granite", "granite4", "granite4-nope"], with_heads_
 }
 
 
+def write_variant(name, folder, more=None):
+    family, changes, _ = VARIANTS[name]
+    write_with_transformers(folder, family, "bfloat16", "1GB", changes | (more or {}))
+    generator = torch.Generator().manual_seed(0)
+
+    def redraw(suffix, mean, deviation):
+        edit_tensors(folder, suffix, lambda old: old.normal_(mean, deviation, generator=generator))
+
+    redraw("correction_bias", 0, 0.1)
+    if family == "gpt_oss":
+        redraw("gate_up_proj_bias", 0, 4)  # Many gates reach their limit.
+        redraw("down_proj_bias", 0, 4)
+        redraw("sinks", 3, 3)
+    if family == "gemma4_text":
+        redraw("layer_scalar", 0.5, 0.1)
+        redraw("q_norm.weight", 0.15, 0.05)  # Nothing else scales the scores.
+    return folder
+
+
 @pytest.fixture(scope="module", params=VARIANTS)
 def judge(request, tmp_path_factory):
-    family, changes, _ = VARIANTS[request.param]
-    folder = tmp_path_factory.mktemp(request.param)
-    write_with_transformers(folder, family, "bfloat16", "1GB", changes)
-    generator = torch.Generator().manual_seed(0)
-    edit_tensors(folder, "correction_bias", lambda bias: bias.normal_(0, 0.1, generator=generator))
-    return Judge(request.param, folder)
+    name = request.param
+    return Judge(name, write_variant(name, tmp_path_factory.mktemp(name)))
 
 
-def excess(judge, scratch, folder=None):
+def excess(judge, scratch, folder=None, device="cpu"):
     """Our error as a multiple of the most that is allowed."""
-    if not judge.name.startswith("deepseek"):
-        return judge.ratio("cpu", scratch, folder) / ALLOWED_RATIO
-    return max(judge.ratios_with_selection("cpu", scratch, folder)) / ALLOWED_RATIO_WITH_SELECTION
+    if not {"num_experts_per_tok", "top_k_experts"} & set(VARIANTS[judge.name][1]):
+        return judge.ratio(device, scratch, folder) / ALLOWED_RATIO
+    return max(judge.ratios_with_selection(device, scratch, folder)) / ALLOWED_RATIO_WITH_SELECTION
 
 
 def test_logits_are_as_accurate_as_bf16_until_a_fault_is_planted(judge, tmp_path):
@@ -229,13 +304,22 @@ def test_every_bit_is_the_same_cached_batched_restored_and_on_four_ranks(judge):
 @needs_gpu
 @pytest.mark.parametrize("name", [name for name in VARIANTS if not name.startswith("deepseek")])
 def test_a_family_is_as_accurate_and_as_exact_on_cuda(name, tmp_path):
-    family, changes, _ = VARIANTS[name]
-    folder = tmp_path / "model"
-    folder.mkdir()
-    write_with_transformers(folder, family, "bfloat16", "1GB", changes | CUDA_SIZES.get(name, {}))
-    assert Judge(name, folder).ratio("cuda", tmp_path) <= ALLOWED_RATIO
+    folder = write_variant(name, tmp_path / "model", CUDA_SIZES.get(name))
+    assert excess(Judge(name, folder), tmp_path, device="cuda") <= 1
     result = run("reprise", "verify", f"--model={folder}", "--device=cuda", "--tp=4", "--share-gpu")
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_a_longer_context_has_the_long_factors_and_another_fingerprint(launch, tmp_path):
+    """transformers takes them too, for a prompt that is longer than the original context."""
+    folder = write_variant("phi4", tmp_path / "model", {"original_max_position_embeddings": 64})
+    judge = Judge("phi4", folder, OWN_QUESTIONS[-1:])
+    assert judge.ratio("cpu", tmp_path) <= ALLOWED_RATIO
+    flags = ([], ["--max-context=64"], ["--max-context=65"], ["--max-context=999"])
+    described = [Mirror(Peer(launch.worker(folder, *each))).description for each in flags]
+    assert [each.max_context for each in described] == [64, 64, 65, 999]
+    usual, shortened, extended, longer = (each.fingerprint for each in described)
+    assert usual == shortened != extended == longer
 
 
 def test_kimis_type_drafts_with_an_mtp_layer_that_attends_to_all_keys(tmp_path):
@@ -247,14 +331,18 @@ def test_kimis_type_drafts_with_an_mtp_layer_that_attends_to_all_keys(tmp_path):
 
 
 @pytest.mark.parametrize("published_names", [True, False])
-@pytest.mark.parametrize(("outer", "inner"), [("gemma3", "gemma3_text"), ("mistral3", "mistral")])
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [("gemma3", "gemma3_text"), ("gemma4", "gemma4_text"), ("mistral3", "mistral")],
+)
 def test_a_model_with_a_tower_has_the_bits_of_its_text_model(
     outer, inner, published_names, tmp_path
 ):
+    changes = GEMMA4 | {"tie_word_embeddings": False} if outer == "gemma4" else {}
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
     config = transformers.AutoConfig.for_model(
         outer,
-        text_config=checkpoints.tiny_config(inner, architectures=None),
+        text_config=checkpoints.tiny_config(inner, architectures=None, **changes),
         vision_config=sizes | {"num_hidden_layers": 1},
         tie_word_embeddings=False,
     )

@@ -76,12 +76,13 @@ Status RefuseWindows(const Json& config, int max_context) {
 }
 
 StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& decoder,
-                                      std::string_view count_key) {
+                                      std::string_view count_key, std::string_view chosen_key,
+                                      std::string_view size_key) {
   JsonFields fields(config);
   ExpertSizes experts;
-  experts.ffn_size = fields.RequiredInteger("moe_intermediate_size", 1, kMostInnerWidth);
+  experts.ffn_size = fields.RequiredInteger(size_key, 1, kMostInnerWidth);
   experts.count = fields.RequiredInteger(count_key, 1, kMostExperts);
-  experts.chosen = fields.RequiredInteger("num_experts_per_tok", 1, experts.count);
+  experts.chosen = fields.RequiredInteger(chosen_key, 1, experts.count);
   RETURN_IF_ERROR(fields.status());
   if (decoder.layers * experts.count > kMostExpertsOfModel) {
     return InvalidArgument("{} layers of {} experts are more than {} in all", decoder.layers,
@@ -109,6 +110,17 @@ StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view k
   }
   flags.resize(layers);
   return flags;
+}
+
+Status AllowOnly(const Json& config, std::string_view key, std::initializer_list<Json> values) {
+  const Json* value = Member(config, key);
+  if (value == nullptr || std::ranges::count(values, *value) > 0) return OkStatus();
+  return Unimplemented("{} {} is not supported", key, Excerpt(value));
+}
+
+Status RequireOneOf(const Json& config, std::string_view key, std::initializer_list<Json> values) {
+  if (Member(config, key) == nullptr) return BadMember(key, nullptr, "");
+  return AllowOnly(config, key, values);
 }
 
 Status RefuseIfTrue(const Json& config, std::initializer_list<std::string_view> keys) {

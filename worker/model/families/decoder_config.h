@@ -54,11 +54,18 @@ struct ExpertSizes {
 };
 
 StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& decoder,
-                                      std::string_view count_key);
+                                      std::string_view count_key,
+                                      std::string_view chosen_key = "num_experts_per_tok",
+                                      std::string_view size_key = "moe_intermediate_size");
 
 // Reads a list that has `yes` or `no` for each layer. Empty if there is no such key.
 StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view key, int layers,
                                           const Json& yes, const Json& no);
+
+// UNIMPLEMENTED unless `key` is absent or has one of `values`.
+Status AllowOnly(const Json& config, std::string_view key, std::initializer_list<Json> values);
+// The same, and it must be there.
+Status RequireOneOf(const Json& config, std::string_view key, std::initializer_list<Json> values);
 
 // UNIMPLEMENTED if any of `keys` is true.
 Status RefuseIfTrue(const Json& config, std::initializer_list<std::string_view> keys);

@@ -17,6 +17,7 @@ struct Family {
   FamilyReader* read;
   // For a type with a tower for images: the model_type that its text_config must have.
   std::string_view text_type;
+  bool reads_per_layer_config = false;
 };
 
 constexpr Family kFamilies[] = {
@@ -24,7 +25,10 @@ constexpr Family kFamilies[] = {
     {"deepseek_v32", ReadDeepSeekV32},
     {"gemma3", ReadGemma3Text, "gemma3_text"},
     {"gemma3_text", ReadGemma3Text},
+    {"gemma4", ReadGemma4Text, "gemma4_text", true},
+    {"gemma4_text", ReadGemma4Text, {}, true},
     {"glm_moe_dsa", ReadGlmMoeDsa},
+    {"gpt_oss", ReadGptOss},
     {"granite", ReadGranite},
     {"granitemoehybrid", ReadGraniteMoeHybrid},
     {"kimi_k2", ReadDeepSeekV3},
@@ -52,10 +56,11 @@ StatusOr<Family> FindFamily(const Json& config) {
 }
 
 // Keys that transformers acts on for a model of any type.
-Status RefuseGeneralFeatures(const Json& object) {
+Status RefuseGeneralFeatures(const Json& object, bool reads_per_layer_config) {
   JsonFields fields(object);
   if (fields.Boolean("is_causal") == false) return Unimplemented("is_causal must be true");
   for (const std::string_view key : {"per_layer_config", "configuration_files"}) {
+    if (key == "per_layer_config" && reads_per_layer_config) continue;
     if (const Json* value = Member(object, key); value != nullptr && !value->empty()) {
       return Unimplemented("{} is not supported", key);
     }
@@ -78,7 +83,8 @@ StatusOr<ModelSpec> ReadTextModel(const Family& family, const Json& outer, Weigh
     return Unimplemented("text_config.model_type {} is not supported, only {}", Excerpt(type),
                          family.text_type);
   }
-  RETURN_IF_ERROR(WithContext(RefuseGeneralFeatures(*config), "text_config"));
+  RETURN_IF_ERROR(
+      WithContext(RefuseGeneralFeatures(*config, family.reads_per_layer_config), "text_config"));
   StatusOr<ModelSpec> spec = family.read(*config, format);
   RETURN_IF_ERROR(WithContext(spec.status(), "text_config"));
   JsonFields fields(outer);
@@ -90,7 +96,8 @@ StatusOr<ModelSpec> ReadTextModel(const Family& family, const Json& outer, Weigh
 
 StatusOr<ModelSpec> ReadConfig(const Json& config, WeightFormat format) {
   ASSIGN_OR_RETURN(const Family family, FindFamily(config));
-  RETURN_IF_ERROR(RefuseGeneralFeatures(config));
+  RETURN_IF_ERROR(
+      RefuseGeneralFeatures(config, family.reads_per_layer_config && family.text_type.empty()));
   return family.text_type.empty() ? family.read(config, format)
                                   : ReadTextModel(family, config, format);
 }

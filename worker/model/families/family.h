@@ -16,6 +16,8 @@ FamilyReader ReadQwen3;
 FamilyReader ReadQwen3Moe;
 FamilyReader ReadGlmMoeDsa;
 FamilyReader ReadGemma3Text;
+FamilyReader ReadGemma4Text;
+FamilyReader ReadGptOss;
 FamilyReader ReadGranite;
 FamilyReader ReadGraniteMoeHybrid;
 FamilyReader ReadMistral;

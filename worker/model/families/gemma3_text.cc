@@ -29,11 +29,7 @@ Status RefuseOtherGemmas(const Json& config) {
   for (const std::string_view key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
     if (Member(config, key) != nullptr) return Unimplemented("{} is not supported", key);
   }
-  if (const Json* activation = Member(config, "hidden_activation");
-      activation == nullptr || *activation != "gelu_pytorch_tanh") {
-    return Unimplemented(R"(hidden_activation {} is not supported, only "gelu_pytorch_tanh")",
-                         Excerpt(activation));
-  }
+  RETURN_IF_ERROR(RequireOneOf(config, "hidden_activation", {"gelu_pytorch_tanh"}));
   const Json* ropes = Member(config, "rope_parameters");
   if (ropes == nullptr) return OkStatus();
   for (const auto& [type, parameters] : ropes->items()) {

@@ -9,24 +9,11 @@
 #include "absl/strings/ascii.h"
 #include "common/base/json_fields.h"
 #include "kernels/contract/weight_format.h"
+#include "worker/model/families/decoder_config.h"
 #include "worker/model/weights/towers.h"
 
 namespace reprise {
 namespace {
-
-// UNIMPLEMENTED unless `key` is absent or has one of `values`.
-Status AllowOnly(const Json& settings, std::string_view key, std::initializer_list<Json> values) {
-  const Json* value = Member(settings, key);
-  if (value == nullptr || std::ranges::count(values, *value) > 0) return OkStatus();
-  return Unimplemented("{} {} is not supported", key, Excerpt(value));
-}
-
-// The same, and it must be there.
-Status RequireOneOf(const Json& settings, std::string_view key,
-                    std::initializer_list<Json> values) {
-  if (Member(settings, key) == nullptr) return BadMember(key, nullptr, "");
-  return AllowOnly(settings, key, values);
-}
 
 // A `group_size` of -1 is the whole row.
 StatusOr<NamedFormat> Int4InGroups(const Json& settings, std::string_view key = "group_size") {
@@ -145,16 +132,16 @@ StatusOr<NamedFormat> ReadModelOptSettings(const Json& file) {
   return named;
 }
 
+StatusOr<NamedFormat> ReadMxfp4Settings(const Json&) { return NamedFormat{WeightFormat::kMxfp4}; }
+
 using SettingsReader = StatusOr<NamedFormat> (*)(const Json&);
 
 StatusOr<NamedFormat> ReadQuantizationConfig(const Json& settings) {
   if (Member(settings, "quant_algo") != nullptr) return ReadModelOptSettings(settings);
   constexpr std::pair<std::string_view, SettingsReader> kMethods[] = {
-      {"fp8", ReadFp8Settings},
-      {"compressed-tensors", ReadCompressedTensorsSettings},
-      {"gptq", ReadGptqSettings},
-      {"awq", ReadAwqSettings},
-      {"modelopt", ReadModelOptSettings}};
+      {"fp8", ReadFp8Settings},           {"compressed-tensors", ReadCompressedTensorsSettings},
+      {"gptq", ReadGptqSettings},         {"awq", ReadAwqSettings},
+      {"modelopt", ReadModelOptSettings}, {"mxfp4", ReadMxfp4Settings}};
   const std::string method = JsonFields(settings).String("quant_method").value_or("");
   for (const auto& [name, read] : kMethods) {
     if (name != method) continue;
@@ -163,7 +150,8 @@ StatusOr<NamedFormat> ReadQuantizationConfig(const Json& settings) {
     return named;
   }
   return Unimplemented(
-      "quant_method {} is not supported, only fp8, compressed-tensors, gptq, awq and modelopt",
+      "quant_method {} is not supported, only fp8, compressed-tensors, gptq, awq, modelopt and "
+      "mxfp4",
       Excerpt(Member(settings, "quant_method")));
 }
 

@@ -28,8 +28,8 @@ TensorInfo LayerNames::Projection(std::string_view module, int rows, int columns
   return tensor;
 }
 
-TensorInfo LayerNames::Gain(std::string_view module, int size) const {
-  return {fmt::format("{}{}.weight", prefix_, module), TensorKind::kGain, 1, size};
+TensorInfo LayerNames::Gain(std::string_view module, int size, std::string_view name) const {
+  return {fmt::format("{}{}.{}", prefix_, module, name), TensorKind::kGain, 1, size};
 }
 
 TensorInfo LayerNames::Bias(std::string_view module, int size, std::string_view name) const {
@@ -66,18 +66,20 @@ GatedNetworkConfig LayerNames::FusedNetwork(std::string_view gate_and_up, std::s
           .down = Projection(down, decoder_.hidden_size, width)};
 }
 
-ExpertMixtureConfig LayerNames::Experts(const Routing& routing, int width,
-                                        WeightFormat format) const {
+ExpertMixtureConfig LayerNames::Experts(const Routing& routing, int width, WeightFormat format,
+                                        const std::string& module, Activation activation) const {
   LayerNames names = *this;
   names.format_ = format;
-  const auto expert = [names, width](int id) {
-    return names.Network(fmt::format("mlp.experts.{}", id), width);
+  const auto expert = [=](int id) {
+    GatedNetworkConfig network = names.Network(fmt::format("{}.{}", module, id), width);
+    network.activation = activation;
+    return network;
   };
   return {.routing = routing,
           .router = Matrix("mlp.gate", routing.experts, decoder_.hidden_size),
           .expert = expert,
-          .gate_and_up_stack = prefix_ + "mlp.experts.gate_up_proj",
-          .down_stack = prefix_ + "mlp.experts.down_proj"};
+          .gate_and_up_stack = prefix_ + module + ".gate_up_proj",
+          .down_stack = prefix_ + module + ".down_proj"};
 }
 
 LayerSpec LayerNames::PreNormLayer(std::shared_ptr<const MixerSpec> mixer, int mixed_columns,

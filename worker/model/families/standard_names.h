@@ -26,7 +26,7 @@ class LayerNames {
   TensorInfo Matrix(std::string_view module, int rows, int columns) const;
   // A matrix that may be quantised.
   TensorInfo Projection(std::string_view module, int rows, int columns) const;
-  TensorInfo Gain(std::string_view module, int size) const;
+  TensorInfo Gain(std::string_view module, int size, std::string_view name = "weight") const;
   TensorInfo Bias(std::string_view module, int size, std::string_view name = "bias") const;
   NormSpec Norm(std::string_view module, int size) const;
 
@@ -37,7 +37,9 @@ class LayerNames {
   GatedNetworkConfig FusedNetwork(std::string_view gate_and_up, std::string_view down,
                                   int width) const;
   // With no bias and no shared network. `format` is the experts' own.
-  ExpertMixtureConfig Experts(const Routing& routing, int width, WeightFormat format) const;
+  ExpertMixtureConfig Experts(const Routing& routing, int width, WeightFormat format,
+                              const std::string& module = "mlp.experts",
+                              Activation activation = Activation::kSilu) const;
 
   // A layer with a norm before each half. The mixer's result is `mixed_columns` wide.
   LayerSpec PreNormLayer(std::shared_ptr<const MixerSpec> mixer, int mixed_columns,
@@ -52,9 +54,10 @@ class LayerNames {
 };
 
 // The format of the projections that are not experts, in a model whose experts have `format`. NVFP4
-// is taken to cover the experts alone, as in NVIDIA's releases.
+// and MXFP4 are taken to cover the experts alone, as in NVIDIA's and OpenAI's releases.
 inline WeightFormat FormatBesideExperts(WeightFormat format) {
-  return format == WeightFormat::kNvfp4 ? WeightFormat::kBf16 : format;
+  const bool fp4 = format == WeightFormat::kNvfp4 || format == WeightFormat::kMxfp4;
+  return fp4 ? WeightFormat::kBf16 : format;
 }
 
 }  // namespace reprise

@@ -40,12 +40,13 @@ struct Attention final : Mixer {
                             {.bias = DataOf<Bf16>(bias),
                              .query_norm = *query_norm,
                              .key_norm = *key_norm,
+                             .value_norm = *value_norm,
                              .rotary_table = pass.workspace.TableOf(rotary)},
                             Blocks(pass, cache));
   }
 
   void Mix(const Pass& pass, LayerCache cache, Matrix<Bf16>, Matrix<Bf16> out) const override {
-    pass.ops.Attend(Projected(pass), Blocks(pass, cache), score_dim, /*sinks=*/nullptr, out);
+    pass.ops.Attend(Projected(pass), Blocks(pass, cache), score_dim, DataOf<Bf16>(sinks), out);
   }
 
   Matrix<Bf16> Projected(const Pass& pass) const {
@@ -60,9 +61,11 @@ struct Attention final : Mixer {
   Rotary rotary;
   std::unique_ptr<Weight> qkv;  // It has either this or the next.
   std::vector<SeparateProjection> separate;
-  Buffer bias;  // HeadTransform skips each of these three that is not loaded.
+  Buffer bias;  // HeadTransform skips each of these four that is not loaded.
   Norm query_norm;
   Norm key_norm;
+  Norm value_norm;
+  Buffer sinks;  // May be null.
 };
 
 class AttentionSpec final : public MixerSpec {
@@ -79,6 +82,7 @@ class AttentionSpec final : public MixerSpec {
     for (const auto& norms : {config_.norms, config_.norms_across_heads}) {
       if (norms) list.Add({norms->query.gain, norms->key.gain});
     }
+    if (config_.sinks) list.Add({*config_.sinks});
   }
 
   ColumnShare ResultColumns(const RankShare& share) const override {
@@ -126,19 +130,33 @@ class AttentionSpec final : public MixerSpec {
       rows.push_back(RowsOf(config_.value, keys));
       ASSIGN_OR_RETURN(mixer->qkv, loader.StackAdaptable({WeightUse::kPlain}, rows));
     }
-    if (const auto& biases = config_.biases) {
-      ASSIGN_OR_RETURN(mixer->bias, loader.Vector({ColumnsOf(biases->query, queries),
-                                                   ColumnsOf(biases->key, keys),
-                                                   ColumnsOf(biases->value, keys)}));
-    }
-    if (const auto& norms = config_.norms) {
-      ASSIGN_OR_RETURN(mixer->query_norm, Norm::Load(loader, norms->query));
-      ASSIGN_OR_RETURN(mixer->key_norm, Norm::Load(loader, norms->key));
-    }
+    RETURN_IF_ERROR(LoadVectors(loader, Heads(share), *mixer));
     return mixer;
   }
 
  private:
+  Status LoadVectors(WeightLoader& loader, const HeadShare& own, Attention& mixer) const {
+    const int head_dim = config_.shape.head_dim;
+    if (const auto& biases = config_.biases) {
+      const Range keys = own.kv_heads.Scaled(head_dim);
+      ASSIGN_OR_RETURN(
+          mixer.bias,
+          loader.Vector({ColumnsOf(biases->query, own.heads.Scaled(head_dim)),
+                         ColumnsOf(biases->key, keys), ColumnsOf(biases->value, keys)}));
+    }
+    if (const auto& norms = config_.norms) {
+      ASSIGN_OR_RETURN(mixer.query_norm, Norm::Load(loader, norms->query));
+      ASSIGN_OR_RETURN(mixer.key_norm, Norm::Load(loader, norms->key));
+    }
+    if (const auto epsilon = config_.value_norm_epsilon) {
+      ASSIGN_OR_RETURN(mixer.value_norm, Norm::WithoutGain(loader, head_dim, *epsilon));
+    }
+    if (config_.sinks) {
+      ASSIGN_OR_RETURN(mixer.sinks, loader.Vector({ColumnsOf(*config_.sinks, own.heads)}));
+    }
+    return OkStatus();
+  }
+
   Rotary rotary() const { return {config_.rope, config_.shape.head_dim}; }
 
   bool TurnsAPart() const { return config_.rope.turned.value_or(0) > 0; }

@@ -25,6 +25,8 @@ struct AttentionConfig {
   std::optional<Norms> norms;  // Over each head.
   // Over all heads together, in a layer without biases. Every rank then computes all of them.
   std::optional<Norms> norms_across_heads;
+  std::optional<float> value_norm_epsilon;  // For a norm over each value head, which has no gain.
+  std::optional<TensorInfo> sinks;          // As Operations::Attend has them.
 };
 
 std::shared_ptr<const MixerSpec> MakeAttention(AttentionConfig config);

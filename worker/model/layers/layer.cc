@@ -14,6 +14,8 @@ void LayerSpec::ListTensors(TensorList& list) const {
   feed_forward->ListTensors(list);
   if (mixer_result_norm) list.Add({mixer_result_norm->gain});
   if (feed_forward_result_norm) list.Add({feed_forward_result_norm->gain});
+  if (output_bias) list.Add({*output_bias});
+  if (stream_scale) list.Add({*stream_scale});
 }
 
 void LayerSpec::DeclareNeeds(const RankShare& share, Needs& needs) const {
@@ -45,6 +47,12 @@ StatusOr<Layer> Layer::Load(WeightLoader& loader, const LayerSpec& spec, const R
   if (const auto& norm = spec.feed_forward_result_norm) {
     ASSIGN_OR_RETURN(layer.feed_forward_result_norm_, Norm::Load(loader, *norm));
   }
+  if (spec.output_bias) {
+    ASSIGN_OR_RETURN(layer.output_bias_, loader.Vector(*spec.output_bias));
+  }
+  if (spec.stream_scale) {
+    ASSIGN_OR_RETURN(layer.stream_scale_, loader.Scalar(*spec.stream_scale));
+  }
   return layer;
 }
 
@@ -59,12 +67,12 @@ Matrix<Bf16> Layer::Mix(const Pass& pass) const {
 }
 
 void Layer::Finish(const Pass& pass, Matrix<Bf16> mixed, const RmsNorm& next_norm) const {
-  const auto add = [&](Parts parts, const std::optional<Norm>& of_result, const RmsNorm& next) {
-    pass.stream.Add(parts, next, of_result ? &**of_result : nullptr);
-  };
-  add(pass.ops.MultiplySliced(mixed, *output_, pass.alone, pass.workspace.Of(kParts)),
-      mixer_result_norm_, *feed_forward_norm_);
-  add(feed_forward_->Run(pass, pass.stream.normed()), feed_forward_result_norm_, next_norm);
+  const auto if_any = [](const std::optional<Norm>& norm) { return norm ? &**norm : nullptr; };
+  Parts projected = pass.ops.MultiplySliced(mixed, *output_, pass.alone, pass.workspace.Of(kParts));
+  projected.bias = DataOf<Bf16>(output_bias_);
+  pass.stream.Add(projected, *feed_forward_norm_, if_any(mixer_result_norm_));
+  pass.stream.Add(feed_forward_->Run(pass, pass.stream.normed()), next_norm,
+                  if_any(feed_forward_result_norm_), stream_scale_);
 }
 
 }  // namespace reprise

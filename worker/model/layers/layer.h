@@ -45,7 +45,8 @@ class FeedForward {
  public:
   virtual ~FeedForward() = default;
 
-  // Returns the rank's parts of the result, in kParts. `x` may have fewer rows than the step.
+  // Returns the rank's parts of the result, in kParts, or none if it has left its result with
+  // ResidualStream::AddBranch. `x` may have fewer rows than the step.
   virtual Parts Run(const Pass& pass, Matrix<Bf16> x) const = 0;
 };
 
@@ -67,6 +68,8 @@ struct LayerSpec {
   std::shared_ptr<const FeedForwardSpec> feed_forward;
   // Of the two halves' results, before they join the residual stream.
   std::optional<NormSpec> mixer_result_norm, feed_forward_result_norm;
+  std::optional<TensorInfo> output_bias;
+  std::optional<TensorInfo> stream_scale;  // One number, by which the stream is scaled at the end.
 
   void CacheIn(KvFormat format);
   void ListTensors(TensorList& list) const;
@@ -96,6 +99,8 @@ class Layer {
   Norm feed_forward_norm_;
   std::unique_ptr<FeedForward> feed_forward_;
   std::optional<Norm> mixer_result_norm_, feed_forward_result_norm_;
+  Buffer output_bias_;  // May be null.
+  std::optional<float> stream_scale_;
 };
 
 }  // namespace reprise

@@ -16,7 +16,8 @@ struct ModelSpec {
   NormSpec final_norm;
   std::optional<float> head_input_scale;  // And so of the logits.
   TensorInfo head;
-  bool tied_head = false;  // The embedding serves in place of `head`.
+  std::optional<float> logit_cap;  // As Operations::CapLogits has it.
+  bool tied_head = false;          // The embedding serves in place of `head`.
 
   // The head that checkpoints of this family may have, or null, and whether the config says so.
   std::shared_ptr<const DraftHeadSpec> draft_head;
@@ -26,6 +27,12 @@ struct ModelSpec {
   bool has_towers = false;
 
   int max_context = 0;
+  // Layers of the same tensors that reach a longer context, but answer short prompts differently.
+  struct Extension {
+    std::vector<LayerSpec> layers;
+    int max_context = 0;
+  };
+  std::optional<Extension> extension;
   float initializer_range = 0;  // The deviation of random weights.
 
   int hidden_size() const { return embedding.columns; }

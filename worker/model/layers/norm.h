@@ -23,6 +23,13 @@ class Norm {
     return norm;
   }
 
+  static StatusOr<Norm> WithoutGain(WeightLoader& loader, int width, float epsilon) {
+    Norm norm;
+    ASSIGN_OR_RETURN(norm.gain_, loader.Zeros(width));
+    norm.operand_ = {DataOf<Bf16>(norm.gain_), epsilon, /*adds_one=*/true};
+    return norm;
+  }
+
   // Without a spec, it leaves its input as it is.
   static StatusOr<Norm> LoadIfAny(WeightLoader& loader, const std::optional<NormSpec>& spec) {
     return spec ? Load(loader, *spec) : Norm();

@@ -39,18 +39,42 @@ void ResidualStream::Restart(const Weight& weight, Matrix<Bf16> more, const RmsN
   ops_.AddAndNormalize({more}, residual_, norm, normed_);
 }
 
-void ResidualStream::Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm) {
-  if (communicator_ == nullptr) return Join(own, sum_norm, residual_, norm, normed_);
+void ResidualStream::Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm,
+                         std::optional<float> scale) {
+  Parts all = own.count > 0 ? Collect(own) : std::exchange(branches_, {.count = 0});
+  const Matrix<Bf16> residual = OwnBlock(residual_);
+  const Matrix<Bf16> normed = OwnBlock(normed_);
+  if (sum_norm != nullptr) {
+    ops_.AddParts(all, normed);
+    ops_.Normalize(normed, *sum_norm, all.first);
+    all = {all.first};
+  }
+  ops_.AddAndNormalize(all, residual, scale ? RmsNorm() : norm, normed);
+  if (scale) {
+    ops_.Scale(residual, *scale);
+    ops_.Normalize(residual, norm, normed);
+  }
+  if (IsSpread()) ShareBlocks(normed_);
+}
 
+void ResidualStream::AddBranch(Parts own, const RmsNorm& norm, Bf16* room) {
+  const Parts all = Collect(own);
+  branches_.first = {room, all.first.rows, all.first.columns};
+  const Matrix<Bf16> sum = branches_[branches_.count + 1];
+  ops_.AddParts(all, sum);
+  ops_.Normalize(sum, norm, branches_[branches_.count++]);
+}
+
+Parts ResidualStream::Collect(Parts own) {
+  if (communicator_ == nullptr) return own;
   const int columns = residual_.columns;
-  const int parts = own.count * communicator_->ranks();
+  const Parts all = {
+      {inbox_, OwnBlock(residual_).rows, columns}, own.count * communicator_->ranks(), own.bias};
   if (!IsSpread()) {
     const Matrix<Bf16> stacked = {own.first.data, own.count * residual_.rows, columns};
     ops_.Exchange(*communicator_, AllGather(stacked, inbox_));
-    return Join({{inbox_, residual_.rows, columns}, parts}, sum_norm, residual_, norm, normed_);
+    return all;
   }
-
-  const Parts all = {{inbox_, OwnBlock(residual_).rows, columns}, parts};
   const int64_t block_bytes = all.first.size() * int64_t{sizeof(Bf16)};
   for (int part = 0; part < own.count; ++part) {
     ops_.Exchange(*communicator_, {.bytes = block_bytes,
@@ -59,18 +83,7 @@ void ResidualStream::Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm
                                    .receive = reinterpret_cast<std::byte*>(all[part].data),
                                    .receive_stride = own.count * block_bytes});
   }
-  Join(all, sum_norm, OwnBlock(residual_), norm, OwnBlock(normed_));
-  ShareBlocks(normed_);
-}
-
-void ResidualStream::Join(Parts all, const RmsNorm* sum_norm, Matrix<Bf16> residual,
-                          const RmsNorm& norm, Matrix<Bf16> normed) {
-  if (sum_norm != nullptr) {
-    ops_.AddParts(all, normed);
-    ops_.Normalize(normed, *sum_norm, all.first);
-    all.count = 1;
-  }
-  ops_.AddAndNormalize(all, residual, norm, normed);
+  return all;
 }
 
 void ResidualStream::KeepOutputRows() {
@@ -86,6 +99,7 @@ bool ResidualStream::IsSpread() const {
 }
 
 Matrix<Bf16> ResidualStream::OwnBlock(Matrix<Bf16> matrix) const {
+  if (!IsSpread()) return matrix;
   const int rows = CeilDiv(matrix.rows, communicator_->ranks());
   return {matrix.Row(communicator_->rank() * rows), rows, matrix.columns};
 }

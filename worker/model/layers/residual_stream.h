@@ -50,18 +50,24 @@ class ResidualStream {
   void Restart(const Weight& weight, Matrix<Bf16> more, const RmsNorm& norm);
 
   // Adds the parts of all ranks, in the order of the ranks, and normalises. With `sum_norm`, their
-  // sum is normalised before it joins the residual. Overwrites `own`.
-  void Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm = nullptr);
+  // sum is normalised before it joins the residual, and with `scale` the residual is then scaled.
+  // Overwrites `own`. If that has no parts, the branches since the last call take their place.
+  void Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm = nullptr,
+           std::optional<float> scale = std::nullopt);
+
+  // Adds the parts of all ranks, normalises their sum and keeps it for Add. `room` is the same for
+  // all branches of one Add, and holds one more matrix than there are branches.
+  void AddBranch(Parts own, const RmsNorm& norm, Bf16* room);
 
   // From here on there is a row for each of the step's outputs. Discards normed().
   void KeepOutputRows();
 
  private:
-  // Adds all ranks' parts to these rows of the residual.
-  void Join(Parts all, const RmsNorm* sum_norm, Matrix<Bf16> residual, const RmsNorm& norm,
-            Matrix<Bf16> normed);
+  // All ranks' parts, for the rows of OwnBlock.
+  Parts Collect(Parts own);
   bool IsSpread() const;
-  // This rank's rows while the residual is spread. Those past the last real row hold anything.
+  // This rank's rows, which are all of them unless the residual is spread. Those past the last real
+  // row hold anything.
   Matrix<Bf16> OwnBlock(Matrix<Bf16> matrix) const;
   void ShareBlocks(Matrix<Bf16> matrix);
 
@@ -71,6 +77,7 @@ class ResidualStream {
   Matrix<Bf16> residual_;
   Matrix<Bf16> normed_;
   Bf16* const inbox_;
+  Parts branches_ = {.count = 0};
 };
 
 // Gives every rank each rank's `own`, one after another from `all` on.

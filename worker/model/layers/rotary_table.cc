@@ -93,6 +93,9 @@ float FrequencyOf(const RopeConfig& rope, int head_dim, int pair) {
   if (const auto* listed = std::get_if<ListedScaling>(&rope.scaling)) {
     return blend(1, listed->factors[pair]);
   }
+  if (const auto* proportional = std::get_if<ProportionalScaling>(&rope.scaling)) {
+    return 2 * (pair + 1) <= proportional->share * head_dim ? blend(1, proportional->factor) : 0;
+  }
   return static_cast<float>(frequency);
 }
 

@@ -43,9 +43,19 @@ struct ListedScaling {
   friend bool operator==(const ListedScaling&, const ListedScaling&) = default;
 };
 
+// Keeps the first `share` of the pairs as they are in a whole head, and stops the others.
+struct ProportionalScaling {
+  double share = 1;
+  double factor = 1;  // Slows every wavelength.
+
+  friend bool operator==(const ProportionalScaling&, const ProportionalScaling&) = default;
+};
+
 struct RopeConfig {
   double theta = 0;
-  std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling, ListedScaling> scaling;
+  std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling, ListedScaling,
+               ProportionalScaling>
+      scaling;
   // If set, only so many of a head's first elements turn, as if they were the whole head. Even.
   std::optional<int> turned;
 

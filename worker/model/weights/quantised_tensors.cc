@@ -18,13 +18,14 @@ const QuantisedReader* FindReader(const Safetensors& files, const TensorInfo& te
       packed != stored.end()) {
     return packed->second.dtype == "U8" ? &Nvfp4Reader() : &Int4Reader();
   }
+  if (stored.contains(NameOfPart(tensor, "weight_blocks"))) return &Mxfp4Reader();
   return stored.contains(NameOfPart(tensor, "qweight")) ? &Int4Reader() : nullptr;
 }
 
 bool IsPartOfQuantised(std::string_view name) {
   constexpr std::string_view kEndings[] = {
-      "_scale",        "_scale_inv", "_scale_2", "_zero_point", ".weight_packed",
-      ".weight_shape", ".qweight",   ".qzeros",  ".scales",     "g_idx"};
+      "_scale",   "_scale_inv", "_scale_2", "_zero_point", ".weight_packed", ".weight_shape",
+      ".qweight", ".qzeros",    ".scales",  "g_idx",       ".weight_blocks", ".weight_scales"};
   return std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
 }
 

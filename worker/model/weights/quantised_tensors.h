@@ -1,5 +1,5 @@
 // The ways in which checkpoints store a quantised matrix. Each has a file: fp8_tensors.cc,
-// nvfp4_tensors.cc and int4_tensors.cc.
+// nvfp4_tensors.cc, mxfp4_tensors.cc and int4_tensors.cc.
 #pragma once
 
 #include <span>
@@ -31,6 +31,7 @@ class QuantisedReader {
 
 const QuantisedReader& Fp8Reader();
 const QuantisedReader& Nvfp4Reader();
+const QuantisedReader& Mxfp4Reader();
 const QuantisedReader& Int4Reader();
 
 // The reader for what `files` holds of the matrix. Null if that is not quantised, or is nothing.

@@ -32,28 +32,50 @@ void KeepColumns(std::vector<T>& values, int64_t width, Range columns) {
 
 // These fill `out`, whose memory they reuse.
 
+// `columns` of each of `runs`, which start `step` elements apart in the tensor.
 template <typename T>
-Status ReadRows(const Safetensors& files, const std::string& name, Range rows, Range columns,
-                std::vector<T>& out) {
+Status ReadRuns(const Safetensors& files, const StoredTensor& stored, int64_t step, Range runs,
+                Range columns, std::vector<T>& out) {
   // Passing over more than this costs more than another read.
   constexpr int64_t kMostSkippedBytes = 4096;
-  const StoredTensor& stored = files.tensors().at(name);
-  const int64_t width = stored.shape.empty() ? 1 : stored.shape.back();
   const int64_t count = columns.size();
   const auto read = [&](int64_t first, std::span<T> to) {
     return files.Read(stored, first * int64_t{sizeof(T)}, std::as_writable_bytes(to));
   };
-  if ((width - count) * int64_t{sizeof(T)} > kMostSkippedBytes) {
-    out.resize(rows.size() * count);
-    for (int row = 0; row < rows.size(); ++row) {
-      RETURN_IF_ERROR(read((rows.begin + row) * width + columns.begin,
-                           std::span(out).subspan(row * count, count)));
+  if ((step - count) * int64_t{sizeof(T)} > kMostSkippedBytes || runs.size() <= 1) {
+    out.resize(runs.size() * count);
+    for (int run = 0; run < runs.size(); ++run) {
+      RETURN_IF_ERROR(read((runs.begin + run) * step + columns.begin,
+                           std::span(out).subspan(run * count, count)));
     }
     return OkStatus();
   }
-  out.resize(rows.size() * width);
-  RETURN_IF_ERROR(read(rows.begin * width, out));
-  KeepColumns(out, width, columns);
+  out.resize(runs.size() * step);
+  RETURN_IF_ERROR(read(runs.begin * step, std::span(out).first(out.size() - step + columns.end)));
+  KeepColumns(out, step, columns);
+  return OkStatus();
+}
+
+template <typename T>
+Status ReadRows(const Safetensors& files, const std::string& name, Range rows, Range columns,
+                std::vector<T>& out) {
+  const StoredTensor& stored = files.tensors().at(name);
+  const int64_t width = stored.shape.empty() ? 1 : stored.shape.back();
+  const int64_t step = stored.row_step != 0 ? stored.row_step : width;
+  if (stored.column_step == 1 || rows.size() == 0) {
+    return ReadRuns(files, stored, step, rows, columns, out);
+  }
+  // It is stored column by column.
+  thread_local std::vector<T> transposed;
+  const Range within = {static_cast<int>(rows.begin * step),
+                        static_cast<int>((rows.end - 1) * step + 1)};
+  RETURN_IF_ERROR(ReadRuns(files, stored, stored.column_step, columns, within, transposed));
+  out.resize(int64_t{rows.size()} * columns.size());
+  for (int64_t row = 0, i = 0; row < rows.size(); ++row) {
+    for (int64_t column = 0; column < columns.size(); ++column) {
+      out[i++] = transposed[column * within.size() + row * step];
+    }
+  }
   return OkStatus();
 }
 

@@ -43,11 +43,15 @@ struct TensorWindow {
   Range columns;
 };
 
-// Matrices that a checkpoint may hold as one tensor, [count][rows of each][columns], instead.
+// How the experts of a stack lie: see stacked_experts.h.
+enum class StackOrder { kInTurn, kInterleaved };
+
+// Matrices, or biases, that a checkpoint may hold as one tensor for `count` experts instead.
 struct TensorStack {
   std::string name;
   int count = 0;
   std::vector<TensorInfo> matrices;  // In the stack's order. All have one shape.
+  StackOrder order = StackOrder::kInTurn;
 };
 
 // It leaves out the scales of quantised tensors.

@@ -13,8 +13,7 @@ namespace {
 // The window's rows in runs that are small enough to hold in `format`.
 std::vector<Range> PiecesOf(const TensorWindow& window, WeightFormat format = WeightFormat::kBf16) {
   constexpr int kPieceBits = 1 << 24;
-  const int bits = format == WeightFormat::kBf16 ? 16 : format == WeightFormat::kFp8 ? 8 : 4;
-  const int step = std::max(1, kPieceBits / bits / window.tensor.columns);
+  const int step = std::max(1, kPieceBits / BitsOfElement(format) / window.tensor.columns);
   std::vector<Range> pieces;
   for (int row = window.rows.begin; row < window.rows.end; row += step) {
     pieces.push_back({row, std::min(row + step, window.rows.end)});
@@ -29,6 +28,10 @@ Bf16 RandomElement(const RandomTensor& source, WeightFormat format, int row, int
   if (format == WeightFormat::kInt4) {
     return WidenInt4(source.Int4At(row, column / 2).bits >> (column % 2 * 4), kInt4Middle,
                      source.int4_scale());
+  }
+  if (format == WeightFormat::kMxfp4) {
+    return WidenMxfp4(source.Mxfp4At(row, column / 2).bits >> (column % 2 * 4),
+                      source.mxfp4_scale());
   }
   return WidenNvfp4(source.Nvfp4At(row, column / 2).bits >> (column % 2 * 4), ToFp8(1),
                     source.nvfp4_scale());

@@ -23,7 +23,7 @@ class TensorSource {
 
   // The window's elements, row-major, and widened if they are quantised. For small windows.
   virtual Status Read(const TensorWindow& window, std::vector<Bf16>& out) const = 0;
-  // A bias, not rounded.
+  // A bias or a gain, not rounded.
   virtual StatusOr<std::vector<float>> ReadFloats(const TensorInfo& tensor) const = 0;
 
   // Makes the window the rows of `weight` from `first_row` on, in a few MiB of host memory, which

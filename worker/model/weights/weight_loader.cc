@@ -22,10 +22,11 @@ int64_t BytesOf(const WeightSpec& spec) {
     of_row = spec.inputs / 2 + spec.scales_per_row() + sizeof(float);
   if (spec.format == WeightFormat::kInt4)
     of_row = spec.inputs / 2 + (sizeof(float) + 1) * spec.scales_per_row();
+  if (spec.format == WeightFormat::kMxfp4) of_row = spec.inputs / 2 + spec.scales_per_row();
   return of_row * spec.rows();
 }
 
-StatusOr<Buffer> WeightLoader::Vector(std::initializer_list<TensorWindow> windows) {
+StatusOr<Buffer> WeightLoader::Vector(const std::vector<TensorWindow>& windows) {
   if (backend_ == nullptr) return nullptr;
   std::vector<Bf16> values;
   for (std::vector<Bf16> part; const TensorWindow& window : windows) {
@@ -39,6 +40,17 @@ StatusOr<Buffer> WeightLoader::FloatVector(const TensorInfo& tensor) {
   if (backend_ == nullptr) return nullptr;
   ASSIGN_OR_RETURN(const std::vector<float> values, source_.ReadFloats(tensor));
   return Upload(std::as_bytes(std::span(values)));
+}
+
+StatusOr<Buffer> WeightLoader::Zeros(int count) {
+  if (backend_ == nullptr) return nullptr;
+  return backend_->Allocate(count * int64_t{sizeof(Bf16)});
+}
+
+StatusOr<float> WeightLoader::Scalar(const TensorInfo& tensor) {
+  if (backend_ == nullptr) return 0;
+  ASSIGN_OR_RETURN(const std::vector<float> values, source_.ReadFloats(tensor));
+  return values.front();
 }
 
 StatusOr<Buffer> WeightLoader::Upload(std::span<const std::byte> bytes) {

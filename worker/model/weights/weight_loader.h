@@ -29,10 +29,13 @@ class WeightLoader {
   int64_t bytes() const { return bytes_; }
 
   // Gains or biases, end to end. Filled at once.
-  StatusOr<Buffer> Vector(std::initializer_list<TensorWindow> windows);
-  StatusOr<Buffer> Vector(const TensorInfo& tensor) { return Vector({Whole(tensor)}); }
+  StatusOr<Buffer> Vector(const std::vector<TensorWindow>& windows);
+  StatusOr<Buffer> Vector(const TensorInfo& tensor) { return Vector(std::vector{Whole(tensor)}); }
   // The same, not rounded to bf16.
   StatusOr<Buffer> FloatVector(const TensorInfo& tensor);
+  StatusOr<Buffer> Zeros(int count);  // In bf16.
+  // A vector of one element, for the host.
+  StatusOr<float> Scalar(const TensorInfo& tensor);
 
   // Equally wide windows, one below another, shared equally between `spec.experts`. The weight
   // keeps their format where they agree on one that can serve. Otherwise it is widened to bf16,

@@ -10,78 +10,160 @@ constexpr int kThreads = 256;
 // The two sources of a block's row. The index of a code or a scale counts from the row's start.
 struct RandomRow {
   RandomTensor tensor;
+  WeightFormat format;
 
-  __device__ uint8_t Fp8Code(int i) const { return tensor.Fp8At(blockIdx.x, i).bits; }
-  __device__ float Fp8Scale(int) const { return tensor.fp8_scale(); }
-  __device__ uint8_t Nvfp4Pair(int i) const { return tensor.Nvfp4At(blockIdx.x, i).bits; }
-  __device__ uint8_t Nvfp4Scale(int) const { return ToFp8(1).bits; }
+  __device__ Bf16 Element(int i) const { return tensor.At(blockIdx.x, i); }
+  __device__ uint8_t CodeByte(int i) const {
+    if (format == WeightFormat::kFp8) return tensor.Fp8At(blockIdx.x, i).bits;
+    if (format == WeightFormat::kInt4) return tensor.Int4At(blockIdx.x, i).bits;
+    if (format == WeightFormat::kMxfp4) return tensor.Mxfp4At(blockIdx.x, i).bits;
+    return tensor.Nvfp4At(blockIdx.x, i).bits;
+  }
+  __device__ float FloatScale(int) const {
+    return format == WeightFormat::kFp8 ? tensor.fp8_scale() : tensor.int4_scale();
+  }
+  __device__ uint8_t ByteScale(int) const {
+    return format == WeightFormat::kMxfp4 ? tensor.mxfp4_scale().bits : ToFp8(1).bits;
+  }
+  __device__ uint8_t Zero(int) const { return kInt4Middle; }
   __device__ float TensorScale() const { return tensor.nvfp4_scale(); }
 };
 
 struct StoredRow {
   StoredRows rows;
-  int inputs;
+  int code_bytes;  // Of a row.
 
   template <typename T>
   __device__ static T At(const void* matrix, int columns, int i) {
     return static_cast<const T*>(matrix)[int64_t{blockIdx.x} * columns + i];
   }
-  __device__ uint8_t Fp8Code(int i) const { return At<uint8_t>(rows.codes, inputs, i); }
-  __device__ float Fp8Scale(int i) const {
-    return At<float>(rows.scales, CeilDiv(inputs, kFp8Block), i);
+  __device__ Bf16 Element(int i) const { return At<Bf16>(rows.codes, code_bytes / 2, i); }
+  __device__ uint8_t CodeByte(int i) const { return At<uint8_t>(rows.codes, code_bytes, i); }
+  __device__ float FloatScale(int i) const {
+    return At<float>(rows.scales, rows.scales_per_row, i);
   }
-  __device__ uint8_t Nvfp4Pair(int i) const { return At<uint8_t>(rows.codes, inputs / 2, i); }
-  __device__ uint8_t Nvfp4Scale(int i) const {
-    return At<uint8_t>(rows.scales, inputs / kNvfp4Block, i);
+  __device__ uint8_t ByteScale(int i) const {
+    return At<uint8_t>(rows.scales, rows.scales_per_row, i);
   }
+  __device__ uint8_t Zero(int i) const { return At<uint8_t>(rows.zeros, rows.scales_per_row, i); }
   __device__ float TensorScale() const { return rows.tensor_scale; }
 };
 
-template <typename Source>
-__global__ void PackRow(const WeightRows target, const Source source) {
-  AwaitEarlierKernels();
-  const WeightLayout& layout = target.layout;
-  const int64_t stored_row = layout.StoredRow(target.first_row + blockIdx.x);
-  const int64_t tile = stored_row / kWeightTile;
-  const int row = stored_row % kWeightTile;
-  auto* weight = static_cast<uint8_t*>(target.weight);
-  for (int input = threadIdx.x; input < layout.inputs; input += kThreads) {
-    const int column = input % kProductBlock;
-    uint8_t* codes = weight + layout.Codes(tile, input / kProductBlock);
-    uint8_t* scales = weight + layout.Scales(tile, input / kProductBlock) + 4 * row;
-    if (layout.format == WeightFormat::kFp8) {
-      uint8_t* code = codes + WeightReader<WeightFormat::kFp8>::CodeByte(row, column);
-      if (layout.fp8_inputs) {
-        const int64_t place = layout.Fp8Place(tile / layout.expert_tiles(),
-                                              tile % layout.expert_tiles(), input / kFp8Block);
-        code = weight + place * kWeightTile * kFp8Block + SwizzledByte(row, input % kFp8Block);
-        scales = weight + layout.Scales(0, 0) + place * kBlockScaleBytes + 4 * row;
-      }
-      *code = source.Fp8Code(input);
-      if (input % kFp8Block == 0) {
-        *reinterpret_cast<float*>(scales) = source.Fp8Scale(input / kFp8Block);
-      }
-    } else if (column % 16 < 8) {
-      const auto code = [&](int i) { return source.Nvfp4Pair(i / 2) >> i % 2 * 4 & 0xF; };
-      codes[WeightReader<WeightFormat::kNvfp4>::CodeByte(row, column)] =
-          code(input) | code(input + 8) << 4;
-      if (input % kNvfp4Block == 0) {
-        scales[column / kNvfp4Block] = source.Nvfp4Scale(input / kNvfp4Block);
-      }
-    }
+// The row that a block writes.
+struct TargetRow {
+  __device__ explicit TargetRow(const WeightRows& target)
+      : layout(target.layout),
+        weight(static_cast<uint8_t*>(target.weight)),
+        stored(layout.StoredRow(target.first_row + blockIdx.x)),
+        tile(stored / kWeightTile),
+        row(stored % kWeightTile) {}
+
+  // The block, and the entry of scales, that hold an input.
+  __device__ uint8_t* Codes(int input) const {
+    return weight + layout.Codes(tile, input / kProductBlock);
   }
-  if (layout.format == WeightFormat::kNvfp4 && threadIdx.x == 0) {
-    *reinterpret_cast<float*>(weight + layout.TensorScale(stored_row)) = source.TensorScale();
+  __device__ uint8_t* Entry(int input) const {
+    return weight + layout.Scales(tile, 0) + layout.EntryOffset(input);
+  }
+
+  const WeightLayout& layout;
+  uint8_t* weight;
+  int64_t stored;
+  int64_t tile;
+  int row;  // Within the tile.
+};
+
+template <typename Source>
+__device__ uint32_t FourBitCode(const Source& source, int input) {
+  return source.CodeByte(input / 2) >> input % 2 * 4 & 0xF;
+}
+
+template <typename Source>
+__device__ void PackFp8(const TargetRow& to, const Source& source) {
+  const WeightLayout& layout = to.layout;
+  for (int input = threadIdx.x; input < layout.inputs; input += kThreads) {
+    uint8_t* code =
+        to.Codes(input) + WeightReader<WeightFormat::kFp8>::CodeByte(to.row, input % kProductBlock);
+    uint8_t* entry = to.Entry(input);
+    if (layout.fp8_inputs) {
+      const int64_t place = layout.Fp8Place(to.tile / layout.expert_tiles(),
+                                            to.tile % layout.expert_tiles(), input / kFp8Block);
+      code = to.weight + place * kWeightTile * kFp8Block + SwizzledByte(to.row, input % kFp8Block);
+      entry = to.weight + layout.Scales(0, 0) + place * kBlockScaleBytes;
+    }
+    *code = source.CodeByte(input);
+    if (input % kFp8Block == 0) {
+      reinterpret_cast<float*>(entry)[to.row] = source.FloatScale(input / kFp8Block);
+    }
   }
 }
 
-__global__ void RandomizeRow(const WeightRows target, const RandomTensor source) {
+template <typename Source>
+__device__ void PackNvfp4(const TargetRow& to, const Source& source) {
+  for (int byte = threadIdx.x; byte < to.layout.inputs / 2; byte += kThreads) {
+    const int input = byte / 8 * 16 + byte % 8;
+    const int column = input % kProductBlock;
+    to.Codes(input)[WeightReader<WeightFormat::kNvfp4>::CodeByte(to.row, column)] =
+        FourBitCode(source, input) | FourBitCode(source, input + 8) << 4;
+    if (input % kNvfp4Block == 0) {
+      to.Entry(input)[4 * to.row + column / kNvfp4Block] = source.ByteScale(input / kNvfp4Block);
+    }
+  }
+  if (threadIdx.x == 0) {
+    *reinterpret_cast<float*>(to.weight + to.layout.TensorScale(to.stored)) = source.TensorScale();
+  }
+}
+
+template <WeightFormat kFormat, typename Source>
+__device__ void PackWords(const TargetRow& to, const Source& source) {
+  const int inputs = to.layout.inputs;
+  for (int index = threadIdx.x; index < 4 * CeilDiv(inputs, kWordInputs); index += kThreads) {
+    const int run = index / 4;
+    uint32_t word = 0;
+    for (int i = 0; i < 8; ++i) {
+      const int input = run * kWordInputs + i / 2 * 8 + index % 4 * 2 + i % 2;
+      if (input >= inputs) break;
+      word |= WeightReader<kFormat>::CodeBits(FourBitCode(source, input), i / 2) << i % 2 * 16;
+    }
+    auto* words = reinterpret_cast<uint32_t*>(to.Codes(run * kWordInputs));
+    words[WordPlace(to.row, run % 2, index % 4)] = word;
+  }
+}
+
+template <typename Source>
+__device__ void PackInt4(const TargetRow& to, const Source& source) {
+  PackWords<WeightFormat::kInt4>(to, source);
+  for (int i = threadIdx.x; i < to.layout.inputs >> to.layout.int4_shift; i += kThreads) {
+    uint8_t* entry = to.Entry(i << to.layout.int4_shift);
+    reinterpret_cast<float*>(entry)[ScalePlace(to.row)] = source.FloatScale(i);
+    entry[WeightReader<WeightFormat::kInt4>::kZerosInEntry + ScalePlace(to.row)] = source.Zero(i);
+  }
+}
+
+template <typename Source>
+__device__ void PackMxfp4(const TargetRow& to, const Source& source) {
+  PackWords<WeightFormat::kMxfp4>(to, source);
+  for (int i = threadIdx.x; i < to.layout.inputs / kMxfp4Block; i += kThreads) {
+    to.Entry(i * kMxfp4Block)[2 * ScalePlace(to.row) + i % 2] = source.ByteScale(i);
+  }
+}
+
+template <typename Source>
+__global__ void PackRow(const __grid_constant__ WeightRows target, const Source source) {
   AwaitEarlierKernels();
-  const int columns = target.layout.inputs;
-  Bf16* row = static_cast<Bf16*>(target.weight) +
-              target.layout.StoredRow(target.first_row + blockIdx.x) * columns;
-  for (int column = threadIdx.x; column < columns; column += kThreads) {
-    row[column] = source.At(blockIdx.x, column);
+  const TargetRow to(target);
+  switch (to.layout.format) {
+    case WeightFormat::kFp8:
+      return PackFp8(to, source);
+    case WeightFormat::kNvfp4:
+      return PackNvfp4(to, source);
+    case WeightFormat::kInt4:
+      return PackInt4(to, source);
+    case WeightFormat::kMxfp4:
+      return PackMxfp4(to, source);
+    case WeightFormat::kBf16:
+      Bf16* row = static_cast<Bf16*>(target.weight) + to.stored * to.layout.inputs;
+      for (int i = threadIdx.x; i < to.layout.inputs; i += kThreads) row[i] = source.Element(i);
   }
 }
 
@@ -121,15 +203,15 @@ __global__ void HashWords(const uint32_t* words, int64_t count, int parts, uint6
 cudaError_t LaunchRandomize(const Queue& queue, const WeightRows& target,
                             const RandomTensor& source) {
   if (target.rows == 0) return cudaSuccess;
-  const LaunchShape shape = {dim3(target.rows), kThreads};
-  return target.layout.format == WeightFormat::kBf16
-             ? Launch<RandomizeRow>(queue, shape, target, source)
-             : Launch<PackRow<RandomRow>>(queue, shape, target, RandomRow{source});
+  return Launch<PackRow<RandomRow>>(queue, {dim3(target.rows), kThreads}, target,
+                                    RandomRow{source, target.layout.format});
 }
 
 cudaError_t LaunchPack(const Queue& queue, const WeightRows& target, const StoredRows& source) {
+  const WeightLayout& layout = target.layout;
+  const int code_bytes = layout.inputs * BitsOfElement(layout.format) / 8;
   return Launch<PackRow<StoredRow>>(queue, {dim3(target.rows), kThreads}, target,
-                                    StoredRow{source, target.layout.inputs});
+                                    StoredRow{source, code_bytes});
 }
 
 cudaError_t LaunchMirrorSlices(const Queue& queue, const ProductShape& shape, Bf16* matrix,

@@ -17,10 +17,12 @@ struct WeightRows {
 cudaError_t LaunchRandomize(const Queue& queue, const WeightRows& target,
                             const RandomTensor& source);
 
-// Quantised rows as checkpoints store them, in device memory. See Weight::WriteFp8 and WriteNvfp4.
+// Rows as Weight's Write methods take them, in device memory.
 struct StoredRows {
-  const uint8_t* codes = nullptr;
+  const void* codes = nullptr;
   const void* scales = nullptr;
+  const uint8_t* zeros = nullptr;
+  int scales_per_row = 0;
   float tensor_scale = 1;
 };
 cudaError_t LaunchPack(const Queue& queue, const WeightRows& target, const StoredRows& source);

@@ -53,7 +53,11 @@ std::vector<ProductKernel> HopperKernels(const Queue& queue, const ProductShape&
   const auto fits_heads = [&](int tile_outputs) { return shape.head_outputs % tile_outputs == 0; };
   const bool wide = shape.result != ProductResult::kFloat && fits_heads(kWideOutputs);
   const bool quantised = shape.format != WeightFormat::kBf16;
-  if (shape.rows <= kMostNarrowRows || !wide) {
+  const bool narrow = shape.rows <= kMostNarrowRows || !wide;
+  if (narrow && shape.format == WeightFormat::kMxfp4) {
+    kernels.push_back(
+        Bind("narrow 192", Unsummed(shape.result), queue, LaunchNarrowProduct, kMxfp4Warpgroups));
+  } else if (narrow) {
     kernels.push_back(Bind("narrow 64", Unsummed(shape.result), queue, LaunchNarrowProduct, 1));
     if (fits_heads(128)) {
       kernels.push_back(Bind("narrow 128", Unsummed(shape.result), queue, LaunchNarrowProduct, 2));

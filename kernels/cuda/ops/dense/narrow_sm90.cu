@@ -38,7 +38,7 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
   const ProductShape& shape = product.shape;
   const uint64_t policy = CachePolicy(/*read_once=*/shape.rows <= R::kRows || product.routed());
   const auto load_weights = [&](const RingCursor& target, const TilePlace& place, int stage) {
-    target.Claim(R::Weights::kCopiedBytes + R::kXBytes);
+    target.Claim(R::Weights::CopiedBytes(shape) + R::kXBytes);
     R::Weights::Load(weight, product, place, stage, target, policy);
   };
 
@@ -85,8 +85,8 @@ __global__ void __launch_bounds__(R::kThreads)
   for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
     const TilePlace place = tiles.At(tile);
     float sums[R::kRows / 2];
-    R::Weights::template Multiply</*kClusterBlocks=*/1>(ring, place.blocks / R::kBlocks, warp,
-                                                        sums);
+    R::Weights::template Multiply</*kClusterBlocks=*/1>(product.shape, ring,
+                                                        place.blocks / R::kBlocks, warp, sums);
     StoreTransposedResult(sums, product, place, warp);
   }
 }
@@ -106,17 +106,30 @@ cudaError_t LaunchRing(const Queue& queue, const Product& product) {
       queue, {grid, R::kThreads, R::kStages * R::kStageBytes + kTileAlignment}, weight, x, product);
 }
 
+bool DividesIntoStages(const ProductShape& shape, int blocks) {
+  return shape.head_stride % kProductBlock == 0 &&
+         std::all_of(shape.slice_ends, shape.slice_ends + shape.slices,
+                     [=](int end) { return end % (blocks * kProductBlock) == 0; });
+}
+
 // Handing a stage over costs the same whatever its size, so small tiles take several blocks at
-// a time, where the slices divide that way.
+// a time, where the slices divide that way. Three are for gpt-oss, which is 45 blocks wide.
 template <WeightFormat kFormat, int kRows, int kGroups>
 cudaError_t LaunchTiled(const Queue& queue, const Product& product) {
   constexpr int kBlockBytes = Ring<kFormat, kRows, kGroups, 1>::kStageBytes;
   constexpr int kBlocks = kBlockBytes <= (12 << 10) ? 4 : kBlockBytes <= (24 << 10) ? 2 : 1;
-  const ProductShape& shape = product.shape;
-  bool divides = shape.head_stride % kProductBlock == 0;
-  for (const int end : shape.slice_ends) divides &= end % (kBlocks * kProductBlock) == 0;
-  return divides ? LaunchRing<Ring<kFormat, kRows, kGroups, kBlocks>>(queue, product)
-                 : LaunchRing<Ring<kFormat, kRows, kGroups, 1>>(queue, product);
+  if constexpr (kFormat != WeightFormat::kMxfp4) {
+    if (DividesIntoStages(product.shape, kBlocks)) {
+      return LaunchRing<Ring<kFormat, kRows, kGroups, kBlocks>>(queue, product);
+    }
+  }
+  if constexpr ((kFormat == WeightFormat::kMxfp4 || kFormat == WeightFormat::kBf16) &&
+                kBlockBytes <= (18 << 10)) {
+    if (DividesIntoStages(product.shape, 3)) {
+      return LaunchRing<Ring<kFormat, kRows, kGroups, 3>>(queue, product);
+    }
+  }
+  return LaunchRing<Ring<kFormat, kRows, kGroups, 1>>(queue, product);
 }
 
 template <WeightFormat kFormat, int kGroups>
@@ -134,8 +147,12 @@ cudaError_t LaunchForGroups(const Queue& queue, const Product& product) {
 
 cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups) {
   return WithFormat(product.shape.format, [&]<WeightFormat kFormat>() {
-    return warpgroups == 1 ? LaunchForGroups<kFormat, 1>(queue, product)
-                           : LaunchForGroups<kFormat, 2>(queue, product);
+    if constexpr (kFormat == WeightFormat::kMxfp4) {
+      return LaunchForGroups<kFormat, kMxfp4Warpgroups>(queue, product);
+    } else {
+      return warpgroups == 1 ? LaunchForGroups<kFormat, 1>(queue, product)
+                             : LaunchForGroups<kFormat, 2>(queue, product);
+    }
   });
 }
 

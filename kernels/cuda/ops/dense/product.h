@@ -48,6 +48,7 @@ struct ProductShape {
   // With those: in each tile of the weight, all even runs of kGateRun rows have the same scales,
   // and so have all odd ones.
   bool scales_by_tile = false;
+  int int4_shift = 0;  // For kInt4: the base-2 logarithm of WeightSpec::int4_block.
 
   constexpr int SliceBegin(int slice) const { return slice == 0 ? 0 : slice_ends[slice - 1]; }
   constexpr int SliceBlocks(int slice) const {
@@ -89,10 +90,11 @@ struct Product {
   const Bf16* x = nullptr;       // [rows][x_columns]
   const void* weight = nullptr;  // As weight_layout.h says.
   void* out = nullptr;
-  Bf16* scratch = nullptr;     // For kGated: room for [rows][outputs].
-  std::byte* fp8_x = nullptr;  // For fp8_inputs: room for Fp8InputBytes.
-  ExpertTiles expert_tiles;    // If there are none, all rows go through the first weight.
-  bool weight_is_new = false;  // The kernel before wrote it, so it may not be loaded early.
+  Bf16* scratch = nullptr;          // For kGated: room for [rows][outputs].
+  std::byte* fp8_x = nullptr;       // For fp8_inputs: room for Fp8InputBytes.
+  ExpertTiles expert_tiles;         // If there are none, all rows go through the first weight.
+  bool weight_is_new = false;       // The kernel before wrote it, so it may not be loaded early.
+  const Bf16* gate_bias = nullptr;  // For a routed kGated product: Experts::gate_and_up_bias.
 
   constexpr bool routed() const { return expert_tiles.tiles != nullptr; }
   constexpr bool may_load_early() const { return !routed() && !weight_is_new; }
@@ -106,7 +108,9 @@ struct Product {
 cudaError_t LaunchSm80Product(const Queue& queue, const Product& product);
 
 // For few rows on Hopper: streams the weights once, at the speed of memory. Any format,
-// and any result but kSum. A block has 1 or 2 warpgroups, each for 64 outputs.
+// and any result but kSum. A block has 1 or 2 warpgroups, each for 64 outputs. For kMxfp4 it has 3,
+// with which gpt-oss's experts for one row fill the multiprocessors in whole rounds.
+inline constexpr int kMxfp4Warpgroups = 3;
 cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups);
 
 // For many rows on Hopper, not routed. For kBf16, and any result but kFloat. With `paired`, two

@@ -174,9 +174,9 @@ cudaError_t LaunchSm80Product(const Queue& queue, const Product& product) {
 cudaError_t LaunchWiden(const Queue& queue, const Product& product, Bf16* out) {
   const WeightLayout layout = WeightLayout::Of(product.shape);
   const LaunchShape shape = {dim3(layout.blocks(), layout.expert_tiles()), kReaderThreads};
-  return layout.format == WeightFormat::kFp8
-             ? Launch<Widen<WeightFormat::kFp8>>(queue, shape, product, out)
-             : Launch<Widen<WeightFormat::kNvfp4>>(queue, shape, product, out);
+  return WithFormat(layout.format, [&]<WeightFormat kFormat>() {
+    return Launch<Widen<kFormat>>(queue, shape, product, out);
+  });
 }
 
 }  // namespace reprise::cuda

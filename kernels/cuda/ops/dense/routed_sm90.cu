@@ -46,7 +46,7 @@ __device__ void LoadTiles(const RoutedMaps& maps, const Product& product, RingCu
   ForEachTile(product, [&](const TilePlace& place) {
     const int steps = CeilDiv(place.rows.rows, kRowStep);
     for (int block = 0; block < blocks; ++block, ring.Advance()) {
-      ring.Claim(Weights<kFormat>::kCopiedBytes + steps * kStepBytes);
+      ring.Claim(Weights<kFormat>::CopiedBytes(product.shape) + steps * kStepBytes);
       Weights<kFormat>::Load(maps.weight, product, place, block, ring,
                              CachePolicy(/*read_once=*/true));
       for (int step = blockIdx.x % kCluster; step < steps; step += kCluster) {
@@ -73,8 +73,8 @@ __device__ void MultiplyTile(const Product& product, TilePlace place, RingCursor
   const int slices = kResult == ProductResult::kGated ? 1 : product.shape.slices;
   for (place.slice = 0; place.slice < slices; ++place.slice) {
     float sums[kRows / 2];
-    Weights<kFormat>::template Multiply<kCluster>(ring, product.shape.SliceBlocks(place.slice),
-                                                  warp, sums);
+    Weights<kFormat>::template Multiply<kCluster>(
+        product.shape, ring, product.shape.SliceBlocks(place.slice), warp, sums);
     if constexpr (kResult == ProductResult::kGated) {
       StoreTransposedResult(sums, product, place, warp);
     } else {

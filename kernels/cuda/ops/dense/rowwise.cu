@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/device/math.cuh"
 #include "kernels/cuda/ops/dense/rowwise.h"
+#include "kernels/numerics/soft_cap.h"
 
 namespace reprise::cuda {
 namespace {
@@ -100,8 +101,17 @@ __global__ void JoinColumns(Matrix<float> first, Matrix<float> out) {
                                        column);
 }
 
-// bf16(the parts added in order), for the vector at `index` of each.
-__device__ Bf16Vector SumOfParts(const Parts& parts, int64_t index) {
+__global__ void CapLogits(float* logits, int64_t count, float cap) {
+  AllowNextKernel();
+  AwaitEarlierKernels();
+  const int64_t index = int64_t{blockIdx.x} * kCopyThreads + threadIdx.x;
+  if (index < count) logits[index] = SoftCapped(logits[index], cap);
+}
+
+// The sum of the parts, for the vector at `column` of the row that starts at `row_start`.
+__device__ Bf16Vector SumOfParts(const Parts& parts, int64_t row_start, int column) {
+  const int64_t index = row_start + column;
+  const Bf16Vector bias = parts.bias != nullptr ? LoadVector(parts.bias + column) : Bf16Vector{};
   const int64_t part_elements = int64_t{parts.first.rows} * parts.first.columns;
   constexpr int kPartsAtOnce = 4;  // Loaded together, to pay memory's latency once.
   float sum[kVectorElements];
@@ -122,7 +132,9 @@ __device__ Bf16Vector SumOfParts(const Parts& parts, int64_t index) {
       }
     }
   }
-  return RoundToVector([&](int i) { return sum[i]; });
+  const Bf16Vector rounded = RoundToVector([&](int i) { return sum[i]; });
+  if (parts.bias == nullptr) return rounded;
+  return RoundToVector([&](int i) { return rounded[i] + bias[i]; });
 }
 
 // The next three give a thread one vector of a row, in a VectorGrid. This is its column.
@@ -147,8 +159,8 @@ __global__ void Scale(Matrix<Bf16> x, float factor) {
 __global__ void AddParts(const Parts parts, Matrix<Bf16> out) {
   const int column = AwaitColumn();
   if (column >= out.columns) return;
-  const int64_t index = int64_t{blockIdx.x} * out.columns + column;
-  StoreVector(SumOfParts(parts, index), out.data + index);
+  const int64_t row_start = int64_t{blockIdx.x} * out.columns;
+  StoreVector(SumOfParts(parts, row_start, column), out.data + row_start + column);
 }
 
 __global__ void CopyColumns(Matrix<Bf16> x, int count, Matrix<Bf16> out) {
@@ -189,7 +201,7 @@ __global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? 2 : 1)
     x[v] = LoadVector(residual.data + row_start + column);
     if (parts.count > 0) {
       const Bf16Vector sum =
-          SumOfParts({parts.first, kOnePart ? 1 : parts.count}, row_start + column);
+          SumOfParts({parts.first, kOnePart ? 1 : parts.count, parts.bias}, row_start, column);
       x[v] = RoundToVector([&](int i) { return x[v][i] + sum[i]; });
       StoreVector(x[v], residual.data + row_start + column);
     }
@@ -223,6 +235,11 @@ cudaError_t LaunchAddParts(const Queue& queue, Parts parts, Matrix<Bf16> out) {
 
 cudaError_t LaunchCopyColumns(const Queue& queue, Matrix<Bf16> x, int count, Matrix<Bf16> out) {
   return Launch<CopyColumns>(queue, VectorGrid(x.rows, count), x, count, out);
+}
+
+cudaError_t LaunchCapLogits(const Queue& queue, Matrix<float> logits, float cap) {
+  const dim3 grid((logits.size() + kCopyThreads - 1) / kCopyThreads);
+  return Launch<CapLogits>(queue, {grid, kCopyThreads}, logits.data, logits.size(), cap);
 }
 
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,

@@ -29,6 +29,8 @@ cudaError_t LaunchCopyColumns(const Queue& queue, Matrix<Bf16> x, int count, Mat
 cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> residual,
                                   const RmsNorm& norm, Matrix<Bf16> out);
 
+cudaError_t LaunchCapLogits(const Queue& queue, Matrix<float> logits, float cap);
+
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,
                                 Matrix<Bf16> out);
 

@@ -5,6 +5,15 @@
 
 namespace reprise::cuda {
 
+// What Product::gate_bias has for the gate of this thread's two outputs, and for their "up".
+// Without one it is -0, which changes no sum.
+__device__ inline float2 GateBias(const Product& product, int expert, int first_output) {
+  if (product.gate_bias == nullptr) return {-0.0F, -0.0F};
+  const int outputs = product.shape.outputs;
+  const Bf16* gate = product.gate_bias + expert * outputs + first_output / 2 + LaneIndex() / 4;
+  return {ToFloat(gate[0]), ToFloat(gate[outputs / 2])};
+}
+
 // Stores a warp's sums for 16 outputs by 2 * kCount rows, from a kernel whose left operand is the
 // weight. That side of a tensor-core product is the long one, so few rows waste little.
 template <int kCount>
@@ -35,10 +44,12 @@ __device__ void StoreTransposedResult(const float (&sums)[kCount], const Product
   Bf16Pair* out = static_cast<Bf16Pair*>(product.out) +
                   (int64_t{place.slice} * shape.rows + first_row + g) * row_pairs +
                   (gated ? first_output / 2 : first_output) / 2 + t;
+  const float2 bias = GateBias(product, place.rows.expert, first_output);
 #pragma unroll
   for (int j = 0; j < kCount / 4; ++j, out += 8 * row_pairs) {
-    const Bf16Pair first = Transposed(RoundToPair(sums[4 * j], sums[4 * j + 1]));
-    const Bf16Pair second = Transposed(RoundToPair(sums[4 * j + 2], sums[4 * j + 3]));
+    const float* four = sums + 4 * j;
+    const Bf16Pair first = Transposed(RoundToPair(four[0] + bias.x, four[1] + bias.x));
+    const Bf16Pair second = Transposed(RoundToPair(four[2] + bias.y, four[3] + bias.y));
     if (first_row + 8 * j + g >= end_row) continue;
     if (gated) {
       out[0] = Gated(first, second, shape.activation);

@@ -5,6 +5,7 @@
 // Quantised values are widened to exactly the bits that kernels/numerics defines.
 #pragma once
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include "kernels/cuda/device/sm80.cuh"
@@ -86,49 +87,51 @@ __device__ inline uint32_t Fp8Halves(uint32_t word, int i) {
 }
 #endif
 
-// What the quantised formats share: a block is its codes and then its scales. Each also has
-// RowFactors, from a tile's tensor scales, and Widen, which is Read for a block that lies anywhere.
+// What the quantised formats share: a block is its codes and then its scales. Each also has Widen,
+// which is Read for a block that lies anywhere, and takes what RowFactors makes of a tile's tensor
+// scales.
 template <WeightFormat kFormat>
 class QuantisedReader {
  public:
   static constexpr int kCodeBytes = WeightLayout{kFormat}.block_code_bytes();
-  static constexpr int kBlockBytes = kCodeBytes + kBlockScaleBytes;
+  static constexpr int kBlockBytes = kCodeBytes + WeightLayout{kFormat}.ScaleBytes(kProductBlock);
 
-  __device__ QuantisedReader(const Product& product, int expert, int first_output) {
-    const WeightLayout layout = WeightLayout::Of(product.shape);
+  __device__ QuantisedReader(const Product& product, int expert, int first_output)
+      : layout_(WeightLayout::Of(product.shape, kFormat)) {
     const auto* weight = static_cast<const std::byte*>(product.weight);
-    const int64_t tile = int64_t{expert} * layout.expert_tiles() + first_output / kWeightTile;
-    codes_ = weight + layout.Codes(tile, 0) + 16 * threadIdx.x;
-    scales_ = weight + layout.Scales(tile, 0) + 16 * threadIdx.x;
+    const int64_t tile = int64_t{expert} * layout_.expert_tiles() + first_output / kWeightTile;
+    codes_ = weight + layout_.Codes(tile, 0) + 16 * threadIdx.x;
+    scales_ = weight + layout_.Scales(tile, 0) + 16 * threadIdx.x;
     factors_ = WeightReader<kFormat>::RowFactors(
-        reinterpret_cast<const float*>(weight + layout.TensorScale(tile * kWeightTile)),
+        reinterpret_cast<const float*>(weight + layout_.TensorScale(tile * kWeightTile)),
         threadIdx.x / kWarpSize);
   }
 
   __device__ void StartCopy(int column, SharedAddress block) const {
-    constexpr int kBlocksPerScale = WeightLayout{kFormat}.blocks_per_scale();
     const unsigned index = static_cast<unsigned>(column) / kProductBlock;
     block += 16 * threadIdx.x;
 #pragma unroll
     for (int byte = 0; byte < kCodeBytes; byte += 16 * kReaderThreads) {
       CopyVectorAsync(codes_ + index * kCodeBytes + byte, true, block + byte);
     }
-    if (16 * threadIdx.x < kBlockScaleBytes) {
-      CopyVectorAsync(scales_ + index / kBlocksPerScale * kBlockScaleBytes, true,
-                      block + kCodeBytes);
+    if (16 * threadIdx.x < layout_.ScaleBytes(kProductBlock)) {
+      CopyVectorAsync(scales_ + layout_.EntryOffset(column), true, block + kCodeBytes);
     }
   }
 
   template <typename Use>
   __device__ void Read(SharedAddress block, int warp, const Use& use) const {
-    WeightReader<kFormat>::Widen(block, block + kCodeBytes, factors_, warp, use);
+    WeightReader<kFormat>::Widen(layout_, block, block + kCodeBytes, factors_, warp, use);
   }
+
+  __device__ static float2 RowFactors(const float*, int) { return {}; }
 
  protected:
   // Of this thread's two rows, within the tile.
   __device__ static int RowOf(int warp, int half) { return 16 * warp + LaneIndex() / 4 + 8 * half; }
 
  private:
+  WeightLayout layout_;
   const std::byte* codes_;
   const std::byte* scales_;
   float2 factors_;
@@ -151,8 +154,8 @@ class WeightReader<WeightFormat::kFp8> : public QuantisedReader<WeightFormat::kF
   __device__ static float2 RowFactors(const float*, int) { return {kFp8Shrink, kFp8Shrink}; }
 
   template <typename Use>
-  __device__ static void Widen(SharedAddress codes, SharedAddress scales, float2 factors, int warp,
-                               const Use& use) {
+  __device__ static void Widen(const WeightLayout&, SharedAddress codes, SharedAddress scales,
+                               float2 factors, int warp, const Use& use) {
     const float upper = PointerTo<float>(scales)[RowOf(warp, 0)] * factors.x;
     const float lower = PointerTo<float>(scales)[RowOf(warp, 1)] * factors.y;
     const auto widened = [&](uint32_t left, uint32_t right) {
@@ -188,8 +191,8 @@ class WeightReader<WeightFormat::kNvfp4> : public QuantisedReader<WeightFormat::
   }
 
   template <typename Use>
-  __device__ static void Widen(SharedAddress codes, SharedAddress scales, float2 factors, int warp,
-                               const Use& use) {
+  __device__ static void Widen(const WeightLayout&, SharedAddress codes, SharedAddress scales,
+                               float2 factors, int warp, const Use& use) {
     float scale[2][kBlockSteps];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -216,6 +219,109 @@ class WeightReader<WeightFormat::kNvfp4> : public QuantisedReader<WeightFormat::
       }
       use(step, left);
     }
+  }
+};
+
+// In kInt4 and kMxfp4, a 32-bit word holds the four pairs of codes that one thread has of one row's
+// run of 32 inputs: pair p is the inputs 8p + 2t and the next, for the thread t of its four.
+inline constexpr int kWordInputs = 32;
+
+// Where a block keeps that word.
+constexpr int WordPlace(int row, int run, int t) {
+  return (row / 16 * kWarpSize + row % 8 * 4 + t) * 4 + run * 2 + row / 8 % 2;
+}
+
+// The order of rows in their entries of scales, where a thread's two rows are neighbours.
+constexpr int ScalePlace(int row) { return row / 16 * 16 + row % 8 * 2 + row / 8 % 2; }
+
+// Calls `use` for each step of a block of such words. `widen(word, step, half, pair)` gives a pair
+// of the thread's upper or lower row.
+template <typename Widen, typename Use>
+__device__ void WidenWords(SharedAddress codes, int warp, const Widen& widen, const Use& use) {
+  const uint4 loaded = PointerTo<uint4>(codes)[warp * kWarpSize + LaneIndex()];
+  const uint32_t words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+  for (int step = 0; step < kBlockSteps; ++step) {
+    Fragments left;
+#pragma unroll
+    for (int m = 0; m < 4; ++m) {
+      left.matrix[m] = widen(words[step / 2 * 2 + m % 2], step, m % 2, step % 2 * 2 + m / 2);
+    }
+    use(step, left);
+  }
+}
+
+template <>
+class WeightReader<WeightFormat::kInt4> : public QuantisedReader<WeightFormat::kInt4> {
+ public:
+  using QuantisedReader::QuantisedReader;
+
+  static constexpr int kZerosInEntry = kWeightTile * sizeof(float);
+
+  // The bits that a pair's first code has in its word. The second's are 16 higher.
+  static constexpr uint32_t CodeBits(uint32_t code, int pair) { return code << 4 * pair; }
+
+  template <typename Use>
+  __device__ static void Widen(const WeightLayout& layout, SharedAddress codes,
+                               SharedAddress scales, float2, int warp, const Use& use) {
+    const int rows = 8 * warp + LaneIndex() / 4;  // Counts pairs of them.
+    float2 scale[kBlockSteps];
+    uint32_t zeros[kBlockSteps];
+#pragma unroll
+    for (int step = 0; step < kBlockSteps; ++step) {
+      const SharedAddress entry = scales + layout.EntryOffset(16 * step);
+      scale[step] = PointerTo<float2>(entry)[rows];
+      zeros[step] = PointerTo<uint16_t>(entry + kZerosInEntry)[rows];
+    }
+    const auto widen = [&](uint32_t word, int step, int half, int pair) {
+      // In fp16, 0x6400 plus a small number stands for 1024 plus that number.
+      const uint32_t code = (word >> 4 * pair & 0x000F000FU) | 0x64006400U;
+      const uint32_t zero = __byte_perm(zeros[step], 0x64, half == 0 ? 0x4040 : 0x4141);
+      const __half2 difference =
+          __hsub2(reinterpret_cast<const __half2&>(code), reinterpret_cast<const __half2&>(zero));
+      return ScaledPair(reinterpret_cast<const uint32_t&>(difference),
+                        half == 0 ? scale[step].x : scale[step].y);
+    };
+    WidenWords(codes, warp, widen, use);
+  }
+};
+
+// A code's sign and three other bits, placed as bits 15 and 8 to 6 of a bf16 number, read 2^126
+// times too small. Three pairs lie in their word so that one shift places them, and the fourth
+// has the bits between.
+template <>
+class WeightReader<WeightFormat::kMxfp4> : public QuantisedReader<WeightFormat::kMxfp4> {
+ public:
+  using QuantisedReader::QuantisedReader;
+
+  // The bits that a pair's first code has in its word. The second's are 16 higher.
+  static constexpr uint32_t CodeBits(uint32_t code, int pair) {
+    if (pair < 3) return ((code & 8) << 12 | (code & 7) << 6) >> 3 * pair;
+    return (code & 8) << 11 | (code & 6) << 9 | (code & 1) << 13;
+  }
+
+  template <typename Use>
+  __device__ static void Widen(const WeightLayout&, SharedAddress codes, SharedAddress scales,
+                               float2, int warp, const Use& use) {
+    // For each run of inputs, the two rows' scales.
+    const uint32_t powers = PointerTo<uint32_t>(scales)[8 * warp + LaneIndex() / 4];
+    const uint32_t of_run[] = {powers << 7 & 0x7F807F80U, powers >> 1 & 0x7F807F80U};
+    const auto widen = [&](uint32_t word, int step, int half, int pair) {
+      const uint32_t placed = pair < 3 ? word << 3 * pair & 0x81C081C0U
+                                       : (word << 1 & 0x80008000U) | (word >> 3 & 0x01800180U) |
+                                             (word >> 7 & 0x00400040U);
+      const __nv_bfloat162 both = AsNumbers(of_run[step / 2]);
+      const __nv_bfloat162 widened =
+          __hmul2_rn(__hmul2_rn(AsNumbers(placed), AsNumbers(0x7E807E80U)),
+                     half == 0 ? __low2bfloat162(both) : __high2bfloat162(both));
+      return reinterpret_cast<const Bf16Pair&>(widened);
+    };
+    WidenWords(codes, warp, widen, use);
+  }
+
+ private:
+  __device__ static __nv_bfloat162 AsNumbers(Bf16Pair pair) {
+    return reinterpret_cast<const __nv_bfloat162&>(pair);
   }
 };
 

@@ -2,7 +2,7 @@
 //
 // A stage starts with `kBlocks` blocks of inputs for each of `kGroups` warpgroups' 64 outputs. The
 // same blocks of x follow, `kBytes` in. One thread calls Load for each stage of a tile, having
-// claimed `kCopiedBytes` and x's bytes, and each warpgroup calls Multiply for the whole tile.
+// claimed CopiedBytes and x's bytes, and each warpgroup calls Multiply for the whole tile.
 #pragma once
 
 #include "kernels/cuda/ops/dense/ring_product.cuh"
@@ -31,25 +31,28 @@ struct StageBoxes {
 template <WeightFormat kFormat, int kGroups, int kBlocks>
 class WeightStage {
   using Reader = WeightReader<kFormat>;
-  static constexpr int kBlocksPerScale = WeightLayout{kFormat}.blocks_per_scale();
-  // A warpgroup has its codes, their scales, and for kNvfp4 its rows' tensor scales.
+  // A warpgroup has its codes, room for their scales, and for kNvfp4 its rows' tensor scales.
+  static constexpr int kColumns = kBlocks * kProductBlock;
   static constexpr int kCodeBytes = kBlocks * Reader::kCodeBytes;
-  static constexpr int kScaleBytes = CeilDiv(kBlocks, kBlocksPerScale) * kBlockScaleBytes;
+  static constexpr int kScaleBytes = WeightLayout{kFormat}.ScaleBytes(kColumns);
   static constexpr int kTensorScaleBytes =
       kFormat == WeightFormat::kNvfp4 ? kWeightTile * sizeof(float) : 0;
   static constexpr int kGroupBytes = kCodeBytes + kScaleBytes + kTensorScaleBytes;
   static_assert(kWeightTile == kGroupRows);
 
  public:
-  static constexpr int kCopiedBytes = kGroups * kGroupBytes;
-  static constexpr int kBytes = CeilDiv(kCopiedBytes, kTileAlignment) * kTileAlignment;
+  static constexpr int kBytes = CeilDiv(kGroups * kGroupBytes, kTileAlignment) * kTileAlignment;
+
+  __device__ static int CopiedBytes(const ProductShape& shape) {
+    const int scale_bytes = WeightLayout::Of(shape, kFormat).ScaleBytes(kColumns);
+    return kGroups * (kCodeBytes + scale_bytes + kTensorScaleBytes);
+  }
 
   static cudaError_t MakeMap(const Product&, CUtensorMap&) { return cudaSuccess; }
 
   __device__ static void Load(const CUtensorMap&, const Product& product, const TilePlace& place,
                               int stage, const RingCursor& ring, uint64_t policy) {
-    const ProductShape& shape = product.shape;
-    const WeightLayout layout = {kFormat, shape.experts, shape.outputs, shape.inputs};
+    const WeightLayout layout = WeightLayout::Of(product.shape, kFormat);
     const auto* weight = static_cast<const std::byte*>(product.weight);
     const int block = place.first_column / kProductBlock + stage * kBlocks;
 #pragma unroll
@@ -59,7 +62,8 @@ class WeightStage {
                            min(place.first_output / kWeightTile + group, layout.expert_tiles() - 1);
       const int codes = group * kGroupBytes;
       LoadBytes(weight + layout.Codes(tile, block), kCodeBytes, ring, codes, policy);
-      LoadBytes(weight + layout.Scales(tile, block), kScaleBytes, ring, codes + kCodeBytes, policy);
+      LoadBytes(weight + layout.Scales(tile, block), layout.ScaleBytes(kColumns), ring,
+                codes + kCodeBytes, policy);
       if constexpr (kTensorScaleBytes > 0) {
         LoadBytes(weight + layout.TensorScale(tile * kWeightTile), kTensorScaleBytes, ring,
                   codes + kCodeBytes + kScaleBytes, CachePolicy(/*read_once=*/false));
@@ -69,7 +73,9 @@ class WeightStage {
 
   // As MultiplyStages.
   template <int kClusterBlocks, int kCount>
-  __device__ static void Multiply(RingCursor& ring, int stages, int warp, float (&sums)[kCount]) {
+  __device__ static void Multiply(const ProductShape& shape, RingCursor& ring, int stages, int warp,
+                                  float (&sums)[kCount]) {
+    const WeightLayout layout = WeightLayout::Of(shape, kFormat);
     constexpr int kHalfSteps = kBlocks * kBlockSteps / 2;
 #pragma unroll
     for (float& sum : sums) sum = 0;
@@ -80,7 +86,7 @@ class WeightStage {
       ring.AwaitFilled();
       const uint64_t right = Operand(ring.memory() + kBytes);
       Fragments left[2 * kHalfSteps];
-      Widen(ring.memory(), warp, [&](int step, const Fragments& weights) {
+      Widen(layout, ring.memory(), warp, [&](int step, const Fragments& weights) {
         Pin(left[step] = weights);
         if ((step + 1) % kHalfSteps != 0) return;
         BeginProducts();
@@ -105,7 +111,8 @@ class WeightStage {
  private:
   // Calls `use(step, fragments)` for each of the stage's steps, in order.
   template <typename Use>
-  __device__ static void Widen(SharedAddress stage, int warp, const Use& use) {
+  __device__ static void Widen(const WeightLayout& layout, SharedAddress stage, int warp,
+                               const Use& use) {
     const SharedAddress codes = stage + warp / kGroupWarps * kGroupBytes;
     const SharedAddress scales = codes + kCodeBytes;
     const auto factors =
@@ -113,8 +120,8 @@ class WeightStage {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       Reader::Widen(
-          codes + block * Reader::kCodeBytes, scales + block / kBlocksPerScale * kBlockScaleBytes,
-          factors, warp % kGroupWarps,
+          layout, codes + block * Reader::kCodeBytes,
+          scales + layout.EntryOffset(block * kProductBlock), factors, warp % kGroupWarps,
           [&](int step, const Fragments& weights) { use(block * kBlockSteps + step, weights); });
     }
   }
@@ -125,8 +132,9 @@ class WeightStage<WeightFormat::kBf16, kGroups, kBlocks> {
   static constexpr int kOutputs = kGroups * kGroupRows;
 
  public:
-  static constexpr int kCopiedBytes = kBlocks * kOutputs * BoxTile::kRowBytes;
-  static constexpr int kBytes = kCopiedBytes;
+  static constexpr int kBytes = kBlocks * kOutputs * BoxTile::kRowBytes;
+
+  __device__ static int CopiedBytes(const ProductShape&) { return kBytes; }
 
   static cudaError_t MakeMap(const Product& product, CUtensorMap& map) {
     const ProductShape& shape = product.shape;
@@ -144,7 +152,8 @@ class WeightStage<WeightFormat::kBf16, kGroups, kBlocks> {
   }
 
   template <int kClusterBlocks, int kCount>
-  __device__ static void Multiply(RingCursor& ring, int stages, int warp, float (&sums)[kCount]) {
+  __device__ static void Multiply(const ProductShape&, RingCursor& ring, int stages, int warp,
+                                  float (&sums)[kCount]) {
     MultiplyStages<kClusterBlocks, kBlocks, kOutputs>(
         ring, stages, warp / kGroupWarps * kGroupRows * BoxTile::kRowBytes, kBytes, sums);
   }

@@ -75,8 +75,10 @@ __device__ void StoreSums(const float (&sums)[kSums], Activation activation, Sha
                             corner);
   } else if (activation == Activation::kSilu) {
     StoreGated<Activation::kSilu>(sums, staging, out, corner);
-  } else {
+  } else if (activation == Activation::kGeluTanh) {
     StoreGated<Activation::kGeluTanh>(sums, staging, out, corner);
+  } else {
+    StoreGated<Activation::kClampedSwish>(sums, staging, out, corner);
   }
 }
 

@@ -50,9 +50,9 @@ cudaError_t LaunchRoutedProduct(const Queue& queue, const Product& product) {
   if (!TakesHopperKernels(queue, product.shape.inputs)) {
     return LaunchSm80Product(queue, product);
   }
-  return product.expert_tiles.tile_rows == kRoutedRows
-             ? LaunchTallRoutedProduct(queue, product)
-             : LaunchNarrowProduct(queue, product, /*warpgroups=*/2);
+  if (product.expert_tiles.tile_rows == kRoutedRows) return LaunchTallRoutedProduct(queue, product);
+  return LaunchNarrowProduct(queue, product,
+                             product.shape.format == WeightFormat::kMxfp4 ? kMxfp4Warpgroups : 2);
 }
 
 }  // namespace reprise::cuda

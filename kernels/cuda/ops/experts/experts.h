@@ -16,7 +16,7 @@ inline constexpr int kMaxExperts = 1024;
 struct Router {
   Routing routing;
   Matrix<float> logits;
-  const float* bias = nullptr;
+  RouterTerms terms;
   ExpertChoice* choices = nullptr;
 };
 cudaError_t LaunchRoute(const Queue& queue, const Router& router);
@@ -50,6 +50,7 @@ struct ExpertTraffic {
   const int* real_rows = nullptr;
   Matrix<Bf16> x;
   const ExpertChoice* choices = nullptr;
+  const Bf16* down_bias = nullptr;
 };
 
 // Assigns the slots, lists their tiles and copies each pair's row to its slot.

@@ -21,10 +21,11 @@ __global__ void __launch_bounds__(kMaxExperts) Route(const __grid_constant__ Rou
   const Routing& routing = router.routing;
   const int expert = threadIdx.x;
   const bool exists = expert < routing.experts;
-  const float bias = exists && router.bias != nullptr ? router.bias[expert] : 0;
+  const float bias = exists && router.terms.bias != nullptr ? router.terms.bias[expert] : 0;
   AwaitEarlierKernels();
   if (exists) {
-    logits[expert] = router.logits.data[int64_t{blockIdx.x} * router.logits.columns + expert];
+    logits[expert] = AdjustedLogit(
+        router.logits.data[int64_t{blockIdx.x} * router.logits.columns + expert], bias, routing);
     ranks[expert] = ExpertRank(logits[expert], bias, routing, expert);
   }
   __syncthreads();
@@ -32,7 +33,7 @@ __global__ void __launch_bounds__(kMaxExperts) Route(const __grid_constant__ Rou
     // A group has two experts or more, so there is a thread for each.
     __shared__ uint64_t group_ranks[kMaxExperts / 2];
     if (threadIdx.x < routing.groups) {
-      group_ranks[threadIdx.x] = GroupRank(logits, router.bias, routing, threadIdx.x);
+      group_ranks[threadIdx.x] = GroupRank(logits, router.terms.bias, routing, threadIdx.x);
     }
     __syncthreads();
     const int group = expert / (routing.experts / routing.groups);
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(kMaxExperts) Route(const __grid_constant__ Rou
   const int place = SumOfLowerThreads(chosen);
   if (chosen) choices[place].expert = expert;
   __syncthreads();
-  if (threadIdx.x == 0) WeighChoices(logits, routing, choices);
+  if (threadIdx.x == 0) WeighChoices(logits, router.terms.scales, routing, choices);
   __syncthreads();
   if (threadIdx.x < routing.chosen) {
     router.choices[blockIdx.x * routing.chosen + threadIdx.x] = choices[threadIdx.x];

@@ -67,9 +67,10 @@ __global__ void FillSlots(const __grid_constant__ ExpertTraffic traffic) {
   }
 }
 
+template <bool kBiased>
 __device__ Bf16Vector CombinedPart(const ExpertTraffic& traffic, const Parts& shared, int slice,
                                    int column) {
-  constexpr int kAtOnce = 8;  // Loaded together, to pay memory's latency once.
+  constexpr int kAtOnce = kBiased ? 4 : 8;  // Loaded together, to pay memory's latency once.
   const int64_t width = traffic.x.columns;
   const int chosen = traffic.routing.chosen;
   const Bf16* results = traffic.scratch.rows + slice * width * traffic.slots.most_slots + column;
@@ -83,17 +84,23 @@ __device__ Bf16Vector CombinedPart(const ExpertTraffic& traffic, const Parts& sh
   for (int first = 0; first < chosen; first += kAtOnce) {
     float weight[kAtOnce];
     Bf16Vector result[kAtOnce];
+    Bf16Vector bias[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       const int pair = blockIdx.x * chosen + min(first + i, chosen - 1);
       weight[i] = traffic.choices[pair].weight;
       result[i] = LoadVector(results + traffic.scratch.slot_of_pair[pair] * width);
+      if (kBiased) {
+        bias[i] = LoadVector(traffic.down_bias + traffic.choices[pair].expert * width + column);
+      }
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       if (first + i >= chosen) continue;
 #pragma unroll
-      for (int e = 0; e < kVectorElements; ++e) total[e] = fmaf(weight[i], result[i][e], total[e]);
+      for (int e = 0; e < kVectorElements; ++e) {
+        total[e] = fmaf(weight[i], kBiased ? result[i][e] + bias[i][e] : result[i][e], total[e]);
+      }
     }
   }
   return RoundToVector([&](int e) { return total[e]; });
@@ -106,7 +113,10 @@ __global__ void Combine(const __grid_constant__ ExpertTraffic traffic, const Par
   if (column < 0) return;
   float sum[kVectorElements];
   for (int i = 0; i < slices; ++i) {
-    const Bf16Vector part = CombinedPart(traffic, shared, blockIdx.z + i, column);
+    const int slice = blockIdx.z + i;
+    const Bf16Vector part = slice == 0 && traffic.down_bias != nullptr
+                                ? CombinedPart<true>(traffic, shared, slice, column)
+                                : CombinedPart<false>(traffic, shared, slice, column);
 #pragma unroll
     for (int e = 0; e < kVectorElements; ++e) sum[e] = i == 0 ? part[e] : sum[e] + part[e];
   }

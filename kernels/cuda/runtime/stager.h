@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <initializer_list>
+#include <span>
+
+#include "absl/synchronization/mutex.h"
+#include "kernels/cuda/runtime/gpu.h"
+
+namespace reprise::cuda {
+
+// Brings pageable memory to the device at the rate of the bus. The driver would copy it into
+// pinned memory on one thread, so here each caller does that for itself, into the next of a few
+// slots, while the bus carries the others. Thread-safe.
+class Stager {
+ public:
+  static constexpr int64_t kSlotBytes = 4 << 20;
+
+  explicit Stager(const Gpu& gpu) : gpu_(gpu) {}
+
+  // Copies `pieces`, of up to kSlotBytes in all, end to end to the device, for what `launch` puts
+  // on the stream. It does not wait for that, and allocates only in its first few calls.
+  Status Stage(std::initializer_list<std::span<const std::byte>> pieces,
+               const std::function<Status(const std::byte* staged)>& launch);
+
+ private:
+  struct Slot {
+    absl::Mutex mutex;
+    Buffer pinned ABSL_GUARDED_BY(mutex);
+    Event copied ABSL_GUARDED_BY(mutex);
+  };
+
+  const Gpu& gpu_;
+  std::array<Slot, 8> slots_;
+  std::atomic<size_t> next_ = 0;
+  absl::Mutex stream_mutex_;
+  Buffer on_device_ ABSL_GUARDED_BY(stream_mutex_);
+};
+
+}  // namespace reprise::cuda
