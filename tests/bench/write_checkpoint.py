@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python3 tests/bench/write_checkpoint.py tests/bench/shapes/llama-3.1-8b OUT
 
-The shape is a Llama's or a Qwen3-MoE's. Its weights are in FP8 if its config says so.
+The shape is a Llama's, a Qwen3-MoE's or a gpt-oss's, in FP8 or MXFP4 if its config says so.
 """
 
 import argparse
@@ -27,6 +27,10 @@ def gain(name: str, size: int) -> Tensors:
     return {f"{name}.weight": torch.ones(size, dtype=torch.bfloat16)}
 
 
+def bias(*shape: int) -> Any:
+    return (torch.randn(shape) * 0.01).bfloat16()
+
+
 class Shape:
     def __init__(self, config: dict[str, Any]) -> None:
         self._config = config
@@ -48,6 +52,11 @@ class Shape:
         for part, rows in (("q", queries), ("k", keys), ("v", keys)):
             tensors |= self._linear(f"{attention}.{part}_proj", rows, hidden)
         tensors |= self._linear(f"{attention}.o_proj", hidden, queries, 0.3)
+        if config["model_type"] == "gpt_oss":
+            for part, rows in (("q", queries), ("k", keys), ("v", keys), ("o", hidden)):
+                tensors[f"{attention}.{part}_proj.bias"] = bias(rows)
+            tensors[f"{attention}.sinks"] = bias(config["num_attention_heads"])
+            return tensors | self._gpt_oss_experts(f"{name}.mlp")
         if "num_experts" not in config:
             return tensors | self._ffn(f"{name}.mlp", config["intermediate_size"])
         tensors |= gain(f"{attention}.q_norm", head) | gain(f"{attention}.k_norm", head)
@@ -57,6 +66,23 @@ class Shape:
             tensors |= self._ffn(f"{name}.mlp.experts.{expert}", config["moe_intermediate_size"])
         return tensors
 
+    def _gpt_oss_experts(self, name: str) -> Tensors:
+        count, width = self._config["num_local_experts"], self._config["intermediate_size"]
+        tensors = self._linear(f"{name}.router", count, self._hidden)
+        tensors[f"{name}.router.bias"] = bias(count)
+        # The codes have a deviation of about 3, and an exponent of 127 stands for a scale of 1.
+        for part, rows, columns, exponent in (
+            ("gate_up", 2 * width, self._hidden, 120),
+            ("down", self._hidden, width, 117),
+        ):
+            blocks = (count, rows, columns // 32)
+            codes = torch.randint(256, (*blocks, 16), dtype=torch.uint8, device=DEVICE)
+            stack = f"{name}.experts.{part}_proj"
+            tensors[f"{stack}_blocks"] = codes.cpu()
+            tensors[f"{stack}_scales"] = torch.full(blocks, exponent, dtype=torch.uint8)
+            tensors[f"{stack}_bias"] = bias(count, rows)
+        return tensors
+
     def _ffn(self, name: str, width: int) -> Tensors:
         tensors = self._linear(f"{name}.gate_proj", width, self._hidden)
         tensors |= self._linear(f"{name}.up_proj", width, self._hidden)
@@ -64,7 +90,7 @@ class Shape:
 
     def _linear(self, name: str, rows: int, columns: int, size: float = 1) -> Tensors:
         deviation = size / columns**0.5
-        if "quantization_config" not in self._config:
+        if self._config.get("quantization_config", {}).get("quant_method") != "fp8":
             return {f"{name}.weight": normal(rows, columns, deviation).bfloat16().cpu()}
         codes = normal(rows, columns, 64).clamp(-448, 448).to(torch.float8_e4m3fn).cpu()
         scales = torch.full((rows // 128, columns // 128), deviation / 64)
