@@ -57,28 +57,60 @@ Status Purge(const Client& client, const std::string& tenant) {
                      fmt::join(purged.unreached_workers(), ", "));
 }
 
+Status LoadAdapter(const Client& client, const v1::LoadAdapterRequest& request) {
+  ASSIGN_OR_RETURN(const v1::LoadAdapterResponse loaded, client.LoadAdapter(request));
+  Show(fmt::format("Serving {}. Its hash is {}.\n", EscapeControls(request.name()),
+                   EscapeControls(loaded.adapter_hash())));
+  if (loaded.failures().empty()) return OkStatus();
+  return Unavailable("some workers have yet to load it: {}", fmt::join(loaded.failures(), "; "));
+}
+
+Status UnloadAdapter(const Client& client, const std::string& name) {
+  ASSIGN_OR_RETURN(const v1::UnloadAdapterResponse unloaded, client.UnloadAdapter(name));
+  Show(fmt::format("{} is no longer served.\n", EscapeControls(name)));
+  if (unloaded.failures().empty()) return OkStatus();
+  return Unavailable("some workers still hold it: {}", fmt::join(unloaded.failures(), "; "));
+}
+
 }  // namespace
 
 Status RunAdmin(Arguments arguments) {
   std::string action;
   std::string name;
+  std::string folder;
+  std::string model;
   bool yes = false;
   ConnectionOptions connection;
   FlagSet flags("reprise admin",
-                "Drains or undrains a worker, or purges a tenant's cache and records. Where the\n"
-                "service has tenants, it takes an admin's key.");
-  flags.AddPositional("ACTION", &action, "drain, undrain or purge");
+                "Drains or undrains a worker, purges a tenant's cache and records, or loads or\n"
+                "unloads a LoRA adapter. Where the service has tenants, it takes an admin's key.");
+  flags.AddPositional("ACTION", &action, "drain, undrain, purge, load-adapter or unload-adapter");
   flags.AddPositional("NAME", &name,
-                      "A worker's address as 'reprise status' shows it, or a tenant");
+                      "A worker's address as 'reprise status' shows it, a tenant or an adapter");
+  flags.AddOptionalPositional("DIR", &folder,
+                              "For load-adapter: its folder, under the workers' --adapter-root");
+  flags.Add("model", &model, "For load-adapter: the model that it adapts, if several are served");
   flags.Add("yes", &yes, "Do not ask before draining the last worker of a model");
   AddConnectionFlags(flags, &connection);
   flags.ParseOrExit(arguments);
+  if (action == "load-adapter" ? folder.empty() : !folder.empty() || !model.empty()) {
+    flags.ExitWithUsageError("load-adapter needs DIR, and no other action takes that or --model");
+  }
 
   ASSIGN_OR_RETURN(const auto client, Client::Connect(connection));
   if (action == "drain") return Drain(*client, name, /*asks=*/!yes);
   if (action == "undrain") return Undrain(*client, name);
   if (action == "purge") return Purge(*client, name);
-  flags.ExitWithUsageError(fmt::format("'{}' is not drain, undrain or purge", action));
+  if (action == "unload-adapter") return UnloadAdapter(*client, name);
+  if (action == "load-adapter") {
+    v1::LoadAdapterRequest request;
+    request.set_name(name);
+    request.set_path(folder);
+    request.set_model(model);
+    return LoadAdapter(*client, request);
+  }
+  flags.ExitWithUsageError(
+      fmt::format("'{}' is not drain, undrain, purge, load-adapter or unload-adapter", action));
 }
 
 }  // namespace reprise::cli

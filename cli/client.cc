@@ -62,13 +62,12 @@ struct Client::Connection {
   }
 
   template <typename Stub, typename Request, typename Response>
-  StatusOr<Response> Call(Stub& stub,
-                          grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                       Response*),
-                          const Request& request = {}) const {
+  StatusOr<Response> Call(
+      Stub& stub, grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+      const Request& request = {}, std::chrono::seconds timeout = std::chrono::seconds(30)) const {
     grpc::ClientContext context;
     Authorize(context);
-    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
+    context.set_deadline(std::chrono::system_clock::now() + timeout);
     Response response;
     RETURN_IF_ERROR(Explain((stub.*method)(&context, request, &response)));
     return response;
@@ -203,7 +202,7 @@ StatusOr<v1::ModelInfo> Client::FindModel(std::string_view name) const {
   std::set<std::string_view> names;
   for (const v1::ModelInfo& model : models) {
     if (model.name() == name) return model;
-    if (model.alias_of().empty()) names.insert(model.name());
+    if (model.alias_of().empty() && model.adapter_of().empty()) names.insert(model.name());
   }
   if (name.empty() && names.size() == 1) {
     return *std::ranges::find(models, *names.begin(), &v1::ModelInfo::name);
@@ -231,6 +230,17 @@ StatusOr<v1::PurgeTenantResponse> Client::PurgeTenant(const std::string& tenant)
   v1::PurgeTenantRequest request;
   request.set_tenant(tenant);
   return connection_->Call(*connection_->admin, &v1::Admin::Stub::PurgeTenant, request);
+}
+
+StatusOr<v1::LoadAdapterResponse> Client::LoadAdapter(const v1::LoadAdapterRequest& request) const {
+  return connection_->Call(*connection_->admin, &v1::Admin::Stub::LoadAdapter, request,
+                           std::chrono::minutes(10));
+}
+
+StatusOr<v1::UnloadAdapterResponse> Client::UnloadAdapter(const std::string& name) const {
+  v1::UnloadAdapterRequest request;
+  request.set_name(name);
+  return connection_->Call(*connection_->admin, &v1::Admin::Stub::UnloadAdapter, request);
 }
 
 }  // namespace reprise::cli

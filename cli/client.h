@@ -74,6 +74,8 @@ class Client {
   Status DrainWorker(const std::string& address) const;
   Status UndrainWorker(const std::string& address) const;
   StatusOr<v1::PurgeTenantResponse> PurgeTenant(const std::string& tenant) const;
+  StatusOr<v1::LoadAdapterResponse> LoadAdapter(const v1::LoadAdapterRequest& request) const;
+  StatusOr<v1::UnloadAdapterResponse> UnloadAdapter(const std::string& name) const;
 
  private:
   struct Connection;

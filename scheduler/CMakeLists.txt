@@ -13,6 +13,7 @@ reprise_library(reprise_simulator
   DEPS reprise_routing reprise_trace)
 
 set(fleet
+  fleet/adapter_errand.cc fleet/adapter_ledger.cc
   fleet/capabilities.cc fleet/conversation_table.cc fleet/discovery.cc fleet/fleet.cc
   fleet/model_catalog.cc fleet/pool.cc fleet/purge_ledger.cc fleet/roll_call.cc
   fleet/served_model.cc fleet/usage_herald.cc fleet/worker_link.cc)

@@ -141,6 +141,12 @@ StatusOr<WeightsIndex> ReadWeightsIndex(const std::filesystem::path& path) {
   return index;
 }
 
+StatusOr<Safetensors> Safetensors::OpenFile(const std::filesystem::path& file) {
+  Safetensors result;
+  ASSIGN_OR_RETURN(result.tensors_, result.AddFile(file));
+  return result;
+}
+
 StatusOr<Safetensors> Safetensors::Open(const std::filesystem::path& folder) {
   Safetensors result;
   ASSIGN_OR_RETURN(const bool has_index, IsPresent(folder / kWeightsIndexFile));
@@ -150,8 +156,7 @@ StatusOr<Safetensors> Safetensors::Open(const std::filesystem::path& folder) {
       return NotFound("{} has neither {} nor {}", folder.string(), kSingleWeightsFile,
                       kWeightsIndexFile);
     }
-    ASSIGN_OR_RETURN(result.tensors_, result.AddFile(folder / kSingleWeightsFile));
-    return result;
+    return OpenFile(folder / kSingleWeightsFile);
   }
 
   ASSIGN_OR_RETURN(const WeightsIndex index, ReadWeightsIndex(folder / kWeightsIndexFile));

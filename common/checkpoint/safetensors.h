@@ -20,6 +20,7 @@ namespace reprise {
 
 inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
 inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
+inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
 
 struct StoredTensor {
   std::string dtype;  // As the format spells it: "BF16", "F16", "F32", "F8_E4M3", "U8", "I32".
@@ -45,6 +46,7 @@ class Safetensors {
   // Opens the files that the index names, or without an index the single file, and ignores any
   // others. NOT_FOUND names a missing file, and DATA_LOSS a truncated or malformed one.
   static StatusOr<Safetensors> Open(const std::filesystem::path& folder);
+  static StatusOr<Safetensors> OpenFile(const std::filesystem::path& file);
 
   const std::vector<std::filesystem::path>& paths() const { return paths_; }  // Sorted.
   const Tensors& tensors() const { return tensors_; }

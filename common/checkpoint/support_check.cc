@@ -66,8 +66,8 @@ Status RefuseAdapter(const std::filesystem::path& folder) {
     ASSIGN_OR_RETURN(const bool present, IsPresent(folder / name));
     if (!present) continue;
     return Unimplemented(
-        "{} belongs to an adapter, and adapters are not supported: serve a folder that has it "
-        "merged into the weights, and none of its files",
+        "{} belongs to an adapter, which cannot lie in a model's folder: give it a folder of its "
+        "own, and name that in --adapters",
         (folder / name).string());
   }
   return OkStatus();

@@ -72,6 +72,11 @@ void FlagSet::AddPositional(std::string_view name, std::string* value, std::stri
   positionals_.push_back({std::string(name), std::string(help), value});
 }
 
+void FlagSet::AddOptionalPositional(std::string_view name, std::string* value,
+                                    std::string_view help) {
+  positionals_.push_back({fmt::format("[{}]", name), std::string(help), value, true});
+}
+
 void FlagSet::Include(FlagSet& other, std::initializer_list<std::string_view> except) {
   for (const Flag& theirs : other.flags_) {
     if (std::ranges::find(except, theirs.name) != except.end()) continue;
@@ -111,7 +116,8 @@ Status FlagSet::Parse(std::span<const std::string> arguments) {
   }
   if (wants_help_ || wants_version_) return OkStatus();
   for (const Positional& each : positionals_) {
-    if (each.value->empty()) return InvalidArgument("{} is missing", each.name);
+    if (each.value->empty() && !each.is_optional)
+      return InvalidArgument("{} is missing", each.name);
   }
   return OkStatus();
 }

@@ -48,6 +48,8 @@ class FlagSet {
 
   // Binds the next argument that is not a flag. It is required if `*value` starts empty.
   void AddPositional(std::string_view name, std::string* value, std::string_view help);
+  // The same for a last argument that may be left out.
+  void AddOptionalPositional(std::string_view name, std::string* value, std::string_view help);
 
   // Heads the flags added from now on in --help.
   void StartSection(std::string_view title) { section_ = title; }
@@ -88,6 +90,7 @@ class FlagSet {
     std::string name;
     std::string help;
     std::string* value;
+    bool is_optional = false;
   };
 
   template <typename T>

@@ -143,11 +143,11 @@ class Pull {
   }
 
   StatusOr<std::filesystem::path> Fetch(ModelParts parts, ArchitectureCheck check) {
-    std::filesystem::path snapshot = cache_.Snapshot(listing_.commit);
+    const std::filesystem::path snapshot = cache_.Snapshot(listing_.commit);
     if (listing_.is_private) RETURN_IF_ERROR(cache_.MakePrivate());
     if (!listing_.files.contains(kConfigFile) && listing_.files.contains(kAdapterConfigFile)) {
-      return Unimplemented("{} has {} and no {}, and adapters are not supported", name_.repository,
-                           kAdapterConfigFile, kConfigFile);
+      return Unimplemented("{} has {} and no {}, so it is an adapter: name it in --adapters",
+                           name_.repository, kAdapterConfigFile, kConfigFile);
     }
     RETURN_IF_ERROR(Require(kConfigFile));
     RETURN_IF_ERROR(FetchThoseListed(kModelFileNames));
@@ -157,14 +157,27 @@ class Pull {
       RETURN_IF_ERROR(WithContext(CheckSmallFiles(snapshot, check), name_.repository));
       RETURN_IF_ERROR(FetchWeights());
     }
-    // Last, so that a download that fails leaves the earlier commit in use.
-    if (!IsGitId(name_.revision)) {
-      RETURN_IF_ERROR(cache_.SetCommit(name_.revision, listing_.commit));
-    }
-    return snapshot;
+    return Finish();
+  }
+
+  StatusOr<std::filesystem::path> FetchAdapter() {
+    if (listing_.is_private) RETURN_IF_ERROR(cache_.MakePrivate());
+    RETURN_IF_ERROR(Require(kAdapterConfigFile));
+    RETURN_IF_ERROR(Require(kAdapterWeightsFile));
+    RETURN_IF_ERROR(
+        FetchThoseListed(std::array{kChatTemplateFile, kAdapterConfigFile, kAdapterWeightsFile}));
+    return Finish();
   }
 
  private:
+  // Last, so that a download that fails leaves the earlier commit in use.
+  StatusOr<std::filesystem::path> Finish() {
+    if (!IsGitId(name_.revision)) {
+      RETURN_IF_ERROR(cache_.SetCommit(name_.revision, listing_.commit));
+    }
+    return cache_.Snapshot(listing_.commit);
+  }
+
   Status Require(std::string_view file) const {
     if (listing_.files.contains(file)) return OkStatus();
     return NotFound("{} has no {}", name_.repository, file);
@@ -271,6 +284,26 @@ StatusOr<std::filesystem::path> ResolveModel(std::string_view model, ModelParts 
   if (!usable) return WithContext(listed, fmt::format("{} is not a folder here", model));
   LogWarning("using a cached model that may lack some text files", {{"error", listed}});
   return cache.Snapshot(*commit);
+}
+
+StatusOr<std::filesystem::path> ResolveAdapter(std::string_view adapter,
+                                               const HubOptions& options) {
+  ASSIGN_OR_RETURN(const bool is_folder, IsFolder(adapter));
+  if (is_folder) return std::filesystem::path(adapter);
+  StatusOr<HubName> name = HubName::Parse(adapter);
+  if (!name.ok()) return NotFound("it is neither a folder nor a hub name like OWNER/NAME");
+
+  const HubCache cache(options.cache, name->repository);
+  ASSIGN_OR_RETURN(const std::optional<std::string> commit, cache.CommitOf(name->revision));
+  if (commit) {
+    name->revision = *commit;
+    ASSIGN_OR_RETURN(const bool has_config, cache.Has(*commit, kAdapterConfigFile));
+    ASSIGN_OR_RETURN(const bool has_weights, cache.Has(*commit, kAdapterWeightsFile));
+    if (has_config && has_weights) return cache.Snapshot(*commit);
+  }
+  Pull pull(*name, CachedFiles::kTrust, options);
+  RETURN_IF_ERROR(WithContext(pull.List(), "it is not a folder here"));
+  return pull.FetchAdapter();
 }
 
 }  // namespace reprise

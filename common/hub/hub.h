@@ -46,4 +46,8 @@ StatusOr<std::filesystem::path> ResolveModel(
     std::string_view model, ModelParts parts, ArchitectureCheck check,
     const HubOptions& options = HubOptions::FromEnvironment());
 
+// The same for a LoRA adapter in PEFT's format.
+StatusOr<std::filesystem::path> ResolveAdapter(
+    std::string_view adapter, const HubOptions& options = HubOptions::FromEnvironment());
+
 }  // namespace reprise

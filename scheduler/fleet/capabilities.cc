@@ -24,6 +24,8 @@ constexpr Requirement kRequirements[] = {
      [](const v1::WorkerGenerateRequest& request) {
        return request.score_from() > 0 || request.has_check_from();
      }},
+    {v1::CAPABILITY_ADAPTERS, "the version of the adapter that `model` named",
+     [](const v1::WorkerGenerateRequest& request) { return !request.adapter().empty(); }},
 };
 
 }  // namespace

@@ -14,6 +14,10 @@ const v1::ConversationRecord& RecordIn(const v1::CacheEvent& event) {
   return event.has_inherited() ? event.inherited().record() : event.recorded();
 }
 
+bool MayUseAdapter(const Fleet::Selector& selector) {
+  return selector.limited_by == nullptr || selector.limited_by->MayUseAdapter(selector.model);
+}
+
 Fleet::Lease LeaseOf(const std::shared_ptr<Pool>& pool, SlotQueue::Assignment assignment) {
   const auto& members = pool->members();
   return {.worker = members.at(assignment.placement.worker).worker,
@@ -93,6 +97,7 @@ std::vector<v1::ConversationRecord> Fleet::Apply(WorkerId id, const v1::WatchRes
     seat.in_snapshot = false;
     for (const auto& [worker, other] : seats_) HoldBackIfBehind(worker);
   }
+  if (message.has_adapters()) ApplyAdapters(id, message.adapters());
   seat.pool->Apply(seat.number, message);
   // A report makes no room on a full worker, and looking for some is not free.
   if (!seat.pool->queue().router().IsFull()) seat.pool->queue().Dispatch(clock_());
@@ -150,11 +155,32 @@ void Fleet::NoteDrainChanges(WorkerId id, uint64_t changes) {
   seat.pool->queue().Dispatch(clock_());
 }
 
+std::vector<v1::AdapterOrder> Fleet::TakeDueAdapterOrders(WorkerId id) {
+  absl::MutexLock lock(&mutex_);
+  return adapters_.TakeDue(id, clock_());
+}
+
+void Fleet::NoteAdapterOrdersAnswered(WorkerId id, bool succeeded) {
+  absl::MutexLock lock(&mutex_);
+  adapters_.Answered(id, succeeded, clock_());
+}
+
+void Fleet::NoteAdapters(WorkerId id, const v1::AdapterReport& report) {
+  absl::MutexLock lock(&mutex_);
+  if (seats_.contains(id)) ApplyAdapters(id, report);
+}
+
+void Fleet::ApplyAdapters(WorkerId id, const v1::AdapterReport& report) {
+  const Seat& seat = seats_.at(id);
+  if (seat.pool->NoteAdapters(seat.number, report)) adapters_.Report(id, report);
+}
+
 void Fleet::Leave(WorkerId id) {
   const Transaction transaction(*this);
   const auto [pool, number, in_snapshot] = seats_.extract(id).mapped();
   conversations_.Orphan(id);
   purges_.Untrack(id);
+  adapters_.Untrack(id);
   pool->Remove(number);
   pool->queue().Dispatch(clock_());
   if (pool->members().empty()) pools_.erase({pool->target().name, pool->target().fingerprint});
@@ -173,14 +199,17 @@ TenantSet Fleet::Tick() {
 }
 
 Status Fleet::NotServed(const Selector& selector, const std::set<std::string_view>& names) const {
-  if (selector.limited_by != nullptr && selector.limited_by->models == std::vector<std::string>()) {
+  if (selector.limited_by != nullptr && selector.limited_by->adapters.empty() &&
+      selector.limited_by->models == std::vector<std::string>()) {
     return PermissionDenied("tenant \"{}\" may use no model", selector.limited_by->name);
   }
   if (selector.model.empty()) return Unavailable("no worker can serve a model of this tenant's");
   const bool may_know =
       selector.limited_by == nullptr || selector.limited_by->Lists(selector.model);
   const std::string name(selector.model);
-  if (may_know && (models_ever_served_.contains(name) || aliases_ever_served_.contains(name))) {
+  const bool is_own_adapter = adapters_.IsLoaded(name) && MayUseAdapter(selector);
+  if (is_own_adapter ||
+      (may_know && (models_ever_served_.contains(name) || aliases_ever_served_.contains(name)))) {
     return Unavailable("no worker can serve the model \"{}\"", selector.model);
   }
   return NotFound("model \"{}\" is not served{}; there is {}{}", selector.model,
@@ -188,32 +217,48 @@ Status Fleet::NotServed(const Selector& selector, const std::set<std::string_vie
                   names.empty() ? "none" : "");
 }
 
-StatusOr<std::vector<const Pool*>> Fleet::Candidates(const Selector& selector) const {
+void Fleet::AddAdapterTargets(const Pool& pool, std::string_view name, bool pinned,
+                              std::vector<Target>& targets) const {
+  const auto found = pool.adapters().find(name);
+  if (found == pool.adapters().end() || !adapters_.IsLoaded(name)) return;
+  // A worker that has yet to obey the latest order still offers what that order replaced.
+  const v1::AdapterOrder* const order = adapters_.LatestOrder(name);
+  if (order != nullptr && order->model() != pool.target().name) return;
+  for (const auto& [hash, version] : found->second) {
+    if (pinned || (order != nullptr ? order->hash() == hash : version.is_current)) {
+      targets.push_back(pool.TargetOf(found->first, hash));
+    }
+  }
+}
+
+StatusOr<std::vector<Target>> Fleet::Candidates(const Selector& selector) const {
   std::set<std::string_view> names;
-  std::vector<const Pool*> candidates;
+  std::vector<Target> candidates;
   const Tenant* const tenant = selector.limited_by;
   bool is_any_up = false;
   for (const auto& [key, pool] : pools_) {
     const Target& target = pool->target();
     is_any_up |= target.workers > 0;
+    if (MayUseAdapter(selector)) {
+      AddAdapterTargets(*pool, selector.model, !selector.fingerprint.empty(), candidates);
+    }
     if (target.workers == 0 || (tenant != nullptr && !target.IsOpenTo(*tenant))) continue;
     names.insert(target.name);
     if (selector.model.empty() || selector.model == target.name ||
         target.aliases.contains(selector.model)) {
-      candidates.push_back(pool.get());
+      candidates.push_back(target);
     }
   }
   if (!is_any_up) return Unavailable("no worker can serve");
   if (candidates.empty()) return NotServed(selector, names);
   if (!selector.fingerprint.empty()) {
-    std::erase_if(candidates, [&](const Pool* pool) {
-      return pool->target().fingerprint != selector.fingerprint;
-    });
+    std::erase_if(candidates,
+                  [&](const Target& target) { return target.fingerprint != selector.fingerprint; });
     if (candidates.empty()) {
       return FailedPrecondition("no worker has the fingerprint \"{}\"", selector.fingerprint);
     }
   }
-  if (candidates.front()->target().name != candidates.back()->target().name) {
+  if (candidates.front().base_name != candidates.back().base_name) {
     return BadField("model", "is {}, and several are served: {}",
                     selector.model.empty() ? "unset" : "an alias of more than one",
                     fmt::join(names, ", "));
@@ -223,29 +268,31 @@ StatusOr<std::vector<const Pool*>> Fleet::Candidates(const Selector& selector) c
 
 StatusOr<Target> Fleet::Select(const Selector& selector) const {
   absl::MutexLock lock(&mutex_);
-  ASSIGN_OR_RETURN(const std::vector<const Pool*> candidates, Candidates(selector));
-  if (candidates.size() == 1) return candidates.front()->target();
+  ASSIGN_OR_RETURN(std::vector<Target> candidates, Candidates(selector));
+  if (candidates.size() == 1) return std::move(candidates.front());
 
   if (const auto* record = conversations_.Find(selector.tenant, selector.conversation_id)) {
-    const auto found = std::ranges::find(candidates, record->pool, &Pool::id);
-    if (found != candidates.end()) return (*found)->target();
+    const auto is_elsewhere = [&](const Target& target) {
+      return StableHash(target.base_name, target.base_fingerprint) != record->pool;
+    };
+    if (!std::ranges::all_of(candidates, is_elsewhere)) std::erase_if(candidates, is_elsewhere);
   }
+  if (candidates.size() == 1) return std::move(candidates.front());
   const uint64_t affinity = selector.affinity();
-  return std::ranges::max(candidates, {},
-                          [&](const Pool* pool) {
-                            return RendezvousScore(affinity, pool->id(), pool->target().slots);
-                          })
-      ->target();
+  return std::ranges::max(candidates, {}, [&](const Target& target) {
+    return RendezvousScore(affinity, StableHash(target.name, target.fingerprint), target.slots);
+  });
 }
 
 Fleet::Ticket Fleet::Submit(const Target& target, LeaseRequest request) {
   const Transaction transaction(*this);
-  const auto found = pools_.find({target.name, target.fingerprint});
+  const auto found = pools_.find({target.base_name, target.base_fingerprint});
   if (found == pools_.end()) {
     due_.emplace_back([on_lease = std::move(request.on_lease)] { on_lease(std::nullopt); });
     return {};
   }
   const std::shared_ptr<Pool>& pool = found->second;
+  if (!target.adapter.empty()) request.needs.adapter = StableHash(target.adapter);
   const std::optional<int> home = HomeOf(request, *pool);
   std::vector<int> avoid;
   for (const WorkerId id : request.avoid) {
@@ -367,11 +414,47 @@ PurgeLedger::Purges Fleet::LatestPurges() const {
   return purges_.latest();
 }
 
+StatusOr<Fleet::AdapterErrand> Fleet::PrepareAdapterOrder(v1::AdapterOrder order,
+                                                          absl::Time time_of_day) const {
+  absl::MutexLock lock(&mutex_);
+  std::vector<std::shared_ptr<const RemoteWorker>> workers;
+  std::set<std::string> models;
+  for (const auto& [id, seat] : seats_) {
+    const Pool::Member& member = seat.member();
+    const std::string& model = member.worker->description.model();
+    if (!member.adapters.takes_orders() || !(order.model().empty() || order.model() == model)) {
+      continue;
+    }
+    workers.push_back(member.worker);
+    models.insert(model);
+  }
+  if (workers.empty()) {
+    return FailedPrecondition("no worker{} has an --adapter-root",
+                              order.model().empty() ? "" : " of that model");
+  }
+  const std::string& name = order.name();
+  if (order.path().empty()) {
+    if (!adapters_.IsLoaded(name)) return NotFound("there is no adapter \"{}\"", name);
+  } else if (models_ever_served_.contains(name) || aliases_ever_served_.contains(name)) {
+    return BadField("name", "is \"{}\", which is a model's", name);
+  } else if (models.size() > 1) {
+    return BadField("model", "is unset, and several take adapters: {}", fmt::join(models, ", "));
+  } else {
+    order.set_model(*models.begin());
+  }
+  order.set_unix_ns(adapters_.Stamp(name, time_of_day));
+  std::ranges::sort(workers, {}, &RemoteWorker::address);
+  return AdapterErrand{std::move(order), std::move(workers)};
+}
+
 std::vector<Target> Fleet::Targets() const {
   absl::MutexLock lock(&mutex_);
   std::vector<Target> targets;
   for (const auto& [key, pool] : pools_) {
     if (pool->target().workers > 0) targets.push_back(pool->target());
+    for (const auto& [name, versions] : pool->adapters()) {
+      AddAdapterTargets(*pool, name, /*pinned=*/false, targets);
+    }
   }
   return targets;
 }

@@ -15,6 +15,7 @@
 #include "common/base/status.h"
 #include "reprise/v1/admin.pb.h"
 #include "reprise/v1/inference.pb.h"
+#include "scheduler/fleet/adapter_ledger.h"
 #include "scheduler/fleet/context_limits.h"
 #include "scheduler/fleet/conversation_table.h"
 #include "scheduler/fleet/pool.h"
@@ -35,7 +36,7 @@ class Fleet {
     std::string_view tenant;
     // Hashes something that a conversation's turns have in common. Called only where needed.
     std::function<uint64_t()> affinity;
-    // The tenant's `models`. Any other is treated as if it did not exist.
+    // The tenant's `models` and `adapters`. Any other is treated as if it did not exist.
     const Tenant* limited_by = nullptr;
   };
 
@@ -55,7 +56,7 @@ class Fleet {
     std::string conversation_id;
     std::string routing_hint;
     std::vector<WorkerId> avoid;
-    WorkerNeeds needs;  // Less its owner.
+    WorkerNeeds needs;  // Less its owner and its adapter.
     // Called once, unless the request is withdrawn: with nothing if no worker can serve it.
     std::function<void(std::optional<Lease>)> on_lease;
   };
@@ -82,6 +83,11 @@ class Fleet {
   PurgeLedger::Purges TakeDuePurges(WorkerId id);
   void NotePurgesAnswered(WorkerId id, const PurgeLedger::Purges& sent, const Status& answer);
   void NoteDrainChanges(WorkerId id, uint64_t changes);
+  // As in AdapterLedger.
+  std::vector<v1::AdapterOrder> TakeDueAdapterOrders(WorkerId id);
+  void NoteAdapterOrdersAnswered(WorkerId id, bool succeeded);
+  // Takes a report that may be newer than the worker's messages. The worker may have left.
+  void NoteAdapters(WorkerId id, const v1::AdapterReport& report);
   void Leave(WorkerId id);
   // Call several times a second. Returns the tenants that workers have purged since the last call,
   // on any scheduler's order.
@@ -109,9 +115,19 @@ class Fleet {
   void ForgetTenant(const std::string& tenant);
   PurgeLedger::Purges LatestPurges() const;
 
+  // Adapters.
+
+  struct AdapterErrand {
+    v1::AdapterOrder order;
+    // Those that take orders, of the order's model if it is one to load. At least one.
+    std::vector<std::shared_ptr<const RemoteWorker>> workers;
+  };
+  // Gives a new order its stamp and, if it has none, its model. An error if it cannot be obeyed.
+  StatusOr<AdapterErrand> PrepareAdapterOrder(v1::AdapterOrder order, absl::Time time_of_day) const;
+
   // Reports.
 
-  std::vector<Target> Targets() const;  // Those with workers that take requests.
+  std::vector<Target> Targets() const;  // Those with workers that take requests, adapters too.
   // The workers that pass on schedulers' reports of usage. There are few, and schedulers with the
   // same workers choose the same.
   std::vector<std::shared_ptr<const RemoteWorker>> UsageBoards() const;
@@ -135,7 +151,13 @@ class Fleet {
   // `names` are those that the caller could have asked for.
   Status NotServed(const Selector& selector, const std::set<std::string_view>& names) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  StatusOr<std::vector<const Pool*>> Candidates(const Selector& selector) const
+  StatusOr<std::vector<Target>> Candidates(const Selector& selector) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Appends the versions of an adapter that new requests may have. One that has been replaced is
+  // only for those that are `pinned` to a fingerprint.
+  void AddAdapterTargets(const Pool& pool, std::string_view name, bool pinned,
+                         std::vector<Target>& targets) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ApplyAdapters(WorkerId id, const v1::AdapterReport& report)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The worker's number in `pool`, if it is there.
   std::optional<int> NumberIn(const Pool& pool, WorkerId id) const
@@ -164,6 +186,7 @@ class Fleet {
   ConversationTable conversations_ ABSL_GUARDED_BY(mutex_);
   ContextLimits context_limits_ ABSL_GUARDED_BY(mutex_);
   PurgeLedger purges_ ABSL_GUARDED_BY(mutex_);
+  AdapterLedger adapters_ ABSL_GUARDED_BY(mutex_);
   TenantSet just_purged_ ABSL_GUARDED_BY(mutex_);
   WorkerId last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<std::function<void()>> due_ ABSL_GUARDED_BY(mutex_);

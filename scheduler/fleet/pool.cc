@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "common/base/sha256.h"
+#include "common/cache/adapted_fingerprint.h"
 #include "scheduler/fleet/capabilities.h"
 
 namespace reprise {
@@ -44,8 +45,22 @@ Pool::Pool(const v1::WorkerDescription& description, std::shared_ptr<const Serve
     : id_(StableHash(description.model(), description.fingerprint())),
       target_{.name = description.model(),
               .fingerprint = description.fingerprint(),
+              .base_name = description.model(),
+              .base_fingerprint = description.fingerprint(),
               .model = std::move(model)},
       queue_(policy) {}
+
+Target Pool::TargetOf(const std::string& adapter, const std::string& hash) const {
+  const AdapterVersion& version = adapters_.at(adapter).at(hash);
+  Target target = target_;
+  target.name = adapter;
+  target.fingerprint = AdaptedFingerprint(target_.fingerprint, hash);
+  target.adapter = hash;
+  target.workers = version.workers;
+  target.slots = version.slots;
+  target.aliases.clear();
+  return target;
+}
 
 int Pool::Add(std::shared_ptr<RemoteWorker> worker) {
   const int number = queue_.router().AddWorker(ShapeOf(*worker));
@@ -84,6 +99,20 @@ void Pool::NoteDrainChanges(int number, uint64_t changes) {
   member.drain_changes = changes;
   member.worker->draining = changes % 2 == 1;
   UpdateAvailability();
+}
+
+bool Pool::NoteAdapters(int number, const v1::AdapterReport& report) {
+  Member& member = members_.at(number);
+  if (report.changes() <= member.adapters.changes()) return false;
+  member.adapters = report;
+  std::vector<uint64_t> keys;
+  for (const v1::AdapterReport::Held& held : report.held()) {
+    keys.push_back(StableHash(held.hash()));
+    if (!held.replaced_hash().empty()) keys.push_back(StableHash(held.replaced_hash()));
+  }
+  queue_.router().SetAdapters(number, keys);
+  UpdateAvailability();
+  return true;
 }
 
 void Pool::SetBehind(int number, bool behind) {
@@ -127,7 +156,21 @@ std::optional<int> Pool::Preferred(uint64_t hint) const {
   return preferred;
 }
 
+void Pool::CountAdapters(const Member& member) {
+  for (const v1::AdapterReport::Held& held : member.adapters.held()) {
+    if (reserved_names_.contains(held.name())) continue;
+    for (const std::string& hash : {held.hash(), held.replaced_hash()}) {
+      if (hash.empty()) continue;
+      AdapterVersion& version = adapters_[held.name()][hash];
+      ++version.workers;
+      version.slots += member.worker->description.slots();
+      version.is_current |= hash == held.hash();
+    }
+  }
+}
+
 void Pool::UpdateAvailability() {
+  adapters_.clear();
   target_.workers = target_.slots = 0;
   target_.chunk_sizes.clear();
   target_.aliases.clear();
@@ -135,6 +178,7 @@ void Pool::UpdateAvailability() {
     queue_.router().SetAvailable(number, member.IsAvailable());
     if (!member.IsAvailable()) continue;
     const v1::WorkerDescription& description = member.worker->description;
+    CountAdapters(member);
     ++target_.workers;
     target_.slots += description.slots();
     for (const std::string& alias : description.aliases()) {

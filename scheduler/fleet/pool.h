@@ -33,10 +33,14 @@ struct RemoteWorker {
   }
 };
 
-// What a request needs to know of the workers that it will be sent to.
+// What a request needs to know of the workers that it will be sent to: a pool, or those of its
+// workers that hold one version of an adapter.
 struct Target {
-  std::string name;
+  std::string name;  // These two are what clients see.
   std::string fingerprint;
+  std::string adapter;    // Its hash. Empty for the model itself.
+  std::string base_name;  // These two are the pool's.
+  std::string base_fingerprint;
   std::shared_ptr<const ServedModel> model;
   int max_context = 0;  // As in ContextLimits.
   // These cover the workers that take requests.
@@ -45,7 +49,14 @@ struct Target {
   std::vector<int> chunk_sizes;  // Of those that cache, without repeats.
   std::set<std::string, std::less<>> aliases;
 
+  // Says in a request what is to compute it.
+  void Address(v1::WorkerGenerateRequest& request) const {
+    request.set_fingerprint(base_fingerprint);
+    request.set_adapter(adapter);
+  }
+
   bool IsOpenTo(const Tenant& tenant) const {
+    if (!adapter.empty()) return tenant.MayUseAdapter(name);
     return tenant.Lists(name) ||
            std::ranges::any_of(aliases, [&](const auto& alias) { return tenant.Lists(alias); });
   }
@@ -59,6 +70,7 @@ class Pool {
     std::shared_ptr<RemoteWorker> worker;
     uint64_t address_hash = 0;
     v1::WorkerLoad load;
+    v1::AdapterReport adapters;
     uint64_t drain_changes = 0;  // The most that it is known to have had.
     bool synchronised = false;   // Its first snapshot is complete.
     bool behind = false;         // It has a purge to catch up on.
@@ -66,6 +78,14 @@ class Pool {
     bool IsKnown() const { return synchronised && !behind; }
     bool IsAvailable() const { return IsKnown() && !worker->draining; }
   };
+
+  // One version of an adapter, on the workers that take requests.
+  struct AdapterVersion {
+    int workers = 0;
+    int slots = 0;
+    bool is_current = false;  // On some worker, it has not been replaced.
+  };
+  using AdapterVersions = std::map<std::string, AdapterVersion>;  // By hash.
 
   Pool(const v1::WorkerDescription& description, std::shared_ptr<const ServedModel> model,
        RoutingPolicy policy);
@@ -78,6 +98,11 @@ class Pool {
   // By their numbers in the router.
   const std::map<int, Member>& members() const { return members_; }
 
+  // By name.
+  const std::map<std::string, AdapterVersions, std::less<>>& adapters() const { return adapters_; }
+  // Of one of those.
+  Target TargetOf(const std::string& adapter, const std::string& hash) const;
+
   // Returns the worker's number.
   int Add(std::shared_ptr<RemoteWorker> worker);
   void Remove(int number);
@@ -85,8 +110,10 @@ class Pool {
   void Apply(int number, const v1::WatchResponse& message);
   // Takes WorkerLoad.drain_changes, which may be older than what is known.
   void NoteDrainChanges(int number, uint64_t changes);
+  // Returns false if the report is no newer than what is known.
+  bool NoteAdapters(int number, const v1::AdapterReport& report);
   void SetBehind(int number, bool behind);
-  // No alias that is one of `names` counts from now on.
+  // No alias or adapter that is one of `names` counts from now on.
   void ReserveNames(const std::set<std::string>& names);
   void SetContextLimit(int tokens) { target_.max_context = tokens; }
 
@@ -97,12 +124,14 @@ class Pool {
 
  private:
   void UpdateAvailability();
+  void CountAdapters(const Member& member);
 
   const uint64_t id_;
   Target target_;
   SlotQueue queue_;
   std::map<int, Member> members_;
   std::set<std::string> reserved_names_;
+  std::map<std::string, AdapterVersions, std::less<>> adapters_;
 };
 
 // A score for rendezvous hashing: of several candidates, each has the highest with a probability in

@@ -12,7 +12,7 @@
 namespace reprise {
 namespace {
 
-constexpr absl::Duration kUnaryTimeout = absl::Seconds(10);
+constexpr absl::Duration kAdaptersTimeout = absl::Minutes(5);
 constexpr absl::Duration kModelFilesTimeout = absl::Seconds(30);
 
 }  // namespace
@@ -113,12 +113,12 @@ WorkerClient::CallId WorkerClient::BeginStream(Stream<Response> stream, absl::Du
 }
 
 template <typename Response, typename Start>
-void WorkerClient::BeginUnary(Unary<Response> done, const Start& start) {
+void WorkerClient::BeginUnary(Unary<Response> done, const Start& start, absl::Duration timeout) {
   const auto response = std::make_shared<Response>();
-  auto owned = std::make_unique<Call>(kUnaryTimeout,
-                                      [done = std::move(done), response](const Status& status) {
-                                        done(status.ok() ? StatusOr<Response>(*response) : status);
-                                      });
+  auto owned =
+      std::make_unique<Call>(timeout, [done = std::move(done), response](const Status& status) {
+        done(status.ok() ? StatusOr<Response>(*response) : status);
+      });
   Call& call = *owned;
   Begin(std::move(owned), [&] {
     start(&call.context, response.get(),
@@ -189,6 +189,14 @@ void WorkerClient::PurgeTenant(const v1::WorkerPurgeTenantRequest& request,
   BeginUnary(std::move(done), [&](auto* context, auto* response, auto on_done) {
     stub_->async()->PurgeTenant(context, &request, response, on_done);
   });
+}
+
+void WorkerClient::OrderAdapters(const v1::OrderAdaptersRequest& request,
+                                 Unary<v1::OrderAdaptersResponse> done) {
+  const auto start = [&](auto* context, auto* response, auto on_done) {
+    stub_->async()->OrderAdapters(context, &request, response, on_done);
+  };
+  BeginUnary(std::move(done), start, kAdaptersTimeout);
 }
 
 void WorkerClient::Cancel(CallId id) {

@@ -48,6 +48,8 @@ class WorkerClient {
                           Unary<v1::WorkerDeleteConversationResponse> done);
   void PurgeTenant(const v1::WorkerPurgeTenantRequest& request,
                    Unary<v1::WorkerPurgeTenantResponse> done);
+  void OrderAdapters(const v1::OrderAdaptersRequest& request,
+                     Unary<v1::OrderAdaptersResponse> done);
 
   // Does nothing if the call has ended.
   void Cancel(CallId id);
@@ -60,6 +62,8 @@ class WorkerClient {
   void Close();
 
  private:
+  static constexpr absl::Duration kUnaryTimeout = absl::Seconds(10);
+
   struct Stub;
   class Call;
   template <typename Response>
@@ -72,7 +76,7 @@ class WorkerClient {
   template <typename Response, typename Start>
   CallId BeginStream(Stream<Response> stream, absl::Duration timeout, const Start& start);
   template <typename Response, typename Start>
-  void BeginUnary(Unary<Response> done, const Start& start);
+  void BeginUnary(Unary<Response> done, const Start& start, absl::Duration timeout = kUnaryTimeout);
   void End(Call& call, Status status);
 
   std::unique_ptr<Stub> stub_;

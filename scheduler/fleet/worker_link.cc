@@ -39,6 +39,7 @@ void WorkerLink::Tick(absl::Duration elapsed) {
   Dial();
   PassOnDeletions();
   PassOnPurges();
+  PassOnAdapterOrders();
 }
 
 // The fleet keeps its mark, so one that is lost is sent again after the worker's next snapshot.
@@ -68,6 +69,21 @@ void WorkerLink::PassOnPurges() {
   }
   client_->PurgeTenant(request, [&fleet = fleet_, id, due = std::move(due)](const auto& answer) {
     fleet.NotePurgesAnswered(id, due, answer.status());
+  });
+}
+
+void WorkerLink::PassOnAdapterOrders() {
+  absl::ReleasableMutexLock lock(&mutex_);
+  const WorkerId id = id_;
+  lock.Release();
+  v1::OrderAdaptersRequest request;
+  for (v1::AdapterOrder& order : fleet_.TakeDueAdapterOrders(id)) {
+    *request.add_orders() = std::move(order);
+  }
+  if (request.orders().empty()) return;
+  client_->OrderAdapters(request, [&fleet = fleet_, id](const auto& answer) {
+    if (answer.ok()) fleet.NoteAdapters(id, answer->report());
+    fleet.NoteAdapterOrdersAnswered(id, answer.ok());
   });
 }
 

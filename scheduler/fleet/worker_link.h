@@ -16,7 +16,7 @@ namespace reprise {
 
 // Keeps the fleet's picture of the worker at one address true. It watches the worker, starts again
 // from a snapshot after a gap or a restart, and gives up on a worker that falls silent. It also
-// tells the worker of the purges and deletions that it has missed. Thread-safe.
+// tells the worker of the purges, deletions and adapters that it has missed. Thread-safe.
 class WorkerLink {
  public:
   // Hears each scheduler's report that the worker passes on, before the worker takes requests.
@@ -48,6 +48,7 @@ class WorkerLink {
   void Dial() ABSL_LOCKS_EXCLUDED(mutex_);
   void PassOnDeletions() ABSL_LOCKS_EXCLUDED(mutex_);
   void PassOnPurges() ABSL_LOCKS_EXCLUDED(mutex_);
+  void PassOnAdapterOrders() ABSL_LOCKS_EXCLUDED(mutex_);
   bool OnMessage(const v1::WatchResponse& message);
   void OnEnd(const Status& status);
   // Handles message 0. Returns whether the worker is in the fleet.

@@ -120,7 +120,7 @@ Status Generation::Prepare() {
   resolved_.set_request_id(id_);
   resolved_.set_trace_id(caller_.trace_id);
   resolved_.set_tenant(tenant);
-  resolved_.set_fingerprint(target_.fingerprint);
+  target_.Address(resolved_);
   resolved_.set_tenant_weight(caller_.tenant->weight);
   max_tokens_ = std::min(resolved_.max_tokens(), caller_.tenant->max_tokens.value_or(INT_MAX));
   resolved_.set_max_tokens(max_tokens_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/hash/hash.h"
+#include "common/cache/adapted_fingerprint.h"
 #include "common/cache/chunk_key.h"
 #include "scheduler/fleet/pool.h"
 
@@ -33,8 +34,8 @@ PromptKeys KeysOf(const v1::WorkerGenerateRequest& request, std::span<const int>
                        .hash = absl::Hash<std::string_view>()(BytesOf(request.prompt()))};
   if (request.bypass_cache()) return prompt;
   for (const int chunk_tokens : chunk_sizes) {
-    const ChunkKey root =
-        RootKey(request.fingerprint(), chunk_tokens, request.tenant(), request.cache_salt());
+    const ChunkKey root = RootKey(AdaptedFingerprint(request.fingerprint(), request.adapter()),
+                                  chunk_tokens, request.tenant(), request.cache_salt());
     PromptKeys::OnGrid& grid = prompt.grids.emplace_back();
     grid.chunk_tokens = chunk_tokens;
     for (const ChunkKey& key : ChunkKeys(root, tokens, chunk_tokens)) {

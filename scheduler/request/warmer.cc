@@ -75,6 +75,7 @@ void Warmer::Warm(const std::shared_ptr<Turn>& turn) {
   request.set_request_id(turn->sent.request_id());
   request.set_trace_id(turn->sent.trace_id());
   request.set_fingerprint(turn->sent.fingerprint());
+  request.set_adapter(turn->sent.adapter());
   request.set_tenant(turn->sent.tenant());
   request.set_tenant_weight(turn->sent.tenant_weight());
   request.set_memory_only(turn->sent.memory_only());

@@ -23,6 +23,10 @@ constexpr absl::Duration kRecentHalfLife = absl::Seconds(10);
 constexpr double kWorkOfAReply = 256;
 // About one evicted token in ten would have been used again.
 constexpr double kEvictionWeight = 0.1;
+// For an adapter that has not run on a worker lately. It may have to be copied to the device, and
+// each of the worker's steps then has one more adapter to read.
+constexpr double kColdAdapterCost = 1024;
+constexpr absl::Duration kAdapterStaysWarm = absl::Minutes(1);
 
 constexpr absl::Duration kReportDelay = absl::Seconds(1);
 
@@ -74,6 +78,15 @@ void Router::RemoveWorker(int worker) {
   index_.Remove(worker);
 }
 
+void Router::SetAdapters(int worker, std::span<const uint64_t> adapters) {
+  const auto before = std::exchange(workers_[worker].adapters, {});
+  for (const uint64_t adapter : adapters) {
+    const auto known = before.find(adapter);
+    workers_[worker].adapters[adapter] =
+        known != before.end() ? known->second : absl::InfinitePast();
+  }
+}
+
 bool Router::IsFull() const {
   return std::ranges::none_of(workers_, &WorkerState::HasFreeSlot) &&
          std::ranges::any_of(workers_, &WorkerState::available);
@@ -95,6 +108,7 @@ bool Router::WorkerState::OwesSlotTo(const Owner& owner, bool round_up) const {
 }
 
 bool Router::WorkerState::Meets(const WorkerNeeds& needs) const {
+  if (needs.adapter && !adapters.contains(*needs.adapter)) return false;
   return needs.context <= shape.max_context && (needs.capabilities & ~shape.capabilities).none();
 }
 
@@ -123,9 +137,10 @@ std::optional<Router::Choice> Router::Choose(const PromptKeys& prompt, std::opti
     if (!state.available || !state.Meets(needs) || std::ranges::count(avoid, worker) > 0) continue;
     const bool has_room = state.HasRoomFor(needs.owner);
     const std::optional<Route>& rival = has_room ? best_with_room : best;
-    Route route = {.worker = worker,
-                   .cached_tokens = matches.cached_tokens[worker],
-                   .cost = Cost(worker, prompt, matches, home)};
+    Route route = {
+        .worker = worker,
+        .cached_tokens = matches.cached_tokens[worker],
+        .cost = Cost(worker, prompt, matches, home) + AdapterCost(worker, needs.adapter)};
     if (rival && route.cost >= rival->cost) continue;
     // This term takes lookups, so it is left to the few workers that could still win.
     route.cost += TierCost(worker, prompt, route.cached_tokens);
@@ -205,6 +220,11 @@ double Router::TierCost(int worker, const PromptKeys& prompt, int cached_tokens)
   return grid->chunk_tokens * (kHostTokenCost * on_host + kDiskTokenCost * on_disk);
 }
 
+double Router::AdapterCost(int worker, std::optional<uint64_t> adapter) const {
+  if (policy_ != RoutingPolicy::kPrefix || !adapter) return 0;
+  return now_ - workers_[worker].adapters.at(*adapter) < kAdapterStaysWarm ? 0 : kColdAdapterCost;
+}
+
 double Router::LoadCost(int worker, int cold_tokens) const {
   const WorkerState& state = workers_[worker];
   // A report lags behind our own requests, and our own count misses other schedulers'.
@@ -221,9 +241,10 @@ double Router::LoadCost(int worker, int cold_tokens) const {
 }
 
 Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, absl::Time now,
-                                const Owner& owner) {
+                                const Owner& owner, std::optional<uint64_t> adapter) {
   Advance(now);
   WorkerState& worker = workers_[route.worker];
+  if (adapter) worker.adapters.at(*adapter) = now;
   const std::span<const IndexKey> keys = KeysOnGrid(prompt, worker.shape.grid);
   const int cold_tokens = prompt.tokens - route.cached_tokens;
 

@@ -38,6 +38,7 @@ struct WorkerNeeds {
   Owner owner;
   int context = 0;  // Its tokens so far, and room for one more.
   Capabilities capabilities;
+  std::optional<uint64_t> adapter;  // Any key of its version, as in SetAdapters.
 };
 
 // What a worker last said of itself. It covers other schedulers' requests too.
@@ -94,6 +95,8 @@ class Router {
   void RemoveWorker(int worker);
   void SetAvailable(int worker, bool available) { workers_[worker].available = available; }
   void Report(int worker, const ReportedLoad& load) { workers_[worker].reported = load; }
+  // The versions of adapters that the worker holds.
+  void SetAdapters(int worker, std::span<const uint64_t> adapters);
   PrefixIndex& index() { return index_; }
   const PrefixIndex& index() const { return index_; }
 
@@ -113,7 +116,7 @@ class Router {
 
   // Takes a slot, and credits the worker with the prompt's chunks before it has reported them.
   Placement Place(const PromptKeys& prompt, const Route& route, absl::Time now,
-                  const Owner& owner = {});
+                  const Owner& owner = {}, std::optional<uint64_t> adapter = std::nullopt);
   // The request's prompt has been computed.
   void Prefilled(Placement& placement);
   // The request has ended. If it was prefilled, its credit lasts until the worker's own report of
@@ -138,6 +141,8 @@ class Router {
     double recent_work = 0;
     absl::flat_hash_map<TenantTag, SlotHolder> holders;
     double total_weight = 0;  // Of those.
+    // When a request was last sent to it with each adapter that it holds.
+    absl::flat_hash_map<uint64_t, absl::Time> adapters;
 
     bool HasFreeSlot() const { return available && in_flight < shape.slots; }
     bool HasRoomFor(const Owner& owner) const {
@@ -158,6 +163,7 @@ class Router {
   double Cost(int worker, const PromptKeys& prompt, const Matches& matches,
               std::optional<int> home) const;
   double TierCost(int worker, const PromptKeys& prompt, int cached_tokens) const;
+  double AdapterCost(int worker, std::optional<uint64_t> adapter) const;
   std::optional<Source> SourceFor(int worker, const Matches& matches) const;
   double LoadCost(int worker, int cold_tokens) const;
   // The placement's worker, or null if it has been removed.

@@ -62,7 +62,8 @@ SlotQueue::Assignment SlotQueue::Assign(const SlotRequest& request, const Router
   const int64_t charge = request.prompt->tokens - route.cached_tokens +
                          std::min(request.max_tokens, kExpectedReplyTokens);
   queue_.Charge(request.tenant->name, static_cast<double>(charge));
-  return {.placement = router_.Place(*request.prompt, route, now, request.needs.owner),
+  return {.placement = router_.Place(*request.prompt, route, now, request.needs.owner,
+                                     request.needs.adapter),
           .source = route.source,
           .tenant = request.tenant->name,
           .charged_tokens = charge};

@@ -1,13 +1,17 @@
 #include "scheduler/service/administration.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "absl/time/clock.h"
+#include "common/base/fault.h"
 #include "common/base/log.h"
+#include "scheduler/fleet/adapter_errand.h"
 #include "scheduler/fleet/broadcast.h"
 #include "scheduler/fleet/discovery.h"
 #include "scheduler/request/prompt_maker.h"
 #include "scheduler/request/request_log.h"
+#include "scheduler/request/resolve.h"
 
 namespace reprise {
 namespace {
@@ -98,6 +102,45 @@ void Administration::PurgeTenant(const Caller& caller, const std::string& tenant
               prompts_.ForgetTenants({TagOf(tenant)});
               done(SumUp(answers));
             });
+}
+
+void Administration::LoadAdapter(const Caller& caller, const v1::LoadAdapterRequest& request,
+                                 const Frontend::Callback<v1::LoadAdapterResponse>& done) {
+  Status status = CheckAdmin(caller);
+  status.Update(CheckName("name", request.name()));
+  if (request.path().empty() || request.path().size() > PATH_MAX) {
+    status.Update(BadField("path", "must have 1 to {} bytes", PATH_MAX));
+  }
+  if (!status.ok()) return done(status);
+  LogInfo("loading an adapter",
+          {{"adapter", request.name()}, {"path", request.path()}, {"by", caller.tenant->name}});
+  v1::AdapterOrder order;
+  order.set_name(request.name());
+  order.set_model(request.model());
+  order.set_path(request.path());
+  GiveAdapterOrder(fleet_, std::move(order), [done](const StatusOr<AdapterOutcome>& outcome) {
+    if (!outcome.ok()) return done(outcome.status());
+    v1::LoadAdapterResponse response;
+    response.set_adapter_hash(outcome->hash);
+    response.mutable_failures()->Assign(outcome->failures.begin(), outcome->failures.end());
+    done(std::move(response));
+  });
+}
+
+void Administration::UnloadAdapter(const Caller& caller, const std::string& name,
+                                   const Frontend::Callback<v1::UnloadAdapterResponse>& done) {
+  Status status = CheckAdmin(caller);
+  status.Update(CheckName("name", name));
+  if (!status.ok()) return done(status);
+  LogInfo("unloading an adapter", {{"adapter", name}, {"by", caller.tenant->name}});
+  v1::AdapterOrder order;
+  order.set_name(name);
+  GiveAdapterOrder(fleet_, std::move(order), [done](const StatusOr<AdapterOutcome>& outcome) {
+    if (!outcome.ok()) return done(outcome.status());
+    v1::UnloadAdapterResponse response;
+    response.mutable_failures()->Assign(outcome->failures.begin(), outcome->failures.end());
+    done(std::move(response));
+  });
 }
 
 }  // namespace reprise

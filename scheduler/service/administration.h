@@ -26,6 +26,10 @@ class Administration {
                      const Frontend::Callback<v1::UndrainWorkerResponse>& done);
   void PurgeTenant(const Caller& caller, const std::string& tenant,
                    const Frontend::Callback<v1::PurgeTenantResponse>& done);
+  void LoadAdapter(const Caller& caller, const v1::LoadAdapterRequest& request,
+                   const Frontend::Callback<v1::LoadAdapterResponse>& done);
+  void UnloadAdapter(const Caller& caller, const std::string& name,
+                     const Frontend::Callback<v1::UnloadAdapterResponse>& done);
 
  private:
   Status CheckAdmin(const Caller& caller) const;

@@ -154,6 +154,8 @@ v1::ListModelsResponse Frontend::ListModels(const Caller& caller) const {
     model.set_workers(target.workers);
     model.set_accepts_text(prompts != nullptr);
     model.set_accepts_chat(prompts != nullptr && prompts->accepts_chat());
+    if (!target.adapter.empty()) model.set_adapter_of(target.base_name);
+    model.set_adapter_hash(target.adapter);
     for (const std::string& alias : target.aliases) {
       v1::ModelInfo& entry = *response.add_models() = model;
       entry.set_name(alias);

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace reprise {
+
+using AdapterNames = std::set<std::string, std::less<>>;
 
 // One entry of the tenants file. Without that file, everyone is the admin "default".
 struct Tenant {
@@ -21,10 +25,17 @@ struct Tenant {
   std::optional<int64_t> requests_per_minute;
   std::optional<int> max_tokens;                   // Of one reply.
   std::optional<std::vector<std::string>> models;  // Names or aliases.
+  AdapterNames adapters;
+  // The `adapters` of all tenants together. May be null.
+  std::shared_ptr<const AdapterNames> private_adapters;
 
   // True of every name if it has no list.
   bool Lists(std::string_view model) const {
     return !models || std::ranges::find(*models, model) != models->end();
+  }
+  bool MayUseAdapter(std::string_view adapter) const {
+    if (adapters.contains(adapter)) return true;
+    return Lists(adapter) && (private_adapters == nullptr || !private_adapters->contains(adapter));
   }
 };
 

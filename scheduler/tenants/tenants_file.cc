@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -66,6 +67,13 @@ Status ReadModels(const Json& value, std::vector<std::string>& models) {
   return OkStatus();
 }
 
+Status ReadAdapters(const Json& value, AdapterNames& adapters) {
+  std::vector<std::string> names;
+  RETURN_IF_ERROR(ReadModels(value, names));
+  adapters.insert(names.begin(), names.end());
+  return OkStatus();
+}
+
 Status ReadTenantField(const std::string& field, const Json& value, TenantEntry& entry) {
   Tenant& tenant = entry.tenant;
   if (field == "key_sha256") return ReadKeyHashes(value, entry.key_hashes);
@@ -75,6 +83,7 @@ Status ReadTenantField(const std::string& field, const Json& value, TenantEntry&
   if (field == "requests_per_minute") return ReadQuota(value, tenant.requests_per_minute);
   if (field == "max_tokens") return ReadQuota(value, tenant.max_tokens);
   if (field == "models") return ReadModels(value, tenant.models.emplace());
+  if (field == "adapters") return ReadAdapters(value, tenant.adapters);
   if (field == "name") {
     if (!value.is_string()) return InvalidArgument("expected a string, not {}", DumpJson(value));
     tenant.name = value.get<std::string>();
@@ -88,7 +97,7 @@ Status ReadTenantField(const std::string& field, const Json& value, TenantEntry&
     tenant.admin = value.get<bool>();
   } else {
     return InvalidArgument(
-        "unknown; a tenant has name, key_sha256, weight, admin, models, max_concurrent, "
+        "unknown; a tenant has name, key_sha256, weight, admin, models, adapters, max_concurrent, "
         "max_queued, max_tokens, requests_per_minute and tokens_per_minute");
   }
   return OkStatus();
@@ -171,7 +180,10 @@ StatusOr<std::vector<TenantEntry>> ParseTenantEntries(std::string_view json) {
 StatusOr<TenantsByKey> ParseTenants(std::string_view json) {
   ASSIGN_OR_RETURN(std::vector<TenantEntry> entries, ParseTenantEntries(json));
   TenantsByKey tenants;
+  const auto private_adapters = std::make_shared<AdapterNames>();
   for (TenantEntry& entry : entries) {
+    private_adapters->insert(entry.tenant.adapters.begin(), entry.tenant.adapters.end());
+    entry.tenant.private_adapters = private_adapters;
     const auto tenant = std::make_shared<const Tenant>(std::move(entry.tenant));
     for (const std::string& hash : entry.key_hashes) tenants.emplace(hash, tenant);
   }
@@ -186,9 +198,17 @@ TenantsByKey KeepStillListed(const TenantsByKey& tenants, std::string_view rejec
 
   // By name and hash. Where entries disagree, the key is not an admin's.
   std::map<std::pair<std::string, std::string>, bool> listed_as_admin;
+  std::set<std::pair<std::string, std::string>> owned;  // Tenants' names, with their adapters.
+  const auto private_adapters = std::make_shared<AdapterNames>();
+  if (!tenants.empty()) *private_adapters = *tenants.begin()->second->private_adapters;
   for (const Json& entry : OneOrMany(MemberOf(*file, "tenants"))) {
     const Json& name = MemberOf(entry, "name");
     const Json& admin = MemberOf(entry, "admin");
+    for (const Json& adapter : OneOrMany(MemberOf(entry, "adapters"))) {
+      if (!adapter.is_string()) continue;
+      private_adapters->insert(adapter.get<std::string>());
+      if (name.is_string()) owned.emplace(name.get<std::string>(), adapter.get<std::string>());
+    }
     for (const Json& hash : OneOrMany(MemberOf(entry, "key_sha256"))) {
       if (!name.is_string() || !hash.is_string()) continue;
       const std::pair key(name.get<std::string>(), absl::AsciiStrToLower(hash.get<std::string>()));
@@ -203,6 +223,10 @@ TenantsByKey KeepStillListed(const TenantsByKey& tenants, std::string_view rejec
     if (listed == listed_as_admin.end()) continue;
     auto remaining = std::make_shared<Tenant>(*tenant);
     remaining->admin &= listed->second;
+    remaining->private_adapters = private_adapters;
+    std::erase_if(remaining->adapters, [&](const std::string& adapter) {
+      return !owned.contains({remaining->name, adapter});
+    });
     kept.emplace(hash, std::move(remaining));
   }
   return kept;

@@ -138,6 +138,17 @@ def test_a_rollout_waits_for_the_slowest_worker(api):
     assert admitted(api, deployment)["spec"]["progressDeadlineSeconds"] > 4000
 
 
+def test_adapters_belong_to_one_model_and_their_root_to_all():
+    adapters = settings("model.adapters={a=/models/a,b=owner/b},model.adapterRoot=/models/lora")
+    by_component = pods(render(*PROFILES["models"], *adapters))
+    flags = {
+        component: [flag for flag in container(pod)["args"] if flag.startswith("--adapter")]
+        for component, pod in by_component.items()
+    }
+    assert flags["worker"] == ["--adapters=a=/models/a,b=owner/b", "--adapter-root=/models/lora"]
+    assert flags["model-small"] == ["--adapter-root=/models/lora"]
+
+
 def selects(selector, labelled):
     labels = labelled["metadata"]["labels"]
     return selector["matchLabels"].items() <= labels.items() and all(

@@ -80,7 +80,7 @@ def tiny_config(family="llama", **overrides):
     } | overrides
 
 
-def _shapes(config):
+def tensor_shapes(config):
     hidden, ffn, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
     queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
     layer = {
@@ -115,7 +115,7 @@ def random_tensors(config, seed=0):
         name: generator.normal(
             1.0 if name.endswith("norm.weight") else 0.0, config["initializer_range"], shape
         ).astype(np.float32)
-        for name, shape in _shapes(config).items()
+        for name, shape in tensor_shapes(config).items()
     }
 
 

@@ -69,8 +69,11 @@ class Judge:
         self.truth = self._logits(torch.float32)
         self.bf16_error = self.error(self._logits(torch.bfloat16))
 
+    def load(self, dtype):
+        return transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype=dtype)
+
     def _logits(self, dtype):
-        model = transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype=dtype)
+        model = self.load(dtype)
         with torch.no_grad():
             rows = [model(torch.tensor([prompt])).logits[0] for prompt in self.prompts]
         return torch.cat(rows)[:, : self.vocabulary].float().numpy()

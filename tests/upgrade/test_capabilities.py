@@ -1,6 +1,7 @@
 """A request never reaches a worker that would ignore a part of it."""
 
 import pytest
+from support.adapters import adapters_flag, write_adapter
 from support.checkpoints import CHAT_TEMPLATE, write_checkpoint
 from support.client import Reply
 from support.programs import wait_until
@@ -16,6 +17,7 @@ NEEDED_BY = {
     "CAPABILITY_THINKING_BUDGET": {"thinking_token_budget": 2},
 }
 NEEDED_BY_NO_REQUEST = {"CAPABILITY_UNSPECIFIED", "CAPABILITY_PURGE_LOG", "CAPABILITY_USAGE_BOARD"}
+ADAPTERS = "CAPABILITY_ADAPTERS"  # It needs a flag too, and has a test of its own.
 
 
 def chat(length):
@@ -32,7 +34,7 @@ def thinker(tmp_path_factory):
 
 
 def test_every_capability_has_a_case():
-    assert set(pb.Capability.keys()) == NEEDED_BY.keys() | NEEDED_BY_NO_REQUEST
+    assert set(pb.Capability.keys()) == NEEDED_BY.keys() | NEEDED_BY_NO_REQUEST | {ADAPTERS}
 
 
 @pytest.fixture(params=NEEDED_BY)
@@ -82,6 +84,22 @@ def test_it_does_not_fail_over_to_an_old_worker(versions, thinker, old, capabili
     new = versions["new"].worker(thinker, "--threads=1")
     client = versions["new"].scheduler([old, new]).client()
     stream = client.stream(**PLAIN | NEEDED_BY[capability] | {"max_tokens": 3000})
+    next(stream), next(stream)
+    new.kill()
+    with fails_with("UNAVAILABLE"):
+        list(stream)
+    assert holdings(old) == (set(), {})
+
+
+def test_an_adapters_request_never_reaches_an_old_worker(versions, thinker, tmp_path):
+    old = versions["old"].worker(thinker, "--threads=1")
+    given = adapters_flag(tuned=write_adapter(tmp_path, thinker))
+    new = versions["new"].worker(thinker, "--threads=1", given)
+    client = versions["new"].scheduler([old, new], "--routing=round-robin").client()
+    assert {client.generate(**PLAIN, model="tuned").finish.worker for _ in range(4)} == {
+        new.address
+    }
+    stream = client.stream(**PLAIN | {"max_tokens": 3000}, model="tuned")
     next(stream), next(stream)
     new.kill()
     with fails_with("UNAVAILABLE"):

@@ -5,7 +5,7 @@ endif()
 
 reprise_library(reprise_worker
   SOURCES loaded_model.cc worker.cc
-  DEPS reprise_backends reprise_hub reprise_ranks reprise_sizing reprise_verify)
+  DEPS reprise_adapters reprise_backends reprise_hub reprise_ranks reprise_sizing reprise_verify)
 
 reprise_program(reprise-worker
   SOURCES main.cc verify_command.cc

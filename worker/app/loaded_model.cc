@@ -139,6 +139,11 @@ StatusOr<LoadedModel> LoadedModel::Load(const WorkerOptions& options,
     ASSIGN_OR_RETURN(leader, ranks::Leader::Listen(std::move(processes)));
   }
   ASSIGN_OR_RETURN(LoadedModel loaded, Prepare(options, placement));
+  ASSIGN_OR_RETURN(loaded.adapters, AdapterSupply::Open(options.adapters, loaded.checkpoint,
+                                                        options.model.slices, loaded.ranks));
+  for (const auto& [name, adapter] : loaded.adapters->given()) {
+    RETURN_IF_ERROR(CheckAdapterName(name, loaded.name, options.model.aliases));
+  }
   ASSIGN_OR_RETURN(loaded.model, leader
                                      ? std::move(*leader).Load(*loaded.backend, loaded.checkpoint)
                                      : LoadInThisProcess(options, placement, loaded));

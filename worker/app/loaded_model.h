@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "worker/adapters/adapter_supply.h"
 #include "worker/config/options.h"
 #include "worker/model/checkpoint.h"
 #include "worker/model/model.h"
@@ -24,6 +26,7 @@ struct LoadedModel {
   std::unique_ptr<Backend> backend;                      // Rank 0's.
   std::vector<std::unique_ptr<Backend>> other_backends;  // Of the other ranks in this process.
   std::unique_ptr<Model> model;
+  std::optional<AdapterSupply> adapters;  // Load sets it, and a server needs it.
 };
 
 // In a process with a --rank above 0, its part of the leader's model.

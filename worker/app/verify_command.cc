@@ -12,9 +12,22 @@
 namespace reprise {
 namespace {
 
-VerifyOptions ChooseSizes(const WorkerOptions& options, bool on_gpu) {
-  VerifyOptions sizes{.kv_dump = options.diagnosis.kv_dump};
-  if (on_gpu) {
+std::shared_ptr<const Adapter> SeededAdapter(const LoadedModel& loaded, int rank = 4) {
+  const AdapterLayout& layout = loaded.adapters->layout();
+  return layout.Pack(layout.RandomWeights(/*seed=*/rank, rank));
+}
+
+VerifyOptions ChooseSizes(const WorkerOptions& options, const LoadedModel& loaded) {
+  constexpr size_t kMostAdapters = 8;
+  VerifyOptions sizes{.kv_dump = options.diagnosis.kv_dump,
+                      .adapters = {SeededAdapter(loaded), SeededAdapter(loaded, 10)}};
+  for (const auto& [name, adapter] : loaded.adapters->given()) {
+    if (sizes.adapters.size() < kMostAdapters &&
+        std::ranges::find(sizes.adapters, adapter->hash, &Adapter::hash) == sizes.adapters.end()) {
+      sizes.adapters.push_back(adapter);
+    }
+  }
+  if (loaded.on_gpu) {
     sizes.long_prompt_tokens = 2100;
     sizes.batch_prompt_tokens = 600;
     sizes.reply_tokens = 8;
@@ -41,7 +54,8 @@ CheckResult CheckThreads(Verifier& verifier, WorkerOptions options) {
   const StatusOr<LoadedModel> twin = LoadedModel::Load(options);
   if (!twin.ok()) return {.name = "threads", .outcome = twin.status()};
   return verifier.CheckTwin("threads", *twin->model,
-                            fmt::format("{} against {}", options.placement.threads, threads));
+                            fmt::format("{} against {}", options.placement.threads, threads),
+                            SeededAdapter(*twin));
 }
 
 CheckResult CheckRanks(Verifier& verifier, WorkerOptions options, int ranks) {
@@ -51,7 +65,8 @@ CheckResult CheckRanks(Verifier& verifier, WorkerOptions options, int ranks) {
     return {"ranks", 0, fmt::format("not compared with one rank: {}", MessageOf(twin.status()))};
   }
   if (!twin.ok()) return {.name = "ranks", .outcome = twin.status()};
-  return verifier.CheckTwin("ranks", *twin->model, fmt::format("1 against {}", ranks));
+  return verifier.CheckTwin("ranks", *twin->model, fmt::format("1 against {}", ranks),
+                            SeededAdapter(*twin));
 }
 
 }  // namespace
@@ -72,7 +87,7 @@ Status VerifyCommand(const WorkerOptions& options) {
   };
   print(CheckLongAttention(loaded, options.sizing.chunk_tokens));
   ASSIGN_OR_RETURN(const std::unique_ptr<Verifier> verifier,
-                   Verifier::Make(*loaded.model, ChooseSizes(options, loaded.on_gpu)));
+                   Verifier::Make(*loaded.model, ChooseSizes(options, loaded)));
   verifier->RunChecks(print);
   if (loaded.ranks > 1) print(CheckRanks(*verifier, options, loaded.ranks));
   if (!loaded.on_gpu) print(CheckThreads(*verifier, options));

@@ -77,6 +77,10 @@ Status Worker::Prepare() {
 
   DeviceFacts device{.is_gpu = loaded_.on_gpu, .asynchronous = backend.asynchronous()};
   ASSIGN_OR_RETURN(device.free_bytes, backend.FreeBytes());
+  if (loaded_.adapters) {
+    const auto usable = static_cast<int64_t>(options_.sizing.memory_fraction * device.free_bytes);
+    ASSIGN_OR_RETURN(device.adapter_bytes, loaded_.adapters->DeviceBytes(usable));
+  }
   ASSIGN_OR_RETURN(engine_options_, SizeEngine(options_.sizing, *loaded_.model, device));
   engine_options_.vocabulary = std::make_shared<Lazy<Vocabulary>>([this] {
     return Vocabulary::Read(loaded_.checkpoint.files(), loaded_.checkpoint.vocabulary());
@@ -170,7 +174,8 @@ WorkerParts Worker::Parts() {
           .folder = folder_.get(),
           .kv_dir = options_.store.kv_dir,
           .stored_purges = stored_purges_,
-          .transfer_kind = transfer_kind_};
+          .transfer_kind = transfer_kind_,
+          .adapters = *loaded_.adapters};
 }
 
 void Worker::Stop() { LogProfile(runner_->Profile()); }

@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <limits>
 
+#include "absl/strings/ascii.h"
 #include "common/flags/flag_set.h"
 #include "common/flags/ready_report.h"
 #include "kernels/contract/weight.h"
@@ -61,6 +62,14 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.Add("activations", &options->model.activations,
             "bf16, or fp8 for products with FP8 weights; it changes the fingerprint");
   flags.Add("threads", &options->placement.threads, "CPU threads of a worker; 0 takes every core");
+
+  flags.StartSection("LoRA adapters");
+  flags.Add("adapters", &options->adapters.given,
+            "NAME=DIR,...: PEFT folders or hub names, which requests choose by their model");
+  flags.Add("adapter-root", &options->adapters.root,
+            "The folder from under which an admin may load adapters while the service runs");
+  flags.Add("adapter-memory-gb", &options->adapters.memory_gb,
+            "GiB of each device for adapters in use (default: up to a sixteenth of what is free)");
 
   flags.StartSection("Tensor parallelism");
   flags.Add("tp", &options->placement.tp,
@@ -144,6 +153,36 @@ void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options) {
             "A socket on which `reprise serve` asks for signs of life and for metrics");
 }
 
+StatusOr<std::map<std::string, std::string>> ParseAdapters(const AdapterOptions& options) {
+  std::map<std::string, std::string> sources;
+  for (const std::string& entry : options.given) {
+    const size_t sign = entry.find('=');
+    if (sign == std::string::npos || sign + 1 == entry.size()) {
+      return InvalidArgument("--adapters has \"{}\", and each must be NAME=DIR", entry);
+    }
+    const std::string name = entry.substr(0, sign);
+    RETURN_IF_ERROR(WithContext(CheckAdapterName(name, {}, {}), "--adapters"));
+    if (!sources.emplace(name, entry.substr(sign + 1)).second) {
+      return InvalidArgument("--adapters has the name \"{}\" twice", name);
+    }
+  }
+  return sources;
+}
+
+Status CheckAdapterName(std::string_view name, std::string_view model,
+                        std::span<const std::string> aliases) {
+  constexpr size_t kMostBytes = 256;  // Of a request's `model`.
+  if (name.empty() || name.size() > kMostBytes || !std::ranges::all_of(name, absl::ascii_isgraph)) {
+    return InvalidArgument(
+        "an adapter's name is \"{:.256}\", and must be 1 to {} ASCII characters, with no space",
+        name, kMostBytes);
+  }
+  if (name == model || std::ranges::count(aliases, name) > 0) {
+    return InvalidArgument("an adapter's name is \"{}\", which is the model's", name);
+  }
+  return OkStatus();
+}
+
 Status Validate(const WorkerOptions& options) {
   if (options.model.source.empty()) return InvalidArgument("--model is required");
   for (const std::string& alias : options.model.aliases) {
@@ -193,6 +232,8 @@ Status Validate(const WorkerOptions& options) {
   status.Update(CheckBetween("max-records", options.store.max_records, 1));
   status.Update(CheckGibibytes("kv-host-gb", options.store.kv_host_gb));
   status.Update(CheckGibibytes("kv-disk-gb", options.store.kv_disk_gb));
+  status.Update(ParseAdapters(options.adapters).status());
+  status.Update(CheckGibibytes("adapter-memory-gb", options.adapters.memory_gb.value_or(0)));
   return status;
 }
 

@@ -3,8 +3,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -27,6 +30,18 @@ struct ModelOptions {
   int slices = 4;
   std::string activations = "bf16";
   std::string kv_dtype = "bf16";
+};
+
+// The LoRA adapters that it serves beside the model.
+struct AdapterOptions {
+  std::vector<std::string> given;  // --adapters
+  std::filesystem::path root;
+  std::optional<double> memory_gb;
+
+  std::optional<int64_t> memory_bytes() const {
+    if (!memory_gb) return std::nullopt;
+    return static_cast<int64_t>(*memory_gb * (1 << 30));
+  }
 };
 
 // Where its ranks run.
@@ -80,6 +95,7 @@ struct WorkerOptions {
   SizingOptions sizing;
   StoreOptions store;
   DiagnosisOptions diagnosis;
+  AdapterOptions adapters;
 };
 
 // How schedulers reach a worker.
@@ -98,6 +114,12 @@ struct WorkerListenOptions {
 void AddWorkerFlags(FlagSet& flags, WorkerOptions* options);
 void AddRankProcessFlags(FlagSet& flags, PlacementOptions* options);  // --rank and --leader.
 void AddWorkerListenFlags(FlagSet& flags, WorkerListenOptions* options);
+
+// The folder or hub name of each of --adapters, by the adapter's name.
+StatusOr<std::map<std::string, std::string>> ParseAdapters(const AdapterOptions& options);
+// INVALID_ARGUMENT unless clients could ask for an adapter of that model by `name`.
+Status CheckAdapterName(std::string_view name, std::string_view model,
+                        std::span<const std::string> aliases);
 
 // INVALID_ARGUMENT names the flag. These need neither the model nor the device.
 Status Validate(const WorkerOptions& options);

@@ -23,7 +23,7 @@ class PlannedCommunicator final : public Communicator {
 }  // namespace
 
 StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const SizingOptions& options,
-                                int slices, int ranks, int64_t gpu_bytes) {
+                                int slices, int ranks, int64_t gpu_bytes, int64_t adapter_bytes) {
   MemoryPlan plan{.slices = std::max(slices, ranks)};
   TallyBackend backend;
   PlannedCommunicator communicator(0, ranks);  // Where cuts are uneven, rank 0 gets the most.
@@ -34,9 +34,11 @@ StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const SizingOption
 
   const int64_t free_bytes =
       gpu_bytes - plan.weight_bytes - kContextBytes - (ranks > 1 ? kNcclBytes : 0);
-  const StatusOr<EngineOptions> engine = SizeEngine(
-      options, *model,
-      {.is_gpu = true, .asynchronous = true, .free_bytes = std::max<int64_t>(free_bytes, 0)});
+  const StatusOr<EngineOptions> engine = SizeEngine(options, *model,
+                                                    {.is_gpu = true,
+                                                     .asynchronous = true,
+                                                     .free_bytes = std::max<int64_t>(free_bytes, 0),
+                                                     .adapter_bytes = adapter_bytes});
   if (absl::IsResourceExhausted(engine.status())) {
     plan.shortfall = plan.weight_bytes > gpu_bytes ? "the weights alone are too large"
                      : options.max_context ? fmt::format("no room for a step and {} tokens of KV",

@@ -22,6 +22,7 @@ struct MemoryPlan {
 
 // `checkpoint` has random weights. `gpu_bytes` is all the memory of one GPU.
 StatusOr<MemoryPlan> PlanMemory(const Checkpoint& checkpoint, const SizingOptions& options,
-                                int slices, int ranks, int64_t gpu_bytes);
+                                int slices, int ranks, int64_t gpu_bytes,
+                                int64_t adapter_bytes = 0);
 
 }  // namespace reprise

@@ -63,6 +63,8 @@ Status RunPlan(std::span<const std::string> arguments) {
   flags.Add("kv-dtype", &options.model.kv_dtype, "As for a worker");
   flags.Add("slots", &options.sizing.slots, "As for a worker");
   flags.Add("step-tokens", &options.sizing.step_tokens, "As for a worker");
+  flags.Add("adapter-memory-gb", &options.adapters.memory_gb,
+            "GiB for LoRA adapters, which count as working memory (default: none)");
   flags.ParseOrExit(arguments);
   if (const Status usage = Validate(options); !usage.ok()) {
     flags.ExitWithUsageError(MessageOf(usage));
@@ -81,8 +83,9 @@ Status RunPlan(std::span<const std::string> arguments) {
   const auto gpu_bytes = static_cast<int64_t>(*gpu_memory * kGibibyte);
   std::string rows;
   for (int ranks = 1; ranks <= kMaxSlices; ranks *= 2) {
-    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(checkpoint, options.sizing,
-                                                       options.model.slices, ranks, gpu_bytes));
+    ASSIGN_OR_RETURN(const MemoryPlan plan,
+                     PlanMemory(checkpoint, options.sizing, options.model.slices, ranks, gpu_bytes,
+                                options.adapters.memory_bytes().value_or(0)));
     rows += PlanRow(ranks, plan);
   }
   fmt::print("{}, in GiB on each GPU of {:g}\n\n", options.model.source, *gpu_memory);

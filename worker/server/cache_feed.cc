@@ -97,6 +97,7 @@ grpc::ServerWriteReactor<v1::WatchResponse>* CacheFeed::Watch() {
     if (page == 0) {
       *message.mutable_description() = description_;
       usage_.CopyTo(message);
+      *message.mutable_adapters() = adapters_;
     }
     message.set_snapshot_continues(page + 1 < pages);
     Send(watcher, std::move(message));
@@ -134,6 +135,14 @@ uint64_t CacheFeed::SetDraining(bool draining) {
   if (draining != (drain_changes_ % 2 == 1)) ++drain_changes_;
   Broadcast(Pages());
   return drain_changes_;
+}
+
+void CacheFeed::SetAdapters(const v1::AdapterReport& report) {
+  v1::WatchResponse message;
+  *message.mutable_adapters() = report;
+  const absl::MutexLock lock(&mutex_);
+  adapters_ = report;
+  Broadcast(message);
 }
 
 void CacheFeed::PostUsage(const v1::UsageReport& report) {

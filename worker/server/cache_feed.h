@@ -36,7 +36,8 @@ class CacheFeed {
                const EngineLoad& load);
   // Returns WorkerLoad.drain_changes.
   uint64_t SetDraining(bool draining);
-  // Passes the report on to every watcher, present or later.
+  // These pass the report on to every watcher, present or later.
+  void SetAdapters(const v1::AdapterReport& report);
   void PostUsage(const v1::UsageReport& report);
   // Each returns how many records it dropped.
   int ForgetConversation(std::string_view tenant, std::string_view conversation_id);
@@ -70,6 +71,7 @@ class CacheFeed {
   Purges purges_ ABSL_GUARDED_BY(mutex_);
   EngineLoad load_ ABSL_GUARDED_BY(mutex_);
   UsageBoard usage_ ABSL_GUARDED_BY(mutex_);
+  v1::AdapterReport adapters_ ABSL_GUARDED_BY(mutex_);
   uint64_t drain_changes_ ABSL_GUARDED_BY(mutex_) = 0;  // Odd while draining.
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   std::chrono::steady_clock::time_point last_broadcast_ ABSL_GUARDED_BY(mutex_);

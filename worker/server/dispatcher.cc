@@ -53,6 +53,7 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
   }
   ASSIGN_OR_RETURN(Request request, FromWire(message));
   request.id = id;
+  ASSIGN_OR_RETURN(request.adapter, adapters_.Find(message.adapter()));
   if (peers_ && message.has_prefix_source()) {
     request.peer = peers_->Reach(message.prefix_source(), message.tenant());
   }

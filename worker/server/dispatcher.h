@@ -9,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "worker/config/options.h"
 #include "worker/engine/engine_thread.h"
+#include "worker/server/adapter_shelf.h"
 #include "worker/server/cache_feed.h"
 #include "worker/server/chunk_stream.h"
 #include "worker/server/metrics.h"
@@ -29,6 +30,7 @@ class Dispatcher {
 
   const WorkerParts& worker() const { return worker_; }
   CacheFeed& feed() { return feed_; }
+  AdapterShelf& adapters() { return adapters_; }
 
   ReplyStream* Generate(const v1::WorkerGenerateRequest& message);
   // These call `done`, perhaps on another thread, when the data is gone for good.
@@ -78,6 +80,8 @@ class Dispatcher {
   WorkerMetrics& metrics_;
   std::optional<PeerClient> peers_;
   CacheFeed feed_;
+  AdapterShelf adapters_{worker_.adapters, worker_.facts,
+                         std::bind_front(&CacheFeed::SetAdapters, &feed_)};
   absl::Time next_expiry_;
   std::atomic<RequestId> next_id_ = 1;
   mutable absl::Mutex mutex_;

@@ -125,6 +125,7 @@ v1::WorkerDescription Describe(const WorkerFacts& worker) {
   message.add_capabilities(v1::CAPABILITY_GRAMMAR);
   message.add_capabilities(v1::CAPABILITY_MIN_TOKENS);
   message.add_capabilities(v1::CAPABILITY_THINKING_BUDGET);
+  message.add_capabilities(v1::CAPABILITY_ADAPTERS);
   message.set_slots(options.slots);
   message.set_kv_capacity_tokens(options.TokensIn(options.pages));
   return message;

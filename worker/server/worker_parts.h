@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/checkpoint/model_files.h"
+#include "worker/adapters/adapter_supply.h"
 #include "worker/cache/tiers/chunk_folder.h"
 #include "worker/cache/tiers/purge_file.h"
 #include "worker/cache/tiers/record_store.h"
@@ -38,6 +39,7 @@ struct WorkerParts {
   std::filesystem::path kv_dir;
   Purges stored_purges;                    // Those that it had undergone at the start.
   std::optional<ChunkKind> transfer_kind;  // Unset if it exchanges no chunks with other workers.
+  const AdapterSupply& adapters;
 };
 
 }  // namespace reprise

@@ -178,6 +178,17 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
     return reactor;
   }
 
+  grpc::ServerUnaryReactor* OrderAdapters(Context* context, const v1::OrderAdaptersRequest* request,
+                                          v1::OrderAdaptersResponse* response) override {
+    if (!ready_) return Answer(context, NotReady());
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    dispatcher_->adapters().CarryOut(*request, [=](const StatusOr<v1::AdapterReport>& report) {
+      if (report.ok()) *response->mutable_report() = *report;
+      reactor->Finish(ToGrpcStatus(report.status()));
+    });
+    return reactor;
+  }
+
   grpc::ServerWriteReactor<v1::FetchChunkResponse>* FetchChunk(
       Context*, const v1::FetchChunkRequest* request) override {
     if (!ready_) return RefuseStream<v1::FetchChunkResponse>(NotReady());

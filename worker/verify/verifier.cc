@@ -47,6 +47,7 @@ Verifier::Verifier(Model& model, VerifyOptions options)
                    ((options_.batch_prompt_tokens + 2 * options_.reply_tokens) / kChunk + 2) *
                    engine_.grid.tables();
   engine_.step_tokens = engine_.mixed_step_tokens = options_.step_tokens;
+  for (const auto& adapter : options_.adapters) engine_.adapter_bytes += adapter->bytes();
 }
 
 StatusOr<std::unique_ptr<Verifier>> Verifier::Make(Model& model, VerifyOptions options) {
@@ -73,6 +74,11 @@ StatusOr<std::unique_ptr<Verifier>> Verifier::Make(Model& model, VerifyOptions o
   for (const uint64_t seed : {600, 601, 603}) {
     ASSIGN_OR_RETURN(verifier->constrained_runs_.emplace_back(),
                      verifier->RunReference(Constrained(verifier->Probe(seed, kChunk - 3, 8))));
+  }
+  for (size_t i = 0; !sizes.adapters.empty() && i <= sizes.adapters.size(); ++i) {
+    Request request = verifier->Probe(701, kChunk + 6, 12);
+    if (i < sizes.adapters.size()) request.adapter = sizes.adapters[i];
+    ASSIGN_OR_RETURN(verifier->adapted_runs_.emplace_back(), verifier->RunReference(request));
   }
   return verifier;
 }
@@ -142,6 +148,7 @@ void Verifier::RunChecks(const std::function<void(const CheckResult&)>& on_resul
   on_result(RunCheck("drafts", [&] { return CheckDrafts(); }));
   on_result(RunCheck("host tier", [&] { return CheckHostTier(); }));
   on_result(RunCheck("constraints", [&] { return CheckConstraints(); }));
+  if (!adapted_runs_.empty()) on_result(RunCheck("adapters", [&] { return CheckAdapters(); }));
   if (traits_.draft_head) on_result(RunCheck("MTP drafts", [&] { return CheckHeadDrafts(); }));
 }
 
@@ -324,6 +331,41 @@ Verifier::Outcome Verifier::CheckConstraints() {
   return "under a grammar: batched, drafted, preempted and resent";
 }
 
+Verifier::Outcome Verifier::CheckAdapters() {
+  std::vector<Request> requests;
+  for (const Reference& cold : adapted_runs_) requests.push_back(cold.request);
+  const auto logits_of = [](const Reference& run) { return run.answer.picks[0].logits_hash; };
+  const uint64_t of_first = logits_of(adapted_runs_.front());
+  RETURN_IF_ERROR(Require(
+      of_first != logits_of(adapted_runs_[1]) && of_first != logits_of(adapted_runs_.back()),
+      "other logits with an adapter"));
+
+  // In the second round all resume from their own chunks. In the third they are drafted, and the
+  // device holds one adapter at a time.
+  EngineOptions cramped = engine_;
+  cramped.adapter_bytes = std::ranges::max(options_.adapters, {}, &Adapter::bytes)->bytes();
+  cramped.make_drafter = ErringDrafters({adapted_runs_[0].answer.kv.tokens}, traits_.vocabulary);
+  int widest = 0;
+  const auto run_round = [&](Trial& trial, int cached_tokens) -> Status {
+    ASSIGN_OR_RETURN(const std::vector<Answer> answers, trial.Run(requests));
+    for (size_t i = 0; i < answers.size(); ++i) {
+      RETURN_IF_ERROR(Require(answers[i].cached_tokens == cached_tokens, "hits of its own alone"));
+      RETURN_IF_ERROR(Compare(adapted_runs_[i].answer, answers[i]));
+    }
+    widest = std::max(widest, answers.back().widest_step());
+    return OkStatus();
+  };
+  {
+    Trial trial(*runner_, traits_, engine_);
+    RETURN_IF_ERROR(run_round(trial, 0));
+    RETURN_IF_ERROR(run_round(trial, kChunk));
+  }
+  RETURN_IF_ERROR(Require(widest > 2, "two adapters and the base model in one step"));
+  Trial trial(*runner_, traits_, cramped);
+  RETURN_IF_ERROR(run_round(trial, 0));
+  return fmt::format("{} in one step with the base model, resumed, drafted and paged", widest - 1);
+}
+
 EngineOptions Verifier::WithLoggedDrafts(EngineOptions options) {
   options.make_drafter =
       ErringDrafters({drafted_runs_[0].answer.kv.tokens, drafted_runs_[1].answer.kv.tokens},
@@ -367,15 +409,23 @@ Verifier::Outcome Verifier::CheckHeadDrafts() {
   return "cold, batched, resumed, and restored from the host";
 }
 
-CheckResult Verifier::CheckTwin(std::string name, Model& twin, std::string description) {
+CheckResult Verifier::CheckTwin(std::string name, Model& twin, std::string description,
+                                std::shared_ptr<const Adapter> adapter) {
   return RunCheck(std::move(name), [&]() -> Outcome {
-    const EngineOptions solo = SoloOptions(kChunk);
+    EngineOptions solo = SoloOptions(kChunk);
+    if (adapter != nullptr) solo.adapter_bytes = adapter->bytes();
     const RunnerLimits limits =
         (traits_.draft_head ? WithLoggedDrafts(solo) : solo).runner_limits();
     ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, twin.MakeRunner(limits));
     for (const Reference& cold : {long_runs_[0], long_runs_[1], constrained_runs_.back()}) {
       Trial trial(*runner, traits_, solo);
       RETURN_IF_ERROR(RunAndCompare(trial, cold.request, 0, cold.answer));
+    }
+    if (adapter != nullptr) {
+      Request request = adapted_runs_.front().request;
+      request.adapter = adapter;
+      Trial trial(*runner, traits_, solo);
+      RETURN_IF_ERROR(RunAndCompare(trial, request, 0, adapted_runs_.front().answer));
     }
     for (const Reference& cold : drafted_runs_) {
       // Both draft here, so that the check needs no other to have run.

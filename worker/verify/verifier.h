@@ -21,6 +21,7 @@ struct VerifyOptions {
   int step_tokens = 1024;
   std::vector<int> chunk_sizes = {16, 64, 256};
   std::filesystem::path kv_dump;  // If set, a folder for the traces of each pair that is compared.
+  std::vector<std::shared_ptr<const Adapter>> adapters;  // None, or at least two that differ.
 };
 
 struct CheckResult {
@@ -38,8 +39,10 @@ class Verifier {
   // Hands over each result as it comes.
   void RunChecks(const std::function<void(const CheckResult&)>& on_result);
 
-  // Compares `twin`: the same weights and arithmetic, on other threads or ranks.
-  CheckResult CheckTwin(std::string name, Model& twin, std::string description);
+  // Compares `twin`: the same weights and arithmetic, on other threads or ranks. `adapter` is
+  // the first of VerifyOptions::adapters, if there are any, as the twin's ranks take it.
+  CheckResult CheckTwin(std::string name, Model& twin, std::string description,
+                        std::shared_ptr<const Adapter> adapter = nullptr);
 
  private:
   using Outcome = StatusOr<std::string>;
@@ -61,6 +64,7 @@ class Verifier {
   Outcome CheckHostTier();
   Outcome CheckConstraints();
   Outcome CheckHeadDrafts();
+  Outcome CheckAdapters();
 
   // Greedy for an even seed, and seeded for an odd one. The prompt is cut to fit the context.
   Request Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const;
@@ -85,6 +89,7 @@ class Verifier {
   std::vector<Reference> long_runs_;         // A greedy one and a seeded one.
   std::vector<Reference> drafted_runs_;      // The same, but short. Empty without a draft head.
   std::vector<Reference> constrained_runs_;  // Each crosses the end of its first page.
+  std::vector<Reference> adapted_runs_;      // One prompt: with each adapter, and then with none.
   DraftLog draft_log_;
   int comparisons_ = 0;
 };

@@ -6,6 +6,10 @@ model:
   # The name that clients ask for, if not that one, and further names that they may use.
   servedName: ""
   aliases: []
+  # LoRA adapters, each as NAME=SOURCE, where the source is as for `name`.
+  adapters: []
+  # A folder that all workers share, such as /models/lora, from which admins may load more.
+  adapterRoot: ""
   # A Secret whose key `token` is a hub token, for gated models.
   hubTokenSecret: ""
   # A PersistentVolumeClaim to mount at /models, where downloads go too. Without one, each pod
@@ -15,7 +19,7 @@ model:
   readOnly: false
 
 # More models behind the same schedulers, each with workers of its own. An entry overrides `model`
-# and `worker`, and takes from them what it does not set, apart from the model's names:
+# and `worker`, and takes from them what it does not set, apart from its names and adapters:
 #
 #   extraModels:
 #     small:

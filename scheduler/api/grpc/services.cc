@@ -113,6 +113,16 @@ Services::Services(const Gate& gate, Frontend& frontend, Administration& adminis
       [&](const Caller& caller, const auto& request, const auto& done) {
         administration.PurgeTenant(caller, request.tenant(), done);
       });
+  AddUnary<v1::LoadAdapterRequest, v1::LoadAdapterResponse>(
+      "/reprise.v1.Admin/LoadAdapter",
+      [&](const Caller& caller, const auto& request, const auto& done) {
+        administration.LoadAdapter(caller, request, done);
+      });
+  AddUnary<v1::UnloadAdapterRequest, v1::UnloadAdapterResponse>(
+      "/reprise.v1.Admin/UnloadAdapter",
+      [&](const Caller& caller, const auto& request, const auto& done) {
+        administration.UnloadAdapter(caller, request.name(), done);
+      });
 }
 
 void Services::Serve(const CallPointer& call, const CallHead& head) const {

@@ -15,6 +15,7 @@ http::Response DescribeModels(const v1::ListModelsResponse& served, std::string_
   // The entries of one name are neighbours, one for each fingerprint.
   for (auto entry = served.models().begin(); entry != served.models().end();) {
     const std::string& name = entry->name();
+    const std::string& parent = entry->adapter_of();
     int max_context = 0;
     http::JsonList fingerprints;
     for (; entry != served.models().end() && entry->name() == name; ++entry) {
@@ -30,6 +31,7 @@ http::Response DescribeModels(const v1::ListModelsResponse& served, std::string_
         .Add("max_model_len", max_context)
         .Add("reprise",
              http::JsonObject().Add("max_context", max_context).Add("fingerprints", fingerprints));
+    if (!parent.empty()) model.AddString("parent", parent);
     if (name == only_name) return {.body = model.text()};
     models.Add(model.text());
   }

@@ -1,4 +1,4 @@
-// Prints the folder of a model, for test_hub.py: resolve_model resolve|pull text|all MODEL
+// Prints the folder of a model, for test_hub.py: resolve_model resolve|pull text|all|adapter MODEL
 #include <cstdio>
 #include <string_view>
 
@@ -10,7 +10,8 @@ int main(int argc, char** argv) {
   REPRISE_CHECK(argc == 4);
   const ModelParts parts =
       std::string_view(argv[2]) == "text" ? ModelParts::kTextFiles : ModelParts::kEverything;
-  const auto folder = std::string_view(argv[1]) == "pull"
+  const auto folder = std::string_view(argv[2]) == "adapter" ? reprise::ResolveAdapter(argv[3])
+                      : std::string_view(argv[1]) == "pull"
                           ? reprise::PullModel(argv[3], parts, reprise::CheckModelSpec)
                           : reprise::ResolveModel(argv[3], parts, reprise::CheckModelSpec);
   if (!folder.ok()) {

@@ -333,9 +333,22 @@ def test_no_weights_are_fetched_for_a_model_that_cannot_be_served(hub, name, con
     assert hub.folder(parts="text")
 
 
+def test_an_adapter_is_fetched_once(hub):
+    hub.files["adapter_config.json"] = b"{}"
+    assert "has no adapter_model.safetensors" in hub.error(parts="adapter")
+    hub.files["adapter_model.safetensors"] = b"factors"
+    folder = hub.folder(parts="adapter")
+    names = {"adapter_config.json", "adapter_model.safetensors"}
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == {
+        name: hub.files[name] for name in names
+    }
+    hub.requests.clear()
+    assert (hub.folder(parts="adapter"), hub.requests) == (folder, [])
+
+
 def test_a_repository_with_only_an_adapter_is_called_so(hub):
     hub.files["adapter_config.json"] = hub.files.pop("config.json")
-    assert "adapters are not supported" in hub.error()
+    assert "it is an adapter: name it in --adapters" in hub.error()
 
 
 def test_further_templates_and_tokens_are_fetched_even_into_an_earlier_snapshot(hub):

@@ -10,6 +10,7 @@ import resource
 import signal
 
 from e2e.chaos.relay import Relay
+from support.adapters import adapters_flag, write_adapter
 from support.floods import idle_connections
 from support.http_client import fetch
 from support.programs import DEADLINE, reserved_port, wait_until
@@ -28,6 +29,7 @@ TENANTS = {f"t{i}": {"weight": 1 + i % 3} for i in range(10)} | {
     "one-open": {"max_concurrent": 1},
     "one-queued": {"max_queued": 1},
 }
+ADAPTERS = ["first", "second", "third"]
 HOSTILE_TENANTS = {"hog": {}, "spendthrift": {"tokens_per_minute": 6000}}
 
 _WORKER_FLAGS = [
@@ -102,6 +104,9 @@ class Cluster(contextlib.ExitStack):
     def __init__(self, launch, model, folder):
         super().__init__()
         self._launch, self._model = launch, model
+        self.adapters_flag = adapters_flag(
+            **{name: write_adapter(folder / name, model, seed=i) for i, name in enumerate(ADAPTERS)}
+        )
         tenants = TENANTS | HOSTILE_TENANTS | {"root": {"admin": True}}
         self._tenants_flag = write_tenants(folder / "tenants", **tenants)
         self._disk = self.enter_context(
@@ -118,6 +123,7 @@ class Cluster(contextlib.ExitStack):
             ["--slots=6", f"--kv-dir={self._disk.path or folder}/kv", "--kv-disk-gb=0.016"],
             ["--slots=4", "--kv-host-gb=0.002", "--draft=off", "--reuse-replies=false"],
         ]
+        self._worker_flags[1] += ["--adapter-memory-gb=0.00008"]  # Room for two of them.
         self.workers = [self._start_worker(index) for index in range(3)]
         self._relay = Relay(self.workers[2].server.address, _POOLS[2])
         self.callback(self._relay.close)
@@ -125,7 +131,7 @@ class Cluster(contextlib.ExitStack):
         self.fronts = [self._start_front(), self._start_mortal_front()]
 
     def _start_worker(self, index):
-        flags = [*_WORKER_FLAGS, *self._worker_flags[index]]
+        flags = [*_WORKER_FLAGS, self.adapters_flag, *self._worker_flags[index]]
         flags += [f"--chunk-tokens={_CHUNKS[index]}", f"--kv-cache-tokens={_POOLS[index]}"]
         flags += [f"--grpc-port={self._worker_ports[index]}"]
         server = self._launch.worker(self._model, *flags, descriptors=_DESCRIPTORS)

@@ -123,7 +123,13 @@ def test_every_request_gets_its_cold_answer_or_an_error_and_nothing_leaks(launch
             assert last[name] - first[name] < MEMORY_ALLOWANCE, name
 
     # One request at a time, with no cache and no drafts, on another grid.
-    alone = ["--threads=1", "--slots=1", "--prefix-cache=false", "--draft=off"]
+    alone = [
+        "--threads=1",
+        "--slots=1",
+        "--prefix-cache=false",
+        "--draft=off",
+        service.adapters_flag,
+    ]
     worker = launch.worker(model, *alone, f"--max-context={cluster.POOL_TOKENS}")
     reference = launch.scheduler([worker], "--log-level=warning")
     answered = [call for call in clients.calls if call.digest or call.token_ids or call.text]

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from e2e.chaos.calls import Call, hang_up, over_grpc, over_http
-from e2e.chaos.cluster import POOL_TOKENS, TENANTS
+from e2e.chaos.cluster import ADAPTERS, POOL_TOKENS, TENANTS
 from support.checkpoints import TOKENIZER_SIZE
 
 CLIENTS = 24
@@ -31,6 +31,8 @@ EVIDENCE = [
     "replies that moved to another worker",
     "constrained replies",
     "constrained replies that moved to another worker",
+    "adapted replies from the cache",
+    "adapted replies that moved to another worker",
     "replies read slowly",
     "cancelled before the start",
     "cancelled in mid-reply",
@@ -117,6 +119,8 @@ class Traffic:
         history = [_message("system", opening, 12)] if is_chat else _ids(opening, 40)
         common = {"conversation_id": chance.choice(["", f"c{number}", f"c{number % 7}"])}
         common["cache_salt"] = chance.choice(["", "", "", "salt"])
+        if chance.random() < 0.5:
+            common["model"] = chance.choice(ADAPTERS)
         for turn in range(chance.randint(1, 6)):
             history = history + ([_message("user", chance, 8)] if is_chat else _ids(chance, 30))
             if self._stopping.is_set() or _most_tokens(history) >= POOL_TOKENS:
@@ -160,6 +164,10 @@ class Traffic:
                     self.evidence["constrained replies"] += 1
                     moved = call.failovers > 0
                     self.evidence["constrained replies that moved to another worker"] += moved
+                if "model" in call.body:
+                    self.evidence["adapted replies from the cache"] += call.cached_tokens > 0
+                    moved = call.failovers > 0
+                    self.evidence["adapted replies that moved to another worker"] += moved
                 self.evidence["replies read slowly"] += manner == "slow"
             elif cause := _cause_of_failure(call, manner, front):
                 self.evidence[cause] += 1

@@ -23,7 +23,8 @@ TEST(Capabilities, EveryLaterFieldIsAHintOrNeedsACapability) {
   EXPECT_THAT(LaterFields(*v1::ResolvedSampling::descriptor(), 10), testing::IsEmpty());
   EXPECT_THAT(LaterFields(*v1::WorkerGenerateRequest::descriptor(), 18),
               testing::ElementsAre("memory_only", "tenant_weight", "grammar", "min_tokens",
-                                   "thinking_budget"));
+                                   "thinking_budget", "score_from", "score_top_logprobs",
+                                   "check_from", "audit", "adapter"));
 
   v1::WorkerGenerateRequest request;
   request.set_tenant_weight(2);

@@ -10,12 +10,15 @@
 //
 // With "fp8" the activations are in FP8, in one slice, which cuts no model's blocks. With
 // "fp8-kv" the cache is, and with "fp8-both" both are.
+//
+// With "adapter=FOLDER" every row has that LoRA adapter.
 #include <algorithm>
 #include <fstream>
 #include <iostream>
 #include <iterator>
 #include <sstream>
 
+#include "worker/adapters/peft_folder.h"
 #include "worker/app/backends.h"
 #include "worker/model/load_model.h"
 
@@ -47,11 +50,14 @@ Status AwaitAndDump(Runner& runner, std::ostream& out) {
   return OkStatus();
 }
 
-Status DumpModel(Runner& runner, int pages, std::span<const TokenId> prompt, std::ostream& out) {
+Status DumpModel(Runner& runner, const RunnerLimits& limits, std::span<const TokenId> prompt,
+                 std::ostream& out) {
   const int length = static_cast<int>(prompt.size());
   for (int first = 0, rows = 0; first < length; first += rows) {
     rows = std::clamp(length - kDecodedTokens - first, 1, kLimits.max_rows);
-    RETURN_IF_ERROR(runner.Launch(PlanRows(prompt.subspan(first, rows), first, pages)));
+    StepPlan plan = PlanRows(prompt.subspan(first, rows), first, limits.pages);
+    if (limits.adapter_bytes > 0) plan.sequences[0].adapter = 0;
+    RETURN_IF_ERROR(runner.Launch(plan));
     RETURN_IF_ERROR(AwaitAndDump(runner, out));
   }
   return OkStatus();
@@ -85,13 +91,23 @@ Status DumpLogits(const char* folder, const char* device, const char* output,
                    LoadModel(*backend, checkpoint, fp8 ? 1 : kDefaultSlices));
   RunnerLimits limits = kLimits;
   limits.pages *= 1 + model->traits().windows.tables;
+  std::vector<std::byte> image;
+  if (constexpr std::string_view kAdapter = "adapter="; mode.starts_with(kAdapter)) {
+    ASSIGN_OR_RETURN(const AdapterLayout layout, AdapterLayout::Of(checkpoint, kDefaultSlices, 1));
+    ASSIGN_OR_RETURN(const AdapterWeights weights,
+                     ReadPeftFolder(mode.substr(kAdapter.size()), {}, checkpoint, layout));
+    image = layout.Pack(weights)->images[0];
+  }
+  limits.adapter_bytes = std::ssize(image);
   ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner, model->MakeRunner(limits));
+  if (const std::span<const std::byte> piece = image; !piece.empty()) {
+    RETURN_IF_ERROR(runner->WriteAdapters(0, {&piece, 1}));
+  }
   std::ofstream out(output, std::ios::binary);
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream ids(line);
     const std::vector<TokenId> prompt(std::istream_iterator<TokenId>(ids), {});
-    RETURN_IF_ERROR(mtp ? DumpMtp(*runner, prompt, out)
-                        : DumpModel(*runner, limits.pages, prompt, out));
+    RETURN_IF_ERROR(mtp ? DumpMtp(*runner, prompt, out) : DumpModel(*runner, limits, prompt, out));
   }
   return out.flush() ? OkStatus() : DataLoss("cannot write {}", output);
 }

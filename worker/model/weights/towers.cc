@@ -1,5 +1,6 @@
 #include "worker/model/weights/towers.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace reprise {
@@ -26,13 +27,16 @@ std::string NameInTextModel(std::string_view name) {
   return std::string(name);
 }
 
+bool IsInTower(std::string_view name) {
+  return std::ranges::any_of(kTowerPrefixes,
+                             [&](std::string_view prefix) { return name.starts_with(prefix); });
+}
+
 void KeepTextModel(Safetensors& files) {
   const Safetensors::Tensors stored = files.tensors();
   for (const auto& [name, tensor] : stored) {
     files.Replace(name, {{NameInTextModel(name), tensor}});
-    for (const std::string_view prefix : kTowerPrefixes) {
-      if (name.starts_with(prefix)) files.Replace(name, {});
-    }
+    if (IsInTower(name)) files.Replace(name, {});
   }
 }
 

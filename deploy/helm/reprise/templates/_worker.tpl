@@ -42,6 +42,12 @@ spec:
         {{- with $model.aliases }}
         - {{ printf "--model-aliases=%s" (join "," .) | quote }}
         {{- end }}
+        {{- with $model.adapters }}
+        - {{ printf "--adapters=%s" (join "," .) | quote }}
+        {{- end }}
+        {{- with $model.adapterRoot }}
+        - {{ printf "--adapter-root=%s" . | quote }}
+        {{- end }}
         {{- end }}
         {{- if $disk }}
         - --kv-dir=/kv/cache

@@ -1,0 +1,123 @@
+"""Adapters that peft wrote, judged by peft as test_accuracy.py judges models by transformers."""
+
+import dataclasses
+import json
+import shutil
+
+import peft
+import pytest
+import torch
+import transformers
+from support.devices import on_every_device
+from support.judge import ALLOWED_RATIO, OWN_QUESTIONS, Judge, logits_of, write_with_transformers
+from support.programs import ROOT, run
+
+PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
+# Three quarters of a head turn, for which the rows of the fused projection are reordered.
+PHI = {"hidden_size": 384, "pad_token_id": 0, "partial_rotary_factor": 0.75}
+PHI |= {"initializer_range": 0.06, "sliding_window": 19}
+
+# Name: the family, changes to the tiny config, and the adapter's config.
+CASES = {
+    "every-projection": ("llama", {}, {"target_modules": "all-linear", "r": 128}),
+    "patterns": (
+        "qwen2",
+        {},
+        {
+            "target_modules": PROJECTIONS,
+            "exclude_modules": ["layers.1.self_attn.k_proj"],
+            "use_rslora": True,
+            "rank_pattern": {"^model.layers.0.mlp.up_proj": 3, "(up|v)_proj": 20},
+            "alpha_pattern": {r"layers\.1\..*\.(?!q)\w+": 3},
+        },
+    ),
+    "one-layer": (
+        "olmo2",
+        {},
+        {"target_modules": PROJECTIONS, "layers_to_transform": [1], "layers_pattern": "layers"},
+    ),
+    "fused": ("phi3", PHI, {"target_modules": r".*\.(qkv|gate_up|o)_proj", "lora_alpha": 4}),
+}
+
+
+class PeftJudge(Judge):
+    def __init__(self, name, folder, adapter):
+        self.adapter = adapter
+        super().__init__(name, folder, OWN_QUESTIONS[-2:])
+
+    def load(self, dtype):
+        base = super().load(dtype)
+        return peft.PeftModel.from_pretrained(base, self.adapter, autocast_adapter_dtype=False)
+
+    def our_logits(self, device, scratch, folder=None):
+        mode = f"adapter={folder or self.adapter}"
+        return logits_of(self.folder, self.prompts, device, scratch, mode).reshape(self.truth.shape)
+
+
+def save_adapter(model, folder, settings):
+    base = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    torch.manual_seed(1)
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, **settings)
+    peft.get_peft_model(base, config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def judges(tmp_path_factory):
+    made = {}
+    for name, (family, changes, settings) in CASES.items():
+        model = tmp_path_factory.mktemp(name)
+        write_with_transformers(model, family, "bfloat16", "1GB", changes)
+        made[name] = PeftJudge(name, model, save_adapter(model, model / "adapter", settings))
+    return made
+
+
+@on_every_device
+@pytest.mark.parametrize("name", CASES)
+def test_logits_are_as_accurate_as_pefts_in_bf16(judges, name, device, tmp_path):
+    assert judges[name].ratio(device, tmp_path) <= ALLOWED_RATIO
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("every-projection", {"lora_alpha": 0}),
+        ("patterns", {"use_rslora": False}),
+        ("patterns", {"alpha_pattern": {}}),
+        ("one-layer", {"lora_alpha": 7}),
+        ("fused", {"lora_alpha": 3}),
+    ],
+)
+def test_the_judge_notices_a_wrong_scale(judges, name, change, tmp_path):
+    wrong = shutil.copytree(judges[name].adapter, tmp_path / "wrong")
+    config = wrong / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | change))
+    assert judges[name].ratio("cpu", tmp_path, wrong) > 1.5 * ALLOWED_RATIO
+
+
+def test_every_key_that_peft_has_is_documented():
+    manual = (ROOT / "docs/reference/adapters.md").read_text()
+    assert [
+        f.name for f in dataclasses.fields(peft.LoraConfig) if f"`{f.name}`" not in manual
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"use_dora": True}, "use_dora"),
+        ({"modules_to_save": ["lm_head"]}, "modules_to_save"),
+        ({"lora_bias": True}, "lora_bias"),
+        ({"bias": "all"}, "bias is not supported"),
+        ({"target_modules": ["embed_tokens"]}, "embed_tokens"),
+        ({"target_modules": ["lm_head"]}, "lm_head"),
+        ({"trainable_token_indices": [3]}, "trainable_token_indices"),
+        ({"alora_invocation_tokens": [3]}, "alora_invocation_tokens"),
+    ],
+)
+def test_what_peft_can_write_and_is_not_supported_is_refused(judges, settings, named, tmp_path):
+    model = judges["patterns"].folder
+    adapter = save_adapter(model, tmp_path, {"target_modules": ["q_proj"]} | settings)
+    result = run("dump_logits", model, "cpu", tmp_path / "logits", f"adapter={adapter}")
+    assert result.returncode == 1
+    assert named in result.stderr
