@@ -9,13 +9,24 @@ import pytest
 import torch
 import transformers
 from support.devices import on_every_device
-from support.judge import ALLOWED_RATIO, OWN_QUESTIONS, Judge, logits_of, write_with_transformers
+from support.judge import (
+    ALLOWED_RATIO,
+    OWN_QUESTIONS,
+    Judge,
+    edit_tensors,
+    logits_of,
+    write_with_transformers,
+)
 from support.programs import ROOT, run
 
 PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
 # Three quarters of a head turn, for which the rows of the fused projection are reordered.
 PHI = {"hidden_size": 384, "pad_token_id": 0, "partial_rotary_factor": 0.75}
 PHI |= {"initializer_range": 0.06, "sliding_window": 19}
+# In the second layer, one projection makes both the keys and the values.
+GEMMA4 = {"layer_types": ["sliding_attention", "full_attention"], "attention_k_eq_v": True}
+GEMMA4 |= {"head_dim": 256, "global_head_dim": 256, "num_global_key_value_heads": 1}
+GEMMA4 |= {"hidden_size_per_layer_input": 0, "sliding_window": 19}
 
 # Name: the family, changes to the tiny config, and the adapter's config.
 CASES = {
@@ -37,6 +48,7 @@ CASES = {
         {"target_modules": PROJECTIONS, "layers_to_transform": [1], "layers_pattern": "layers"},
     ),
     "fused": ("phi3", PHI, {"target_modules": r".*\.(qkv|gate_up|o)_proj", "lora_alpha": 4}),
+    "keys-as-values": ("gemma4_text", GEMMA4, {"target_modules": PROJECTIONS}),
 }
 
 
@@ -68,6 +80,7 @@ def judges(tmp_path_factory):
     for name, (family, changes, settings) in CASES.items():
         model = tmp_path_factory.mktemp(name)
         write_with_transformers(model, family, "bfloat16", "1GB", changes)
+        edit_tensors(model, "q_norm.weight", lambda gain: gain / 8)  # Gemma 4 has no other scale.
         made[name] = PeftJudge(name, model, save_adapter(model, model / "adapter", settings))
     return made
 
@@ -86,6 +99,7 @@ def test_logits_are_as_accurate_as_pefts_in_bf16(judges, name, device, tmp_path)
         ("patterns", {"alpha_pattern": {}}),
         ("one-layer", {"lora_alpha": 7}),
         ("fused", {"lora_alpha": 3}),
+        ("keys-as-values", {"alpha_pattern": {"layers.1.self_attn.k_proj": 4}}),
     ],
 )
 def test_the_judge_notices_a_wrong_scale(judges, name, change, tmp_path):
