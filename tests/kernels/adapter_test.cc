@@ -170,7 +170,7 @@ TEST_P(KernelTest, AdaptersAreAccurateAndRowInvariantAndLeaveOtherRowsAlone) {
       if (adapters[row] == kBase || (row > 8 && row < most - 4)) continue;
       EXPECT_TRUE(Near(got, rig.Exact(RowsOf(x, spec.inputs, row), adapters[row]))) << row;
     }
-    for (const int rows : {1, 2, 9, 17, 64, 250, 300}) {
+    for (const int rows : {1, 2, 9, 17, 64, 128, 250, 300}) {
       if (rows >= most) break;
       const int first = rows == 1 ? 0 : 1 + random.Below(most - rows);
       EXPECT_TRUE(SameBits(

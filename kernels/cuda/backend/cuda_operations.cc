@@ -53,15 +53,21 @@ int CudaOperations::RunAdapted(std::string_view name, const Weight& weight, Prod
   if (product.shape.result == ProductResult::kSum) product.shape.result = ProductResult::kParts;
   const StepView* step = context_.step();
   const AdaptedProduct adapted = {gathered_ ? &step->adapted_outputs : &step->adapted_rows,
-                                  context_.spec.adapters, blocks, product, context_.shrunk};
+                                  context_.spec.adapters,
+                                  blocks,
+                                  product,
+                                  context_.shrunk,
+                                  context_.shrink_progress};
   if (product.shape.result == ProductResult::kGated) {
     product.shape.result = ProductResult::kParts;
     product.out = product.scratch;
   }
   const std::string size = fmt::format("{}x{}", product.shape.outputs, product.shape.inputs);
-  Run("Shrink " + size, [&] { return LaunchShrink(queue_, adapted); });
+  const bool beside = product.shape.shares_gpu = product.shape.MayShareGpu();
+  if (!beside) Run("Shrink " + size, [&] { return LaunchShrink(queue_, adapted); });
   const int parts = RunProduct(name, product);
-  Run("Expand " + size, [&] { return LaunchExpand(queue_, adapted); });
+  Run((beside ? "ShrinkAndExpand " : "Expand ") + size,
+      [&] { return (beside ? LaunchShrinkAndExpand : LaunchExpand)(queue_, adapted); });
   return parts;
 }
 

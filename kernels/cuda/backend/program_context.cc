@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "kernels/cuda/backend/step_packer.h"
-#include "kernels/cuda/ops/adapters/adapters.h"
 #include "kernels/cuda/ops/attention/attention.h"
 #include "kernels/cuda/ops/dense/fp8_product.h"
 
@@ -89,6 +88,7 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
   layout.Place(fp8_x, Fp8ScratchBytes(spec, widest_fp8_inputs));
   if (spec.adapter_bytes > 0) {
     layout.Place(shrunk, int64_t{spec.max_rows} * kShrunkVectors * kMaxAdapterRank);
+    layout.Place(shrink_progress, 1);
   }
   if (spec.shapes.experts) experts.LayOut(spec, layout);
   if (spec.shapes.latent) latent.LayOut(spec, queue.multiprocessors, layout);

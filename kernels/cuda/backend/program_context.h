@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/ops/adapters/adapters.h"
 #include "kernels/cuda/ops/attention/planner.h"
 #include "kernels/cuda/ops/dense/tuner.h"
 #include "kernels/cuda/ops/experts/experts.h"
@@ -27,6 +28,7 @@ struct ProgramContext {
   float* scores = nullptr;    // The sampler's.
   std::byte* fp8_x = nullptr;
   Bf16* shrunk = nullptr;  // The adapters'.
+  ShrinkProgress* shrink_progress = nullptr;
   Pick* picks = nullptr;
   ExpertScratch experts;
   LatentContext latent;

@@ -1,4 +1,4 @@
-// The two kernels that stand around a product whose rows have adapters.
+// The kernels that go with a product whose rows have adapters.
 //
 // The arithmetic of A x: a slice's inputs are cut into runs of 256. Each run has an fp32
 // accumulator, which starts at +0 and takes 32 inputs at a time in two tensor-core steps: first
@@ -16,6 +16,12 @@ namespace reprise::cuda {
 inline constexpr int kShrunkVectors = kMaxSlices;
 static_assert(kMaxAdaptedBlocks <= kShrunkVectors);
 
+// Zero between kernels.
+struct ShrinkProgress {
+  int32_t taken = 0;     // Jobs.
+  int32_t finished = 0;  // Jobs, and then blocks that have seen them all finished.
+};
+
 struct AdaptedProduct {
   const AdapterTiles* tiles = nullptr;  // In the StepView.
   const std::byte* adapters = nullptr;
@@ -24,6 +30,7 @@ struct AdaptedProduct {
   // its interleaved factors in `scratch` if it is kGated.
   Product product;
   Bf16* shrunk = nullptr;  // [rows][kShrunkVectors][kMaxAdapterRank]
+  ShrinkProgress* progress = nullptr;
 
   constexpr int vectors() const { return blocks.count * product.shape.slices; }
 };
@@ -32,5 +39,7 @@ struct AdaptedProduct {
 cudaError_t LaunchShrink(const Queue& queue, const AdaptedProduct& adapted);
 // After it: adds each B t, and applies the gate of a kGated product to every real row.
 cudaError_t LaunchExpand(const Queue& queue, const AdaptedProduct& adapted);
+// Both, with the same bits, right after a base product that `shares_gpu` and mostly beside it.
+cudaError_t LaunchShrinkAndExpand(const Queue& queue, const AdaptedProduct& adapted);
 
 }  // namespace reprise::cuda

@@ -51,7 +51,8 @@ std::vector<ProductKernel> HopperKernels(const Queue& queue, const ProductShape&
   if (!queue.hopper || shape.inputs == 0) return kernels;
   if (shape.fp8_inputs) return Fp8Kernels(queue, shape);
   const auto fits_heads = [&](int tile_outputs) { return shape.head_outputs % tile_outputs == 0; };
-  const bool wide = shape.result != ProductResult::kFloat && fits_heads(kWideOutputs);
+  const bool wide =
+      shape.result != ProductResult::kFloat && fits_heads(kWideOutputs) && !shape.shares_gpu;
   const bool quantised = shape.format != WeightFormat::kBf16;
   const bool narrow = shape.rows <= kMostNarrowRows || !wide;
   if (narrow && shape.format == WeightFormat::kMxfp4) {

@@ -52,6 +52,7 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
     }
   }
   AwaitEarlierKernels();
+  if (shape.shares_gpu) AllowNextKernel();
 
   const typename R::Tiles tiles(product);
   for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x, loaded_early = 0) {
@@ -81,6 +82,7 @@ __global__ void __launch_bounds__(R::kThreads)
     return;
   }
   AwaitEarlierKernels();
+  if (product.shape.shares_gpu) AllowNextKernel();
   const typename R::Tiles tiles(product);
   for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
     const TilePlace place = tiles.At(tile);

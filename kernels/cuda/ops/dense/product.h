@@ -48,6 +48,9 @@ struct ProductShape {
   // With those: in each tile of the weight, all even runs of kGateRun rows have the same scales,
   // and so have all odd ones.
   bool scales_by_tile = false;
+  // If it MayShareGpu: the next kernel starts no sooner than all earlier ones have ended, so it may
+  // read x at once, and has room to run beside this one.
+  bool shares_gpu = false;
   int int4_shift = 0;  // For kInt4: the base-2 logarithm of WeightSpec::int4_block.
 
   constexpr int SliceBegin(int slice) const { return slice == 0 ? 0 : slice_ends[slice - 1]; }
@@ -55,6 +58,7 @@ struct ProductShape {
     return CeilDiv(slice_ends[slice] - SliceBegin(slice), kProductBlock);
   }
   constexpr bool ordinary() const { return format == WeightFormat::kBf16 && head_outputs == 0; }
+  constexpr bool MayShareGpu() const { return rows <= 128 && !fp8_inputs && result_bytes() > 0; }
   constexpr int FirstXColumn(int output) const {
     return head_outputs == 0 ? 0 : output / head_outputs * head_stride;
   }

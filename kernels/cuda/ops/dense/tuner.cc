@@ -154,7 +154,7 @@ StatusOr<ProductKernel> Choose(const Trial& trial, const ProductShape& shape, co
     }
   }
   if (exact.empty() || shape.format != WeightFormat::kBf16) exact.push_back(definition);
-  if (library != nullptr) {
+  if (library != nullptr && !shape.shares_gpu) {
     for (ProductKernel& kernel : library->Kernels(shape, shape.rows <= kFewRows ? 6 : 2)) {
       const StatusOr<Trial::Bits> bits = trial.BitsOf(kernel);
       if (bits.ok() && *bits == defined) exact.push_back(std::move(kernel));
