@@ -1,13 +1,14 @@
 // A matrix of N rows and K columns in four-bit integers has a scale and a zero for each of G groups
 // of each row. Codes and zeros are packed eight to an I32, from the low bits up:
 //
-//                        Codes                     Scales                Zeros
-//   compressed-tensors   weight_packed [N, K / 8]  weight_scale [N, G]   weight_zero_point [N / 8,
-//   G] GPTQ                 qweight [K / 8, N]        scales [G, N]         qzeros [G, N / 8], less
-//   1 AWQ                  qweight [K, N / 8]        scales [G, N]         qzeros [G, N / 8]
+//              compressed-tensors             GPTQ                        AWQ
+//   Codes      weight_packed [N, K / 8]       qweight [K / 8, N]          qweight [K, N / 8]
+//   Scales     weight_scale [N, G]            scales [G, N]               scales [G, N]
+//   Zeros      weight_zero_point [N / 8, G]   qzeros [G, N / 8], less 1   qzeros [G, N / 8]
 //
 // AWQ packs the even ones of eight first. A symmetric matrix of compressed-tensors has no zeros.
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <type_traits>
 #include <utility>
@@ -172,15 +173,27 @@ class Int4TensorReader final : public QuantisedReader {
     RETURN_IF_ERROR(words.Read(files, layout, layout.codes,
                                BlocksOf(window.rows, packs_rows ? kCodesPerWord : 1),
                                BlocksOf(window.columns, packs_rows ? 1 : kCodesPerWord)));
-    const auto code = [&](int row, int column) {
-      return packs_rows ? layout.CodeIn(words.At(row / kCodesPerWord, column), row)
-                        : layout.CodeIn(words.At(row, column / kCodesPerWord), column);
+    // The eight codes of a row from `column` on, as the bytes of four Int4Pairs.
+    const auto word_at = [&](int row, int column) {
+      if (!packs_rows) return words.At(row, column / kCodesPerWord);
+      uint32_t word = 0;
+      for (int i = 0; i < kCodesPerWord; ++i) {
+        word |= uint32_t{layout.CodeIn(words.At(row / kCodesPerWord, column + i), row)} << 4 * i;
+      }
+      return word;
     };
-    read.values.clear();
-    for (int row = window.rows.begin; row < window.rows.end; ++row) {
-      for (int column = window.columns.begin; column < window.columns.end; column += 2) {
-        read.values.push_back(
-            {static_cast<uint8_t>(code(row, column) | code(row, column + 1) << 4)});
+    const Range rows = window.rows;
+    const Range columns = window.columns;
+    read.values.resize(int64_t{rows.size()} * columns.size() / 2);
+    // A band of rows keeps both sides of a transposition in the cache.
+    constexpr int kBandRows = 16;
+    for (int band = rows.begin; band < rows.end; band += kBandRows) {
+      for (int column = columns.begin; column < columns.end; column += kCodesPerWord) {
+        for (int row = band; row < std::min(band + kBandRows, rows.end); ++row) {
+          const uint32_t word = word_at(row, column);
+          const int64_t first = int64_t{row - rows.begin} * columns.size() + column - columns.begin;
+          std::memcpy(&read.values[first / 2], &word, sizeof word);
+        }
       }
     }
     return OkStatus();
