@@ -55,6 +55,13 @@ def test_glm_in_nvfp4_fits_four_h200s_and_not_two(tmp_path):
     assert tokens * token_bytes / GIB == pytest.approx(cache, abs=0.1)
 
 
+def test_gpt_oss_has_its_experts_in_four_bits_and_a_quarter():
+    experts = 24 * 32 * 3 * 2880 * 2880
+    in_bf16 = 2 * 201088 * 2880 + 24 * 2880 * (2 * 4096 + 2 * 512)
+    expected = (experts * 4.25 / 8 + 2 * in_bf16) / GIB
+    assert plan(SHAPES / "gpt-oss-20b", 79)[1][1] == pytest.approx(expected, abs=0.08)
+
+
 def test_says_why_a_model_does_not_fit():
     rows = plan(SHAPES / "llama-3.1-70b" / "config.json", 67)
     assert rows[1] == "the weights alone are too large"

@@ -81,7 +81,7 @@ GPT_OSS = BOTH_KINDS | {
         "rope_type": "yarn",
         "factor": 32.0,
         "truncate": False,
-        "original_max_position_embeddings": 128,
+        "original_max_position_embeddings": 280,  # Truncating would move both ends by most of 1.
     },
 }
 BIASES = ("o_proj.bias", "router.bias", "down_proj_bias")
@@ -266,7 +266,8 @@ def write_variant(name, folder, more=None):
     redraw("correction_bias", 0, 0.1)
     if family == "gpt_oss":
         redraw("gate_up_proj_bias", 0, 4)  # Many gates reach their limit.
-        redraw("down_proj_bias", 0, 4)
+        redraw("down_proj", 0, 0.005)  # Or the experts would drown attention out.
+        redraw("down_proj_bias", 0, 0.5)
         redraw("sinks", 3, 3)
     if family == "gemma4_text":
         redraw("layer_scalar", 0.5, 0.1)
