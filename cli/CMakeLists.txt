@@ -4,8 +4,8 @@ reprise_library(reprise_launcher
   DEPS reprise_flags reprise_net)
 
 reprise_program(reprise
-  SOURCES admin.cc chat.cc check.cc demo.cc main.cc plan.cc pull.cc serve.cc simulate.cc status.cc
-          tenants.cc tokenize.cc verify.cc
+  SOURCES admin.cc chat.cc check.cc demo.cc main.cc plan.cc pull.cc replay.cc serve.cc simulate.cc
+          status.cc tenants.cc tokenize.cc verify.cc
           bench/bench.cc bench/load_driver.cc bench/report.cc bench/workload.cc
           client.cc line_reader.cc reply_printer.cc terminal.cc
   DEPS reprise_chat reprise_model reprise_host_kernels reprise_hub reprise_launcher reprise_channel

@@ -188,6 +188,17 @@ StatusOr<std::vector<Reply>> Client::GenerateAll(
   return replies;
 }
 
+StatusOr<v1::ReplayResponse> Client::Replay(std::string receipt) const {
+  v1::ReplayRequest request;
+  request.set_receipt(std::move(receipt));
+  grpc::ClientContext context;
+  connection_->Authorize(context);
+  v1::ReplayResponse response;
+  RETURN_IF_ERROR(
+      connection_->Explain(connection_->inference->Replay(&context, request, &response)));
+  return response;
+}
+
 StatusOr<std::vector<v1::ModelInfo>> Client::ListModels() const {
   ASSIGN_OR_RETURN(const auto response,
                    connection_->Call(*connection_->inference, &v1::Inference::Stub::ListModels));

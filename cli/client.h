@@ -66,6 +66,9 @@ class Client {
   // Sends the requests together.
   StatusOr<std::vector<Reply>> GenerateAll(std::span<const v1::GenerateRequest> requests) const;
 
+  // Waits as long as the check takes.
+  StatusOr<v1::ReplayResponse> Replay(std::string receipt) const;
+
   // UNAVAILABLE if nothing is served.
   StatusOr<std::vector<v1::ModelInfo>> ListModels() const;
   // The model of this name or, for an empty one, the only model.

@@ -18,6 +18,7 @@ Status RunCheck(Arguments arguments);
 Status RunDemo(Arguments arguments);
 Status RunPlan(Arguments arguments);
 Status RunPull(Arguments arguments);
+Status RunReplay(Arguments arguments);  // Its errors but DATA_LOSS make the exit status 2.
 Status RunServe(Arguments arguments);
 Status RunSimulate(Arguments arguments);
 Status RunStatus(Arguments arguments);

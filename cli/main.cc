@@ -14,6 +14,7 @@ struct Command {
   std::string_view name;
   Status (*run)(Arguments);
   std::string_view summary;
+  int failure = 1;  // The exit status after an error. For DATA_LOSS, it is always 1.
 };
 
 constexpr Command kCommands[] = {
@@ -23,6 +24,7 @@ constexpr Command kCommands[] = {
     {"status", RunStatus, "Show the workers, their load and their caches"},
     {"admin", RunAdmin, "Drain or undrain a worker, or purge a tenant"},
     {"verify", RunVerify, "Check that cache and batch change no bit of an answer"},
+    {"replay", RunReplay, "Check the receipts of earlier replies", 2},
     {"bench", RunBench, "Measure a running service under load"},
     {"simulate", RunSimulate, "Replay a trace through the routing and eviction code"},
     {"check", RunCheck, "Say whether a model will run, without its weights"},
@@ -72,12 +74,12 @@ int Dispatch(Arguments arguments) {
   const Status status = command->run(arguments.subspan(1));
   if (std::fflush(stdout) != 0) {
     std::perror("reprise: cannot write the output");
-    return 1;
+    return command->failure;
   }
   if (status.ok()) return 0;
   // Behind the log's lines, and like them unable to keep `serve` from exiting.
   QueueLogLine(fmt::format("reprise {}: {}\n", name, EscapeControls(MessageOf(status))));
-  return 1;
+  return absl::IsDataLoss(status) ? 1 : command->failure;
 }
 
 }  // namespace

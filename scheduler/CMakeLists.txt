@@ -21,19 +21,23 @@ set(request
   request/answer_hint.cc request/generation.cc request/metrics.cc request/open_streams.cc
   request/prompt_maker.cc request/reply_assembler.cc request/reply_stream.cc request/request_path.cc
   request/resolve.cc request/route_keys.cc request/warmer.cc)
+set(checks
+  receipts/judge.cc receipts/receipt.cc receipts/receipt_log.cc request/auditor.cc
+  request/prompt_scores.cc request/receipt_check.cc)
 set(accounts request/otlp.cc request/request_log.cc request/span_exporter.cc)
 set(tenants
   tenants/fair_executor.cc tenants/quota_reports.cc tenants/quotas.cc tenants/tenant_directory.cc)
 set(service
-  api/buffer_budget.cc api/gate.cc service/administration.cc service/frontend.cc service/monitor.cc)
+  api/buffer_budget.cc api/gate.cc service/administration.cc service/frontend.cc service/monitor.cc
+  service/score_call.cc)
 set(grpc api/grpc/read_message.cc fleet/worker_client.cc)
 reprise_library(reprise_scheduler
-  SOURCES ${fleet} ${request} ${accounts} ${tenants} ${service} ${grpc}
+  SOURCES ${fleet} ${request} ${checks} ${accounts} ${tenants} ${service} ${grpc}
   DEPS reprise_scheduler_options reprise_routing reprise_chat reprise_families reprise_channel
        absl::cord CURL::libcurl PkgConfig::prometheus)
 # The headers of protobuf and gRPC take longer to compile than the files that include them.
 set_target_properties(reprise_scheduler PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(group fleet request accounts tenants service grpc)
+foreach(group fleet request checks accounts tenants service grpc)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 

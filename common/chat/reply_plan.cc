@@ -103,7 +103,10 @@ StatusOr<ReplyPlan> PlanChatReply(const ChatRequest& chat, std::string_view prom
   if (constraint && start == ReplyStart::kReasoningClosed) start = ReplyStart::kInAnswer;
 
   const bool keeps_space = constraint && MayBeginWithSpace(*constraint);
-  ReplyPlan plan = {.parser = {.splitter = ReasoningSplitter(format, start, keeps_space)}};
+  ReplyPlan plan = {.parser = {.splitter = ReasoningSplitter(format, start, keeps_space)},
+                    .format = format,
+                    .start = start,
+                    .keeps_space = keeps_space};
   if (format.calls != nullptr) {
     plan.parser.answer = AnswerParser(*format.calls, tools,
                                       {.prompt = prompt,

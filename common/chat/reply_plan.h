@@ -29,6 +29,11 @@ struct ReplyPlan {
   ReplyParser parser;
   std::string grammar;                    // For the worker. Empty if the reply is free.
   std::optional<ThinkingMarks> thinking;  // Unset if the reply cannot think.
+
+  // What `parser.splitter` was made from.
+  ReplyFormat format;
+  ReplyStart start = ReplyStart::kInAnswer;
+  bool keeps_space = false;
 };
 
 // For a prompt of text or ids, whose reply has no parts.

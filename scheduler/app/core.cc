@@ -44,17 +44,19 @@ Core::Core(const SchedulerOptions& options, TemplateDate date, const ChatOptions
       executor_(PromptThreads(options.prompts)),
       prompts_(options.limits, date, options.prompts.memo_mb * kMebibyte),
       warmer_(prompts_, executor_, metrics_),
+      receipts_(options.checking.receipts, [this] { metrics_.CountDroppedReceipt(); }),
       fleet_(options.fleet.routing, options.fleet.max_conversations, SteadyNow),
+      auditor_(options.checking.audit_rate, fleet_, metrics_),
       catalog_(executor_, chats),
       discovery_(options.workers, std::move(resolver), fleet_, catalog_,
                  [this](const v1::UsageReport& report) { quotas_.Hear(report, absl::Now()); }),
       roll_call_(fleet_, options.lifecycle.await_workers),
-      path_{options.limits, options.replies, streams_, quotas_,  executor_, roll_call_,
-            prompts_,       fleet_,          warmer_,  metrics_, log_},
+      path_{options.limits, options.replies, streams_,  quotas_,  executor_, roll_call_, prompts_,
+            fleet_,         warmer_,         receipts_, auditor_, metrics_,  log_},
       gate_(tenants_, quotas_, executor_, log_,
             std::max<size_t>(options.queue.max_bytes(), options.limits.max_request_bytes)),
       frontend_(path_, discovery_),
-      administration_(discovery_, fleet_, prompts_, log_),
+      administration_(discovery_, fleet_, prompts_, receipts_, log_),
       monitor_({discovery_, fleet_, roll_call_, streams_, quotas_, metrics_}, SteadyNow) {}
 
 StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Resolver resolver) {
@@ -63,6 +65,7 @@ StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Res
   ASSIGN_OR_RETURN(const ChatOptions chats, ChatOptionsOf(options));
   std::unique_ptr<Core> core(new Core(options, date, chats, std::move(resolver)));
   RETURN_IF_ERROR(core->tenants_.Refresh());
+  RETURN_IF_ERROR(WithContext(core->receipts_.Open(), "--receipts"));
   RETURN_IF_ERROR(core->discovery_.Start());
 
   // Each has a thread, so that a slow name server or disk delays no failover.
@@ -73,6 +76,11 @@ StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Res
   core->threads_.emplace_back("tenants", absl::Milliseconds(500),
                               [self] { self->RefreshTenants(); });
   core->threads_.emplace_back("trim", absl::Seconds(2), ReleaseFreePages);
+  if (core->receipts_.enabled()) {
+    // Workers tell of the purges that other schedulers ordered, also while this one was away.
+    core->threads_.emplace_back("receipts", absl::Milliseconds(200),
+                                [self] { self->receipts_.Purge(self->fleet_.LatestPurges()); });
+  }
   if (!options.access.tenants_file.empty()) core->herald_.emplace(core->quotas_, core->fleet_);
   return core;
 }

@@ -54,7 +54,9 @@ class Core {
   FairExecutor executor_;
   PromptMaker prompts_;
   Warmer warmer_;
+  ReceiptLog receipts_;
   Fleet fleet_;
+  Auditor auditor_;
   ModelCatalog catalog_;
   Discovery discovery_;
   RollCall roll_call_;

@@ -1,5 +1,6 @@
 #include "scheduler/config/flags.h"
 
+#include <cmath>
 #include <limits>
 
 #include "common/flags/flag_set.h"
@@ -99,6 +100,14 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
             "MiB for remembering how the text of earlier turns was tokenized");
 }
 
+void AddCheckingFlags(FlagSet& flags, CheckingOptions* options) {
+  flags.StartSection("Receipts and audits");
+  flags.Add("receipts", &options->receipts,
+            "Append every reply's receipt, which holds its prompt, to files in this folder");
+  flags.Add("audit-rate", &options->audit_rate,
+            "The share of replies to check again in the background, from 0 to 1");
+}
+
 Status CheckCount(std::string_view flag, int64_t value, int64_t least,
                   int64_t most = std::numeric_limits<int64_t>::max()) {
   if (value < least) return InvalidArgument("--{} is {}; the least is {}", flag, value, least);
@@ -118,6 +127,7 @@ void AddSchedulerFlags(FlagSet& flags, SchedulerOptions* options) {
   AddListeningFlags(flags, options);
   AddFleetFlags(flags, options);
   AddRequestFlags(flags, options);
+  AddCheckingFlags(flags, &options->checking);
 }
 
 Status CheckSchedulerOptions(const SchedulerOptions& options) {
@@ -148,6 +158,9 @@ Status CheckSchedulerOptions(const SchedulerOptions& options) {
            CheckTime("stall-timeout", limits.stall_timeout, absl::Milliseconds(100)),
        }) {
     RETURN_IF_ERROR(status);
+  }
+  if (const double rate = options.checking.audit_rate; std::isnan(rate) || rate < 0 || rate > 1) {
+    return InvalidArgument("--audit-rate is {}; it must be from 0 to 1", rate);
   }
   for (const std::string& origin : options.access.cors_origins) {
     RETURN_IF_ERROR(ReadCorsOrigin(origin).status());

@@ -84,6 +84,11 @@ struct PromptOptions {
   int memo_mb = 256;
 };
 
+struct CheckingOptions {
+  std::filesystem::path receipts;
+  double audit_rate = 0;
+};
+
 // Only scheduler/app sees all of them. It gives each part its own.
 struct SchedulerOptions {
   ListenOptions listen;
@@ -95,6 +100,7 @@ struct SchedulerOptions {
   QueueLimits queue;
   RequestLimits limits;
   PromptOptions prompts;
+  CheckingOptions checking;
   std::string otlp_endpoint;
 };
 

@@ -20,7 +20,7 @@ constexpr Requirement kRequirements[] = {
      [](const v1::WorkerGenerateRequest& request) { return request.min_tokens() > 0; }},
     {v1::CAPABILITY_THINKING_BUDGET, "thinking_token_budget",
      [](const v1::WorkerGenerateRequest& request) { return request.has_thinking_budget(); }},
-    {v1::CAPABILITY_SCORING, "scoring",
+    {v1::CAPABILITY_SCORING, "scoring (prompt_logprobs, Score or Replay)",
      [](const v1::WorkerGenerateRequest& request) {
        return request.score_from() > 0 || request.has_check_from();
      }},

@@ -17,6 +17,9 @@ struct ServedModel {
                                                              int vocabulary,
                                                              const ChatOptions& options);
 
+  // Null if it has none.
+  const Tokenizer* tokenizer() const { return prompts ? &prompts->tokenizer() : nullptr; }
+
   int vocabulary = 0;
   int max_context = 0;  // The model's own. 0 if only its workers can read its config.json.
   GenerationDefaults defaults;

@@ -46,18 +46,19 @@ size_t PreparedBytes(const v1::GenerateRequest& request, const v1::WorkerGenerat
                      const PromptKeys& keys) {
   size_t bytes = resolved.SpaceUsedLong();
   for (const PromptKeys::OnGrid& grid : keys.grids) bytes += grid.keys.size() * sizeof(IndexKey);
-  // StopMatcher has a copy of each byte, and an entry for it in a table.
-  for (const std::string& stop : request.stop()) bytes += stop.size() * (1 + sizeof(size_t));
+  // The reading and StopMatcher have a copy of each byte, and that has an entry for it in a table.
+  for (const std::string& stop : request.stop()) bytes += stop.size() * (2 + sizeof(size_t));
   return bytes;
 }
 
 }  // namespace
 
 Generation::Generation(const RequestPath& path, Caller caller, v1::GenerateRequest request,
-                       std::shared_ptr<ReplyStream> stream)
+                       std::shared_ptr<ReplyStream> stream, Errand errand)
     : path_(path),
       caller_(std::move(caller)),
       request_(std::move(request)),
+      errand_(std::move(errand)),
       stream_(std::move(stream)),
       id_(fmt::format("{:016x}{:016x}", SecureRandomBits(), SecureRandomBits())),
       arrived_at_(absl::Now()) {}
@@ -72,6 +73,7 @@ void Generation::Start() {
 }
 
 Status Generation::Check() const {
+  if (errand_.check) return OkStatus();  // It is read in its tenant's turn.
   RETURN_IF_ERROR(CheckRequest(request_, path_.limits));
   const std::optional<int> most = caller_.tenant->max_tokens;
   for (const auto& [field, tokens] :
@@ -84,12 +86,15 @@ Status Generation::Check() const {
 }
 
 void Generation::Admit() {
+  const size_t errand_bytes = errand_.check          ? errand_.check->bytes()
+                              : errand_.continuation ? errand_.continuation->SpaceUsedLong()
+                                                     : 0;
   // Once parsed, a field of two bytes can take a hundred.
-  auto pass =
-      path_.quotas.Admit(*caller_.tenant, request_.SpaceUsedLong(), absl::Now(), caller_.siblings);
+  auto pass = path_.quotas.Admit(*caller_.tenant, request_.SpaceUsedLong() + errand_bytes,
+                                 absl::Now(), caller_.siblings);
   if (!pass.ok()) return Fail(pass.status());
   pass_ = *std::move(pass);
-  path_.executor.Post(*caller_.tenant, request_.priority(), request_.ByteSizeLong(),
+  path_.executor.Post(*caller_.tenant, request_.priority(), request_.ByteSizeLong() + errand_bytes,
                       [self = shared_from_this()] {
                         if (const Status prepared = self->Prepare(); !prepared.ok())
                           return self->Fail(prepared);
@@ -100,39 +105,84 @@ void Generation::Admit() {
 Status Generation::Prepare() {
   RETURN_IF_ERROR(stream_->aborted());
   const std::string& tenant = caller_.tenant->name;
-  ASSIGN_OR_RETURN(target_, path_.Select({.model = request_.model(),
-                                          .fingerprint = request_.fingerprint(),
-                                          .conversation_id = request_.conversation_id(),
-                                          .tenant = tenant,
-                                          .affinity = [&] { return AffinityOf(request_, caller_); },
-                                          .limited_by = caller_.tenant.get()}));
+  if (errand_.check) {
+    ASSIGN_OR_RETURN(request_, errand_.check->Read());
+    RETURN_IF_ERROR(CheckRequest(request_, path_.limits));
+  }
+  const Fleet::Selector selector = {.model = request_.model(),
+                                    .fingerprint = request_.fingerprint(),
+                                    .conversation_id = request_.conversation_id(),
+                                    .tenant = tenant,
+                                    .affinity = [&] { return AffinityOf(request_, caller_); },
+                                    .limited_by = caller_.tenant.get()};
+  ASSIGN_OR_RETURN(target_,
+                   errand_.check ? errand_.check->Select(path_, selector) : path_.Select(selector));
   latencies_ = path_.metrics.LatenciesOf(tenant, target_.name);
-  const ServedModel& model = *target_.model;
-  ASSIGN_OR_RETURN(date_, path_.prompts.DateOf(request_.template_date()));
-  AddAnswerHint(request_);
-  Prompt prompt;
-  ReplyPlan plan;
-  ASSIGN_OR_RETURN(std::tie(prompt, plan),
-                   path_.prompts.ForReply(request_, date_, model, tenant, target_.max_context));
-  date_read_ = prompt.template_date;
-  ASSIGN_OR_RETURN(resolved_,
-                   ResolveRequest(request_, prompt.tokens, plan, model, target_.max_context));
+  ASSIGN_OR_RETURN(ReplyParser parser, Resolve());
   resolved_.set_request_id(id_);
   resolved_.set_trace_id(caller_.trace_id);
   resolved_.set_tenant(tenant);
   target_.Address(resolved_);
   resolved_.set_tenant_weight(caller_.tenant->weight);
-  max_tokens_ = std::min(resolved_.max_tokens(), caller_.tenant->max_tokens.value_or(INT_MAX));
-  resolved_.set_max_tokens(max_tokens_);
 
   keys_ = std::make_shared<const PromptKeys>(KeysOf(resolved_, target_.chunk_sizes));
-  reply_.emplace(request_, resolved_, model, std::move(plan.parser));
+  reply_.emplace(reading_, resolved_, *target_.model, std::move(parser));
+  max_tokens_ = errand_.check ? resolved_.generated_size() : resolved_.max_tokens();
+  if (resolved_.score_from() > 0) scores_.emplace(resolved_, target_.model->tokenizer(), *stream_);
+  is_audited_ = !errand_.check && path_.auditor.Draw();
   finish_.set_prompt_tokens(resolved_.prompt_size());
-  return pass_->Grow(PreparedBytes(request_, resolved_, *keys_));
+  return pass_->Grow(PreparedBytes(request_, resolved_, *keys_) + start_.SpaceUsedLong());
+}
+
+StatusOr<ReplyParser> Generation::Resolve() {
+  const ServedModel& model = *target_.model;
+  ASSIGN_OR_RETURN(date_, path_.prompts.DateOf(request_.template_date()));
+  AddAnswerHint(request_);
+  Prompt prompt;
+  ReplyPlan plan;
+  ASSIGN_OR_RETURN(
+      std::tie(prompt, plan),
+      path_.prompts.ForReply(request_, date_, model, caller_.tenant->name, target_.max_context));
+  if (errand_.continuation) RETURN_IF_ERROR(AppendContinuation(prompt.tokens));
+  ASSIGN_OR_RETURN(resolved_,
+                   ResolveRequest(request_, prompt.tokens, plan, model, target_.max_context));
+  if (errand_.check) {
+    RETURN_IF_ERROR(errand_.check->Complete(target_, resolved_));
+    reading_ = errand_.check->reading();
+    return errand_.check->MakeParser();
+  }
+  if (errand_.continuation) {
+    resolved_.set_score_from(resolved_.prompt_size() - continuation_tokens_);
+  }
+  resolved_.set_max_tokens(
+      std::min(resolved_.max_tokens(), caller_.tenant->max_tokens.value_or(INT_MAX)));
+  start_.set_template_date(prompt.template_date);
+  if (request_.return_token_ids()) *start_.mutable_prompt_token_ids() = resolved_.prompt();
+  if (request_.echo()) {
+    const bool is_as_sent =
+        request_.has_text() && std::ssize(prompt.tokens) == resolved_.prompt_size();
+    start_.set_prompt(is_as_sent ? std::move(prompt.text) : TextOfPrompt(resolved_, model));
+  }
+  reading_ = ReadingOf(request_, plan);
+  return std::move(plan.parser);
+}
+
+Status Generation::AppendContinuation(std::vector<TokenId>& prompt) {
+  if (prompt.empty()) return InvalidArgument("the prompt has no tokens");
+  ASSIGN_OR_RETURN(const std::vector<TokenId> ids,
+                   IdsOf(*errand_.continuation, *target_.model, target_.max_context));
+  continuation_tokens_ = static_cast<int>(ids.size());
+  prompt.insert(prompt.end(), ids.begin(), ids.end());
+  return OkStatus();
+}
+
+int64_t Generation::BilledPromptTokens() const {
+  if (errand_.check) return resolved_.prompt_size() + max_tokens_;
+  return caller_.siblings.shares_prompt ? continuation_tokens_ : finish_.prompt_tokens();
 }
 
 void Generation::Begin() {
-  const int prompt_tokens = caller_.siblings.shares_prompt ? 0 : resolved_.prompt_size();
+  const int64_t prompt_tokens = BilledPromptTokens();
   if (caller_.siblings.is_later) {
     return pass_->Follow(prompt_tokens, Remainder()) ? Enqueue() : Pause();
   }
@@ -140,18 +190,36 @@ void Generation::Begin() {
   return begun.ok() ? Enqueue() : Fail(begun);
 }
 
-int Generation::Length() const {
-  return resolved_.prompt_size() + static_cast<int>(reply_->ids().size());
+bool Generation::IsDone() const {
+  if (!started_ || (scores_ && !scores_->complete())) return false;
+  if (reply_->complete()) return true;
+  const std::vector<TokenId>& ids = reply_->ids();
+  const int count = static_cast<int>(ids.size());
+  return errand_.check && count > 0 &&
+         (count == max_tokens_ || ids.back() != resolved_.generated(count - 1));
+}
+
+int Generation::ContextNeeded() const {
+  const int next = static_cast<int>(reply_->ids().size()) + 1;
+  return resolved_.prompt_size() + (errand_.check ? max_tokens_ : std::min(next, max_tokens_));
 }
 
 Quotas::Remainder Generation::Remainder() const {
+  if (errand_.check) return {};
   return {.most_tokens = reply_->complete() ? 0 : max_tokens_ - std::ssize(reply_->ids()),
           .is_certain = request_.ignore_eos()};
 }
 
 void Generation::Enqueue() {
   const std::shared_ptr<Generation> self = shared_from_this();
-  resolved_.mutable_generated()->Assign(reply_->ids().begin(), reply_->ids().end());
+  if (errand_.check) {
+    resolved_.set_check_from(static_cast<int>(reply_->ids().size()));
+  } else {
+    resolved_.mutable_generated()->Assign(reply_->ids().begin(), reply_->ids().end());
+  }
+  if (scores_) {
+    resolved_.set_score_from(scores_->complete() && max_tokens_ > 0 ? 0 : scores_->next());
+  }
   const Fleet::Ticket ticket = path_.fleet.Submit(
       target_,
       {.tenant = caller_.tenant,
@@ -161,7 +229,7 @@ void Generation::Enqueue() {
        .conversation_id = resolved_.conversation_id(),
        .routing_hint = caller_.routing_hint,
        .avoid = lost_workers_,
-       .needs = {.context = Length() + 1, .capabilities = CapabilitiesNeededBy(resolved_)},
+       .needs = {.context = ContextNeeded(), .capabilities = CapabilitiesNeededBy(resolved_)},
        .on_lease = [self](auto lease) { self->Run(std::move(lease)); }});
   // The next step may be running already. Taking the request back is what makes it ours again.
   stream_->OnAbort([weak = weak_from_this(), ticket] {
@@ -175,7 +243,7 @@ void Generation::Enqueue() {
 Status Generation::NoWorker() const {
   if (!last_error_.ok()) return last_error_;
   const std::vector<std::string_view> fields = FieldsThatNeed(CapabilitiesNeededBy(resolved_));
-  return Unavailable("no worker can serve: it takes one that holds {} tokens{}{}", Length() + 1,
+  return Unavailable("no worker can serve: it takes one that holds {} tokens{}{}", ContextNeeded(),
                      fields.empty() ? "" : " and honours ", fmt::join(fields, ", "));
 }
 
@@ -187,6 +255,7 @@ void Generation::Run(std::optional<Fleet::Lease> lease) {
   // Once a reply has begun, its own prompt would pass for an earlier turn.
   if (!started_) resolved_.set_earlier_turns(lease_->assignment.placement.earlier_turns);
   out_of_quota_ = false;
+  picks_.clear();
   computed_tokens_ = 0;
   prefilled_ = false;
   pass_->LeaveQueue();
@@ -211,7 +280,7 @@ bool Generation::OnMessage(const v1::WorkerGenerateResponse& message) {
     path_.fleet.Record(lease_->worker->id, message.finished().record());
   }
   const bool worker_would_go_on = reply_->ended_at_stop_string();
-  if (worker_would_go_on || (message.has_finished() && reply_->complete())) Complete();
+  if (worker_would_go_on || (message.has_finished() && IsDone())) Complete();
   return !worker_would_go_on && !out_of_quota_;
 }
 
@@ -225,25 +294,30 @@ void Generation::OnAdmitted(int cached_tokens) {
   latencies_.ObserveQueueTime(queued);
 
   v1::GenerateResponse response;
-  v1::Start& start = *response.mutable_start();
+  v1::Start& start = *response.mutable_start() = std::move(start_);
   start.set_request_id(id_);
   start.set_prompt_tokens(finish_.prompt_tokens());
   start.set_cached_tokens(cached_tokens);
   start.set_seed(resolved_.sampling().seed());
   start.set_fingerprint(target_.fingerprint);
   start.set_model(target_.name);
-  start.set_template_date(date_read_);
   stream_->Write(std::move(response));
+  if (request_.has_prompt_logprobs() && !errand_.continuation) {
+    scores_->WriteFirst(resolved_.prompt(0));
+  }
 }
 
 void Generation::OnPicked(const v1::WorkerGenerateResponse::Picked& picked) {
   v1::GenerateResponse response;
   v1::Delta& delta = *response.mutable_delta();
-  for (const v1::GeneratedToken& token : picked.tokens()) {
-    if (!reply_->complete()) reply_->Append(token, delta);
+  for (int i = scores_ ? scores_->Write(picked.tokens()) : 0;
+       i < picked.tokens_size() && !reply_->complete(); ++i) {
+    const v1::GeneratedToken& token = picked.tokens(i);
+    reply_->Append(token, delta);
+    if (is_audited_) picks_.push_back({token.id(), token.logits_hash()});
   }
   const int tokens = delta.token_ids_size();
-  if (tokens == 0) return;
+  if (tokens == 0 || errand_.check) return;
   stream_->Write(std::move(response));
 
   const absl::Time now = absl::Now();
@@ -263,9 +337,9 @@ void Generation::OnPicked(const v1::WorkerGenerateResponse::Picked& picked) {
 void Generation::OnEnd(const Status& status) {
   if (closed_) return;
   if (const Status aborted = stream_->aborted(); !aborted.ok()) return Fail(aborted);
-  if (reply_->complete()) return Complete();
+  if (IsDone()) return Complete();
   if (out_of_quota_) return Pause();
-  if (Length() < lease_->worker->description.max_context()) {
+  if (ContextNeeded() <= lease_->worker->description.max_context()) {
     return IsWorthMoving(status) ? Move(status) : Fail(status);
   }
   // The reply has outgrown this worker, and goes on where there is room.
@@ -308,7 +382,10 @@ void Generation::Move(const Status& status) {
 
 void Generation::Complete() {
   const std::shared_ptr<const RemoteWorker> worker = lease_->worker;
-  reply_->Finish(finish_);
+  ReplyOutcome outcome = reply_->Finish(finish_);
+  errand_.check ? errand_.check->Conclude(outcome) : IssueReceipt(std::move(outcome));
+  if (request_.has_prompt_logprobs()) finish_.set_prompt_digest(scores_->Digest());
+  if (!prefilled_) path_.fleet.Prefilled(*lease_);
   finish_.set_failovers(static_cast<int>(lost_workers_.size()));
   finish_.mutable_timings()->set_total_ms(absl::ToDoubleMilliseconds(absl::Now() - arrived_at_));
   Close(stream_->aborted());
@@ -316,6 +393,8 @@ void Generation::Complete() {
   *response.mutable_finish() = finish_;
   stream_->Write(std::move(response));
 
+  if (!picks_.empty()) path_.auditor.Audit({worker, resolved_, std::move(picks_)});
+  if (max_tokens_ == 0) return;
   // What follows a call of tools is not a user's message, and cannot be foreseen.
   if (!path_.options.warm_ahead || !request_.has_chat() || finish_.reason() == "tool_calls") return;
   if (request_.chat().continue_final_message() || request_.truncate_prompt_tokens() != 0) return;
@@ -332,6 +411,22 @@ void Generation::Complete() {
                          .template_date = date_});
 }
 
+void Generation::IssueReceipt(ReplyOutcome outcome) {
+  const bool is_logged = path_.receipts.enabled() && !resolved_.memory_only() && max_tokens_ > 0;
+  if (!is_logged && !request_.receipt()) return;
+  Receipt receipt = {.request_id = id_,
+                     .model = target_.name,
+                     .fingerprint = target_.fingerprint,
+                     .adapter_hash = target_.adapter,
+                     .request = resolved_,
+                     .reading = std::move(reading_),
+                     .reply = std::move(outcome)};
+  receipt.request.set_max_tokens(max_tokens_);
+  std::string text = WriteReceipt(receipt);
+  if (request_.receipt()) finish_.set_receipt(text);
+  if (is_logged) path_.receipts.Append(caller_.tenant->name, arrived_at_, std::move(text));
+}
+
 void Generation::Fail(const Status& error) {
   Close(error);
   stream_->Fail(error);
@@ -345,10 +440,11 @@ void Generation::Close(const Status& outcome) {
   closed_ = true;
   pass_.reset();
   ReleaseLease();
-  const bool pays_for_prompt = started_ && !caller_.siblings.shares_prompt;
-  const Metrics::Usage usage = {.prompt_tokens = pays_for_prompt ? finish_.prompt_tokens() : 0,
-                                .cached_tokens = pays_for_prompt ? finish_.cached_tokens() : 0,
-                                .completion_tokens = reply_ ? std::ssize(reply_->ids()) : 0};
+  const bool replies = reply_ && !errand_.check;
+  const Metrics::Usage usage = {
+      .prompt_tokens = started_ ? BilledPromptTokens() : 0,
+      .cached_tokens = caller_.siblings.shares_prompt ? 0 : finish_.cached_tokens(),
+      .completion_tokens = replies ? std::ssize(reply_->ids()) : 0};
   path_.log.Note({.caller = caller_,
                   .outcome = outcome,
                   .id = id_,

@@ -8,10 +8,21 @@
 #include "absl/time/time.h"
 #include "reprise/v1/inference.pb.h"
 #include "reprise/v1/worker.pb.h"
+#include "scheduler/request/prompt_scores.h"
+#include "scheduler/request/receipt_check.h"
 #include "scheduler/request/reply_assembler.h"
 #include "scheduler/request/request_path.h"
 
 namespace reprise {
+
+// What a Generation does in place of making a reply. At most one is set.
+struct Errand {
+  // Is scored as the end of the prompt, and alone. The request has `prompt_logprobs`, and 0
+  // `max_tokens`.
+  std::optional<v1::Continuation> continuation;
+  // Stands for the request, which is empty. It has its verdict before the `finish` is written.
+  std::shared_ptr<ReceiptCheck> check;
+};
 
 // Takes one request from its arrival to its last message:
 //
@@ -26,7 +37,7 @@ namespace reprise {
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
   Generation(const RequestPath& path, Caller caller, v1::GenerateRequest request,
-             std::shared_ptr<ReplyStream> stream);
+             std::shared_ptr<ReplyStream> stream, Errand errand = {});
 
   void Start();
 
@@ -34,6 +45,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
   Status Check() const;
   void Admit();
   Status Prepare();
+  // Sets `resolved_`, `reading_` and `start_`.
+  StatusOr<ReplyParser> Resolve();
+  Status AppendContinuation(std::vector<TokenId>& prompt);
   // Charges the prompt to the tenant's quota.
   void Begin();
   void Enqueue();
@@ -47,10 +61,14 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // Waits for the tenant's quota to refill.
   void Pause();
   void Complete();
+  void IssueReceipt(ReplyOutcome outcome);
   void Fail(const Status& error);
 
-  // The prompt and the reply so far.
-  int Length() const;
+  // Whether it needs nothing more of any worker.
+  bool IsDone() const;
+  // The context that a worker must have, to get it any further.
+  int ContextNeeded() const;
+  int64_t BilledPromptTokens() const;
   Quotas::Remainder Remainder() const;
   Status NoWorker() const;
   void ReleaseLease();
@@ -61,6 +79,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   const RequestPath& path_;
   const Caller caller_;
   v1::GenerateRequest request_;
+  const Errand errand_;
   const std::shared_ptr<ReplyStream> stream_;
   const std::string id_;
   const absl::Time arrived_at_;
@@ -70,14 +89,19 @@ class Generation : public std::enable_shared_from_this<Generation> {
   Target target_;
   Metrics::Latencies latencies_;
   absl::CivilDay date_;
-  std::string date_read_;  // Empty unless the chat template read `date_`.
+  v1::Start start_;
   v1::WorkerGenerateRequest resolved_;
   int max_tokens_ = 0;  // A worker is asked for no more of them than it can hold.
   std::shared_ptr<const PromptKeys> keys_;
+  int continuation_tokens_ = 0;
+  std::optional<PromptScores> scores_;
+  ReplyReading reading_;
   std::optional<ReplyAssembler> reply_;
+  bool is_audited_ = false;
 
   // The attempt on the present worker.
   std::optional<Fleet::Lease> lease_;
+  std::vector<Auditor::Pick> picks_;  // Kept only for an audit.
   int64_t computed_tokens_ = 0;
   bool prefilled_ = false;
   bool out_of_quota_ = false;

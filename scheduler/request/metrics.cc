@@ -1,6 +1,7 @@
 #include "scheduler/request/metrics.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "common/base/escape.h"
@@ -50,6 +51,14 @@ struct Metrics::Series : MetricRegistry {
       Count("warm_ups_total", "Prefixes that workers were asked to warm ahead.").Add({});
   prometheus::Counter& dropped_spans =
       Count("spans_dropped_total", "Spans that did not reach the collector.").Add({});
+  prometheus::Counter& dropped_receipts =
+      Count("receipts_dropped_total", "Receipts that did not reach their file.").Add({});
+  Counters& audits = Count("audits_total", "Replies that were drawn for an audit, by outcome.");
+  const std::array<prometheus::Counter*, 3> audits_by_outcome = {
+      &audits.Add({{"outcome", "held"}}), &audits.Add({{"outcome", "mismatch"}}),
+      &audits.Add({{"outcome", "skipped"}})};
+  prometheus::Counter& faulty_workers =
+      Count("faulty_workers_total", "Orders to drain a worker that an audit found faulty.").Add({});
 
   Histograms& queue_time = Times("queue_seconds", "From arrival to admission.");
   Histograms& time_to_first_token =
@@ -96,6 +105,12 @@ void Metrics::CountRequest(const std::string& tenant, const std::string& model,
 void Metrics::CountUnauthenticated() { series_->unauthenticated.Increment(); }
 void Metrics::CountFailover() { series_->failovers.Increment(); }
 void Metrics::CountWarmUp() { series_->warm_ups.Increment(); }
+void Metrics::CountFaultyWorker() { series_->faulty_workers.Increment(); }
+void Metrics::CountDroppedReceipt() { series_->dropped_receipts.Increment(); }
+
+void Metrics::CountAudit(Audit outcome) {
+  series_->audits_by_outcome[static_cast<int>(outcome)]->Increment();
+}
 
 void Metrics::SetTenantsFileRejected(bool rejected) {
   series_->tenants_file_rejected.Set(rejected ? 1 : 0);

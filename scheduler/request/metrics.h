@@ -25,6 +25,8 @@ class Metrics {
     int64_t completion_tokens = 0;
   };
 
+  enum class Audit : uint8_t { kHeld, kMismatch, kSkipped };
+
   // The histograms of one tenant and model. It must not outlive the Metrics.
   class Latencies {
    public:
@@ -55,6 +57,9 @@ class Metrics {
   void CountUnauthenticated();
   void CountFailover();
   void CountWarmUp();
+  void CountAudit(Audit outcome);
+  void CountFaultyWorker();
+  void CountDroppedReceipt();
   void SetTenantsFileRejected(bool rejected);
   void CountDroppedSpans(int64_t spans);
   Latencies LatenciesOf(const std::string& tenant, const std::string& model);

@@ -1,8 +1,9 @@
 #include "scheduler/request/reply_assembler.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
+
+#include "scheduler/request/token_evidence.h"
 
 namespace reprise {
 namespace {
@@ -13,27 +14,23 @@ constexpr size_t kMostOpeningTokens = 32;
 
 }  // namespace
 
-ReplyAssembler::ReplyAssembler(const v1::GenerateRequest& request,
+ReplyAssembler::ReplyAssembler(const ReplyReading& reading,
                                const v1::WorkerGenerateRequest& resolved, const ServedModel& model,
                                ReplyParser parser)
-    : tokenizer_(model.prompts == nullptr ? nullptr : &model.prompts->tokenizer()),
+    : tokenizer_(model.tokenizer()),
       max_tokens_(resolved.max_tokens()),
       min_tokens_(resolved.min_tokens()),
-      shows_special_tokens_(request.has_skip_special_tokens() && !request.skip_special_tokens()),
+      shows_special_tokens_(!reading.skip_special_tokens),
       wants_logprobs_(resolved.has_top_logprobs()),
       stop_ids_(resolved.stop_token_ids().begin(), resolved.stop_token_ids().end()),
-      stops_at_reasoning_end_(std::ranges::count(request.stop(), parser.splitter.closing_mark()) >
-                              0),
-      is_opening_(!request.stop().empty()),
-      stop_matcher_(std::vector<std::string>(request.stop().begin(), request.stop().end())),
+      stops_at_reasoning_end_(std::ranges::count(reading.stop, parser.splitter.closing_mark()) > 0),
+      is_opening_(!reading.stop.empty()),
+      stop_matcher_(reading.stop),
       parser_(std::move(parser)) {
+  if (max_tokens_ == 0) end_ = End::kLength;
   if (tokenizer_ == nullptr) return;
   decoder_.emplace(*tokenizer_, /*keep_special=*/true);
-  // A grammar has matched the tokens' bytes, with any space that begins them.
-  if (!request.has_chat() || request.chat().continue_final_message() ||
-      !resolved.grammar().empty()) {
-    decoder_->ContinueText();
-  }
+  if (reading.continues_text) decoder_->ContinueText();
 }
 
 void ReplyAssembler::Append(const v1::GeneratedToken& token, v1::Delta& delta) {
@@ -52,7 +49,7 @@ void ReplyAssembler::Append(const v1::GeneratedToken& token, v1::Delta& delta) {
   if (opens != Match::kYes) parser_.splitter.RuleOutReasoning();
   size_t given = 0;
   for (const v1::GeneratedToken& held : std::exchange(opening_tokens_, {})) {
-    if (!complete()) Give(held, ++given, delta);
+    complete() ? lookahead_.push_back(held.id()) : Give(held, ++given, delta);
   }
   ids_.resize(given);
 }
@@ -72,14 +69,17 @@ bool ReplyAssembler::IsHidden(TokenId id) const {
 void ReplyAssembler::Give(const v1::GeneratedToken& token, size_t count, v1::Delta& delta) {
   const TokenId id = token.id();
   delta.add_token_ids(id);
-  static_assert(std::endian::native == std::endian::little);
-  digest_.Add(std::as_bytes(std::span(&id, 1))).AddInteger(token.logits_hash());
+  AddToDigest(token, digest_);
   end_ = EndAt(id, count);
-  if (wants_logprobs_) AppendLogprobs(token, delta);
+  if (wants_logprobs_) {
+    v1::TokenLogprobs& entry = *delta.add_logprobs();
+    DescribeLogprobs(token, tokenizer_, entry);
+    entry.set_hidden(tokenizer_ == nullptr || IsHidden(id));
+  }
   if (decoder_) AppendText(id, count, delta);
 }
 
-std::string ReplyAssembler::CutAnswer(TokenId id, size_t count, v1::Delta& delta) {
+std::string ReplyAssembler::CutAnswer(TokenId id, size_t count, std::string& reasoning) {
   ReasoningSplitter& splitter = parser_.splitter;
   const bool may_stop = std::cmp_greater(count, min_tokens_);
   stop_matcher_.set_may_stop(may_stop);
@@ -92,8 +92,8 @@ std::string ReplyAssembler::CutAnswer(TokenId id, size_t count, v1::Delta& delta
   if (complete()) decoded += decoder_->Finish();
   const bool was_in_reasoning = splitter.is_in_reasoning();
   const bool had_closed_reasoning = splitter.has_closed_reasoning();
-  std::string answer = splitter.Feed(decoded, *delta.mutable_reasoning());
-  if (complete()) answer += splitter.Finish(*delta.mutable_reasoning());
+  std::string answer = splitter.Feed(decoded, reasoning);
+  if (complete()) answer += splitter.Finish(reasoning);
   reasoning_tokens_ += was_in_reasoning && splitter.is_in_reasoning() && is_shown;
   if (stops_at_reasoning_end_ && may_stop &&
       splitter.has_closed_reasoning() != had_closed_reasoning) {
@@ -112,8 +112,13 @@ std::string ReplyAssembler::CutAnswer(TokenId id, size_t count, v1::Delta& delta
 }
 
 void ReplyAssembler::AppendText(TokenId id, size_t count, v1::Delta& delta) {
+  std::string reasoning;
+  const std::string answer = CutAnswer(id, count, reasoning);
+  delta.mutable_reasoning()->append(reasoning);
+  reasoning_ += reasoning;
+  answer_ += answer;
   AnswerParts parts;
-  parser_.answer.Feed(CutAnswer(id, count, delta), parts);
+  parser_.answer.Feed(answer, parts);
   if (complete()) parser_.answer.Finish(parts);
 
   text_ += parts.text;
@@ -130,21 +135,7 @@ void ReplyAssembler::AppendText(TokenId id, size_t count, v1::Delta& delta) {
   }
 }
 
-void ReplyAssembler::AppendLogprobs(const v1::GeneratedToken& token, v1::Delta& delta) const {
-  const auto describe = [this](auto& entry, TokenId id, float logprob) {
-    entry.set_token_id(id);
-    entry.set_logprob(logprob);
-    if (tokenizer_ != nullptr) entry.set_token_bytes(std::string(tokenizer_->Bytes(id)));
-  };
-  v1::TokenLogprobs& picked = *delta.add_logprobs();
-  describe(picked, token.id(), token.logprob());
-  picked.set_hidden(tokenizer_ == nullptr || IsHidden(token.id()));
-  for (int i = 0; i < std::min(token.top_ids_size(), token.top_logprobs_size()); ++i) {
-    describe(*picked.add_top(), token.top_ids(i), token.top_logprobs(i));
-  }
-}
-
-void ReplyAssembler::Finish(v1::Finish& finish) {
+ReplyOutcome ReplyAssembler::Finish(v1::Finish& finish) {
   finish.set_reason(end_ == End::kLength               ? "length"
                     : parser_.answer.whole_calls() > 0 ? "tool_calls"
                                                        : "stop");
@@ -152,6 +143,13 @@ void ReplyAssembler::Finish(v1::Finish& finish) {
   finish.set_reasoning_tokens(reasoning_tokens_);
   finish.set_stop_string(stop_string_);
   finish.set_digest(ToHex(digest_.Finish()));
+  const char* const reason = end_ == End::kLength ? "length" : "stop";
+  return {.ids = ids_,
+          .lookahead = std::move(lookahead_),
+          .reasoning = std::move(reasoning_),
+          .text = std::move(answer_),
+          .finish_reason = complete() ? reason : "",
+          .digest = finish.digest()};
 }
 
 }  // namespace reprise

@@ -13,6 +13,7 @@
 #include "reprise/v1/inference.pb.h"
 #include "reprise/v1/worker.pb.h"
 #include "scheduler/fleet/served_model.h"
+#include "scheduler/receipts/receipt.h"
 
 namespace reprise {
 
@@ -24,8 +25,8 @@ namespace reprise {
 // exception is the mark that closes the reasoning, given alone, which can mean nothing else.
 class ReplyAssembler {
  public:
-  // `resolved` is what `request` became. `model` must outlive the assembler.
-  ReplyAssembler(const v1::GenerateRequest& request, const v1::WorkerGenerateRequest& resolved,
+  // `parser` reads as `reading` says. `model` must outlive the assembler.
+  ReplyAssembler(const ReplyReading& reading, const v1::WorkerGenerateRequest& resolved,
                  const ServedModel& model, ReplyParser parser);
 
   // Adds to `delta` what `token` brings. The reply must not be complete. With stop strings,
@@ -40,8 +41,9 @@ class ReplyAssembler {
   // All the `text` of the deltas so far.
   const std::string& text() const { return text_; }
 
-  // Sets the reason, the counts and the digest of a complete reply. Call it once.
-  void Finish(v1::Finish& finish);
+  // Sets the reason, the counts and the digest, and returns what a receipt says of the reply. Call
+  // it once.
+  ReplyOutcome Finish(v1::Finish& finish);
 
  private:
   enum class End { kStopId, kStopString, kLength };
@@ -51,10 +53,9 @@ class ReplyAssembler {
   void Give(const v1::GeneratedToken& token, size_t count, v1::Delta& delta);
   // Whether the text of `id` is left out of the reply.
   bool IsHidden(TokenId id) const;
-  void AppendLogprobs(const v1::GeneratedToken& token, v1::Delta& delta) const;
   void AppendText(TokenId id, size_t count, v1::Delta& delta);
-  // Adds to `delta` the reasoning that `id` brings, and returns what it lets through of the answer.
-  std::string CutAnswer(TokenId id, size_t count, v1::Delta& delta);
+  // Appends the reasoning that `id` brings, and returns what it lets through of the answer.
+  std::string CutAnswer(TokenId id, size_t count, std::string& reasoning);
 
   const Tokenizer* const tokenizer_;  // Null if the model has none.
   const int max_tokens_;
@@ -73,6 +74,9 @@ class ReplyAssembler {
   ReplyParser parser_;
   Sha256 digest_;
   std::vector<TokenId> ids_;
+  std::vector<TokenId> lookahead_;
+  std::string reasoning_;
+  std::string answer_;  // With its calls.
   std::string text_;
   int reasoning_tokens_ = 0;  // Between the marks.
   std::string stop_string_;

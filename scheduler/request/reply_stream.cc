@@ -29,7 +29,9 @@ void ReplyStream::Read(Reader reader) {
 void ReplyStream::Write(v1::GenerateResponse message) {
   // Half of the 4 MiB at which clients refuse a message by default.
   constexpr size_t kMostMergedBytes = 2 << 20;
-  const size_t bytes = message.ByteSizeLong();
+  // Scores and a receipt come faster than a client could be asked to read, and the prompt's length
+  // bounds them.
+  const size_t bytes = message.has_scores() || message.has_finish() ? 0 : message.ByteSizeLong();
   bool overflows = false;
   {
     absl::MutexLock lock(&mutex_);

@@ -4,6 +4,8 @@
 #include "scheduler/config/options.h"
 #include "scheduler/fleet/fleet.h"
 #include "scheduler/fleet/roll_call.h"
+#include "scheduler/receipts/receipt_log.h"
+#include "scheduler/request/auditor.h"
 #include "scheduler/request/metrics.h"
 #include "scheduler/request/open_streams.h"
 #include "scheduler/request/prompt_maker.h"
@@ -28,6 +30,8 @@ struct RequestPath {
   PromptMaker& prompts;
   Fleet& fleet;
   Warmer& warmer;
+  ReceiptLog& receipts;
+  Auditor& auditor;
   Metrics& metrics;
   RequestLog& log;
 };

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "common/base/fault.h"
+#include "common/text/stream_decoder.h"
 #include "scheduler/request/random_bits.h"
 
 namespace reprise {
@@ -14,7 +16,6 @@ constexpr size_t kMaxNameBytes = 256;
 constexpr size_t kMaxStopBytes = 4096;
 constexpr int kMaxStopIds = 1024;
 constexpr int kMaxBiases = 1024;
-constexpr int kMaxTopLogprobs = 20;
 constexpr std::string_view kInMemory = "in_memory";
 constexpr float kLeastTemperature = 1e-6F;
 
@@ -63,7 +64,11 @@ Status CheckStops(const v1::GenerateRequest& request, const RequestLimits& limit
 Status CheckLengths(const v1::GenerateRequest& request) {
   const int most =
       request.has_max_tokens() ? request.max_tokens() : std::numeric_limits<int>::max();
-  RETURN_IF_ERROR(CheckRange("max_tokens", most, 1));
+  const bool may_only_read = request.echo() || request.has_prompt_logprobs();
+  RETURN_IF_ERROR(CheckRange("max_tokens", most, may_only_read ? 0 : 1));
+  if (most == 0 && request.receipt()) {
+    return BadField("receipt", "is true, but with max_tokens 0 there is no reply");
+  }
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens(), 0, most));
   RETURN_IF_ERROR(CheckRange("truncate_prompt_tokens", request.truncate_prompt_tokens(), -1));
   if (request.has_thinking_token_budget() && !request.has_chat()) {
@@ -156,7 +161,8 @@ Status CheckRequest(const v1::GenerateRequest& request, const RequestLimits& lim
   RETURN_IF_ERROR(CheckName("cache_salt", request.cache_salt()));
   RETURN_IF_ERROR(CheckRetention(request.prompt_cache_retention()));
   RETURN_IF_ERROR(CheckLengths(request));
-  RETURN_IF_ERROR(CheckRange("top_logprobs", request.top_logprobs(), 0, kMaxTopLogprobs));
+  RETURN_IF_ERROR(CheckRange("top_logprobs", request.top_logprobs(), 0, kMostTopLogprobs));
+  RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs(), 0, kMostTopLogprobs));
   RETURN_IF_ERROR(CheckStops(request, limits));
   return CheckSampling(request.sampling());
 }
@@ -167,7 +173,8 @@ StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& re
                                                    int max_context) {
   prompt = Truncated(prompt, request, max_context);
   if (prompt.empty()) return InvalidArgument("the prompt has no tokens");
-  if (std::ssize(prompt) >= max_context) {
+  const bool has_reply = !request.has_max_tokens() || request.max_tokens() > 0;
+  if (std::ssize(prompt) + (has_reply ? 1 : 0) > max_context) {
     return WithReason(
         InvalidArgument("the prompt has {} tokens, which leaves no room in a context of {}",
                         prompt.size(), max_context),
@@ -196,13 +203,55 @@ StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& re
   if (request.logprobs() || request.top_logprobs() > 0) {
     resolved.set_top_logprobs(request.top_logprobs());
   }
-  BindReply(request, plan, resolved);
+  if (has_reply) BindReply(request, plan, resolved);
+  if (request.has_prompt_logprobs() || !has_reply) {
+    resolved.set_score_from(request.has_prompt_logprobs() ? 1 : resolved.prompt_size());
+    resolved.set_score_top_logprobs(request.prompt_logprobs());
+  }
   resolved.set_priority(request.priority());
   resolved.set_bypass_cache(request.bypass_cache());
   resolved.set_memory_only(request.prompt_cache_retention() == kInMemory);
   resolved.set_cache_salt(request.cache_salt());
   if (!request.bypass_cache()) resolved.set_conversation_id(request.conversation_id());
   return resolved;
+}
+
+ReplyReading ReadingOf(const v1::GenerateRequest& request, const ReplyPlan& plan) {
+  return {
+      .stop = {request.stop().begin(), request.stop().end()},
+      .skip_special_tokens = !request.has_skip_special_tokens() || request.skip_special_tokens(),
+      // A grammar has matched the tokens' bytes, with any space that begins them.
+      .continues_text =
+          !request.has_chat() || request.chat().continue_final_message() || !plan.grammar.empty(),
+      .format = plan.format,
+      .start = plan.start,
+      .keeps_space = plan.keeps_space};
+}
+
+StatusOr<std::vector<TokenId>> IdsOf(const v1::Continuation& continuation, const ServedModel& model,
+                                     int max_context) {
+  std::vector<TokenId> ids(continuation.tokens().ids().begin(), continuation.tokens().ids().end());
+  if (continuation.has_text()) {
+    if (model.tokenizer() == nullptr)
+      return BadField("text", "is set, but the model has no tokenizer");
+    auto encoded = model.tokenizer()->Encode(continuation.text(),
+                                             {.max_tokens = static_cast<size_t>(max_context)});
+    if (absl::IsResourceExhausted(encoded.status())) {
+      return BadField("text", "has more tokens than the context of {} holds", max_context);
+    }
+    ASSIGN_OR_RETURN(ids, std::move(encoded));
+  }
+  if (ids.empty()) return InvalidArgument("the continuation has no tokens");
+  for (const TokenId id : ids) RETURN_IF_ERROR(CheckId("the continuation", id, model.vocabulary));
+  return ids;
+}
+
+std::string TextOfPrompt(const v1::WorkerGenerateRequest& resolved, const ServedModel& model) {
+  if (model.tokenizer() == nullptr) return "";
+  StreamDecoder decoder(*model.tokenizer(), /*keep_special=*/true);
+  std::string decoded;
+  for (const TokenId id : resolved.prompt()) decoded += decoder.Push(id);
+  return decoded + decoder.Finish();
 }
 
 }  // namespace reprise

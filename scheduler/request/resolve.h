@@ -3,7 +3,9 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/base/status.h"
 #include "common/base/token.h"
@@ -12,8 +14,11 @@
 #include "reprise/v1/worker.pb.h"
 #include "scheduler/config/options.h"
 #include "scheduler/fleet/served_model.h"
+#include "scheduler/receipts/receipt.h"
 
 namespace reprise {
+
+inline constexpr int kMostTopLogprobs = 20;
 
 // Checks what can be checked without knowing the model.
 Status CheckRequest(const v1::GenerateRequest& request, const RequestLimits& limits);
@@ -28,5 +33,14 @@ StatusOr<v1::WorkerGenerateRequest> ResolveRequest(const v1::GenerateRequest& re
                                                    std::span<const TokenId> prompt,
                                                    const ReplyPlan& plan, const ServedModel& model,
                                                    int max_context);
+
+ReplyReading ReadingOf(const v1::GenerateRequest& request, const ReplyPlan& plan);
+
+// At least one id, each of which the model has.
+StatusOr<std::vector<TokenId>> IdsOf(const v1::Continuation& continuation, const ServedModel& model,
+                                     int max_context);
+
+// With its special tokens. Empty if the model has no tokenizer.
+std::string TextOfPrompt(const v1::WorkerGenerateRequest& resolved, const ServedModel& model);
 
 }  // namespace reprise

@@ -29,7 +29,9 @@ std::string_view OpeningOf(const v1::GenerateRequest& request) {
 }  // namespace
 
 PromptKeys KeysOf(const v1::WorkerGenerateRequest& request, std::span<const int> chunk_sizes) {
-  const std::span<const TokenId> tokens(request.prompt().data(), request.prompt_size());
+  // The rows that give scores are computed whatever is cached.
+  const int reusable = request.score_from() > 0 ? request.score_from() - 1 : request.prompt_size();
+  const std::span<const TokenId> tokens(request.prompt().data(), reusable);
   PromptKeys prompt = {.tokens = request.prompt_size(),
                        .hash = absl::Hash<std::string_view>()(BytesOf(request.prompt()))};
   if (request.bypass_cache()) return prompt;

@@ -9,6 +9,7 @@
 #include "scheduler/fleet/adapter_errand.h"
 #include "scheduler/fleet/broadcast.h"
 #include "scheduler/fleet/discovery.h"
+#include "scheduler/receipts/receipt_log.h"
 #include "scheduler/request/prompt_maker.h"
 #include "scheduler/request/request_log.h"
 #include "scheduler/request/resolve.h"
@@ -97,10 +98,15 @@ void Administration::PurgeTenant(const Caller& caller, const std::string& tenant
   purge.set_tenant_tag(static_cast<uint64_t>(TagOf(tenant)));
   purge.set_unix_ms(fleet_.OrderPurge(tenant, absl::Now()));
   Broadcast(discovery_.links(), &WorkerClient::PurgeTenant, request,
-            [this, tenant, done](const auto& answers) {
+            [this, tenant, done, unix_ms = purge.unix_ms()](const auto& answers) {
               fleet_.ForgetTenant(tenant);
               prompts_.ForgetTenants({TagOf(tenant)});
-              done(SumUp(answers));
+              receipts_.Purge({{TagOf(tenant), unix_ms}},
+                              [done, total = SumUp(answers)](const Status& removed) {
+                                removed.ok()
+                                    ? done(total)
+                                    : done(WithContext(removed, "the tenant's receipts remain"));
+                              });
             });
 }
 

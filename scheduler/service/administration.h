@@ -10,14 +10,16 @@ namespace reprise {
 
 class Fleet;
 class PromptMaker;
+class ReceiptLog;
 class RequestLog;
 class WorkerLink;
 
 // The Admin service without a transport. Threads and callbacks are as in Frontend.
 class Administration {
  public:
-  Administration(const Discovery& discovery, Fleet& fleet, PromptMaker& prompts, RequestLog& log)
-      : discovery_(discovery), fleet_(fleet), prompts_(prompts), log_(log) {}
+  Administration(const Discovery& discovery, Fleet& fleet, PromptMaker& prompts,
+                 ReceiptLog& receipts, RequestLog& log)
+      : discovery_(discovery), fleet_(fleet), prompts_(prompts), receipts_(receipts), log_(log) {}
 
   StatusOr<v1::ListWorkersResponse> ListWorkers(const Caller& caller) const;
   void DrainWorker(const Caller& caller, const std::string& address,
@@ -39,6 +41,7 @@ class Administration {
   const Discovery& discovery_;
   Fleet& fleet_;
   PromptMaker& prompts_;
+  ReceiptLog& receipts_;
   RequestLog& log_;
 };
 

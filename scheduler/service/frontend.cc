@@ -12,6 +12,7 @@
 #include "scheduler/request/generation.h"
 #include "scheduler/request/request_path.h"
 #include "scheduler/request/resolve.h"
+#include "scheduler/service/score_call.h"
 
 namespace reprise {
 namespace {
@@ -124,6 +125,16 @@ std::shared_ptr<ReplyStream> Frontend::Generate(const Caller& caller, v1::Genera
   auto stream = std::make_shared<ReplyStream>(path_.limits.max_unread_bytes, std::move(on_stalled));
   std::make_shared<Generation>(path_, caller, std::move(request), stream)->Start();
   return stream;
+}
+
+std::function<void()> Frontend::Score(const Caller& caller, v1::ScoreRequest request,
+                                      Callback<v1::ScoreResponse> done) {
+  return StartScore(path_, *this, caller, std::move(request), std::move(done));
+}
+
+std::function<void()> Frontend::Replay(const Caller& caller, v1::ReplayRequest request,
+                                       Callback<v1::ReplayResponse> done) {
+  return StartReplay(path_, caller, std::move(request), std::move(done));
 }
 
 void Frontend::Tokenize(const Caller& caller, v1::TokenizeRequest request,

@@ -34,6 +34,12 @@ class Frontend {
   std::shared_ptr<ReplyStream> Generate(const Caller& caller, v1::GenerateRequest request,
                                         std::function<void()> on_stalled);
 
+  // These two return what cancels the call. Calling that after `done` is harmless.
+  std::function<void()> Score(const Caller& caller, v1::ScoreRequest request,
+                              Callback<v1::ScoreResponse> done);
+  std::function<void()> Replay(const Caller& caller, v1::ReplayRequest request,
+                               Callback<v1::ReplayResponse> done);
+
   void Tokenize(const Caller& caller, v1::TokenizeRequest request,
                 Callback<v1::TokenizeResponse> done);
   void Detokenize(const Caller& caller, v1::DetokenizeRequest request,

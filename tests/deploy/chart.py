@@ -51,6 +51,7 @@ PROFILES = {
     + settings(
         "autoscaling.enabled=true",
         "model.claimName=weights,model.readOnly=true,model.hubTokenSecret=hub",
+        "scheduler.auditRate=0.5,scheduler.receiptsClaim=receipts",
         "worker.gpus=8,worker.kvHostGb=0.01,worker.kvStorageClass=fast",
         "networkPolicy.clients[0].podSelector.matchLabels.role=client",
         "networkPolicy.scrapers[0].namespaceSelector.matchLabels.role=monitoring",

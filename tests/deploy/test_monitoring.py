@@ -45,6 +45,9 @@ SERIES = {
     'scheduler_time_to_first_token_seconds_bucket{le="+Inf"}': ("0+9x30", "0+9x30"),
     "scheduler_tenants_file_rejected": ("0+0x30", "1+0x30"),
     "scheduler_log_lines_dropped_total": ("7+0x30", "0+9x30"),
+    'scheduler_audits_total{outcome="held"}': ("0+9x30", "0+9x30"),
+    'scheduler_audits_total{outcome="mismatch"}': ("0+0x30", "0+0x20 1+0x9"),
+    "scheduler_receipts_dropped_total": ("2+0x30", "0+1x30"),
     "worker_preemptions_total": ("0+1x30", "0+60x30"),
     "worker_disk_errors_total": ("3+0x30", "0+1x30"),
 }

@@ -18,6 +18,10 @@ void Fuzz(std::string_view input) {
     REPRISE_CHECK(request->choices >= 1);
     REPRISE_CHECK(request->generate.has_chat() == (endpoint == openai::Endpoint::kChat));
     CheckRequestPath(request->generate);
+    for (v1::GenerateRequest one : request->prompts) {
+      one.MergeFrom(request->generate);
+      CheckRequestPath(one);
+    }
   }
   if (const auto request = responses::ReadResponseRequest(input, {});
       !IsRefusal(request.status())) {

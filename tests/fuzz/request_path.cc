@@ -52,7 +52,8 @@ void CheckRunnable(const v1::WorkerGenerateRequest& request) {
   const auto is_id = [](TokenId id) { return id >= 0 && id < kVocabulary; };
   REPRISE_CHECK(std::ranges::all_of(request.prompt(), is_id) &&
                 std::ranges::all_of(request.stop_token_ids(), is_id));
-  REPRISE_CHECK(request.prompt_size() > 0 && request.max_tokens() > 0 &&
+  REPRISE_CHECK(request.prompt_size() > 0 &&
+                request.max_tokens() >= (request.score_from() > 0 ? 0 : 1) &&
                 request.max_tokens() <= kContext - request.prompt_size());
   const v1::ResolvedSampling& sampling = request.sampling();
   for (const float value :

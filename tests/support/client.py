@@ -1,5 +1,6 @@
 """A thin layer over the stock grpcio stubs."""
 
+import json
 from dataclasses import dataclass
 
 import grpc
@@ -18,14 +19,17 @@ class Reply:
     start: inference.Start
     deltas: list
     finish: inference.Finish
+    prompt_scores: list
 
     @classmethod
     def collect(cls, responses):
         """Reads a stream to its end, and checks its shape."""
         first, *middle, last = responses
         events = [response.WhichOneof("event") for response in (first, *middle, last)]
-        assert events == ["start"] + ["delta"] * len(middle) + ["finish"]
-        return cls(first.start, [response.delta for response in middle], last.finish)
+        scores = [response.scores for response in middle if response.HasField("scores")]
+        deltas = [response.delta for response in middle[len(scores) :]]
+        assert events == ["start", *["scores"] * len(scores), *["delta"] * len(deltas), "finish"]
+        return cls(first.start, deltas, last.finish, [t for part in scores for t in part.tokens])
 
     @property
     def text(self):
@@ -56,6 +60,16 @@ class Client:
 
     def generate(self, **fields):
         return Reply.collect(self.stream(**fields))
+
+    def score(self, **fields):
+        request = inference.ScoreRequest(**fields)
+        return self.inference.Score(request, metadata=self.metadata, timeout=DEADLINE)
+
+    def replay(self, receipt):
+        """`receipt` is text, or anything for json.dumps."""
+        text = receipt if isinstance(receipt, str) else json.dumps(receipt)
+        request = inference.ReplayRequest(receipt=text)
+        return self.inference.Replay(request, metadata=self.metadata, timeout=DEADLINE)
 
     def tokenize(self, **fields):
         request = inference.TokenizeRequest(**fields)

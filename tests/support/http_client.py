@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import socket
 
 from support.programs import DEADLINE
@@ -87,6 +88,13 @@ class Answer:
         parsed = [json.loads(event.split("\ndata: ")[1]) for event in events]
         assert [event.split("\n")[0] for event in events] == [f"event: {p['type']}" for p in parsed]
         return parsed
+
+
+def metric(server, series, key=None):
+    """The sum of the series on /metrics whose names and labels begin with `series`."""
+    text = fetch(server, "/metrics", **({"authorization": f"Bearer {key}"} if key else {})).text
+    found = re.findall(rf"^{re.escape(series)}\S* (\S+)$", text, re.M)
+    return sum(map(float, found))
 
 
 def fetch(server, path, body=None, method=None, **headers):

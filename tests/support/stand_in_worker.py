@@ -132,7 +132,8 @@ class StandInWorker(worker_grpc.WorkerServicer):
         if self.draining:
             context.abort(grpc.StatusCode.UNAVAILABLE, "draining")
         yield pb.WorkerGenerateResponse(admitted={"cached_tokens": self._cache(request)})
-        for index in range(len(request.generated), request.max_tokens):
+        first = request.check_from if request.HasField("check_from") else len(request.generated)
+        for index in range(first, request.max_tokens):
             self.before_token(request, index, context)
             token = self._pick(request, index)
             yield pb.WorkerGenerateResponse(picked={"tokens": [token]})

@@ -15,6 +15,7 @@ NEEDED_BY = {
     "CAPABILITY_GRAMMAR": {"constraint": {"regex": "a{5000}"}},
     "CAPABILITY_MIN_TOKENS": {"min_tokens": 2},
     "CAPABILITY_THINKING_BUDGET": {"thinking_token_budget": 2},
+    "CAPABILITY_SCORING": {"prompt_logprobs": 1},
 }
 NEEDED_BY_NO_REQUEST = {"CAPABILITY_UNSPECIFIED", "CAPABILITY_PURGE_LOG", "CAPABILITY_USAGE_BOARD"}
 ADAPTERS = "CAPABILITY_ADAPTERS"  # It needs a flag too, and has a test of its own.

@@ -180,6 +180,20 @@ def first_order(new):
     return orders[0]
 
 
+def test_a_faulty_worker_ends_its_requests_and_gives_no_chunk_until_it_is_undrained(start):
+    old = start("--kv-cache-tokens=8192")
+    order = first_order(old)
+    running = old.start(request(1, max_tokens=4000, bypass_cache=True))
+    next(running)
+    old.stub.Drain(pb.DrainRequest(faulty=True))
+    with fails_with("UNAVAILABLE", "faulty"):
+        list(running)
+    with fails_with("FAILED_PRECONDITION", "faulty"):
+        list(old.stub.FetchChunk(order))
+    old.stub.Undrain(pb.UndrainRequest())
+    assert list(old.stub.FetchChunk(order))
+
+
 def test_callers_that_do_not_read_cost_the_giver_little_memory(launch, wide_model):
     old = cramped_worker(launch, wide_model)
     order = first_order(old)

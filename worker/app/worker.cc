@@ -15,6 +15,7 @@
 #include "worker/verify/attention_check.h"
 #include "worker/verify/fingerprint.h"
 #include "worker/verify/self_check.h"
+#include "worker/verify/trial.h"
 
 namespace reprise {
 namespace {
@@ -39,6 +40,18 @@ TurnWatchdog WatchdogFor(const LoadedModel& loaded, absl::Duration limit) {
             FlushLogs();
             std::_Exit(EXIT_FAILURE);
           }};
+}
+
+// Every row has an output, so that a changed weight has many chances to show.
+StatusOr<KnownAnswer> ScoreKnownPrompt(Trial trial, int vocabulary, int max_context) {
+  constexpr int kTokens = 64;
+  Request request = MakeProbe(/*seed=*/3, std::min(kTokens, max_context), /*reply_tokens=*/0,
+                              vocabulary, ProbeSampling::kGreedy);
+  request.score_from = 1;
+  ASSIGN_OR_RETURN(const Answer answer, trial.RunCold(request));
+  KnownAnswer known = {.prompt = request.prompt};
+  for (const Pick& pick : answer.picks) known.logits_hashes.push_back(pick.logits_hash);
+  return known;
 }
 
 void LogProfile(std::vector<OperationTime> times) {
@@ -105,6 +118,8 @@ StatusOr<Sha256Digest> Worker::MakeCheckedRunner() {
   ASSIGN_OR_RETURN(runner_, model.MakeRunner(serving_suffices ? serving : check.runner_limits()));
   RETURN_IF_ERROR(WithContext(CheckModel(*runner_, model.traits(), check), kSelfCheckFailed));
   ASSIGN_OR_RETURN(const Sha256Digest digest, ProbeModel(*runner_, model.traits(), check));
+  ASSIGN_OR_RETURN(known_answer_, ScoreKnownPrompt({*runner_, model.traits(), check},
+                                                   model.traits().vocabulary, serving.max_context));
   if (!serving_suffices) {
     runner_.reset();
     ASSIGN_OR_RETURN(runner_, model.MakeRunner(serving));
@@ -165,7 +180,8 @@ WorkerParts Worker::Parts() {
                     .device = loaded_.backend->description(),
                     .vocabulary = loaded_.checkpoint.vocabulary(),
                     .engine = engine_options_,
-                    .lower_tier_tokens = lower_tier_tokens_},
+                    .lower_tier_tokens = lower_tier_tokens_,
+                    .known_answer = known_answer_},
           .model_files = loaded_.checkpoint.files(),
           .engine = *engine_,
           .watchdog = WatchdogFor(loaded_, options_.placement.rank_timeout),

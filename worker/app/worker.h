@@ -34,7 +34,7 @@ class Worker {
         records_(options_.store.max_records) {}
 
   Status Prepare();
-  // Returns the digest of ProbeModel.
+  // Returns the digest of ProbeModel, and sets `known_answer_`.
   StatusOr<Sha256Digest> MakeCheckedRunner();
   StatusOr<std::unique_ptr<LowerTiers>> OpenTiers();
   Status DumpKvTraces();
@@ -43,6 +43,7 @@ class Worker {
   const LoadedModel loaded_;
   EngineOptions engine_options_;
   std::string fingerprint_;
+  KnownAnswer known_answer_;
   std::optional<ChunkKind> transfer_kind_;
   int64_t lower_tier_tokens_ = 0;
   std::unique_ptr<ChunkFolder> folder_;  // Its lock covers the records' file too.

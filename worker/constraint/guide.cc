@@ -15,6 +15,9 @@ constexpr int64_t kStepsAfresh = 2'000'000;
 // limit, so what succeeds with its memory would have succeeded without.
 constexpr int64_t kStepsRemembered = kStepsAfresh / 2;
 
+constexpr int kMostForeseen = 128;
+constexpr int kForeseenInATurn = 64;  // Then other tenants' guides may have the thread.
+
 }  // namespace
 
 Guide::Guide(Parts parts, std::vector<TokenId> reply)
@@ -173,13 +176,42 @@ void Guide::WorkAfresh() {
       place_.length, kStepsAfresh);
 }
 
+bool Guide::WorkOnNextMask() {
+  if (!Prepare(/*may_wait=*/true)) return false;
+  grammar::Budget budget(StepsLeft());
+  if (CatchUp(budget)) MakeReadyMask(budget);
+  if (budget.exhausted()) WorkAfresh();
+  return !budget.exhausted();
+}
+
 void Guide::WorkAhead() {
-  if (Prepare(/*may_wait=*/true)) {
-    grammar::Budget budget(StepsLeft());
-    if (CatchUp(budget)) MakeReadyMask(budget);
-    if (budget.exhausted()) WorkAfresh();
+  for (int made = 1;; ++made) {
+    const bool was_quick = WorkOnNextMask();
+    KeepForeseen();
+    if (!was_quick || made == kForeseenInATurn || !can_foresee_more()) break;
   }
   busy_ = false;
+}
+
+void Guide::KeepForeseen() {
+  if (upcoming_.empty() || !status_.ok() || ready_length_ != std::ssize(reply_)) return;
+  foreseen_.insert(foreseen_.end(), ready_mask_.begin(), ready_mask_.end());
+  reply_.push_back(upcoming_.back());
+  upcoming_.pop_back();
+  if (!IsAllowed(ready_mask_.data(), reply_.back())) upcoming_.clear();
+}
+
+bool Guide::can_foresee_more() const {
+  return !upcoming_.empty() && status_.ok() && foreseen() < kMostForeseen;
+}
+
+int Guide::foreseen() const { return std::ssize(foreseen_) / MaskWords(parts_.vocabulary_size); }
+
+std::vector<uint32_t> Guide::TakeForeseen(int count) {
+  const auto end = foreseen_.begin() + int64_t{count} * MaskWords(parts_.vocabulary_size);
+  std::vector<uint32_t> masks(foreseen_.begin(), end);
+  foreseen_.erase(foreseen_.begin(), end);
+  return masks;
 }
 
 }  // namespace reprise

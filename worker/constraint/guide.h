@@ -46,6 +46,17 @@ class Guide {
   // Does a much larger amount of work toward the next mask. Call set_busy first.
   void WorkAhead();
 
+  // For a reply that is known to go on with `tokens`. In place of Append and Fill, WorkAhead then
+  // makes the mask of each, up to the first token that its mask forbids, and keeps a bounded
+  // number.
+  void Foresee(std::span<const TokenId> tokens) {
+    upcoming_.assign(tokens.rbegin(), tokens.rend());
+  }
+  bool can_foresee_more() const;
+  int foreseen() const;
+  // Removes the first `count` of those masks, and returns them one after another.
+  std::vector<uint32_t> TakeForeseen(int count);
+
   void set_busy() { busy_ = true; }
   bool busy() const { return busy_; }
   const Status& status() const { return status_; }
@@ -70,6 +81,10 @@ class Guide {
   void MakeReadyMask(grammar::Budget& budget);
   // Takes the next token, or else makes the next mask, with nothing remembered.
   void WorkAfresh();
+  // Returns whether the next mask is ready, and took little work.
+  bool WorkOnNextMask();
+  // If the next mask is ready, keeps it and moves on to the next token of those foreseen.
+  void KeepForeseen();
 
   const Parts parts_;
   const Vocabulary* vocabulary_ = nullptr;
@@ -78,6 +93,8 @@ class Guide {
   Place place_;                       // It may lag behind the reply.
   std::vector<uint32_t> ready_mask_;  // From WorkAhead, for after `ready_length_` tokens.
   int ready_length_ = -1;
+  std::vector<TokenId> upcoming_;  // Last first.
+  std::vector<uint32_t> foreseen_;
   Status status_;
   std::atomic<bool> busy_ = false;
 };

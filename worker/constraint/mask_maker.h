@@ -50,6 +50,8 @@ class MaskMaker {
   // afterwards: it works ahead on another thread, and so holds up no step. The jobs of
   // one tenant share a bounded amount of work.
   void Run(std::span<MaskJob> jobs);
+  // Makes the guide busy, and has it work ahead in its tenant's turn.
+  void WorkAhead(TenantTag tenant, const std::shared_ptr<Guide>& guide);
   bool working_ahead() const;
 
   void Purge(const TenantSet& tenants) { cache_.Purge(tenants); }
@@ -64,7 +66,6 @@ class MaskMaker {
   // The same grammar, which counts against its tenant for as long as the result lives.
   StatusOr<GrammarCache::Grammar> Hold(TenantTag tenant, const GrammarCache::Grammar& grammar,
                                        int64_t bytes);
-  void WorkAhead(TenantTag tenant, const std::shared_ptr<Guide>& guide);
   void ServeTenant(TenantTag tenant);
 
   const int vocabulary_size_;

@@ -9,7 +9,7 @@
 namespace reprise {
 namespace {
 
-bool WarmsOnly(const Sequence* sequence) { return sequence->request().warm_only; }
+bool GivesWay(const Sequence* sequence) { return sequence->request().gives_way(); }
 
 bool Decodes(const Sequence* sequence) {
   return sequence->decoding() && sequence->rows_ready() > 0;
@@ -23,27 +23,32 @@ bool Prefills(const Sequence* sequence) {
 
 void Batcher::Add(Request request) {
   const RequestId id = request.id;
-  // Warming may be refused for the sake of a real request, and never the other way round.
+  // One that gives way may be refused for the sake of a real request, and never the other way
+  // round.
   if (std::ssize(order_) >= int64_t{options_.slots} + options_.max_waiting) {
     const Status full = ResourceExhausted("the worker's queue is full: {} requests for {} slots",
                                           order_.size(), options_.slots);
-    if (request.warm_only || !WarmsOnly(order_.back())) {
+    if (request.gives_way() || !GivesWay(order_.back())) {
       Refuse(id, full);
       return;
     }
     Cancel(order_.back()->request().id, full);
   }
   if (request.warm_only) request.constraint = {};
-  StatusOr<std::shared_ptr<Guide>> guide = masks_.MakeGuide(
-      std::move(request.constraint), {TagOf(request.tenant), request.cache_salt,
-                                      request.bypass_cache, request.stop_ids, request.generated});
+  const std::span<const TokenId> generated = request.generated;
+  const size_t trusted = request.check_from.value_or(generated.size());
+  StatusOr<std::shared_ptr<Guide>> guide =
+      masks_.MakeGuide(std::move(request.constraint),
+                       {TagOf(request.tenant), request.cache_salt, request.bypass_cache,
+                        request.stop_ids, generated.first(trusted)});
   if (!guide.ok()) return Refuse(id, guide.status());
+  if (*guide != nullptr) (*guide)->Foresee(generated.subspan(trusted));
   const auto [place, added] =
       sequences_.emplace(id, std::make_unique<Sequence>(std::move(request), *std::move(guide),
                                                         options_, pool_, tiers_, drafter_));
   REPRISE_CHECK(added);
   admission_.NoteArrival(*place->second);
-  if (!WarmsOnly(place->second.get())) company_.NoteArrival(place->second->owner().tenant);
+  if (!GivesWay(place->second.get())) company_.NoteArrival(place->second->owner().tenant);
   Enqueue(place->second.get());
 }
 
@@ -53,13 +58,13 @@ void Batcher::Refuse(RequestId id, const Status& reason) {
 
 // A priority only reorders the places that its own tenant holds, so it takes nothing from others.
 void Batcher::Enqueue(Sequence* sequence) {
-  if (WarmsOnly(sequence)) {
+  if (GivesWay(sequence)) {
     order_.push_back(sequence);
     return;
   }
   auto place = order_.begin();
   bool displacing = false;
-  for (; place != order_.end() && !WarmsOnly(*place); ++place) {
+  for (; place != order_.end() && !GivesWay(*place); ++place) {
     const Request& other = (*place)->request();
     displacing = displacing || (other.priority < sequence->request().priority &&
                                 other.tenant == sequence->request().tenant);
@@ -97,10 +102,10 @@ int Batcher::CountRunning() const { return std::ranges::count_if(order_, &Sequen
 StatusOr<std::optional<Step>> Batcher::Plan(bool step_in_flight) {
   for (Sequence* sequence : order_) sequence->Slide();
   if (!admission_.Arrange(step_in_flight)) return std::nullopt;
-  // With only warming left and none of it running, no page is about to become free.
-  if (!step_in_flight && !order_.empty() && WarmsOnly(order_.front()) && CountRunning() == 0 &&
+  // With only those left that give way, and none of them running, no page is about to become free.
+  if (!step_in_flight && !order_.empty() && GivesWay(order_.front()) && CountRunning() == 0 &&
       (tiers_ == nullptr || tiers_->idle())) {
-    Cancel(order_.front()->request().id, Cancelled("warming would evict other tenants' chunks"));
+    Cancel(order_.front()->request().id, Cancelled("it would evict other tenants' chunks"));
   }
   ResumeAdmitted();
   if (step_in_flight && DraftsNeedDevice()) return std::nullopt;
@@ -117,6 +122,7 @@ void Batcher::ResumeAdmitted() {
   std::vector<Sequence*> ended;
   for (Sequence* sequence : order_) {
     sequence->Resume(report_);
+    if (sequence->ForeseeMasks()) masks_.WorkAhead(sequence->owner().tenant, sequence->guide());
     if (sequence->ending()) ended.push_back(sequence);
   }
   for (Sequence* sequence : ended) Retire(sequence);
@@ -161,11 +167,11 @@ void Batcher::PlanPrefills(Step& step) {
 
   const int decode_rows = step.plan.tokens.size();
   int budget = decode_rows > 0 ? options_.mixed_step_tokens - decode_rows : options_.step_tokens;
-  if (WarmsOnly(prompts.front())) {
+  if (GivesWay(prompts.front())) {
     // Short steps keep the device close at hand for real requests.
     budget = decode_rows > 0 ? 0 : options_.mixed_step_tokens;
   } else {
-    std::erase_if(prompts, WarmsOnly);
+    std::erase_if(prompts, GivesWay);
     if (decode_rows == 0 && company_.ShortensNextStep()) {
       budget = std::min(budget, options_.mixed_step_tokens);
     }
@@ -178,10 +184,13 @@ void Batcher::PlanPrefills(Step& step) {
   std::vector<int> needs(prompts.size());
   std::ranges::transform(prompts, needs.begin(), &Sequence::rows_ready);
   const std::vector<int> shares = ShareRows(needs, budget, options_.grid.chunk_tokens);
+  const size_t maskable = options_.runner_limits().max_outputs;
   for (size_t i = 0; i < prompts.size(); ++i) {
-    if (shares[i] > 0) prompts[i]->PlanPrefill(shares[i], step);
-    prefill_turns_.Charge(prompts[i]->owner(), shares[i]);
-    report_.counters.prefill_rows += shares[i];
+    // Each later prompt may need one of the outputs that can have masks.
+    const int most_masks = maskable - step.plan.outputs.size() - (prompts.size() - 1 - i);
+    const int rows = shares[i] > 0 ? prompts[i]->PlanPrefill(shares[i], most_masks, step) : 0;
+    prefill_turns_.Charge(prompts[i]->owner(), rows);
+    report_.counters.prefill_rows += rows;
   }
 }
 
@@ -190,6 +199,9 @@ void Batcher::MakeMasks(Step& step, std::span<uint32_t> masks) {
   std::vector<MaskJob> jobs;
   std::vector<StepEntry*> entries;
   for (StepEntry& entry : step.entries) {
+    if (const GivenRows& given = entry.given; !given.masks.empty()) {
+      std::ranges::copy(given.masks, &masks[step.plan.outputs[given.first_output].mask * words]);
+    }
     if (!entry.masked) continue;
     const std::span<uint32_t> own =
         masks.subspan(step.plan.outputs[entry.first_output].mask * words, entry.outputs * words);
@@ -230,7 +242,7 @@ void Batcher::ReleaseEnded() {
 Report Batcher::Collect() {
   Report report{.updates = std::exchange(report_.updates, {}), .counters = report_.counters};
   for (const Sequence* sequence : order_) {
-    if (WarmsOnly(sequence)) break;
+    if (GivesWay(sequence)) break;
     ++(sequence->holds_pages() ? report.load.running : report.load.waiting);
     report.load.backlog_tokens += sequence->backlog();
   }

@@ -79,8 +79,7 @@ class Batcher {
   Drafter* const drafter_;
   absl::flat_hash_map<RequestId, std::unique_ptr<Sequence>> sequences_;
   // The order of service, of running and waiting sequences alike: of a tenant's, the first is
-  // admitted and prefilled first, and preempted last. Those that only warm the cache come after all
-  // others.
+  // admitted and prefilled first, and preempted last. Those that give way come after all others.
   std::vector<Sequence*> order_;
   std::vector<std::unique_ptr<Sequence>> ended_;
   Report report_;

@@ -63,7 +63,8 @@ struct EngineOptions {
 
   // The least that the engine's runner must allow.
   RunnerLimits runner_limits() const {
-    const int outputs = make_drafter ? std::max(slots, draft_step_tokens) : slots;
+    // Even without drafts, the head should take that many scored rows at a time.
+    const int outputs = std::max(slots, draft_step_tokens);
     return {.page_tokens = grid.chunk_tokens,
             .pages = pages,
             .max_context = max_context,

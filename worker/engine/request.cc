@@ -88,27 +88,55 @@ Status CheckConstraint(const Request& request, int vocabulary) {
   return thinking ? CheckThinkingBudget(*thinking, vocabulary) : OkStatus();
 }
 
+Status CheckTopLogprobs(std::string_view field, int count, int least) {
+  if (count >= least && count <= kMaxTopLogprobs) return OkStatus();
+  return InvalidArgument("{} is {}, and must be from 0 to {}", field, count, kMaxTopLogprobs);
+}
+
+Status CheckWhatIsPicked(const Request& request) {
+  const int generated = std::ssize(request.generated);
+  if (request.score_from < 0 || request.score_from > std::ssize(request.prompt)) {
+    return InvalidArgument("score_from is {}, and the prompt has {} tokens", request.score_from,
+                           request.prompt.size());
+  }
+  if (request.audit && !request.only_prefills()) {
+    return InvalidArgument("an audit picks no new token, and max_tokens is {}", request.max_tokens);
+  }
+  if (const std::optional<int> from = request.check_from) {
+    if (*from >= 0 && *from < generated && request.only_prefills() && request.score_from == 0) {
+      return OkStatus();
+    }
+    return InvalidArgument(
+        "check_from is {}: it must be below max_tokens, which must be the {} tokens generated, and "
+        "score_from must be 0",
+        *from, generated);
+  }
+  if (request.max_tokens > generated) return OkStatus();
+  if (request.max_tokens == 0 && generated == 0 && request.score_from > 0) return OkStatus();
+  return InvalidArgument("max_tokens is {}, and must be more than {}", request.max_tokens,
+                         generated);
+}
+
 }  // namespace
 
 Status Validate(const Request& request, int vocabulary, int max_context) {
   if (request.prompt.empty()) return InvalidArgument("the prompt has no tokens");
   const size_t tokens = request.prompt.size() + request.generated.size();
-  if (tokens >= static_cast<size_t>(max_context)) {
+  const size_t room = request.only_prefills() && !request.warm_only ? 0 : 1;
+  if (tokens + room > static_cast<size_t>(max_context)) {
     return InvalidArgument("a prompt of {} tokens leaves no room for a reply in a context of {}",
                            tokens, max_context);
   }
   RETURN_IF_ERROR(CheckIds("prompt", request.prompt, vocabulary));
   RETURN_IF_ERROR(CheckIds("generated", request.generated, vocabulary));
-  if (request.warm_only) return OkStatus();
+  if (request.warm_only) {
+    if (request.score_from == 0 && !request.check_from) return OkStatus();
+    return InvalidArgument("warm_only is set, so nothing can be scored or checked");
+  }
 
-  if (request.max_tokens <= std::ssize(request.generated)) {
-    return InvalidArgument("max_tokens is {}, and must be more than {}", request.max_tokens,
-                           request.generated.size());
-  }
-  if (request.top_logprobs < -1 || request.top_logprobs > kMaxTopLogprobs) {
-    return InvalidArgument("top_logprobs is {}, and must be from 0 to {}", request.top_logprobs,
-                           kMaxTopLogprobs);
-  }
+  RETURN_IF_ERROR(CheckWhatIsPicked(request));
+  RETURN_IF_ERROR(CheckTopLogprobs("top_logprobs", request.top_logprobs, -1));
+  RETURN_IF_ERROR(CheckTopLogprobs("score_top_logprobs", request.score_top_logprobs, 0));
   RETURN_IF_ERROR(CheckIds("stop_token_ids", request.stop_ids, vocabulary));
   RETURN_IF_ERROR(CheckConstraint(request, vocabulary));
   RETURN_IF_ERROR(CheckSampling(request.sampling));

@@ -52,6 +52,8 @@ struct Request {
 
   // Whether it is no tenant's work, and takes only what no other request wants.
   bool gives_way() const { return warm_only || audit; }
+  // Whether all its tokens are known from the start.
+  bool only_prefills() const { return warm_only || max_tokens == std::ssize(generated); }
 };
 
 // INVALID_ARGUMENT, naming the field and its value, unless the request is safe to run.
@@ -72,7 +74,7 @@ struct Update {
   std::optional<Ending> ending;  // Set in the request's last update.
 };
 
-// Requests that only warm the cache are not counted.
+// Requests that give way are not counted.
 struct EngineLoad {
   int running = 0;
   int waiting = 0;
@@ -91,7 +93,7 @@ struct EngineCounters {
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;
   int64_t late_masks = 0;  // Rows that ran in vain, because their mask took too much work.
-  // Of requests at their first admission, warming aside.
+  // Of requests at their first admission, less those that give way.
   int64_t prompt_tokens = 0;
   std::array<int64_t, kChunkSources> cached_tokens{};  // By the tier that they came from.
   TierCounters tiers;

@@ -4,26 +4,42 @@
 #include <utility>
 
 namespace reprise {
+namespace {
+
+// Requests that score several continuations of one prompt part ways where the scores begin.
+int SharedLength(const Request& request, int prompt_length) {
+  return request.score_from > 1 ? request.score_from : prompt_length;
+}
+
+}  // namespace
 
 Sequence::Sequence(Request request, std::shared_ptr<Guide> guide, const EngineOptions& options,
                    PagePool& pool, LowerTiers* tiers, const Drafter* drafter)
     : options_(options),
       request_(std::move(request)),
+      only_prefills_(request_.only_prefills()),
       transcript_(request_, options.max_context),
-      residence_(request_, transcript_.prompt_length(), options, pool, tiers),
+      residence_(request_, SharedLength(request_, transcript_.prompt_length()), options, pool,
+                 tiers),
       guide_(std::move(guide)) {
   if (request_.warm_only) {
     const int chunk_tokens = options.grid.chunk_tokens;
     transcript_.KeepForWarming(
         pages().caching() ? transcript_.prompt_length() / chunk_tokens * chunk_tokens : 0,
         options.max_context);
-  } else if (drafter != nullptr) {
+  } else if (drafter != nullptr && !only_prefills_) {
     pacer_.emplace(*drafter);
   }
+  prefill_end_ = transcript_.length();
+  const int prompt_length = transcript_.prompt_length();
+  if (request_.score_from > 0) given_ = {request_.score_from - 1, prompt_length - 1};
+  if (request_.check_from) given_ = {prompt_length + *request_.check_from - 1, --prefill_end_};
+  if (given_.size() > 0) residence_.LimitResume(given_.begin);
   cached_on_arrival_ = residence_.CachedPrefix(tokens());
 }
 
 int Sequence::rows_wanted() const {
+  if (only_prefills_) return prefill_end_ - launched_;
   const int length = transcript_.length() + unseen_picks_;
   return length < transcript_.max_length() ? length - launched_ : 0;
 }
@@ -31,7 +47,9 @@ int Sequence::rows_wanted() const {
 int Sequence::rows_ready() const {
   if (request_.adapter != nullptr && adapter_place_ == kNoAdapter) return 0;
   if (state_ != State::kRunning || pick_is_void_ || (guide_ && guide_->busy())) return 0;
-  return residence_.WritableRows(launched_, rows_wanted());
+  const int rows =
+      foresees_masks() ? std::min(rows_wanted(), RowsWithin(guide_->foreseen())) : rows_wanted();
+  return residence_.WritableRows(launched_, rows);
 }
 
 int Sequence::backlog() const {
@@ -47,8 +65,9 @@ int Sequence::canonical_end() const {
 
 bool Sequence::GainsByWaitingFor(const Sequence& leader) const {
   // A reply's chunks come too slowly to wait for, and a warming request may be held up at length.
-  if (leader.request_.warm_only && !request_.warm_only) return false;
-  const int shareable = std::min<int>(leader.transcript_.prompt_length(), transcript_.length() - 1);
+  if (leader.request_.gives_way() && !request_.gives_way()) return false;
+  const int first_output = given_.size() > 0 ? given_.begin : transcript_.length() - 1;
+  const int shareable = std::min(leader.transcript_.prompt_length(), first_output);
   return shareable >= options_.grid.keep_min &&
          residence_.GainsByWaitingFor(leader.residence_, shareable);
 }
@@ -79,7 +98,7 @@ void Sequence::Resume(Report& report) {
 void Sequence::ReportAdmission(std::span<const Tier> sources, Report& report) const {
   const int cached = std::min(settled_, transcript_.prompt_length());
   report.updates.push_back({.id = request_.id, .cached_tokens = cached});
-  if (request_.warm_only) return;
+  if (request_.gives_way()) return;
   report.counters.prompt_tokens += transcript_.prompt_length();
   const int chunk_tokens = options_.grid.chunk_tokens;
   for (int start = 0; start < cached; start += chunk_tokens) {
@@ -97,6 +116,7 @@ void Sequence::Preempt() {
   REPRISE_CHECK(launched_ == settled_);
   PublishEnd();
   residence_.Close();
+  residence_.LimitResume(given_.size() > 0 ? given_.begin : transcript_.max_length());
   state_ = State::kWaiting;
   launched_ = settled_ = 0;
 }
@@ -128,7 +148,27 @@ bool Sequence::ReserveNextRow() {
   return residence_.Cover(launched_ + 1);
 }
 
-void Sequence::PlanPrefill(int rows, Step& step) { Plan(rows, {}, step); }
+bool Sequence::ForeseeMasks() {
+  if (!foresees_masks() || state_ != State::kRunning || guide_->busy()) return false;
+  if (!guide_->status().ok() && guide_->foreseen() == 0 && launched_ == settled_) {
+    End(guide_->status());
+  }
+  return guide_->can_foresee_more();
+}
+
+int Sequence::PlanPrefill(int rows, int most_masks, Step& step) {
+  if (foresees_masks()) rows = std::min(rows, RowsWithin(most_masks));
+  Plan(rows, {}, step);
+  return rows;
+}
+
+GivenRows Sequence::TakeGiven(int rows) {
+  GivenRows given = {
+      .positions = {given_.begin, std::clamp(launched_ + rows, given_.begin, given_.end)}};
+  if (foresees_masks()) given.masks = guide_->TakeForeseen(given.positions.size());
+  given_.begin = given.positions.end;
+  return given;
+}
 
 bool Sequence::WantsGuess(int most_drafts) const {
   return pacer_ && std::min(most_drafts, drafts_to_limit()) > 0 && pacer_->WantsGuess();
@@ -163,7 +203,7 @@ void Sequence::PlanDecode(int most_drafts, const Guess* guess, Step& step) {
 }
 
 void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
-  const bool picks = rows == rows_wanted() && !request_.warm_only;
+  const bool picks = rows == rows_wanted() && !only_prefills_;
   const int draft_rows = drafts.size();
   const int reply_length = launched_ + rows - transcript_.prompt_length();
   const TokenId unseen = PreviousPick(last_output_);
@@ -174,11 +214,13 @@ void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
        .outputs = picks ? 1 + draft_rows : 0,
        .decodes = decoding(),
        .drafts = std::move(drafts),
-       .masked = picks && guide_ && guide_->MayRestrict(reply_length, reply_length + draft_rows)},
+       .masked = picks && guide_ && guide_->MayRestrict(reply_length, reply_length + draft_rows),
+       .given = TakeGiven(rows)},
       {.tokens = unseen_picks_ > 0 ? std::span(&unseen, 1) : tokens().subspan(launched_, rows),
        .pages = pages().Covering(launched_ + rows + draft_rows),
        .windows = window_pages(),
-       .reply_start = transcript_.prompt_length()},
+       .reply_start = transcript_.prompt_length(),
+       .transcript = tokens()},
       request_);
   step.plan.sequences.back().adapter = adapter_place_;
   launched_ += entry.rows;
@@ -189,6 +231,8 @@ void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
 
 void Sequence::Settle(const StepEntry& entry, std::span<const Pick> picks, Report& report) {
   settled_ = entry.first_position + entry.rows - entry.drafts.size();
+  SettleGiven(entry.given, picks, report);
+  if (ending_) return;
   size_t kept = 0;
   if (entry.outputs > 0) --unseen_picks_;
   if (std::exchange(pick_is_void_, false)) {
@@ -208,16 +252,28 @@ void Sequence::Settle(const StepEntry& entry, std::span<const Pick> picks, Repor
     if (!entry.drafts.empty()) launched_ = settled_;  // Rejected drafts' rows are written again.
   }
   residence_.Publish(tokens().first(canonical_end()));
-  if (request_.warm_only && settled_ == transcript_.length()) End(OkStatus());
+  if (only_prefills_ && settled_ == prefill_end_) End(OkStatus());
   report.counters.drafted_tokens += entry.drafts.size();
   report.counters.accepted_tokens += kept;
 }
 
-void Sequence::Append(const Pick& pick) {
-  if (!pick.finite) {
-    End(Internal("the model's logits at position {} are not finite", transcript_.length() - 1));
-    return;
+void Sequence::SettleGiven(const GivenRows& given, std::span<const Pick> picks, Report& report) {
+  if (given.positions.size() == 0) return;
+  Update& update = report.updates.emplace_back(Update{.id = request_.id});
+  int position = given.positions.begin;
+  for (const Pick& pick : picks.subspan(given.first_output, given.positions.size())) {
+    if (!pick.finite) return EndAsNotFinite(position);
+    update.picks.push_back(pick);
+    if (pick.token != tokens()[++position]) return End(OkStatus());
   }
+}
+
+void Sequence::EndAsNotFinite(int position) {
+  End(Internal("the model's logits at position {} are not finite", position));
+}
+
+void Sequence::Append(const Pick& pick) {
+  if (!pick.finite) return EndAsNotFinite(transcript_.length() - 1);
   transcript_.Append(pick.token);
   if (guide_) guide_->Append(pick.token);
   if (pacer_) pacer_->NoteToken(pick.token);

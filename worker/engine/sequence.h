@@ -38,7 +38,9 @@ class Sequence {
   // not while it waits for a mask.
   int rows_ready() const;
   // Whether it wants just the row of its reply's latest token.
-  bool decoding() const { return rows_wanted() == 1 && launched_ >= transcript_.prompt_length(); }
+  bool decoding() const {
+    return !only_prefills_ && rows_wanted() == 1 && launched_ >= transcript_.prompt_length();
+  }
   bool prompt_unsettled() const { return settled_ < transcript_.prompt_length(); }
   // The known tokens whose rows have yet to be computed. While it waits, a forecast.
   int backlog() const;
@@ -71,7 +73,12 @@ class Sequence {
   // `guess` answers that request. Null if it wanted none.
   void PlanDecode(int most_drafts, const Guess* guess, Step& step);
 
-  void PlanPrefill(int rows, Step& step);
+  // The masks of a reply that is checked are made before their rows run, so that none runs twice.
+  // Returns whether its guide should work ahead on more. Ends the sequence if the guide has failed.
+  bool ForeseeMasks();
+  // Plans fewer rows if they would take more than `most_masks`, which is at least 1, and returns
+  // how many it planned.
+  int PlanPrefill(int rows, int most_masks, Step& step);
   // Its step in flight got no mask. It launches nothing more, and then runs that row again.
   void VoidPick() { pick_is_void_ = true; }
   // Takes in the picks of a finished step, and caches the chunks that it completed.
@@ -95,15 +102,24 @@ class Sequence {
   int MakeRoomForDrafts(int most_drafts);
   void ReportAdmission(std::span<const Tier> sources, Report& report) const;
   void Plan(int rows, std::vector<TokenId> drafts, Step& step);
+  bool foresees_masks() const { return guide_ && request_.check_from; }
+  // How many rows it may run if only the next `masks` given ones can have a mask.
+  int RowsWithin(int masks) const { return given_.begin + masks - launched_; }
+  GivenRows TakeGiven(int rows);
+  void SettleGiven(const GivenRows& given, std::span<const Pick> picks, Report& report);
+  void EndAsNotFinite(int position);
   void Append(const Pick& pick);
 
   const EngineOptions& options_;
   Request request_;
+  const bool only_prefills_;
   Transcript transcript_;
   Residence residence_;
   std::optional<DraftPacer> pacer_;
   const std::shared_ptr<Guide> guide_;
 
+  Range given_;           // The GivenRows that have yet to be launched.
+  int prefill_end_ = 0;   // If it only prefills, where it ends.
   int launched_ = 0;      // Rows below this position are written, or will be by a step in flight.
   int settled_ = 0;       // Rows below this position are written, and are rows of its tokens.
   int unseen_picks_ = 0;  // Steps in flight that pick its next token.

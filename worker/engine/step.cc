@@ -5,22 +5,23 @@
 namespace reprise {
 
 const StepEntry& Step::Add(StepEntry entry, const SequenceRows& rows, const Request& request) {
-  entry.first_output = static_cast<int>(plan.outputs.size());
   plan.tokens.insert(plan.tokens.end(), rows.tokens.begin(), rows.tokens.end());
   plan.tokens.insert(plan.tokens.end(), entry.drafts.begin(), entry.drafts.end());
 
+  StepOutput output = {.sequence = static_cast<int32_t>(plan.sequences.size()),
+                       .reply_start = rows.reply_start,
+                       .first_bias = static_cast<int32_t>(plan.biases.size()),
+                       .bias_count = static_cast<int32_t>(request.biases.size()),
+                       .top_logprobs = request.top_logprobs,
+                       .sampling = request.sampling};
+  AddGiven(entry.given, output, rows, request);
+  entry.first_output = static_cast<int>(plan.outputs.size());
   const int end = entry.first_position + entry.rows;
-  for (int position = end - entry.outputs; position < end; ++position) {
-    plan.outputs.push_back({.sequence = static_cast<int32_t>(plan.sequences.size()),
-                            .position = position,
-                            .reply_start = rows.reply_start,
-                            .first_bias = static_cast<int32_t>(plan.biases.size()),
-                            .bias_count = static_cast<int32_t>(request.biases.size()),
-                            .top_logprobs = request.top_logprobs,
-                            .sampling = request.sampling,
-                            .mask = entry.masked ? masks_owed++ : -1});
+  for (output.position = end - entry.outputs; output.position < end; ++output.position) {
+    output.mask = entry.masked ? masks_owed++ : -1;
+    plan.outputs.push_back(output);
   }
-  if (entry.outputs > 0) {
+  if (entry.outputs > 0 || entry.given.positions.size() > 0) {
     plan.biases.insert(plan.biases.end(), request.biases.begin(), request.biases.end());
   }
 
@@ -42,7 +43,27 @@ const StepEntry& Step::Add(StepEntry entry, const SequenceRows& rows, const Requ
   return entries.emplace_back(std::move(entry));
 }
 
+void Step::AddGiven(GivenRows& given, StepOutput output, const SequenceRows& rows,
+                    const Request& request) {
+  const bool scores = !request.check_from;
+  if (scores) output = {.sequence = output.sequence, .top_logprobs = request.score_top_logprobs};
+  std::vector<StepOutput>& outputs = given.masks.empty() ? unmasked_given : plan.outputs;
+  given.first_output = static_cast<int>(outputs.size());
+  for (output.position = given.positions.begin; output.position < given.positions.end;
+       ++output.position) {
+    if (scores) output.given = rows.transcript[output.position + 1];
+    if (!given.masks.empty()) output.mask = masks_owed++;
+    outputs.push_back(output);
+  }
+}
+
 void Step::Seal() {
+  for (StepEntry& entry : entries) {
+    if (entry.given.masks.empty())
+      entry.given.first_output += static_cast<int>(plan.outputs.size());
+  }
+  plan.outputs.insert(plan.outputs.end(), unmasked_given.begin(), unmasked_given.end());
+  unmasked_given = {};
   for (const std::vector<int32_t>& table : std::exchange(window_tables, {})) {
     plan.pages.insert(plan.pages.end(), table.begin(), table.end());
   }

@@ -67,16 +67,17 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
   }
 
   const bool leaves_record = !request.warm_only && !request.bypass_cache;
-  auto call =
-      std::make_shared<Call>(Call{.stream = std::move(stream),
-                                  .request_id = message.request_id(),
-                                  .trace_id = message.trace_id(),
-                                  .tenant = message.tenant(),
-                                  .conversation_id = leaves_record ? message.conversation_id() : "",
-                                  .with_logprobs = message.has_top_logprobs(),
-                                  .warm_only = message.warm_only(),
-                                  .memory_only = message.memory_only(),
-                                  .arrival = absl::Now()});
+  auto call = std::make_shared<Call>(
+      Call{.stream = std::move(stream),
+           .request_id = message.request_id(),
+           .trace_id = message.trace_id(),
+           .tenant = message.tenant(),
+           .conversation_id = leaves_record ? message.conversation_id() : "",
+           .with_logprobs = message.has_top_logprobs() || request.score_from > 0,
+           .gives_way = request.gives_way(),
+           .is_timed = request.score_from == 0 && !request.check_from,
+           .memory_only = message.memory_only(),
+           .arrival = absl::Now()});
   calls_.emplace(id, std::move(call));
   engine_.Post([request = std::move(request)](Engine& engine) mutable {
     engine.Submit(std::move(request));
@@ -110,9 +111,9 @@ void Dispatcher::Deliver(const Report& report) {
 }
 
 void Dispatcher::Measure(Call& call, const Update& update, absl::Time now) {
-  if (call.warm_only) return;
+  if (call.gives_way) return;
   if (update.cached_tokens) metrics_.ObserveQueueTime(now - call.arrival);
-  for (size_t i = 0; i < update.picks.size(); ++i) {
+  for (size_t i = 0; call.is_timed && i < update.picks.size(); ++i) {
     if (const std::optional<absl::Time> last = std::exchange(call.last_token, now)) {
       metrics_.ObserveTimeBetweenTokens(now - *last);
     } else {
@@ -250,7 +251,10 @@ void Dispatcher::DeleteConversation(const v1::WorkerDeleteConversationRequest& r
 
 ChunkSender* Dispatcher::FetchChunk(const v1::FetchChunkRequest& request) {
   auto* const sender = new ChunkSender(request, worker_.transfer_kind);
-  if (!sender->refused()) {
+  if (sender->refused()) return sender;
+  if (faulty_) {
+    sender->Send(FailedPrecondition("this worker is faulty, so its chunks may be wrong"));
+  } else {
     engine_.Post([sender, tenant = request.tenant()](Engine& engine) {
       engine.Export(sender->key(), tenant, std::bind_front(&ChunkSender::Send, sender));
     });
@@ -261,11 +265,18 @@ ChunkSender* Dispatcher::FetchChunk(const v1::FetchChunkRequest& request) {
 uint64_t Dispatcher::SetDraining(bool draining) {
   const absl::MutexLock lock(&mutex_);
   draining_ = draining;
+  if (!draining) faulty_ = false;
   for (const auto& [id, call] : calls_) {
-    if (!draining || !call->warm_only) continue;
+    if (!draining || !call->gives_way) continue;
     engine_.Post([id = id](Engine& engine) { engine.Cancel(id, Draining()); });
   }
   return feed_.SetDraining(draining);
+}
+
+void Dispatcher::NoteFaulty() {
+  LogError("an audit has found this worker faulty");
+  faulty_ = true;
+  CancelAll(Unavailable("the worker is faulty"));
 }
 
 void Dispatcher::CancelAll(const Status& reason) {

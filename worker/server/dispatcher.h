@@ -39,8 +39,11 @@ class Dispatcher {
   void DeleteConversation(const v1::WorkerDeleteConversationRequest& request, Removed done);
   ChunkSender* FetchChunk(const v1::FetchChunkRequest& request);
 
-  // While draining, it refuses requests and gives up warming. Returns WorkerLoad.drain_changes.
+  // While draining, it refuses requests and gives up those that give way. Returns
+  // WorkerLoad.drain_changes.
   uint64_t SetDraining(bool draining);
+  // For a draining worker: see DrainRequest.faulty.
+  void NoteFaulty();
   // Ends every request with `reason`.
   void CancelAll(const Status& reason);
   // Whether a request has yet to end.
@@ -56,7 +59,8 @@ class Dispatcher {
     std::string tenant;
     std::string conversation_id;  // Empty if it is to leave no record. Guarded by mutex_.
     bool with_logprobs = false;
-    bool warm_only = false;
+    bool gives_way = false;
+    bool is_timed = false;  // Its picks are all new tokens of a reply.
     bool memory_only = false;
     absl::Time arrival;
     std::optional<absl::Time> last_token;
@@ -84,6 +88,7 @@ class Dispatcher {
                          std::bind_front(&CacheFeed::SetAdapters, &feed_)};
   absl::Time next_expiry_;
   std::atomic<RequestId> next_id_ = 1;
+  std::atomic<bool> faulty_ = false;
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<RequestId, std::shared_ptr<Call>> calls_ ABSL_GUARDED_BY(mutex_);
   PurgeLog purges_ ABSL_GUARDED_BY(mutex_);

@@ -46,7 +46,15 @@ StatusOr<Request> FromWire(const v1::WorkerGenerateRequest& message) {
       .bypass_cache = message.bypass_cache(),
       .memory_only = message.memory_only(),
       .warm_only = message.warm_only(),
+      .score_from = message.score_from(),
+      .score_top_logprobs = message.score_top_logprobs(),
+      .audit = message.audit(),
   };
+  if (message.has_check_from()) request.check_from = message.check_from();
+  if (request.audit) {
+    request.tenant.clear();
+    request.bypass_cache = request.memory_only = true;
+  }
   request.constraint = {.grammar = message.grammar(), .min_tokens = message.min_tokens()};
   if (message.has_thinking_budget()) {
     const v1::ThinkingBudget& budget = message.thinking_budget();
@@ -67,6 +75,7 @@ v1::WorkerGenerateResponse PickedMessage(std::span<const Pick> picks, bool with_
     token.set_logits_hash(pick.logits_hash);
     if (!with_logprobs) continue;
     token.set_logprob(pick.logprob);
+    token.set_rank(pick.rank);
     for (const TokenLogprob& top : std::span(pick.top).first(pick.top_count)) {
       token.add_top_ids(top.id);
       token.add_top_logprobs(top.logprob);
@@ -126,6 +135,12 @@ v1::WorkerDescription Describe(const WorkerFacts& worker) {
   message.add_capabilities(v1::CAPABILITY_MIN_TOKENS);
   message.add_capabilities(v1::CAPABILITY_THINKING_BUDGET);
   message.add_capabilities(v1::CAPABILITY_ADAPTERS);
+  message.add_capabilities(v1::CAPABILITY_SCORING);
+  const KnownAnswer& known = worker.known_answer;
+  message.mutable_known_answer()->mutable_prompt()->Assign(known.prompt.begin(),
+                                                           known.prompt.end());
+  message.mutable_known_answer()->mutable_logits_hashes()->Assign(known.logits_hashes.begin(),
+                                                                  known.logits_hashes.end());
   message.set_slots(options.slots);
   message.set_kv_capacity_tokens(options.TokensIn(options.pages));
   return message;

@@ -1,6 +1,7 @@
 // What the server needs of a worker that has started.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -15,6 +16,12 @@
 
 namespace reprise {
 
+// As in worker.proto.
+struct KnownAnswer {
+  std::vector<TokenId> prompt;
+  std::vector<uint64_t> logits_hashes;
+};
+
 // What schedulers are told of it. Nothing here changes while it runs.
 struct WorkerFacts {
   std::string model_name;
@@ -25,6 +32,7 @@ struct WorkerFacts {
   int vocabulary = 0;
   EngineOptions engine;
   int64_t lower_tier_tokens = 0;  // What the host or the disk adds to the device's capacity.
+  KnownAnswer known_answer;
 };
 
 // What it refers to outlives the server.

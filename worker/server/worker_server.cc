@@ -129,11 +129,12 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
     return stream.get();
   }
 
-  grpc::ServerUnaryReactor* Drain(Context* context, const v1::DrainRequest*,
+  grpc::ServerUnaryReactor* Drain(Context* context, const v1::DrainRequest* request,
                                   v1::DrainResponse* response) override {
     if (!ready_) return Answer(context, NotReady());
     const absl::MutexLock lock(&drain_mutex_);
     response->set_drain_changes(SetDraining(true));
+    if (request->faulty()) dispatcher_->NoteFaulty();
     return Answer(context, OkStatus());
   }
 

@@ -61,6 +61,11 @@ scheduler:
   maxConnectionAge: 5m
   # How long open requests may take once a pod is told to stop.
   drainSeconds: 120
+  # The share of replies that are checked again, to find a worker with faulty hardware.
+  auditRate: 0
+  # A volume claim that every scheduler can mount. Each reply's receipt, which holds its prompt, is
+  # appended to files in its folder `receipts`.
+  receiptsClaim: ""
   extraArgs: []
   extraEnv: []
   resources:

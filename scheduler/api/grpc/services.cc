@@ -1,5 +1,6 @@
 #include "scheduler/api/grpc/services.h"
 
+#include <type_traits>
 #include <utility>
 
 #include "scheduler/api/grpc/read_message.h"
@@ -54,7 +55,12 @@ void Services::AddUnary(const std::string& path, Handle handle) {
         call->Finish(status);
       });
     };
-    handle(exchange.caller, std::move(request), done);
+    const auto start = [&] { return handle(exchange.caller, std::move(request), done); };
+    if constexpr (std::is_void_v<decltype(start())>) {
+      start();
+    } else {
+      exchange.call->OnEnd([cancel = start(), share = exchange.share] { cancel(); });
+    }
   });
 }
 
@@ -70,6 +76,10 @@ Services::Services(const Gate& gate, Frontend& frontend, Administration& adminis
         exchange.call->OnEnd([stream, share = exchange.share] { stream->Cancel(); });
         Relay(stream, exchange.call);
       });
+  AddUnary<v1::ScoreRequest, v1::ScoreResponse>("/reprise.v1.Inference/Score",
+                                                std::bind_front(&Frontend::Score, &frontend));
+  AddUnary<v1::ReplayRequest, v1::ReplayResponse>("/reprise.v1.Inference/Replay",
+                                                  std::bind_front(&Frontend::Replay, &frontend));
   AddUnary<v1::TokenizeRequest, v1::TokenizeResponse>(
       "/reprise.v1.Inference/Tokenize", [&](const Caller& caller, auto request, const auto& done) {
         frontend.Tokenize(caller, std::move(request), done);

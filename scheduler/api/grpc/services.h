@@ -33,7 +33,8 @@ class Services {
   // `handle(exchange, request)` runs on the call's thread.
   template <typename Request, typename Handle>
   void Add(const std::string& path, Handle handle);
-  // The call is answered with what `handle(caller, request, done)` passes to `done`.
+  // The call is answered with what `handle(caller, request, done)` passes to `done`. If that
+  // returns a function, it is run when the call ends.
   template <typename Request, typename Response, typename Handle>
   void AddUnary(const std::string& path, Handle handle);
 

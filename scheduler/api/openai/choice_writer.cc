@@ -1,9 +1,36 @@
 #include "scheduler/api/openai/choice_writer.h"
 
+#include <utility>
+
 namespace reprise::openai {
 
+void ChoiceWriter::Add(const v1::GenerateResponse& message) {
+  if (message.has_start()) Add(message.start());
+  if (message.has_scores()) Add(message.scores());
+  if (message.has_delta()) Add(message.delta());
+}
+
+void ChoiceWriter::Add(const v1::Start& start) {
+  for (const int32_t id : start.prompt_token_ids()) prompt_token_ids_.Add(std::to_string(id));
+  if (!shape_.echo) return;
+  unwritten_.text = start.prompt();
+  unwritten_.bytes = start.prompt().size();
+  if (shape_.logprobs) logprobs_.Echo(start.prompt());
+}
+
+void ChoiceWriter::Add(const v1::PromptScores& scores) {
+  if (shape_.echo && shape_.logprobs) logprobs_.Add(scores);
+  if (!shape_.prompt_logprobs) return;
+  for (const v1::TokenLogprobs& token : scores.tokens()) {
+    prompt_logprobs_.Add(PromptLogprobsEntry(token, *shape_.prompt_logprobs));
+  }
+}
+
 void ChoiceWriter::Add(const v1::Delta& delta) {
-  for (const int32_t id : delta.token_ids()) token_ids_.Add(std::to_string(id));
+  for (const int32_t id : delta.token_ids()) {
+    token_ids_.Add(std::to_string(id));
+    if (shape_.token_ids) unwritten_.token_ids.Add(std::to_string(id));
+  }
   tokens_ += delta.token_ids_size();
   unwritten_.text += delta.text();
   unwritten_.reasoning += delta.reasoning();
@@ -20,10 +47,19 @@ void ChoiceWriter::Add(const v1::Delta& delta) {
   logprobs_.Add(delta);
 }
 
-bool ChoiceWriter::has_news() const { return unwritten_.bytes > 0 || logprobs_.has_news(); }
+bool ChoiceWriter::has_news() const {
+  return unwritten_.bytes > 0 || !unwritten_.token_ids.empty() || logprobs_.has_news();
+}
 
 size_t ChoiceWriter::unwritten_bytes() const {
-  return unwritten_.bytes + logprobs_.unwritten_bytes();
+  return unwritten_.bytes + logprobs_.unwritten_bytes() + prompt_token_ids_.bytes() +
+         prompt_logprobs_.bytes();
+}
+
+void ChoiceWriter::WritePrompt(http::JsonObject& object) {
+  if (!prompt_token_ids_.empty())
+    object.Add("prompt_token_ids", std::exchange(prompt_token_ids_, {}));
+  if (!prompt_logprobs_.empty()) object.Add("prompt_logprobs", std::exchange(prompt_logprobs_, {}));
 }
 
 http::JsonObject ChoiceWriter::Write(const std::string& finish_reason) {
@@ -33,7 +69,9 @@ http::JsonObject ChoiceWriter::Write(const std::string& finish_reason) {
     choice.Add(shape_.stream ? "delta" : "message", WriteMessage());
   } else {
     choice.AddString("text", unwritten_.text);
+    WritePrompt(choice);
   }
+  if (shape_.token_ids) choice.Add("token_ids", unwritten_.token_ids);
   choice.Add("logprobs", logprobs_.Write(/*is_last=*/!finish_reason.empty()))
       .Add("finish_reason", finish_reason.empty() ? "null" : http::Quote(finish_reason));
   unwritten_ = {};

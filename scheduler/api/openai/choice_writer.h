@@ -17,9 +17,9 @@ namespace reprise::openai {
 class ChoiceWriter {
  public:
   ChoiceWriter(const ReplyShape& shape, int index)
-      : shape_(shape), index_(index), logprobs_(shape.endpoint) {}
+      : shape_(shape), index_(index), logprobs_(shape) {}
 
-  void Add(const v1::Delta& delta);
+  void Add(const v1::GenerateResponse& message);
 
   // Whether a chunk would say anything.
   bool has_news() const;
@@ -28,6 +28,9 @@ class ChoiceWriter {
 
   // Writes what has been added since the last call. `finish_reason` is empty before the end.
   http::JsonObject Write(const std::string& finish_reason);
+
+  // Moves what vLLM's options say of the prompt into `object`. Write does so for a completion.
+  void WritePrompt(http::JsonObject& object);
 
   // Of the whole choice.
   const http::JsonList& token_ids() const { return token_ids_; }
@@ -38,9 +41,13 @@ class ChoiceWriter {
     std::string text;
     std::string reasoning;
     std::vector<v1::ToolCallDelta> tool_calls;  // One piece of each.
+    http::JsonList token_ids;
     size_t bytes = 0;
   };
 
+  void Add(const v1::Start& start);
+  void Add(const v1::PromptScores& scores);
+  void Add(const v1::Delta& delta);
   http::JsonObject WriteMessage() const;
   std::string WriteCall(const v1::ToolCallDelta& call) const;
 
@@ -49,6 +56,8 @@ class ChoiceWriter {
   bool is_first_write_ = true;
   int64_t tokens_ = 0;
   http::JsonList token_ids_;
+  http::JsonList prompt_token_ids_;
+  http::JsonList prompt_logprobs_;
   Unwritten unwritten_;
   LogprobsWriter logprobs_;
 };

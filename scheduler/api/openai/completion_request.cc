@@ -1,5 +1,6 @@
 #include "scheduler/api/openai/completion_request.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
@@ -17,6 +18,7 @@ using api::Members;
 
 // OpenAI's own figures.
 constexpr int kMaxChoices = 128;
+constexpr int kMaxReplies = 2048;  // To a list of prompts.
 constexpr int kMaxTopLogprobs = 20;
 constexpr int kDefaultCompletionTokens = 16;
 
@@ -49,20 +51,43 @@ void ReadChatLogprobs(Members& body, v1::GenerateRequest& request) {
   }
 }
 
-void ReadCompletion(Members& body, api::Request& request) {
-  v1::GenerateRequest& generate = request.generate;
-  body.Allow({"prompt"});
-  StatusOr<CompletionPrompt> prompt = ReadOpenAiPrompt(body.json());
-  if (!prompt.ok()) return body.Fail(prompt.status());
-  if (const auto* ids = std::get_if<std::vector<TokenId>>(&*prompt)) {
-    generate.mutable_tokens()->mutable_ids()->Add(ids->begin(), ids->end());
-    request.spellings.emplace_back("tokens.ids", "prompt");
+Status ReadPrompt(const Json& holder, v1::GenerateRequest& out) {
+  ASSIGN_OR_RETURN(CompletionPrompt prompt, ReadOpenAiPrompt(holder));
+  if (const auto* ids = std::get_if<std::vector<TokenId>>(&prompt)) {
+    out.mutable_tokens()->mutable_ids()->Add(ids->begin(), ids->end());
   } else {
-    generate.set_text(std::get<std::string>(*std::move(prompt)));
+    out.set_text(std::get<std::string>(std::move(prompt)));
   }
-  const std::optional<int> alternatives = body.Integer("logprobs", 0, kMaxTopLogprobs);
-  generate.set_top_logprobs(alternatives.value_or(0));
-  generate.set_logprobs(alternatives.has_value());
+  return OkStatus();
+}
+
+Status ReadPrompts(Members& body, api::Request& request) {
+  const Json* list = body.Take("prompt");
+  if (list == nullptr || !list->is_array() || list->size() < 2 ||
+      !(list->front().is_string() || list->front().is_array())) {
+    return ReadPrompt(body.json(), request.generate);
+  }
+  if (list->size() > kMaxReplies) {
+    return BadField("prompt", "has {} entries; the limit is {}", list->size(), kMaxReplies);
+  }
+  for (const Json& prompt : *list) {
+    const api::Spellings place = {{"prompt", fmt::format("prompt[{}]", request.prompts.size())}};
+    Json holder;
+    holder["prompt"] = prompt;
+    RETURN_IF_ERROR(api::Reword(ReadPrompt(holder, request.prompts.emplace_back()), place));
+  }
+  return OkStatus();
+}
+
+void ReadCompletion(Members& body, CompletionRequest& request) {
+  v1::GenerateRequest& generate = request.generate;
+  body.Fail(ReadPrompts(body, request));
+  request.spellings.emplace_back("tokens.ids", "prompt");
+  request.shape.prompts = std::max<int>(request.prompts.size(), 1);
+  request.shape.echo = body.Boolean("echo").value_or(false);
+  request.shape.logprobs = body.Integer("logprobs", 0, kMaxTopLogprobs);
+  generate.set_top_logprobs(request.shape.logprobs.value_or(0));
+  generate.set_logprobs(request.shape.logprobs.has_value());
   request.default_max_tokens = kDefaultCompletionTokens;
   body.AllowOnly("continue_final_message", "false");
 }
@@ -78,11 +103,27 @@ void ReadDelivery(Members& body, CompletionRequest& request) {
   });
 }
 
+// What is to be said of the prompt itself.
+void ReadScoring(Members& body, CompletionRequest& request) {
+  ReplyShape& shape = request.shape;
+  v1::GenerateRequest& generate = request.generate;
+  shape.token_ids = body.Boolean("return_token_ids").value_or(false);
+  generate.set_return_token_ids(shape.token_ids);
+  shape.prompt_logprobs = body.Integer("prompt_logprobs", 0, kMaxTopLogprobs);
+  if (shape.prompt_logprobs && shape.stream) {
+    body.Fail(BadField("prompt_logprobs", "is set, but a stream has no place for them"));
+  }
+  const std::optional<int> top =
+      std::max(shape.prompt_logprobs, shape.echo ? shape.logprobs : std::nullopt);
+  if (top) generate.set_prompt_logprobs(*top);
+  // Of HTTP's routes, this one takes a max_tokens of 0 by itself. With `echo`, so does Generate.
+  const bool has_no_reply = generate.has_max_tokens() && generate.max_tokens() == 0;
+  generate.set_echo(shape.echo || has_no_reply);
+}
+
 void AllowWhatChangesNothing(Members& body) {
-  // One concerns speed, and the other asks for what every reply has.
-  body.Allow({"prediction", "return_token_ids"});
+  body.Allow({"prediction"});  // It concerns speed.
   body.AllowOnly("best_of", "1");
-  body.AllowOnly("echo", "false");
   body.AllowOnly("functions", "[]");
   body.AllowOnly("include_stop_str_in_output", "false");
   body.AllowOnly("length_penalty", "1");
@@ -93,7 +134,9 @@ void AllowWhatChangesNothing(Members& body) {
 }
 
 void ReadCompletionBody(Members& body, CompletionRequest& request) {
-  if (request.shape.endpoint == Endpoint::kChat) {
+  const bool is_chat = request.shape.endpoint == Endpoint::kChat;
+  if (is_chat) {
+    body.AllowOnly("echo", "false");
     ReadChat(body, request);
     ReadChatLogprobs(body, request.generate);
   } else {
@@ -101,13 +144,14 @@ void ReadCompletionBody(Members& body, CompletionRequest& request) {
   }
   ReadPlatformOptions(body, "messages", request);
   for (const std::string_view name : {"max_tokens", "max_completion_tokens"}) {
-    const std::optional<int> tokens = body.Integer(name, 1, api::kMostInt);
+    const std::optional<int> tokens = body.Integer(name, is_chat ? 1 : 0, api::kMostInt);
     if (tokens) request.generate.set_max_tokens(*tokens);
     if (tokens && name != "max_tokens") request.spellings.emplace_back("max_tokens", name);
   }
   body.Object("response_format",
               [&](Members& format) { ReadFormat(format, /*is_nested=*/true, request); });
   ReadDelivery(body, request);
+  ReadScoring(body, request);
   AllowWhatChangesNothing(body);
 }
 
@@ -130,7 +174,18 @@ StatusOr<CompletionRequest> ReadCompletionRequest(Endpoint endpoint, std::string
   request.shape.endpoint = endpoint;
   RETURN_IF_ERROR(api::ReadRequestBody(
       body, limits, [&](Members& members) { ReadCompletionBody(members, request); }));
-  // Each choice is a request with its own copy of the prompt.
+  const int prompts = request.shape.prompts;
+  if (prompts * request.choices > kMaxReplies) {
+    return BadField("n", "is {} for each of {} prompts; the limit is {} replies", request.choices,
+                    prompts, kMaxReplies);
+  }
+  // Each choice is a request with its own copy of its prompt and of the options.
+  const size_t option_bytes = prompts > 1 ? request.generate.ByteSizeLong() : 0;
+  if (std::cmp_greater(option_bytes * prompts * request.choices, limits.max_request_bytes)) {
+    return ResourceExhausted(
+        "{} prompts each take a copy of {} bytes of options, which is over the limit of {}",
+        prompts, option_bytes, limits.max_request_bytes);
+  }
   if (request.choices * std::ssize(body) > limits.max_request_bytes) {
     return ResourceExhausted("n is {}, and so many copies of {} bytes are over the limit of {}",
                              request.choices, body.size(), limits.max_request_bytes);

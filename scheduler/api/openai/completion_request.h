@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "common/base/status.h"
@@ -15,10 +16,16 @@ enum class Endpoint : uint8_t { kChat, kCompletions };
 // How a client wants its answer written.
 struct ReplyShape {
   Endpoint endpoint = Endpoint::kChat;
-  int choices = 1;
+  int prompts = 1;
+  int choices = 1;  // Of each prompt.
   bool stream = false;
   bool include_usage = false;
   bool continuous_usage = false;  // Each chunk has its choice's usage so far.
+  bool echo = false;
+  bool token_ids = false;
+  // How many of the likeliest tokens to list, in `logprobs` and in `prompt_logprobs`.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
 };
 
 struct CompletionRequest : api::Request {

@@ -6,14 +6,18 @@
 namespace reprise::openai {
 
 CompletionWriter::CompletionWriter(const ReplyShape& shape, int64_t created_unix_seconds)
-    : shape_(shape), created_(created_unix_seconds), unfinished_(shape.choices) {
-  for (int index = 0; index < shape.choices; ++index) choices_.push_back({{shape, index}});
+    : shape_(shape), created_(created_unix_seconds), unfinished_(shape.prompts * shape.choices) {
+  for (int index = 0; index < unfinished_; ++index) choices_.push_back({{shape, index}});
 }
 
 std::string CompletionWriter::Add(int index, const v1::GenerateResponse& message) {
   Choice& choice = choices_[index];
-  if (message.has_start() && index == 0) start_ = message.start();
-  choice.writer.Add(message.delta());
+  if (message.has_start()) {
+    if (index == 0) start_ = message.start();
+    choice.prompt_tokens = message.start().prompt_tokens();
+    choice.cached_tokens = message.start().cached_tokens();
+  }
+  choice.writer.Add(message);
   if (message.has_finish()) {
     choice.finish = message.finish();
     --unfinished_;
@@ -29,7 +33,7 @@ std::string CompletionWriter::Add(int index, const v1::GenerateResponse& message
   events += WriteChunk(index);
   if (!is_finished()) return events;
   if (shape_.include_usage) {
-    events += http::Event(Envelope({}).Add("usage", Usage(choices_)).text());
+    events += http::Event(Envelope({}).Add("usage", Usage(0, count())).text());
   }
   return events + http::Event("[DONE]");
 }
@@ -52,10 +56,11 @@ std::string CompletionWriter::WriteChunk(int index) {
   const bool is_last = !choice.finish.reason().empty();
   if (is_first) ++opened_;
   http::JsonObject written = choice.writer.Write(choice.finish.reason());
-  if (is_last && shape_.choices > 1) written.Add("reprise", Extension(choice));
+  if (is_last && count() > 1) written.Add("reprise", Extension(choice));
   http::JsonObject chunk = Envelope(http::JsonList().Add(written.text()));
+  if (index == 0) choice.writer.WritePrompt(chunk);
   if (shape_.continuous_usage) {
-    chunk.Add("usage", Usage({&choice, 1}));
+    chunk.Add("usage", Usage(index, 1));
   } else if (shape_.include_usage) {
     chunk.Add("usage", "null");
   }
@@ -69,12 +74,13 @@ std::string CompletionWriter::WriteWhole() {
   http::JsonList choices;
   for (Choice& choice : choices_) {
     http::JsonObject written = choice.writer.Write(choice.finish.reason());
-    if (shape_.choices > 1) written.Add("reprise", Extension(choice));
+    if (count() > 1) written.Add("reprise", Extension(choice));
     choices.Add(written.text());
   }
   http::JsonObject whole = Envelope(choices);
-  whole.Add("usage", Usage(choices_));
-  if (shape_.choices == 1) whole.Add("reprise", Extension(choices_[0]));
+  choices_[0].writer.WritePrompt(whole);
+  whole.Add("usage", Usage(0, count()));
+  if (count() == 1) whole.Add("reprise", Extension(choices_[0]));
   return whole.text();
 }
 
@@ -96,20 +102,24 @@ http::JsonObject CompletionWriter::Extension(const Choice& choice) const {
 }
 
 // As at OpenAI, the prompt counts once for all the choices that share it.
-http::JsonObject CompletionWriter::Usage(std::span<const Choice> choices) const {
+http::JsonObject CompletionWriter::Usage(int first, int count) const {
+  int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;
   int64_t completion_tokens = 0;
   int64_t reasoning_tokens = 0;
-  for (const Choice& choice : choices) {
-    completion_tokens += choice.writer.tokens();
-    reasoning_tokens += choice.finish.reasoning_tokens();
+  for (int index = first; index < first + count; ++index) {
+    const int leader = index - index % shape_.choices;
+    const bool is_new_prompt = index == first || index == leader;
+    if (is_new_prompt || counts_each_prompt_) prompt_tokens += choices_[leader].prompt_tokens;
+    if (is_new_prompt) cached_tokens += choices_[leader].cached_tokens;
+    completion_tokens += choices_[index].writer.tokens();
+    reasoning_tokens += choices_[index].finish.reasoning_tokens();
   }
-  const int64_t prompt_tokens =
-      int64_t{start_.prompt_tokens()} * (counts_each_prompt_ ? std::ssize(choices) : 1);
   return http::JsonObject()
       .Add("prompt_tokens", prompt_tokens)
       .Add("completion_tokens", completion_tokens)
       .Add("total_tokens", prompt_tokens + completion_tokens)
-      .Add("prompt_tokens_details", http::JsonObject().Add("cached_tokens", start_.cached_tokens()))
+      .Add("prompt_tokens_details", http::JsonObject().Add("cached_tokens", cached_tokens))
       .Add("completion_tokens_details",
            http::JsonObject().Add("reasoning_tokens", reasoning_tokens));
 }

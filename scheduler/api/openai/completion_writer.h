@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -30,6 +29,8 @@ class CompletionWriter final : public api::ReplyWriter {
   struct Choice {
     ChoiceWriter writer;
     v1::Finish finish;
+    int prompt_tokens = 0;
+    int cached_tokens = 0;
   };
 
   bool is_finished() const { return unfinished_ == 0; }
@@ -37,13 +38,15 @@ class CompletionWriter final : public api::ReplyWriter {
   std::string WriteWhole();
   http::JsonObject Envelope(const http::JsonList& choices) const;
   http::JsonObject Extension(const Choice& choice) const;
-  http::JsonObject Usage(std::span<const Choice> choices) const;
+  // Of `count` choices from `first` on.
+  http::JsonObject Usage(int first, int count) const;
+  int count() const { return static_cast<int>(choices_.size()); }
 
   ReplyShape shape_;
   int64_t created_;
-  v1::Start start_;  // The first choice's.
-  std::vector<Choice> choices_;
-  int opened_ = 0;  // The choices before this one have had a chunk.
+  v1::Start start_;              // The first choice's.
+  std::vector<Choice> choices_;  // Of one prompt after another.
+  int opened_ = 0;               // The choices before this one have had a chunk.
   int unfinished_;
   bool counts_each_prompt_ = false;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <string_view>
 #include <utility>
 
 #include "common/base/json_digits.h"
@@ -48,12 +49,13 @@ std::string ChatDetails(const v1::TokenLogprobs& token) {
 
 // The likeliest tokens and the picked one. Two ids may have one text: the picked one keeps that
 // name, or else the likelier, and the other goes by its id.
-std::string CompletionDetails(const v1::TokenLogprobs& token) {
+std::string CompletionDetails(const v1::TokenLogprobs& token, int listed) {
   const std::string picked_name = TokenName(token);
   std::set<std::string> names = {picked_name};
   http::JsonObject top;
   bool has_picked = false;
-  for (const auto& candidate : token.top()) {
+  for (int i = 0; i < std::min(listed, token.top_size()); ++i) {
+    const auto& candidate = token.top(i);
     const bool is_picked = candidate.token_id() == token.token_id();
     has_picked = has_picked || is_picked;
     std::string name = TokenName(candidate);
@@ -66,16 +68,60 @@ std::string CompletionDetails(const v1::TokenLogprobs& token) {
 
 }  // namespace
 
-void LogprobsWriter::Add(const v1::Delta& delta) {
-  text_size_ += CountCodePoints(delta.text());
-  for (const v1::TokenLogprobs& token : delta.logprobs()) {
-    unwritten_.push_back(endpoint_ == Endpoint::kChat ? Entry{.details = ChatDetails(token)}
-                                                      : CompletionEntry(token));
-    unwritten_bytes_ += sizeof(Entry) + unwritten_.back().details.size();
+std::string PromptLogprobsEntry(const v1::TokenLogprobs& token, int listed) {
+  if (token.rank() == 0) return "null";
+  http::JsonObject entry;
+  const auto add = [&](const auto& each, int rank) {
+    entry.Add(std::to_string(each.token_id()), http::JsonObject()
+                                                   .Add("logprob", LogprobText(each.logprob()))
+                                                   .Add("rank", rank)
+                                                   .AddString("decoded_token", each.token_bytes()));
+  };
+  add(token, token.rank());
+  for (int i = 0; i < std::min(listed, token.top_size()); ++i) {
+    if (token.top(i).token_id() != token.token_id()) add(token.top(i), i + 1);
+  }
+  return entry.text();
+}
+
+void LogprobsWriter::Echo(std::string prompt) {
+  prompt_ = std::move(prompt);
+  text_size_ = spelt_size_ = CountCodePoints(prompt_);
+}
+
+void LogprobsWriter::Add(const v1::PromptScores& scores) {
+  for (const v1::TokenLogprobs& token : scores.tokens()) {
+    Entry entry = CompletionEntry(token, PlaceInPrompt(token));
+    if (token.rank() == 0) entry.details = entry.logprob = "null";
+    Keep(std::move(entry));
   }
 }
 
-LogprobsWriter::Entry LogprobsWriter::CompletionEntry(const v1::TokenLogprobs& token) {
+void LogprobsWriter::Add(const v1::Delta& delta) {
+  text_size_ += CountCodePoints(delta.text());
+  for (const v1::TokenLogprobs& token : delta.logprobs()) {
+    Keep(endpoint_ == Endpoint::kChat ? Entry{.details = ChatDetails(token)}
+                                      : CompletionEntry(token, PlaceInReply(token)));
+  }
+}
+
+void LogprobsWriter::Keep(Entry entry) {
+  unwritten_bytes_ += sizeof(Entry) + entry.details.size();
+  unwritten_.push_back(std::move(entry));
+}
+
+// The tokenizer may have added special tokens that the text lacks, and a space before a word.
+int64_t LogprobsWriter::PlaceInPrompt(const v1::TokenLogprobs& token) {
+  const std::string_view rest = std::string_view(prompt_).substr(prompt_bytes_placed_);
+  std::string_view bytes = token.token_bytes();
+  if (!rest.starts_with(bytes) && token.hidden()) bytes = {};
+  if (!rest.starts_with(bytes) && bytes.starts_with(' ')) bytes.remove_prefix(1);
+  const std::string_view own = rest.substr(0, bytes.size());
+  prompt_bytes_placed_ += own.size();
+  return std::exchange(prompt_size_placed_, prompt_size_placed_ + CountCodePoints(own));
+}
+
+int64_t LogprobsWriter::PlaceInReply(const v1::TokenLogprobs& token) {
   // An unfinished character will count as one, whether it is completed or becomes U+FFFD.
   const int64_t offset = spelt_size_ + (unfinished_.empty() ? 0 : 1);
   if (!token.hidden()) {
@@ -84,7 +130,12 @@ LogprobsWriter::Entry LogprobsWriter::CompletionEntry(const v1::TokenLogprobs& t
     unfinished_ = AppendRepairedUtf8(bytes, spelt);
     spelt_size_ += CountCodePoints(spelt);
   }
-  return {.details = CompletionDetails(token),
+  return offset;
+}
+
+LogprobsWriter::Entry LogprobsWriter::CompletionEntry(const v1::TokenLogprobs& token,
+                                                      int64_t offset) const {
+  return {.details = CompletionDetails(token, listed_),
           .token = http::Quote(TokenName(token)),
           .logprob = LogprobText(token.logprob()),
           .offset = offset};

@@ -15,8 +15,12 @@ namespace reprise::openai {
 // writes add up to does not depend on when they are made.
 class LogprobsWriter {
  public:
-  explicit LogprobsWriter(Endpoint endpoint) : endpoint_(endpoint) {}
+  explicit LogprobsWriter(const ReplyShape& shape)
+      : endpoint_(shape.endpoint), listed_(shape.logprobs.value_or(0)) {}
 
+  // For a completion that repeats its prompt. These come before any delta.
+  void Echo(std::string prompt);
+  void Add(const v1::PromptScores& scores);
   void Add(const v1::Delta& delta);
 
   // Whether Write would give a token.
@@ -37,9 +41,17 @@ class LogprobsWriter {
     int64_t offset = 0;
   };
 
-  Entry CompletionEntry(const v1::TokenLogprobs& token);
+  // Each returns the token's offset, and moves past it.
+  int64_t PlaceInPrompt(const v1::TokenLogprobs& token);
+  int64_t PlaceInReply(const v1::TokenLogprobs& token);
+  Entry CompletionEntry(const v1::TokenLogprobs& token, int64_t offset) const;
+  void Keep(Entry entry);
 
   Endpoint endpoint_;
+  int listed_;  // Of a completion's likeliest tokens.
+  std::string prompt_;
+  size_t prompt_bytes_placed_ = 0;
+  int64_t prompt_size_placed_ = 0;
   std::deque<Entry> unwritten_;
   size_t unwritten_bytes_ = 0;
   int64_t text_size_ = 0;  // In characters, as are offsets.
@@ -47,5 +59,8 @@ class LogprobsWriter {
   int64_t spelt_size_ = 0;
   std::string unfinished_;
 };
+
+// An entry of vLLM's `prompt_logprobs`: the token, and the `listed` likeliest.
+std::string PromptLogprobsEntry(const v1::TokenLogprobs& token, int listed);
 
 }  // namespace reprise::openai

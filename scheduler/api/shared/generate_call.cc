@@ -21,6 +21,14 @@ int64_t LeastReplyOf(const v1::GenerateRequest& request) {
   return request.ignore_eos() && request.has_max_tokens() ? request.max_tokens() : 1;
 }
 
+// Says which of several prompts a request was refused for.
+Status ForPrompt(int prompt, const Status& error) {
+  if (!absl::IsInvalidArgument(error)) return error;
+  Status named = WithContext(error, fmt::format("with prompt[{}]", prompt));
+  error.ForEachPayload([&](auto type, const auto& payload) { named.SetPayload(type, payload); });
+  return named;
+}
+
 // Lives on the connection's thread, owned by whichever callbacks are pending.
 class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
  public:
@@ -30,12 +38,14 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
         connection_(std::move(connection)),
         caller_(std::move(caller)),
         choices_(request.choices),
+        replies_(choices_ * std::max<int>(request.prompts.size(), 1)),
         stream_(request.stream),
         spellings_(std::move(request.spellings)),
         request_(std::move(request.generate)),
+        prompts_(std::move(request.prompts)),
         writer_(std::move(writer)) {
     caller_.routing_hint = std::move(request.routing_hint);
-    caller_.siblings.to_follow = choices_ - 1;
+    caller_.siblings.to_follow = replies_ - 1;
     if (const std::optional<int> tokens = request.default_max_tokens;
         tokens && !request_.has_max_tokens()) {
       request_.set_max_tokens(std::min(*tokens, caller_.tenant->max_tokens.value_or(*tokens)));
@@ -50,7 +60,7 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
       frontend_.NoteRefusal(caller_, fits);
       return Fail(fits);
     }
-    Generate(choices_ == 1 ? std::move(request_) : request_);
+    Generate(replies_ == 1 ? std::move(request_) : request_);
   }
 
  private:
@@ -60,6 +70,12 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
     if (tenant.max_concurrent && choices_ > *tenant.max_concurrent) {
       return BadField("n", "is {}, over the tenant's limit of {} requests at once", choices_,
                       *tenant.max_concurrent);
+    }
+    if (tenant.max_concurrent && replies_ > *tenant.max_concurrent) {
+      return BadField(
+          "prompt",
+          "is a list that asks for {} replies, over the tenant's limit of {} requests at once",
+          replies_, *tenant.max_concurrent);
     }
     if (!tenant.tokens_per_minute || choices_ == 1) return OkStatus();
     // Choices wait for the quota to refill, but none should be sure to wait for over a minute.
@@ -77,7 +93,8 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
 
   void Generate(v1::GenerateRequest request) {
     const int index = static_cast<int>(streams_.size());
-    request.set_choice_index(index);
+    request.set_choice_index(index % choices_);
+    if (!prompts_.empty()) request.MergeFrom(prompts_[index / choices_]);
     streams_.push_back(frontend_.Generate(caller_, std::move(request), [weak = weak_from_this()] {
       if (const auto self = weak.lock()) self->connection_->Post([self] { self->CutOff(); });
     }));
@@ -86,7 +103,8 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
 
   // The other choices wait for the first to start, to share its seed, fingerprint and date.
   Status GenerateOthers(const v1::Start& first) {
-    const bool share_prompt = !request_.bypass_cache() && frontend_.CachesPrompts(first);
+    const bool share_prompt = !request_.bypass_cache() && !request_.has_prompt_logprobs() &&
+                              frontend_.CachesPrompts(first);
     RETURN_IF_ERROR(CheckChoicesFit(first.prompt_tokens(), share_prompt));
     if (!share_prompt) writer_->CountEachPrompt();
     v1::GenerateRequest request = std::move(request_);
@@ -94,8 +112,11 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
     request.set_model(first.model());
     request.set_fingerprint(first.fingerprint());
     request.set_template_date(first.template_date());
-    caller_.siblings = {.is_later = true, .shares_prompt = share_prompt};
-    while (std::ssize(streams_) < choices_) Generate(request);
+    for (int index = 1; index < replies_; ++index) {
+      caller_.siblings = {.is_later = true, .shares_prompt = share_prompt && index % choices_ > 0};
+      Generate(request);
+    }
+    prompts_.clear();
     return OkStatus();
   }
 
@@ -107,14 +128,14 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
 
   void OnRead(int index, const StatusOr<v1::GenerateResponse>& read) {
     if (has_ended_) return;
-    if (!read.ok()) return Fail(read.status());
+    if (!read.ok()) return Fail(read.status(), index);
     if (index == 0 && read->has_start()) {
       request_id_ = read->start().request_id();
-      const Status others = choices_ > 1 ? GenerateOthers(read->start()) : OkStatus();
+      const Status others = replies_ > 1 ? GenerateOthers(read->start()) : OkStatus();
       if (!others.ok()) return Fail(others);
     }
     output_ += writer_->Add(index, *read);
-    if (read->has_finish() && ++finished_ == choices_) return Succeed();
+    if (read->has_finish() && ++finished_ == replies_) return Succeed();
     if (!read->has_finish()) to_read_.push_back(index);
     if (stream_) return SendSoon();
     if (writer_->held_bytes() <= kMaxUnstreamedBytes) return ReadOn();
@@ -161,9 +182,10 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
     }
   }
 
-  void Fail(const Status& error) {
+  void Fail(const Status& error, std::optional<int> index = std::nullopt) {
     End();
-    const Status reworded = Reword(error, spellings_);
+    Status reworded = Reword(error, spellings_);
+    if (index && replies_ > choices_) reworded = ForPrompt(*index / choices_, reworded);
     if (is_streaming_) return connection_->EndStream(output_ + writer_->FailureEvent(reworded));
     connection_->Respond(writer_->Refusal(reworded));
   }
@@ -181,10 +203,12 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
   Frontend& frontend_;
   const std::shared_ptr<http::Connection> connection_;
   Caller caller_;
-  const int choices_;
+  const int choices_;  // Of each prompt.
+  const int replies_;
   const bool stream_;
   const Spellings spellings_;
-  v1::GenerateRequest request_;  // Kept only until every choice has its copy.
+  v1::GenerateRequest request_;  // These two are kept only until every choice has its copy.
+  std::vector<v1::GenerateRequest> prompts_;
   const std::shared_ptr<ReplyWriter> writer_;
   std::string request_id_;
 
@@ -204,7 +228,8 @@ http::Dialect::Answerer Generating(Frontend& frontend, Request request,
   // A hint of any length is only ever compared, and is held for as long as its request waits.
   std::string& hint = request.routing_hint;
   if (!hint.empty()) ToHex(Sha256().Add(hint).Finish()).swap(hint);
-  const size_t held_bytes = BytesOf(request.spellings) + writer->echoed_bytes();
+  size_t held_bytes = BytesOf(request.spellings) + writer->echoed_bytes();
+  for (const v1::GenerateRequest& prompt : request.prompts) held_bytes += prompt.SpaceUsedLong();
   return {
       .answer =
           [&frontend, request = std::move(request), writer = std::move(writer)](

@@ -9,8 +9,8 @@
 
 namespace reprise::api {
 
-// Answers with one Generate for each choice. Replies are read no faster than the client takes them,
-// and are all cancelled if it leaves or if one fails.
+// Answers with one Generate for each choice of each prompt. Replies are read no faster than the
+// client takes them, and are all cancelled if it leaves or if one fails.
 http::Dialect::Answerer Generating(Frontend& frontend, Request request,
                                    std::shared_ptr<ReplyWriter> writer);
 

@@ -11,10 +11,13 @@ http::JsonObject Extension(const v1::Start& start) {
 
 http::JsonObject Extension(const v1::Start& start, const v1::Finish& finish,
                            const http::JsonList& token_ids) {
-  return Extension(start)
-      .AddString("digest", finish.digest())
+  http::JsonObject whole = Extension(start);
+  whole.AddString("digest", finish.digest())
       .AddString("worker", finish.worker())
       .Add("token_ids", token_ids);
+  if (!finish.prompt_digest().empty()) whole.AddString("prompt_digest", finish.prompt_digest());
+  if (!finish.receipt().empty()) whole.Add("receipt", finish.receipt());
+  return whole;
 }
 
 }  // namespace reprise::api

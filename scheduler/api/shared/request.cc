@@ -169,6 +169,7 @@ void ReadSharedOptions(Members& body, Request& request) {
   generate.set_priority(body.Integer("priority", -kMostInt - 1, kMostInt).value_or(0));
   generate.set_cache_salt(body.String("cache_salt").value_or(""));
   generate.set_bypass_cache(body.Boolean("bypass_cache").value_or(false));
+  generate.set_receipt(body.Boolean("receipt").value_or(false));
   if (body.Boolean("skip_special_tokens") == false) generate.set_skip_special_tokens(false);
   ReadSampling(body, *generate.mutable_sampling());
   ReadLengths(body, generate);

@@ -28,7 +28,9 @@ size_t BytesOf(const Spellings& spellings);
 struct Request {
   v1::GenerateRequest generate;           // Of the first choice.
   std::optional<int> default_max_tokens;  // Unlike one that is asked for, it yields to a quota.
-  int choices = 1;
+  // If there are several prompts, these hold them and nothing else, and `generate` has none.
+  std::vector<v1::GenerateRequest> prompts;
+  int choices = 1;  // Of each prompt.
   bool stream = false;
   std::string routing_hint;
   Spellings spellings;

@@ -64,6 +64,32 @@ class ConstraintsTest : public testing::TestWithParam<int> {
 
 INSTANTIATE_TEST_SUITE_P(Depths, ConstraintsTest, testing::Values(1, 2));
 
+TEST_P(ConstraintsTest, ACheckPicksUnderTheMasksOfTheReplyAndRunsNoRowTwice) {
+  EngineRig rig(Options());
+  Request request = Under(Padded(R"(root ::= ([a-f]{2,5} "z"){150})"));
+  request.max_tokens = 300;
+  request.bypass_cache = true;
+  const EngineRig::Result& original = rig.Run(request);
+  ASSERT_EQ(original.reply.size(), 300);
+
+  const int64_t rows = rig.last.counters.prefill_rows;
+  Request check = EngineRig::CheckOf(original);
+  const EngineRig::Result& whole = rig.Submit(check);
+  const EngineRig::Result& twin = rig.Submit(check);
+  rig.RunToIdle();
+  EXPECT_EQ(whole.reply, original.reply);
+  EXPECT_EQ(twin.reply, original.reply);
+  EXPECT_EQ(rig.last.counters.prefill_rows - rows, 2 * (20 + 299));
+
+  check.check_from = 100;
+  check.generated[200] = kOpenThought;  // Which the grammar forbids.
+  const EngineRig::Result& forged = rig.Run(check);
+  EXPECT_OK(forged.ending->status);
+  EXPECT_EQ(forged.reply, std::vector(original.reply.begin() + 100, original.reply.begin() + 201));
+  check.constraint.grammar = "root ::= (";
+  EXPECT_TRUE(absl::IsInvalidArgument(rig.Run(check).ending->status));
+}
+
 TEST_P(ConstraintsTest, ACrowdThatIsDraftedAndPreemptedGetsTheAnswersOfEachAlone) {
   std::vector<Request> requests;
   std::vector<std::vector<TokenId>> replies;

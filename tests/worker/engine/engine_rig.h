@@ -44,7 +44,8 @@ class EngineRig {
   struct Result {
     Request request;
     std::optional<int> cached_tokens;
-    std::vector<TokenId> reply;
+    int scores = 0;
+    std::vector<TokenId> reply;  // Of a check, from `check_from` on.
     std::optional<Ending> ending;
     int admitted_turn = 0;
     int ended_turn = 0;
@@ -92,6 +93,15 @@ class EngineRig {
     return dropped->get_future().get();
   }
 
+  // The request that checks a result's reply.
+  static Request CheckOf(const Result& result) {
+    Request request = result.request;
+    request.generated = result.reply;
+    request.max_tokens = result.reply.size();
+    request.check_from = 0;
+    return request;
+  }
+
   FakeRunner runner;
   std::unique_ptr<ChunkFolder> folder;
   Engine engine;
@@ -126,11 +136,25 @@ class EngineRig {
     }
     for (const Pick& pick : update.picks) {
       Request so_far = result.request;
+      if (const int index = so_far.score_from + result.scores;
+          index > 0 && index < std::ssize(so_far.prompt)) {
+        ASSERT_EQ(pick.token, so_far.prompt[index]);
+        so_far.prompt.resize(index);
+        so_far.generated.clear();
+        ASSERT_EQ(pick.logits_hash, FakeRunner::Expected(so_far, 1).back().logits_hash);
+        ++result.scores;
+        continue;
+      }
+      if (so_far.check_from) so_far.generated.resize(*so_far.check_from);
       so_far.generated.insert(so_far.generated.end(), result.reply.begin(), result.reply.end());
       const Pick expected = FakeRunner::Expected(so_far, 1).back();
       ASSERT_EQ(pick.logits_hash, expected.logits_hash) << "request " << update.id;
       ASSERT_TRUE(pick.token == expected.token || !so_far.constraint.empty());
       result.reply.push_back(pick.token);
+    }
+    const Request& request = result.request;
+    if (update.ending && update.ending->status.ok() && request.score_from > 0) {
+      ASSERT_EQ(request.score_from + result.scores, std::ssize(request.prompt));
     }
     result.ending = update.ending;
     result.ended_turn = turns;

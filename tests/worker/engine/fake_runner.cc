@@ -58,7 +58,8 @@ FakeRunner::FakeRunner(const RunnerLimits& limits, bool drafter_state, WindowTab
             .max_rows = limits.max_rows,
             .max_sequences = limits.max_sequences,
             .max_outputs = limits.max_outputs,
-            .tables = 1 + windows.tables},
+            .tables = 1 + windows.tables,
+            .samples_in_blocks = true},
       windows_(windows),
       cache_(limits.pages * limits.page_tokens),
       drafter_state_(drafter_state ? limits.pages : 0) {}
@@ -114,6 +115,7 @@ Status FakeRunner::Launch(const StepPlan& plan) {
     const StepOutput& output = plan.outputs[last_picks_.size()];
     last_picks_.push_back(
         PickFrom(rows[row], tokens[row], output.position, output.reply_start, output.sampling));
+    if (output.given >= 0) last_picks_.back().token = output.given;
   }
   results_.push_back(last_picks_);
   plans_.push_back(plan);

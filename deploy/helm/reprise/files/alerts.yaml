@@ -26,6 +26,34 @@ groups:
           summary: "{{ $labels.instance }} cannot use its tenants file, and would not start again."
           description: New keys and limits are not in force. `reprise tenants check FILE` says why.
 
+      - alert: RepriseAuditMismatch
+        expr: increase(reprise_scheduler_audits_total{outcome="mismatch"}[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A worker has computed a wrong answer.
+          description: "The log of {{ $labels.instance }} names it, and says whether it was drained."
+
+      - alert: RepriseReceiptsDropped
+        expr: increase(reprise_scheduler_receipts_dropped_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its receipts."
+          description: Serving is unaffected. The disk of --receipts is full, broken or slow.
+
+      - alert: RepriseAuditMismatch
+        expr: increase(reprise_scheduler_audits_total{outcome="mismatch"}[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A worker has computed a wrong answer.
+          description: "The log of {{ $labels.instance }} names it, and says whether it was drained."
+
+      - alert: RepriseReceiptsDropped
+        expr: increase(reprise_scheduler_receipts_dropped_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its receipts."
+          description: Serving is unaffected. The disk of --receipts is full, broken or slow.
+
       - alert: RepriseRequestsFailing
         expr: |
           sum(rate(reprise_scheduler_requests_total{code=~"INTERNAL|UNAVAILABLE|DATA_LOSS|UNKNOWN"}[5m]))

@@ -47,6 +47,12 @@ spec:
             - --worker-addresses={{ join "," $addresses }}
             - --max-connection-age={{ .Values.scheduler.maxConnectionAge }}
             - --drain-timeout={{ .Values.scheduler.drainSeconds }}s
+            {{- with .Values.scheduler.auditRate }}
+            - --audit-rate={{ . }}
+            {{- end }}
+            {{- if .Values.scheduler.receiptsClaim }}
+            - --receipts=/var/lib/reprise/receipts
+            {{- end }}
             {{- if $secrets.tenants }}
             - --tenants=/etc/reprise/tenants/tenants.json
             {{- else }}
@@ -94,6 +100,9 @@ spec:
             - {name: {{ $volume }}, mountPath: /etc/reprise/{{ $volume }}, readOnly: true}
             {{- end }}
             {{- end }}
+            {{- if .Values.scheduler.receiptsClaim }}
+            - {name: receipts, mountPath: /var/lib/reprise}
+            {{- end }}
             {{- include "reprise.items" .Values.scheduler.extraVolumeMounts | indent 12 }}
       volumes:
         {{- range $volume, $secret := $secrets }}
@@ -101,5 +110,9 @@ spec:
         - name: {{ $volume }}
           secret: {secretName: {{ quote $secret }}}
         {{- end }}
+        {{- end }}
+        {{- with .Values.scheduler.receiptsClaim }}
+        - name: receipts
+          persistentVolumeClaim: {claimName: {{ quote . }}}
         {{- end }}
         {{- include "reprise.items" .Values.scheduler.extraVolumes | indent 8 }}
