@@ -9,7 +9,7 @@ import pytest
 from support.adapters import adapters_flag, write_adapter
 from support.checkpoints import CHAT_TEMPLATE
 from support.client import Reply, chat
-from support.http_client import fetch
+from support.http_client import fetch, metric
 from support.programs import DEADLINE, freeze, reserved_port, run, wait_until
 from support.protos import admin, inference
 from support.rpc_errors import fails_with
@@ -154,6 +154,36 @@ def test_no_kv_is_shared_between_tenants_adapters_or_versions(service, ops, root
             ops.generate(**request, model="tuned", fingerprint=fingerprint)
     with fails_with("NOT_FOUND"):
         unload(ops, "tuned")
+
+
+def test_scores_and_receipts_are_of_the_adapter_and_its_version(service, ops, root, tiny_model):
+    loaded = load(ops, "scored", "two")
+    reply = ops.generate(**GREEDY, model="scored", receipt=True)
+    said = {"tokens": PROMPT["tokens"], "continuations": [{"tokens": {"ids": reply.token_ids}}]}
+    assert ops.score(**said, model="scored").scores[0].digest == reply.digest
+    assert ops.score(**said).scores[0].digest != reply.digest
+
+    receipt = json.loads(reply.finish.receipt)
+    assert receipt["adapter"] == {"name": "scored", "hash": loaded.adapter_hash}
+    load(ops, "scored", "three")
+    assert ops.replay(receipt).holds
+    unload(ops, "scored")
+    with fails_with("NOT_FOUND"):
+        ops.replay(receipt)
+    offline = ["replay", "-", f"--model={tiny_model}", adapters_flag(scored=root / "two")]
+    assert run("reprise", *offline, stdin=reply.finish.receipt).returncode == 0
+
+    private = service.client("owner-key").generate(**GREEDY, model="secret", receipt=True)
+    with fails_with("NOT_FOUND"):
+        service.client("other-key").replay(private.finish.receipt)
+
+
+def test_an_audit_applies_the_adapter(launch, tiny_model, root):
+    worker = launch.worker(tiny_model, adapters_flag(tuned=root / "one"))
+    scheduler = launch.scheduler([worker], "--audit-rate=1")
+    scheduler.client().generate(**GREEDY, model="tuned")
+    held = 'reprise_scheduler_audits_total{outcome="held"}'
+    wait_until(lambda: metric(scheduler, held), "the reply is audited")
 
 
 def test_the_hash_is_of_what_decides_the_answer(ops, root, tiny_model):
