@@ -31,7 +31,12 @@ def documents(**_):
 
 
 def tasks():
-    shared = {"custom_dataset": documents, "test_split": "test", "doc_to_text": "{{question}}"}
+    shared = {
+        "custom_dataset": documents,
+        "test_split": "test",
+        "num_fewshot": 0,
+        "doc_to_text": "{{question}}",
+    }
     choose = {
         "task": "choose",
         "output_type": "multiple_choice",
@@ -52,16 +57,13 @@ def tasks():
 def evaluate(backend, which, batch_size, **arguments):
     """The metrics, and each task's responses in the order of its documents."""
     import lm_eval
+    from lm_eval.api.registry import get_model
     from lm_eval.tasks import TaskManager
 
-    run = lm_eval.simple_evaluate(
-        backend,
-        arguments,
-        which,
-        batch_size=batch_size,
-        device="cpu",
-        bootstrap_iters=0,
-        task_manager=TaskManager(include_defaults=False),
+    # Not simple_evaluate, which takes seconds to describe the machine.
+    model = get_model(backend)(**arguments, batch_size=batch_size)
+    run = lm_eval.evaluate(
+        model, TaskManager(include_defaults=False).load(which), bootstrap_iters=0
     )
     responses = {
         task: [each["filtered_resps"] for each in sorted(samples, key=lambda s: s["doc_id"])]
@@ -110,7 +112,7 @@ def test_results_do_not_depend_on_load_or_on_a_lost_worker_and_agree_with_transf
     assert len(calm[1]["write"]) == len(OPPOSITES)
 
     exact, rounded = (
-        log_likelihoods(evaluate("hf", tasks()[:1], 8, pretrained=model, dtype=dtype))
+        log_likelihoods(evaluate("hf", tasks()[:1], 8, pretrained=model, dtype=dtype, device="cpu"))
         for dtype in ("float32", "bfloat16")
     )
     ours, theirs = (
