@@ -14,14 +14,6 @@
 #include "scheduler/request/random_bits.h"
 
 namespace reprise {
-namespace {
-
-constexpr int kMostOpenCases = 64;
-constexpr absl::Duration kAuditRunTimeout = absl::Minutes(5);
-// Until the fleet has heard of one drain, it cannot say whether another would leave it empty.
-constexpr absl::Duration kTimeToHearOfADrain = absl::Seconds(5);
-
-using WorkerPointer = std::shared_ptr<const RemoteWorker>;
 
 // What a worker made of a request.
 struct AuditRun {
@@ -32,6 +24,15 @@ struct AuditRun {
     return !failed && picks == expected;
   }
 };
+
+namespace {
+
+constexpr int kMostOpenCases = 64;
+constexpr absl::Duration kAuditRunTimeout = absl::Minutes(5);
+// Until the fleet has heard of one drain, it cannot say whether another would leave it empty.
+constexpr absl::Duration kTimeToHearOfADrain = absl::Seconds(5);
+
+using WorkerPointer = std::shared_ptr<const RemoteWorker>;
 
 // `then` gets nothing if the run did not take place.
 void RunAudit(const RemoteWorker& worker, v1::WorkerGenerateRequest request,
