@@ -42,6 +42,48 @@ Status CheckSequences(const StepPlan& plan, const ProgramSpec& spec) {
   return OkStatus();
 }
 
+bool IsSound(const StateRun& run, const StepSequence& sequence, const StatePlan& plan,
+             const ProgramSpec& spec) {
+  const auto lies_in = [&](StateAt state, int first, int last) {
+    return state.position >= first && state.position <= last && state.position % kStateBlock == 0 &&
+           Within(state.first_page, state.position > 0 ? spec.state_pages : 0,
+                  std::ssize(plan.pages));
+  };
+  const int first = sequence.first_position;
+  if (!lies_in(run.start, std::max(first - kRecentRows + 1, 0), first) ||
+      !Within(run.first_recent_page, spec.recent_pages, std::ssize(plan.pages)) ||
+      !Within(run.first_save, run.saves, std::ssize(plan.saves))) {
+    return false;
+  }
+  int earliest = std::max(run.start.position, kStateBlock);
+  for (const StateAt save : std::span(plan.saves).subspan(run.first_save, run.saves)) {
+    if (!lies_in(save, earliest, first + sequence.rows)) return false;
+    earliest = save.position;
+  }
+  return true;
+}
+
+Status CheckStates(const StepPlan& plan, const ProgramSpec& spec) {
+  const StatePlan& states = plan.states;
+  if (states.runs.size() != (spec.state_pages > 0 ? plan.sequences.size() : 0) ||
+      states.saves.size() > states.runs.size() * kMostSavedStates ||
+      std::ssize(states.pages) > MostStatePages(spec)) {
+    return Internal("a step of {} sequences starts from {} states and saves {}, in {} pages",
+                    plan.sequences.size(), states.runs.size(), states.saves.size(),
+                    states.pages.size());
+  }
+  for (size_t i = 0; i < states.runs.size(); ++i) {
+    if (IsSound(states.runs[i], plan.sequences[i], states, spec)) continue;
+    return Internal("{} rows from position {} do not fit their states, which start at {}",
+                    plan.sequences[i].rows, plan.sequences[i].first_position,
+                    states.runs[i].start.position);
+  }
+  for (const int32_t page : states.pages) {
+    if (!Within(page, 1, spec.pages)) return Internal("page {} of {}", page, spec.pages);
+  }
+  return OkStatus();
+}
+
 Status CheckOutputs(const StepPlan& plan, const ProgramSpec& spec) {
   for (int masks = 0; const StepOutput& output : plan.outputs) {
     if (output.mask != -1 && output.mask != masks++) {
@@ -93,6 +135,7 @@ Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_out
     }
   }
   RETURN_IF_ERROR(CheckSequences(plan, spec));
+  RETURN_IF_ERROR(CheckStates(plan, spec));
   return CheckOutputs(plan, spec);
 }
 
@@ -149,6 +192,17 @@ std::vector<int32_t> OutputRows(const StepPlan& plan) {
            plan.sequences[output.sequence].first_position;
   });
   return rows;
+}
+
+std::vector<RecurrentSequence> RecurrentSequences(const StepPlan& plan) {
+  std::vector<RecurrentSequence> sequences;
+  sequences.reserve(plan.states.runs.size());
+  for (int32_t row = 0; const StateRun& run : plan.states.runs) {
+    const StepSequence& own = plan.sequences[sequences.size()];
+    sequences.push_back({row, own.first_position, own.first_position + own.rows, run});
+    row += own.rows;
+  }
+  return sequences;
 }
 
 }  // namespace reprise

@@ -9,17 +9,20 @@
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "kernels/contract/attention.h"
+#include "kernels/contract/delta.h"
 #include "kernels/contract/experts.h"
 #include "kernels/contract/latent.h"
 #include "kernels/contract/sampling.h"
+#include "kernels/contract/state_plan.h"
 
 namespace reprise {
 
 // What a backend must know of one rank's layers beforehand, to set memory aside or refuse them.
 struct LayerShapes {
   std::vector<AttentionShape> attention;  // Each distinct one, in the order of the layers.
-  std::optional<LatentShape> latent;      // All layers of these two kinds have one shape.
+  std::optional<LatentShape> latent;      // All layers of these three kinds have one shape.
   std::optional<ExpertShape> experts;
+  std::optional<DeltaShape> delta;
 };
 
 // What a program is compiled for. No step exceeds it.
@@ -34,6 +37,9 @@ struct ProgramSpec {
   bool profile = false;  // Time each operation, at some cost in speed.
   LayerShapes shapes;
   int tables = 1;  // Page tables of each sequence.
+  // Of one recurrent state, and of one sequence's recent rows. 0 in a model that has none.
+  int state_pages = 0;
+  int recent_pages = 0;
   // The pass samples its outputs in blocks of `max_outputs`. A step may then have one for each row,
   // with masks in the first block alone.
   bool samples_in_blocks = false;
@@ -81,11 +87,18 @@ struct StepPlan {
   std::vector<int32_t> pages;
   std::vector<StepOutput> outputs;  // May be empty, as in the middle of a long prompt.
   std::vector<LogitBias> biases;
+  StatePlan states;
 };
 
 // How far a sequence's page tables lie apart in StepPlan::pages.
 inline int TableStride(const StepPlan& plan, const ProgramSpec& spec) {
   return static_cast<int>(plan.pages.size()) / spec.tables;
+}
+
+// The most entries of StatePlan::pages.
+inline int64_t MostStatePages(const ProgramSpec& spec) {
+  return int64_t{spec.max_sequences} *
+         ((1 + kMostSavedStates) * spec.state_pages + spec.recent_pages);
 }
 
 // INTERNAL unless `plan` is well-formed and within `spec`. `previous_outputs` is the number of
@@ -104,5 +117,8 @@ std::vector<int32_t> AdaptersOfOutputs(const StepPlan& plan);
 
 // The row of the step that each output reads.
 std::vector<int32_t> OutputRows(const StepPlan& plan);
+
+// Empty for a model with no recurrent layers.
+std::vector<RecurrentSequence> RecurrentSequences(const StepPlan& plan);
 
 }  // namespace reprise

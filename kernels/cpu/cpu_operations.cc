@@ -81,6 +81,19 @@ class CpuOperations final : public HostOperations {
     attention_.Run(plan(), TableStart(cache.table), qkv, cache, score_dim, sinks, out);
   }
 
+  void ApplyDeltaRule(const DeltaLayer& layer, Matrix<Bf16> out) override {
+    const StatePlan& states = plan().states;
+    const std::vector<RecurrentSequence> sequences = RecurrentSequences(plan());
+    // By head first, so that the threads share a long sequence.
+    pool_.ForGrid(layer.shape.key_heads, std::ssize(sequences), [&](int head, int begin, int end) {
+      const SubnormalsAsZero mode;
+      for (int i = begin; i < end; ++i) {
+        ApplyDeltaRuleToHead(routines_.delta, states,
+                             {layer, sequences[i], states.pages.data(), head}, out);
+      }
+    });
+  }
+
   void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) override {
     pool_.ForRanges(logits.rows, [&](int begin, int end) {
       for (int row = begin; row < end; ++row) {

@@ -15,6 +15,7 @@
 #include "common/base/ceil_div.h"
 #include "kernels/contract/operations.h"
 #include "kernels/cpu/thread_scratch.h"
+#include "kernels/host/host_delta.h"
 
 namespace reprise::cpu {
 
@@ -144,6 +145,8 @@ struct Routines {
                       int span, Softmax* out);
   void (*merge_span)(const Softmax& next, const HeadCache& cache, Softmax& so_far);
   void (*finish_softmax)(const Softmax& all, int value_dim, Bf16* out);
+
+  DeltaRoutines delta;
 
   Extremes (*scan)(std::span<const float> values);
   uint64_t (*hash)(std::span<const float> logits);  // The sum of their LogitHashTerms.

@@ -79,6 +79,12 @@ class ForwardingOperations : public Operations {
   void KeepStates(Matrix<Bf16> x, Bf16* states) override {
     Forward(__func__, [&] { inner_.KeepStates(x, states); });
   }
+  void ApplyDeltaRule(const DeltaLayer& layer, Matrix<Bf16> out) override {
+    Forward(__func__, [&] { inner_.ApplyDeltaRule(layer, out); });
+  }
+  void ScaleBySigmoid(Matrix<Bf16> gates, Gating gating, Parts x) override {
+    Forward(__func__, [&] { inner_.ScaleBySigmoid(gates, gating, x); });
+  }
   void Exchange(Communicator& communicator, const Transfer& transfer) override {
     Forward(__func__, [&] { inner_.Exchange(communicator, transfer); });
   }

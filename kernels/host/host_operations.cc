@@ -6,6 +6,7 @@
 #include "kernels/contract/token_mask.h"
 #include "kernels/host/host_backend.h"
 #include "kernels/host/top_ranks.h"
+#include "kernels/numerics/gates.h"
 #include "kernels/numerics/soft_cap.h"
 
 namespace reprise {
@@ -130,6 +131,21 @@ void HostOperations::RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf1
 void HostOperations::KeepStates(Matrix<Bf16> x, Bf16* states) {
   for (int i = 0; i < rows(); ++i) {
     std::copy_n(x.Row(i), x.columns, states + StateOf(rows_[i], rows_[i].position) * x.columns);
+  }
+}
+
+void HostOperations::ScaleBySigmoid(Matrix<Bf16> gates, Gating gating, Parts x) {
+  for (int row = 0; row < x.first.rows; ++row) {
+    float factor = 0;
+    for (int column = 0; column < x.first.columns; ++column) {
+      if (column == 0 || gating == Gating::kByColumn) {
+        factor = Sigmoid(ToFloat(gates.Row(row)[column]));
+      }
+      for (int part = 0; part < x.count; ++part) {
+        Bf16& value = x[part].Row(row)[column];
+        value = ToBf16(ToFloat(value) * factor);
+      }
+    }
   }
 }
 

@@ -44,6 +44,7 @@ class HostOperations : public Operations {
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) final;
   void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) final;
   void KeepStates(Matrix<Bf16> x, Bf16* states) final;
+  void ScaleBySigmoid(Matrix<Bf16> gates, Gating gating, Parts x) final;
   void Exchange(Communicator& communicator, const Transfer& transfer) final;
   void JoinColumns(Matrix<float> first, Matrix<float> out) final;
 

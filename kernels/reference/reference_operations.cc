@@ -6,7 +6,9 @@
 
 #include "kernels/host/fp8_inputs.h"
 #include "kernels/host/host_backend.h"
+#include "kernels/host/host_delta.h"
 #include "kernels/host/top_ranks.h"
+#include "kernels/numerics/gates.h"
 #include "kernels/reference/reference_sampler.h"
 
 namespace reprise {
@@ -142,6 +144,27 @@ void AddLowRank(const BlockFactors& factors, std::span<const Bf16> x, int begin,
   }
 }
 
+void SiluInPlace(std::span<float> values) {
+  for (float& value : values) value *= Sigmoid(value);
+}
+
+void UpdateMatrix(const DeltaUpdate& update, float* matrix, float* out) {
+  const size_t width = update.value.size();
+  for (size_t column = 0; column < width; ++column) {
+    float recalled = 0;
+    for (size_t dim = 0; dim < update.key.size(); ++dim) {
+      matrix[dim * width + column] *= update.decay;
+      recalled += update.key[dim] * matrix[dim * width + column];
+    }
+    out[column] = 0;
+    for (size_t dim = 0; dim < update.key.size(); ++dim) {
+      matrix[dim * width + column] +=
+          update.key[dim] * update.beta * (update.value[column] - recalled);
+      out[column] += update.query[dim] * matrix[dim * width + column];
+    }
+  }
+}
+
 class ReferenceOperations final : public HostOperations {
  public:
   using HostOperations::HostOperations;
@@ -271,6 +294,16 @@ class ReferenceOperations final : public HostOperations {
         AttendOne(qkv.Row(row) + head * shape.head_dim, step_row(row), head / shape.group(), cache,
                   score_dim, sinks != nullptr ? ToFloat(sinks[head]) : -INFINITY,
                   out.Row(row) + head * shape.head_dim);
+      }
+    }
+  }
+
+  void ApplyDeltaRule(const DeltaLayer& layer, Matrix<Bf16> out) override {
+    const StatePlan& states = plan().states;
+    for (const RecurrentSequence& sequence : RecurrentSequences(plan())) {
+      for (int head = 0; head < layer.shape.key_heads; ++head) {
+        ApplyDeltaRuleToHead({SiluInPlace, UpdateMatrix}, states,
+                             {layer, sequence, states.pages.data(), head}, out);
       }
     }
   }

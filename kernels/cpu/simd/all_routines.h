@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/simd/adapters.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/delta.h"
 #include "kernels/cpu/simd/logits.h"
 #include "kernels/cpu/simd/product.h"
 #include "kernels/cpu/simd/rows.h"
@@ -22,6 +23,7 @@ constinit const Routines kRoutines = {
     .attend_span = AttendSpan,
     .merge_span = MergeSpan,
     .finish_softmax = FinishSoftmax,
+    .delta = {SiluInPlace, UpdateMatrix},
     .scan = Scan,
     .hash = Hash,
     .temper = Temper,

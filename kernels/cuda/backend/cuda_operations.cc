@@ -236,6 +236,17 @@ void CudaOperations::KeepStates(Matrix<Bf16> x, Bf16* states) {
   });
 }
 
+void CudaOperations::ApplyDeltaRule(const DeltaLayer& layer, Matrix<Bf16> out) {
+  const DeltaStep delta = {context_.step(), std::min(out.rows, context_.spec.max_sequences), layer,
+                           context_.delta, out};
+  Run("Delta prepare", [&] { return LaunchPrepareDeltaBlocks(queue_, delta); });
+  Run("Delta scan", [&] { return LaunchScanDeltaBlocks(queue_, delta); });
+}
+
+void CudaOperations::ScaleBySigmoid(Matrix<Bf16> gates, Gating gating, Parts x) {
+  Run("ScaleBySigmoid", [&] { return LaunchScaleBySigmoid(queue_, gates, gating, x); });
+}
+
 void CudaOperations::Exchange(Communicator& communicator, const Transfer& transfer) {
   Run("Exchange", [&] {
     communicator.Run(transfer);

@@ -56,6 +56,8 @@ class CudaOperations final : public Operations {
   void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) override;
   void RecallStates(Matrix<Bf16> x, const Bf16* states, Matrix<Bf16> out) override;
   void KeepStates(Matrix<Bf16> x, Bf16* states) override;
+  void ApplyDeltaRule(const DeltaLayer& layer, Matrix<Bf16> out) override;
+  void ScaleBySigmoid(Matrix<Bf16> gates, Gating gating, Parts x) override;
   void Exchange(Communicator& communicator, const Transfer& transfer) override;
   void JoinColumns(Matrix<float> first, Matrix<float> out) override;
   void Sample(Matrix<float> logits, int first_output, const TokenId* token_log) override;

@@ -45,6 +45,16 @@ Status CheckLatentShape(const LatentShape& shape) {
   return OkStatus();
 }
 
+Status CheckDeltaShape(const DeltaShape& shape) {
+  if (shape.key_dim == kDeltaDim && shape.value_dim == kDeltaDim && shape.group <= kMaxDeltaGroup) {
+    return OkStatus();
+  }
+  return Unimplemented(
+      "the CUDA backend has linear attention with heads of {} dimensions and up to {} value heads "
+      "for a key head, not with {} by {} and {}",
+      kDeltaDim, kMaxDeltaGroup, shape.key_dim, shape.value_dim, shape.group);
+}
+
 int64_t Fp8ScratchBytes(const ProgramSpec& spec, int widest_inputs) {
   const int64_t dense = Fp8InputBytes(spec.max_rows, /*groups=*/1, widest_inputs);
   if (!spec.shapes.experts || widest_inputs == 0) return dense;
@@ -60,6 +70,7 @@ Status CheckSupported(const Queue& queue, const LayerShapes& shapes) {
     return Unimplemented("the CUDA backend takes up to {} experts, not {}", kMaxExperts,
                          shapes.experts->routing.experts);
   }
+  if (shapes.delta) RETURN_IF_ERROR(CheckDeltaShape(*shapes.delta));
   if (shapes.latent) RETURN_IF_ERROR(CheckLatentShape(*shapes.latent));
   for (const AttentionShape& shape : shapes.attention)
     RETURN_IF_ERROR(CheckAttentionShape(queue, shape));
@@ -91,6 +102,7 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
     layout.Place(shrink_progress, 1);
   }
   if (spec.shapes.experts) experts.LayOut(spec, layout);
+  if (spec.shapes.delta) delta.LayOut(spec, layout);
   if (spec.shapes.latent) latent.LayOut(spec, queue.multiprocessors, layout);
   latent.step = step();
   return layout.bytes();

@@ -5,6 +5,7 @@
 #include "kernels/cuda/ops/dense/tuner.h"
 #include "kernels/cuda/ops/experts/experts.h"
 #include "kernels/cuda/ops/latent/latent.h"
+#include "kernels/cuda/ops/recurrent/delta.h"
 
 namespace reprise::cuda {
 
@@ -31,6 +32,7 @@ struct ProgramContext {
   ShrinkProgress* shrink_progress = nullptr;
   Pick* picks = nullptr;
   ExpertScratch experts;
+  DeltaScratch delta;
   LatentContext latent;
 };
 

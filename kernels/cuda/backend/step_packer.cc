@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "kernels/contract/token_mask.h"
+#include "kernels/cuda/ops/recurrent/delta.h"
 #include "kernels/cuda/runtime/queue.h"
 
 namespace reprise::cuda {
@@ -54,6 +55,30 @@ std::vector<AdapterTile> TilesOf(const std::vector<int32_t>& adapters) {
   return tiles;
 }
 
+struct RecurrentViews {
+  std::vector<RecurrentView> sequences;
+  std::vector<int32_t> blocks;
+
+  explicit RecurrentViews(const StepPlan& plan) {
+    const auto blocks_of = [](const RecurrentSequence& sequence) {
+      return CeilDiv(sequence.end - sequence.run.start.position, kStateBlock);
+    };
+    std::vector<RecurrentSequence> sorted = RecurrentSequences(plan);
+    std::ranges::sort(sorted, std::ranges::greater(), blocks_of);
+    for (const RecurrentSequence& sequence : sorted) {
+      const auto index = static_cast<int32_t>(sequences.size());
+      sequences.push_back({sequence, static_cast<int32_t>(blocks.size())});
+      blocks.insert(blocks.end(), blocks_of(sequence), index);
+    }
+  }
+
+  static int64_t MostBytes(const ProgramSpec& spec) {
+    if (spec.state_pages == 0) return 0;
+    return spec.max_sequences * (sizeof(RecurrentView) + kMostSavedStates * sizeof(StateAt)) +
+           (MostDeltaBlocks(spec) + MostStatePages(spec)) * sizeof(int32_t);
+  }
+};
+
 }  // namespace
 
 int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner) {
@@ -64,7 +89,8 @@ int64_t PackedStepBytes(const ProgramSpec& spec, const AttentionPlanner& planner
                               spec.most_outputs() * sizeof(OutputView) +
                               spec.max_outputs * sizeof(LogitBias) * kMaxLogitBiases +
                               spec.max_outputs * sizeof(uint32_t) * MaskWords(spec.vocabulary) +
-                              spec.max_sequences * table_bytes * spec.tables + planner.max_bytes());
+                              spec.max_sequences * table_bytes * spec.tables + planner.max_bytes() +
+                              RecurrentViews::MostBytes(spec));
 }
 
 int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, const ProgramSpec& spec,
@@ -93,6 +119,11 @@ int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, const Pro
     view.adapted_rows = append_tiles(TilesOf(AdaptersOfRows(plan)));
     view.adapted_outputs = append_tiles(TilesOf(AdaptersOfOutputs(plan)));
   }
+  const RecurrentViews recurrent(plan);
+  view.recurrent = append(recurrent.sequences);
+  view.delta_blocks = append(recurrent.blocks);
+  view.state_saves = append(plan.states.saves);
+  view.state_pages = append(plan.states.pages);
   view.masks = append(std::vector<uint32_t>());
   std::memcpy(host, &view, sizeof view);
   return static_cast<int64_t>(size);

@@ -66,6 +66,10 @@ __device__ inline float HardwareReciprocal(float x) {
   return y;
 }
 
+__device__ inline float HardwareSigmoid(float x) {
+  return HardwareReciprocal(1.0F + HardwareExp2(x * -kLog2OfE));
+}
+
 // f(gate) * up, where f is the activation.
 __device__ inline Bf16Pair Gated(Bf16Pair gate, Bf16Pair up, Activation activation) {
   if (activation == Activation::kClampedSwish) {

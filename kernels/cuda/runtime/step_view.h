@@ -81,12 +81,21 @@ struct AdapterTiles {
   int32_t adapted = 0;  // So many come first. The rest have kNoAdapter.
 };
 
+struct RecurrentView {
+  RecurrentSequence sequence;
+  int32_t first_block = 0;  // Of those from its run's start on, among all of the step's.
+};
+
 struct StepView {
   DeviceSpan<RowView> rows;
   DeviceSpan<OutputView> outputs;
   DeviceSpan<int32_t> pages;
   DeviceSpan<LogitBias> biases;
   AttentionTasks attention[kMaxAttentionShapes];  // As in LayerShapes.
+  DeviceSpan<RecurrentView> recurrent;            // The longest first.
+  DeviceSpan<int32_t> delta_blocks;               // For each block, its sequence in `recurrent`.
+  DeviceSpan<StateAt> state_saves;
+  DeviceSpan<int32_t> state_pages;
   DeviceSpan<uint32_t> masks;  // They come late, so only the sampler may read them. Its size is 0.
   int32_t table_stride = 0;    // In `pages`.
   AdapterTiles adapted_rows;

@@ -137,7 +137,7 @@ __device__ Bf16Vector SumOfParts(const Parts& parts, int64_t row_start, int colu
   return RoundToVector([&](int i) { return rounded[i] + bias[i]; });
 }
 
-// The next three give a thread one vector of a row, in a VectorGrid. This is its column.
+// The next kernels give a thread one vector of a row, in a VectorGrid. This is its column.
 __device__ int AwaitColumn() {
   AllowNextKernel();
   AwaitEarlierKernels();
@@ -154,6 +154,22 @@ __global__ void Scale(Matrix<Bf16> x, float factor) {
   Bf16* at = x.data + int64_t{blockIdx.x} * x.columns + column;
   const Bf16Vector vector = LoadVector(at);
   StoreVector(RoundToVector([&](int i) { return vector[i] * factor; }), at);
+}
+
+__global__ void ScaleBySigmoid(Matrix<Bf16> gates, Gating gating, const Parts x) {
+  const int column = AwaitColumn();
+  if (column >= x.first.columns) return;
+  const bool by_row = gating == Gating::kByRow;
+  const Bf16Vector gate =
+      LoadVector(gates.data + int64_t{blockIdx.x} * gates.columns + (by_row ? 0 : column));
+  for (int64_t part = 0; part < x.count; ++part) {
+    Bf16* at = x.first.data + (part * x.first.rows + blockIdx.x) * x.first.columns + column;
+    const Bf16Vector vector = LoadVector(at);
+    const auto scaled = [&](int i) {
+      return vector[i] * HardwareSigmoid(by_row ? gate[0] : gate[i]);
+    };
+    StoreVector(RoundToVector(scaled), at);
+  }
 }
 
 __global__ void AddParts(const Parts parts, Matrix<Bf16> out) {
@@ -227,6 +243,10 @@ cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding) {
 
 cudaError_t LaunchScale(const Queue& queue, Matrix<Bf16> x, float factor) {
   return Launch<Scale>(queue, VectorGrid(x.rows, x.columns), x, factor);
+}
+
+cudaError_t LaunchScaleBySigmoid(const Queue& queue, Matrix<Bf16> gates, Gating gating, Parts x) {
+  return Launch<ScaleBySigmoid>(queue, VectorGrid(x.first.rows, x.first.columns), gates, gating, x);
 }
 
 cudaError_t LaunchAddParts(const Queue& queue, Parts parts, Matrix<Bf16> out) {

@@ -21,6 +21,7 @@ struct Embedding {
 cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding);
 
 cudaError_t LaunchScale(const Queue& queue, Matrix<Bf16> x, float factor);
+cudaError_t LaunchScaleBySigmoid(const Queue& queue, Matrix<Bf16> gates, Gating gating, Parts x);
 cudaError_t LaunchAddParts(const Queue& queue, Parts parts, Matrix<Bf16> out);
 // Copies the first `count` columns. They and both matrices start on multiples of eight.
 cudaError_t LaunchCopyColumns(const Queue& queue, Matrix<Bf16> x, int count, Matrix<Bf16> out);
