@@ -54,6 +54,11 @@ StatusOr<std::string> DescribeLayers(const ModelFiles& files) {
         "latent attention with {} heads, over {} keys", latent->heads,
         latent->selects_keys() ? fmt::format("{} selected", latent->index_topk) : "all"));
   }
+  if (const auto& delta = shapes.delta) {
+    lines.push_back(fmt::format("Gated DeltaNet with {} value heads of {} and {} key heads",
+                                delta->key_heads * delta->group, delta->value_dim,
+                                delta->key_heads));
+  }
   if (const auto& experts = shapes.experts) {
     lines.push_back(fmt::format("{} experts, of which a token takes {}", experts->routing.experts,
                                 experts->routing.chosen));

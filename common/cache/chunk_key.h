@@ -25,7 +25,8 @@ std::vector<ChunkKey> ChunkKeys(const ChunkKey& parent, std::span<const TokenId>
 
 // The key of a chunk's page in a page table. Table 0 has the chunk's own.
 inline ChunkKey KeyInTable(ChunkKey key, int table) {
-  key[0] ^= table;
+  key[0] ^= table & 0xFF;
+  key[1] ^= table >> 8;
   return key;
 }
 
@@ -38,23 +39,55 @@ struct WindowTables {
   friend bool operator==(WindowTables, WindowTables) = default;
 };
 
+// The state of recurrent layers at a boundary is a page of the chunk before it in each of `tables`
+// further tables, which follow the window tables.
+struct StateTables {
+  int tables = 0;
+  int recent_pages = 0;  // What a running sequence needs beside a state. They are never cached.
+
+  int running_pages() const { return tables + recent_pages; }
+
+  friend bool operator==(StateTables, StateTables) = default;
+};
+
 // Boundary b lies before chunk b.
 struct CacheGrid {
   int chunk_tokens = 64;
   int keep_min = 64;  // A shorter match counts as none.
   WindowTables windows;
+  StateTables states;
 
+  // Those that hold rows.
   int tables() const { return 1 + windows.tables; }
+  bool resumes_from_rows_alone() const { return windows.tables == 0 && states.tables == 0; }
   // How many chunks before a boundary the positions after it may read in the window tables.
   int window_chunks() const { return (windows.window + chunk_tokens - 2) / chunk_tokens; }
   int FirstWindowChunk(int boundary) const { return std::max(boundary - window_chunks(), 0); }
 
-  // The last boundary up to `boundary` whose window is whole, by `holds(chunk, table)`.
+  // Calls `visit(chunk, table)` for each page that resuming at `boundary` takes beyond the first
+  // table's: the window's by chunk and then by table, and then the state's.
+  template <typename Visit>
+  void ForEachPageToResume(int boundary, const Visit& visit) const {
+    for (int chunk = FirstWindowChunk(boundary); chunk < boundary; ++chunk) {
+      for (int table = 1; table < tables(); ++table) visit(chunk, table);
+    }
+    for (int i = 0; boundary > 0 && i < states.tables; ++i) visit(boundary - 1, tables() + i);
+  }
+  // Whether that page is one of them.
+  bool TakesToResume(int boundary, int chunk, int table) const {
+    return chunk < boundary &&
+           chunk >= (table < tables() ? FirstWindowChunk(boundary) : boundary - 1);
+  }
+
+  // The last boundary up to `boundary` that has them all, by `holds(chunk, table)`.
   template <typename Holds>
   int LastResumable(int boundary, const Holds& holds) const {
-    for (int chunk = boundary - 1; chunk >= FirstWindowChunk(boundary); --chunk) {
-      for (int table = 1; table < tables() && boundary > chunk; ++table) {
-        if (!holds(chunk, table)) boundary = chunk;
+    for (int chunk = boundary - 1; chunk >= 0; --chunk) {
+      if (chunk < std::min(FirstWindowChunk(boundary), boundary - 1)) break;
+      for (int table = 1; table < tables() + states.tables; ++table) {
+        if (!TakesToResume(boundary, chunk, table) || holds(chunk, table)) continue;
+        boundary = chunk;
+        break;
       }
     }
     return boundary;

@@ -20,7 +20,8 @@ WorkerShape ShapeOf(const RemoteWorker& worker) {
   if (description.prefix_cache()) {
     shape.grid = {.chunk_tokens = description.chunk_tokens(),
                   .keep_min = description.keep_min(),
-                  .windows = {description.window_tables(), description.window()}};
+                  .windows = {description.window_tables(), description.window()},
+                  .states = {description.state_tables()}};
   }
   return shape;
 }

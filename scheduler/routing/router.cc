@@ -51,7 +51,8 @@ int ResumeOffset(const PrefixIndex& index, int worker, const CacheGrid& grid,
   return resumable < most ? grid.ResumeOffset(resumable, tokens) : most;
 }
 
-// What a worker will hold once it has computed a prompt: its chunks, and the window at its end.
+// What a worker will hold once it has computed a prompt: its chunks, and the window or the state at
+// its end.
 std::vector<IndexKey> ClaimsOf(std::span<const IndexKey> keys,
                                const std::optional<CacheGrid>& grid) {
   std::vector<IndexKey> claims(keys.begin(), keys.end());
@@ -60,6 +61,9 @@ std::vector<IndexKey> ClaimsOf(std::span<const IndexKey> keys,
          keys.subspan(grid->FirstWindowChunk(static_cast<int>(keys.size()) - 1))) {
       claims.push_back(IndexKeyInTable(key, table));
     }
+  }
+  for (int i = 0; grid && !keys.empty() && i < grid->states.tables; ++i) {
+    claims.push_back(IndexKeyInTable(keys.back(), grid->tables() + i));
   }
   return claims;
 }

@@ -10,6 +10,7 @@
 #include "kernels/cuda/collectives/cuda_communicators.h"
 #include "kernels/cuda/runtime/gpu.h"
 #include "tests/bench/routing_watch.h"
+#include "tests/support/running_state.h"
 #include "worker/adapters/adapter_layout.h"
 #include "worker/app/backends.h"
 #include "worker/model/load_model.h"
@@ -119,6 +120,8 @@ struct Case {
   int cached = 0;
   int shared = 0;
   int tables = 1;
+  StateTables states;
+  int first_state_page = 0;
   std::vector<int32_t> adapters = {kNoAdapter};  // The places that its sequences take in turn.
 
   int shared_pages() const { return shared / kPageTokens; }
@@ -161,6 +164,8 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
       }
       step.sequences.push_back({position, rows, static_cast<int>(step.pages.size()),
                                 test.adapters[sequence % test.adapters.size()]});
+      AddRunningState(test.states, test.first_state_page + sequence * test.states.running_pages(),
+                      step);
       for (int i = 0; i < rows; ++i)
         step.tokens.push_back(RandomBits(sequence, position + i) % 999);
       for (int i = 0; i < test.pages_each(); ++i) step.pages.push_back(test.Page(sequence, i));
@@ -258,16 +263,24 @@ Status RunCases(const Options& options) {
     cases.push_back(test);
   }
   ASSIGN_OR_RETURN(const Subject subject, Load(options));
-  const int tables = 1 + subject.model->traits().windows.tables;
-  limits.pages *= tables;
-  if (subject.adapter) limits.adapter_bytes = options.adapters * subject.adapter->bytes();
-  for (Case& test : cases) test.tables = tables;
+  const CacheGrid grid = subject.model->traits().Grid(kPageTokens);
+  const int row_pages = limits.pages * grid.tables();
+  for (Case& test : cases) {
+    test.tables = grid.tables();
+    test.states = grid.states;
+    test.first_state_page = row_pages;
+    limits.pages = std::max(limits.pages, row_pages + test.sequences * grid.states.running_pages());
+  }
   const Clock::time_point start = Clock::now();
   ASSIGN_OR_RETURN(const auto runner, subject.model->MakeRunner(limits));
   fmt::print("{}: compiled in {:.1f} s\n", subject.backends[0]->description(),
              std::chrono::duration<double>(Clock::now() - start).count());
   if (subject.absent_ranks != nullptr) {
-    const Case widest = {1, std::min(options.step_tokens, limits.max_context), 0, 0, tables};
+    const Case widest = {.sequences = 1,
+                         .tokens = std::min(options.step_tokens, limits.max_context),
+                         .tables = grid.tables(),
+                         .states = grid.states,
+                         .first_state_page = row_pages};
     subject.absent_ranks->echo = true;
     RETURN_IF_ERROR(TimeSteps(*runner, PlanSteps(widest, 0, widest.tokens, options), 1).status());
     subject.absent_ranks->echo = false;

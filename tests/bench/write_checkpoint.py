@@ -2,7 +2,8 @@
 
     PYTHONPATH=tests python3 tests/bench/write_checkpoint.py tests/bench/shapes/llama-3.1-8b OUT
 
-The shape is a Llama's, a Qwen3-MoE's or a gpt-oss's, in FP8 or MXFP4 if its config says so.
+The shape is a Llama's, a Qwen3-MoE's, a dense Qwen3.5's or a gpt-oss's, in FP8 or MXFP4 if its
+config says so.
 """
 
 import argparse
@@ -49,6 +50,14 @@ class Shape:
         queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
         tensors = gain(f"{name}.input_layernorm", hidden)
         tensors |= gain(f"{name}.post_attention_layernorm", hidden)
+        if config["model_type"] == "qwen3_5_text":
+            tensors |= self._ffn(f"{name}.mlp", config["intermediate_size"])
+            if (int(name.rpartition(".")[2]) + 1) % config["full_attention_interval"] != 0:
+                return tensors | self._delta_net(f"{name}.linear_attn")
+            for part, rows in (("q", 2 * queries), ("k", keys), ("v", keys)):
+                tensors |= self._linear(f"{attention}.{part}_proj", rows, hidden)
+            tensors |= {f"{attention}.{part}_norm.weight": bias(head) for part in "qk"}
+            return tensors | self._linear(f"{attention}.o_proj", hidden, queries, 0.3)
         for part, rows in (("q", queries), ("k", keys), ("v", keys)):
             tensors |= self._linear(f"{attention}.{part}_proj", rows, hidden)
         tensors |= self._linear(f"{attention}.o_proj", hidden, queries, 0.3)
@@ -65,6 +74,19 @@ class Shape:
         for expert in range(config["num_experts"]):
             tensors |= self._ffn(f"{name}.mlp.experts.{expert}", config["moe_intermediate_size"])
         return tensors
+
+    def _delta_net(self, name: str) -> Tensors:
+        config, hidden = self._config, self._hidden
+        heads, size = config["linear_num_value_heads"], config["linear_value_head_dim"]
+        channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + heads * size
+        tensors = gain(f"{name}.norm", size) | {
+            f"{name}.conv1d.weight": normal(channels, 4, 0.5).unsqueeze(1).bfloat16().cpu(),
+            f"{name}.A_log": torch.linspace(-5, 0, heads),
+            f"{name}.dt_bias": bias(heads),
+        }
+        for part, rows in (("qkv", channels), ("z", heads * size), ("b", heads), ("a", heads)):
+            tensors |= self._linear(f"{name}.in_proj_{part}", rows, hidden)
+        return tensors | self._linear(f"{name}.out_proj", hidden, heads * size, 0.3)
 
     def _gpt_oss_experts(self, name: str) -> Tensors:
         count, width = self._config["num_local_experts"], self._config["intermediate_size"]

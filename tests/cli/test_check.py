@@ -8,9 +8,6 @@ from support import checkpoints
 from support.programs import run
 from support.public_data import DATA
 
-# The published configs of these types need layers that Reprise lacks.
-LACKING = ("qwen3_5", "qwen3_5_moe", "qwen3_next")
-
 
 def check(model):
     result = run("reprise", "check", f"--model={model}")
@@ -75,5 +72,5 @@ def test_published_configs(tmp_path):
             shutil.copy(apart, folder / "hf_quant_config.json")
         family = json.loads(path.read_bytes())["model_type"]
         status, output = check(folder)
-        assert status == (family in LACKING), output
+        assert status == 0, output
         assert family in output

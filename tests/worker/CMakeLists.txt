@@ -4,7 +4,7 @@ add_subdirectory(ranks)
 
 reprise_test(engine_test
   SOURCES engine/batching_test.cc engine/cache_test.cc engine/chaos_test.cc engine/constraints_test.cc
-          engine/drafts_test.cc engine/scoring_test.cc engine/windows_test.cc
+          engine/drafts_test.cc engine/scoring_test.cc engine/states_test.cc engine/windows_test.cc
           engine/fairness_test.cc engine/fake_runner.cc cache/pool/kv_test.cc
           cache/tiers/disk_test.cc cache/tiers/record_store_test.cc cache/tiers/tiers_test.cc
           purge_log_test.cc

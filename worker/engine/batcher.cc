@@ -255,6 +255,7 @@ std::vector<int32_t> Batcher::HeldPages() const {
   const auto add = [&](const Sequence& sequence) {
     std::ranges::copy(sequence.pages().pages(), std::back_inserter(pages));
     std::ranges::copy(sequence.window_pages().pages(), std::back_inserter(pages));
+    std::ranges::copy(sequence.state_pages().pages(), std::back_inserter(pages));
   };
   for (const Sequence* sequence : order_) add(*sequence);
   for (const std::unique_ptr<Sequence>& sequence : ended_) add(*sequence);

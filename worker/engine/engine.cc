@@ -31,6 +31,8 @@ Engine::Engine(Runner& runner, const ModelTraits& traits, std::string fingerprin
       mask_maker_(traits.vocabulary, options_.vocabulary, options_.mask_threads),
       batcher_(options_, pool_, mask_maker_, tiers_.get(), drafter_.get()) {
   REPRISE_CHECK(options_.grid.windows == traits.windows);
+  REPRISE_CHECK(options_.grid.states == traits.states.Tables(options_.grid.chunk_tokens));
+  REPRISE_CHECK(options_.grid.states.tables == 0 || options_.draft_tokens <= kMostDraftsWithState);
   REPRISE_CHECK(options_.pages >= options_.PagesFor(options_.max_context));
   REPRISE_CHECK(options_.pipeline_depth >= 1 && options_.pipeline_depth <= kMaxStepsInFlight);
   REPRISE_CHECK(!traits.draft_head || options_.draft_tokens <= traits.draft_head->most_drafts);

@@ -12,9 +12,12 @@
 
 namespace reprise {
 
+// With recurrent state. A step's rows then fit among the recent ones, and into less than a chunk.
+inline constexpr int kMostDraftsWithState = kStateBlock - 2;
+
 // None of these changes a bit of any answer.
 struct EngineOptions {
-  CacheGrid grid;  // Its windows are the model's.
+  CacheGrid grid;  // Its windows and states are the model's.
   bool prefix_cache = true;
   bool reuse_replies = true;
 
@@ -45,14 +48,17 @@ struct EngineOptions {
   int window_span() const {
     return grid.window_chunks() + 1 + CeilDiv(step_tokens, grid.chunk_tokens);
   }
+  // What it needs for recurrent state: one to run with, one to resume from and one to save.
+  int state_span() const { return grid.states.running_pages() + 2 * grid.states.tables; }
   // The most pages that a sequence of this length needs at once.
   int64_t PagesFor(int length) const {
     const int64_t chunks = (length - 1) / grid.chunk_tokens + 1;
-    return chunks + grid.windows.tables * std::min<int64_t>(chunks, window_span());
+    return chunks + grid.windows.tables * std::min<int64_t>(chunks, window_span()) + state_span();
   }
   // The longest sequence that the pool can hold.
   int64_t LongestSequence() const {
-    const int chunks = std::max(pages / grid.tables(), pages - grid.windows.tables * window_span());
+    const int rest = pages - state_span();
+    const int chunks = std::max(rest / grid.tables(), rest - grid.windows.tables * window_span());
     return int64_t{chunks} * grid.chunk_tokens;
   }
   // How the room in pages is reported: as the tokens that it would hold with the rows of every

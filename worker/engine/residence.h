@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "worker/cache/pool/page_table.h"
+#include "worker/cache/pool/state_pages.h"
 #include "worker/cache/pool/window_pages.h"
 #include "worker/cache/tiers/lower_tiers.h"
 #include "worker/engine/engine_options.h"
@@ -15,8 +16,8 @@
 
 namespace reprise {
 
-// Where a sequence's rows live: its pages on the device, and the chunks that lower tiers are
-// bringing into them. `tokens` are all that the sequence knows, and `canonical` are the leading
+// Where a sequence's rows and states live: its pages on the device, and the chunks that lower tiers
+// are bringing into them. `tokens` are all that the sequence knows, and `canonical` are the leading
 // ones whose rows are written and may be cached.
 class Residence {
  public:
@@ -26,7 +27,10 @@ class Residence {
 
   const PageTable& table() const { return table_; }
   const WindowPages& windows() const { return windows_; }
-  int held_pages() const { return std::ssize(table_.pages()) + std::ssize(windows_.pages()); }
+  const StatePages& states() const { return states_; }
+  int held_pages() const {
+    return std::ssize(table_.pages()) + std::ssize(windows_.pages()) + states_.held();
+  }
   bool ever_resumed() const { return ever_resumed_; }
 
   // From now on it resumes at or below this position, whose row must be computed.
@@ -58,13 +62,19 @@ class Residence {
   // of `length` tokens.
   void Slide(int settled, int length);
 
+  // Before each step that may run rows from `first` on, of a sequence of `length` known tokens:
+  // takes what pages it can for the states that are soon to be saved.
+  void PrepareStates(int first, int length);
+  // Adds the states of a step of `rows` rows from `first`, and `drafts` more.
+  void PlanStates(int first, int rows, int drafts, int length, StatePlan& plan);
+
   // How many rows past a position its pages should cover, so that a page is free when it is needed.
   int rows_of_lead() const;
   // How many of `rows` rows from `first`, which its first table covers, can be written now: none
   // past its window pages, and none in a page that is still being emptied.
   int WritableRows(int first, int rows) const;
 
-  // Offers the cache the full chunks, with the windows of the boundaries that it keeps.
+  // Offers the cache the full chunks, with the windows and states of the boundaries that it keeps.
   void Publish(std::span<const TokenId> canonical);
   // Makes the place at which the sequence stops resumable.
   void PublishEnd(std::span<const TokenId> canonical);
@@ -77,9 +87,11 @@ class Residence {
     int matched = 0;  // How far it could, if rows in the first table were enough.
     int boundary = 0;
     int shared = 0;  // The first table's chunks before this are on the device.
-    // What lower tiers must bring: pages of the window, and then the first table's chunks.
+    // What lower tiers must bring: pages of the window and of the state, and then the first table's
+    // chunks.
     std::vector<ChunkKey> keys;
     std::vector<Tier> sources;
+    std::vector<int> tables;  // Of all but those chunks.
   };
 
   int ResumableOnDevice(int boundary) const;
@@ -87,14 +99,21 @@ class Residence {
   // How far the window tables cover a prefill of `length` tokens, from the chunk `first` on.
   int WindowEnd(int first, int length) const;
   int PagesToOpen(int shared, int boundary, int length) const;
+  // The boundaries past position `first` and up to `end` whose states it would save, the most
+  // useful first.
+  std::vector<int> BoundariesToSave(int first, int end, int length) const;
+  int BlanksToOpen(int boundary, int length) const;
+  void SettleStates(std::span<const TokenId> canonical);
   bool IsBusy(int chunk) const;
+  bool AnyIsBusy(std::span<const int32_t> pages) const;
 
   const EngineOptions& options_;
   const CacheGrid& grid_;
   const PagePool& pool_;
   LowerTiers* const tiers_;
   PageTable table_;
-  WindowPages windows_;  // Given back before `table_`, and so evicted before it.
+  WindowPages windows_;  // These two are given back before `table_`, and so evicted before it.
+  StatePages states_;
   KeptBoundaries kept_;
   std::shared_ptr<Restore> restore_;
   Resumption resumption_;  // Of the last Open.

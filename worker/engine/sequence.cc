@@ -92,6 +92,7 @@ void Sequence::Resume(Report& report) {
   launched_ = settled_ = std::ssize(*sources) * options_.grid.chunk_tokens;
   if (first_time) ReportAdmission(*sources, report);
   state_ = State::kRunning;
+  residence_.PrepareStates(launched_, transcript_.length());
   if (settled_ == transcript_.length()) End(OkStatus());
 }
 
@@ -134,6 +135,7 @@ void Sequence::Slide() {
   if (state_ != State::kRunning) return;
   // A reply takes its pages by ReserveNextRow.
   residence_.Slide(settled_, decoding() ? launched_ : transcript_.length());
+  residence_.PrepareStates(launched_, transcript_.length());
 }
 
 // A prefill has its pages, unless the pool had too few when it last slid.
@@ -223,6 +225,7 @@ void Sequence::Plan(int rows, std::vector<TokenId> drafts, Step& step) {
        .transcript = tokens()},
       request_);
   step.plan.sequences.back().adapter = adapter_place_;
+  residence_.PlanStates(launched_, rows, draft_rows, transcript_.length(), step.plan.states);
   launched_ += entry.rows;
   if (!picks) return;
   ++unseen_picks_;

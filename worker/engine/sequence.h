@@ -27,6 +27,7 @@ class Sequence {
   const std::shared_ptr<Guide>& guide() const { return guide_; }
   const PageTable& pages() const { return residence_.table(); }
   const WindowPages& window_pages() const { return residence_.windows(); }
+  const StatePages& state_pages() const { return residence_.states(); }
   int held_pages() const { return residence_.held_pages(); }  // In all tables.
   const Owner& owner() const { return pages().owner(); }
   bool holds_pages() const { return state_ != State::kWaiting; }
@@ -59,7 +60,8 @@ class Sequence {
   void Preempt();
   // Where its window pages will start after Slide.
   int FirstChunkNeeded() const;
-  // Moves its window pages along to what has been settled.
+  // Moves its window pages along to what has been settled, and takes pages for the states that it
+  // is about to save.
   void Slide();
   // Whether it should call ReserveNextRow.
   bool WantsPage() const;

@@ -42,7 +42,8 @@ StatusOr<int> CountPages(const SizingOptions& options, const Model& model,
 
   int64_t pages = 0;
   if (options.kv_cache_tokens) {
-    pages = (*options.kv_cache_tokens + limits.page_tokens - 1) / limits.page_tokens * tables;
+    pages = (*options.kv_cache_tokens + limits.page_tokens - 1) / limits.page_tokens * tables +
+            engine.state_span();
   } else {
     const auto share =
         static_cast<int64_t>(options.memory_fraction * device.free_bytes) - fixed_bytes;
@@ -55,11 +56,15 @@ StatusOr<int> CountPages(const SizingOptions& options, const Model& model,
         std::clamp<int64_t>(pages, least, std::numeric_limits<int32_t>::max() / limits.page_tokens);
   }
   if (pages * page_bytes <= room) return pages;
+  // The flag's tokens come on top of one sequence's state.
+  const auto tokens_in = [&](int64_t some_pages) {
+    return engine.TokensIn(std::max<int64_t>(some_pages - engine.state_span(), 0));
+  };
   return ResourceExhausted(
       "a KV cache of {} tokens takes {} MiB and a step {} MiB, and the device has {} MiB free, "
       "enough for {} tokens: lower --kv-cache-tokens, --max-context or --step-tokens",
-      engine.TokensIn(pages), pages * page_bytes / kMebibyte, fixed_bytes / kMebibyte,
-      device.free_bytes / kMebibyte, engine.TokensIn(std::max<int64_t>(room, 0) / page_bytes));
+      tokens_in(pages), pages * page_bytes / kMebibyte, fixed_bytes / kMebibyte,
+      device.free_bytes / kMebibyte, tokens_in(room / page_bytes));
 }
 
 }  // namespace
@@ -93,13 +98,13 @@ StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& mo
   }
   const int step_tokens =
       std::max(options.step_tokens.value_or(defaults.step_tokens) / chunk_tokens, 1) * chunk_tokens;
-  const int draft_tokens = traits.draft_head
-                               ? std::min(options.draft_tokens, traits.draft_head->most_drafts)
-                               : options.draft_tokens;
+  int draft_tokens = options.draft_tokens;
+  if (traits.draft_head) draft_tokens = std::min(draft_tokens, traits.draft_head->most_drafts);
+  if (traits.states.parts > 0) draft_tokens = std::min(draft_tokens, kMostDraftsWithState);
+  CacheGrid grid = traits.Grid(chunk_tokens);
+  grid.keep_min = options.keep_min.value_or(chunk_tokens);
   EngineOptions engine{
-      .grid = {.chunk_tokens = chunk_tokens,
-               .keep_min = options.keep_min.value_or(chunk_tokens),
-               .windows = traits.windows},
+      .grid = grid,
       .prefix_cache = options.prefix_cache,
       .reuse_replies = options.reuse_replies,
       .max_context = options.max_context.value_or(model_context),

@@ -9,6 +9,7 @@ reprise_library(reprise_layers
   SOURCES layers/attention.cc layers/expert_mixture.cc layers/gated_network.cc
           layers/latent_attention.cc layers/layer.cc layers/model_spec.cc layers/mtp_head.cc
           layers/rank_share.cc layers/residual_stream.cc layers/rotary_table.cc layers/workspace.cc
+          layers/delta_net.cc layers/weighed_network.cc
           layers/branches.cc
   DEPS reprise_cache_layout reprise_weights)
 
@@ -17,7 +18,7 @@ reprise_library(reprise_families
           families/latent_decoder.cc families/rope_config.cc families/standard_names.cc
           families/deepseek_v3.cc families/gemma3_text.cc families/glm_moe_dsa.cc families/granite.cc
           families/llama.cc families/mistral.cc families/olmo2.cc families/phi3.cc families/qwen2.cc
-          families/qwen3.cc families/smollm3.cc
+          families/qwen3.cc families/qwen3_5.cc families/smollm3.cc
           families/gemma4_text.cc families/gpt_oss.cc
   DEPS reprise_layers)
 

@@ -198,6 +198,7 @@ ModelTraits Checkpoint::Traits() const {
     traits.draft_head = {layout.layers() - traits.layers, spec_.draft_head->facts().most_drafts};
   }
   traits.windows = layout.windows();
+  traits.states = layout.states();
   for (int layer = 0; traits.windows.tables > 0 && layer < layout.layers(); ++layer) {
     traits.layer_tables.push_back(layout.TableOf(layer));
   }

@@ -195,6 +195,7 @@ int64_t DecoderModel::LogitBytes(const RunnerLimits& limits) const {
 }
 
 ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
+  const StateTables states = layout_.states().Tables(limits.page_tokens);
   return {.page_tokens = limits.page_tokens,
           .pages = limits.pages,
           .vocabulary = traits_.vocabulary,
@@ -205,6 +206,8 @@ ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
           .profile = limits.profile,
           .shapes = needs_.shapes,
           .tables = 1 + layout_.windows().tables,
+          .state_pages = states.tables,
+          .recent_pages = states.recent_pages,
           .samples_in_blocks = true,
           .adapter_bytes = limits.adapter_bytes};
 }
@@ -214,6 +217,10 @@ ProgramSpec DecoderModel::DraftSpecFor(const RunnerLimits& limits) const {
   spec.adapter_bytes = 0;
   spec.max_rows = spec.max_sequences = spec.max_outputs =
       std::min(limits.max_sequences, limits.max_outputs);
+  // The head has only rows, which are in the first table.
+  spec.tables = 1;
+  spec.state_pages = spec.recent_pages = 0;
+  spec.shapes.delta.reset();
   if (spec.shapes.latent) spec.shapes.latent->first_key = first_drafted_position_;
   return spec;
 }

@@ -10,6 +10,7 @@
 #include "common/cache/chunk_key.h"
 #include "kernels/contract/backend.h"
 #include "worker/cache/layout/page_region.h"
+#include "worker/cache/layout/state_sizes.h"
 
 namespace reprise {
 
@@ -72,8 +73,13 @@ struct ModelTraits {
   std::optional<DraftHeadTraits> draft_head;  // If one is loaded. Then pages hold its cache too.
   WindowTables windows;
   std::vector<int> layer_tables;  // Each layer's page table. Empty without window tables.
+  StateSizes states;
 
   int TableOf(int layer) const { return layer_tables.empty() ? 0 : layer_tables[layer]; }
+  // On which any match of a whole chunk counts.
+  CacheGrid Grid(int chunk_tokens) const {
+    return {chunk_tokens, chunk_tokens, windows, states.Tables(chunk_tokens)};
+  }
   int cached_layers() const { return layers + (draft_head ? draft_head->layers : 0); }
 };
 

@@ -38,8 +38,12 @@ int64_t TallyBackend::ProgramBytes(const ProgramSpec& spec) const {
     attended = std::max(attended, shape.heads * shape.head_dim);
   }
   const int64_t floats = kPartialRows * attended + int64_t{spec.max_outputs} * spec.vocabulary;
+  // The delta rule prepares every block of a step, and each sequence may have three of its own.
+  const int64_t delta_rows = spec.max_rows + 3 * kStateBlock * spec.max_sequences;
+  const DeltaShape delta = spec.shapes.delta.value_or(DeltaShape{});
+  const int64_t delta_bytes = delta_rows * delta.key_heads * delta.recorded_bytes();
   // Tuning borrows a copy of one weight.
-  return kDriverBytes + floats * int64_t{sizeof(float)} + largest_product_bytes_;
+  return kDriverBytes + floats * int64_t{sizeof(float)} + delta_bytes + largest_product_bytes_;
 }
 
 StatusOr<Buffer> TallyBackend::Allocate(int64_t bytes) {

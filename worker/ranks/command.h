@@ -15,7 +15,7 @@ namespace reprise::ranks {
 
 // Goes up with any change to the greeting, the commands, their answers, or a struct that they
 // carry.
-inline constexpr int kProtocolVersion = 7;
+inline constexpr int kProtocolVersion = 8;
 
 // Each is a method of Model or Runner. Beside it stands what the answer packs.
 enum class Verb : int32_t {
@@ -49,13 +49,14 @@ struct Command {
 inline std::string PackCommand(const Command& command, const StepPlan& plan = {},
                                std::span<const uint32_t> masks = {}) {
   return Pack(command, plan.sequences, plan.tokens, plan.pages, plan.outputs, plan.biases,
+              plan.states.runs, plan.states.saves, plan.states.pages,
               std::vector(masks.begin(), masks.end()));
 }
 
 inline Status UnpackCommand(std::string_view bytes, Command& command, StepPlan& plan,
                             std::vector<uint32_t>& masks) {
   return Unpack(bytes, command, plan.sequences, plan.tokens, plan.pages, plan.outputs, plan.biases,
-                masks);
+                plan.states.runs, plan.states.saves, plan.states.pages, masks);
 }
 
 }  // namespace reprise::ranks

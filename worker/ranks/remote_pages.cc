@@ -98,7 +98,7 @@ Status RemotePages::Copy(CopyDirection direction, std::span<const StridedCopy> b
     std::vector<std::span<std::byte>> rows;
     int64_t bytes = 0;
     for (; copy != batch.end() && bytes + copy->rows * copy->row_bytes <= room; ++copy) {
-      parts.push_back(PartAt(copy->device));
+      parts.push_back(PartOf(*copy));
       for (int row = 0; row < copy->rows; ++row) {
         rows.emplace_back(copy->host + row * copy->host_stride, copy->row_bytes);
       }
@@ -115,14 +115,19 @@ Status RemotePages::Copy(CopyDirection direction, std::span<const StridedCopy> b
   return OkStatus();
 }
 
-// The first rows of a region's pages lie end to end, so it is the nearest that begins no later.
-PagePart RemotePages::PartAt(const std::byte* device) const {
-  const auto distance = [device](const PageRegion& region) {
-    return reinterpret_cast<uintptr_t>(device) - reinterpret_cast<uintptr_t>(region.first_page);
+// It is of the nearest region that has its shape, and a page that starts there. Regions of several
+// tables may overlap, but any two of these would make the same copy.
+PagePart RemotePages::PartOf(const StridedCopy& copy) const {
+  const auto distance = [&](const PageRegion& region) {
+    const uintptr_t bytes =
+        reinterpret_cast<uintptr_t>(copy.device) - reinterpret_cast<uintptr_t>(region.first_page);
+    const bool fits = region.rows == copy.rows && region.row_bytes == copy.row_bytes &&
+                      region.device_stride == copy.device_stride && bytes % region.stride() == 0;
+    return fits ? bytes : UINTPTR_MAX;
   };
   const auto region = std::ranges::min_element(regions_, {}, distance);
   return {.region = static_cast<int32_t>(region - regions_.begin()),
-          .page = static_cast<int32_t>(distance(*region) / region->row_bytes)};
+          .page = static_cast<int32_t>(distance(*region) / region->stride())};
 }
 
 Status RemotePages::PutStaged(Rows rows) {
@@ -230,7 +235,7 @@ Status PageServer::Copy(CopyDirection direction, std::span<const PagePart> parts
     ASSIGN_OR_RETURN(const std::span<std::byte> staged,
                      Staged(offset, region.rows * region.row_bytes));
     offset += std::ssize(staged);
-    batch.push_back({.device = region.first_page + page * region.row_bytes,
+    batch.push_back({.device = region.first_page + page * region.stride(),
                      .device_stride = region.device_stride,
                      .host = staged.data(),
                      .host_stride = region.row_bytes,

@@ -41,7 +41,7 @@ class RemotePages final : public Copier {
   using Rows = std::span<const std::span<std::byte>>;
 
   Status Copy(CopyDirection direction, std::span<const StridedCopy> batch);
-  PagePart PartAt(const std::byte* device) const;
+  PagePart PartOf(const StridedCopy& copy) const;
   Status PutStaged(Rows rows);
   Status GetStaged(Rows rows, int64_t bytes);
   StatusOr<std::string> Ask(const std::string& order);

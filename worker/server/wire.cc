@@ -123,6 +123,7 @@ v1::WorkerDescription Describe(const WorkerFacts& worker) {
   message.set_keep_min(options.grid.keep_min);
   message.set_window_tables(options.grid.windows.tables);
   message.set_window(options.grid.windows.window);
+  message.set_state_tables(options.grid.states.tables);
   message.set_prefix_cache(options.prefix_cache);
   message.set_reuse_replies(options.reuse_replies);
   message.set_vocabulary(worker.vocabulary);

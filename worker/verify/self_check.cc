@@ -29,7 +29,7 @@ EngineOptions SelfCheckOptions(const EngineOptions& serving, const ModelTraits& 
   options.slots = std::max(options.slots, 2);
   // Two sequences of up to three chunks, a spare chunk, and room for both prompts in a step.
   options.step_tokens = std::max(options.step_tokens, 2 * chunk_tokens);
-  options.pages = std::max({options.pages, 7 * options.grid.tables(),
+  options.pages = std::max({options.pages, 7 * options.grid.tables() + 2 * options.state_span(),
                             static_cast<int>(options.PagesFor(options.max_context))});
   return options;
 }

@@ -27,6 +27,18 @@ Status RequireKeptAndRejected(int64_t kept, int64_t drafted) {
   return Require(kept > 0 && kept < drafted, "drafts both kept and rejected");
 }
 
+// Three sequences can start with a chunk each, and only two of them can have a second.
+int PagesShortForThree(const CacheGrid& grid) {
+  return 5 * grid.tables() + 3 * grid.states.running_pages();
+}
+
+// All that a sequence of up to `options.max_context` tokens may leave in the cache.
+int MostPagesLeft(const EngineOptions& options) {
+  const CacheGrid& grid = options.grid;
+  const int chunks = CeilDiv(options.max_context, grid.chunk_tokens);
+  return chunks * grid.tables() + kMostSavedStates * grid.states.tables;
+}
+
 StatusOr<std::unique_ptr<LowerTiers>> MakeHostTier(const Runner& runner, int chunks) {
   ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner.PageRegions());
   ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(std::move(regions)));
@@ -43,9 +55,8 @@ Verifier::Verifier(Model& model, VerifyOptions options)
       vocabulary_(ProbeVocabulary(traits_.vocabulary)) {
   engine_ = SoloOptions(kChunk);
   engine_.slots = kBatch;
-  engine_.pages += kBatch *
-                   ((options_.batch_prompt_tokens + 2 * options_.reply_tokens) / kChunk + 2) *
-                   engine_.grid.tables();
+  const int chunks = (options_.batch_prompt_tokens + 2 * options_.reply_tokens) / kChunk + 2;
+  engine_.pages += kBatch * (chunks * engine_.grid.tables() + engine_.state_span());
   engine_.step_tokens = engine_.mixed_step_tokens = options_.step_tokens;
   for (const auto& adapter : options_.adapters) engine_.adapter_bytes += adapter->bytes();
 }
@@ -88,15 +99,15 @@ EngineOptions Verifier::SoloOptions(int chunk_tokens) const {
       std::max({options_.long_prompt_tokens, options_.batch_prompt_tokens, 4 * kChunk});
   const int context =
       std::min(traits_.max_context, longest + std::max(2 * options_.reply_tokens, kDraftedReply));
-  return {
-      .grid = {.chunk_tokens = chunk_tokens, .keep_min = chunk_tokens, .windows = traits_.windows},
-      .pages = 2 * (context / chunk_tokens + 1) * (1 + traits_.windows.tables),
-      .max_context = context,
-      .slots = 1,
-      .step_tokens = chunk_tokens,
-      .mixed_step_tokens = chunk_tokens,
-      .pipeline_depth = kMaxStepsInFlight,
-      .vocabulary = vocabulary_};
+  EngineOptions solo{.grid = traits_.Grid(chunk_tokens),
+                     .max_context = context,
+                     .slots = 1,
+                     .step_tokens = chunk_tokens,
+                     .mixed_step_tokens = chunk_tokens,
+                     .pipeline_depth = kMaxStepsInFlight,
+                     .vocabulary = vocabulary_};
+  solo.pages = 2 * ((context / chunk_tokens + 1) * solo.grid.tables() + solo.state_span());
+  return solo;
 }
 
 Request Verifier::Probe(uint64_t seed, int prompt_tokens, int reply_tokens) const {
@@ -223,7 +234,7 @@ Verifier::Outcome Verifier::CheckBatch() {
 Verifier::Outcome Verifier::CheckPreemption() {
   // Three replies outgrow their first page at once, and the pool has two more.
   EngineOptions cramped = engine_;
-  cramped.pages = 5 * cramped.grid.tables();
+  cramped.pages = PagesShortForThree(cramped.grid);
   cramped.max_context = 2 * kChunk;
   std::vector<Reference> alone(3);
   for (size_t i = 0; i < alone.size(); ++i) {
@@ -283,8 +294,8 @@ Verifier::Outcome Verifier::CheckHostTier() {
   // The pool holds one long request, so each sends the other to the host.
   EngineOptions cramped = engine_;
   cramped.pages = cramped.PagesFor(cramped.max_context);
-  const int all_pages = CeilDiv(cramped.max_context, kChunk) * cramped.grid.tables();
-  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * all_pages));
+  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers,
+                   MakeHostTier(*runner_, 2 * MostPagesLeft(cramped)));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
   const int length = long_runs_[0].request.prompt.size();
   for (const Reference& cold : long_runs_) RETURN_IF_ERROR(trial.Warm(cold.request, length));
@@ -307,7 +318,7 @@ Verifier::Outcome Verifier::CheckConstraints() {
   }
   // As in CheckPreemption, the pool is a page short.
   EngineOptions cramped = engine_;
-  cramped.pages = 5 * cramped.grid.tables();
+  cramped.pages = PagesShortForThree(cramped.grid);
   cramped.max_context = 2 * kChunk;
   cramped.make_drafter = ErringDrafters(transcripts, traits_.vocabulary);
   Trial crowd(*runner_, traits_, cramped);
@@ -393,15 +404,18 @@ Verifier::Outcome Verifier::CheckHeadDrafts() {
     RETURN_IF_ERROR(RequireKeptAndRejected(counters.accepted_tokens, counters.drafted_tokens));
   }
 
-  // Between a run and its repeat, another request writes every page.
+  // Between a run and its repeat, two other requests together write every page.
   EngineOptions cramped = WithLoggedDrafts(engine_);
   cramped.max_context = std::min(engine_.max_context, 3 * kChunk);
-  cramped.pages = CeilDiv(cramped.max_context, kChunk);
-  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers, MakeHostTier(*runner_, 2 * cramped.pages));
+  cramped.pages = cramped.PagesFor(cramped.max_context);
+  ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers,
+                   MakeHostTier(*runner_, 3 * MostPagesLeft(cramped)));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
-  for (const Reference& cold : drafted_runs_) {
+  for (uint64_t seed = 502; const Reference& cold : drafted_runs_) {
     RETURN_IF_ERROR(RepeatDraftedRun(trial, cold, 0));
-    RETURN_IF_ERROR(trial.RunCold(Probe(502, cramped.max_context - 1, 1)).status());
+    for (int other = 0; other < 2; ++other) {
+      RETURN_IF_ERROR(trial.Run(Probe(seed++, cramped.max_context - 1, 1)).status());
+    }
     RETURN_IF_ERROR(RepeatDraftedRun(trial, cold, kChunk));
   }
   const int64_t restored = trial.counters().cached_tokens[static_cast<int>(Tier::kHost)];

@@ -110,6 +110,26 @@ TEST(Router, TakesTheLongestPrefixAndNeverCountsTheLastToken) {
   EXPECT_EQ(Best(router, prompt).cached_tokens, 4 * 64);
 }
 
+TEST(Router, CountsOnlyBoundariesWhoseStateAWorkerHoldsOrWill) {
+  constexpr int kTables = 300;
+  Router router(RoutingPolicy::kPrefix);
+  const CacheGrid grid{.states = {.tables = kTables}};
+  router.SetAvailable(router.AddWorker({.grid = grid, .slots = 8, .capacity_tokens = 1 << 24}),
+                      true);
+  const PromptKeys prompt = PromptOf({{1, 9}});
+  StorePrompt(router, 0, prompt);
+  for (int table = 1; table <= kTables; ++table) {
+    EXPECT_EQ(Best(router, prompt).cached_tokens, 0);
+    router.index().Store(0, IndexedTier::kHost, IndexKeyInTable(prompt.grids[0].keys[3], table));
+  }
+  EXPECT_EQ(Best(router, prompt).cached_tokens, 4 * 64);
+  const Router::Placement placement = router.Place(prompt, Best(router, prompt), kStart);
+  EXPECT_EQ(Best(router, PromptOf({{1, 9}, {2, 3}})).cached_tokens, 9 * 64);
+
+  const ChunkKey key = KeyInTable({}, kTables);
+  EXPECT_EQ(ToIndexKey(key.data()), IndexKeyInTable(0, kTables));
+}
+
 TEST(Router, CountsOnlyBoundariesWhoseWindowAWorkerHoldsOrWill) {
   Router router(RoutingPolicy::kPrefix);
   const CacheGrid grid{.windows = {.tables = 2, .window = 128}};

@@ -8,10 +8,13 @@
 namespace reprise {
 namespace {
 
+// What the model has beside its first page table.
+enum class Tables { kNone, kWindows, kStates, kBoth };
+
 class Chaos {
  public:
-  Chaos(int seed, bool windows)
-      : windows_(windows), random_(seed), rig_(RandomOptions(), RandomTiers()) {}
+  Chaos(int seed, Tables tables)
+      : tables_(tables), random_(seed), rig_(RandomOptions(), RandomTiers()) {}
 
   void Run() {
     while (rig_.turns < 500) {
@@ -40,17 +43,23 @@ class Chaos {
     options.step_tokens = 1 + Below(100);
     options.mixed_step_tokens = 1 + Below(60);
     if (OneIn(2)) options.make_drafter = MakeNgramDrafter;
-    if (windows_) {
+    if (tables_ == Tables::kWindows || tables_ == Tables::kBoth) {
       options.grid.windows = {.tables = 1 + Below(3), .window = 1 + Below(50)};
+    }
+    if (tables_ == Tables::kStates || tables_ == Tables::kBoth) {
+      options.grid.states = {.tables = 1 + Below(4), .recent_pages = FakeRunner::kRecentPages};
+      options.draft_tokens = 1 + Below(kMostDraftsWithState);
+    }
+    if (tables_ != Tables::kNone) {
       options.pages = options.PagesFor(options.max_context) + (OneIn(4) ? 0 : Below(40));
     }
     return options;
   }
 
   TestTiers RandomTiers() {
-    return {.host_chunks = OneIn(2) ? 0 : 1 + Below(windows_ ? 90 : 30),
+    return {.host_chunks = OneIn(2) ? 0 : 1 + Below(tables_ != Tables::kNone ? 90 : 30),
             .folder = OneIn(4) ? folder_.path() : "",
-            .disk_chunks = Below(windows_ ? 120 : 40)};
+            .disk_chunks = Below(tables_ != Tables::kNone ? 120 : 40)};
   }
 
   Request RandomRequest() {
@@ -81,16 +90,17 @@ class Chaos {
     rig_.engine.Cancel(results_.size() - 1 - back, Cancelled("gone"));
   }
 
-  const bool windows_;
+  const Tables tables_;
   std::mt19937 random_;
   TempDir folder_;
   EngineRig rig_;
   std::vector<const EngineRig::Result*> results_;
 };
 
-// The parameter is whether the model has window tables.
-using ChaosTest = testing::TestWithParam<bool>;
-INSTANTIATE_TEST_SUITE_P(Windows, ChaosTest, testing::Bool());
+using ChaosTest = testing::TestWithParam<Tables>;
+INSTANTIATE_TEST_SUITE_P(Tables, ChaosTest,
+                         testing::Values(Tables::kNone, Tables::kWindows, Tables::kStates,
+                                         Tables::kBoth));
 
 TEST_P(ChaosTest, EveryRequestEndsWithItsOwnAnswerAndNoPageIsLost) {
   std::map<std::string, int64_t> seen;

@@ -52,7 +52,7 @@ class EngineRig {
   };
 
   explicit EngineRig(const EngineOptions& options, const TestTiers& tiers = {})
-      : runner(options.runner_limits(), tiers.drafter_state, options.grid.windows),
+      : runner(options.runner_limits(), tiers.drafter_state, options.grid),
         engine(runner, runner.traits(), tiers.fingerprint, options, OpenTiers(tiers)) {}
 
   const Result& Submit(Request request) {

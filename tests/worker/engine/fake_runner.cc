@@ -50,7 +50,7 @@ class LateCopyQueue final : public CopyQueue {
 
 }  // namespace
 
-FakeRunner::FakeRunner(const RunnerLimits& limits, bool drafter_state, WindowTables windows)
+FakeRunner::FakeRunner(const RunnerLimits& limits, bool drafter_state, const CacheGrid& grid)
     : spec_{.page_tokens = limits.page_tokens,
             .pages = limits.pages,
             .vocabulary = kTraits.vocabulary,
@@ -58,15 +58,20 @@ FakeRunner::FakeRunner(const RunnerLimits& limits, bool drafter_state, WindowTab
             .max_rows = limits.max_rows,
             .max_sequences = limits.max_sequences,
             .max_outputs = limits.max_outputs,
-            .tables = 1 + windows.tables,
+            .tables = grid.tables(),
+            .state_pages = grid.states.tables,
+            .recent_pages = grid.states.recent_pages,
             .samples_in_blocks = true},
-      windows_(windows),
+      windows_(grid.windows),
       cache_(limits.pages * limits.page_tokens),
       drafter_state_(drafter_state ? limits.pages : 0) {}
 
 ModelTraits FakeRunner::traits() const {
   ModelTraits traits = kTraits;
   traits.windows = windows_;
+  traits.states = {.parts = spec_.state_pages > 0,
+                   .state_bytes = spec_.state_pages * StateMemory::kPieceAlignment,
+                   .recent_bytes = spec_.recent_pages * StateMemory::kPieceAlignment};
   return traits;
 }
 
@@ -110,6 +115,9 @@ Status FakeRunner::Launch(const StepPlan& plan) {
     }
     RETURN_IF_ERROR(RunWindows(plan, sequence));
   }
+  for (size_t i = 0; i < plan.states.runs.size(); ++i) {
+    RETURN_IF_ERROR(RunStates(plan, plan.sequences[i], plan.states.runs[i]));
+  }
   last_picks_.clear();
   for (const int row : OutputRows(plan)) {
     const StepOutput& output = plan.outputs[last_picks_.size()];
@@ -137,6 +145,38 @@ Status FakeRunner::RunWindows(const StepPlan& plan, const StepSequence& sequence
       if (row(table, position) != row(0, position) + table) {
         return Internal("table {} lacks the row of position {}", table, position);
       }
+    }
+  }
+  return OkStatus();
+}
+
+Status FakeRunner::RunStates(const StepPlan& plan, const StepSequence& sequence,
+                             const StateRun& run) {
+  const int page_tokens = spec_.page_tokens;
+  const auto word = [&](const int32_t* pages, int index) -> uint64_t& {
+    return cache_[pages[index / page_tokens] * page_tokens + index % page_tokens];
+  };
+  const int32_t* const rows = &plan.pages[sequence.first_page];
+  const auto state = [&](StateAt at, int table) {
+    uint64_t sum = table;
+    for (int position = 0; position < at.position; ++position) sum += word(rows, position);
+    return std::pair(&word(&plan.states.pages[at.first_page + table], 0), sum);
+  };
+  for (int table = 0; table < spec_.state_pages && run.start.position > 0; ++table) {
+    if (const auto [held, sum] = state(run.start, table); *held != sum) {
+      return Internal("page {} of the state at {} is wrong", table, run.start.position);
+    }
+  }
+  for (int position = run.start.position; position < sequence.first_position + sequence.rows;
+       ++position) {
+    uint64_t& recent = word(&plan.states.pages[run.first_recent_page], position % kRecentRows);
+    if (position >= sequence.first_position) recent = word(rows, position);
+    if (recent != word(rows, position)) return Internal("recent row {} is wrong", position);
+  }
+  for (const StateAt save : std::span(plan.states.saves).subspan(run.first_save, run.saves)) {
+    for (int table = 0; table < spec_.state_pages; ++table) {
+      const auto [held, sum] = state(save, table);
+      *held = sum;
     }
   }
   return OkStatus();
@@ -173,11 +213,13 @@ StatusOr<std::vector<Bf16>> FakeRunner::ReadKv(int, int page) {
 
 StatusOr<std::vector<PageRegion>> FakeRunner::PageRegions() const {
   auto& self = const_cast<FakeRunner&>(*this);
-  std::vector<PageRegion> regions = {
-      {.backend = &self,
-       .first_page = reinterpret_cast<std::byte*>(self.cache_.data()),
-       .row_bytes = spec_.page_tokens * int64_t{sizeof(uint64_t)},
-       .window_rows = windows_.tables}};
+  std::vector<PageRegion> regions(spec_.tables + spec_.state_pages);
+  for (int table = 0; PageRegion& region : regions) {
+    region = {.backend = &self,
+              .first_page = reinterpret_cast<std::byte*>(self.cache_.data()),
+              .row_bytes = spec_.page_tokens * int64_t{sizeof(uint64_t)},
+              .table = table++};
+  }
   if (drafter_state_.empty()) return regions;
   regions.push_back({.backend = &self,
                      .first_page = reinterpret_cast<std::byte*>(self.drafter_state_.data()),

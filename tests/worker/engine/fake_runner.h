@@ -20,11 +20,14 @@ class FakeRunner final : public Runner, private Copier {
   static constexpr TokenId kPoison = 999;
   // With this choice index, the reply mostly repeats a short cycle of tokens.
   static constexpr uint32_t kLoopingChoice = 7;
+  // With a state, so many pages of 16 tokens hold the recent rows.
+  static constexpr int kRecentPages = kRecentRows / 16;
 
   // With `drafter_state`, each page also has a word for a drafter. A step fails if one is wrong.
   // Each window table has a row for each row too, and a step fails if one in a window is wrong.
+  // Each page of a state has the sum of the rows before it, which is checked like the recent rows.
   explicit FakeRunner(const RunnerLimits& limits, bool drafter_state = false,
-                      WindowTables windows = {});
+                      const CacheGrid& grid = {});
 
   ModelTraits traits() const;
 
@@ -52,6 +55,7 @@ class FakeRunner final : public Runner, private Copier {
   StatusOr<std::unique_ptr<CopyQueue>> MakeCopyQueue(CopyDirection direction) override;
 
   Status RunWindows(const StepPlan& plan, const StepSequence& sequence);
+  Status RunStates(const StepPlan& plan, const StepSequence& sequence, const StateRun& run);
 
   const ProgramSpec spec_;
   const WindowTables windows_;

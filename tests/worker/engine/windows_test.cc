@@ -1,64 +1,19 @@
 // Models whose windowed layers have page tables of their own. The fake runner fails a step that
 // lacks a row of any window.
 #include <algorithm>
-#include <filesystem>
-#include <future>
-#include <optional>
 #include <vector>
 
-#include "tests/worker/engine/tiers_fixture.h"
+#include "tests/worker/engine/boundaries_fixture.h"
 
 namespace reprise {
 namespace {
 
-class WindowsTest : public TiersTest {
+class WindowsTest : public BoundariesTest {
  protected:
   static constexpr int kTables = 3;
   static constexpr int kWindowChunks = 2;
 
-  WindowsTest() {
-    options_.grid.windows = {.tables = kTables, .window = 30};
-    options_.max_context = 1024;
-    options_.pages = 200;
-  }
-
-  // The first `shared` tokens of `request`, and then others.
-  static Request Branch(Request request, int shared, uint64_t seed, int more = 40) {
-    request.prompt.resize(shared);
-    for (const TokenId token : Prompt(seed, more).prompt) request.prompt.push_back(token);
-    return request;
-  }
-
-  static Request NextTurn(const EngineRig::Result& turn) {
-    Request request = turn.request;
-    request.prompt.insert(request.prompt.end(), turn.reply.begin(), turn.reply.end());
-    return Branch(request, request.prompt.size(), 99);
-  }
-
-  static ChunkKey KeyOf(const Request& request, int chunk, int table) {
-    const ChunkKey root = RootKey("test", kTestChunk, request.tenant, "");
-    return KeyInTable(ChunkKeys(root, request.prompt, kTestChunk)[chunk], table);
-  }
-
-  // Empty if the engine does not have it.
-  static std::vector<std::byte> ImageOf(EngineRig& rig, const ChunkKey& key) {
-    std::promise<std::vector<std::byte>> image;
-    rig.engine.Export(key, "", [&](const StatusOr<LentImage>& lent) {
-      image.set_value(lent.ok() ? std::vector((*lent)->begin(), (*lent)->end())
-                                : std::vector<std::byte>());
-    });
-    rig.RunToIdle();
-    return image.get_future().get();
-  }
-
-  static PeerPrefix From(EngineRig& peer, int tokens) {
-    return {[&peer](const ChunkKey& key, std::span<std::byte> image, const auto& done) {
-              const std::vector<std::byte> found = ImageOf(peer, key);
-              std::ranges::copy(found, image.begin());
-              done(found.empty() ? NotFound("no such chunk") : OkStatus());
-            },
-            tokens};
-  }
+  WindowsTest() { options_.grid.windows = {.tables = kTables, .window = 30}; }
 };
 
 TEST_F(WindowsTest, ASequenceHoldsWindowPagesOnlyForItsWindowAndAStep) {
@@ -110,14 +65,7 @@ TEST_F(WindowsTest, AnEditFarBackResumesAtAFixedInterval) {
 
 TEST_F(WindowsTest, ASystemPromptIsReusedFromTheThirdChatOnEvenInABurst) {
   for (const bool burst : {false, true}) {
-    EngineRig rig(options_);
-    std::vector<const EngineRig::Result*> chats;
-    for (int chat = 0; chat < 5; ++chat) {
-      chats.push_back(&rig.Submit(Branch(Prompt(1, 200), 200, 10 + chat, 80)));
-      if (!burst) rig.RunToIdle();
-    }
-    rig.RunToIdle();
-    for (int chat = 0; chat < 5; ++chat) EXPECT_EQ(chats[chat]->cached_tokens, chat < 2 ? 0 : 192);
+    EXPECT_THAT(CachedOfFiveChats(burst), testing::ElementsAre(0, 0, 192, 192, 192));
   }
 }
 
@@ -131,11 +79,7 @@ TEST_F(WindowsTest, WindowsComeBackFromTheDiskAndGoWithTheirTenant) {
 
 TEST_F(WindowsTest, ADamagedWindowLeavesTheBoundaryBefore) {
   const Request second = NextTurn(EngineRig(options_, disk_).Run(Prompt(1, 160, 100)));
-  for (const std::filesystem::path& file : Files()) {
-    if (!file.string().ends_with(ToHex(KeyOf(second, 14, 2)) + ".kv")) continue;
-    std::filesystem::resize_file(file, 0);
-    std::filesystem::resize_file(file, std::filesystem::file_size(FileOfChunk(second, 0)));
-  }
+  Damage(second, 14, 2);
   EXPECT_EQ(CachedAfterRestart(disk_, second), 160);
 }
 

@@ -18,6 +18,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "tests/support/running_state.h"
 #include "worker/adapters/peft_folder.h"
 #include "worker/app/backends.h"
 #include "worker/model/load_model.h"
@@ -33,11 +34,14 @@ constexpr RunnerLimits kLimits = {.page_tokens = 64,
                                   .max_sequences = 1,
                                   .max_outputs = 128};
 
-StepPlan PlanRows(std::span<const TokenId> tokens, int first, int pages = kLimits.pages) {
+// The pages of a state come after those of the tables.
+StepPlan PlanRows(std::span<const TokenId> tokens, int first, const CacheGrid& grid) {
+  const int pages = kLimits.pages * grid.tables();
   const int rows = static_cast<int>(tokens.size());
   StepPlan plan{.sequences = {{first, rows, 0}}, .tokens = {tokens.begin(), tokens.end()}};
   for (int page = pages - 1; page >= 0; --page) plan.pages.push_back(page);
   for (int row = 0; row < rows; ++row) plan.outputs.push_back({.position = first + row});
+  AddRunningState(grid.states, pages, plan);
   return plan;
 }
 
@@ -50,28 +54,29 @@ Status AwaitAndDump(Runner& runner, std::ostream& out) {
   return OkStatus();
 }
 
-Status DumpModel(Runner& runner, const RunnerLimits& limits, std::span<const TokenId> prompt,
-                 std::ostream& out) {
+Status DumpModel(Runner& runner, const CacheGrid& grid, bool adapted,
+                 std::span<const TokenId> prompt, std::ostream& out) {
   const int length = static_cast<int>(prompt.size());
   for (int first = 0, rows = 0; first < length; first += rows) {
     rows = std::clamp(length - kDecodedTokens - first, 1, kLimits.max_rows);
-    StepPlan plan = PlanRows(prompt.subspan(first, rows), first, limits.pages);
-    if (limits.adapter_bytes > 0) plan.sequences[0].adapter = 0;
+    StepPlan plan = PlanRows(prompt.subspan(first, rows), first, grid);
+    if (adapted) plan.sequences[0].adapter = 0;
     RETURN_IF_ERROR(runner.Launch(plan));
     RETURN_IF_ERROR(AwaitAndDump(runner, out));
   }
   return OkStatus();
 }
 
-Status DumpMtp(Runner& runner, std::span<const TokenId> prompt, std::ostream& out) {
+Status DumpMtp(Runner& runner, const CacheGrid& grid, std::span<const TokenId> prompt,
+               std::ostream& out) {
   for (int position = 0; position < std::ssize(prompt); ++position) {
-    const StepPlan plan = PlanRows(prompt.subspan(position, 1), position);
+    const std::span token = prompt.subspan(position, 1);
     if (position > 0) {
-      RETURN_IF_ERROR(runner.LaunchDraft(plan));
+      RETURN_IF_ERROR(runner.LaunchDraft(PlanRows(token, position, {})));
       RETURN_IF_ERROR(AwaitAndDump(runner, out));
     }
     if (position >= std::ssize(prompt) - kDecodedTokens) continue;
-    RETURN_IF_ERROR(runner.Launch(plan));
+    RETURN_IF_ERROR(runner.Launch(PlanRows(token, position, grid)));
     RETURN_IF_ERROR(runner.Await().status());
   }
   return OkStatus();
@@ -90,7 +95,8 @@ Status DumpLogits(const char* folder, const char* device, const char* output,
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
                    LoadModel(*backend, checkpoint, fp8 ? 1 : kDefaultSlices));
   RunnerLimits limits = kLimits;
-  limits.pages *= 1 + model->traits().windows.tables;
+  const CacheGrid grid = model->traits().Grid(limits.page_tokens);
+  limits.pages = limits.pages * grid.tables() + grid.states.running_pages();
   std::vector<std::byte> image;
   if (constexpr std::string_view kAdapter = "adapter="; mode.starts_with(kAdapter)) {
     ASSIGN_OR_RETURN(const AdapterLayout layout, AdapterLayout::Of(checkpoint, kDefaultSlices, 1));
@@ -107,7 +113,8 @@ Status DumpLogits(const char* folder, const char* device, const char* output,
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream ids(line);
     const std::vector<TokenId> prompt(std::istream_iterator<TokenId>(ids), {});
-    RETURN_IF_ERROR(mtp ? DumpMtp(*runner, prompt, out) : DumpModel(*runner, limits, prompt, out));
+    RETURN_IF_ERROR(mtp ? DumpMtp(*runner, grid, prompt, out)
+                        : DumpModel(*runner, grid, !image.empty(), prompt, out));
   }
   return out.flush() ? OkStatus() : DataLoss("cannot write {}", output);
 }

@@ -42,6 +42,32 @@ std::vector<bool> LayersWith(const ModelSpec& model, std::string_view name) {
   return found;
 }
 
+TEST(FamiliesTest, AHybridsLayersFollowItsConfigAndWhatItLacksIsRefusedByName) {
+  const auto hybrid_with = [](std::string_view more) {
+    return ConfigWith(fmt::format(R"({{"model_type": "qwen3_5_text", {}}})", more));
+  };
+  ASSERT_OK_AND_ASSIGN(const ModelSpec model, hybrid_with(R"("full_attention_interval": 2)"));
+  EXPECT_THAT(LayersWith(model, "linear_attn.A_log"), ElementsAre(true, false));
+  EXPECT_THAT(model.DeclareNeeds({}).rotaries,
+              ElementsAre(Rotary{{.theta = 10'000, .turned = 64}, 256}));
+  EXPECT_FALSE(model.announces_draft_head);
+
+  for (const auto& [key, value] :
+       {std::pair("linear_conv_kernel_dim", "3"),
+        {"linear_key_head_dim", "100"},
+        {"linear_num_value_heads", "24"},
+        {"attn_output_gate", "false"},
+        {"output_gate_type", R"("sigmoid")"},
+        {"attention_bias", "true"},
+        {"partial_rotary_factor", "0.1"},
+        {"layer_types", R"(["linear_attention", "sliding_attention"])"},
+        {"layer_types", R"(["linear_attention", "linear_attention"])"}}) {
+    const Status status =
+        hybrid_with(fmt::format(R"("full_attention_interval": 2, "{}": {})", key, value)).status();
+    EXPECT_THAT(MessageOf(status), testing::HasSubstr(key));
+  }
+}
+
 TEST(FamiliesTest, EachFamilyHasItsOptionsAndDefaults) {
   EXPECT_THAT(ReadModelSpec(ModelFiles(ModelFiles::Contents())),
               FailsWith(kNotFound, "config.json"));
@@ -204,7 +230,7 @@ TEST(FamiliesTest, GemmaHasTwoKindsOfLayerInBothSpellings) {
                 ElementsAre(AttentionShape{6, 2, 256, 9}, AttentionShape{6, 2, 256}));
     EXPECT_THAT(model.DeclareNeeds({}).rotaries,
                 ElementsAre(Rotary{{500}, 256}, Rotary{{1e6, LinearScaling{8}}, 256}));
-    EXPECT_EQ(model.DeclareCache({}).groups()[1].window_layers, 2);
+    EXPECT_EQ(model.DeclareCache({}).windows(), (WindowTables{.tables = 2, .window = 9}));
     EXPECT_TRUE(model.tied_head);
   }
   for (const auto& [more, name] : std::vector<std::pair<const char*, const char*>>{

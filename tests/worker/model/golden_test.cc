@@ -1,6 +1,7 @@
 // The CPU backend's bits, pinned. Stored caches and running fleets rely on them, and they hold in
 // every release, so a change that fails here is wrong.
 #include "kernels/cpu/cpu_backend.h"
+#include "tests/support/running_state.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 
@@ -44,6 +45,11 @@ constexpr std::string_view kDeepSeek = R"("n_routed_experts": 8, "num_experts_pe
   "v_head_dim": 16, "index_n_heads": 4, "index_head_dim": 16, "index_topk": 12,
   "rope_scaling": {"type": "yarn", "factor": 40, "mscale": 0.7, "mscale_all_dim": 1})";
 
+constexpr std::string_view kHybrid = R"("full_attention_interval": 2, "linear_num_key_heads": 2,
+  "linear_num_value_heads": 4, "linear_key_head_dim": 16, "linear_value_head_dim": 24,
+  "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32,
+  "shared_expert_intermediate_size": 32)";
+
 constexpr std::array kGoldens = {
     Golden{{.family = "llama", .head_dim = 16}, 0x20EFE9A763B37512},
     Golden{{.family = "qwen2", .head_dim = 16}, 0xDF02F0F58CF7F94A},
@@ -78,6 +84,9 @@ constexpr std::array kGoldens = {
     Short("olmo2", "", 0xE8011DC07A0D0214),
     Short("deepseek_v3", kDeepSeek, 0x38DDC356526393F1),
     Short("deepseek_v32", kDeepSeek, 0xAAA1BA88D4E064A8),
+    Short("qwen3_5_text", kHybrid, 0x18FB8A94BFD4121A),
+    Short("qwen3_5_moe_text", kHybrid, 0x1D4DFAC25B8E4063),
+    Short("qwen3_next", kHybrid, 0x938F121FA13AF542),
     Short("llama", R"("quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32})",
           0xFE72684367EEE7A0),
     Short("gpt_oss", R"("num_local_experts": 6, "num_experts_per_tok": 2, "sliding_window": 9,
@@ -105,13 +114,17 @@ StepPlan PlanOfPrompt(const Golden& golden) {
 // Of the reply's logits, tokens and log-probabilities.
 StatusOr<uint64_t> DigestOf(Backend& backend, const Golden& golden) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, MakeTinyModel(backend, golden.model));
-  const int pages = 2 * (1 + model->traits().windows.tables);
-  ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
-                   model->MakeRunner({512, pages, 1024, golden.prompt, 1, 1}));
+  const CacheGrid grid = model->traits().Grid(512);
+  const int pages = 2 * grid.tables();
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<Runner> runner,
+      model->MakeRunner({512, pages + grid.states.running_pages(), 1024, golden.prompt, 1, 1}));
   StepPlan plan = PlanOfPrompt(golden);
   for (int page = 0; page < pages; ++page) plan.pages.push_back(page);
   uint64_t digest = 0;
   for (int step = 0; step < golden.reply; ++step) {
+    plan.states = {};
+    AddRunningState(grid.states, pages, plan);
     RETURN_IF_ERROR(runner->Launch(plan));
     ASSIGN_OR_RETURN(const std::vector<Pick> picks, runner->Await());
     for (const uint64_t part : {picks[0].logits_hash, static_cast<uint64_t>(picks[0].token),

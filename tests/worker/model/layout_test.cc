@@ -34,7 +34,7 @@ TEST(CacheLayoutTest, AnImageHasEqualComponentsTogetherAndTheDraftersLast) {
   const std::unique_ptr<Backend> backend = MakeReferenceBackend();
   ASSERT_OK_AND_ASSIGN(const DeviceCache cache, DeviceCache::Allocate(*backend, layout, 16, 3));
   const auto region = [](int row_bytes, int rows, int offset, int stride, bool drafter) {
-    return FieldsAre(_, _, row_bytes, rows, 0, _, offset, stride, drafter, false);
+    return FieldsAre(_, _, row_bytes, rows, 0, _, offset, stride, drafter, false, 0);
   };
   // What this rank does not hold keeps its place in the image.
   EXPECT_THAT(cache.Regions(),
@@ -46,36 +46,84 @@ TEST(CacheLayoutTest, AnImageHasEqualComponentsTogetherAndTheDraftersLast) {
   EXPECT_EQ(cache.Regions().back().first_page, reinterpret_cast<std::byte*>(cache.Of(3)[1]) + 30);
 }
 
-// Every `period`th layer has no window.
-CacheLayout WindowedLayout(int layers, int period) {
+// Every `period`th layer has no window, and takes `full_bytes` for a token.
+CacheLayout WindowedLayout(int layers, int period, int full_bytes = 64) {
   CacheLayout layout;
   for (int layer = 1; layer <= layers; ++layer) {
-    CacheComponent heads{.name = "heads", .part_bytes = 8, .held = {0, 1}};
-    if (layer % period != 0) heads.kind = WindowRows{100};
+    CacheComponent heads{.name = "heads", .part_bytes = full_bytes, .held = {0, 1}};
+    if (layer % period != 0) {
+      heads.kind = WindowRows{100};
+      heads.part_bytes = 64;
+    }
     layout.AddLayer(CacheSection::kModel, std::array{heads});
   }
-  layout.SeparateWindows();
+  layout.Divide();
   return layout;
 }
 
-// The stored format depends on this.
+// The stored format depends on this, and on the next two.
 TEST(CacheLayoutTest, WindowedLayersFillTablesAsWideAsTheFirst) {
   const CacheLayout gemma = WindowedLayout(62, 6);
   EXPECT_EQ(gemma.windows(), (WindowTables{.tables = 6, .window = 100}));
-  EXPECT_EQ(gemma.PageBytes(16), 16 * (4 + 10 * 8));
+  EXPECT_EQ(gemma.PageBytes(16), 16 * (4 + 10 * 64));
+  const std::unique_ptr<Backend> backend = MakeReferenceBackend();
+  ASSERT_OK_AND_ASSIGN(const DeviceCache cache, DeviceCache::Allocate(*backend, gemma, 16, 3));
   for (const auto [layer, index, table] :
        {std::array{5, 0, 0}, {59, 9, 0}, {0, 0, 1}, {6, 5, 1}, {61, 1, 6}}) {
-    EXPECT_THAT(gemma.PlacesOf(layer)[0], FieldsAre(1, index, table));
+    EXPECT_EQ(cache.Of(layer).table, table);
+    EXPECT_EQ(cache.Of(layer)[0] - cache.Of(5)[0], index * 16 * 32);
+    EXPECT_EQ(cache.Of(layer).page_stride, 10 * 16 * 64);
   }
 
   const CacheLayout mistral = WindowedLayout(32, 99);
   EXPECT_EQ(mistral.windows().tables, 15);
-  EXPECT_THAT(mistral.PlacesOf(1)[0], FieldsAre(1, 1, 0));
+  EXPECT_EQ(mistral.TableOf(1), 0);
   EXPECT_EQ(WindowedLayout(32, 1).windows(), WindowTables{});
+}
 
-  CacheLayout unlike = MixedLayout();
-  unlike.SeparateWindows();
-  EXPECT_EQ(unlike.windows(), WindowTables{});
+TEST(CacheLayoutTest, LayersOfUnlikeSizesShareTablesByTheirBytes) {
+  // As in the two sizes of Gemma 4. The smaller leaves room in its first table, so that three
+  // windowed layers fit each of the others.
+  const CacheLayout larger = WindowedLayout(60, 6, 32);
+  EXPECT_EQ(larger.windows().tables, 10);
+  EXPECT_EQ(larger.PageBytes(32), 32 * (4 + 10 * 32));
+  const CacheLayout smaller = WindowedLayout(30, 6, 32);
+  EXPECT_EQ(smaller.windows().tables, 9);
+  EXPECT_EQ(smaller.PageBytes(32), 32 * (4 + 3 * 64));
+  EXPECT_EQ(smaller.TableOf(0), 1);
+}
+
+TEST(CacheLayoutTest, EachPageOfAStateHoldsAPieceOfEveryPart) {
+  const auto recurrent = [](std::string_view name, auto kind, int bytes) {
+    return CacheComponent{
+        .name = name, .kind = kind, .parts = 4, .part_bytes = bytes, .held = {2, 4}};
+  };
+  const std::array linear = {recurrent("matrix", RecurrentState{}, 20'000),
+                             recurrent("tail", RecurrentState{}, 100),
+                             recurrent("recent", RecentRows{}, 9000)};
+  const CacheComponent heads{.name = "heads", .parts = 2, .part_bytes = 2304, .held = {1, 2}};
+  CacheLayout layout;
+  layout.AddLayer(CacheSection::kModel, linear);
+  layout.AddLayer(CacheSection::kModel, std::array{heads});
+  layout.AddLayer(CacheSection::kModel, linear);
+  layout.AddLayer(CacheSection::kDrafter, std::array{heads});
+  layout.Divide();
+  EXPECT_EQ(layout.states().PieceBytes(16), 16384);
+  EXPECT_EQ(layout.states().Tables(16), (StateTables{.tables = 3, .recent_pages = 2}));
+  EXPECT_EQ(layout.states().Tables(64), (StateTables{.tables = 1, .recent_pages = 1}));
+
+  const std::unique_ptr<Backend> backend = MakeReferenceBackend();
+  ASSERT_OK_AND_ASSIGN(const DeviceCache cache, DeviceCache::Allocate(*backend, layout, 16, 3));
+  EXPECT_THAT(cache.Of(2).state_offsets, ElementsAre(20'000, 40'100, 9000));
+  constexpr int kBlock = 16 * 2304;
+  const auto region = [](int table, int row_bytes, int rows, int offset, int stride) {
+    return FieldsAre(_, _, row_bytes, rows, table, _, offset, stride, _, false, _);
+  };
+  EXPECT_THAT(cache.Regions(),
+              ElementsAre(region(0, 64, 1, 0, 64), region(0, kBlock, 1, 64 + kBlock, 2 * kBlock),
+                          region(1, 16384, 2, 2 * 16384, 16384),
+                          region(2, 16384, 2, 2 * 16384, 16384), region(3, 7432, 2, 2 * 7432, 7432),
+                          region(0, kBlock, 1, 64 + 3 * kBlock, 2 * kBlock)));
 }
 
 TEST(CacheLayoutTest, RowsAreReadInTheWholeModelsOrderWithZerosForTheRest) {

@@ -27,6 +27,8 @@ PHI |= {"initializer_range": 0.06, "sliding_window": 19}
 GEMMA4 = {"layer_types": ["sliding_attention", "full_attention"], "attention_k_eq_v": True}
 GEMMA4 |= {"head_dim": 256, "global_head_dim": 256, "num_global_key_value_heads": 1}
 GEMMA4 |= {"hidden_size_per_layer_input": 0, "sliding_window": 19}
+HYBRID = {"full_attention_interval": 2, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+HYBRID |= {"initializer_range": 0.06}
 
 # Name: the family, changes to the tiny config, and the adapter's config.
 CASES = {
@@ -47,6 +49,7 @@ CASES = {
         {},
         {"target_modules": PROJECTIONS, "layers_to_transform": [1], "layers_pattern": "layers"},
     ),
+    "hybrid": ("qwen3_5_text", HYBRID, {"target_modules": "all-linear"}),
     "fused": ("phi3", PHI, {"target_modules": r".*\.(qkv|gate_up|o)_proj", "lora_alpha": 4}),
     "keys-as-values": ("gemma4_text", GEMMA4, {"target_modules": PROJECTIONS}),
 }

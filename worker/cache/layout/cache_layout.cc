@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "common/base/ceil_div.h"
 #include "common/base/status.h"
@@ -11,13 +12,69 @@
 namespace reprise {
 namespace {
 
-constexpr int kMostTables = 16;  // More would make for small copies and long plans.
+// Of the model's rows, a page has room for this part at least. Less would make for small copies and
+// long plans.
+constexpr int kLeastPartOfRows = 16;
+constexpr int64_t kLayerAlignment = 1024;
 
-// The first table has every layer without a window. The last may have room to spare, though not for
-// more than a quarter as many layers as there are.
-int LayersInAPage(int layers, int without_window) {
-  int width = std::max(without_window, CeilDiv(layers, kMostTables));
-  while (4 * (CeilDiv(layers, width) * width - layers) > layers) ++width;
+// One layer's rows.
+struct RowLayer {
+  CacheLayout::Place place;
+  int64_t token_bytes = 0;  // Over all ranks.
+  int window = 0;           // 0 if it has none.
+};
+
+// The model's, with those that have no window first.
+std::vector<RowLayer> ListRowLayers(std::span<const CacheLayout::Group> groups) {
+  std::vector<RowLayer> layers;
+  for (int group = 1; group < std::ssize(groups); ++group) {
+    const CacheComponent& component = groups[group].component;
+    if (groups[group].section != CacheSection::kModel || !component.has_rows()) continue;
+    const auto* rows = std::get_if<WindowRows>(&component.kind);
+    for (int index = 0; index < groups[group].layers; ++index) {
+      layers.push_back({{group, index},
+                        int64_t{component.parts} * component.part_bytes,
+                        rows != nullptr ? rows->window : 0});
+    }
+  }
+  std::ranges::stable_partition(layers, [](const RowLayer& layer) { return layer.window == 0; });
+  return layers;
+}
+
+// Fills one table after another, each with up to `width` bytes for a token.
+std::vector<CacheLayout::Run> FillTables(std::span<const RowLayer> layers, int64_t width) {
+  std::vector<CacheLayout::Run> runs;
+  int table = 0;
+  for (int64_t used = 0; const RowLayer& layer : layers) {
+    if (used + layer.token_bytes > width) {
+      ++table;
+      used = 0;
+    }
+    if (used == 0 || runs.back().first.group != layer.place.group) {
+      runs.push_back({table, layer.place});
+    }
+    ++runs.back().layers;
+    used += layer.token_bytes;
+  }
+  return runs;
+}
+
+// The first table has every layer without a window. Tables may have room to spare, though not for
+// more than a quarter as much as they hold.
+int64_t ChooseWidth(std::span<const RowLayer> layers) {
+  int64_t total = 0;
+  int64_t without_window = 0;
+  int64_t widest = 0;
+  int64_t unit = 0;
+  for (const RowLayer& layer : layers) {
+    total += layer.token_bytes;
+    if (layer.window == 0) without_window += layer.token_bytes;
+    widest = std::max(widest, layer.token_bytes);
+    unit = std::gcd(unit, layer.token_bytes);
+  }
+  int64_t width = std::max(
+      {without_window, widest, AlignUp(total, unit * kLeastPartOfRows) / kLeastPartOfRows});
+  while (4 * ((FillTables(layers, width).back().table + 1) * width - total) > total) width += unit;
   return width;
 }
 
@@ -27,8 +84,17 @@ int64_t CacheLayout::Group::PartBytes(int page_tokens) const {
   return int64_t{component.part_bytes} * (component.has_rows() ? page_tokens : 1);
 }
 
+int64_t CacheLayout::Group::HeldBytes(int page_tokens) const {
+  return PartBytes(page_tokens) * component.held.size();
+}
+
+int64_t CacheLayout::Group::SharedStride(int page_tokens) const {
+  return AlignUp(HeldBytes(page_tokens), kLayerAlignment);
+}
+
 int CacheLayout::Group::versions() const {
-  return component.has_rows() ? 1 : std::get<BoundaryState>(component.kind).history;
+  const auto* state = std::get_if<BoundaryState>(&component.kind);
+  return state != nullptr ? state->history : 1;
 }
 
 CacheLayout::CacheLayout()
@@ -47,45 +113,68 @@ void CacheLayout::AddLayer(CacheSection section, std::span<const CacheComponent>
   }
 }
 
-bool CacheLayout::LayersAreAlike() const {
-  const auto is_alike = [&](const Group& group) {
-    CacheComponent component = group.component;
-    component.kind = groups_[1].component.kind;
-    return group.section == CacheSection::kModel && group.component.has_rows() &&
-           component == groups_[1].component;
-  };
-  return std::ranges::all_of(places_, [](const auto& places) { return places.size() == 1; }) &&
-         std::all_of(groups_.begin() + 1, groups_.end(), is_alike);
+void CacheLayout::SizeStates() {
+  for (Group& group : groups_) {
+    const CacheComponent& component = group.component;
+    if (!component.is_recurrent()) continue;
+    REPRISE_CHECK(group.section == CacheSection::kModel);
+    REPRISE_CHECK(states_.parts == 0 ||
+                  (component.parts == states_.parts && component.held == held_state_parts_));
+    states_.parts = component.parts;
+    held_state_parts_ = component.held;
+    int64_t& bytes = std::holds_alternative<RecurrentState>(component.kind) ? states_.state_bytes
+                                                                            : states_.recent_bytes;
+    group.divided = true;
+    group.state_offset = bytes;
+    bytes += int64_t{component.part_bytes} * group.layers;
+  }
 }
 
-void CacheLayout::SeparateWindows() {
-  if (places_.empty() || !LayersAreAlike()) return;
-  const auto window_of = [&](int layer) {
-    const auto* rows = std::get_if<WindowRows>(&groups_[places_[layer][0].group].component.kind);
-    return rows != nullptr ? rows->window : 0;
-  };
-  std::vector<int> order(layers());
-  std::iota(order.begin(), order.end(), 0);
-  const auto windowed =
-      std::ranges::stable_partition(order, [&](int layer) { return window_of(layer) == 0; });
-  const int width = LayersInAPage(layers(), layers() - static_cast<int>(windowed.size()));
-  if (width == layers()) return;
-
-  windows_ = {.tables = (layers() - 1) / width,
-              .window = window_of(std::ranges::max(windowed, {}, window_of))};
-  for (int i = 0; i < layers(); ++i) {
-    places_[order[i]] = {{.group = 1, .index = i % width, .table = i / width}};
+void CacheLayout::Divide() {
+  SizeStates();
+  const std::vector<RowLayer> layers = ListRowLayers(groups_);
+  if (layers.empty()) return;
+  states_.token_bytes = ChooseWidth(layers);
+  std::vector<Run> runs = FillTables(layers, states_.token_bytes);
+  if (const int tables = runs.back().table; tables > 0) {
+    windows_ = {tables, std::ranges::max(layers, {}, &RowLayer::window).window};
+  } else if (states_.parts == 0) {
+    return;
   }
-  groups_.resize(2);
-  groups_[1].layers = width;
-  groups_[1].window_layers = layers() - width;
+  runs_ = std::move(runs);
+  for (const Run& run : runs_) groups_[run.first.group].divided = true;
+}
+
+int CacheLayout::TableOf(int layer) const {
+  for (const Place place : places_[layer]) {
+    for (const Run& run : runs_) {
+      if (run.first.group == place.group && place.index < run.first.index + run.layers) {
+        return run.table;
+      }
+    }
+  }
+  return 0;
+}
+
+int64_t CacheLayout::SharedPageBytes(int page_tokens) const {
+  std::vector<int64_t> of_table(1 + windows_.tables);
+  int64_t alignment = kLayerAlignment;
+  for (const Run& run : runs_) {
+    const Group& group = groups_[run.first.group];
+    of_table[run.table] += group.SharedStride(page_tokens) * run.layers;
+    // A backend may count in rows of keys.
+    if (group.component.order == RowOrder::kKvBlock) {
+      alignment = std::lcm(alignment, group.component.part_bytes / 2);
+    }
+  }
+  of_table.push_back(states_.PieceBytes(page_tokens) * held_state_parts_.size());
+  return AlignUp(std::ranges::max(of_table), alignment);
 }
 
 int64_t CacheLayout::PageBytes(int page_tokens) const {
-  int64_t bytes = 0;
+  int64_t bytes = SharedPageBytes(page_tokens);
   for (const Group& group : groups_) {
-    bytes += group.PartBytes(page_tokens) * group.component.held.size() * group.versions() *
-             group.layers;
+    if (!group.divided) bytes += group.HeldBytes(page_tokens) * group.versions() * group.layers;
   }
   return bytes;
 }

@@ -29,6 +29,17 @@ struct BoundaryState {
   friend bool operator==(BoundaryState, BoundaryState) = default;
 };
 
+// What a recurrent layer knows of all earlier positions. A sequence has one, not each page, and
+// only those at a few boundaries are cached.
+struct RecurrentState {
+  friend bool operator==(RecurrentState, RecurrentState) = default;
+};
+
+// What a running sequence needs beside that, as kernels/contract/state_plan.h says.
+struct RecentRows {
+  friend bool operator==(RecentRows, RecentRows) = default;
+};
+
 // How the two-byte elements of a page's rows lie in one part.
 enum class RowOrder {
   kByToken,
@@ -39,7 +50,7 @@ enum class RowOrder {
 struct CacheComponent {
   // A literal. Components of two layers lie side by side if they are equal, names included.
   std::string_view name;
-  std::variant<TokenRows, WindowRows, BoundaryState> kind;
+  std::variant<TokenRows, WindowRows, BoundaryState, RecurrentState, RecentRows> kind;
   RowOrder order = RowOrder::kByToken;
   // Ranks divide a component by its parts, such as KV heads. Several may hold the same part.
   int parts = 1;
@@ -47,7 +58,10 @@ struct CacheComponent {
   Range held;          // The parts on this rank.
   RowGroups groups;    // For kFp8Groups.
 
-  bool has_rows() const { return !std::holds_alternative<BoundaryState>(kind); }
+  bool has_rows() const {
+    return std::holds_alternative<TokenRows>(kind) || std::holds_alternative<WindowRows>(kind);
+  }
+  bool is_recurrent() const { return !has_rows() && !std::holds_alternative<BoundaryState>(kind); }
 
   friend bool operator==(const CacheComponent&, const CacheComponent&) = default;
 };

@@ -40,7 +40,7 @@ struct PageUser {
   bool memory_only = false;  // Its use is no reason to write a chunk to disk.
 };
 
-// Not thread-safe. Sequences use it through PageTable and WindowPages.
+// Not thread-safe. Sequences use it through PageTable, WindowPages and StatePages.
 class PagePool {
  public:
   PagePool(int pages, int chunk_tokens, std::string fingerprint);

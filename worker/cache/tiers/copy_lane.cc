@@ -11,8 +11,8 @@ constexpr size_t kMaxStartedPages = 128;
 
 }  // namespace
 
-void CopyLane::Add(int32_t page, HostTier::Pin slot, Done done) {
-  copies_.push_back({page, std::move(slot), std::move(done)});
+void CopyLane::Add(int32_t page, int table, HostTier::Pin slot, Done done) {
+  copies_.push_back({page, table, std::move(slot), std::move(done)});
 }
 
 Status CopyLane::Pump(absl::Time now) {
@@ -21,7 +21,8 @@ Status CopyLane::Pump(absl::Time now) {
   while (started_ < copies_.size() && started_ < kMaxStartedPages) {
     std::vector<PageCopy> batch;
     for (; started_ < copies_.size() && batch.size() < kBatchPages; ++started_) {
-      batch.push_back({copies_[started_].page, copies_[started_].slot->image.data()});
+      const Copy& copy = copies_[started_];
+      batch.push_back({copy.page, copy.slot->image.data(), copy.table});
     }
     RETURN_IF_ERROR(mover_.Start(direction_, batch));
     batch_sizes_.push_back(batch.size());

@@ -22,7 +22,7 @@ class CopyLane {
   bool idle() const { return copies_.empty(); }
 
   // `done` is called from Pump, and adds no copy.
-  void Add(int32_t page, HostTier::Pin slot, Done done);
+  void Add(int32_t page, int table, HostTier::Pin slot, Done done);
   // Starts what there is room for, and takes in what has finished. Never waits.
   Status Pump(absl::Time now);
 
@@ -32,6 +32,7 @@ class CopyLane {
  private:
   struct Copy {
     int32_t page;
+    int table;
     HostTier::Pin slot;
     Done done;
   };

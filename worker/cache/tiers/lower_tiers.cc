@@ -88,12 +88,12 @@ bool LowerTiers::Save(int32_t page, const ChunkLabel& chunk, bool duplicate) {
   HostTier::Pin slot = host_.Claim(chunk, duplicate);
   if (slot == nullptr) return false;
   ++copies_of_page_[page];
-  saves_.Add(page, std::move(slot),
-             [this, table = pool_->TableOf(page)](int32_t source, HostTier::Slot& target) {
-               --copies_of_page_[source];
-               mover_.BlankUnused(table, target.image.data());
-               target.filled = true;
-             });
+  const int table = pool_->TableOf(page);
+  saves_.Add(page, table, std::move(slot), [this, table](int32_t source, HostTier::Slot& target) {
+    --copies_of_page_[source];
+    mover_.BlankUnused(table, target.image.data());
+    target.filled = true;
+  });
   return true;
 }
 
@@ -215,7 +215,7 @@ void LowerTiers::Load(const std::shared_ptr<Restore>& restore, Restore::Chunk& c
   chunk.copying = true;
   ++copies_of_page_[chunk.page];
   ++restore->copies_in_progress_;
-  loads_.Add(chunk.page, std::move(chunk.slot),
+  loads_.Add(chunk.page, chunk.table, std::move(chunk.slot),
              [this, wanted = std::weak_ptr(restore)](int32_t page, HostTier::Slot& slot) {
                --copies_of_page_[page];
                if (on_load_) on_load_(page);

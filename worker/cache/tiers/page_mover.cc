@@ -1,7 +1,6 @@
 #include "worker/cache/tiers/page_mover.h"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <set>
 #include <tuple>
@@ -11,15 +10,17 @@
 namespace reprise {
 namespace {
 
+int64_t ImageEnd(const PageRegion& region) {
+  return region.image_offset + (region.rows - 1) * region.image_stride + region.row_bytes;
+}
+
 // Moves the drafter's regions to a section of their own.
 ImageShape LayOutSections(std::vector<PageRegion>& regions) {
   int64_t model_end = 0;
   int64_t end = 0;
   for (const PageRegion& region : regions) {
-    const int64_t region_end =
-        region.image_offset + (region.rows - 1) * region.image_stride + region.row_bytes;
-    end = std::max(end, region_end);
-    if (!region.drafter) model_end = std::max(model_end, region_end);
+    end = std::max(end, ImageEnd(region));
+    if (!region.drafter) model_end = std::max(model_end, ImageEnd(region));
   }
   const ImageShape image = {AlignUp(model_end, PageMover::kImageAlignment),
                             AlignUp(end - model_end, PageMover::kImageAlignment)};
@@ -36,7 +37,7 @@ ImageShape LayOutSections(std::vector<PageRegion>& regions) {
 StatusOr<PageMover> PageMover::Make(std::vector<PageRegion> regions) {
   PageMover mover;
   mover.image_ = LayOutSections(regions);
-  std::set<std::tuple<int64_t, int64_t, int64_t, int>> saved;
+  std::set<std::tuple<int, int64_t, int64_t, int64_t, int>> saved;
   for (const PageRegion& region : regions) {
     if (mover.devices_.empty() || mover.devices_.back().backend != region.backend) {
       Device& device = mover.devices_.emplace_back(Device{.backend = region.backend});
@@ -46,11 +47,14 @@ StatusOr<PageMover> PageMover::Make(std::vector<PageRegion> regions) {
       }
     }
     auto& by_direction = mover.devices_.back().regions;
-    by_direction[static_cast<int>(CopyDirection::kToDevice)].push_back(region);
-    if (saved.emplace(region.image_offset, region.image_stride, region.row_bytes, region.rows)
-            .second) {
-      by_direction[static_cast<int>(CopyDirection::kToHost)].push_back(region);
+    by_direction[static_cast<int>(CopyDirection::kToDevice)].emplace(region.table, region);
+    const std::tuple place(region.table, region.image_offset, region.image_stride, region.row_bytes,
+                           region.rows);
+    if (saved.insert(place).second) {
+      by_direction[static_cast<int>(CopyDirection::kToHost)].emplace(region.table, region);
     }
+    int64_t& model_end = mover.model_ends_[region.table];
+    if (!region.drafter) model_end = std::max(model_end, ImageEnd(region));
     mover.remote_ |= region.remote;
   }
   return mover;
@@ -64,8 +68,10 @@ Status PageMover::Start(CopyDirection direction, std::span<const PageCopy> batch
   for (Device& device : devices_) {
     std::vector<StridedCopy> copies;
     for (const PageCopy& copy : batch) {
-      for (const PageRegion& region : device.regions[static_cast<int>(direction)]) {
-        copies.push_back({.device = region.first_page + copy.page * region.row_bytes,
+      const auto [first, end] = device.regions[static_cast<int>(direction)].equal_range(copy.table);
+      for (auto entry = first; entry != end; ++entry) {
+        const PageRegion& region = entry->second;
+        copies.push_back({.device = region.first_page + copy.page * region.stride(),
                           .device_stride = region.device_stride,
                           .host = copy.image + region.image_offset,
                           .host_stride = region.image_stride,
@@ -79,15 +85,8 @@ Status PageMover::Start(CopyDirection direction, std::span<const PageCopy> batch
 }
 
 void PageMover::BlankUnused(int table, std::byte* image) const {
-  if (table == 0) return;
-  for (const Device& device : devices_) {
-    for (const PageRegion& region : device.regions[static_cast<int>(CopyDirection::kToHost)]) {
-      const int used = std::max(region.window_rows - (table - 1) * region.rows, 0);
-      for (int row = used; row < region.rows; ++row) {
-        std::memset(image + region.image_offset + row * region.image_stride, 0, region.row_bytes);
-      }
-    }
-  }
+  std::fill(image + model_ends_.at(table),
+            image + (table == 0 ? image_.model_bytes : image_.bytes()), std::byte{0});
 }
 
 StatusOr<int64_t> PageMover::CountFinished(CopyDirection direction) {

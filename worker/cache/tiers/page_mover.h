@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -14,6 +15,7 @@ namespace reprise {
 struct PageCopy {
   int32_t page = 0;
   std::byte* image = nullptr;
+  int table = 0;
 };
 
 // Copies whole pages of a runner to and from images, on however many devices they lie. Its methods
@@ -41,8 +43,9 @@ class PageMover {
  private:
   struct Device {
     Copier* backend = nullptr;
-    // By direction. What several ranks hold alike is loaded into each, and saved from the first.
-    std::array<std::vector<PageRegion>, 2> regions;
+    // By direction and by table. What several ranks hold alike is loaded into each, and saved from
+    // the first.
+    std::array<std::multimap<int, PageRegion>, 2> regions;
     std::array<std::unique_ptr<CopyQueue>, 2> queues;
   };
 
@@ -50,6 +53,7 @@ class PageMover {
 
   std::vector<Device> devices_;
   ImageShape image_;
+  std::map<int, int64_t> model_ends_;  // By table: how much of the model's section it uses.
   bool remote_ = false;
 };
 

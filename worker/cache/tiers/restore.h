@@ -13,9 +13,13 @@ namespace reprise {
 // Dropping it calls off the rest.
 class Restore {
  public:
-  // Call it once, before the next Pump, with at least a page for each chunk.
-  void SetPages(std::span<const int32_t> pages) {
-    for (size_t i = 0; i < chunks_.size(); ++i) chunks_[i].page = pages[i];
+  // Call it once, before the next Pump, with at least a page for each chunk. `tables` are those of
+  // the leading chunks, and the rest are in the first.
+  void SetPages(std::span<const int32_t> pages, std::span<const int> tables = {}) {
+    for (size_t i = 0; i < chunks_.size(); ++i) {
+      chunks_[i].page = pages[i];
+      chunks_[i].table = i < tables.size() ? tables[i] : 0;
+    }
   }
 
   // Call it before the next Pump if only the whole restore is of use, and spares computing
@@ -34,6 +38,7 @@ class Restore {
     Tier source;
     HostTier::Pin slot;
     int32_t page = 0;
+    int table = 0;
     bool copying = false;
   };
 

@@ -91,6 +91,23 @@ StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& d
   return experts;
 }
 
+StatusOr<std::vector<bool>> ReadSparseLayers(const Json& config, int layers) {
+  JsonFields fields(config);
+  const int step = fields.Integer("decoder_sparse_step", 1, kMostInnerWidth).value_or(1);
+  RETURN_IF_ERROR(fields.status());
+  std::vector<bool> sparse(layers);
+  for (int layer = 0; layer < layers; ++layer) sparse[layer] = (layer + 1) % step == 0;
+  const Json* dense = Member(config, "mlp_only_layers");
+  if (dense == nullptr) return sparse;
+  for (const Json& layer : *dense) {
+    if (!dense->is_array() || !layer.is_number_unsigned()) {
+      return BadMember("mlp_only_layers", dense, "a list of layers");
+    }
+    if (layer.get<size_t>() < sparse.size()) sparse[layer.get<size_t>()] = false;
+  }
+  return sparse;
+}
+
 StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view key, int layers,
                                           const Json& yes, const Json& no) {
   const Json* list = Member(config, key);

@@ -58,6 +58,9 @@ StatusOr<ExpertSizes> ReadExpertSizes(const Json& config, const DecoderConfig& d
                                       std::string_view chosen_key = "num_experts_per_tok",
                                       std::string_view size_key = "moe_intermediate_size");
 
+// Which layers have experts, as Qwen's configs say it.
+StatusOr<std::vector<bool>> ReadSparseLayers(const Json& config, int layers);
+
 // Reads a list that has `yes` or `no` for each layer. Empty if there is no such key.
 StatusOr<std::vector<bool>> ReadLayerList(const Json& config, std::string_view key, int layers,
                                           const Json& yes, const Json& no);

@@ -18,6 +18,7 @@ struct Family {
   // For a type with a tower for images: the model_type that its text_config must have.
   std::string_view text_type;
   bool reads_per_layer_config = false;
+  bool ties_head = true;  // For a type with a tower, unless its config says.
 };
 
 constexpr Family kFamilies[] = {
@@ -40,7 +41,18 @@ constexpr Family kFamilies[] = {
     {"phi3", ReadPhi3},
     {"qwen2", ReadQwen2},
     {"qwen3", ReadQwen3},
+    {.model_type = "qwen3_5",
+     .read = ReadQwen35Text,
+     .text_type = "qwen3_5_text",
+     .ties_head = false},
+    {.model_type = "qwen3_5_moe",
+     .read = ReadQwen35MoeText,
+     .text_type = "qwen3_5_moe_text",
+     .ties_head = false},
+    {"qwen3_5_moe_text", ReadQwen35MoeText},
+    {"qwen3_5_text", ReadQwen35Text},
     {"qwen3_moe", ReadQwen3Moe},
+    {"qwen3_next", ReadQwen3Next},
     {"smollm3", ReadSmolLm3},
 };
 
@@ -88,7 +100,7 @@ StatusOr<ModelSpec> ReadTextModel(const Family& family, const Json& outer, Weigh
   StatusOr<ModelSpec> spec = family.read(*config, format);
   RETURN_IF_ERROR(WithContext(spec.status(), "text_config"));
   JsonFields fields(outer);
-  spec->tied_head = fields.Boolean("tie_word_embeddings").value_or(true);
+  spec->tied_head = fields.Boolean("tie_word_embeddings").value_or(family.ties_head);
   spec->has_towers = true;
   RETURN_IF_ERROR(fields.status());
   return spec;

@@ -58,17 +58,10 @@ StatusOr<RopeConfig> ReadGemmaRope(const Json& config, std::string_view type,
                             theta, max_context);
 }
 
-// Gemma stores a gain less 1, so a random one lies around 0, as a bias does.
-NormSpec GemmaNorm(NormSpec norm) {
-  norm.gain.kind = TensorKind::kBias;
-  norm.adds_one = true;
-  return norm;
-}
-
 LayerSpec GemmaLayer(const LayerNames& names, const DecoderConfig& decoder,
                      AttentionConfig attention) {
   const auto norm = [&](std::string_view module, int size) {
-    return GemmaNorm(names.Norm(module, size));
+    return StoredLessOne(names.Norm(module, size));
   };
   const int hidden = decoder.hidden_size;
   attention.norms = {norm("self_attn.q_norm", attention.shape.head_dim),
@@ -107,7 +100,7 @@ StatusOr<ModelSpec> ReadGemma3Text(const Json& given, WeightFormat format) {
   ModelSpec model = ModelWithoutLayers(decoder);
   // transformers rounds this factor to the type of the weights.
   model.embedding_scale = ToFloat(ToBf16(std::sqrt(static_cast<float>(decoder.hidden_size))));
-  model.final_norm = GemmaNorm(model.final_norm);
+  model.final_norm = StoredLessOne(model.final_norm);
   for (int layer = 0; layer < decoder.layers; ++layer) {
     const bool slides = listed.empty() ? (layer + 1) % period != 0 : listed[layer];
     const LayerNames names(decoder, layer, format);

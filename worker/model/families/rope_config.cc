@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <string>
 
 #include "common/base/json_fields.h"
 #include "worker/model/families/size_limits.h"
@@ -55,6 +56,24 @@ StatusOr<RopeConfig> ReadRope(const Json& config, int max_context) {
     return InvalidArgument("{}.rope_theta is missing", name);
   }
   return ReadRopeParameters(parameters, name, config, 10'000, max_context);
+}
+
+StatusOr<RopeConfig> ReadPartialRope(const Json& config, int head_dim, int max_context) {
+  constexpr const char* kShare = "partial_rotary_factor";
+  const auto [name, parameters] = FindRopeParameters(config);
+  const bool is_inner = parameters.is_object() && Member(parameters, kShare) != nullptr;
+  JsonFields fields(is_inner ? parameters : config, is_inner ? fmt::format("{}.", name) : "");
+  const auto turned = static_cast<int>(head_dim * fields.Number(kShare, 0, 1).value_or(1));
+  RETURN_IF_ERROR(fields.status());
+  if (turned % 2 != 0) {
+    return InvalidArgument("{} turns {} elements, which make no pairs", kShare, turned);
+  }
+  Json rest = config;
+  rest.erase(kShare);
+  if (is_inner) rest[std::string(name)].erase(kShare);
+  ASSIGN_OR_RETURN(RopeConfig rope, ReadRope(rest, max_context));
+  if (turned < head_dim) rope.turned = turned;
+  return rope;
 }
 
 StatusOr<RopeConfig> ReadRopeParameters(const Json& parameters, std::string_view name,

@@ -20,6 +20,9 @@ RopeParameters FindRopeParameters(const Json& config);
 // transformers 5.
 StatusOr<RopeConfig> ReadRope(const Json& config, int max_context);
 
+// The same, for a family that honours partial_rotary_factor.
+StatusOr<RopeConfig> ReadPartialRope(const Json& config, int head_dim, int max_context);
+
 // Reads `parameters`, which messages call `name`. What they lack is looked for in `config`.
 StatusOr<RopeConfig> ReadRopeParameters(const Json& parameters, std::string_view name,
                                         const Json& config, double default_theta, int max_context);

@@ -15,8 +15,18 @@ ModelSpec ModelWithoutLayers(const DecoderConfig& decoder) {
           .initializer_range = decoder.initializer_range};
 }
 
+// A random one then lies around 0, as a bias does.
+NormSpec StoredLessOne(NormSpec norm) {
+  norm.gain.kind = TensorKind::kBias;
+  norm.adds_one = true;
+  return norm;
+}
+
 LayerNames::LayerNames(const DecoderConfig& decoder, int layer, WeightFormat format)
-    : decoder_(decoder), prefix_(fmt::format("model.layers.{}.", layer)), format_(format) {}
+    : LayerNames(decoder, fmt::format("model.layers.{}.", layer), format) {}
+
+LayerNames::LayerNames(const DecoderConfig& decoder, std::string prefix, WeightFormat format)
+    : decoder_(decoder), prefix_(std::move(prefix)), format_(format) {}
 
 TensorInfo LayerNames::Matrix(std::string_view module, int rows, int columns) const {
   return {fmt::format("{}{}.weight", prefix_, module), TensorKind::kMatrix, rows, columns};

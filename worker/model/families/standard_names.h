@@ -15,11 +15,16 @@ namespace reprise {
 // A model with its embedding, final norm and head, and no layers yet.
 ModelSpec ModelWithoutLayers(const DecoderConfig& decoder);
 
+// For a norm whose gain is stored less 1.
+NormSpec StoredLessOne(NormSpec norm);
+
 // Names one layer's tensors. A `module` is such as "self_attn.q_proj".
 class LayerNames {
  public:
   // `format` is that of its projections.
   LayerNames(const DecoderConfig& decoder, int layer, WeightFormat format);
+  // For a layer that is not one of the model's own. `prefix` ends with a dot.
+  LayerNames(const DecoderConfig& decoder, std::string prefix, WeightFormat format);
 
   const std::string& prefix() const { return prefix_; }
 

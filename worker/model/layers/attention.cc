@@ -8,6 +8,7 @@ namespace {
 
 constexpr Scratch<Bf16> kAllHeads = {"all heads"};
 constexpr Scratch<Bf16> kAllHeadsNormed = {"all heads, normalised"};
+constexpr Scratch<Bf16> kResultGates = {"result gates"};
 
 // The queries, the keys or the values, where they cannot come from one product.
 struct SeparateProjection {
@@ -45,15 +46,21 @@ struct Attention final : Mixer {
                             Blocks(pass, cache));
   }
 
-  void Mix(const Pass& pass, LayerCache cache, Matrix<Bf16>, Matrix<Bf16> out) const override {
+  void Mix(const Pass& pass, LayerCache cache, Matrix<Bf16> x, Matrix<Bf16> out) const override {
     pass.ops.Attend(Projected(pass), Blocks(pass, cache), score_dim, DataOf<Bf16>(sinks), out);
+    if (gate == nullptr) return;
+    const Matrix<Bf16> gates = pass.Rows(kResultGates, out.columns);
+    pass.ops.Multiply(x, *gate, gates);
+    pass.ops.ScaleBySigmoid(gates, Gating::kByColumn, {out});
   }
 
   Matrix<Bf16> Projected(const Pass& pass) const {
     return pass.Rows(kMixerInput, shape.qkv_columns());
   }
   KvCache Blocks(const Pass& pass, LayerCache cache) const {
-    return {{shape, pass.cache.page_tokens(), pass.cache.pages()}, cache[0], cache.table};
+    return {{shape, pass.cache.page_tokens(), pass.cache.pages(), cache.page_stride},
+            cache[0],
+            cache.table};
   }
 
   AttentionShape shape;  // Of the rank's heads.
@@ -61,7 +68,8 @@ struct Attention final : Mixer {
   Rotary rotary;
   std::unique_ptr<Weight> qkv;  // It has either this or the next.
   std::vector<SeparateProjection> separate;
-  Buffer bias;  // HeadTransform skips each of these four that is not loaded.
+  std::unique_ptr<Weight> gate;  // May be null.
+  Buffer bias;                   // HeadTransform skips each of these four that is not loaded.
   Norm query_norm;
   Norm key_norm;
   Norm value_norm;
@@ -71,8 +79,8 @@ struct Attention final : Mixer {
 class AttentionSpec final : public MixerSpec {
  public:
   explicit AttentionSpec(AttentionConfig config) : config_(std::move(config)) {
-    const bool norms = config_.norms || config_.norms_across_heads;
-    REPRISE_CHECK(!TurnsAPart() || !(config_.biases || norms));
+    REPRISE_CHECK(!(TurnsAPart() || config_.gated) ||
+                  !(config_.biases || config_.norms_across_heads));
     REPRISE_CHECK(!(config_.norms_across_heads && config_.biases));
   }
 
@@ -108,6 +116,7 @@ class AttentionSpec final : public MixerSpec {
     needs.AddAttention(ShapeOn(share));
     needs.AddRotary(rotary());
     needs.AddScratch(kMixerInput, ShapeOn(share).qkv_columns());
+    if (config_.gated) needs.AddScratch(kResultGates, ResultColumns(share).columns.size());
     if (!config_.norms_across_heads) return;
     needs.AddScratch(kAllHeads, config_.query.rows);
     needs.AddScratch(kAllHeadsNormed, config_.query.rows);
@@ -125,10 +134,13 @@ class AttentionSpec final : public MixerSpec {
       ASSIGN_OR_RETURN(mixer->separate, LoadSeparately(loader, queries, keys));
     } else {
       std::vector<TensorWindow> rows;
-      AddTurnedHeads(config_.query, queries, rows);
-      AddTurnedHeads(config_.key, keys, rows);
+      AddTurnedHeads(config_.query, queries, config_.gated ? 2 : 1, rows);
+      AddTurnedHeads(config_.key, keys, 1, rows);
       rows.push_back(RowsOf(config_.value, keys));
       ASSIGN_OR_RETURN(mixer->qkv, loader.StackAdaptable({WeightUse::kPlain}, rows));
+    }
+    if (config_.gated) {
+      ASSIGN_OR_RETURN(mixer->gate, LoadGate(loader, Heads(share).heads));
     }
     RETURN_IF_ERROR(LoadVectors(loader, Heads(share), *mixer));
     return mixer;
@@ -145,8 +157,8 @@ class AttentionSpec final : public MixerSpec {
                          ColumnsOf(biases->key, keys), ColumnsOf(biases->value, keys)}));
     }
     if (const auto& norms = config_.norms) {
-      ASSIGN_OR_RETURN(mixer.query_norm, Norm::Load(loader, norms->query));
-      ASSIGN_OR_RETURN(mixer.key_norm, Norm::Load(loader, norms->key));
+      ASSIGN_OR_RETURN(mixer.query_norm, Norm::Load(loader, norms->query, RunsOfHead()));
+      ASSIGN_OR_RETURN(mixer.key_norm, Norm::Load(loader, norms->key, RunsOfHead()));
     }
     if (const auto epsilon = config_.value_norm_epsilon) {
       ASSIGN_OR_RETURN(mixer.value_norm, Norm::WithoutGain(loader, head_dim, *epsilon));
@@ -161,14 +173,30 @@ class AttentionSpec final : public MixerSpec {
 
   bool TurnsAPart() const { return config_.rope.turned.value_or(0) > 0; }
 
-  void AddTurnedHeads(const TensorInfo& tensor, Range own, std::vector<TensorWindow>& rows) const {
-    if (!TurnsAPart()) return rows.push_back(RowsOf(tensor, own));
+  std::vector<Range> RunsOfHead() const {
     const int head_dim = config_.shape.head_dim;
-    for (int head = own.begin; head < own.end; head += head_dim) {
-      for (const Range run : OrderOfHead(head_dim, *config_.rope.turned)) {
-        rows.push_back(RowsOf(tensor, {head + run.begin, head + run.end}));
+    return TurnsAPart() ? OrderOfHead(head_dim, *config_.rope.turned)
+                        : std::vector{Range{0, head_dim}};
+  }
+
+  // `own` counts rows as if the heads lay end to end. They lie `spacing` times as far apart.
+  void AddTurnedHeads(const TensorInfo& tensor, Range own, int spacing,
+                      std::vector<TensorWindow>& rows) const {
+    if (!TurnsAPart() && spacing == 1) return rows.push_back(RowsOf(tensor, own));
+    for (int head = own.begin; head < own.end; head += config_.shape.head_dim) {
+      for (const Range run : RunsOfHead()) {
+        rows.push_back(RowsOf(tensor, {head * spacing + run.begin, head * spacing + run.end}));
       }
     }
+  }
+
+  StatusOr<std::unique_ptr<Weight>> LoadGate(WeightLoader& loader, Range heads) const {
+    std::vector<TensorWindow> rows;
+    for (int head = heads.begin; head < heads.end; ++head) {
+      const Range second_half = {2 * head + 1, 2 * head + 2};
+      rows.push_back(RowsOf(config_.query, second_half.Scaled(config_.shape.head_dim)));
+    }
+    return loader.StackAdaptable({WeightUse::kPlain}, rows);
   }
 
   StatusOr<std::vector<SeparateProjection>> LoadSeparately(WeightLoader& loader, Range queries,

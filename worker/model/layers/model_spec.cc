@@ -17,7 +17,7 @@ CacheLayout ModelSpec::DeclareCache(const RankShare& share) const {
     layout.AddLayer(CacheSection::kModel, layer.mixer->DeclareCache(share));
   }
   if (draft_head != nullptr) draft_head->DeclareCache(share, layout);
-  layout.SeparateWindows();
+  layout.Divide();
   return layout;
 }
 

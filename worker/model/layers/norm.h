@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "kernels/contract/dense.h"
 #include "worker/model/weights/weight_loader.h"
@@ -17,8 +18,17 @@ struct NormSpec {
 class Norm {
  public:
   static StatusOr<Norm> Load(WeightLoader& loader, const NormSpec& spec) {
+    return Load(loader, spec, {{0, spec.gain.columns}});
+  }
+
+  // For inputs whose elements come in the order of `runs`.
+  static StatusOr<Norm> Load(WeightLoader& loader, const NormSpec& spec,
+                             const std::vector<Range>& runs) {
+    std::vector<TensorWindow> windows;
+    windows.reserve(runs.size());
+    for (const Range run : runs) windows.push_back(ColumnsOf(spec.gain, run));
     Norm norm;
-    ASSIGN_OR_RETURN(norm.gain_, loader.Vector(spec.gain));
+    ASSIGN_OR_RETURN(norm.gain_, loader.Vector(windows));
     norm.operand_ = {DataOf<Bf16>(norm.gain_), spec.epsilon, spec.adds_one};
     return norm;
   }

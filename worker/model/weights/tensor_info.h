@@ -10,7 +10,8 @@
 
 namespace reprise {
 
-enum class TensorKind { kMatrix, kGain, kBias };
+// The filters of a convolution are a matrix that is stored as [rows][1][columns].
+enum class TensorKind { kMatrix, kFilters, kGain, kBias };
 
 struct TensorInfo {
   std::string name;

@@ -57,6 +57,7 @@ Status StoredTensors::Check(const TensorInfo& tensor) const {
     return reader->Check(files_, tensor);
   std::vector<int64_t> shape = {tensor.columns};
   if (tensor.kind == TensorKind::kMatrix) shape.insert(shape.begin(), tensor.rows);
+  if (tensor.kind == TensorKind::kFilters) shape = {tensor.rows, 1, tensor.columns};
   return CheckStored(files_, tensor.name, {"BF16", "F16", "F32"}, shape);
 }
 

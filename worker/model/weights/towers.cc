@@ -12,11 +12,14 @@ constexpr std::pair<std::string_view, std::string_view> kTextPrefixes[] = {
     {"language_model.lm_head.", "lm_head."},
     {"model.language_model.", "model."}};
 
-constexpr std::string_view kTowerPrefixes[] = {
-    "vision_tower.",       "multi_modal_projector.",
-    "model.vision_tower.", "model.multi_modal_projector.",
-    "model.embed_vision.", "model.audio_tower.",
-    "model.embed_audio."};
+constexpr std::string_view kTowerPrefixes[] = {"vision_tower.",
+                                               "multi_modal_projector.",
+                                               "model.vision_tower.",
+                                               "model.visual.",
+                                               "model.multi_modal_projector.",
+                                               "model.embed_vision.",
+                                               "model.audio_tower.",
+                                               "model.embed_audio."};
 
 }  // namespace
 

@@ -27,6 +27,7 @@ class WeightLoader {
       : backend_(backend), source_(source), fp8_activations_(fp8_activations) {}
 
   int64_t bytes() const { return bytes_; }
+  WeightFormat FormatOf(const TensorInfo& tensor) const { return source_.FormatOf(tensor); }
 
   // Gains or biases, end to end. Filled at once.
   StatusOr<Buffer> Vector(const std::vector<TensorWindow>& windows);
