@@ -71,8 +71,8 @@ void WriteRandomMxfp4(Random& random, Weight& weight, int first, int rows,
   std::vector<Fp4Pair> values(count / 2);
   std::vector<PowerOfTwo> scales(count / kMxfp4Block);
   for (Fp4Pair& pair : values) pair.bits = random.Below(256);
-  for (PowerOfTwo& scale : scales) {
-    scale.bits = random.Below(20) == 0 ? random.OneOf({0, 1, 130}) : 119 + random.Below(8);
+  for (PowerOfTwo& scale : scales) {  // Were many of them large, gates would underflow to zero.
+    scale.bits = random.Below(200) == 0 ? random.OneOf({0, 1, 129}) : 116 + random.Below(8);
   }
   for (int i = 0; i < count; ++i) {
     widened.push_back(WidenMxfp4(values[i / 2].bits >> (i % 2 * 4), scales[i / kMxfp4Block]));
