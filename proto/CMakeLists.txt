@@ -10,6 +10,9 @@ list(TRANSFORM names REPLACE ".+" "${out}/reprise/v1/\\0.grpc.pb.cc" OUTPUT_VARI
 list(TRANSFORM messages REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE message_headers)
 list(TRANSFORM services REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE service_headers)
 
+# The building machine's own, also where the programs are for another.
+find_program(REPRISE_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+
 add_custom_command(
   OUTPUT ${messages} ${message_headers}
   COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${out} ${protos}
@@ -18,7 +21,7 @@ add_custom_command(
 add_custom_command(
   OUTPUT ${services} ${service_headers}
   COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --grpc_out=${out}
-          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${protos}
+          --plugin=protoc-gen-grpc=${REPRISE_GRPC_PLUGIN} ${protos}
   DEPENDS ${protos}
   COMMENT "Generating the services")
 

@@ -18,6 +18,8 @@ constexpr int64_t kBytesBetweenPolls = 512;
 void Pause() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");  // Most cores take no time over `yield`.
 #endif
 }
 

@@ -15,6 +15,9 @@ std::vector<BackendCase> BackendCases() {
       {"cpu_bf16", false, [] { return MakeCpuBackend({.threads = 4, .isa = "avx512-bf16"}); }},
       {"cpu_avx512", false, [] { return MakeCpuBackend({.threads = 5, .isa = "avx512"}); }},
       {"cpu_avx2", false, [] { return MakeCpuBackend({.threads = 3, .isa = "avx2"}); }},
+#ifdef __aarch64__
+      {"cpu_neon", false, [] { return MakeCpuBackend({.threads = 2, .isa = "neon"}); }},
+#endif
       {"cpu_portable", false, [] { return MakeCpuBackend({.threads = 2, .isa = "portable"}); }},
 #ifdef REPRISE_HAS_CUDA
       {"cuda", true, [] { return MakeCudaBackend(); }},

@@ -25,7 +25,9 @@ void KernelTest::TearDown() {
   };
   static std::map<std::string, Testimony> first_by_case;
   const std::string name = testing::UnitTest::GetInstance()->current_test_info()->name();
-  const std::string key = name.substr(0, name.find('/')) + " " + backend_->arithmetic();
+  const std::string test = name.substr(0, name.find('/'));
+  const std::string key = test + " " + backend_->arithmetic();
+  if (witnessed_ != 0) RecordProperty("witnessed", fmt::format("{} {:x}", test, witnessed_));
   const Testimony& first =
       first_by_case.try_emplace(key, Testimony{GetParam().name, witnessed_}).first->second;
   EXPECT_EQ(witnessed_, first.digest) << first.backend << " also names its arithmetic "

@@ -1,0 +1,13 @@
+# Cross-compiles for 64-bit Arm, against the Debian packages that are unpacked in REPRISE_SYSROOT.
+
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+set(CMAKE_SYSROOT ${REPRISE_SYSROOT})
+set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES REPRISE_SYSROOT)
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L ${REPRISE_SYSROOT})
+set(ENV{PKG_CONFIG_SYSROOT_DIR} ${REPRISE_SYSROOT})
+set(ENV{PKG_CONFIG_LIBDIR}
+    ${REPRISE_SYSROOT}/usr/lib/aarch64-linux-gnu/pkgconfig:${REPRISE_SYSROOT}/usr/share/pkgconfig)
