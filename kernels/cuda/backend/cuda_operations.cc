@@ -205,16 +205,27 @@ void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_
                                .out = out.data,
                                .partials = context_.partials,
                                .merged = context_.merged};
-  if (shape_.has_prefill_tasks) {
-    Run("Attend prefill", [&] {
-      return queue_.hopper ? LaunchSm90PrefillAttention(queue_, attention)
-                           : LaunchSm80PrefillAttention(queue_, attention);
-    });
+  if (shape_.has_prefill_tasks && cache.layout.attention.format == KvFormat::kFp8) {
+    const KvLayout layout = WidenedLayout(context_.spec, cache.layout.attention);
+    for (int wave = 0; wave < std::max(shape_.waves[shape], 1); ++wave) {
+      Run("Attend widen",
+          [&] { return LaunchWidening(queue_, attention, wave, layout, context_.widened); });
+      AttendPrefill(attention.OfWave(wave, layout, context_.widened));
+    }
+  } else if (shape_.has_prefill_tasks) {
+    AttendPrefill(attention);
   }
   if (shape_.has_decode_tasks) {
     Run("Attend decode", [&] { return LaunchDecodeAttention(queue_, attention); });
   }
   if (shape_.has_merges) Run("Attend merge", [&] { return LaunchSpanMerge(queue_, attention); });
+}
+
+void CudaOperations::AttendPrefill(const Attention& attention) {
+  Run("Attend prefill", [&] {
+    return queue_.hopper ? LaunchSm90PrefillAttention(queue_, attention)
+                         : LaunchSm80PrefillAttention(queue_, attention);
+  });
 }
 
 void CudaOperations::GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) {

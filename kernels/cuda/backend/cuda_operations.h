@@ -6,6 +6,7 @@
 #include "kernels/contract/operations.h"
 #include "kernels/cuda/backend/program_context.h"
 #include "kernels/cuda/backend/step_timer.h"
+#include "kernels/cuda/ops/attention/attention.h"
 
 namespace reprise::cuda {
 
@@ -16,6 +17,7 @@ struct StepShape {
   bool has_decode_tasks = true;
   bool has_prefill_tasks = true;
   bool has_merges = true;
+  std::array<int, kMaxAttentionShapes> waves = {};  // Of the prefill tasks. 0 stands for 1.
   bool has_adapters = false;
 };
 
@@ -73,6 +75,8 @@ class CudaOperations final : public Operations {
 
  private:
   // `launch` returns a Status or a cudaError_t.
+  void AttendPrefill(const Attention& attention);
+
   template <typename Launcher>
   void Run(std::string_view name, const Launcher& launch);
   // Returns the number of parts written.

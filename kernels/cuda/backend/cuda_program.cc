@@ -50,7 +50,7 @@ class CudaProgram final : public Program {
       : gpu_(gpu),
         spec_(spec),
         forward_(std::move(forward)),
-        planner_(spec, gpu.queue().multiprocessors),
+        planner_(spec, gpu.queue()),
         context_{gpu.queue(), spec, widest_fp8_inputs} {}
 
   // Steps in flight use memory that is about to go.
@@ -194,6 +194,7 @@ class CudaProgram final : public Program {
         .has_decode_tasks = attention.has_decode_tasks(),
         .has_prefill_tasks = attention.has_long_sequences || attention.shares_keys,
         .has_merges = attention.has_merges(),
+        .waves = attention.waves(),
         .has_adapters = HasAdapters(plan)};
     const auto graph = graphs_.find({shape.rows, attention.shares_keys, shape.has_adapters});
     if (graph != graphs_.end() && !attention.has_long_sequences && shape.outputs > 0 &&
@@ -245,13 +246,13 @@ class CudaProgram final : public Program {
 
 int64_t CudaProgramBytes(const Gpu& gpu, const ProgramSpec& spec, const ProgramNeeds& needs) {
   return ProgramContext{gpu.queue(), spec, needs.widest_fp8_inputs}.LayOut(
-      AttentionPlanner(spec, gpu.queue().multiprocessors), nullptr);
+      AttentionPlanner(spec, gpu.queue()), nullptr);
 }
 
 StatusOr<std::unique_ptr<Program>> CompileCudaProgram(const Gpu& gpu, ProductTuner& products,
                                                       const ProgramSpec& spec, ForwardPass forward,
                                                       const ProgramNeeds& needs) {
-  RETURN_IF_ERROR(CheckSupported(gpu.queue(), spec.shapes));
+  RETURN_IF_ERROR(CheckSupported(spec.shapes));
   auto program =
       std::make_unique<CudaProgram>(gpu, spec, needs.widest_fp8_inputs, std::move(forward));
   RETURN_IF_ERROR(program->Compile(products, needs.graphs));

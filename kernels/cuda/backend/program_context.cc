@@ -11,14 +11,10 @@
 namespace reprise::cuda {
 namespace {
 
-Status CheckAttentionShape(const Queue& queue, const AttentionShape& shape) {
+Status CheckAttentionShape(const AttentionShape& shape) {
   if (std::ranges::count(kHeadDims, shape.head_dim) == 0) {
     return Unimplemented("the CUDA backend has heads of {} dimensions, not of {}",
                          fmt::join(kHeadDims, ", "), shape.head_dim);
-  }
-  if (AttentionSharedBytes(shape.head_dim) > queue.max_shared_bytes) {
-    return Unimplemented("this GPU has too little shared memory for heads of {} dimensions",
-                         shape.head_dim);
   }
   if (shape.group() > kDecodeRows) {
     return Unimplemented("the CUDA backend takes up to {} query heads for a KV head, not {}",
@@ -65,15 +61,14 @@ int64_t Fp8ScratchBytes(const ProgramSpec& spec, int widest_inputs) {
 
 }  // namespace
 
-Status CheckSupported(const Queue& queue, const LayerShapes& shapes) {
+Status CheckSupported(const LayerShapes& shapes) {
   if (shapes.experts && shapes.experts->routing.experts > kMaxExperts) {
     return Unimplemented("the CUDA backend takes up to {} experts, not {}", kMaxExperts,
                          shapes.experts->routing.experts);
   }
   if (shapes.delta) RETURN_IF_ERROR(CheckDeltaShape(*shapes.delta));
   if (shapes.latent) RETURN_IF_ERROR(CheckLatentShape(*shapes.latent));
-  for (const AttentionShape& shape : shapes.attention)
-    RETURN_IF_ERROR(CheckAttentionShape(queue, shape));
+  for (const AttentionShape& shape : shapes.attention) RETURN_IF_ERROR(CheckAttentionShape(shape));
   if (shapes.attention.size() > kMaxAttentionShapes) {
     return Unimplemented("the CUDA backend takes up to {} shapes of attention, not {}",
                          kMaxAttentionShapes, shapes.attention.size());
@@ -84,9 +79,11 @@ Status CheckSupported(const Queue& queue, const LayerShapes& shapes) {
 int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base) {
   int64_t slot_floats = 0;
   int64_t merged_row_floats = 0;
+  int64_t widened_elements = 0;
   for (const AttentionShape& shape : spec.shapes.attention) {
     slot_floats = std::max<int64_t>(slot_floats, shape.heads * PartialFloats(shape.head_dim));
-    if (MergesInDeviceMemory(shape.head_dim, shape.format)) {
+    widened_elements = std::max(widened_elements, WidenedLayout(spec, shape).layer_elements());
+    if (MergesInDeviceMemory(shape.head_dim)) {
       merged_row_floats = std::max<int64_t>(merged_row_floats, shape.head_dim);
     }
   }
@@ -94,6 +91,7 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
   layout.Place(packed_step, PackedStepBytes(spec, planner));
   layout.Place(partials, planner.slots() * slot_floats);
   layout.Place(merged, queue.multiprocessors * kPrefillRows * merged_row_floats);
+  layout.Place(widened, widened_elements);
   layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
   layout.Place(picks, spec.most_outputs());
   layout.Place(fp8_x, Fp8ScratchBytes(spec, widest_fp8_inputs));

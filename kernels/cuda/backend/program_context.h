@@ -10,7 +10,7 @@
 namespace reprise::cuda {
 
 // UNIMPLEMENTED names a shape that the kernels are not written for.
-Status CheckSupported(const Queue& queue, const LayerShapes& shapes);
+Status CheckSupported(const LayerShapes& shapes);
 
 // What all steps of a program share. The arrays are in device memory.
 struct ProgramContext {
@@ -26,6 +26,7 @@ struct ProgramContext {
   std::byte* packed_step = nullptr;
   float* partials = nullptr;  // Attention's.
   float* merged = nullptr;    // Attention's.
+  Bf16* widened = nullptr;    // Attention's.
   float* scores = nullptr;    // The sampler's.
   std::byte* fp8_x = nullptr;
   Bf16* shrunk = nullptr;  // The adapters'.

@@ -15,7 +15,7 @@ __global__ void CopyWords(const uint32_t* source, uint32_t* target, int words) {
 __global__ void Separate() {}
 
 Queue WithoutOverlap(Queue queue) {
-  queue.hopper = false;
+  queue.overlaps = false;
   return queue;
 }
 
@@ -31,7 +31,7 @@ cudaError_t LaunchCopyWords(const Queue& queue, const void* source, void* target
 
 cudaError_t LaunchSendStep(const Queue& queue, const void* source, void* target, int64_t bytes) {
   if (const cudaError_t error = LaunchCopyWords(queue, source, target, bytes)) return error;
-  return queue.hopper ? Launch<Separate>(WithoutOverlap(queue), {dim3(1), 1}) : cudaSuccess;
+  return queue.overlaps ? Launch<Separate>(WithoutOverlap(queue), {dim3(1), 1}) : cudaSuccess;
 }
 
 }  // namespace reprise::cuda

@@ -109,7 +109,9 @@ int64_t PackStep(const StepPlan& plan, const AttentionPlan& attention, const Pro
                    .biases = append(plan.biases),
                    .table_stride = TableStride(plan, spec)};
   for (AttentionTasks* tasks = view.attention; const TaskLists& lists : attention.by_shape) {
-    *tasks++ = {append(lists.decode), append(lists.prefill), append(lists.merges)};
+    *tasks++ = {append(lists.decode),           append(lists.prefill),
+                append(lists.merges),           append(lists.widening.waves),
+                append(lists.widening.sources), append(lists.widening.tables)};
   }
   if (HasAdapters(plan)) {
     const auto append_tiles = [&](const std::vector<AdapterTile>& tiles) -> AdapterTiles {

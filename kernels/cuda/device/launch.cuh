@@ -1,6 +1,6 @@
 // Launching kernels so that neighbours overlap (programmatic dependent launch).
 //
-// On Hopper a kernel may start before the one before it has finished. Until it has called
+// From Hopper on, a kernel may start before the one before it has finished. Until it has called
 // AwaitEarlierKernels it may read only what no kernel of this step writes (weights, the step's
 // inputs, older KV rows) and may write nothing. At least one block of every kernel must make that
 // call, so that a kernel's end implies the end of all before it.
@@ -42,21 +42,60 @@ __device__ inline void AllowNextKernel() {
 #endif
 }
 
+#ifdef REPRISE_HOPPER_ONLY
+inline constexpr int kMostSharedBytes = 227 << 10;
+#else
+inline constexpr int kMostSharedBytes = kLeastSharedBytes;
+#endif
+
+// A block's dynamic shared memory. It compiles only if it fits each GPU that this file is for.
+class SharedBytes {
+ public:
+  // `declared` is the most that the kernel has as __shared__ variables. Launch holds it to that.
+  consteval SharedBytes(size_t dynamic = 0, size_t declared = 1024)
+      : dynamic_(static_cast<int>(dynamic)), declared_(declared) {
+    if (dynamic + declared > kMostSharedBytes) TooMuchSharedMemory();
+  }
+
+  // For a kernel that takes more where the GPU has it.
+  SharedBytes RaisedTo(int dynamic) const {
+    SharedBytes raised = *this;
+    raised.dynamic_ = dynamic;
+    return raised;
+  }
+
+  int dynamic() const { return dynamic_; }
+  // Without dynamic memory, the assembler's own limit on variables is low enough.
+  bool Allows(size_t declared) const { return dynamic_ == 0 || declared <= declared_; }
+
+ private:
+  static void TooMuchSharedMemory();
+
+  int dynamic_;
+  size_t declared_;
+};
+
 struct LaunchShape {
   dim3 grid;
   int threads = 0;
-  int shared_bytes = 0;
+  SharedBytes shared;
   int cluster = 1;
 };
 
 // Lets `kernel` have all the shared memory. Every kernel asks for the same division between shared
 // memory and L1, because two that differ cannot be on one multiprocessor at once.
-inline cudaError_t AllowAllSharedMemory(const void* kernel, const Queue& queue) {
+inline cudaError_t AllowAllSharedMemory(const void* kernel, SharedBytes shared, int device) {
   cudaFuncAttributes attributes;
   if (const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel)) return error;
-  const int dynamic_bytes = queue.max_shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
-  if (const cudaError_t error = cudaFuncSetAttribute(
-          kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes)) {
+  if (!shared.Allows(attributes.sharedSizeBytes)) return cudaErrorInvalidConfiguration;
+  int bytes = 0;
+  if (const cudaError_t error =
+          cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device)) {
+    return error;
+  }
+  if (const cudaError_t error =
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               bytes - static_cast<int>(attributes.sharedSizeBytes))) {
     return error;
   }
   return cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
@@ -69,13 +108,14 @@ cudaError_t Launch(const Queue& queue, const LaunchShape& shape, const Args&... 
   const uint64_t device_bit = uint64_t{1} << queue.device;
   if ((prepared_devices & device_bit) == 0) {
     const auto* kernel = reinterpret_cast<const void*>(kKernel);
-    if (const cudaError_t error = AllowAllSharedMemory(kernel, queue)) return error;
+    if (const cudaError_t error = AllowAllSharedMemory(kernel, shape.shared, queue.device))
+      return error;
     prepared_devices |= device_bit;
   }
 
   cudaLaunchAttribute attributes[2] = {};
   unsigned count = 0;
-  if (queue.hopper) {
+  if (queue.overlaps) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
@@ -83,12 +123,13 @@ cudaError_t Launch(const Queue& queue, const LaunchShape& shape, const Args&... 
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   }
-  const cudaLaunchConfig_t config = {.gridDim = shape.grid,
-                                     .blockDim = dim3(shape.threads),
-                                     .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
-                                     .stream = queue.stream,
-                                     .attrs = attributes,
-                                     .numAttrs = count};
+  const cudaLaunchConfig_t config = {
+      .gridDim = shape.grid,
+      .blockDim = dim3(shape.threads),
+      .dynamicSmemBytes = static_cast<size_t>(shape.shared.dynamic()),
+      .stream = queue.stream,
+      .attrs = attributes,
+      .numAttrs = count};
   return cudaLaunchKernelEx(&config, kKernel, args...);
 }
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/runtime/loaded_code.h"
+#include "kernels/host/machine.h"
+
 namespace reprise::cuda {
 
 Status ToStatus(cudaError_t error, std::string_view action) {
@@ -23,11 +26,21 @@ StatusOr<std::unique_ptr<Gpu>> Gpu::Open(int device, bool hopper_kernels) {
     return FailedPrecondition("GPU {} ({}) is sm_{}, and bf16 tensor cores need sm_80 or later",
                               device, gpu->name_, gpu->architecture_);
   }
+  gpu->queue_.device = device;
+  RETURN_IF_ERROR(gpu->Select());
+  int compiled = 0;
+  RETURN_IF_ERROR(ToStatus(CompiledArchitecture(compiled), "load its kernels"));
+  const auto shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
   gpu->queue_ = {.device = device,
                  .multiprocessors = properties.multiProcessorCount,
-                 .max_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
-                 .hopper = hopper_kernels && gpu->architecture_ == 90};
-  RETURN_IF_ERROR(gpu->Select());
+                 .max_shared_bytes = hopper_kernels ? shared_bytes : kLeastSharedBytes,
+                 // Code for older GPUs lacks the waits that make overlapping safe.
+                 .overlaps = compiled >= 90,
+                 .hopper = hopper_kernels && gpu->architecture_ == 90 && compiled == 90};
+  if (properties.integrated != 0) {
+    constexpr int kHostsShare = 8;
+    gpu->left_to_host_ = static_cast<int64_t>(properties.totalGlobalMem) / kHostsShare;
+  }
   RETURN_IF_ERROR(ToStatus(cudaStreamCreateWithFlags(&gpu->queue_.stream, cudaStreamNonBlocking),
                            "create a stream"));
   gpu->stream_.reset(gpu->queue_.stream);
@@ -37,6 +50,11 @@ StatusOr<std::unique_ptr<Gpu>> Gpu::Open(int device, bool hopper_kernels) {
 Status Gpu::Select() const { return ToStatus(cudaSetDevice(queue_.device), "select the GPU"); }
 
 StatusOr<int64_t> Gpu::FreeBytes() const {
+  // CUDA would count the host's file cache as used, and all the rest as the GPU's to take.
+  if (left_to_host_) {
+    ASSIGN_OR_RETURN(const int64_t free, FreeHostBytes());
+    return std::max<int64_t>(free - *left_to_host_, 0);
+  }
   RETURN_IF_ERROR(Select());
   size_t free = 0;
   size_t total = 0;

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -61,6 +62,7 @@ class Gpu {
   Queue queue_;
   std::string name_;
   int architecture_ = 0;
+  std::optional<int64_t> left_to_host_;  // Bytes, if the GPU's memory is the host's.
 };
 
 // Of a backend that MakeCudaBackend made.

@@ -57,6 +57,14 @@ struct SpanMerge {
   int32_t spans = 0;
 };
 
+// Prefill tasks that run together, on pages that are widened from FP8 for them.
+struct WideningWave {
+  int32_t first_task = 0;
+  int32_t tasks = 0;
+  int32_t first_source = 0;
+  int32_t pages = 0;
+};
+
 inline constexpr int kMaxAttentionShapes = 4;
 
 // For all layers of one shape. Both lists of tasks have the longest first.
@@ -64,6 +72,10 @@ struct AttentionTasks {
   DeviceSpan<AttentionTask> decode;
   DeviceSpan<AttentionTask> prefill;
   DeviceSpan<SpanMerge> merges;
+  // The rest is for FP8. For each page of a wave, its source is an entry of the layer's page table.
+  DeviceSpan<WideningWave> waves;
+  DeviceSpan<int32_t> widened_sources;
+  DeviceSpan<int32_t> widened_tables;  // What the prefill tasks' `first_page` then counts in.
 };
 
 inline constexpr int kAdapterTileRows = 8;

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 
 #include "kernels/cuda/ops/attention/spans.h"
 #include "kernels/cuda/runtime/queue.h"
@@ -19,10 +18,12 @@ namespace reprise::cuda {
 inline constexpr int kDecodeRows = 16;
 inline constexpr int kPrefillRows = 128;
 
-// FP8 takes half the shared memory, and more warps to widen it as fast as it arrives.
-constexpr int DecodeBlocksPerMultiprocessor(int head_dim, KvFormat format) {
+// The most that registers allow. FP8 needs more warps, to widen it as fast as it arrives.
+constexpr int MostDecodeBlocks(int head_dim, KvFormat format) {
   return format == KvFormat::kFp8 && head_dim <= 128 ? 3 : 2;
 }
+// How many blocks of the decode kernel the GPU holds at once.
+int ResidentDecodeBlocks(const Queue& queue, const AttentionShape& shape);
 
 inline constexpr std::array kHeadDims = {64, 96, 128, 256, 512};
 
@@ -43,18 +44,9 @@ cudaError_t WithHeads(const AttentionShape& shape, const Launcher& launch) {
   });
 }
 
-// The most that any kernel but Hopper's prefill needs: the sm_80 prefill holds a tile each of
-// queries, keys and values.
-constexpr int AttentionSharedBytes(int head_dim) {
-  const int width = std::bit_ceil<unsigned>(head_dim);
-  return (kPrefillRows + 2 * KeyTile(head_dim)) * width * int{sizeof(Bf16)};
-}
-
 // Whether Hopper's prefill keeps a block's merged spans in Attention::merged, for want of room in
 // shared memory.
-constexpr bool MergesInDeviceMemory(int head_dim, KvFormat format) {
-  return head_dim > 128 || format == KvFormat::kFp8;
-}
+constexpr bool MergesInDeviceMemory(int head_dim) { return head_dim > 128; }
 
 constexpr int KvElementIndex(const KvLayout& kv, KvPart part, int slot, int dim) {
   return ((part == KvPart::kValue ? kv.page_tokens : 0) + slot) * kv.attention.head_dim + dim;
@@ -76,11 +68,38 @@ struct Attention {
   Bf16* out = nullptr;
   float* partials = nullptr;  // [slots][heads][PartialFloats]
   float* merged = nullptr;    // [multiprocessors][kPrefillRows][head_dim]
+  int wave = -1;              // Unless it is -1, `cache` holds the widened pages of that wave.
+
+  // The same attention, for one wave whose pages are in `widened`.
+  Attention OfWave(int index, const KvLayout& layout, const Bf16* widened) const {
+    Attention turned = *this;
+    turned.kv = layout;
+    turned.page_elements = static_cast<int>(layout.page_elements());
+    turned.page_rows = turned.page_elements / layout.attention.head_dim;
+    turned.cache = widened;
+    turned.wave = index;
+    return turned;
+  }
 
   constexpr const AttentionTasks& tasks() const { return step->attention[shape]; }
+  constexpr const int32_t* PageTables() const {
+    return wave < 0 ? step->pages.data + table * step->table_stride : tasks().widened_tables.data;
+  }
+  constexpr WideningWave Wave(int index) const {
+    return index < tasks().waves.size ? tasks().waves.data[index] : WideningWave{};
+  }
+  constexpr DeviceSpan<AttentionTask> PrefillTasks() const {
+    if (wave < 0) return tasks().prefill;
+    const WideningWave own = Wave(wave);
+    return {tasks().prefill.data + own.first_task, own.tasks};
+  }
 };
 
+// Widens a wave's pages from an FP8 cache into `widened`, which `layout` describes.
+cudaError_t LaunchWidening(const Queue& queue, const Attention& attention, int wave,
+                           const KvLayout& layout, Bf16* widened);
 cudaError_t LaunchDecodeAttention(const Queue& queue, const Attention& attention);
+// These two read only bf16.
 cudaError_t LaunchSm80PrefillAttention(const Queue& queue, const Attention& attention);
 cudaError_t LaunchSm90PrefillAttention(const Queue& queue, const Attention& attention);
 cudaError_t LaunchSpanMerge(const Queue& queue, const Attention& attention);

@@ -13,33 +13,31 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kBuffers = 3;
 
 template <int kHeadDim, KvFormat kFormat>
 class DecodeJob {
   using Tiles = HeadTiles<kHeadDim>;
-  using Tile = Tiles::template Stored<kFormat>;
   static constexpr bool kFp8 = kFormat == KvFormat::kFp8;
+  using Tile = SwizzledTile<kFp8 ? Tiles::kWidth / 2 : Tiles::kWidth>;
+  static constexpr int kBuffers = kFp8 ? 4 : 3;  // Smaller copies need more in flight.
   static constexpr int kTileScores = Tiles::kScores;
   static constexpr int kSteps = kHeadDim / 16;
   // A buffer of FP8 ends with both exponents of each key.
   static constexpr int kTileBytes = Tiles::kKeys * Tile::kRowBytes;
   static constexpr int kBufferBytes = kTileBytes + (kFp8 ? 2 * kLongestKeyTile : 0);
-  // The widest queries do not fit in registers, and follow the buffers.
-  static constexpr bool kSharesQueries = kHeadDim > 256;
+  // The widest queries do not fit in registers, and are read again for each tile.
+  static constexpr bool kHoldsQueries = kHeadDim <= 256;
 
  public:
-  static constexpr int kSharedBytes =
-      kBuffers * kBufferBytes + (kSharesQueries ? kSteps * kWarpSize * sizeof(uint4) : 0);
+  static constexpr int kSharedBytes = kBuffers * kBufferBytes;
 
   __device__ DecodeJob(const AttentionJob<kHeadDim>& job, SharedAddress memory, float log2_scale)
       : job_(job), memory_(memory), log2_scale_(log2_scale), warp_(WarpIndex()) {}
 
   __device__ void Run() {
     __syncthreads();  // The last job's values have been read.
-    StartCopy(0);
-    StartCopy(1);
-    StartCopy(2);
+#pragma unroll
+    for (int turn = 0; turn < kBuffers; ++turn) StartCopy(turn);
     AwaitEarlierKernels();
     LoadQueries();
     job_.Resume(0, warp_ * kWarpDims, rows_);
@@ -47,14 +45,14 @@ class DecodeJob {
       const int key = job_.FirstKey(tile);
       if (tile > 0 && StartsSpan(key)) rows_.EndSpan();
 
-      tile == 0 ? AwaitCopyGroups<2>() : AwaitCopyGroups<1>();
+      tile == 0 ? AwaitCopyGroups<kBuffers - 1>() : AwaitCopyGroups<kBuffers - 2>();
       __syncthreads();
-      if (tile > 0) StartCopy(2 * tile + 2);
+      if (tile > 0) StartCopy(2 * tile + kBuffers - 1);
       float scores[kTileScores];
       Score(Buffer(2 * tile), scores);
-      AwaitCopyGroups<1>();
+      AwaitCopyGroups<kBuffers - 2>();
       __syncthreads();
-      StartCopy(2 * tile + 3);
+      StartCopy(2 * tile + kBuffers);
       Weigh(key, scores);
       if constexpr (kFp8) {
         AddFp8Values(Buffer(2 * tile + 1), scores);
@@ -80,44 +78,58 @@ class DecodeJob {
   __device__ void StartCopy(int turn) const {
     if (const int key = job_.FirstKey(turn / 2); key < job_.task.key_end) {
       if (key + Tiles::kKeys > job_.task.old_keys) AwaitEarlierKernels();
-      job_.template CopyTile<kFormat, kThreads, /*kReadOnce=*/true>(
-          turn % 2 == 0 ? KvPart::kKey : KvPart::kValue, key, Buffer(turn));
-      if (const int own = threadIdx.x * kVectorElements; kFp8 && own < Tiles::kKeys) {
-        CopyVectorAsync(job_.Fp8RowOf(KvPart::kKey, key + own).exponent, true,
-                        ExponentsOf(Buffer(turn), own));
+      const KvPart part = turn % 2 == 0 ? KvPart::kKey : KvPart::kValue;
+      if constexpr (kFp8) {
+        CopyCodes(part, key, Buffer(turn));
+      } else {
+        job_.template CopyTile<kThreads, /*kReadOnce=*/true>(part, key, Buffer(turn));
       }
     }
     EndCopyGroup();
   }
 
-  __device__ uint4& SharedQueries(int step) const {
-    return PointerTo<uint4>(memory_ + kBuffers * kBufferBytes)[step * kWarpSize + LaneIndex()];
+  // Widening leaves few instructions to spare, so all of a thread's rows are in one page.
+  __device__ void CopyCodes(KvPart part, int first_key, Tile tile) const {
+    constexpr unsigned kPageThreads = kThreads * kLeastPage / Tiles::kKeys;
+    constexpr int kRowsAtOnce = kPageThreads / Tile::kVectors;
+    const unsigned first_row = threadIdx.x / kPageThreads * kLeastPage;
+    const unsigned own = threadIdx.x % kPageThreads;
+    const unsigned row = own / Tile::kVectors;
+    const unsigned vector = own % Tile::kVectors;
+    const bool present = first_key + static_cast<int>(first_row) < job_.task.key_end;
+    const auto [codes, exponents] = job_.Fp8RowOf(part, first_key + first_row);
+    if (own < 2) {
+      CopyVectorAsync(exponents + own * sizeof(uint4), present,
+                      ExponentsOf(tile, first_row) + own * sizeof(uint4));
+    }
+    if (vector * sizeof(uint4) >= kHeadDim) return;
+    const uint8_t* source = codes + row * kHeadDim + vector * sizeof(uint4);
+    const uint64_t policy = CachePolicy(/*read_once=*/true);
+#pragma unroll
+    for (int i = 0; i < kLeastPage; i += kRowsAtOnce) {
+      CopyVectorAsync(source + i * kHeadDim, present, tile.At(first_row + row + i, vector), policy);
+    }
+  }
+
+  __device__ Fragments ReadQueries(int step) const {
+    Fragments queries;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = LaneIndex() / 4 + 8 * half;
+      const auto* pairs = reinterpret_cast<const Bf16Pair*>(job_.Query(row)) + LaneIndex() % 4;
+      queries.matrix[half] = row < job_.rows() ? pairs[8 * step] : 0;
+      queries.matrix[2 + half] = row < job_.rows() ? pairs[8 * step + 4] : 0;
+    }
+    return queries;
   }
 
   __device__ void LoadQueries() {
-    const auto load = [&](int step, int matrix) {
-      const int row = LaneIndex() / 4 + 8 * (matrix % 2);
-      const auto* pairs = reinterpret_cast<const Bf16Pair*>(job_.Query(row)) + LaneIndex() % 4;
-      return row < job_.rows() ? pairs[8 * step + 4 * (matrix / 2)] : 0;
-    };
 #pragma unroll
-    for (int i = 0; i < (kSharesQueries ? kSteps / kWarps : kSteps); ++i) {
-      if constexpr (kSharesQueries) {
-        const int step = i * kWarps + warp_;
-        SharedQueries(step) = {load(step, 0), load(step, 1), load(step, 2), load(step, 3)};
-      } else {
-        queries_[i] = {{load(i, 0), load(i, 1), load(i, 2), load(i, 3)}};
-      }
-    }
+    for (int step = 0; kHoldsQueries && step < kSteps; ++step) queries_[step] = ReadQueries(step);
   }
 
   __device__ Fragments Queries(int step) const {
-    if constexpr (kSharesQueries) {
-      const uint4 words = SharedQueries(step);
-      return {{words.x, words.y, words.z, words.w}};
-    } else {
-      return queries_[step];
-    }
+    return kHoldsQueries ? queries_[step] : ReadQueries(step);
   }
 
   // Adds the products of this warp's keys to `scores`.
@@ -232,12 +244,12 @@ class DecodeJob {
   const SharedAddress memory_;
   const float log2_scale_;
   const int warp_;
-  Fragments queries_[kSharesQueries ? 1 : kSteps];
+  Fragments queries_[kSteps];
   RowPair<kWarpDims / 2> rows_;
 };
 
 template <int kHeadDim, KvFormat kFormat>
-__global__ void __launch_bounds__(kThreads, DecodeBlocksPerMultiprocessor(kHeadDim, kFormat))
+__global__ void __launch_bounds__(kThreads, MostDecodeBlocks(kHeadDim, kFormat))
     DecodeAttention(const __grid_constant__ Attention attention) {
   extern __shared__ uint4 dynamic_shared[];
   AllowNextKernel();
@@ -251,13 +263,21 @@ __global__ void __launch_bounds__(kThreads, DecodeBlocksPerMultiprocessor(kHeadD
 
 }  // namespace
 
+int ResidentDecodeBlocks(const Queue& queue, const AttentionShape& shape) {
+  int blocks = 1;
+  WithHeads(shape, [&]<int kHeadDim, KvFormat kFormat>() {
+    blocks = std::min(MostDecodeBlocks(kHeadDim, kFormat),
+                      queue.BlocksThatFit(DecodeJob<kHeadDim, kFormat>::kSharedBytes));
+    return cudaSuccess;
+  });
+  return blocks * queue.multiprocessors;
+}
+
 cudaError_t LaunchDecodeAttention(const Queue& queue, const Attention& attention) {
+  const dim3 grid(ResidentDecodeBlocks(queue, attention.kv.attention));
   return WithHeads(attention.kv.attention, [&]<int kHeadDim, KvFormat kFormat>() {
-    constexpr int kSharedBytes = DecodeJob<kHeadDim, kFormat>::kSharedBytes;
-    static_assert(kSharedBytes <= AttentionSharedBytes(kHeadDim));
-    const dim3 grid(DecodeBlocksPerMultiprocessor(kHeadDim, kFormat) * queue.multiprocessors);
-    return Launch<DecodeAttention<kHeadDim, kFormat>>(queue, {grid, kThreads, kSharedBytes},
-                                                      attention);
+    return Launch<DecodeAttention<kHeadDim, kFormat>>(
+        queue, {grid, kThreads, DecodeJob<kHeadDim, kFormat>::kSharedBytes}, attention);
   });
 }
 

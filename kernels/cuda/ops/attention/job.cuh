@@ -8,6 +8,8 @@
 
 namespace reprise::cuda {
 
+inline constexpr int kLeastPage = 16;  // Tokens.
+
 // The tiles of one size of head.
 template <int kHeadDim>
 struct HeadTiles {
@@ -19,16 +21,13 @@ struct HeadTiles {
   using Tile = SwizzledTile<kWidth>;
   static constexpr int kKeyBytes = kKeys * Tile::kRowBytes;
   static constexpr int kQueryBytes = kPrefillRows * Tile::kRowBytes;
-  // Keys or values as the cache has them.
-  template <KvFormat kFormat>
-  using Stored = SwizzledTile<kFormat == KvFormat::kFp8 ? kWidth / 2 : kWidth>;
 };
 
 // One KV head of one task.
 template <int kHeadDim>
 class AttentionJob {
   static constexpr int kKeyTile = KeyTile(kHeadDim);
-  using Tiles = HeadTiles<kHeadDim>;
+  using Tile = HeadTiles<kHeadDim>::Tile;
 
  public:
   __device__ AttentionJob(const Attention& attention, const AttentionTask& task, int kv_head)
@@ -36,8 +35,7 @@ class AttentionJob {
         kv_head(kv_head),
         attention_(attention),
         group_(attention.kv.attention.group()),
-        pages_(attention.step->pages.data + attention.table * attention.step->table_stride +
-               task.first_page) {}
+        pages_(attention.PageTables() + task.first_page) {}
 
   const AttentionTask task;
   const int kv_head;
@@ -70,19 +68,18 @@ class AttentionJob {
            (2 * kv_head + (part == KvPart::kValue)) * page_tokens() + SlotOf(key);
   }
 
-  // In an FP8 cache, that key or value, and its exponent.
+  // In an FP8 cache, that key or value, and the position's two exponents.
   struct Fp8Row {
     const uint8_t* codes;
-    const uint8_t* exponent;
+    const uint8_t* exponents;
   };
   __device__ Fp8Row Fp8RowOf(KvPart part, int key) const {
     const RowGroups groups = {kHeadDim, kHeadDim};
     const auto* block = reinterpret_cast<const uint8_t*>(
         attention_.cache + int64_t{PageOf(key)} * attention_.page_elements +
         kv_head * page_tokens() * groups.RowElements(KvFormat::kFp8));
-    const int group = part == KvPart::kValue;
-    return {block + groups.CodesAt(page_tokens(), SlotOf(key), group),
-            block + groups.ExponentAt(page_tokens(), SlotOf(key), group)};
+    return {block + groups.CodesAt(page_tokens(), SlotOf(key), part == KvPart::kValue),
+            block + groups.ExponentAt(page_tokens(), SlotOf(key), 0)};
   }
 
   __device__ const Bf16* Query(int row) const {
@@ -90,27 +87,22 @@ class AttentionJob {
            HeadOf(row) * kHeadDim;
   }
 
-  // Starts copying a tile of keys or values as they are stored, with zeros past the task's end.
-  template <KvFormat kFormat, int kThreads, bool kReadOnce = false>
-  __device__ void CopyTile(KvPart part, int first_key,
-                           typename Tiles::template Stored<kFormat> tile) const {
-    constexpr int kVectors = decltype(tile)::kVectors;
+  // Starts copying a tile of bf16 keys or values, with zeros past the task's end.
+  template <int kThreads, bool kReadOnce = false>
+  __device__ void CopyTile(KvPart part, int first_key, Tile tile) const {
+    constexpr int kVectors = Tile::kVectors;
     constexpr int kRowsAtOnce = kThreads / kVectors;
-    constexpr int kRowElements = kFormat == KvFormat::kFp8 ? kHeadDim / 2 : kHeadDim;
-    constexpr int kLeastPage = 16;
     const int vector = threadIdx.x % kVectors;
-    if (vector * kVectorElements >= kRowElements) return;
+    if (vector * kVectorElements >= kHeadDim) return;
     const uint64_t policy = CachePolicy(kReadOnce);
-    const auto start_of = [&](int key) {
-      return kFormat == KvFormat::kFp8 ? reinterpret_cast<const Bf16*>(Fp8RowOf(part, key).codes)
-                                       : attention_.cache + int64_t{CacheRow(part, key)} * kHeadDim;
-    };
     const Bf16* source = nullptr;
 #pragma unroll
     for (int offset = 0; offset < kKeyTile; offset += kRowsAtOnce) {
       const int row = offset + threadIdx.x / kVectors;
-      source = offset % kLeastPage != 0 ? source + kRowsAtOnce * kRowElements
-                                        : start_of(first_key + row) + vector * kVectorElements;
+      source = offset % kLeastPage != 0
+                   ? source + kRowsAtOnce * kHeadDim
+                   : attention_.cache + int64_t{CacheRow(part, first_key + row)} * kHeadDim +
+                         vector * kVectorElements;
       CopyVectorAsync(source, first_key + row < task.key_end, tile.At(row, vector), policy);
     }
   }

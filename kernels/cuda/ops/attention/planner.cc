@@ -25,25 +25,44 @@ bool AttentionPlan::has_merges() const {
                              [](const TaskLists& lists) { return !lists.merges.empty(); });
 }
 
-AttentionPlanner::AttentionPlanner(const ProgramSpec& spec, int multiprocessors)
-    : shapes_(spec.shapes.attention),
-      multiprocessors_(multiprocessors),
-      page_tokens_(spec.page_tokens),
-      max_rows_(spec.max_rows),
+std::array<int, kMaxAttentionShapes> AttentionPlan::waves() const {
+  std::array<int, kMaxAttentionShapes> counts = {};
+  std::ranges::transform(by_shape, counts.begin(), [](const TaskLists& lists) {
+    return static_cast<int>(lists.widening.waves.size());
+  });
+  return counts;
+}
+
+AttentionPlanner::AttentionPlanner(const ProgramSpec& spec, const Queue& queue)
+    : spec_(spec),
+      queue_(queue),
       slots_(std::min<int64_t>(kMostSlots, int64_t{spec.max_rows} * SpanCount(spec.max_context))) {}
 
 int64_t AttentionPlanner::max_bytes() const {
   // A row's open slot has two tasks, and a row without slots has one.
-  const int64_t tasks = 2 * max_rows_ + slots_;
-  return std::ssize(shapes_) * (tasks * sizeof(AttentionTask) + max_rows_ * sizeof(SpanMerge));
+  const int64_t tasks = 2 * spec_.max_rows + slots_;
+  int64_t bytes = 0;
+  for (const AttentionShape& shape : spec_.shapes.attention) {
+    bytes += tasks * sizeof(AttentionTask) + spec_.max_rows * sizeof(SpanMerge);
+    bytes += spec_.max_sequences *
+             (sizeof(WideningWave) + 2 * sizeof(int32_t) * WidenedLayout(spec_, shape).pages);
+  }
+  return bytes;
 }
 
 AttentionPlan AttentionPlanner::Plan(const StepPlan& step) const {
   const std::vector<Sharer> sharers = ChooseSharers(step);
   AttentionPlan plan = {.has_long_sequences = std::ranges::any_of(step.sequences, IsLong),
                         .shares_keys = !sharers.empty()};
-  for (const AttentionShape& shape : shapes_) {
-    plan.by_shape.push_back(PlanTasks(step, sharers, shape, multiprocessors_, slots_));
+  for (const AttentionShape& shape : spec_.shapes.attention) {
+    if (shape.format == KvFormat::kBf16) {
+      plan.by_shape.push_back(PlanTasks(step, sharers, shape, queue_, slots_));
+      continue;
+    }
+    const KvLayout widened = WidenedLayout(spec_, shape);
+    TaskLists& lists = plan.by_shape.emplace_back(
+        PlanTasks(step, SharersOfOneWave(sharers, widened), shape, queue_, slots_));
+    lists.widening = PlanWidening(step, widened, lists.prefill);
   }
   return plan;
 }
@@ -58,7 +77,7 @@ std::vector<Sharer> AttentionPlanner::ChooseSharers(const StepPlan& step) const 
     free_slots -= slots;
     candidates.push_back(i);
   }
-  std::vector<Sharer> sharers = FindSharers(step, page_tokens_, std::move(candidates));
+  std::vector<Sharer> sharers = FindSharers(step, spec_.page_tokens, std::move(candidates));
   int spared_tiles = 0;
   for (const Sharer& sharer : sharers) spared_tiles += sharer.keys_with_next / kLongestKeyTile;
   if (spared_tiles < kLeastSparedTiles) sharers.clear();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "kernels/cuda/ops/attention/task_planner.h"
@@ -16,12 +17,13 @@ struct AttentionPlan {
 
   bool has_decode_tasks() const;
   bool has_merges() const;
+  std::array<int, kMaxAttentionShapes> waves() const;  // For each shape in FP8.
 };
 
 // Plans a step's attention for all of a program's layers. No choice made here can change a bit.
 class AttentionPlanner {
  public:
-  AttentionPlanner(const ProgramSpec& spec, int multiprocessors);
+  AttentionPlanner(const ProgramSpec& spec, const Queue& queue);
 
   // Partial slots that a shape's tasks may use. Past these, rows keep all their spans in one task.
   int slots() const { return slots_; }
@@ -34,10 +36,8 @@ class AttentionPlanner {
   // Empty unless sharing pays for its further kernels.
   std::vector<Sharer> ChooseSharers(const StepPlan& step) const;
 
-  std::vector<AttentionShape> shapes_;
-  int multiprocessors_;
-  int page_tokens_;
-  int max_rows_;
+  ProgramSpec spec_;
+  Queue queue_;
   int slots_;
 };
 

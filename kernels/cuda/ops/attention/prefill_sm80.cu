@@ -2,57 +2,46 @@
 // copied while its keys are scored, and the next keys while the values are weighed.
 #include <algorithm>
 
-#include "kernels/cuda/device/fp8_cache.cuh"
 #include "kernels/cuda/ops/attention/job.cuh"
 
 namespace reprise::cuda {
 namespace {
 
-constexpr int kThreads = kPrefillRows / 16 * kWarpSize;
-// Registers hold the values of so many dimensions. A wider head takes several passes.
-constexpr int kMostPassDims = 128;
+constexpr int kWarps = kPrefillRows / 16;
+constexpr int kThreads = kWarps * kWarpSize;
+// Registers hold the values of so many dimensions. Several warps share the rows of a wider head,
+// whose job thus takes several passes, and no more shared memory.
+template <int kHeadDim>
+constexpr int kWarpDims = std::min(kHeadDim, 128);
+template <int kHeadDim>
+constexpr int kPassRows = kPrefillRows * kWarpDims<kHeadDim> / kHeadDim;
+template <int kHeadDim>
+constexpr int kQueryBytes = kPassRows<kHeadDim> * HeadTiles<kHeadDim>::Tile::kRowBytes;
 
 template <int kHeadDim>
-__device__ void CopyQueries(const AttentionJob<kHeadDim>& job,
+__device__ void CopyQueries(const AttentionJob<kHeadDim>& job, int first_row,
                             typename HeadTiles<kHeadDim>::Tile tile) {
   constexpr int kVectors = kHeadDim / kVectorElements;
-  for (int i = threadIdx.x; i < kPrefillRows * kVectors; i += kThreads) {
-    const int row = i / kVectors;
+  for (int i = threadIdx.x; i < kPassRows<kHeadDim> * kVectors; i += kThreads) {
+    const int row = first_row + i / kVectors;
     const int vector = i % kVectors;
     CopyVectorAsync(job.Query(min(row, job.rows() - 1)) + vector * kVectorElements,
-                    row < job.rows(), tile.At(row, vector));
+                    row < job.rows(), tile.At(i / kVectors, vector));
   }
 }
 
-template <KvFormat kFormat, int kHeadDim>
-__device__ void FillTile(const AttentionJob<kHeadDim>& job, KvPart part, int first_key,
-                         typename HeadTiles<kHeadDim>::Tile tile) {
-  if constexpr (kFormat == KvFormat::kBf16) {
-    job.template CopyTile<kFormat, kThreads>(part, first_key, tile);
-  } else {
-    constexpr int kVectors = kHeadDim / sizeof(uint4);
-#pragma unroll 2
-    for (int i = threadIdx.x; i < KeyTile(kHeadDim) * kVectors; i += kThreads) {
-      const int row = i / kVectors;
-      const int vector = i % kVectors;
-      const auto stored = job.Fp8RowOf(part, first_key + row);
-      const uint4 codes = reinterpret_cast<const uint4*>(stored.codes)[vector];
-      const Bf16Pair factors = SameFactors(*stored.exponent);
-      *PointerTo<uint4>(tile.At(row, 2 * vector)) = WidenCodes(codes, kEvenCodes, factors);
-      *PointerTo<uint4>(tile.At(row, 2 * vector + 1)) = WidenCodes(codes, kOddCodes, factors);
-    }
-  }
-}
-
-template <int kHeadDim, KvFormat kFormat, int kDims>
-__device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, SharedAddress memory,
+template <int kHeadDim>
+__device__ void RunPass(const AttentionJob<kHeadDim>& job, int pass_row, SharedAddress memory,
                         float log2_scale) {
   using Tiles = HeadTiles<kHeadDim>;
   constexpr int kKeyTile = Tiles::kKeys;
   const typename Tiles::Tile queries{memory};
-  const typename Tiles::Tile keys{memory + Tiles::kQueryBytes};
+  const typename Tiles::Tile keys{memory + kQueryBytes<kHeadDim>};
   const typename Tiles::Tile values{keys.base + Tiles::kKeyBytes};
-  const int first_row = WarpIndex() * 16;
+  constexpr int kDims = kWarpDims<kHeadDim>;
+  const int row_in_pass = WarpIndex() * 16 % kPassRows<kHeadDim>;
+  const int first_row = pass_row + row_in_pass;
+  const int first_dim = WarpIndex() * 16 / kPassRows<kHeadDim> * kDims;
   const auto await_copies = [] {
     EndCopyGroup();
     AwaitCopyGroups<0>();
@@ -60,16 +49,16 @@ __device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, Shared
   };
 
   RowPair<kDims / 2> rows;
-  CopyQueries(job, queries);
-  FillTile<kFormat>(job, KvPart::kKey, job.task.key_begin, keys);
+  CopyQueries(job, pass_row, queries);
+  job.template CopyTile<kThreads>(KvPart::kKey, job.task.key_begin, keys);
   for (int key = job.task.key_begin; key < job.task.key_end; key += kKeyTile) {
     if (key > job.task.key_begin && StartsSpan(key)) rows.EndSpan();
     await_copies();
-    FillTile<kFormat>(job, KvPart::kValue, key, values);
+    job.template CopyTile<kThreads>(KvPart::kValue, key, values);
     float scores[Tiles::kScores] = {};
 #pragma unroll
     for (int step = 0; step < kHeadDim / 16; ++step) {
-      const Fragments left = LoadLeft(queries, first_row, step);
+      const Fragments left = LoadLeft(queries, row_in_pass, step);
 #pragma unroll
       for (int i = 0; i < kKeyTile; i += 16) {
         MultiplyAdd(left, LoadRightRows(keys, i, step), scores + i / 2);
@@ -78,7 +67,7 @@ __device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, Shared
 
     await_copies();
     if (key + kKeyTile < job.task.key_end) {
-      FillTile<kFormat>(job, KvPart::kKey, key + kKeyTile, keys);
+      job.template CopyTile<kThreads>(KvPart::kKey, key + kKeyTile, keys);
     }
     float rescale[2];
 #pragma unroll
@@ -101,16 +90,15 @@ __device__ void RunPass(const AttentionJob<kHeadDim>& job, int first_dim, Shared
   job.Store(first_row, first_dim, rows.total, rows.merged);
 }
 
-template <int kHeadDim, KvFormat kFormat>
+template <int kHeadDim>
 __global__ void __launch_bounds__(kThreads, 1)
     Sm80PrefillAttention(const __grid_constant__ Attention attention) {
   extern __shared__ uint4 dynamic_shared[];
   AwaitEarlierKernels();
-  ForEachJob<kHeadDim>(attention, attention.tasks().prefill, [&](const auto& job) {
-    constexpr int kDims = std::min(kHeadDim, int{kMostPassDims});
+  ForEachJob<kHeadDim>(attention, attention.PrefillTasks(), [&](const auto& job) {
 #pragma unroll 1
-    for (int dim = 0; dim < kHeadDim; dim += kDims) {
-      RunPass<kHeadDim, kFormat, kDims>(job, dim, AddressOf(dynamic_shared), attention.log2_scale);
+    for (int row = 0; row < job.rows(); row += kPassRows<kHeadDim>) {
+      RunPass<kHeadDim>(job, row, AddressOf(dynamic_shared), attention.log2_scale);
     }
   });
 }
@@ -118,9 +106,10 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace
 
 cudaError_t LaunchSm80PrefillAttention(const Queue& queue, const Attention& attention) {
-  return WithHeads(attention.kv.attention, [&]<int kHeadDim, KvFormat kFormat>() {
-    return Launch<Sm80PrefillAttention<kHeadDim, kFormat>>(
-        queue, {dim3(queue.multiprocessors), kThreads, AttentionSharedBytes(kHeadDim)}, attention);
+  return WithHeadDim(attention.kv.attention.head_dim, [&]<int kHeadDim>() {
+    constexpr int kSharedBytes = kQueryBytes<kHeadDim> + 2 * HeadTiles<kHeadDim>::kKeyBytes;
+    return Launch<Sm80PrefillAttention<kHeadDim>>(
+        queue, {dim3(queue.multiprocessors), kThreads, kSharedBytes}, attention);
   });
 }
 

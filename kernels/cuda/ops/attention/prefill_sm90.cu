@@ -1,12 +1,10 @@
 // Attention for many query rows on Hopper. One warp feeds pages to two warpgroups of 64 rows each.
-// A cache in FP8 takes a whole warpgroup, which widens it on the way.
 //
 // The tensor cores stay busy in two ways. A warpgroup scores tile i while it adds the values of
 // tile i - 1, and takes the softmax of the first before it waits for the second. And the two
 // warpgroups issue their products in turns, so that one's softmax falls under the other's products.
 #include <algorithm>
 
-#include "kernels/cuda/device/fp8_cache.cuh"
 #include "kernels/cuda/device/wgmma.cuh"
 #include "kernels/cuda/ops/attention/job.cuh"
 
@@ -31,34 +29,28 @@ constexpr int kValueBytes = CeilDiv(kPassDims<kHeadDim>, kBoxColumns) * kKeyPane
 template <int kHeadDim>
 constexpr int kRingBytes = HeadTiles<kHeadDim>::kQueryBytes +
                            kStages * (HeadTiles<kHeadDim>::kKeyBytes + kValueBytes<kHeadDim>);
-// A tile's keys or values in FP8, and then both exponents of each.
+// The merged spans' values do not fit in registers beside the rest, so they follow the rings.
 template <int kHeadDim>
-constexpr int kCodeBytes = KeyTile(kHeadDim) * (kHeadDim + 2);
-// After the rings come those codes, or the merged spans' values, which do not fit in registers.
-template <int kHeadDim, KvFormat kFormat>
 constexpr int kSharedBytes =
     kRingBytes<kHeadDim> + kTileAlignment +
-    (kFormat == KvFormat::kFp8 ? kStages * kCodeBytes<kHeadDim> : 0) +
-    (MergesInDeviceMemory(kHeadDim, kFormat) ? 0 : kPrefillRows * kHeadDim * sizeof(float));
+    (MergesInDeviceMemory(kHeadDim) ? 0 : kPrefillRows * kHeadDim * sizeof(float));
 
 struct PrefillMaps {
   CUtensorMap queries;  // [rows][heads][head_dim]
   CUtensorMap token;    // The same, in boxes of one row.
-  CUtensorMap cache;    // [AttentionJob::CacheRow][head_dim], if it is bf16.
+  CUtensorMap cache;    // [AttentionJob::CacheRow][head_dim]
 };
 
 struct Rings {
   RingCursor queries;
   RingCursor keys;
   RingCursor values;
-  RingCursor codes_to_load;  // These two are the ends of one ring.
-  RingCursor codes_to_widen;
 };
 
 // Calls `run(job, first_dim)` for each pass of each of this block's jobs.
 template <int kHeadDim, typename Run>
 __device__ void ForEachPass(const Attention& attention, const Run& run) {
-  ForEachJob<kHeadDim>(attention, attention.tasks().prefill, [&](const auto& job) {
+  ForEachJob<kHeadDim>(attention, attention.PrefillTasks(), [&](const auto& job) {
 #pragma unroll 1
     for (int dim = 0; dim < kHeadDim; dim += kPassDims<kHeadDim>) run(job, dim);
   });
@@ -113,112 +105,6 @@ __device__ void LoadJob(const AttentionJob<kHeadDim>& job, int first_dim,
   }
   load(KvPart::kValue, job.tiles() - 1, rings.values);
 }
-
-// The same from FP8, for a whole warpgroup, whose first warp also asks for the codes. Its turns
-// take keys and values in the order of LoadJob.
-template <int kHeadDim>
-class Widener {
- public:
-  __device__ Widener(const AttentionJob<kHeadDim>& job, Rings& rings)
-      : job_(job), rings_(rings), turns_(2 * job.tiles()) {}
-
-  __device__ void Run(const Attention& attention, const PrefillMaps& maps) {
-    const bool loads = WarpIndex() == kReaders;
-    const int run = min(attention.kv.page_tokens, kTile);
-    for (int turn = 0; loads && turn < kStages; ++turn) Load(SourceOf(turn, run), run);
-#pragma unroll 1
-    for (int turn = 0; turn < turns_; ++turn) {
-      const bool goes_on = loads && turn + kStages < turns_;
-      const Fp8Row next = goes_on ? SourceOf(turn + kStages, run) : Fp8Row{};
-      TakesKeys(turn) ? Widen(rings_.keys, /*group=*/0) : Widen(rings_.values, /*group=*/1);
-      if (goes_on) Load(next, run);
-      if (loads && turn == 0) LoadQueries(job_, attention, maps, rings_.queries);
-    }
-  }
-
- private:
-  using Fp8Row = AttentionJob<kHeadDim>::Fp8Row;
-  static constexpr int kTile = KeyTile(kHeadDim);
-  static constexpr int kVectors = kHeadDim / sizeof(uint4);  // Of a row's codes.
-
-  __device__ bool TakesKeys(int turn) const {
-    return turn == 0 || (turn % 2 == 1 && turn + 1 < turns_);
-  }
-
-  // Each lane has a run of rows that lie in one page. It gets both exponents of each.
-  __device__ Fp8Row SourceOf(int turn, int run) const {
-    const bool keys = TakesKeys(turn);
-    const int key = job_.FirstKey((keys ? turn + 1 : turn - 1) / 2) + LaneIndex() * run;
-    const Fp8Row row = job_.Fp8RowOf(keys ? KvPart::kKey : KvPart::kValue, key);
-    return {row.codes, keys ? row.exponent : row.exponent - 1};
-  }
-
-  __device__ void Load(Fp8Row source, int run) {
-    RingCursor& ring = rings_.codes_to_load;
-    if (LaneIndex() == 0) ring.Claim(kCodeBytes<kHeadDim>);
-    __syncwarp();
-    if (const int row = LaneIndex() * run; row < kTile) {
-      const uint64_t policy = CachePolicy(/*read_once=*/false);
-      LoadBytes(source.codes, run * kHeadDim, ring, row * kHeadDim, policy);
-      LoadBytes(source.exponent, 2 * run, ring, kTile * kHeadDim + 2 * row, policy);
-    }
-    ring.Advance();
-  }
-
-  __device__ void Widen(RingCursor& to, int group) {
-    RingCursor& from = rings_.codes_to_widen;
-    from.AwaitFilled();
-    const auto* stored = PointerTo<uint4>(from.memory());
-    const auto* exponents = PointerTo<uint8_t>(from.memory() + kTile * kHeadDim + group);
-    const unsigned thread = threadIdx.x % kGroupThreads;
-    constexpr int kShare = kTile * kVectors / kGroupThreads;
-    constexpr int kAtOnce = kShare % 4 == 0 ? 4 : 3;
-    to.AwaitReleased();
-#pragma unroll
-    for (int first = 0; first < kShare; first += kAtOnce) {
-      uint4 codes[kAtOnce];
-      uint32_t exponent[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        codes[i] = stored[thread + (first + i) * kGroupThreads];
-        exponent[i] = exponents[2 * RowOf(thread, first + i)];
-      }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        Put(codes[i], SameFactors(exponent[i]), to.memory(), thread, first + i);
-      }
-    }
-    PublishToCopyEngine();
-    to.Fill();
-    from.Release();
-    to.Advance();
-    from.Advance();
-  }
-
-  // The row of a thread's `i`th vector of codes.
-  __device__ static int RowOf(unsigned thread, int i) {
-    return kGroupThreads % kVectors == 0 ? thread / kVectors + i * (kGroupThreads / kVectors)
-                                         : (thread + i * kGroupThreads) / kVectors;
-  }
-
-  // Odd panels get their second vector first, so that eight neighbours write to different banks.
-  __device__ static void Put(uint4 codes, Bf16Pair factors, SharedAddress tile, unsigned thread,
-                             int i) {
-    const unsigned vector = 2 * ((thread + i * kGroupThreads) % kVectors);
-    const unsigned panel = vector / BoxTile::kVectors;
-    const uint32_t which = panel % 2 == 0 ? kEvenCodes : kOddCodes;
-    const SharedAddress first =
-        BoxTile{tile}.At(RowOf(thread, i), vector % BoxTile::kVectors + panel % 2) +
-        panel * kKeyPanelBytes<kHeadDim>;
-    *PointerTo<uint4>(first) = WidenCodes(codes, which, factors);
-    *PointerTo<uint4>(first ^ sizeof(uint4)) =
-        WidenCodes(codes, which ^ kEvenCodes ^ kOddCodes, factors);
-  }
-
-  const AttentionJob<kHeadDim>& job_;
-  Rings& rings_;
-  const int turns_;
-};
 
 // Named barrier 1 + g is warpgroup g's turn to issue products.
 __device__ void AwaitTurn(int warpgroup) {
@@ -386,46 +272,34 @@ class PrefillJob {
   float values_[kValues] = {};
 };
 
-template <int kHeadDim, KvFormat kFormat>
+template <int kHeadDim>
 __global__ void __launch_bounds__(kThreads, 1)
     Sm90PrefillAttention(const __grid_constant__ Attention attention,
                          const __grid_constant__ PrefillMaps maps) {
-  constexpr bool kFp8 = kFormat == KvFormat::kFp8;
   constexpr int kQueryBytes = HeadTiles<kHeadDim>::kQueryBytes;
   constexpr int kKeyBytes = HeadTiles<kHeadDim>::kKeyBytes;
-  __shared__ RingBarriers<kStages> barriers[4];
-  if (threadIdx.x < 3) {
-    barriers[threadIdx.x].Initialize(kReaders, kFp8 && threadIdx.x > 0 ? kGroupWarps : 1);
-  }
-  if (threadIdx.x == 3) barriers[3].Initialize(kGroupWarps);
+  __shared__ RingBarriers<kStages> barriers[3];
+  if (threadIdx.x < 3) barriers[threadIdx.x].Initialize(kReaders);
   __syncthreads();
   const SharedAddress memory = AlignedDynamicShared();
-  const RingCursor codes = {barriers[3], kStages, memory + kRingBytes<kHeadDim>,
-                            kCodeBytes<kHeadDim>};
   Rings rings = {
       {barriers[0], 1, memory, kQueryBytes},
       {barriers[1], kStages, memory + kQueryBytes, kKeyBytes},
-      {barriers[2], kStages, memory + kQueryBytes + kStages * kKeyBytes, kValueBytes<kHeadDim>},
-      codes,
-      codes};
+      {barriers[2], kStages, memory + kQueryBytes + kStages * kKeyBytes, kValueBytes<kHeadDim>}};
   const int warp = WarpIndex();
   AwaitEarlierKernels();
 
   if (warp >= kReaders) {
     ShrinkRegisters<56>();
-    if (!kFp8 && warp > kReaders) return;
+    if (warp > kReaders) return;
     ForEachPass<kHeadDim>(attention, [&](const auto& job, int first_dim) {
-      if constexpr (kFp8) {
-        Widener<kHeadDim>(job, rings).Run(attention, maps);
-      } else {
-        LoadJob(job, first_dim, attention, maps, rings);
-      }
+      LoadJob(job, first_dim, attention, maps, rings);
     });
     AllowNextKernel();
   } else {
     GrowRegisters<224>();
     auto* merged =
-        MergesInDeviceMemory(kHeadDim, kFormat)
+        MergesInDeviceMemory(kHeadDim)
             ? reinterpret_cast<float4*>(attention.merged + blockIdx.x * kPrefillRows * kHeadDim)
             : PointerTo<float4>(memory + kRingBytes<kHeadDim>);
     if (warp >= kGroupWarps) PassTurn(1);
@@ -437,8 +311,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-template <int kHeadDim, KvFormat kFormat>
-cudaError_t LaunchForHeads(const Queue& queue, const Attention& attention) {
+template <int kHeadDim>
+cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
   const KvLayout& kv = attention.kv;
   const int group = kv.attention.group();
   const auto queries = [&](int box_tokens) -> BoxedTensor {
@@ -454,22 +328,15 @@ cudaError_t LaunchForHeads(const Queue& queue, const Attention& attention) {
                       maps.cache)}) {
     if (error != cudaSuccess) return error;
   }
-  return Launch<Sm90PrefillAttention<kHeadDim, kFormat>>(
-      queue, {dim3(queue.multiprocessors), kThreads, kSharedBytes<kHeadDim, kFormat>}, attention,
-      maps);
+  return Launch<Sm90PrefillAttention<kHeadDim>>(
+      queue, {dim3(queue.multiprocessors), kThreads, kSharedBytes<kHeadDim>}, attention, maps);
 }
 
 }  // namespace
 
 cudaError_t LaunchSm90PrefillAttention(const Queue& queue, const Attention& attention) {
-  return WithHeads(attention.kv.attention, [&]<int kHeadDim, KvFormat kFormat>() {
-    // The widest heads leave no room for codes.
-    if constexpr (kFormat == KvFormat::kFp8 && kHeadDim > kPassDims<kHeadDim>) {
-      return LaunchSm80PrefillAttention(queue, attention);
-    } else {
-      return LaunchForHeads<kHeadDim, kFormat>(queue, attention);
-    }
-  });
+  return WithHeadDim(attention.kv.attention.head_dim,
+                     [&]<int kHeadDim>() { return LaunchForHeadDim<kHeadDim>(queue, attention); });
 }
 
 }  // namespace reprise::cuda

@@ -23,8 +23,11 @@ void SortLongestFirst(std::vector<AttentionTask>& tasks) {
 
 class TaskPlanner {
  public:
-  TaskPlanner(const AttentionShape& shape, int multiprocessors, int slots)
-      : shape_(shape), multiprocessors_(multiprocessors), slots_(slots) {}
+  TaskPlanner(const AttentionShape& shape, const Queue& queue, int slots)
+      : shape_(shape),
+        multiprocessors_(queue.multiprocessors),
+        decode_blocks_(ResidentDecodeBlocks(queue, shape)),
+        slots_(slots) {}
 
   TaskLists Plan(const StepPlan& step, std::span<const Sharer> sharers) &&;
 
@@ -50,6 +53,7 @@ class TaskPlanner {
 
   const AttentionShape shape_;
   const int multiprocessors_;
+  const int decode_blocks_;
   const int slots_;
   int used_slots_ = 0;
   TaskLists lists_;
@@ -67,8 +71,7 @@ TaskLists TaskPlanner::Plan(const StepPlan& step, std::span<const Sharer> sharer
                       std::back_inserter(IsLong(sequence) ? lists_.prefill : lists_.decode));
   }
   PlanSharers(step, sharers, first_rows);
-  const int decode_blocks = DecodeBlocksPerMultiprocessor(shape_.head_dim, shape_.format);
-  Spread(lists_.decode, {.blocks = decode_blocks * multiprocessors_, .share = 1, .margin = 5});
+  Spread(lists_.decode, {.blocks = decode_blocks_, .share = 1, .margin = 5});
   Spread(lists_.prefill, {.blocks = multiprocessors_, .share = 1.25, .margin = 6});
   return std::move(lists_);
 }
@@ -168,10 +171,10 @@ void TaskPlanner::CutIntoSpans(AttentionTask whole, int earlier_slots,
 }  // namespace
 
 TaskLists PlanTasks(const StepPlan& step, std::span<const Sharer> sharers,
-                    const AttentionShape& shape, int multiprocessors, int slots) {
+                    const AttentionShape& shape, const Queue& queue, int slots) {
   // Windows soon leave a shared prefix behind.
   if (shape.window != kNoWindow) sharers = {};
-  return TaskPlanner(shape, multiprocessors, slots).Plan(step, sharers);
+  return TaskPlanner(shape, queue, slots).Plan(step, sharers);
 }
 
 }  // namespace reprise::cuda

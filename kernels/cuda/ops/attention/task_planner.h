@@ -4,7 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cuda/ops/attention/shared_keys.h"
+#include "kernels/cuda/ops/attention/widening.h"
+#include "kernels/cuda/runtime/queue.h"
 #include "kernels/cuda/runtime/step_view.h"
 
 namespace reprise::cuda {
@@ -17,10 +18,11 @@ struct TaskLists {
   std::vector<AttentionTask> decode;
   std::vector<AttentionTask> prefill;
   std::vector<SpanMerge> merges;
+  Widening widening;  // Empty in bf16.
 };
 
 // Uses up to `slots` partial slots, which are enough for all spans of `sharers`.
 TaskLists PlanTasks(const StepPlan& step, std::span<const Sharer> sharers,
-                    const AttentionShape& shape, int multiprocessors, int slots);
+                    const AttentionShape& shape, const Queue& queue, int slots);
 
 }  // namespace reprise::cuda

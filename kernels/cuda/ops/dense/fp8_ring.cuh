@@ -12,7 +12,7 @@
 namespace reprise::cuda {
 
 // Leaves room for the small kernels before a product, which are still running when it starts.
-inline constexpr int kMostSharedBytes = 221 << 10;
+inline constexpr int kRingBudgetBytes = 221 << 10;
 inline constexpr int kMostStages = 24;
 inline constexpr int kCodeBytes = kWeightTile * kFp8Block;
 
@@ -30,7 +30,7 @@ struct Fp8Ring {
   static constexpr int kWeightScales = kX + Fp8InputBlockBytes(kRows);
   static constexpr int kStageBytes =
       AlignUp(kWeightScales + kWeightTiles * kBlockScaleBytes, kTileAlignment);
-  static constexpr int kStages = std::min((kMostSharedBytes - kStaging) / kStageBytes, kMostStages);
+  static constexpr int kStages = std::min((kRingBudgetBytes - kStaging) / kStageBytes, kMostStages);
   static constexpr int kRingBytes = kStages * kStageBytes;
   static constexpr int kSharedBytes = kRingBytes + kStaging + kTileAlignment;
 

@@ -108,17 +108,15 @@ __global__ void __launch_bounds__(kReaderThreads, MostBlocks(kRows))
 
 template <WeightFormat kFormat, int kRows>
 cudaError_t LaunchTiled(const Queue& queue, const Product& product) {
-  constexpr int kReservedBytes = 1024;  // By the driver, for each block.
-  const auto fitting = [&](int stages) {
-    return (queue.max_shared_bytes + kReservedBytes) /
-           (stages * kStageBytes<kFormat, kRows> + kReservedBytes);
-  };
+  constexpr int kBytes = kStageBytes<kFormat, kRows>;
+  const auto fitting = [&](int stages) { return queue.BlocksThatFit(stages * kBytes); };
   const int resident = std::min(MostBlocks(kRows), fitting(kShallow)) * queue.multiprocessors;
   const int blocks = ProductTiles<kRows, kWeightTile>::Blocks(product, resident);
   int stages = kDeep;
   while (fitting(stages) * queue.multiprocessors < blocks) stages /= 2;
-  return Launch<Sm80Product<kFormat, kRows>>(
-      queue, {dim3(blocks), kReaderThreads, stages * kStageBytes<kFormat, kRows>}, product, stages);
+  const SharedBytes shared = SharedBytes(kShallow * kBytes).RaisedTo(stages * kBytes);
+  return Launch<Sm80Product<kFormat, kRows>>(queue, {dim3(blocks), kReaderThreads, shared}, product,
+                                             stages);
 }
 
 template <WeightFormat kFormat>

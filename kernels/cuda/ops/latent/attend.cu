@@ -242,13 +242,12 @@ template <int kGroups>
 cudaError_t LaunchGroups(const Queue& queue, const LatentContext& context,
                          const LatentAttention& attention) {
   const int rows = attention.queries.rows;
-  const auto shared_bytes = [](int buffers) {
-    return buffers * kTileBytes + kGroups * static_cast<int>(sizeof(GroupScores));
-  };
+  constexpr int kLeastBytes = kTileBytes + kGroups * sizeof(GroupScores);
   constexpr int kListBytes = kMaxSelected * sizeof(int32_t);
-  Division division = {.head_blocks = CeilDiv(context.shape.heads, kGroups * kHeadGroup),
-                       .span_blocks = 1,
-                       .buffers = shared_bytes(2) + kListBytes <= queue.max_shared_bytes ? 2 : 1};
+  Division division = {
+      .head_blocks = CeilDiv(context.shape.heads, kGroups * kHeadGroup),
+      .span_blocks = 1,
+      .buffers = kLeastBytes + kTileBytes + kListBytes <= queue.max_shared_bytes ? 2 : 1};
   if (rows * division.head_blocks < queue.multiprocessors &&
       rows * context.shape.heads * context.most_spans <= context.partial_slots) {
     division.span_blocks = context.most_spans;
@@ -257,9 +256,11 @@ cudaError_t LaunchGroups(const Queue& queue, const LatentContext& context,
   }
   const dim3 grid(
       std::min(queue.multiprocessors, rows * division.head_blocks * division.span_blocks));
+  // Only Hopper runs two groups.
+  const SharedBytes shared = SharedBytes(kTileBytes + sizeof(GroupScores), kListBytes)
+                                 .RaisedTo(kLeastBytes + (division.buffers - 1) * kTileBytes);
   const cudaError_t error = Launch<AttendLatent<kGroups>>(
-      queue, {grid, kGroups * kGroupThreads, shared_bytes(division.buffers)}, context, attention,
-      division);
+      queue, {grid, kGroups * kGroupThreads, shared}, context, attention, division);
   if (error != cudaSuccess || division.span_blocks == 1) return error;
   return Launch<MergeLatentSpans>(queue, {dim3(rows, context.shape.heads), kLatentDim / 2}, context,
                                   division, attention.out);
