@@ -23,6 +23,7 @@ constexpr VllmFlag kVllmFlags[] = {
     {"--enable-prompt-tokens-details", "", "cached tokens are always reported"},
     {"--gpu-memory-utilization", "memory-fraction", "is a share of the free memory"},
     {"--hf-token", "", "the token is $HF_TOKEN"},
+    {"--kv-cache-dtype", "kv-dtype", "takes bf16 or fp8"},
     {"--kv-cache-memory-bytes", "kv-cache-tokens", "counts tokens"},
     {"--kv-offloading-size", "kv-host-gb", ""},
     {"--load-format", "random-weights",
