@@ -271,6 +271,7 @@ Status RunCases(const Options& options) {
     test.first_state_page = row_pages;
     limits.pages = std::max(limits.pages, row_pages + test.sequences * grid.states.running_pages());
   }
+  if (subject.adapter) limits.adapter_bytes = options.adapters * subject.adapter->bytes();
   const Clock::time_point start = Clock::now();
   ASSIGN_OR_RETURN(const auto runner, subject.model->MakeRunner(limits));
   fmt::print("{}: compiled in {:.1f} s\n", subject.backends[0]->description(),
