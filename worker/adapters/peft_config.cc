@@ -141,7 +141,7 @@ Status PeftConfig::ParseLayers(const Json& config) {
   }
   const Json* given = Member(config, "layers_pattern");
   const Json any_list = "[^.]*";
-  const bool is_unset = given == nullptr || given->empty() || *given == "";
+  const bool is_unset = given == nullptr || given->empty() || *given == Json("");
   for (const Json& list : ElementsOf(is_unset ? &any_list : given)) {
     if (!list.is_string()) return BadMember("layers_pattern", given, "a name, or a list of them");
     StatusOr<PythonRegex> regex = PythonRegex::Compile(fmt::format(

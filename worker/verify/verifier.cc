@@ -347,9 +347,12 @@ Verifier::Outcome Verifier::CheckAdapters() {
   for (const Reference& cold : adapted_runs_) requests.push_back(cold.request);
   const auto logits_of = [](const Reference& run) { return run.answer.picks[0].logits_hash; };
   const uint64_t of_first = logits_of(adapted_runs_.front());
-  RETURN_IF_ERROR(Require(
-      of_first != logits_of(adapted_runs_[1]) && of_first != logits_of(adapted_runs_.back()),
-      "other logits with an adapter"));
+  const uint64_t of_base = logits_of(adapted_runs_.back());
+  // No adapter can change the logits of a model that gives the same ones for any prompt.
+  if (of_base != logits_of(long_runs_.front())) {
+    RETURN_IF_ERROR(Require(of_first != logits_of(adapted_runs_[1]) && of_first != of_base,
+                            "other logits with an adapter"));
+  }
 
   // In the second round all resume from their own chunks. In the third they are drafted, and the
   // device holds one adapter at a time.
