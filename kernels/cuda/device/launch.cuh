@@ -4,6 +4,7 @@
 // AwaitEarlierKernels it may read only what no kernel of this step writes (weights, the step's
 // inputs, older KV rows) and may write nothing. At least one block of every kernel must make that
 // call, so that a kernel's end implies the end of all before it.
+// ProductShape::shares_gpu describes the one exception.
 #pragma once
 
 #include <atomic>
