@@ -29,6 +29,8 @@ block(PROPAGATE REPRISE_CUDA_ANY_GPU REPRISE_CUDA_HOPPER)
       list(APPEND REPRISE_CUDA_ANY_GPU ${REPRISE_CUDA_HOPPER})
     elseif(known MATCHES "sm_${architecture}\n")
       list(APPEND REPRISE_CUDA_ANY_GPU -gencode=arch=compute_${architecture},code=sm_${architecture})
+    elseif(REPRISE_WERROR)
+      message(FATAL_ERROR "CUDA ${CMAKE_CUDA_COMPILER_VERSION} cannot compile for sm_${architecture}.")
     else()
       message(WARNING "CUDA ${CMAKE_CUDA_COMPILER_VERSION} cannot compile for sm_${architecture}. Such "
                       "a GPU will run code for sm_80, which is slower.")

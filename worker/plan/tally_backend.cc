@@ -33,9 +33,16 @@ StatusOr<int64_t> TallyBackend::FreeBytes() const { return int64_t{1} << 62; }
 int64_t TallyBackend::ProgramBytes(const ProgramSpec& spec) const {
   constexpr int64_t kDriverBytes = 512 << 20;  // Graphs and kernels' code.
   constexpr int64_t kPartialRows = 17 << 10;   // Attention's unmerged spans.
+  constexpr int kLeastWidenedKeys = 32 << 10;
   int attended = 0;
+  int64_t widened_bytes = 0;  // What one sequence reads of one layer's FP8 cache, in bf16.
   for (const AttentionShape& shape : spec.shapes.attention) {
     attended = std::max(attended, shape.heads * shape.head_dim);
+    if (shape.format == KvFormat::kBf16) continue;
+    const int64_t keys =
+        std::min(spec.max_context, std::max(shape.window + spec.max_rows, kLeastWidenedKeys));
+    widened_bytes =
+        std::max(widened_bytes, keys * shape.kv_heads * 2 * shape.head_dim * int{sizeof(Bf16)});
   }
   const int64_t floats = kPartialRows * attended + int64_t{spec.max_outputs} * spec.vocabulary;
   // The delta rule prepares every block of a step, and each sequence may have three of its own.
@@ -43,7 +50,8 @@ int64_t TallyBackend::ProgramBytes(const ProgramSpec& spec) const {
   const DeltaShape delta = spec.shapes.delta.value_or(DeltaShape{});
   const int64_t delta_bytes = delta_rows * delta.key_heads * delta.recorded_bytes();
   // Tuning borrows a copy of one weight.
-  return kDriverBytes + floats * int64_t{sizeof(float)} + delta_bytes + largest_product_bytes_;
+  return kDriverBytes + floats * int64_t{sizeof(float)} + delta_bytes + widened_bytes +
+         largest_product_bytes_;
 }
 
 StatusOr<Buffer> TallyBackend::Allocate(int64_t bytes) {

@@ -46,7 +46,8 @@ StatusOr<std::unique_ptr<Weight>> CudaWeight::Make(const Gpu& gpu, Stager& stage
   RETURN_IF_ERROR(CheckFormat(spec));
   RETURN_IF_ERROR(CheckWeightShape(spec));
   if (spec.fp8_inputs && !gpu.queue().hopper) {
-    return Unimplemented("FP8 activations need a Hopper GPU, and this is {}", gpu.name());
+    return Unimplemented("FP8 activations need a Hopper GPU and a build for sm_90, and this is {}",
+                         gpu.name());
   }
   ASSIGN_OR_RETURN(Buffer memory, gpu.Allocate(LayoutOf(spec).bytes()));
   return std::unique_ptr<Weight>(new CudaWeight(gpu, stager, std::move(spec), std::move(memory)));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/log.h"
 #include "kernels/cuda/runtime/loaded_code.h"
 #include "kernels/host/machine.h"
 
@@ -30,6 +31,10 @@ StatusOr<std::unique_ptr<Gpu>> Gpu::Open(int device, bool hopper_kernels) {
   RETURN_IF_ERROR(gpu->Select());
   int compiled = 0;
   RETURN_IF_ERROR(ToStatus(CompiledArchitecture(compiled), "load its kernels"));
+  if (gpu->architecture_ >= 90 && compiled < 90) {
+    LogWarning("this build has only slower code for the GPU; see REPRISE_CUDA_ARCHITECTURES",
+               {{"gpu", gpu->name_}, {"architecture", gpu->architecture_}});
+  }
   const auto shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
   gpu->queue_ = {.device = device,
                  .multiprocessors = properties.multiProcessorCount,

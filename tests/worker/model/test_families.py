@@ -241,7 +241,18 @@ def with_heads_of(size):
 
 
 # CUDA has no heads as small as these variants'.
+PUBLISHED_LATENT = {
+    "kv_lora_rank": 512,
+    "q_lora_rank": 64,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "head_dim": 64,
+    "v_head_dim": 128,
+    "initializer_range": 0.06,
+}
 CUDA_SIZES = dict.fromkeys(["granite", "granite4", "granite4-nope"], with_heads_of(64)) | {
+    "deepseek3": PUBLISHED_LATENT,
+    "deepseek3.2": PUBLISHED_LATENT | {"index_n_heads": 64, "index_head_dim": 128},
     "gemma4": {"head_dim": 256, "global_head_dim": 512},  # The published ones.
     "phi3": with_heads_of(96),
     "phi4": with_heads_of(64)
@@ -303,7 +314,7 @@ def test_every_bit_is_the_same_cached_batched_restored_and_on_four_ranks(judge):
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", [name for name in VARIANTS if not name.startswith("deepseek")])
+@pytest.mark.parametrize("name", VARIANTS)
 def test_a_family_is_as_accurate_and_as_exact_on_cuda(name, tmp_path):
     folder = write_variant(name, tmp_path / "model", CUDA_SIZES.get(name))
     assert excess(Judge(name, folder), tmp_path, device="cuda") <= 1
