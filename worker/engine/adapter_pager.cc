@@ -65,6 +65,7 @@ Status AdapterPager::CopyAwaited() {
     Resident& resident = residents_.at(adapter.hash);
     const int64_t size = std::min(budget, resident.bytes - resident.copied);
     std::vector<std::span<const std::byte>> pieces;
+    pieces.reserve(adapter.images.size());
     for (const std::vector<std::byte>& image : adapter.images) {
       pieces.push_back(std::span(image).subspan(resident.copied, size));
     }

@@ -344,6 +344,7 @@ Verifier::Outcome Verifier::CheckConstraints() {
 
 Verifier::Outcome Verifier::CheckAdapters() {
   std::vector<Request> requests;
+  requests.reserve(adapted_runs_.size());
   for (const Reference& cold : adapted_runs_) requests.push_back(cold.request);
   const auto logits_of = [](const Reference& run) { return run.answer.picks[0].logits_hash; };
   const uint64_t of_first = logits_of(adapted_runs_.front());
