@@ -89,7 +89,8 @@ Status ReceiptLog::Write(TenantTag tenant, absl::Time arrived_at, std::string_vi
 
   const absl::CivilDay today = absl::ToCivilDay(absl::Now(), absl::UTCTimeZone());
   OpenFile& file = files_[tenant];
-  if (file.day != today || file.begun_ms <= purged_ms) {
+  // A purge judges a file by the time in its name, so no request in it may be older than that.
+  if (file.day != today || file.begun_ms <= purged_ms || arrived_ms < file.begun_ms) {
     const std::string name =
         fmt::format("{:016x}-{}-{}.jsonl", static_cast<uint64_t>(tenant), arrived_ms, run_);
     file = {.path = folder_ / name, .begun_ms = arrived_ms, .day = today};

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <functional>
-#include <initializer_list>
-#include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "common/base/log.h"
+#include "common/base/status.h"
 #include "scheduler/fleet/capabilities.h"
 #include "scheduler/fleet/worker_client.h"
 #include "scheduler/request/random_bits.h"
@@ -18,7 +20,7 @@ namespace reprise {
 // What a worker made of a request.
 struct AuditRun {
   std::vector<Auditor::Pick> picks;
-  bool failed = false;  // As when its logits are not finite.
+  bool failed = false;  // Its logits are not finite.
 
   bool Gives(const std::vector<Auditor::Pick>& expected) const {
     return !failed && picks == expected;
@@ -34,9 +36,9 @@ constexpr absl::Duration kTimeToHearOfADrain = absl::Seconds(5);
 
 using WorkerPointer = std::shared_ptr<const RemoteWorker>;
 
-// `then` gets nothing if the run did not take place.
+// `then` gets an error if the run says nothing of the worker's arithmetic.
 void RunAudit(const RemoteWorker& worker, v1::WorkerGenerateRequest request,
-              std::function<void(std::optional<AuditRun>)> then) {
+              std::function<void(StatusOr<AuditRun>)> then) {
   request.set_audit(true);
   const auto run = std::make_shared<AuditRun>();
   const auto on_message = [run](const v1::WorkerGenerateResponse& message) {
@@ -46,8 +48,9 @@ void RunAudit(const RemoteWorker& worker, v1::WorkerGenerateRequest request,
     return true;
   };
   const auto on_end = [run, then = std::move(then)](const Status& status) {
-    run->failed = absl::IsInternal(status);
-    then(status.ok() || run->failed ? std::optional(std::move(*run)) : std::nullopt);
+    // The code alone is no proof: gRPC gives it too, for a stream that a proxy has reset.
+    run->failed = absl::IsInternal(status) && absl::StrContains(status.message(), "not finite");
+    status.ok() || run->failed ? then(std::move(*run)) : then(status);
   };
   worker.client->Generate(request, kAuditRunTimeout, {.on_message = on_message, .on_end = on_end});
 }
@@ -67,12 +70,13 @@ v1::WorkerGenerateRequest RequestToCheck(Auditor::Reply& reply) {
 
 }  // namespace
 
-// The audit of one reply. Its calls to workers keep it alive, and it is counted when they are over.
+// The audit of what one worker picked. Its calls keep it alive, and it is counted after the last.
 class Auditor::Case : public std::enable_shared_from_this<Case> {
  public:
   Case(Auditor& auditor, Reply reply)
       : auditor_(auditor),
         author_(reply.worker),
+        prefix_source_(reply.sent.prefix_source().address()),
         request_(RequestToCheck(reply)),
         first_(std::move(reply.picks)) {}
   Case(const Case&) = delete;
@@ -82,15 +86,27 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
     --auditor_.open_cases_;
   }
 
-  void Start() {
-    checker_ = ChooseWorker({author_.get()});
-    if (checker_ != nullptr)
-      RunAudit(*checker_, request_, std::bind_front(&Case::OnSecond, shared_from_this()));
-  }
+  void Start() { Run(&Case::OnSecond); }
 
  private:
-  // Any that is able and is none of `used`, or else the author. Null if that is not able either.
-  WorkerPointer ChooseWorker(std::initializer_list<const RemoteWorker*> used) const {
+  // Takes a run and the worker that made it, which is null if none was able.
+  using Step = void (Case::*)(const WorkerPointer&, const StatusOr<AuditRun>&);
+
+  // A worker that cannot make the run, as for want of the adapter, leaves it to the next.
+  void Run(Step then) {
+    const WorkerPointer worker = ChooseWorker();
+    if (worker == nullptr) return (this->*then)(nullptr, Unavailable("no worker is able"));
+    asked_.push_back(worker);
+    RunAudit(*worker, request_, [self = shared_from_this(), worker, then](const auto& run) {
+      if (run.ok() || worker == self->author_ || absl::IsDeadlineExceeded(run.status())) {
+        return std::invoke(then, *self, worker, run);
+      }
+      self->Run(then);
+    });
+  }
+
+  // Any other that is able and has not been asked, or else the author. Null if that is not able.
+  WorkerPointer ChooseWorker() const {
     std::vector<WorkerPointer> able = auditor_.fleet_.PeersOf(*author_);
     std::erase_if(able, [&](const WorkerPointer& worker) {
       return (CapabilitiesNeededBy(request_) & ~CapabilitiesOf(worker->description)).any() ||
@@ -98,14 +114,15 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
     });
     const bool is_author_able = std::ranges::count(able, author_) > 0;
     std::erase_if(able, [&](const WorkerPointer& worker) {
-      return std::ranges::count(used, worker.get()) > 0;
+      return worker == author_ || std::ranges::count(asked_, worker) > 0;
     });
     if (able.empty()) return is_author_able ? author_ : nullptr;
     return able[SecureRandomBits() % able.size()];
   }
 
-  void OnSecond(std::optional<AuditRun> second) {
-    if (!second) return;
+  void OnSecond(const WorkerPointer& checker, const StatusOr<AuditRun>& second) {
+    if (!second.ok()) return;
+    checker_ = checker;
     if (second->Gives(first_)) {
       outcome_ = Metrics::Audit::kHeld;
       // A lasting fault agrees with itself.
@@ -115,26 +132,33 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
     outcome_ = Metrics::Audit::kMismatch;
     LogError("an audit differs from its reply", {{"request_id", request_.request_id()},
                                                  {"worker", author_->address},
+                                                 {"prefix_source", prefix_source_},
                                                  {"checked_by", checker_->address}});
-    second_ = *std::move(second);
-    arbiter_ = ChooseWorker({author_.get(), checker_.get()});
-    if (arbiter_ == nullptr) return OnThird(std::nullopt);
-    RunAudit(*arbiter_, request_, std::bind_front(&Case::OnThird, shared_from_this()));
+    second_ = *second;
+    Run(&Case::OnThird);
   }
 
-  void OnThird(const std::optional<AuditRun>& third) {
-    if (third && !second_.failed && third->Gives(second_.picks)) return Blame(author_);
-    if (third && third->Gives(first_) && arbiter_ != author_) return Blame(checker_);
+  void OnThird(const WorkerPointer& arbiter, const StatusOr<AuditRun>& third) {
+    if (third.ok() && !second_.failed && third->Gives(second_.picks)) {
+      // No other worker could make a run, so none could stand in for it.
+      if (checker_ == author_ && arbiter == author_) return AskKnownAnswer(author_);
+      return Blame(author_, "two runs are against its reply, so it or its cached KV is wrong");
+    }
+    if (third.ok() && third->Gives(first_) && arbiter != author_) {
+      return Blame(checker_, "two runs of three are against it");
+    }
     // Each of two workers stands by its own answer, or all three answers differ.
     AskKnownAnswer(author_);
     if (checker_ != author_) AskKnownAnswer(checker_);
   }
 
   // A fault in the software could make any worker look guilty, so the last needs more proof.
-  void Blame(const WorkerPointer& worker) {
-    auditor_.CanSpare(*worker) ? Drain(worker, "two runs of three are against it")
-                               : AskKnownAnswer(worker);
+  void Blame(const WorkerPointer& worker, std::string_view proof) {
+    const bool is_out = worker->draining || HasLeft(*worker);
+    is_out || auditor_.CanSpare(*worker) ? Drain(worker, proof) : AskKnownAnswer(worker);
   }
+
+  bool HasLeft(const RemoteWorker& worker) const { return !auditor_.fleet_.StatusOf(worker.id); }
 
   void AskKnownAnswer(const WorkerPointer& worker) {
     const v1::KnownAnswer& known = worker->description.known_answer();
@@ -149,14 +173,21 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
     for (int i = 0; i < known.logits_hashes_size(); ++i)
       expected[i] = {known.prompt(i + 1), known.logits_hashes(i)};
     RunAudit(*worker, request, [self = shared_from_this(), worker, expected](const auto& run) {
-      if (run && !run->Gives(expected))
+      if (run.ok() && !run->Gives(expected))
         self->Drain(worker, "it no longer gives the answer that it gave as it started");
     });
   }
 
+  // One that is draining already needs the order too, to stop its replies and keep its chunks.
   void Drain(const WorkerPointer& worker, std::string_view proof) {
     outcome_ = Metrics::Audit::kMismatch;
-    if (worker->draining) return;
+    // Another process may have its address by now.
+    if (HasLeft(*worker)) {
+      LogError(
+          "a faulty worker has left",
+          {{"request_id", request_.request_id()}, {"worker", worker->address}, {"reason", proof}});
+      return;
+    }
     LogError(
         "draining a faulty worker",
         {{"request_id", request_.request_id()}, {"worker", worker->address}, {"reason", proof}});
@@ -172,11 +203,12 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
 
   Auditor& auditor_;
   const WorkerPointer author_;
+  const std::string prefix_source_;  // The peer that it was told to fetch KV from, if any.
   const v1::WorkerGenerateRequest request_;
   const std::vector<Pick> first_;
+  std::vector<WorkerPointer> asked_;
   WorkerPointer checker_;
   AuditRun second_;
-  WorkerPointer arbiter_;
   std::atomic<Metrics::Audit> outcome_ = Metrics::Audit::kSkipped;
 };
 

@@ -6,6 +6,7 @@
 #include <climits>
 #include <limits>
 #include <tuple>
+#include <utility>
 
 #include "absl/time/clock.h"
 #include "common/base/fault.h"
@@ -255,13 +256,17 @@ void Generation::Run(std::optional<Fleet::Lease> lease) {
   // Once a reply has begun, its own prompt would pass for an earlier turn.
   if (!started_) resolved_.set_earlier_turns(lease_->assignment.placement.earlier_turns);
   out_of_quota_ = false;
-  picks_.clear();
   computed_tokens_ = 0;
   prefilled_ = false;
   pass_->LeaveQueue();
   finish_.set_worker(lease_->worker->address);
   AddPlacementHints(*lease_, resolved_);
   resolved_.set_age_ms(absl::ToInt64Milliseconds(absl::Now() - arrived_at_));
+  if (is_audited_ && unaudited_.worker != lease_->worker) {
+    AuditLatestPart();
+    unaudited_.worker = lease_->worker;
+    unaudited_.sent = resolved_;
+  }
 
   const std::shared_ptr<Generation> self = shared_from_this();
   const std::shared_ptr<WorkerClient> client = lease_->worker->client;
@@ -314,7 +319,7 @@ void Generation::OnPicked(const v1::WorkerGenerateResponse::Picked& picked) {
        i < picked.tokens_size() && !reply_->complete(); ++i) {
     const v1::GeneratedToken& token = picked.tokens(i);
     reply_->Append(token, delta);
-    if (is_audited_) picks_.push_back({token.id(), token.logits_hash()});
+    if (is_audited_) unaudited_.picks.push_back({token.id(), token.logits_hash()});
   }
   const int tokens = delta.token_ids_size();
   if (tokens == 0 || errand_.check) return;
@@ -393,7 +398,7 @@ void Generation::Complete() {
   *response.mutable_finish() = finish_;
   stream_->Write(std::move(response));
 
-  if (!picks_.empty()) path_.auditor.Audit({worker, resolved_, std::move(picks_)});
+  AuditLatestPart();
   if (max_tokens_ == 0) return;
   // What follows a call of tools is not a user's message, and cannot be foreseen.
   if (!path_.options.warm_ahead || !request_.has_chat() || finish_.reason() == "tool_calls") return;
@@ -425,6 +430,10 @@ void Generation::IssueReceipt(ReplyOutcome outcome) {
   std::string text = WriteReceipt(receipt);
   if (request_.receipt()) finish_.set_receipt(text);
   if (is_logged) path_.receipts.Append(caller_.tenant->name, arrived_at_, std::move(text));
+}
+
+void Generation::AuditLatestPart() {
+  if (!unaudited_.picks.empty()) path_.auditor.Audit(std::exchange(unaudited_, {}));
 }
 
 void Generation::Fail(const Status& error) {

@@ -62,6 +62,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void Pause();
   void Complete();
   void IssueReceipt(ReplyOutcome outcome);
+  void AuditLatestPart();
   void Fail(const Status& error);
 
   // Whether it needs nothing more of any worker.
@@ -98,10 +99,10 @@ class Generation : public std::enable_shared_from_this<Generation> {
   ReplyReading reading_;
   std::optional<ReplyAssembler> reply_;
   bool is_audited_ = false;
+  Auditor::Reply unaudited_;  // If so, the latest worker's part of the reply.
 
   // The attempt on the present worker.
   std::optional<Fleet::Lease> lease_;
-  std::vector<Auditor::Pick> picks_;  // Kept only for an audit.
   int64_t computed_tokens_ = 0;
   bool prefilled_ = false;
   bool out_of_quota_ = false;

@@ -178,9 +178,10 @@ def test_scores_and_receipts_are_of_the_adapter_and_its_version(service, ops, ro
         service.client("other-key").replay(private.finish.receipt)
 
 
-def test_an_audit_applies_the_adapter(launch, tiny_model, root):
+def test_an_audit_applies_the_adapter_on_a_worker_that_has_it(launch, tiny_model, root):
     worker = launch.worker(tiny_model, adapters_flag(tuned=root / "one"))
-    scheduler = launch.scheduler([worker], "--audit-rate=1")
+    other = launch.worker(tiny_model, adapters_flag(other=root / "two"))
+    scheduler = launch.scheduler([worker, other], "--audit-rate=1")
     scheduler.client().generate(**GREEDY, model="tuned")
     held = 'reprise_scheduler_audits_total{outcome="held"}'
     wait_until(lambda: metric(scheduler, held), "the reply is audited")

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 from support.checkpoints import write_checkpoint
@@ -11,6 +12,7 @@ from support.programs import wait_until
 from support.protos import admin
 from support.protos import worker as pb
 from support.stand_in_worker import StandInWorker
+from support.tenants import write_tenants
 
 MARK = 0x3CAB  # A weight of about 0.02, in bf16.
 REQUEST = {"tokens": {"ids": list(range(3, 103))}, "max_tokens": 12, "sampling": {"seed": 1}}
@@ -106,30 +108,47 @@ def stand_ins(model):
         worker.stop()
 
 
-@pytest.mark.parametrize(
-    ("count", "right", "drained"),
-    [
-        # Whether the reply, the second run and the third give the right answer.
-        (3, [False, True, True], "author"),
-        (3, [True, False, True], "checker"),
-        (2, [False, True, True], "author"),
-        (2, [True, False, True], None),  # One worker's word against another's.
-        (1, [False, True, True], None),  # The last is kept.
-    ],
-)
-def test_only_proof_drains_a_worker(launch, stand_ins, count, right, drained):
+RIGHT, WRONG = [5] * 12, [6] * 12
+RESET = (grpc.StatusCode.INTERNAL, "Received RST_STREAM with error code 2")
+NOT_FINITE = (grpc.StatusCode.INTERNAL, "the model's logits at position 99 are not finite")
+REFUSED = (grpc.StatusCode.FAILED_PRECONDITION, "this worker lacks the adapter")
+
+
+def script_runs(workers, outcomes, before_run=lambda runs: None):
+    """Each call gets the next outcome: ids or an error. Returns their workers and requests."""
     runs = []
 
     def script_of(worker):
         def before_token(request, index, context):
             if index == 0:
-                worker.script = [5 if right[len(runs)] else 6] * 12
+                outcome = outcomes[len(runs)]
                 runs.append((worker, request))
+                before_run(runs)
+                if isinstance(outcome, tuple):
+                    context.abort(*outcome)
+                worker.script = outcome
 
         return before_token
 
-    for worker in stand_ins:
+    for worker in workers:
         worker.before_token = script_of(worker)
+    return runs
+
+
+@pytest.mark.parametrize(
+    ("count", "outcomes", "drained"),
+    [
+        # Of the reply, the second run and the third.
+        (3, [WRONG, RIGHT, RIGHT], "author"),
+        (3, [RIGHT, WRONG, RIGHT], "checker"),
+        (3, [RIGHT, NOT_FINITE, RIGHT], "checker"),
+        (2, [WRONG, RIGHT, RIGHT], "author"),
+        (2, [RIGHT, WRONG, RIGHT], None),  # One worker's word against another's.
+        (1, [WRONG, RIGHT, RIGHT], None),  # The last is kept.
+    ],
+)
+def test_only_proof_drains_a_worker(launch, stand_ins, count, outcomes, drained):
+    runs = script_runs(stand_ins, outcomes)
     scheduler = launch.scheduler(stand_ins[:count], "--audit-rate=1")
     scheduler.client().generate(**REQUEST)
     wait_until(lambda: audits(scheduler, "mismatch"), "the audit is settled")
@@ -140,10 +159,121 @@ def test_only_proof_drains_a_worker(launch, stand_ins, count, right, drained):
     ]
     assert len({worker for worker, _ in runs}) == count
     assert metric(scheduler, "reprise_scheduler_faulty_workers_total") == bool(drained)
+    assert ("cached KV is wrong" in scheduler.log) == (drained == "author")
     if drained:
         guilty, _ = runs[["author", "checker"].index(drained)]
         wait_until(lambda: guilty.draining, "it is drained")
         assert sum(worker.draining for worker in stand_ins) == 1
+
+
+@pytest.mark.parametrize(
+    ("count", "outcomes", "verdict"),
+    [
+        (3, [RIGHT, RESET, RIGHT], "held"),
+        (3, [RIGHT, REFUSED, REFUSED, RIGHT], "held"),
+        (2, [RIGHT, RESET, RESET], "skipped"),
+        (2, [WRONG, REFUSED, RIGHT, RIGHT], "mismatch"),  # The last that is able is kept.
+    ],
+)
+def test_a_run_that_breaks_off_goes_to_another_worker_and_blames_none(
+    launch, stand_ins, count, outcomes, verdict
+):
+    runs = script_runs(stand_ins, outcomes)
+    scheduler = launch.scheduler(stand_ins[:count], "--audit-rate=1")
+    scheduler.client().generate(**REQUEST)
+    wait_until(lambda: audits(scheduler, verdict), "the audit is settled")
+    assert len(runs) == len(outcomes) and len({worker for worker, _ in runs}) == count
+    assert metric(scheduler, "reprise_scheduler_faulty_workers_total") == 0
+
+
+@pytest.mark.parametrize(("error", "is_faulty"), [(RESET, False), (NOT_FINITE, True)])
+def test_a_lone_worker_fails_its_known_answer_only_by_its_logits(
+    launch, model, stand_ins, error, is_faulty
+):
+    class Lone(StandInWorker):
+        def Generate(self, request, context):
+            if request.score_from:
+                context.abort(*error)
+            return super().Generate(request, context)
+
+    known = {"prompt": [3, 4], "logits_hashes": [1]}
+    worker = Lone(model, capabilities=[pb.CAPABILITY_SCORING], known_answer=known)
+    stand_ins.append(worker)
+    scheduler = launch.scheduler([worker], "--audit-rate=1")
+    scheduler.client().generate(**REQUEST)
+    wait_until(lambda: audits(scheduler, "mismatch" if is_faulty else "held"), "it is settled")
+    assert metric(scheduler, "reprise_scheduler_faulty_workers_total") == is_faulty
+
+
+def test_a_worker_that_drains_during_its_audit_is_still_told_that_it_is_faulty(launch, stand_ins):
+    def drain_the_author(runs):
+        if len(runs) == 2:
+            runs[0][0].draining = True
+            wait_until(lambda: draining(scheduler), "the scheduler hears")
+
+    runs = script_runs(stand_ins, [WRONG, RIGHT, RIGHT], drain_the_author)
+    scheduler = launch.scheduler(stand_ins, "--audit-rate=1")
+    scheduler.client().generate(**REQUEST)
+    wait_until(lambda: runs[0][0].faulty, "it is told")
+
+
+def test_a_verdict_spares_the_process_that_took_the_faulty_ones_address(launch, model, stand_ins):
+    def replace_the_author(runs):
+        if len(runs) == 3:
+            author, _ = runs[0]
+            author.stop()
+            stand_ins.append(StandInWorker(model, port=author.port, device="new"))
+            wait_until(lambda: "new" in [w.device for w in client.workers()], "it joins")
+
+    script_runs(stand_ins, [WRONG, RIGHT, RIGHT], replace_the_author)
+    scheduler = launch.scheduler(stand_ins, "--audit-rate=1")
+    client = scheduler.client()
+    client.generate(**REQUEST)
+    wait_until(lambda: audits(scheduler, "mismatch"), "the audit is settled")
+    assert "a faulty worker has left" in scheduler.log
+    assert metric(scheduler, "reprise_scheduler_faulty_workers_total") == 0
+
+
+def test_each_workers_part_of_a_moved_reply_is_audited_against_it(launch, stand_ins):
+    authors = []
+
+    def script_of(worker):
+        def before_token(request, index, context):
+            is_first_part = not request.audit and not request.generated
+            worker.script = WRONG if is_first_part else RIGHT
+            if is_first_part and index == 5:
+                authors.append(worker)
+                context.abort(grpc.StatusCode.UNAVAILABLE, "lost")
+
+        return before_token
+
+    for worker in stand_ins:
+        worker.before_token = script_of(worker)
+    scheduler = launch.scheduler(stand_ins, "--audit-rate=1")
+    assert scheduler.client().generate(**REQUEST).token_ids == WRONG[:5] + RIGHT[5:]
+    wait_until(lambda: audits(scheduler, "held") and audits(scheduler, "mismatch"), "both end")
+    assert wait_until(lambda: [w for w in stand_ins if w.faulty], "one is drained") == authors
+
+
+def test_a_reply_that_paused_on_one_worker_is_audited_whole_and_once(launch, stand_ins, tmp_path):
+    def before_token(request, index, context):
+        if index == 0 and request.prompt == [4]:
+            context.add_callback(hog.cancel)
+        if request.prompt == [3] or (index == 256 and not request.generated):
+            wait_until(lambda: not context.is_active(), "the scheduler ends the call")
+
+    worker = stand_ins[0]
+    worker.before_token = before_token
+    tenants = write_tenants(tmp_path / "t", a={"tokens_per_minute": 300})
+    scheduler = launch.scheduler([worker], "--audit-rate=1", tenants)
+    client = scheduler.client("a-key")
+    # Each is granted 256 tokens, and the quota has no more while the first holds its own.
+    hog = client.stream(tokens={"ids": [3]}, max_tokens=257)
+    next(hog)
+    client.generate(tokens={"ids": [4]}, max_tokens=257)
+    wait_until(lambda: audits(scheduler, "held"), "it is audited")
+    calls = [(r.audit, r.check_from, len(r.generated)) for r in worker.requests[1:]]
+    assert calls == [(False, 0, 0), (False, 0, 256), (True, 0, 257)]
 
 
 def test_the_rate_is_a_share_of_replies(launch, stand_ins):

@@ -3,15 +3,17 @@
 import copy
 import json
 import stat
+import threading
 
 import pytest
 from support.checkpoints import CHAT_TEMPLATE, write_checkpoint
 from support.client import chat
 from support.http_client import CHAT, COMPLETIONS, MESSAGES, RESPONSES, fetch, metric
-from support.programs import run, wait_until
+from support.programs import DEADLINE, run, wait_until
 from support.protos import admin
 from support.rpc_errors import fails_with
 from support.small_disk import SmallDisk
+from support.stand_in_worker import StandInWorker
 from support.tenants import write_tenants
 from tokenizers import Tokenizer
 
@@ -308,6 +310,31 @@ def test_receipts_are_written_privately_and_go_with_a_purge(launch, worker, tmp_
     assert [logged(folder) for folder in folders[1:]] == [[of_b[1]], [of_b[2]]]
     schedulers[0].stop()
     assert later in logged(folders[0])
+
+
+def test_a_purge_finds_a_receipt_that_was_written_after_a_later_one(
+    launch, model, worker, tmp_path, request
+):
+    flags = [write_tenants(tmp_path / "t", a={"admin": True}), f"--receipts={tmp_path / 'shared'}"]
+    apart, may_end = StandInWorker(model), threading.Event()  # It hears of no purge.
+    request.addfinalizer(apart.stop)
+    apart.before_token = lambda call, *_: call.max_tokens == 1 or may_end.wait(DEADLINE)
+    unaware = launch.scheduler([apart], *flags)
+    client = unaware.client("a-key")
+    earlier = client.stream(text="Hi", max_tokens=2)
+    next(earlier)
+
+    ordering = launch.scheduler([worker], *flags).client("a-key")
+    ordering.admin.PurgeTenant(admin.PurgeTenantRequest(tenant="a"), metadata=ordering.metadata)
+    later = receipt_of(client, text="Hi", max_tokens=1)
+    may_end.set()
+    list(earlier)
+    unaware.stop()
+    assert len(logged(tmp_path / "shared")) == 2
+
+    launch.scheduler([worker], *flags)
+    wait_until(lambda: len(list((tmp_path / "shared").iterdir())) == 1, "it hears of the purge")
+    assert logged(tmp_path / "shared") == [later]
 
 
 def test_a_full_disk_harms_no_request_and_leaves_no_torn_line(launch, worker, tmp_path):

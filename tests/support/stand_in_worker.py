@@ -73,6 +73,7 @@ class StandInWorker(worker_grpc.WorkerServicer):
         self.requests = []
         self.running = 0
         self.draining = False
+        self.faulty = False
         self.chunks = set(cached)
         self._records = {}
         self._watchers = []
@@ -186,6 +187,7 @@ class StandInWorker(worker_grpc.WorkerServicer):
 
     def Drain(self, request, context):
         self.draining = True
+        self.faulty |= request.faulty
         return pb.DrainResponse()
 
     def DeleteConversation(self, request, context):
