@@ -1,8 +1,8 @@
 #include "worker/engine/adapter_pager.h"
 
 #include <algorithm>
-#include <set>
-#include <string_view>
+#include <limits>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -23,8 +23,22 @@ std::optional<int64_t> FirstGap(const std::map<int64_t, int64_t>& taken, int64_t
 Status AdapterPager::Place(std::span<Sequence* const> sequences) {
   if (bytes_ == 0) return OkStatus();
   ++now_;
-  NoteNeeds(sequences);
-  RETURN_IF_ERROR(CopyAwaited());
+  const Needs needs = NoteNeeds(sequences);
+  for (int64_t budget = kPieceBytes; budget > 0;) {
+    const Adapter* adapter = NextToCopy(needs);
+    if (adapter == nullptr) break;
+    Resident& resident = residents_.at(adapter->hash);
+    const int64_t size = std::min(budget, resident.bytes - resident.copied);
+    std::vector<std::span<const std::byte>> pieces;
+    pieces.reserve(adapter->images.size());
+    for (const std::vector<std::byte>& image : adapter->images) {
+      pieces.push_back(std::span(image).subspan(resident.copied, size));
+    }
+    RETURN_IF_ERROR(runner_.WriteAdapters(resident.offset + resident.copied, pieces));
+    budget -= size;
+    resident.copied += size;
+    resident.turn_began_at = now_;
+  }
   for (Sequence* sequence : sequences) {
     const Adapter* adapter = sequence->request().adapter.get();
     if (adapter == nullptr) continue;
@@ -36,61 +50,94 @@ Status AdapterPager::Place(std::span<Sequence* const> sequences) {
   return OkStatus();
 }
 
-void AdapterPager::NoteNeeds(std::span<Sequence* const> sequences) {
-  std::set<std::string_view> missing;
+AdapterPager::Needs AdapterPager::NoteNeeds(std::span<Sequence* const> sequences) {
+  Needs needs;
   for (const Sequence* sequence : sequences) {
     const std::shared_ptr<const Adapter>& adapter = sequence->request().adapter;
     if (adapter == nullptr || !sequence->holds_pages()) continue;
+    Need& need = needs[adapter->hash];
+    if (!sequence->request().gives_way() && TurnsOf(sequence->owner()) < TurnsOf(need.owner)) {
+      need.owner = sequence->owner();
+    }
+    if (std::exchange(need.adapter, adapter.get()) != nullptr) continue;
     if (const auto found = residents_.find(adapter->hash); found != residents_.end()) {
       found->second.needed_at = now_;
-    } else if (missing.insert(adapter->hash).second &&
-               std::ranges::find(awaited_, adapter->hash, &Adapter::hash) == awaited_.end()) {
+    } else if (std::ranges::find(awaited_, adapter->hash, &Adapter::hash) == awaited_.end()) {
       awaited_.push_back(adapter);
     }
   }
-  // A copy that has begun is finished, whether or not its requests have left.
-  std::erase_if(awaited_, [&](const std::shared_ptr<const Adapter>& adapter) {
-    return !missing.contains(adapter->hash) && !residents_.contains(adapter->hash);
-  });
+  std::erase_if(awaited_, [&](const auto& adapter) { return !needs.contains(adapter->hash); });
+  return needs;
 }
 
-Status AdapterPager::CopyAwaited() {
-  for (int64_t budget = kPieceBytes; budget > 0 && !awaited_.empty();) {
-    const Adapter& adapter = *awaited_.front();
-    if (!residents_.contains(adapter.hash)) {
-      const std::optional<int64_t> offset = MakeRoom(adapter.bytes());
-      if (!offset) break;
-      residents_[adapter.hash] = {.offset = *offset, .bytes = adapter.bytes(), .needed_at = now_};
-    }
-    Resident& resident = residents_.at(adapter.hash);
-    const int64_t size = std::min(budget, resident.bytes - resident.copied);
-    std::vector<std::span<const std::byte>> pieces;
-    pieces.reserve(adapter.images.size());
-    for (const std::vector<std::byte>& image : adapter.images) {
-      pieces.push_back(std::span(image).subspan(resident.copied, size));
-    }
-    RETURN_IF_ERROR(runner_.WriteAdapters(resident.offset + resident.copied, pieces));
-    budget -= size;
-    resident.copied += size;
-    resident.ready_at = now_;
-    if (resident.is_ready()) awaited_.pop_front();
+const Adapter* AdapterPager::NextToCopy(const Needs& needs) {
+  const Adapter* begun = nullptr;
+  for (const auto& [hash, need] : needs) {
+    const auto found = residents_.find(hash);
+    if (found == residents_.end() || found->second.is_ready()) continue;
+    if (need.owner) return need.adapter;
+    begun = need.adapter;
   }
-  return OkStatus();
+  if (awaited_.empty()) return begun;
+  const auto next = std::ranges::min_element(
+      awaited_, {}, [&](const auto& adapter) { return TurnsOf(needs.at(adapter->hash).owner); });
+  const Need& need = needs.at((*next)->hash);
+  if (need.owner) {
+    RenewTurns(*need.owner, needs);
+  } else if (begun != nullptr) {
+    return begun;
+  }
+  const std::optional<int64_t> offset = MakeRoom(need, needs);
+  if (!offset) return nullptr;
+  if (need.owner) ChargeFirstTurn(*need.owner);
+  awaited_.erase(next);
+  residents_[need.adapter->hash] = {
+      .offset = *offset, .bytes = need.adapter->bytes(), .needed_at = now_};
+  return need.adapter;
 }
 
-std::optional<int64_t> AdapterPager::MakeRoom(int64_t bytes) {
+void AdapterPager::RenewTurns(const Owner& waiting, const Needs& needs) {
+  for (const auto& [hash, need] : needs) {
+    const auto found = residents_.find(hash);
+    if (!need.owner || found == residents_.end() || IsInTurn(found->second)) continue;
+    if (TurnsOf(need.owner) >= TurnsOf(waiting)) continue;
+    found->second.turn_began_at = now_;
+    turns_[need.owner->tenant] += 1.0 / need.owner->weight;
+  }
+}
+
+void AdapterPager::ChargeFirstTurn(const Owner& owner) {
+  const double own = TurnsOf(owner);
+  for (auto& [tenant, turns] : turns_) turns -= own;
+  std::erase_if(turns_, [](const auto& entry) { return entry.second <= 0; });
+  turns_[owner.tenant] = 1.0 / owner.weight;
+}
+
+double AdapterPager::TurnsOf(const std::optional<Owner>& owner) const {
+  if (!owner) return std::numeric_limits<double>::infinity();
+  const auto found = turns_.find(owner->tenant);
+  return found == turns_.end() ? 0 : found->second;
+}
+
+std::optional<int64_t> AdapterPager::MakeRoom(const Need& need, const Needs& needs) {
+  const int64_t bytes = need.adapter->bytes();
   std::map<int64_t, int64_t> taken = {{bytes_, bytes_}};
-  std::vector<const Resident*> may_go;
+  // In the order in which they go: the longest unneeded, then the tenant's with the most turns.
+  std::vector<std::tuple<int64_t, double, int64_t, int64_t>> may_go;
   for (const auto& [hash, resident] : residents_) {
     taken[resident.offset] = resident.offset + resident.bytes;
-    if (resident.needed_at < now_ || now_ - resident.ready_at >= kTurn) may_go.push_back(&resident);
+    const auto other = needs.find(hash);
+    const bool is_needed = other != needs.end();
+    const std::optional<Owner> holder = is_needed ? other->second.owner : std::nullopt;
+    if (is_needed && (!need.owner || (holder && IsInTurn(resident)))) continue;
+    may_go.emplace_back(resident.needed_at, -TurnsOf(holder), resident.turn_began_at,
+                        resident.offset);
   }
-  std::ranges::sort(may_go, {}, [](const Resident* resident) {
-    return std::pair(resident->needed_at, resident->ready_at);
-  });
+  std::ranges::sort(may_go);
   std::optional<int64_t> offset = FirstGap(taken, bytes);
-  for (auto next = may_go.begin(); !offset && next != may_go.end(); ++next) {
-    taken.erase((*next)->offset);
+  for (const auto& [needed_at, turns, turn_began_at, start] : may_go) {
+    if (offset) break;
+    taken.erase(start);
     offset = FirstGap(taken, bytes);
   }
   if (!offset) return std::nullopt;

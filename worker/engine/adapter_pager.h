@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "worker/engine/sequence.h"
 
@@ -14,11 +16,13 @@ namespace reprise {
 
 // Brings adapters from the host into the runner's memory for them, as running sequences need them.
 //
-// Where that cannot hold all that are needed, they take turns, in the order in which they began to
-// wait. A sequence keeps its pages while its adapter is away, so a turn costs only a copy.
+// Where that cannot hold all that are needed, they take turns. Tenants get turns in proportion to
+// their weights, and one tenant's adapters go in the order in which they began to wait. A sequence
+// keeps its pages while its adapter is away, so a turn costs only a copy. Sequences that give way
+// get no turns: their adapters take room that nothing needs, and lose it at once.
 class AdapterPager {
  public:
-  // An adapter that is needed stays for at least this many calls of Place.
+  // An adapter that a tenant needs stays for at least this many calls of Place.
   static constexpr int kTurn = 256;
   // The most that one call copies to each rank, which bounds how long it holds up the next step.
   static constexpr int64_t kPieceBytes = 16 << 20;
@@ -35,22 +39,38 @@ class AdapterPager {
     int64_t offset = 0;
     int64_t bytes = 0;
     int64_t copied = 0;
-    int64_t ready_at = 0;  // These two count calls.
+    int64_t turn_began_at = 0;  // These two count calls.
     int64_t needed_at = 0;
 
     bool is_ready() const { return copied == bytes; }
   };
+  struct Need {
+    const Adapter* adapter = nullptr;
+    // Of the tenants that need it, the one with the fewest turns. Empty if all its sequences give
+    // way.
+    std::optional<Owner> owner;
+  };
+  using Needs = std::map<std::string_view, Need>;  // By hash, for one call.
 
-  void NoteNeeds(std::span<Sequence* const> sequences);
-  Status CopyAwaited();
-  // Evicts what it must. Empty if it would have to cut an adapter's turn short.
-  std::optional<int64_t> MakeRoom(int64_t bytes);
+  Needs NoteNeeds(std::span<Sequence* const> sequences);
+  // One that has its room, and is not ready. Null if there is none, and no more can have room.
+  const Adapter* NextToCopy(const Needs& needs);
+  // Gives another turn to each adapter that has had its own, if its tenant is behind `waiting`.
+  void RenewTurns(const Owner& waiting, const Needs& needs);
+  void ChargeFirstTurn(const Owner& owner);
+  // Evicts what it must. Empty if that would be an adapter with a better right to the room.
+  std::optional<int64_t> MakeRoom(const Need& need, const Needs& needs);
+  // Infinite for no tenant, who thus comes last.
+  double TurnsOf(const std::optional<Owner>& owner) const;
+  bool IsInTurn(const Resident& resident) const { return now_ - resident.turn_began_at < kTurn; }
 
   Runner& runner_;
   const int64_t bytes_;
   int64_t now_ = 0;
-  std::map<std::string, Resident> residents_;           // By hash.
-  std::deque<std::shared_ptr<const Adapter>> awaited_;  // Only the first may be partly copied.
+  std::map<std::string, Resident, std::less<>> residents_;  // By hash.
+  std::deque<std::shared_ptr<const Adapter>> awaited_;      // Needed, and without room.
+  // Turns over weight, beyond those of the tenant that last got room. So none can be saved up.
+  std::map<TenantTag, double> turns_;
 };
 
 }  // namespace reprise

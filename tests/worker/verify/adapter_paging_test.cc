@@ -28,13 +28,18 @@ class AdapterPagingTest : public testing::Test {
     ASSERT_OK_AND_ASSIGN(runner_, model_->MakeRunner(options_.runner_limits()));
   }
 
-  // A request for each adapter, all at once. Each must get what it gets alone.
-  void RunTogether(int reply_tokens, std::vector<Answer>& answers) {
+  std::vector<Request> RequestForEach(int reply_tokens) const {
     std::vector<Request> requests;
     for (const auto& adapter : adapters_) {
       requests.push_back(MakeProbe(1, 2, reply_tokens, 100, ProbeSampling::kSeeded));
       requests.back().adapter = adapter;
     }
+    return requests;
+  }
+
+  // A request for each adapter, all at once. Each must get what it gets alone.
+  void RunTogether(int reply_tokens, std::vector<Answer>& answers) {
+    const std::vector<Request> requests = RequestForEach(reply_tokens);
     ASSERT_OK_AND_ASSIGN(answers, Trial(*runner_, model_->traits(), options_).Run(requests));
     for (size_t i = 0; i < requests.size(); ++i) {
       ASSERT_OK_AND_ASSIGN(const Answer alone,
@@ -58,6 +63,43 @@ TEST_F(AdapterPagingTest, AdaptersThatDoNotFitTogetherTakeTurnsWithTheSameBits) 
   for (const Answer& answer : answers) {
     EXPECT_LT(answer.kv.origins.front().step, answers[0].kv.origins.back().step);
   }
+}
+
+constexpr TinyModelSpec kLeastModel = {.layers = 1, .ffn_size = 64, .heads = 1, .kv_heads = 1};
+
+int64_t FirstStep(const Answer& answer) { return answer.kv.origins.front().step; }
+int64_t LastStep(const Answer& answer) { return answer.kv.origins.back().step; }
+
+TEST_F(AdapterPagingTest, TurnsGoToTenantsByWeightHoweverManyAdaptersTheyHave) {
+  ASSERT_NO_FATAL_FAILURE(Load(kLeastModel, {8, 8, 8}));
+  std::vector<Request> requests = RequestForEach(1);
+  requests[0].tenant = requests[1].tenant = "many";
+  requests[2].tenant = "heavy";
+  requests[2].weight = 2;
+  requests[2].max_tokens = AdapterPager::kTurn + 20;
+  ASSERT_OK_AND_ASSIGN(const auto answers,
+                       Trial(*runner_, model_->traits(), options_).Run(requests));
+  // It came last, and has two turns before the other tenant's second.
+  EXPECT_LT(LastStep(answers[0]), FirstStep(answers[2]));
+  EXPECT_LT(LastStep(answers[2]), FirstStep(answers[1]));
+}
+
+TEST_F(AdapterPagingTest, WorkThatGivesWayNeitherTakesNorKeepsTheRoomOfARealRequest) {
+  ASSERT_NO_FATAL_FAILURE(Load(kLeastModel, {8, 8, 8}));
+  std::vector<Request> requests = RequestForEach(AdapterPager::kTurn + 20);
+  // Two audits, of which one has the room when the real request comes. Beside them decodes a
+  // request without an adapter, so that they get no rows.
+  requests.insert(requests.begin(), requests[0]);
+  requests[0].adapter = nullptr;
+  requests[0].max_tokens += 20;
+  for (const int audit : {1, 2}) {
+    requests[audit].audit = true;
+    requests[audit].max_tokens = 0;
+    requests[audit].score_from = 1;
+  }
+  Trial trial(*runner_, model_->traits(), options_);
+  ASSERT_OK_AND_ASSIGN(const auto answers, trial.Run(requests, /*latecomers=*/1));
+  EXPECT_LT(LastStep(answers[3]), LastStep(answers[0]));
 }
 
 TEST_F(AdapterPagingTest, ALargeAdapterArrivesInPieces) {
