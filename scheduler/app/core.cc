@@ -39,7 +39,11 @@ Core::Core(const SchedulerOptions& options, TemplateDate date, const ChatOptions
            Resolver resolver)
     : spans_(options.otlp_endpoint, metrics_),
       log_(metrics_, spans_),
-      tenants_(options.access.tenants_file),
+      tenants_(options.access.tenants_file,
+               [this](const std::string& adapter) {
+                 // One that is loaded and has no worker just now is UNAVAILABLE.
+                 return absl::IsNotFound(fleet_.Select({.model = adapter}).status());
+               }),
       quotas_(options.queue.max_requests, options.queue.max_bytes(), SecureRandomBits()),
       executor_(PromptThreads(options.prompts)),
       prompts_(options.limits, date, options.prompts.memo_mb * kMebibyte),

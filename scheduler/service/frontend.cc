@@ -173,10 +173,13 @@ v1::ListModelsResponse Frontend::ListModels(const Caller& caller) const {
       entry.set_alias_of(target.name);
     }
   }
+  // Programs take the first entry for the model, so adapters come last.
+  const auto place = [](const v1::ModelInfo* model) {
+    return std::tuple<bool, const std::string&, const std::string&>(
+        !model->adapter_of().empty(), model->name(), model->fingerprint());
+  };
   std::sort(response.mutable_models()->pointer_begin(), response.mutable_models()->pointer_end(),
-            [](const v1::ModelInfo* a, const v1::ModelInfo* b) {
-              return std::tie(a->name(), a->fingerprint()) < std::tie(b->name(), b->fingerprint());
-            });
+            [&](const v1::ModelInfo* a, const v1::ModelInfo* b) { return place(a) < place(b); });
   return response;
 }
 

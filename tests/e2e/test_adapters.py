@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -90,19 +91,20 @@ def test_each_has_its_own_answer_and_the_base_model_keeps_its_own(service, launc
 def test_it_is_listed_and_served_over_http(service, ops):
     key = {"authorization": "Bearer other-key"}
     listed = fetch(service, "/v1/models", **key).json["data"]
-    assert [(m["id"], m.get("parent")) for m in listed] == [("open", "tiny"), ("tiny", None)]
+    # Programs take the first for the model, though the adapter's name sorts before it.
+    assert [(m["id"], m.get("parent")) for m in listed] == [("tiny", None), ("open", "tiny")]
     body = chat("Hello") | {"model": "open", "max_tokens": 3, "temperature": 0}
     answer = fetch(service, "/v1/chat/completions", body, **key).json
     reply = ops.generate(
         chat=chat("Hello"), model="open", max_tokens=3, sampling={"temperature": 0}
     )
     assert (answer["model"], answer["reprise"]["digest"]) == ("open", reply.digest)
-    assert [answer["system_fingerprint"]] == listed[0]["reprise"]["fingerprints"]
+    assert [answer["system_fingerprint"]] == listed[1]["reprise"]["fingerprints"]
 
 
 def test_a_private_adapter_does_not_exist_for_other_tenants(service):
     owner = service.client("owner-key")
-    assert list(models(owner)) == ["open", "secret", "tiny"]
+    assert list(models(owner)) == ["tiny", "open", "secret"]
     assert list(models(service.client("limited-key"))) == ["tiny"]
     fingerprint = models(owner)["secret"].fingerprint
     for tenant in ("other", "ops", "limited"):
@@ -128,10 +130,33 @@ def test_a_rejected_tenants_file_can_hide_an_adapter_and_grants_none(service, ro
     owner, other = service.client("owner-key"), service.client("other-key")
     broken = TENANTS | {"other": {"adapters": ["open", "secret"], "typo": 1}}
     write_tenants(root.parent / "tenants", **broken)
-    wait_until(lambda: list(models(owner)) == ["secret", "tiny"], "the file is read")
+    wait_until(lambda: list(models(owner)) == ["tiny", "secret"], "the file is read")
     assert list(models(other)) == ["tiny"]
     write_tenants(root.parent / "tenants", **TENANTS)
     wait_until(lambda: "open" in models(other), "the file is mended")
+
+
+def test_an_adapter_that_loses_its_last_tenant_stays_hidden_until_it_is_unloaded(
+    service, ops, root
+):
+    file, other = root.parent / "tenants", service.client("other-key")
+    write_tenants(file, **TENANTS, leaver={"adapters": ["left"]})
+    load(ops, "left", "two")
+    wait_until(lambda: "left" not in models(other), "it is private")
+    write_tenants(file, **TENANTS | {"limited": {}})
+    wait_until(lambda: "open" in models(service.client("limited-key")), "the file is read")
+    assert "left" not in models(other)
+    with fails_with("NOT_FOUND"):
+        other.generate(**GREEDY, model="left")
+
+    reads = service.log.count("read the tenants")
+    unload(ops, "left")
+    wait_until(lambda: service.log.count("read the tenants") > reads, "the name is given up")
+    load(ops, "left", "two")
+    assert "left" in models(other)
+    unload(ops, "left")
+    write_tenants(file, **TENANTS)
+    wait_until(lambda: "open" not in models(service.client("limited-key")), "the file is as it was")
 
 
 def test_no_kv_is_shared_between_tenants_adapters_or_versions(service, ops, root):
@@ -188,12 +213,15 @@ def test_an_audit_applies_the_adapter_on_a_worker_that_has_it(launch, tiny_model
 
 
 def test_the_hash_is_of_what_decides_the_answer(ops, root, tiny_model):
-    folder = write_adapter(root / "same", tiny_model, lora_dropout=0.1, future_option=None)
+    folder = write_adapter(
+        root / "same", tiny_model, lora_dropout=0.1, future_option=None, future_name=""
+    )
     config = folder / "adapter_config.json"
     config.write_text(
         "\ufeff" + json.dumps(json.loads(config.read_bytes()), indent=2), newline="\r\n"
     )
-    (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE + "\n")
+    settings = {"chat_template": CHAT_TEMPLATE + "\n", "added_tokens_decoder": "x" * 2**21}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     assert load(ops, "same", folder).adapter_hash == models(ops)["open"].adapter_hash
     scaled = write_adapter(root / "scaled", tiny_model, lora_alpha=9)
     assert load(ops, "same", scaled).adapter_hash != models(ops)["open"].adapter_hash
@@ -206,6 +234,10 @@ def setting(name, value):
 
 def writing(name, content):
     return {"then": lambda folder: (folder / name).write_bytes(content)}
+
+
+def with_templates(name, **templates):
+    return writing(name, json.dumps({"chat_template": templates}).encode())
 
 
 def as_pickle(folder):
@@ -238,6 +270,11 @@ BAD_ADAPTERS = [
     (writing("adapter_model.safetensors", b"\xff" * 99), "not safetensors"),
     (writing("adapter_config.json", b"{"), "adapter_config.json"),
     (writing("chat_template.jinja", b"another"), "chat_template.jinja"),
+    (writing("tokenizer_config.json", b'{"chat_template": "another"}'), "in tokenizer_config.json"),
+    (
+        with_templates("chat_template.json", default=CHAT_TEMPLATE, tool_use="another"),
+        "in chat_template.json",
+    ),
     ({"then": as_pickle}, "adapter_model.bin"),
 ]
 
@@ -287,6 +324,31 @@ def test_nothing_is_read_from_outside_the_root(ops, root):
     for name in ("tiny", "", "two words"):
         with fails_with("INVALID_ARGUMENT", "name"):
             load(ops, name, "one")
+
+
+def test_a_link_that_comes_and_goes_during_a_load_is_never_followed(ops, root):
+    folder = shutil.copytree(root / "one", root / "changing")
+    outside = shutil.copytree(root / "one", root.with_name("unreadable"))
+    name = "adapter_config.json"
+    (outside / name).write_text('{"peft_type": "OUTSIDE"}')
+    outcomes = []
+
+    def alternate():
+        while len(outcomes) < 100:
+            (folder / "next").symlink_to(outside / name)
+            (folder / "next").replace(folder / name)
+            shutil.copy(root / "one" / name, folder / "next").replace(folder / name)
+
+    (folder / "adapter_model.safetensors").unlink()  # So that each load ends after the config.
+    with ThreadPoolExecutor() as pool:
+        changes = pool.submit(alternate)
+        while len(outcomes) < 100:
+            try:
+                outcomes.append(str(load(ops, "changing", folder)))
+            except grpc.RpcError as error:
+                outcomes.append(error.details())
+        changes.result()
+    assert [o for o in outcomes if "not under" not in o and "there is no file" not in o] == []
 
 
 def test_the_command_loads_and_unloads(service, ops, root):

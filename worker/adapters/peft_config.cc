@@ -56,7 +56,7 @@ Status RefuseOtherKinds(const Json& config) {
     return refuse("init_lora_weights", start);
   }
   for (const auto& [key, value] : config.get_ref<const Json::object_t&>()) {
-    const bool is_unset = value.empty() || (value.is_boolean() && !value.get<bool>());
+    const bool is_unset = value.empty() || value == Json("") || value == Json(false);
     if (!is_unset && std::ranges::count(kReadKeys, key) + std::ranges::count(kIdleKeys, key) == 0) {
       return refuse(key, &value);
     }

@@ -1,5 +1,7 @@
 #include "worker/adapters/peft_folder.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -13,6 +15,7 @@
 
 #include "absl/strings/ascii.h"
 #include "common/base/file.h"
+#include "common/base/unique_fd.h"
 #include "common/chat/template_files.h"
 #include "worker/adapters/peft_config.h"
 #include "worker/model/weights/tensor_source.h"
@@ -27,34 +30,48 @@ constexpr std::string_view kPrefix = "base_model.model.";
 constexpr std::string_view kSuffixOfA = ".lora_A.weight";
 constexpr std::string_view kSuffixOfB = ".lora_B.weight";
 constexpr std::string_view kSuffixOfMatrix = ".weight";
-constexpr uintmax_t kMostTextBytes = 1 << 20;
+constexpr std::string_view kTextModelPrefix = "model.";
+constexpr uintmax_t kMostConfigBytes = 1 << 20;
+constexpr uintmax_t kMostTokenizerBytes = 16 << 20;  // Its settings list every added token.
 
-// The real path of a regular file of the folder.
-StatusOr<Path> Locate(const Path& folder, const Path& root, std::string_view name) {
+struct FoundFile {
+  UniqueFd handle;
+  Path path;  // Good while `handle` is open.
+};
+
+// A regular file of the folder. Under a root, it is checked and read through one descriptor, so a
+// link that takes its place meanwhile changes nothing.
+StatusOr<FoundFile> Locate(const Path& folder, const Path& root, std::string_view name) {
   std::error_code error;
   const Path real_root = root.empty() ? root : canonical(root, error);
   if (error) return NotFound("cannot use --adapter-root: {}", error.message());
-  const Path given = real_root / folder / name;
-  Path file = canonical(given, error);
-  const bool exists = !error;
-  if (!exists) file = weakly_canonical(given, error);
-  if (!root.empty() && std::ranges::mismatch(real_root, file).in1 != real_root.end()) {
-    return PermissionDenied("{} is not under --adapter-root", name);
+  Path path = real_root / folder / name;
+  UniqueFd handle(open(path.c_str(), O_PATH | O_CLOEXEC));
+  if (!root.empty()) {
+    if (handle) path = fmt::format("/proc/self/fd/{}", handle.get());
+    const Path real = handle ? read_symlink(path, error) : weakly_canonical(path, error);
+    if (std::ranges::mismatch(real_root, real).in1 != real_root.end()) {
+      return PermissionDenied("{} is not under --adapter-root", name);
+    }
   }
-  if (!exists || !is_regular_file(file, error)) return NotFound("there is no file {}", name);
-  return file;
+  if (!handle || !is_regular_file(path, error)) return NotFound("there is no file {}", name);
+  return FoundFile{std::move(handle), std::move(path)};
 }
 
-StatusOr<std::string> ReadText(const Path& folder, const Path& root, std::string_view name) {
-  ASSIGN_OR_RETURN(const Path file, Locate(folder, root, name));
-  if (std::error_code error; file_size(file, error) > kMostTextBytes) {
-    return InvalidArgument("{} is over the limit of {} bytes", name, kMostTextBytes);
+StatusOr<std::string> ReadText(const Path& folder, const Path& root, std::string_view name,
+                               uintmax_t most_bytes) {
+  ASSIGN_OR_RETURN(const FoundFile file, Locate(folder, root, name));
+  if (std::error_code error; file_size(file.path, error) > most_bytes) {
+    return InvalidArgument("{} is over the limit of {} bytes", name, most_bytes);
   }
-  return ReadFile(file);
+  StatusOr<std::string> text = ReadFile(file.path);
+  RETURN_IF_ERROR(WithContext(text.status(), name));
+  return text;
 }
 
 StatusOr<PeftConfig> ReadConfig(const Path& folder, const Path& root) {
-  ASSIGN_OR_RETURN(const std::string text, ReadText(folder, root, kAdapterConfigFile));
+  ASSIGN_OR_RETURN(const std::string text,
+                   ReadText(folder, root, kAdapterConfigFile, kMostConfigBytes));
   const StatusOr<Json> json = ParseJson(text);
   StatusOr<PeftConfig> config = json.ok() ? PeftConfig::Parse(*json) : json.status();
   RETURN_IF_ERROR(WithContext(config.status(), kAdapterConfigFile));
@@ -65,26 +82,39 @@ StatusOr<PeftConfig> ReadConfig(const Path& folder, const Path& root) {
 // are refused, but a template of its own leaves no trace in the tensors.
 Status RefuseOtherTemplate(const Path& folder, const Path& root, const ModelFiles& model) {
   ModelFiles::Contents contents;
-  if (StatusOr<std::string> text = ReadText(folder, root, kChatTemplateFile); text.ok()) {
-    contents.emplace(kChatTemplateFile, *std::move(text));
-  } else if (!absl::IsNotFound(text.status())) {
-    return text.status();
+  for (const std::string_view name : {kDefaultTemplateFile, kChatTemplateFile, kTokenizerConfigFile,
+                                      kChatTemplateJsonFile, kToolTemplateFile}) {
+    StatusOr<std::string> text = ReadText(folder, root, name, kMostTokenizerBytes);
+    if (absl::IsNotFound(text.status())) continue;
+    ASSIGN_OR_RETURN(contents[std::string(name)], std::move(text));
   }
   ASSIGN_OR_RETURN(const auto own, FindChatTemplate(ModelFiles(std::move(contents))));
   if (!own) return OkStatus();
   ASSIGN_OR_RETURN(const auto served, FindChatTemplate(model));
-  if (served && absl::StripAsciiWhitespace(served->text) == absl::StripAsciiWhitespace(own->text)) {
-    return OkStatus();
+  const auto differ = [](const std::string& a, const std::string& b) {
+    return absl::StripAsciiWhitespace(a) != absl::StripAsciiWhitespace(b);
+  };
+  const auto refuse = [](std::string_view file) {
+    return Unimplemented(
+        "the chat template in {} is not the model's, and an adapter cannot have its own: serve the "
+        "model with it as --chat-template, or take it out of the folder",
+        file);
+  };
+  if (!served || differ(own->text, served->text)) return refuse(own->file);
+  if (own->text_for_tools &&
+      differ(*own->text_for_tools, served->text_for_tools.value_or(served->text))) {
+    return refuse(own->file_for_tools);
   }
-  return Unimplemented(
-      "{} is not the model's template, and an adapter cannot have its own: serve the model with "
-      "it as --chat-template, or take it out of the folder",
-      kChatTemplateFile);
+  return OkStatus();
 }
 
 StatusOr<Safetensors> OpenTensors(const Path& folder, const Path& root) {
-  const StatusOr<Path> file = Locate(folder, root, kAdapterWeightsFile);
-  if (file.ok()) return Safetensors::OpenFile(*file);
+  const StatusOr<FoundFile> file = Locate(folder, root, kAdapterWeightsFile);
+  if (file.ok()) {
+    StatusOr<Safetensors> tensors = Safetensors::OpenFile(file->path);
+    RETURN_IF_ERROR(WithContext(tensors.status(), kAdapterWeightsFile));
+    return tensors;
+  }
   if (!Locate(folder, root, "adapter_model.bin").ok()) return file.status();
   return Unimplemented("adapter_model.bin is a pickle: save the adapter as {}",
                        kAdapterWeightsFile);
@@ -131,12 +161,15 @@ StatusOr<LowRank> ReadModule(const StoredTensors& stored, const PeftConfig& conf
   return factors;
 }
 
-// peft would give such a module fresh factors, which may be random.
+// peft would give such a module fresh factors, which may be random. The folder has
+// `text_prefix` where the model has kTextModelPrefix.
 Status RefuseMissingModules(const AdapterWeights& weights, const PeftConfig& config,
-                            const AdapterLayout& layout) {
+                            const AdapterLayout& layout, const std::string& text_prefix) {
   for (const auto& [name, matrix] : layout.matrices()) {
     if (weights.contains(name)) continue;
-    const std::string module = name.substr(0, name.size() - kSuffixOfMatrix.size());
+    std::string module = name.substr(0, name.size() - kSuffixOfMatrix.size());
+    if (module.starts_with(kTextModelPrefix))
+      module.replace(0, kTextModelPrefix.size(), text_prefix);
     ASSIGN_OR_RETURN(const std::optional<PeftConfig::Setting> setting, config.For(module));
     if (setting) {
       return InvalidArgument("{} targets {}, which has no tensors", kAdapterConfigFile, module);
@@ -158,10 +191,10 @@ StatusOr<AdapterWeights> ReadPeftFolder(const Path& folder, const Path& root,
 
   const StoredTensors stored(std::move(files));
   AdapterWeights weights;
-  bool has_models_names = true;
+  std::string text_prefix(kTextModelPrefix);
   for (const std::string& module : modules) {
     const std::string in_model = has_towers ? NameInTextModel(module) : module;
-    has_models_names &= in_model == module;
+    text_prefix = module.substr(0, module.size() + kTextModelPrefix.size() - in_model.size());
     const auto matrix = layout.matrices().find(in_model + std::string(kSuffixOfMatrix));
     if (matrix == layout.matrices().end()) {
       return Unimplemented(
@@ -172,7 +205,7 @@ StatusOr<AdapterWeights> ReadPeftFolder(const Path& folder, const Path& root,
     if (weights.contains(matrix->first)) return InvalidArgument("{} has two names", in_model);
     ASSIGN_OR_RETURN(weights[matrix->first], ReadModule(stored, config, module, matrix->second));
   }
-  if (has_models_names) RETURN_IF_ERROR(RefuseMissingModules(weights, config, layout));
+  RETURN_IF_ERROR(RefuseMissingModules(weights, config, layout, text_prefix));
   RETURN_IF_ERROR(stored.files().CheckUnchanged());
   return weights;
 }

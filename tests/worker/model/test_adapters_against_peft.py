@@ -8,6 +8,7 @@ import peft
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from support.devices import on_every_device
 from support.judge import (
     ALLOWED_RATIO,
@@ -18,6 +19,7 @@ from support.judge import (
     write_with_transformers,
 )
 from support.programs import ROOT, run
+from support.quantise import to_fp8, to_nvfp4, write_quantised
 
 PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
 # Three quarters of a head turn, for which the rows of the fused projection are reordered.
@@ -40,7 +42,8 @@ CASES = {
             "target_modules": PROJECTIONS,
             "exclude_modules": ["layers.1.self_attn.k_proj"],
             "use_rslora": True,
-            "rank_pattern": {"^model.layers.0.mlp.up_proj": 3, "(up|v)_proj": 20},
+            # The first key that matches counts, and peft sorts the keys when it saves them.
+            "rank_pattern": {"^model.layers.0.mlp.up_proj": 3, "up_proj|v_proj": 20},
             "alpha_pattern": {r"layers\.1\..*\.(?!q)\w+": 3},
         },
     ),
@@ -94,6 +97,16 @@ def test_logits_are_as_accurate_as_pefts_in_bf16(judges, name, device, tmp_path)
     assert judges[name].ratio(device, tmp_path) <= ALLOWED_RATIO
 
 
+@on_every_device
+@pytest.mark.parametrize("quantise", [to_fp8, to_nvfp4])
+def test_a_quantised_model_takes_an_adapter_as_accurately(judges, quantise, device, tmp_path):
+    plain = judges["every-projection"]
+    narrow, wide = write_quantised(plain.folder, tmp_path, quantise)
+    judge = PeftJudge(quantise.__name__, wide, plain.adapter)
+    judge.folder = narrow
+    assert judge.ratio(device, tmp_path) <= ALLOWED_RATIO
+
+
 @pytest.mark.parametrize(
     ("name", "change"),
     [
@@ -138,3 +151,32 @@ def test_what_peft_can_write_and_is_not_supported_is_refused(judges, settings, n
     result = run("dump_logits", model, "cpu", tmp_path / "logits", f"adapter={adapter}")
     assert result.returncode == 1
     assert named in result.stderr
+
+
+@pytest.mark.parametrize("prefix", ["model.language_model.", "language_model.model."])
+def test_a_missing_layer_is_noticed_under_the_names_of_a_model_with_a_tower(
+    judges, prefix, tmp_path
+):
+    model = shutil.copytree(judges["hybrid"].folder, tmp_path / "model")
+    text = json.loads((model / "config.json").read_bytes())
+    (model / "config.json").write_text(json.dumps({"model_type": "qwen3_5", "text_config": text}))
+    config, weights = (
+        model / "adapter/adapter_config.json",
+        model / "adapter/adapter_model.safetensors",
+    )
+    targets = {"target_modules": prefix + r".*\.up_proj"}
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | targets))
+    factors = {
+        name.replace("model.layers.", prefix + "layers."): tensor.clone()
+        for name, tensor in load_file(weights).items()
+    }
+
+    def errors_with_only(part):
+        save_file({name: tensor for name, tensor in factors.items() if part in name}, weights)
+        result = run("dump_logits", model, "cpu", tmp_path / "logits", f"adapter={config.parent}")
+        return result.stderr if result.returncode else None
+
+    assert errors_with_only("mlp.up_proj") is None
+    assert f"{prefix}layers.1.mlp.up_proj, which has no tensors" in errors_with_only(
+        "0.mlp.up_proj"
+    )
