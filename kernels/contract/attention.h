@@ -35,8 +35,8 @@ struct AttentionShape {
 // and only the order within a group is the backend's. A block does not depend on which rank holds
 // it, so blocks can be stored and moved as plain bytes.
 //
-// Invariant: the cache holds only finite numbers. It starts as zeros, and stores go through
-// FiniteOrClamped.
+// Stores go through FiniteOrClamped. A slot past a sequence's last row may hold anything, such as
+// part of a recurrent state, and reaches no result. Pages before a window hold finite numbers.
 struct KvLayout {
   AttentionShape attention;
   int page_tokens = 0;  // A power of two from 16 to 1024.

@@ -45,7 +45,8 @@ class AttentionRig {
               .max_outputs = max_outputs,
               .shapes = {.attention = {shape}},
               .tables = shape.window == kNoWindow ? 1 : 3},
-        garbage_(random_.Huge(layout().layer_elements())),
+        garbage_(shape.window == kNoWindow ? std::vector(layout().layer_elements(), kBf16NaN)
+                                           : random_.Huge(layout().layer_elements())),
         sinks_(Random(5).Normal(shape.heads % 3 == 0 ? shape.heads : 0, 4)),
         device_sinks_(backend, sinks_),
         table_(backend, IdentityRotations(context, shape.head_dim)),

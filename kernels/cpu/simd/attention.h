@@ -63,6 +63,27 @@ inline void WeighKeys(float* scores, int seen, int keys, float scale, Factor* od
   out.total = Total(total);
 }
 
+// Adds the last of an odd number of values. The slot that it is paired with may be unwritten, and
+// hold a NaN that a factor of 0 would not hide.
+inline void AddLoneValue(const Factor* odds, const HeadCache& cache, const SpanTile& tile,
+                         Softmax* out) {
+  const Bf16* values = CachedAt(cache, KvPart::kValue, tile.first_key + tile.keys - 1);
+  for (int dim = 0; dim < cache.value_dim; dim += kPanelWidth) {
+    alignas(64) Bf16 line[kPanelLine] = {};
+    for (int i = 0; i < std::min(kPanelWidth, cache.value_dim - dim); ++i) {
+      line[2 * i] = values[2 * (dim + i)];
+    }
+    AddTile({.x = odds + FactorIndex(0, tile.keys - 1),
+             .terms = 1,
+             .strips = {line, line + kStripLine},
+             .sums = &out->sums[dim],
+             .sums_stride = sizeof(Softmax) / sizeof(float),
+             .from_zero = false,
+             .prefetch = line},
+            tile.rows);
+  }
+}
+
 inline void SumValues(const Factor* odds, const HeadCache& cache, const SpanTile& tile,
                       Softmax* out) {
   const int value_dim = cache.value_dim;
@@ -73,7 +94,7 @@ inline void SumValues(const Factor* odds, const HeadCache& cache, const SpanTile
     for (int dim = 0; dim < value_dim; dim += kPanelWidth) {
       const Bf16* left = values + 2 * dim;
       AddTile({.x = odds + FactorIndex(0, key),
-               .terms = std::min(cache.page_tokens, tile.keys - key),
+               .terms = std::min(cache.page_tokens, tile.keys - key) / 2 * 2,
                .strips = {left, dim + kStripWidth < value_dim ? left + kStripLine : left},
                .line_stride = 2 * value_dim,
                .sums = &out->sums[dim],
@@ -84,6 +105,7 @@ inline void SumValues(const Factor* odds, const HeadCache& cache, const SpanTile
               tile.rows);
     }
   }
+  if (tile.keys % 2 != 0) AddLoneValue(odds, cache, tile, out);
 }
 
 inline void AttendSpan(const Bf16* queries, std::span<const int> positions, const HeadCache& cache,

@@ -88,6 +88,25 @@ TEST_F(StatesTest, StatesComeBackFromTheDiskAndGoWithTheirTenant) {
   EXPECT_THAT(Files(), testing::IsEmpty());
 }
 
+TEST_F(StatesTest, StatesToBeSavedDoNotTakeAnotherTenantsCache) {
+  options_.max_context = 256;
+  options_.pages = 2 * options_.PagesFor(options_.max_context);
+  EngineRig rig(options_);
+  Request first = Prompt(1, 100, 20);
+  first.tenant = "light";
+  const Request second = NextTurn(rig.Run(first));
+  std::vector<const EngineRig::Result*> flood;
+  for (int seed = 2; seed < 20; ++seed) {
+    Request request = Prompt(seed, 5, 40);
+    request.tenant = "heavy";
+    flood.push_back(&rig.Submit(request));
+  }
+  while (!std::ranges::all_of(flood, [](const auto* each) { return each->ending.has_value(); })) {
+    rig.Turn();
+  }
+  EXPECT_EQ(rig.Run(second).cached_tokens, 112);
+}
+
 TEST_F(StatesTest, ADamagedStateLeavesTheOneBefore) {
   const Request second = NextTurn(EngineRig(options_, disk_).Run(Prompt(1, 163, 100)));
   Damage(second, 15, kTables);

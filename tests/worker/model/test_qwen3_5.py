@@ -208,3 +208,16 @@ def test_every_bit_is_the_same_cached_batched_drafted_restored_and_on_four_ranks
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1 against 4" in result.stdout
     assert "MTP drafts" in result.stdout
+
+
+@on_every_device
+@pytest.mark.parametrize("kv_dtype", ["bf16", "fp8"])
+def test_pages_that_held_states_serve_for_rows_with_the_same_bits(kv_dtype, device, tmp_path):
+    """With the published sizes of heads, which CUDA needs."""
+    (tmp_path / "config.json").write_text(
+        json.dumps(checkpoints.tiny_config(DENSE, **FAMILIES[DENSE]))
+    )
+    flags = (f"--model={tmp_path}", "--random-weights", f"--kv-dtype={kv_dtype}")
+    ranks = ["--tp=4", "--share-gpu"] if device == "cuda" else []
+    result = run("reprise", "verify", *flags, f"--device={device}", *ranks)
+    assert result.returncode == 0, result.stdout + result.stderr

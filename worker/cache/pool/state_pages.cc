@@ -76,10 +76,20 @@ void StatePages::Prepare(int position, int count) {
     blanks_.insert(blanks_.end(), unsettled_.back().pages.begin(), unsettled_.back().pages.end());
     unsettled_.pop_back();
   }
+  // As with windows, other tenants' cached chunks do not make room, but what this frees does.
+  int freed = 0;
+  const auto has_room = [&] {
+    return std::max(freed, pool_.available_pages() - pool_.ReservedPages()) >= tables();
+  };
   while (std::ssize(blanks_) < count * tables()) {
-    if (pool_.available_pages() < tables() && blanks_.empty() && started_) Release(latest_.pages);
-    if (pool_.available_pages() < tables()) return;
+    if (!has_room() && blanks_.empty() && started_) {
+      const int before = pool_.available_pages();
+      Release(latest_.pages);
+      freed = pool_.available_pages() - before;
+    }
+    if (!has_room()) return;
     Take(tables(), blanks_);
+    freed = 0;
   }
 }
 

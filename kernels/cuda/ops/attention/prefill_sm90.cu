@@ -107,6 +107,7 @@ __device__ void LoadJob(const AttentionJob<kHeadDim>& job, int first_dim,
 }
 
 // Named barrier 1 + g is warpgroup g's turn to issue products.
+constexpr int kTurnBarriers = 2;
 __device__ void AwaitTurn(int warpgroup) {
   asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(kReaderThreads) : "memory");
 }
@@ -153,6 +154,7 @@ class PrefillJob {
       }
       RoundWeights();
     }
+    ClearValuesPastTheEnd();
     StartValues();
     AwaitValues();
     if (job_.LeavesSpanOpen()) {
@@ -218,6 +220,26 @@ class PrefillJob {
       Pin(weights_[step]);
     }
     Pin(values_);
+  }
+
+  // The last tile comes in whole pages, whose unwritten slots may hold NaN, which a weight of 0
+  // would not hide. Each warpgroup clears them all, so that neither waits for the other.
+  __device__ void ClearValuesPastTheEnd() const {
+    const int keys = job_.task.key_end % kKeyTile;
+    if (keys == 0) return;
+    rings_.values.AwaitFilled();
+    constexpr int kPanelVectors = kKeyPanelBytes<kHeadDim> / sizeof(uint4);
+    auto* const tile = PointerTo<uint4>(rings_.values.memory());
+#pragma unroll 1
+    for (int i = keys * BoxTile::kVectors + threadIdx.x % kGroupThreads; i < kPanelVectors;
+         i += kGroupThreads) {
+#pragma unroll
+      for (int panel = 0; panel < kValueBytes<kHeadDim> / kKeyPanelBytes<kHeadDim>; ++panel) {
+        tile[panel * kPanelVectors + i] = {};
+      }
+    }
+    PublishToCopyEngine();
+    SynchronizeWarpgroup(kTurnBarriers + warp_ / kGroupWarps);
   }
 
   __device__ void StartValues() {
