@@ -11,7 +11,7 @@ namespace {
 
 // The first offset with `bytes` free after it. `taken` has each run's end by its start.
 std::optional<int64_t> FirstGap(const std::map<int64_t, int64_t>& taken, int64_t bytes) {
-  for (int64_t free_from = 0; const auto [start, end] : taken) {
+  for (int64_t free_from = 0; const auto& [start, end] : taken) {
     if (start - free_from >= bytes) return free_from;
     free_from = end;
   }
