@@ -362,6 +362,7 @@ class ReferenceOperations final : public HostOperations {
       for (int head = 0; head < shape.heads; ++head) {
         const Bf16* rotary = queries.Row(row) + head * shape.query_dim() + shape.plain_dim;
         std::vector<float> scores;
+        scores.reserve(latents.size());
         for (const Bf16* cached : latents) {
           scores.push_back(Dot(absorbed.Row(row) + head * latent_dim, cached, latent_dim) +
                            Dot(rotary, cached + latent_dim, shape.rotary_dim));

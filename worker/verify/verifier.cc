@@ -294,11 +294,16 @@ Verifier::Outcome Verifier::CheckHostTier() {
   // The pool holds one long request, so each sends the other to the host.
   EngineOptions cramped = engine_;
   cramped.pages = cramped.PagesFor(cramped.max_context);
+  // Its room for recurrent states can hold what both leave, so others must push that out.
+  const int others = cramped.grid.states.tables > 0 ? 2 : 0;
   ASSIGN_OR_RETURN(std::unique_ptr<LowerTiers> tiers,
-                   MakeHostTier(*runner_, 2 * MostPagesLeft(cramped)));
+                   MakeHostTier(*runner_, (2 + others) * MostPagesLeft(cramped)));
   Trial trial(*runner_, traits_, cramped, std::move(tiers));
   const int length = long_runs_[0].request.prompt.size();
   for (const Reference& cold : long_runs_) RETURN_IF_ERROR(trial.Warm(cold.request, length));
+  for (int other = 0; other < others; ++other) {
+    RETURN_IF_ERROR(trial.Run(Probe(600 + other, cramped.max_context - 1, 1)).status());
+  }
   for (const Reference& cold : long_runs_) {
     const int offset = cramped.grid.ResumeOffset(length, length);
     RETURN_IF_ERROR(RunAndCompare(trial, cold.request, offset, cold.answer));

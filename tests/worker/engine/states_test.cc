@@ -95,15 +95,12 @@ TEST_F(StatesTest, StatesToBeSavedDoNotTakeAnotherTenantsCache) {
   Request first = Prompt(1, 100, 20);
   first.tenant = "light";
   const Request second = NextTurn(rig.Run(first));
-  std::vector<const EngineRig::Result*> flood;
   for (int seed = 2; seed < 20; ++seed) {
     Request request = Prompt(seed, 5, 40);
     request.tenant = "heavy";
-    flood.push_back(&rig.Submit(request));
+    rig.Submit(request);
   }
-  while (!std::ranges::all_of(flood, [](const auto* each) { return each->ending.has_value(); })) {
-    rig.Turn();
-  }
+  rig.RunToIdle();
   EXPECT_EQ(rig.Run(second).cached_tokens, 112);
 }
 
