@@ -2,12 +2,13 @@
 
 include(GNUInstallDirs)
 
-# Installs the first of the files that exists, as notices/NAME.txt in the manual's folder.
+# Installs the first of the files that exists, as notices/NAME/copyright in the manual's folder.
+# Under any other name, dpkg would leave it out of Debian's slim images and Ubuntu's.
 function(reprise_notice name)
   foreach(file IN LISTS ARGN)
     if(EXISTS ${file})
       file(REAL_PATH ${file} file)
-      install(FILES ${file} DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME ${name}.txt)
+      install(FILES ${file} DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices/${name} RENAME copyright)
       return()
     endif()
   endforeach()

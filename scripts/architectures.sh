@@ -29,7 +29,7 @@ digests_of() {
   local results
   results=$(mktemp)
   "${@:2}" --gtest_brief=1 --gtest_filter="$1" --gtest_output="json:$results" >&2 || return
-  grep '"witnessed"' "$results"
+  grep '"witnessed"' "$results" || { echo "No test of $1 recorded a digest." >&2 && return 1; }
   rm "$results"
 }
 

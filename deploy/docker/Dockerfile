@@ -3,8 +3,8 @@
 #   docker build -f deploy/docker/Dockerfile --target scheduler -t reprise-scheduler:0.1.0 .
 #   docker build -f deploy/docker/Dockerfile --target worker -t reprise-worker:0.1.0 .
 #
-# The target worker-cpu is a worker without CUDA.
-ARG BASE=ubuntu:24.04
+# The target worker-cpu is a worker without CUDA. `./run test-install` runs the stages on BASE.
+ARG BASE=debian:12-slim
 ARG CUDA_BUILD_BASE=nvidia/cuda:13.0.0-devel-ubuntu24.04
 ARG CUDA_BASE=nvidia/cuda:13.0.0-runtime-ubuntu24.04
 # Installed by name, since not every CUDA image has NCCL. It must be built for that CUDA.

@@ -51,7 +51,8 @@ def test_the_package_names_the_libraries_that_it_needs(package):
 def test_the_package_has_the_dashboard_the_alerts_and_the_notices(prefix):
     for source in (ROOT / "deploy/monitoring").iterdir():
         assert (prefix / "share/reprise/monitoring" / source.name).read_text() == source.read_text()
-    notices = {path.stem: path.read_text() for path in prefix.glob("share/doc/reprise/notices/*")}
+    files = prefix.glob("share/doc/reprise/notices/*/copyright")
+    notices = {path.parent.name: path.read_text() for path in files}
     # The code of these is in the programs themselves.
     for library in ("boost", "fmt", "nlohmann", "spdlog"):
         assert any(library in name and "Copyright" in text for name, text in notices.items())
