@@ -50,7 +50,8 @@ std::optional<std::vector<int64_t>> ReadSizeList(const Json* list) {
 
 bool BytesAgreeWithShape(const StoredTensor& tensor) {
   static const std::map<std::string_view, int> kElementBytes = {
-      {"F32", 4}, {"I32", 4}, {"BF16", 2}, {"F16", 2}, {"F8_E4M3", 1}, {"U8", 1}};
+      {"I64", 8}, {"F32", 4},     {"I32", 4}, {"BF16", 2},
+      {"F16", 2}, {"F8_E4M3", 1}, {"U8", 1},  {"BOOL", 1}};
   if (!kElementBytes.contains(tensor.dtype)) return true;
   int64_t bytes = kElementBytes.at(tensor.dtype);
   for (const int64_t size : tensor.shape) {
@@ -173,6 +174,22 @@ StatusOr<Safetensors> Safetensors::Open(const std::filesystem::path& folder) {
     }
   }
   return result;
+}
+
+StatusOr<Safetensors> Safetensors::OpenDrafter(const std::filesystem::path& folder) {
+  return Open(folder);
+}
+
+void Safetensors::Adopt(Safetensors other, std::string_view prefix) {
+  for (auto& [name, tensor] : other.tensors_) {
+    tensor.file += static_cast<int>(files_.size());
+    tensors_[std::string(prefix) + name] = std::move(tensor);
+  }
+  for (size_t file = 0; file < other.files_.size(); ++file) {
+    paths_.push_back(std::move(other.paths_[file]));
+    modified_at_.push_back(other.modified_at_[file]);
+    files_.push_back(std::move(other.files_[file]));
+  }
 }
 
 StatusOr<Safetensors::Tensors> Safetensors::AddFile(const std::filesystem::path& path) {

@@ -21,9 +21,11 @@ namespace reprise {
 inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
 inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
 inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
+inline constexpr std::string_view kTorchWeightsFile = "pytorch_model.bin";
 
 struct StoredTensor {
-  std::string dtype;  // As the format spells it: "BF16", "F16", "F32", "F8_E4M3", "U8", "I32".
+  // As the format spells it: "BF16", "F16", "F32", "F8_E4M3", "U8", "I32", "I64", "BOOL".
+  std::string dtype;
   std::vector<int64_t> shape;
   int file = 0;        // Index into Safetensors::paths().
   int64_t offset = 0;  // In that file. Elements are row-major and little-endian.
@@ -47,8 +49,12 @@ class Safetensors {
   // others. NOT_FOUND names a missing file, and DATA_LOSS a truncated or malformed one.
   static StatusOr<Safetensors> Open(const std::filesystem::path& folder);
   static StatusOr<Safetensors> OpenFile(const std::filesystem::path& file);
+  // As Open, but a folder with no safetensors may have kTorchWeightsFile, whose tensors can share
+  // bytes. UNIMPLEMENTED names what such a file holds beyond a plain state dict.
+  static StatusOr<Safetensors> OpenDrafter(const std::filesystem::path& folder);
 
-  const std::vector<std::filesystem::path>& paths() const { return paths_; }  // Sorted.
+  // Sorted, with adopted files after the rest.
+  const std::vector<std::filesystem::path>& paths() const { return paths_; }
   const Tensors& tensors() const { return tensors_; }
 
   // Lists `pieces`, which lie within the tensor called `name`, in place of it. Not thread-safe.
@@ -56,6 +62,10 @@ class Safetensors {
     tensors_.erase(name);
     tensors_.merge(pieces);
   }
+
+  // Takes over `other`'s files, and lists each of its tensors as `prefix` + its name, in place of
+  // any that is called so. Not thread-safe.
+  void Adopt(Safetensors other, std::string_view prefix);
 
   // Fills `out` with the tensor's bytes from `offset` on, all of which it must have.
   Status Read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const;

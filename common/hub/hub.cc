@@ -306,4 +306,9 @@ StatusOr<std::filesystem::path> ResolveAdapter(std::string_view adapter,
   return pull.FetchAdapter();
 }
 
+StatusOr<std::filesystem::path> ResolveDrafter(std::string_view drafter, ModelParts parts,
+                                               const HubOptions& options) {
+  return ResolveModel(drafter, parts, [](const ModelFiles&) { return OkStatus(); }, options);
+}
+
 }  // namespace reprise

@@ -50,4 +50,10 @@ StatusOr<std::filesystem::path> ResolveModel(
 StatusOr<std::filesystem::path> ResolveAdapter(
     std::string_view adapter, const HubOptions& options = HubOptions::FromEnvironment());
 
+// The same for a drafter. Its one text file is config.json, and its weights are those that
+// Safetensors::OpenDrafter reads.
+StatusOr<std::filesystem::path> ResolveDrafter(
+    std::string_view drafter, ModelParts parts,
+    const HubOptions& options = HubOptions::FromEnvironment());
+
 }  // namespace reprise
