@@ -13,6 +13,7 @@
 #include "common/base/json_fields.h"
 #include "common/checkpoint/file_hash.h"
 #include "common/checkpoint/presence.h"
+#include "common/checkpoint/torch_file.h"
 
 namespace reprise {
 namespace {
@@ -31,6 +32,13 @@ Status ReadAt(const UniqueFd& file, const std::filesystem::path& path, int64_t o
     out = out.subspan(count);
   }
   return OkStatus();
+}
+
+StatusOr<std::string> ReadRange(const UniqueFd& file, const std::filesystem::path& path,
+                                int64_t offset, int64_t size) {
+  std::string bytes(size, '\0');
+  RETURN_IF_ERROR(ReadAt(file, path, offset, std::as_writable_bytes(std::span(bytes))));
+  return bytes;
 }
 
 std::chrono::nanoseconds ModifiedAt(const struct stat& file) {
@@ -105,20 +113,21 @@ StatusOr<Safetensors::Tensors> ParseHeader(std::string_view text, int64_t file_s
   return tensors;
 }
 
+Status RefuseLfsPointer(const UniqueFd& file, const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const std::string start, ReadRange(file, path, 0, 8));
+  if (start != "version ") return OkStatus();
+  return DataLoss("{} is a Git LFS pointer, not weights: run `git lfs pull`", path.string());
+}
+
 StatusOr<std::string> ReadHeader(const UniqueFd& file, const std::filesystem::path& path,
                                  int64_t file_size) {
   uint64_t length = 0;
   RETURN_IF_ERROR(ReadAt(file, path, 0, std::as_writable_bytes(std::span(&length, 1))));
-  if (std::string_view(reinterpret_cast<const char*>(&length), sizeof length) == "version ") {
-    return DataLoss("{} is a Git LFS pointer, not weights: run `git lfs pull`", path.string());
-  }
   if (length > kLongestHeader || std::cmp_greater(length + sizeof length, file_size)) {
     return DataLoss("{} is truncated or not safetensors: its {} bytes claim a header of {}",
                     path.string(), file_size, length);
   }
-  std::string text(length, '\0');
-  RETURN_IF_ERROR(ReadAt(file, path, sizeof length, std::as_writable_bytes(std::span(text))));
-  return text;
+  return ReadRange(file, path, sizeof length, length);
 }
 
 }  // namespace
@@ -140,6 +149,12 @@ StatusOr<WeightsIndex> ReadWeightsIndex(const std::filesystem::path& path) {
     index[tensor] = name;
   }
   return index;
+}
+
+StatusOr<bool> HasSafetensors(const std::filesystem::path& folder) {
+  ASSIGN_OR_RETURN(const bool has_index, IsPresent(folder / kWeightsIndexFile));
+  if (has_index) return true;
+  return IsPresent(folder / kSingleWeightsFile);
 }
 
 StatusOr<Safetensors> Safetensors::OpenFile(const std::filesystem::path& file) {
@@ -177,7 +192,16 @@ StatusOr<Safetensors> Safetensors::Open(const std::filesystem::path& folder) {
 }
 
 StatusOr<Safetensors> Safetensors::OpenDrafter(const std::filesystem::path& folder) {
-  return Open(folder);
+  ASSIGN_OR_RETURN(const bool has_safetensors, HasSafetensors(folder));
+  if (has_safetensors) return Open(folder);
+  ASSIGN_OR_RETURN(const bool has_torch, IsPresent(folder / kTorchWeightsFile));
+  if (!has_torch) {
+    return NotFound("{} has no {}, {} or {}", folder.string(), kSingleWeightsFile,
+                    kWeightsIndexFile, kTorchWeightsFile);
+  }
+  Safetensors result;
+  ASSIGN_OR_RETURN(result.tensors_, result.AddFile(folder / kTorchWeightsFile, Format::kTorch));
+  return result;
 }
 
 void Safetensors::Adopt(Safetensors other, std::string_view prefix) {
@@ -192,13 +216,20 @@ void Safetensors::Adopt(Safetensors other, std::string_view prefix) {
   }
 }
 
-StatusOr<Safetensors::Tensors> Safetensors::AddFile(const std::filesystem::path& path) {
+StatusOr<Safetensors::Tensors> Safetensors::AddFile(const std::filesystem::path& path,
+                                                    Format format) {
   // Not blocking, in case the name is a pipe's.
   UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat about{};
   if (!file || fstat(file.get(), &about) != 0) return FileError("open", path);
-  ASSIGN_OR_RETURN(const std::string header, ReadHeader(file, path, about.st_size));
-  StatusOr<Tensors> tensors = ParseHeader(header, about.st_size);
+  RETURN_IF_ERROR(RefuseLfsPointer(file, path));
+  StatusOr<Tensors> tensors;
+  if (format == Format::kTorch) {
+    tensors = ListTorchTensors(std::bind_front(ReadRange, std::cref(file), path), about.st_size);
+  } else {
+    ASSIGN_OR_RETURN(const std::string header, ReadHeader(file, path, about.st_size));
+    tensors = ParseHeader(header, about.st_size);
+  }
   if (!tensors.ok()) return WithContext(tensors.status(), path.string());
   for (auto& [name, tensor] : *tensors) tensor.file = static_cast<int>(files_.size());
   paths_.push_back(path);

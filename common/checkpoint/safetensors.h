@@ -40,6 +40,9 @@ struct StoredTensor {
 using WeightsIndex = std::map<std::string, std::string>;
 StatusOr<WeightsIndex> ReadWeightsIndex(const std::filesystem::path& path);
 
+// Whether the folder has an index or the single file.
+StatusOr<bool> HasSafetensors(const std::filesystem::path& folder);
+
 // Safe to read from many threads.
 class Safetensors {
  public:
@@ -78,10 +81,13 @@ class Safetensors {
   Status CheckUnchanged() const;
 
  private:
+  enum class Format { kSafetensors, kTorch };
+
   Safetensors() = default;
 
   // Keeps the file open and returns what its header lists.
-  StatusOr<Tensors> AddFile(const std::filesystem::path& path);
+  StatusOr<Tensors> AddFile(const std::filesystem::path& path,
+                            Format format = Format::kSafetensors);
 
   std::vector<std::filesystem::path> paths_;
   std::vector<UniqueFd> files_;

@@ -1,2 +1,3 @@
 reprise_test_program(resolve_model SOURCES resolve_model.cc DEPS reprise_families reprise_hub)
+reprise_test_program(list_drafter SOURCES list_drafter.cc DEPS reprise_checkpoint)
 reprise_test(model_files_test SOURCES config_test.cc weight_files_test.cc DEPS reprise_checkpoint)

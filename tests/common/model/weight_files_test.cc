@@ -106,6 +106,50 @@ TEST_F(WeightFilesTest, RefusesMalformedHeaders) {
   EXPECT_THAT(OpenSingle("version 1\noid sha256:0\n"), FailsWith(kDataLoss, "git lfs pull"));
 }
 
+TEST_F(WeightFilesTest, ChecksTheSizesOfIndicesAndMasks) {
+  const auto open = [&](const char* dtype, int size) {
+    return OpenSingle(SafetensorsBytes(
+        fmt::format(R"({{"a": {{"dtype": "{}", "shape": [{}], "data_offsets": [0, 8]}}}})", dtype,
+                    size),
+        "12345678"));
+  };
+  EXPECT_OK(open("I64", 1));
+  EXPECT_OK(open("BOOL", 8));
+  EXPECT_THAT(open("I64", 2), FailsWith(kDataLoss, "makes no sense"));
+  EXPECT_THAT(open("BOOL", 1), FailsWith(kDataLoss, "makes no sense"));
+}
+
+TEST_F(WeightFilesTest, ReadsHashesAndWatchesTheFilesThatItAdopts) {
+  WriteShards();
+  ASSERT_OK(
+      WriteSafetensors(Path("own"), {{"a", {"U8", {1}, "x"}}, {"draft.b", {"U8", {1}, "y"}}}));
+  ASSERT_OK_AND_ASSIGN(Safetensors files, Safetensors::OpenFile(Path("own")));
+  ASSERT_OK_AND_ASSIGN(Safetensors drafter, Safetensors::OpenDrafter(folder_.path()));
+  files.Adopt(std::move(drafter), "draft.");
+  EXPECT_THAT(files.tensors(), ElementsAre(Key("a"), Key("draft.a"), Key("draft.b")));
+  EXPECT_EQ(*ReadBytes(files, "a", 0), "x");
+  EXPECT_EQ(*ReadBytes(files, "draft.a", 0), "aaAA");
+  EXPECT_EQ(*ReadBytes(files, "draft.b", 4), "BBBB");
+
+  const std::filesystem::path shard = Path("two.safetensors");
+  EXPECT_EQ(*files.Hash(files.tensors().at("draft.b").file, {}), *HashFile(shard));
+  ASSERT_OK(files.CheckUnchanged());
+  last_write_time(shard, last_write_time(shard) + std::chrono::seconds(1));
+  EXPECT_THAT(files.CheckUnchanged(), FailsWith(kFailedPrecondition, "two.safetensors changed"));
+}
+
+TEST_F(WeightFilesTest, OnlyADrafterWithNoSafetensorsIsReadFromATorchFile) {
+  const auto open_drafter = [&] { return Safetensors::OpenDrafter(folder_.path()); };
+  EXPECT_THAT(open_drafter(), FailsWith(kNotFound, "pytorch_model.bin"));
+  ASSERT_OK(WriteFileAtomically(Path(kTorchWeightsFile), "something else"));
+  EXPECT_THAT(open_drafter(), FailsWith(kDataLoss, "pytorch_model.bin: torch.save did not"));
+  EXPECT_THAT(Open(), FailsWith(kNotFound, "model.safetensors"));
+  ASSERT_OK(WriteSafetensors(Path(kSingleWeightsFile), {{"a", {"U8", {1}, "x"}}}));
+  EXPECT_OK(open_drafter());
+  WriteIndex(R"({"a": "pytorch_model.bin"})");
+  EXPECT_THAT(Open(), FailsWith(kDataLoss, "not safetensors"));
+}
+
 StatusOr<std::string> Recall(const std::filesystem::path& file,
                              const std::filesystem::path& notes) {
   return RecallOrHashFile(UniqueFd(open(file.c_str(), O_RDONLY | O_CLOEXEC)), file, notes);
