@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <vector>
@@ -75,12 +76,8 @@ StatusOr<std::vector<std::string_view>> FurtherFiles(const std::filesystem::path
   return names;
 }
 
-StatusOr<bool> IsUsable(const HubCache& cache, std::string_view commit, ModelParts parts) {
-  std::set<std::string> files;
-  if (parts == ModelParts::kEverything) {
-    ASSIGN_OR_RETURN(files, WeightFiles(cache, commit));
-  }
-  files.emplace(kConfigFile);
+StatusOr<bool> HasAll(const HubCache& cache, std::string_view commit,
+                      const std::set<std::string>& files) {
   for (const std::string& file : files) {
     ASSIGN_OR_RETURN(const bool cached, cache.Has(commit, file));
     if (!cached) return false;
@@ -105,6 +102,44 @@ StatusOr<bool> HasEveryTextFile(const HubCache& cache, std::string_view commit) 
   if (!has_first) return false;
   ASSIGN_OR_RETURN(const auto further, FurtherFiles(cache.Snapshot(commit)));
   return AreAccountedFor(cache, commit, further);
+}
+
+// How much of what is wanted a snapshot has. One that is only usable may lack some text files.
+enum class Holding { kTooLittle, kUsable, kWhole };
+
+StatusOr<Holding> InspectModel(ModelParts parts, bool offline, const HubCache& cache,
+                               std::string_view commit) {
+  std::set<std::string> files;
+  if (parts == ModelParts::kEverything) {
+    ASSIGN_OR_RETURN(files, WeightFiles(cache, commit));
+  }
+  files.emplace(kConfigFile);
+  ASSIGN_OR_RETURN(const bool usable, HasAll(cache, commit, files));
+  if (!usable) return Holding::kTooLittle;
+  ASSIGN_OR_RETURN(const bool whole, HasEveryTextFile(cache, commit));
+  return whole || offline ? Holding::kWhole : Holding::kUsable;
+}
+
+StatusOr<Holding> InspectAdapter(const HubCache& cache, std::string_view commit) {
+  ASSIGN_OR_RETURN(
+      const bool whole,
+      HasAll(cache, commit, {std::string(kAdapterConfigFile), std::string(kAdapterWeightsFile)}));
+  return whole ? Holding::kWhole : Holding::kTooLittle;
+}
+
+StatusOr<Holding> InspectDrafter(ModelParts parts, const HubCache& cache, std::string_view commit) {
+  std::set<std::string> files;
+  if (parts == ModelParts::kEverything) {
+    ASSIGN_OR_RETURN(const bool has_safetensors, HasSafetensors(cache.Snapshot(commit)));
+    if (has_safetensors) {
+      ASSIGN_OR_RETURN(files, WeightFiles(cache, commit));
+    } else {
+      files.emplace(kTorchWeightsFile);
+    }
+  }
+  files.emplace(kConfigFile);
+  ASSIGN_OR_RETURN(const bool whole, HasAll(cache, commit, files));
+  return whole ? Holding::kWhole : Holding::kTooLittle;
 }
 
 // All that can be told without the weights.
@@ -169,6 +204,14 @@ class Pull {
     return Finish();
   }
 
+  StatusOr<std::filesystem::path> FetchDrafter(ModelParts parts) {
+    if (listing_.is_private) RETURN_IF_ERROR(cache_.MakePrivate());
+    RETURN_IF_ERROR(Require(kConfigFile));
+    RETURN_IF_ERROR(FetchFile(kConfigFile));
+    if (parts == ModelParts::kEverything) RETURN_IF_ERROR(FetchDrafterWeights());
+    return Finish();
+  }
+
  private:
   // Last, so that a download that fails leaves the earlier commit in use.
   StatusOr<std::filesystem::path> Finish() {
@@ -211,6 +254,15 @@ class Pull {
     return OkStatus();
   }
 
+  Status FetchDrafterWeights() {
+    if (listing_.files.contains(kWeightsIndexFile) || listing_.files.contains(kSingleWeightsFile)) {
+      return FetchWeights();
+    }
+    if (listing_.files.contains(kTorchWeightsFile)) return FetchFile(kTorchWeightsFile);
+    return NotFound("{} has no {}, {} or {}", name_.repository, kSingleWeightsFile,
+                    kWeightsIndexFile, kTorchWeightsFile);
+  }
+
   const HubName& name_;
   const CachedFiles cached_;
   const HubOptions& options_;
@@ -225,6 +277,39 @@ StatusOr<bool> IsFolder(const std::filesystem::path& model) {
   // Nothing relative can be meant from a working folder that is closed to this user, as under sudo.
   if (model.empty() || (model.is_relative() && access(".", X_OK) != 0)) return false;
   return IsPresent(model / ".");
+}
+
+// `source` if it is a folder, else the cached snapshot of that hub name if `inspect` finds it
+// whole, else what `fetch` makes of it. Errors call it `subject`.
+StatusOr<std::filesystem::path> Resolve(
+    std::string_view source, std::string_view subject, const HubOptions& options,
+    const std::function<StatusOr<Holding>(const HubCache&, std::string_view commit)>& inspect,
+    const std::function<StatusOr<std::filesystem::path>(Pull&)>& fetch) {
+  ASSIGN_OR_RETURN(const bool is_folder, IsFolder(source));
+  if (is_folder) return std::filesystem::path(source);
+  std::error_code error;
+  StatusOr<HubName> name = HubName::Parse(source);
+  if (!name.ok() || std::filesystem::exists(source, error)) {
+    return NotFound("{} is neither a folder nor a hub name like OWNER/NAME", subject);
+  }
+
+  const HubCache cache(options.cache, name->repository);
+  ASSIGN_OR_RETURN(const std::optional<std::string> commit, cache.CommitOf(name->revision));
+  Holding holding = Holding::kTooLittle;
+  if (commit) {
+    name->revision = *commit;
+    ASSIGN_OR_RETURN(holding, inspect(cache, *commit));
+  }
+  if (holding == Holding::kWhole) return cache.Snapshot(*commit);
+  Pull pull(*name, CachedFiles::kTrust, options);
+  const Status listed = pull.List();
+  // Once the hub has answered, a file that cannot be fetched is known to be missing.
+  if (listed.ok()) return fetch(pull);
+  if (holding == Holding::kTooLittle) {
+    return WithContext(listed, fmt::format("{} is not a folder here", subject));
+  }
+  LogWarning("using a cached model that may lack some text files", {{"error", listed}});
+  return cache.Snapshot(*commit);
 }
 
 }  // namespace
@@ -258,57 +343,21 @@ StatusOr<std::filesystem::path> PullModel(std::string_view name, ModelParts part
 
 StatusOr<std::filesystem::path> ResolveModel(std::string_view model, ModelParts parts,
                                              ArchitectureCheck check, const HubOptions& options) {
-  ASSIGN_OR_RETURN(const bool is_folder, IsFolder(model));
-  if (is_folder) return std::filesystem::path(model);
-  std::error_code error;
-  StatusOr<HubName> name = HubName::Parse(model);
-  if (!name.ok() || std::filesystem::exists(model, error)) {
-    return NotFound("the model \"{}\" is neither a folder nor a hub name like OWNER/NAME", model);
-  }
-
-  const HubCache cache(options.cache, name->repository);
-  ASSIGN_OR_RETURN(const std::optional<std::string> commit, cache.CommitOf(name->revision));
-  bool usable = false;
-  if (commit) {
-    name->revision = *commit;
-    ASSIGN_OR_RETURN(usable, IsUsable(cache, *commit, parts));
-  }
-  if (usable) {
-    ASSIGN_OR_RETURN(const bool whole, HasEveryTextFile(cache, *commit));
-    if (whole || options.offline) return cache.Snapshot(*commit);
-  }
-  Pull pull(*name, CachedFiles::kTrust, options);
-  const Status listed = pull.List();
-  // Once the hub has answered, a file that cannot be fetched is known to be missing.
-  if (listed.ok()) return pull.Fetch(parts, check);
-  if (!usable) return WithContext(listed, fmt::format("{} is not a folder here", model));
-  LogWarning("using a cached model that may lack some text files", {{"error", listed}});
-  return cache.Snapshot(*commit);
+  return Resolve(model, fmt::format("the model \"{}\"", model), options,
+                 std::bind_front(InspectModel, parts, options.offline),
+                 [&](Pull& pull) { return pull.Fetch(parts, check); });
 }
 
 StatusOr<std::filesystem::path> ResolveAdapter(std::string_view adapter,
                                                const HubOptions& options) {
-  ASSIGN_OR_RETURN(const bool is_folder, IsFolder(adapter));
-  if (is_folder) return std::filesystem::path(adapter);
-  StatusOr<HubName> name = HubName::Parse(adapter);
-  if (!name.ok()) return NotFound("it is neither a folder nor a hub name like OWNER/NAME");
-
-  const HubCache cache(options.cache, name->repository);
-  ASSIGN_OR_RETURN(const std::optional<std::string> commit, cache.CommitOf(name->revision));
-  if (commit) {
-    name->revision = *commit;
-    ASSIGN_OR_RETURN(const bool has_config, cache.Has(*commit, kAdapterConfigFile));
-    ASSIGN_OR_RETURN(const bool has_weights, cache.Has(*commit, kAdapterWeightsFile));
-    if (has_config && has_weights) return cache.Snapshot(*commit);
-  }
-  Pull pull(*name, CachedFiles::kTrust, options);
-  RETURN_IF_ERROR(WithContext(pull.List(), "it is not a folder here"));
-  return pull.FetchAdapter();
+  return Resolve(adapter, "it", options, InspectAdapter, &Pull::FetchAdapter);
 }
 
 StatusOr<std::filesystem::path> ResolveDrafter(std::string_view drafter, ModelParts parts,
                                                const HubOptions& options) {
-  return ResolveModel(drafter, parts, [](const ModelFiles&) { return OkStatus(); }, options);
+  return Resolve(drafter, fmt::format("the drafter \"{}\"", drafter), options,
+                 std::bind_front(InspectDrafter, parts),
+                 [&](Pull& pull) { return pull.FetchDrafter(parts); });
 }
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
-// Prints the folder of a model, for test_hub.py: resolve_model resolve|pull text|all|adapter MODEL
+// Prints the folder of a model, for test_hub.py:
+// resolve_model resolve|pull|drafter text|all|adapter MODEL
 #include <cstdio>
 #include <string_view>
 
@@ -11,6 +12,8 @@ int main(int argc, char** argv) {
   const ModelParts parts =
       std::string_view(argv[2]) == "text" ? ModelParts::kTextFiles : ModelParts::kEverything;
   const auto folder = std::string_view(argv[2]) == "adapter" ? reprise::ResolveAdapter(argv[3])
+                      : std::string_view(argv[1]) == "drafter"
+                          ? reprise::ResolveDrafter(argv[3], parts)
                       : std::string_view(argv[1]) == "pull"
                           ? reprise::PullModel(argv[3], parts, reprise::CheckModelSpec)
                           : reprise::ResolveModel(argv[3], parts, reprise::CheckModelSpec);

@@ -21,6 +21,7 @@ from support.programs import program
 
 NAME = "someone/tiny"
 SHARDS = ("model-1.safetensors", "model-2.safetensors")
+LARGE = (".safetensors", ".bin")
 TOKENIZER = {
     "model": {"vocab": {"a": 0}, "merges": []},
     "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
@@ -28,7 +29,7 @@ TOKENIZER = {
 
 
 def tag_of(name, content):
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE):
         return hashlib.sha256(content).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
@@ -70,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
             listing = {"sha": commit, "siblings": [{"rfilename": file} for file in files]}
             return self.reply(200, json.dumps(listing | {"private": hub.private}).encode())
         tag = f'"{hub.false_tag or tag_of(name, files[name])}"'
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE):
             location = f"http://127.0.0.1:{hub.storage.server_port}/{commit}/{name}"
             linked = {"X-Linked-Etag": tag, "X-Linked-Size": len(files[name])}
             return self.reply(302, b"moved", linked | {"Location": location})
@@ -344,6 +345,48 @@ def test_an_adapter_is_fetched_once(hub):
     }
     hub.requests.clear()
     assert (hub.folder(parts="adapter"), hub.requests) == (folder, [])
+
+
+INDEX, SINGLE, TORCH = "model.safetensors.index.json", "model.safetensors", "pytorch_model.bin"
+
+
+@pytest.mark.parametrize(
+    ("absent", "weights"),
+    [((), {INDEX, *SHARDS}), ((INDEX,), {SINGLE}), ((INDEX, SINGLE), {TORCH})],
+)
+def test_a_drafter_is_its_config_and_one_form_of_its_weights(hub, absent, weights):
+    published = hub.files
+    published |= {"config.json": b"{}", "dflash.py": b"code", SINGLE: b"single", TORCH: b"torch"}
+    for name in absent:
+        del published[name]
+    hub.private = True
+    for parts, names in (("text", {"config.json"}), ("all", {"config.json", *weights})):
+        folder = hub.folder("drafter", parts)
+        held = {file.name: file.read_bytes() for file in folder.iterdir()}
+        assert held == {name: published[name] for name in names}
+        hub.publish()
+        hub.requests.clear()
+        assert (hub.folder("drafter", parts), hub.requests) == (folder, [])
+    assert folder.parents[1].stat().st_mode & 0o077 == 0
+
+
+def test_a_cached_torch_file_does_not_stand_in_for_a_drafters_missing_shard(hub):
+    folder = hub.folder("drafter")
+    (folder / TORCH).write_bytes(b"from another tool")
+    (folder / SHARDS[1]).unlink()
+    assert "HF_HUB_OFFLINE" in hub.error("drafter", HF_HUB_OFFLINE="1")
+    assert hub.holds_weights(hub.folder("drafter"))
+
+
+def test_a_drafters_errors_name_their_cause(hub):
+    assert hub.folder("drafter", name=str(hub.home)) == hub.home
+    assert 'the drafter "./a" is neither a folder' in hub.error("drafter", name="./a")
+    del hub.files[INDEX]
+    assert f"has no {SINGLE}, {INDEX} or {TORCH}" in hub.error("drafter")
+    hub.files[TORCH], hub.tamper = b"torch", bytes.upper
+    assert "DATA_LOSS" in hub.error("drafter")
+    del hub.files["config.json"]
+    assert "has no config.json" in hub.error("drafter", "text")
 
 
 def test_a_repository_with_only_an_adapter_is_called_so(hub):
