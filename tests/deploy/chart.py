@@ -58,7 +58,7 @@ PROFILES = {
     ),
     "hosts": SECURED
     + PRODUCTION
-    + settings("worker.hosts=8,worker.gpus=1,autoscaling.enabled=true"),
+    + settings("worker.hosts=8,worker.gpus=1,autoscaling.enabled=true,model.kvDtype=fp8"),
     "models": settings(
         "model.servedName=large,model.aliases={best}",
         "extraModels.small.model.name=owner/small,extraModels.small.model.servedName=small",

@@ -88,6 +88,7 @@ def test_helm_and_the_api_server_accept_it(api, profile):
         ("extraModels.b.model.servedName=b", "missing property 'name'"),
         (f"extraModels.{'b' * 40}.model.name=b", "shorten this key"),
         ("extraModels.b.model.name=b,autoscaling.enabled=true", "cannot be used with extraModels"),
+        ("model.kvDtype=auto", "/model/kvDtype"),
         ("worker.gpus=3", "/worker/gpus"),
         ("worker.gpus=8,worker.slices=4", "too few for a worker of 8 ranks"),
         ("worker.hosts=8", "set worker.gpus to 1"),
@@ -147,6 +148,28 @@ def test_adapters_belong_to_one_model_and_their_root_to_all():
     }
     assert flags["worker"] == ["--adapters=a=/models/a,b=owner/b", "--adapter-root=/models/lora"]
     assert flags["model-small"] == ["--adapter-root=/models/lora"]
+
+
+def test_every_rank_gets_its_models_number_formats():
+    formats = settings("model.kvDtype=fp8,model.activations=fp8,worker.hosts=2,worker.gpus=1")
+    flags = {
+        component: [flag for flag in container(pod)["args"] if flag.endswith("=fp8")]
+        for component, pod in pods(render(*PROFILES["models"], *formats)).items()
+    }
+    assert flags["worker"] == flags["rank"] == ["--kv-dtype=fp8", "--activations=fp8"]
+    # Another model may have no FP8 weights, and would then refuse to start.
+    assert flags["model-small"] == flags["model-small-rank"] == ["--kv-dtype=fp8"]
+
+
+def test_numbers_in_a_values_file_keep_their_meaning(api, tmp_path):
+    words = {"extraArgs": ["--max-unread-bytes", 8388608]}
+    values = {"scheduler": words, "worker": words | {"kvDiskGb": "0"}}
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+    manifests = render(f"--values={tmp_path}/values.yaml")
+    for pod in admitted_pods(api, manifests).values():
+        assert container(pod)["args"][-2:] == ["--max-unread-bytes", "8388608"]
+    assert "/kv" not in json.dumps(manifests)
+    assert "volumeClaimTemplates" not in json.dumps(manifests)
 
 
 def selects(selector, labelled):

@@ -13,6 +13,7 @@ import grpc
 import pytest
 from deploy.chart import PROFILES, container, of_kind, pods, render, settings
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from support.adapters import write_adapter
 from support.certificates import Authority
 from support.checkpoints import write_checkpoint
 from support.http_client import fetch
@@ -40,7 +41,7 @@ class LocalCluster(contextlib.ExitStack):
         certificate, key = self.authority.issue("reprise-worker")
         tls = {"tls.crt": certificate, "tls.key": key, "ca.crt": self.authority.path}
         tenants = folder / "tenants.json"
-        write_tenants(tenants, a={})
+        write_tenants(tenants, a={"admin": True})
         self._secrets = {"public": tls, "private": tls, "reprise-tenants": {tenants.name: tenants}}
 
     def start(self):
@@ -116,8 +117,8 @@ def loopback_addresses():
 EXPECTED = {
     "default": ({"worker": 4}, ["tiny"]),
     "cpu": ({"worker": 1}, ["tiny"]),
-    "everything": ({"worker": 8}, ["tiny"]),
-    "hosts": ({"worker": 8}, ["tiny"]),
+    "everything": ({"worker": 8}, ["tiny", "given", "loaded"]),
+    "hosts": ({"worker": 8}, ["tiny", "given", "loaded"]),
     "models": ({"worker": 4, "model-small": 2}, ["large", "best", "small"]),
 }
 
@@ -128,6 +129,9 @@ def test_the_rendered_commands_chat_and_pass_their_probes(launch, model, tmp_pat
     local = [f"model.name={model}", "worker.extraArgs={--threads=1,--kv-cache-tokens=4096}"]
     local += [f"scheduler.extraArgs={{--await-workers={len(ranks)}}}"]
     local += [f"extraModels.small.model.name={model}"] * (profile == "models")
+    if "given" in names:
+        adapter = write_adapter(tmp_path / "lora/tuned", model)
+        local += [f"model.adapters={{given={adapter}}},model.adapterRoot={adapter.parent}"]
     manifests = render(*PROFILES[profile], *settings(*local))
     with LocalCluster(launch, tmp_path, manifests) as cluster:
         servers = cluster.start()
@@ -147,8 +151,12 @@ def test_the_rendered_commands_chat_and_pass_their_probes(launch, model, tmp_pat
             name: int(re.search(r'"tp":(\d+)', servers[name].log)[1]) for name in ranks
         } == ranks
 
-        flags = [f"--address={scheduler.address}", "--api-key=a-key", "--max-tokens=4"]
+        flags = [f"--address={scheduler.address}", "--api-key=a-key"]
         flags += [f"--tls-ca={cluster.authority.path}"] * is_secured
+        if "loaded" in names:
+            loading = run("reprise", "admin", "load-adapter", "loaded", "tuned", *flags)
+            assert loading.returncode == 0, loading.stderr
+        flags += ["--max-tokens=4"]
         for name in names:
             chat = run("reprise", "chat", *flags, f"--model={name}", stdin="Hello\n/check\n")
             assert "The same answer" in chat.stdout, chat.stderr
@@ -157,3 +165,5 @@ def test_the_rendered_commands_chat_and_pass_their_probes(launch, model, tmp_pat
             page = fetch(SimpleNamespace(http_port=cluster.port(name, port)), "/metrics").text
             assert re.search(r"reprise_\w+_requests_total{", page)
             assert server.stop() == 0
+    receipts = tmp_path.glob("scheduler-0-receipts/receipts/*.jsonl")
+    assert any(file.stat().st_size for file in receipts) == (profile == "everything")

@@ -81,6 +81,13 @@ imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 {{- end }}
 {{- end }}
 
+{{/* As above, for words of a command. Helm itself would write the number 2000000 as 2e+06. */}}
+{{- define "reprise.args" -}}
+{{- range . }}
+- {{ ternary . (toJson .) (kindIs "string" .) | toJson }}
+{{- end }}
+{{- end }}
+
 {{- define "reprise.containerSecurity" -}}
 securityContext:
   allowPrivilegeEscalation: false

@@ -10,7 +10,7 @@ ranks of a worker that spans hosts.
 {{- $worker := $pool.worker }}
 {{- $spans := gt (int $worker.hosts) 1 }}
 {{- $tls := $root.Values.workerTls.secretName }}
-{{- $disk := and $serves $worker.kvDiskGb }}
+{{- $disk := and $serves (float64 $worker.kvDiskGb) }}
 {{- /* The weights' hashes are noted on the most lasting volume that can be written. */}}
 {{- $cache := ternary (ternary "/kv" "/scratch" (not (empty $disk))) "/models" $model.readOnly -}}
 metadata:
@@ -27,6 +27,13 @@ spec:
         - --device={{ if $worker.gpus }}cuda{{ else }}cpu{{ end }}
         - --drain-timeout={{ int $worker.drainSeconds }}s
         {{- include "reprise.parallelArgs" $worker | nindent 8 }}
+        {{- /* Left out at the default, since a worker of 0.1.0 would refuse them. */}}
+        {{- if eq $model.kvDtype "fp8" }}
+        - --kv-dtype=fp8
+        {{- end }}
+        {{- if eq $model.activations "fp8" }}
+        - --activations=fp8
+        {{- end }}
         {{- if $spans }}
         - --rank=$(RANK)
         - "--leader={{ if $serves }}[::]{{ else }}$(LWS_LEADER_ADDRESS){{ end }}:50053"
@@ -58,7 +65,7 @@ spec:
         {{- else }}
         - --allow-unauthenticated
         {{- end }}
-        {{- include "reprise.items" (toStrings $worker.extraArgs) | indent 8 }}
+        {{- include "reprise.args" $worker.extraArgs | indent 8 }}
       env:
         - {name: HF_HOME, value: /models}
         - {name: XDG_CACHE_HOME, value: {{ $cache }}/.cache}

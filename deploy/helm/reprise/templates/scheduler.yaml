@@ -66,7 +66,7 @@ spec:
             {{- include "reprise.workerTlsArgs" . | nindent 12 }}
             - --worker-tls-name={{ .Values.workerTls.serverName }}
             {{- end }}
-            {{- include "reprise.items" (toStrings .Values.scheduler.extraArgs) | indent 12 }}
+            {{- include "reprise.args" .Values.scheduler.extraArgs | indent 12 }}
           env: {{ toJson .Values.scheduler.extraEnv }}
           ports:
             - {name: grpc, containerPort: 50051}

@@ -34,7 +34,7 @@ spec:
       {{- include "reprise.selector" (list $ .component) | nindent 6 }}
   template:
     {{- include "reprise.workerPod" (list $ $pool true) | nindent 4 }}
-  {{- if $worker.kvDiskGb }}
+  {{- if float64 $worker.kvDiskGb }}
   volumeClaimTemplates:
     - metadata: {name: kv}
       spec:
