@@ -34,6 +34,7 @@ def test_promtool_accepts_the_metrics(exported):
 SERIES = {
     "scheduler_ready": ("1+0x30", "0+0x30"),
     'scheduler_workers{state="unreachable"}': ("0+0x30", "1+0x30"),
+    'scheduler_workers{state="draining"}': ("0+0x30", "1+0x30"),
     'scheduler_requests_total{code="OK"}': ("0+1000x30", "0+1000x30"),
     'scheduler_requests_total{code="INVALID_ARGUMENT"}': ("0+100x30", "0+0x30"),
     'scheduler_requests_total{code="UNAVAILABLE"}': ("0+1x30", "0+100x30"),
@@ -47,6 +48,7 @@ SERIES = {
     "scheduler_log_lines_dropped_total": ("7+0x30", "0+9x30"),
     'scheduler_audits_total{outcome="held"}': ("0+9x30", "0+9x30"),
     'scheduler_audits_total{outcome="mismatch"}': ("0+0x30", "0+0x20 1+0x9"),
+    'scheduler_audits_total{outcome="skipped"}': ("0+1x30", "0+20x30"),
     "scheduler_receipts_dropped_total": ("2+0x30", "0+1x30"),
     "worker_preemptions_total": ("0+1x30", "0+60x30"),
     "worker_disk_errors_total": ("3+0x30", "0+1x30"),
@@ -93,6 +95,12 @@ def test_every_metric_that_is_named_exists(exported):
     named = set(re.findall(r"reprise_\w+", text))
     assert len(named) > 15
     assert named - set(re.findall(r"^reprise_\w+", exported, re.MULTILINE)) == set()
+
+
+def test_the_metrics_that_stand_for_vllms_exist(exported):
+    named = set(re.findall(r"reprise_\w+", (ROOT / "docs/guides/from-vllm.md").read_text()))
+    assert len(named) > 10
+    assert named - set(re.findall(r"^# TYPE (\w+)", exported, re.MULTILINE)) == set()
 
 
 def test_every_label_that_the_dashboard_groups_by_exists(exported):

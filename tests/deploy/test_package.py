@@ -65,6 +65,14 @@ def test_systemd_finds_nothing_wrong_with_the_unit(prefix, tmp_path):
     assert output("systemd-analyze", "verify", unit, stderr=subprocess.STDOUT) == ""
 
 
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no CUDA toolkit")
+def test_a_cuda_build_without_nccl_says_so(tmp_path):
+    (tmp_path / "nccl.h").write_text("#error This hides the real header.\n")
+    options = ["-DREPRISE_CUDA=ON", "-DREPRISE_TESTS=OFF", f"-DCMAKE_CXX_COMPILER=c++;-I{tmp_path}"]
+    configure = ["cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path / "build", *options]
+    assert "nccl.h was not found" in output(*configure, stderr=subprocess.STDOUT)
+
+
 def test_the_installed_command_runs_the_installed_servers(service, prefix):
     pids = re.findall(r'"pid":(\d+)', service.log)
     running = {os.readlink(f"/proc/{pid}/exe") for pid in pids}

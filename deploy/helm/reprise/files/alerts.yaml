@@ -18,6 +18,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach {{ $value }} of its workers."
           description: A worker that fails its self-check refuses to serve, and logs why.
 
+      - alert: RepriseWorkerLeftDrained
+        expr: reprise_scheduler_workers{state="draining"} > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} of the workers of {{ $labels.instance }} take no requests."
+          description: An admin or an audit drained them. The scheduler's log says which.
+
       - alert: RepriseTenantsFileRejected
         expr: reprise_scheduler_tenants_file_rejected == 1
         for: 1m
@@ -40,19 +48,15 @@ groups:
           summary: "{{ $labels.instance }} cannot write its receipts."
           description: Serving is unaffected. The disk of --receipts is full, broken or slow.
 
-      - alert: RepriseAuditMismatch
-        expr: increase(reprise_scheduler_audits_total{outcome="mismatch"}[1h]) > 0
-        labels: {severity: critical}
-        annotations:
-          summary: A worker has computed a wrong answer.
-          description: "The log of {{ $labels.instance }} names it, and says whether it was drained."
-
-      - alert: RepriseReceiptsDropped
-        expr: increase(reprise_scheduler_receipts_dropped_total[15m]) > 0
+      - alert: RepriseAuditsSkipped
+        expr: |
+          sum(rate(reprise_scheduler_audits_total{outcome="skipped"}[30m]))
+            / sum(rate(reprise_scheduler_audits_total[30m])) > 0.5
+        for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot write its receipts."
-          description: Serving is unaffected. The disk of --receipts is full, broken or slow.
+          summary: "{{ $value | humanizePercentage }} of audits are skipped."
+          description: Audits need idle capacity. Add workers, or lower --audit-rate.
 
       - alert: RepriseRequestsFailing
         expr: |
