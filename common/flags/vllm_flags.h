@@ -11,7 +11,8 @@ struct VllmFlag {
   std::string_view remark;  // How ours differs, or why none is needed. May be empty.
 };
 
-// Takes what vLLM does: underscores for dashes, and "--no-" before a name. Null if it is not known.
+// Takes what vLLM does: underscores for dashes, "--no-" before a name and ".KEY" after it. Null if
+// it is not known.
 const VllmFlag* FindVllmFlag(std::string_view spelling);
 
 }  // namespace reprise

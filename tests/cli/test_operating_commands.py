@@ -11,6 +11,7 @@ import termios
 import pytest
 from support.checkpoints import write_checkpoint
 from support.client import chat
+from support.http_client import CHAT, fetch
 from support.programs import DEADLINE, ROOT, program, run, wait_until
 from support.protos import admin
 from support.rpc_errors import fails_with
@@ -139,9 +140,25 @@ def test_a_worker_that_is_stopping_cannot_be_undrained(launch, tiny_model):
         reply.cancel()
 
 
+def rows_of_the_guide(section):
+    text = (ROOT / "docs/guides/from-vllm.md").read_text().split(f"## {section}")[1]
+    rows = re.findall(r"^\| (`.+?) \| (.+?) \|", text.split("\n## ")[0], re.M)
+    assert rows
+    return rows
+
+
+def test_the_fields_and_routes_that_the_guide_calls_missing_are_refused(service):
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    for fields, _ in rows_of_the_guide("Request fields"):
+        for field in re.findall("`(.+?)`", fields):
+            assert fetch(service, CHAT, body | {field: 2}).error["param"] == field
+    for routes, _ in rows_of_the_guide("Routes"):
+        for route in re.findall("`(.+?)`", routes):
+            assert fetch(service, route, body).error["code"] == "unknown_url"
+
+
 def test_each_of_vllms_flags_gets_the_advice_of_the_guide():
-    guide = (ROOT / "docs/guides/from-vllm.md").read_text().split("## Flags")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| (`-.+?) \| (.+?) \|", guide, re.M)
+    rows = rows_of_the_guide("Flags")
     known = re.findall(r'\{"(-[\w-]+)"', (ROOT / "common/flags/vllm_flags.cc").read_text())
     assert {flag for theirs, _ in rows for flag in re.findall("`(.+?)`", theirs)} == set(known)
     offered = run("reprise", "serve", "--help").stdout + run("reprise-worker", "--help").stdout
@@ -157,4 +174,5 @@ def test_each_of_vllms_flags_gets_the_advice_of_the_guide():
 def test_vllms_other_spellings_are_understood():
     assert "is --max-context" in run("reprise-worker", "--max_model_len=8").stderr
     assert "is --prefix-cache" in run("reprise", "serve", "--no-enable-prefix-caching").stderr
+    assert "it is vLLM's" in run("reprise", "serve", "--compilation-config.mode=3").stderr
     assert "given with --model" in run("reprise", "serve", "Qwen/Qwen3-8B").stderr
