@@ -17,7 +17,8 @@ fi
 PACKAGING_PACKAGES=(dpkg-dev file)
 # llvm is for llvm-symbolizer, which puts names and lines in the sanitizers' reports.
 TEST_PACKAGES=(
-  "${PACKAGING_PACKAGES[@]}" ccache git libbenchmark-dev libgmock-dev libgtest-dev llvm mold python3-venv
+  "${PACKAGING_PACKAGES[@]}" ccache git jq libbenchmark-dev libgmock-dev libgtest-dev llvm mold
+  python3-venv
 )
 # From conda-forge, so that every distribution formats, lints and sanitizes alike.
 CONDA_TOOLS=(

@@ -4,15 +4,18 @@ import contextlib
 import json
 import re
 import signal
+import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from support.accounts import metric_sum, request_lines
+from support.adapters import write_adapter
 from support.collector import Collector, attributes_of
-from support.http_client import CHAT, fetch
-from support.programs import freeze, reserved_port, run, wait_until
+from support.http_client import CHAT, COMPLETIONS, fetch
+from support.programs import DEADLINE, ROOT, freeze, reserved_port, run, wait_until
 
 COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens")
+MODELS = ("tiny", "tuned")
 QUESTION = "Tell me a short story about a river, a bridge and a town. " * 12
 TRACE, PARENT = "0123456789abcdef" * 2, "1f" * 8
 
@@ -26,7 +29,7 @@ class Operator:
         self.file, self.admin = folder / "tenants.json", new_key()
         self.tenants = {"ops": {"key_sha256": self.admin["key_sha256"], "admin": True}}
         self.scheduler = None
-        self.bill = Counter()  # From the replies' usage, by tenant and count.
+        self.bill = Counter()  # From the replies' usage, by tenant, model and count.
         self.save()
 
     def save(self):
@@ -61,11 +64,15 @@ class Operator:
 
     def ask(self, key, headers=None, **options):
         body = {"messages": [{"role": "user", "content": QUESTION}], "seed": 1, "max_tokens": 4}
+        return self.send(key, CHAT, body | {"ignore_eos": True} | options, headers)
+
+    def send(self, key, route, body, headers=None):
         headers = {"authorization": f"Bearer {key['key']}"} | (headers or {})
-        answer = fetch(self.scheduler, CHAT, body | {"ignore_eos": True} | options, **headers)
+        answer = fetch(self.scheduler, route, body, **headers)
         if answer.status == 200:
-            usage = answer.json["usage"] | answer.json["usage"]["prompt_tokens_details"]
-            self.bill.update({(key["tenant"], count): usage[count] for count in COUNTS})
+            reply = answer.events[-2] if body.get("stream") else answer.json
+            usage = reply["usage"] | reply["usage"]["prompt_tokens_details"]
+            self.bill.update({(key["tenant"], reply["model"], c): usage[c] for c in COUNTS})
         return answer
 
 
@@ -85,6 +92,16 @@ def rotate_the_key(operator, old):
     return new
 
 
+def ask_in_other_ways(operator, shop):
+    assert operator.ask(shop, n=3).status == 200
+    assert operator.ask(shop, stream=True, stream_options={"include_usage": True}).status == 200
+    scoring = {"prompt": [QUESTION, "Hi"], "echo": True, "logprobs": 1, "max_tokens": 0}
+    assert operator.send(shop, COMPLETIONS, scoring).status == 200
+    assert operator.command("admin", "load-adapter", "tuned", "tuned").returncode == 0
+    assert operator.ask(shop, model="tuned").json["model"] == "tuned"
+    assert operator.command("admin", "unload-adapter", "tuned").returncode == 0
+
+
 def hit_each_quota(operator, workers):
     """Returns the tenant of each request that was refused."""
     keys = operator.add_tenants(
@@ -93,6 +110,7 @@ def hit_each_quota(operator, workers):
         short={"max_tokens": 3},
         other={"models": ["another"]},
         single={"max_concurrent": 1},
+        patient={"max_queued": 1},
     )
     answers = [operator.ask(keys["rate"]) for _ in range(3)]
     assert [answer.status for answer in answers] == [200, 200, 429]
@@ -109,16 +127,20 @@ def hit_each_quota(operator, workers):
     assert operator.ask(keys["short"], max_tokens=None).json["usage"]["completion_tokens"] == 3
     assert operator.ask(keys["other"], model="tiny").status == 404
 
-    # A frozen worker keeps the first request open.
-    with ThreadPoolExecutor() as pool:
+    # Frozen workers keep requests open, and have one slot each.
+    with ThreadPoolExecutor(6) as pool:
         for worker in workers:
             freeze(worker.process.pid)
         answers = as_completed(pool.submit(operator.ask, keys["single"]) for _ in range(2))
         assert "1 requests at once" in next(answers).result().error["message"]
+        crowd = [pool.submit(operator.ask, keys["patient"]) for _ in range(4)]
+        assert "1 queued requests" in next(as_completed(crowd)).result().error["message"]
         for worker in workers:
             worker.process.send_signal(signal.SIGCONT)
         assert next(answers).result().status == 200
-    return [*keys, "short"]
+    crowded_out = sum(answer.result().status == 429 for answer in crowd)
+    assert crowded_out < len(crowd)
+    return ["rate", "tokens", "short", "short", "other", "single"] + ["patient"] * crowded_out
 
 
 def drain_and_undrain(operator, shop):
@@ -142,30 +164,40 @@ def drain_and_undrain(operator, shop):
 
 
 def metrics_of(operator):
+    scheduler, key = operator.scheduler, operator.admin["key"]
     return Counter(
         {
-            (tenant, count): metric_sum(
-                operator.scheduler,
-                f"{count}_total",
-                operator.admin["key"],
-                tenant=tenant,
-                model="tiny",
-            )
+            (tenant, model, c): metric_sum(scheduler, f"{c}_total", key, tenant=tenant, model=model)
             for tenant in operator.tenants
-            for count in COUNTS
+            for model in MODELS
+            for c in COUNTS
         }
+    )
+
+
+def bill_of(log, folder):
+    """By the guide's command."""
+    guide = (ROOT / "docs/guides/operate.md").read_text().split("## Make a bill")[1]
+    (folder / "scheduler.log").write_text(log)
+    command = ["sh", "-c", re.search(r"```sh\n(.*?)```", guide, re.S)[1]]
+    rows = map(
+        json.loads, subprocess.check_output(command, cwd=folder, timeout=DEADLINE).splitlines()
+    )
+    return Counter(
+        {(r["tenant"], r["model"], c): r[c.removesuffix("_tokens")] for r in rows for c in COUNTS}
     )
 
 
 def test_a_day_in_the_life(launch, tiny_model, tmp_path):
     operator = Operator(tmp_path)
+    adapters = write_adapter(tmp_path / "lora/tuned", tiny_model).parent
     with contextlib.ExitStack() as stack:
         collector = stack.enter_context(Collector().running())
         ports = [stack.enter_context(reserved_port()) for _ in range(2)]
 
         def start_worker(port):
             flags = [f"--grpc-port={port}", f"--kv-dir={tmp_path}/kv-{port}", "--threads=1"]
-            return launch.worker(tiny_model, *flags)
+            return launch.worker(tiny_model, *flags, "--slots=1", f"--adapter-root={adapters}")
 
         def start_scheduler():
             flags = [f"--tenants={operator.file}", f"--otlp-endpoint={collector.url}"]
@@ -178,7 +210,7 @@ def test_a_day_in_the_life(launch, tiny_model, tmp_path):
         headers = {"x_request_id": "order 17", "traceparent": f"00-{TRACE}-{PARENT}-01"}
         first = operator.ask(shop, headers, user="ann", conversation_id="c1")
         shop = rotate_the_key(operator, shop)
-        assert operator.ask(shop, n=3).status == 200
+        ask_in_other_ways(operator, shop)
         refusals = Counter(hit_each_quota(operator, workers))
         drain_and_undrain(operator, shop)
         refusals["shop"] += 1
@@ -203,10 +235,7 @@ def test_a_day_in_the_life(launch, tiny_model, tmp_path):
         assert evening.stop() == 0
 
     lines = request_lines(morning) + request_lines(evening)
-    logged = Counter()
-    for line in lines:
-        logged.update({(line["tenant"], count): line[count] for count in COUNTS})
-    assert +logged == counted == +operator.bill
+    assert +bill_of(morning.log + evening.log, tmp_path) == counted == +operator.bill
     assert (
         Counter(line["tenant"] for line in lines if line["tenant"] and line["code"] != "OK")
         == refusals
