@@ -55,6 +55,23 @@ def test_glm_in_nvfp4_fits_four_h200s_and_not_two(tmp_path):
     assert tokens * token_bytes / GIB == pytest.approx(cache, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("family", "floats"),
+    [("deepseek_v3", (2**17 - 132 * 32) * 520), ("glm_moe_dsa", 2**26 - 2048 * 1024)],
+)
+def test_latent_attention_needs_more_working_memory_for_a_long_context(tmp_path, family, floats):
+    """The floats are unmerged spans, or the scores of an indexer."""
+    config = json.loads((SHAPES / "glm-5.2/config.json").read_bytes())
+    if family == "deepseek_v3":
+        config = {key: value for key, value in config.items() if not key.startswith("index_")}
+    config |= {"model_type": family, "num_hidden_layers": 1, "first_k_dense_replace": 1}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = ["--draft=off", "--step-tokens=2048"]
+    short, long = (plan(tmp_path, 79, *flags, f"--max-context={n}")[1] for n in (1024, 32768))
+    cache, tokens = short[3:5]
+    assert (tokens - long[4]) * cache * GIB / tokens == pytest.approx(4 * floats, rel=0.15)
+
+
 def test_gpt_oss_has_its_experts_in_four_bits_and_a_quarter():
     experts = 24 * 32 * 3 * 2880 * 2880
     in_bf16 = 2 * 201088 * 2880 + 24 * 2880 * (2 * 4096 + 2 * 512)

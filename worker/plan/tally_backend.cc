@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/ceil_div.h"
 #include "worker/model/weights/weight_loader.h"
 
 namespace reprise {
@@ -26,6 +27,23 @@ class TalliedWeight final : public Weight {
   Status Randomize(int, int, const RandomTensor&) override { return OkStatus(); }
 };
 
+// Latent attention's unmerged spans, and its indexer's scores, as LatentContext lays them out.
+int64_t LatentFloats(const ProgramSpec& spec) {
+  if (!spec.shapes.latent) return 0;
+  constexpr int64_t kHeadsAtOnce =
+      int64_t{132} * 32;  // On the multiprocessors of an H100 or an H200.
+  constexpr int64_t kMostPartials = 128 << 10;
+  constexpr int64_t kMostScores = 64 << 20;
+  constexpr int kSumsOfAPartial = 8;
+  const LatentShape& shape = *spec.shapes.latent;
+  const int spans =
+      shape.selects_keys() ? CeilDiv(shape.index_topk, 256) : CeilDiv(spec.max_context, 1024);
+  const int64_t partials = std::min(kMostPartials, kHeadsAtOnce * spans);
+  const int64_t scores =
+      shape.selects_keys() ? std::min(kMostScores, int64_t{spec.max_rows} * spec.max_context) : 0;
+  return partials * (shape.latent_dim + kSumsOfAPartial) + scores;
+}
+
 }  // namespace
 
 StatusOr<int64_t> TallyBackend::FreeBytes() const { return int64_t{1} << 62; }
@@ -44,7 +62,8 @@ int64_t TallyBackend::ProgramBytes(const ProgramSpec& spec) const {
     widened_bytes =
         std::max(widened_bytes, keys * shape.kv_heads * 2 * shape.head_dim * int{sizeof(Bf16)});
   }
-  const int64_t floats = kPartialRows * attended + int64_t{spec.max_outputs} * spec.vocabulary;
+  const int64_t floats =
+      kPartialRows * attended + LatentFloats(spec) + int64_t{spec.max_outputs} * spec.vocabulary;
   // The delta rule prepares every block of a step, and each sequence may have three of its own.
   const int64_t delta_rows = spec.max_rows + 3 * kStateBlock * spec.max_sequences;
   const DeltaShape delta = spec.shapes.delta.value_or(DeltaShape{});
