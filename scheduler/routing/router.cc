@@ -51,19 +51,21 @@ int ResumeOffset(const PrefixIndex& index, int worker, const CacheGrid& grid,
   return resumable < most ? grid.ResumeOffset(resumable, tokens) : most;
 }
 
-// What a worker will hold once it has computed a prompt: its chunks, and the window or the state at
-// its end.
-std::vector<IndexKey> ClaimsOf(std::span<const IndexKey> keys,
+// What a worker will hold once it has computed a prompt of `tokens` tokens: its chunks, the window
+// at its end, and the state at the last boundary before its last token.
+std::vector<IndexKey> ClaimsOf(std::span<const IndexKey> keys, int tokens,
                                const std::optional<CacheGrid>& grid) {
   std::vector<IndexKey> claims(keys.begin(), keys.end());
-  for (int table = 1; grid && table < grid->tables(); ++table) {
+  if (!grid) return claims;
+  for (int table = 1; table < grid->tables(); ++table) {
     for (const IndexKey key :
          keys.subspan(grid->FirstWindowChunk(static_cast<int>(keys.size()) - 1))) {
       claims.push_back(IndexKeyInTable(key, table));
     }
   }
-  for (int i = 0; grid && !keys.empty() && i < grid->states.tables; ++i) {
-    claims.push_back(IndexKeyInTable(keys.back(), grid->tables() + i));
+  const int boundary = std::min(static_cast<int>(keys.size()), (tokens - 1) / grid->chunk_tokens);
+  for (int i = 0; boundary > 0 && i < grid->states.tables; ++i) {
+    claims.push_back(IndexKeyInTable(keys[boundary - 1], grid->tables() + i));
   }
   return claims;
 }
@@ -259,7 +261,7 @@ Router::Placement Router::Place(const PromptKeys& prompt, const Route& route, ab
   worker.backlog_tokens += cold_tokens;
   worker.recent_work += cold_tokens + kWorkOfAReply;
   last_worker_ = route.worker;
-  std::vector<IndexKey> claims = ClaimsOf(keys, worker.shape.grid);
+  std::vector<IndexKey> claims = ClaimsOf(keys, prompt.tokens, worker.shape.grid);
   index_.Claim(route.worker, claims);
   if (route.cached_tokens > 0) {
     const IndexKey last = keys[route.cached_tokens / worker.shape.grid->chunk_tokens - 1];

@@ -130,6 +130,18 @@ TEST(Router, CountsOnlyBoundariesWhoseStateAWorkerHoldsOrWill) {
   EXPECT_EQ(ToIndexKey(key.data()), IndexKeyInTable(0, kTables));
 }
 
+TEST(Router, ExpectsTheStateBeforeThePromptsLastTokenWhereThatEndsAChunk) {
+  Router router(RoutingPolicy::kPrefix);
+  const CacheGrid grid{.states = {.tables = 3}};
+  router.SetAvailable(router.AddWorker({.grid = grid, .slots = 8, .capacity_tokens = 1 << 24}),
+                      true);
+  PromptKeys prompt = PromptOf({{1, 9}});
+  prompt.tokens = 9 * 64;
+  router.Place(prompt, Best(router, prompt), kStart);
+  EXPECT_EQ(Best(router, prompt).cached_tokens, 8 * 64);
+  EXPECT_EQ(Best(router, PromptOf({{1, 9}, {2, 3}})).cached_tokens, 8 * 64);
+}
+
 TEST(Router, CountsOnlyBoundariesWhoseWindowAWorkerHoldsOrWill) {
   Router router(RoutingPolicy::kPrefix);
   const CacheGrid grid{.windows = {.tables = 2, .window = 128}};
