@@ -34,7 +34,27 @@ def to_nvfp4(weight):
     return stored, torch.where(weight < 0, -levels[sizes], levels[sizes]) * spread
 
 
+def to_int4(weight):
+    """To the nearest of 16 levels for each 32 inputs, packed as GPTQ packs them."""
+
+    def pack(codes):
+        return (codes.long().unflatten(1, (-1, 8)) << torch.arange(0, 32, 4)).sum(2).int()
+
+    groups = weight.unflatten(1, (-1, 32))
+    low = groups.amin(2, keepdim=True)
+    scales = ((groups.amax(2, keepdim=True) - low) / 15).half().float()
+    zeros = (-low / scales).round().clamp(1, 15)
+    codes = ((groups / scales).round() + zeros).clamp(0, 15)
+    stored = {
+        "qweight": pack(codes.flatten(1)).T,
+        "qzeros": pack(zeros[..., 0].T - 1),
+        "scales": scales[..., 0].T.half(),
+    }
+    return stored, ((codes - zeros) * scales).flatten(1)
+
+
 SETTINGS = {
+    to_int4: {"quant_method": "gptq", "bits": 4, "group_size": 32},
     to_fp8: {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]},
     to_nvfp4: {"quant_method": "modelopt", "quant_algo": "NVFP4"},
 }

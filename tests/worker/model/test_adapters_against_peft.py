@@ -19,7 +19,7 @@ from support.judge import (
     write_with_transformers,
 )
 from support.programs import ROOT, run
-from support.quantise import to_fp8, to_nvfp4, write_quantised
+from support.quantise import to_fp8, to_int4, to_nvfp4, write_quantised
 
 PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
 # Three quarters of a head turn, for which the rows of the fused projection are reordered.
@@ -98,7 +98,7 @@ def test_logits_are_as_accurate_as_pefts_in_bf16(judges, name, device, tmp_path)
 
 
 @on_every_device
-@pytest.mark.parametrize("quantise", [to_fp8, to_nvfp4])
+@pytest.mark.parametrize("quantise", [to_fp8, to_nvfp4, to_int4])
 def test_a_quantised_model_takes_an_adapter_as_accurately(judges, quantise, device, tmp_path):
     plain = judges["every-projection"]
     narrow, wide = write_quantised(plain.folder, tmp_path, quantise)
