@@ -22,11 +22,12 @@ set(request
   request/prompt_maker.cc request/reply_assembler.cc request/reply_stream.cc request/request_path.cc
   request/resolve.cc request/route_keys.cc request/warmer.cc)
 set(checks
-  receipts/judge.cc receipts/receipt.cc receipts/receipt_log.cc request/auditor.cc
-  request/prompt_scores.cc request/receipt_check.cc)
+  receipts/judge.cc receipts/receipt.cc receipts/receipt_backlog.cc receipts/receipt_log.cc
+  request/auditor.cc request/prompt_scores.cc request/receipt_check.cc)
 set(accounts request/otlp.cc request/request_log.cc request/span_exporter.cc)
 set(tenants
-  tenants/fair_executor.cc tenants/quota_reports.cc tenants/quotas.cc tenants/tenant_directory.cc)
+  tenants/fair_executor.cc tenants/private_adapter_file.cc tenants/quota_reports.cc tenants/quotas.cc
+  tenants/tenant_directory.cc)
 set(service
   api/buffer_budget.cc api/gate.cc service/administration.cc service/frontend.cc service/monitor.cc
   service/score_call.cc)

@@ -39,11 +39,8 @@ Core::Core(const SchedulerOptions& options, TemplateDate date, const ChatOptions
            Resolver resolver)
     : spans_(options.otlp_endpoint, metrics_),
       log_(metrics_, spans_),
-      tenants_(options.access.tenants_file,
-               [this](const std::string& adapter) {
-                 // One that is loaded and has no worker just now is UNAVAILABLE.
-                 return absl::IsNotFound(fleet_.Select({.model = adapter}).status());
-               }),
+      tenants_(options.access.tenants_file),
+      private_adapters_(options.access.tenants_file),
       quotas_(options.queue.max_requests, options.queue.max_bytes(), SecureRandomBits()),
       executor_(PromptThreads(options.prompts)),
       prompts_(options.limits, date, options.prompts.memo_mb * kMebibyte),
@@ -69,6 +66,9 @@ StatusOr<std::unique_ptr<Core>> Core::Start(const SchedulerOptions& options, Res
   ASSIGN_OR_RETURN(const ChatOptions chats, ChatOptionsOf(options));
   std::unique_ptr<Core> core(new Core(options, date, chats, std::move(resolver)));
   RETURN_IF_ERROR(core->tenants_.Refresh());
+  ASSIGN_OR_RETURN(const AdapterNames private_before, core->private_adapters_.Open());
+  core->fleet_.KeepAdaptersPrivate(private_before);
+  core->NotePrivateAdapters();
   RETURN_IF_ERROR(WithContext(core->receipts_.Open(), "--receipts"));
   RETURN_IF_ERROR(core->discovery_.Start());
 
@@ -117,6 +117,19 @@ void Core::RefreshTenants() {
   }
   metrics_.SetTenantsFileRejected(!status.ok());
   tenants_error_ = status;
+  NotePrivateAdapters();
+}
+
+void Core::NotePrivateAdapters() {
+  fleet_.SetListedAdapters(tenants_.listed_adapters());
+  AdapterNames names = fleet_.PrivateAdapters();
+  private_adapters_.Update(names);
+  for (const std::string& listed : tenants_.listed_adapters()) names.erase(listed);
+  for (const std::string& name : names) {
+    if (unlisted_adapters_.contains(name)) continue;
+    LogWarning("no tenant lists a private adapter, so none can use it", {{"adapter", name}});
+  }
+  unlisted_adapters_ = std::move(names);
 }
 
 }  // namespace reprise

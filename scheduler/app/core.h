@@ -14,6 +14,7 @@
 #include "scheduler/service/administration.h"
 #include "scheduler/service/frontend.h"
 #include "scheduler/service/monitor.h"
+#include "scheduler/tenants/private_adapter_file.h"
 #include "scheduler/tenants/tenant_directory.h"
 
 namespace reprise {
@@ -44,11 +45,13 @@ class Core {
 
   void Tick();
   void RefreshTenants();
+  void NotePrivateAdapters();
 
   Metrics metrics_;
   SpanExporter spans_;
   RequestLog log_;
   TenantDirectory tenants_;
+  PrivateAdapterFile private_adapters_;
   Quotas quotas_;
   OpenStreams streams_;
   FairExecutor executor_;
@@ -67,7 +70,8 @@ class Core {
   Administration administration_;
   Monitor monitor_;
 
-  Status tenants_error_;  // Used by RefreshTenants alone.
+  Status tenants_error_;            // Used by RefreshTenants alone.
+  AdapterNames unlisted_adapters_;  // Private, and no tenant's. Used by NotePrivateAdapters alone.
   std::list<Periodic> threads_;
   std::optional<UsageHerald> herald_;
 };

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <set>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,12 +12,14 @@
 #include "absl/time/time.h"
 #include "reprise/v1/worker.pb.h"
 #include "scheduler/fleet/conversation_table.h"
+#include "scheduler/tenants/tenant.h"
 
 namespace reprise {
 
 // The latest order to load or unload each adapter that any worker has carried out, and which
 // workers have yet to. Workers report their orders, so every scheduler learns the same, and passes
-// them on to a worker that restarts or joins. Not thread-safe.
+// them on to a worker that restarts or joins. That an adapter is private travels the same way.
+// Not thread-safe.
 class AdapterLedger {
  public:
   // A worker that fails has read an adapter's files in vain.
@@ -33,21 +35,37 @@ class AdapterLedger {
   // Whether some worker has held it, and no order has unloaded it since.
   bool IsLoaded(std::string_view name) const;
 
+  // Takes the `adapters` of all tenants, as they are now.
+  void SetListed(const AdapterNames& names);
+  // Takes names that were private before this scheduler started.
+  void KeepPrivate(const AdapterNames& names);
+  // Whether a tenant has listed it while it was loaded. That lasts until the name is unloaded and
+  // then loaded anew.
+  bool IsPrivate(std::string_view name) const { return private_.contains(name); }
+  // Those, and the names that are listed and not loaded.
+  AdapterNames PrivateNames() const;
+
   // What to pass on to the worker now. If there is any, nothing more is due until Answered.
-  std::vector<v1::AdapterOrder> TakeDue(WorkerId worker, absl::Time now);
+  std::optional<v1::OrderAdaptersRequest> TakeDue(WorkerId worker, absl::Time now);
   void Answered(WorkerId worker, bool succeeded, absl::Time now);
 
  private:
-  // A worker that takes orders.
   struct Debtor {
+    bool takes_orders = false;
+    std::vector<std::string> unmarked;           // What it holds and does not know to be private.
     std::map<std::string, int64_t> carried_out;  // The stamps, by name.
     bool may_lack = true;
     bool is_asked = false;
     absl::Time due_at = absl::InfinitePast();
   };
 
+  void MakePrivate(const std::string& name);
+  void ReviewDebts();
+
   std::map<std::string, v1::AdapterOrder, std::less<>> latest_;
-  std::set<std::string, std::less<>> ever_held_;
+  AdapterNames ever_held_;
+  AdapterNames listed_;
+  AdapterNames private_;
   absl::flat_hash_map<WorkerId, Debtor> debtors_;
 };
 

@@ -27,6 +27,8 @@ class ConversationTable {
     int64_t updated_unix_ms = 0;
     bool deleted = false;
     std::optional<std::string> fingerprint;  // Set where it is not the worker's.
+    std::string adapter;                     // Its hash. These two are empty for the model itself.
+    std::string adapter_name;
   };
 
   explicit ConversationTable(size_t capacity) : entries_(capacity) {}

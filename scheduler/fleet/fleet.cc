@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "common/base/fault.h"
+#include "common/cache/adapted_fingerprint.h"
+#include "common/cache/recall.h"
 #include "scheduler/fleet/served_model.h"
 
 namespace reprise {
@@ -12,10 +14,6 @@ namespace {
 
 const v1::ConversationRecord& RecordIn(const v1::CacheEvent& event) {
   return event.has_inherited() ? event.inherited().record() : event.recorded();
-}
-
-bool MayUseAdapter(const Fleet::Selector& selector) {
-  return selector.limited_by == nullptr || selector.limited_by->MayUseAdapter(selector.model);
 }
 
 Fleet::Lease LeaseOf(const std::shared_ptr<Pool>& pool, SlotQueue::Assignment assignment) {
@@ -155,7 +153,7 @@ void Fleet::NoteDrainChanges(WorkerId id, uint64_t changes) {
   seat.pool->queue().Dispatch(clock_());
 }
 
-std::vector<v1::AdapterOrder> Fleet::TakeDueAdapterOrders(WorkerId id) {
+std::optional<v1::OrderAdaptersRequest> Fleet::TakeDueAdapterOrders(WorkerId id) {
   absl::MutexLock lock(&mutex_);
   return adapters_.TakeDue(id, clock_());
 }
@@ -198,6 +196,11 @@ TenantSet Fleet::Tick() {
   return std::exchange(just_purged_, {});
 }
 
+bool Fleet::MayUseAdapter(const Selector& selector) const {
+  return selector.limited_by == nullptr ||
+         selector.limited_by->MayUseAdapter(selector.model, adapters_.IsPrivate(selector.model));
+}
+
 Status Fleet::NotServed(const Selector& selector, const std::set<std::string_view>& names) const {
   if (selector.limited_by != nullptr && selector.limited_by->adapters.empty() &&
       selector.limited_by->models == std::vector<std::string>()) {
@@ -227,6 +230,7 @@ void Fleet::AddAdapterTargets(const Pool& pool, std::string_view name, bool pinn
   for (const auto& [hash, version] : found->second) {
     if (pinned || (order != nullptr ? order->hash() == hash : version.is_current)) {
       targets.push_back(pool.TargetOf(found->first, hash));
+      targets.back().is_private = adapters_.IsPrivate(name);
     }
   }
 }
@@ -372,7 +376,9 @@ void Fleet::PutRecord(WorkerId id, const v1::ConversationRecord& record,
                       .tokens = record.tokens(),
                       .canonical_end = record.canonical_end(),
                       .updated_unix_ms = record.updated_unix_ms(),
-                      .fingerprint = fingerprint});
+                      .fingerprint = fingerprint,
+                      .adapter = record.adapter(),
+                      .adapter_name = record.adapter_name()});
 }
 
 std::optional<v1::GetConversationResponse> Fleet::FindConversation(const std::string& tenant,
@@ -385,8 +391,9 @@ std::optional<v1::GetConversationResponse> Fleet::FindConversation(const std::st
   const RemoteWorker& worker = *member.worker;
   v1::GetConversationResponse found;
   found.set_conversation_id(id);
-  found.set_model(worker.description.model());
-  found.set_fingerprint(record->fingerprint.value_or(worker.description.fingerprint()));
+  found.set_model(record->adapter.empty() ? worker.description.model() : record->adapter_name);
+  const std::string base = record->fingerprint.value_or(worker.description.fingerprint());
+  if (!base.empty()) found.set_fingerprint(AdaptedFingerprint(base, record->adapter));
   found.set_worker(worker.address);
   found.set_tokens(record->tokens);
   found.set_canonical_end(record->canonical_end);
@@ -412,6 +419,31 @@ void Fleet::ForgetTenant(const std::string& tenant) {
 PurgeLedger::Purges Fleet::LatestPurges() const {
   absl::MutexLock lock(&mutex_);
   return purges_.latest();
+}
+
+bool Fleet::OrderRecall(absl::Time since, absl::Time now) {
+  absl::MutexLock lock(&mutex_);
+  const auto latest = purges_.latest().find(kRecallTag);
+  if (latest != purges_.latest().end() && absl::FromUnixMillis(latest->second) > since)
+    return false;
+  // Nobody broadcasts it, so it is due at once.
+  purges_.Order(kRecallTag, absl::ToUnixMillis(now), clock_() - PurgeLedger::kBroadcastTime);
+  return true;
+}
+
+void Fleet::SetListedAdapters(const AdapterNames& names) {
+  absl::MutexLock lock(&mutex_);
+  adapters_.SetListed(names);
+}
+
+void Fleet::KeepAdaptersPrivate(const AdapterNames& names) {
+  absl::MutexLock lock(&mutex_);
+  adapters_.KeepPrivate(names);
+}
+
+AdapterNames Fleet::PrivateAdapters() const {
+  absl::MutexLock lock(&mutex_);
+  return adapters_.PrivateNames();
 }
 
 StatusOr<Fleet::AdapterErrand> Fleet::PrepareAdapterOrder(v1::AdapterOrder order,

@@ -84,7 +84,7 @@ class Fleet {
   void NotePurgesAnswered(WorkerId id, const PurgeLedger::Purges& sent, const Status& answer);
   void NoteDrainChanges(WorkerId id, uint64_t changes);
   // As in AdapterLedger.
-  std::vector<v1::AdapterOrder> TakeDueAdapterOrders(WorkerId id);
+  std::optional<v1::OrderAdaptersRequest> TakeDueAdapterOrders(WorkerId id);
   void NoteAdapterOrdersAnswered(WorkerId id, bool succeeded);
   // Takes a report that may be newer than the worker's messages. The worker may have left.
   void NoteAdapters(WorkerId id, const v1::AdapterReport& report);
@@ -114,6 +114,9 @@ class Fleet {
   int64_t OrderPurge(const std::string& tenant, absl::Time time_of_day);
   void ForgetTenant(const std::string& tenant);
   PurgeLedger::Purges LatestPurges() const;
+  // Has every worker drop all its chunks, unless that has been ordered after `since`. Returns
+  // whether this call ordered it. Both are times of day.
+  bool OrderRecall(absl::Time since, absl::Time now);
 
   // Adapters.
 
@@ -124,6 +127,10 @@ class Fleet {
   };
   // Gives a new order its stamp and, if it has none, its model. An error if it cannot be obeyed.
   StatusOr<AdapterErrand> PrepareAdapterOrder(v1::AdapterOrder order, absl::Time time_of_day) const;
+  // As in AdapterLedger.
+  void SetListedAdapters(const AdapterNames& names);
+  void KeepAdaptersPrivate(const AdapterNames& names);
+  AdapterNames PrivateAdapters() const;
 
   // Reports.
 
@@ -148,6 +155,7 @@ class Fleet {
     const Pool::Member& member() const { return pool->members().at(number); }
   };
 
+  bool MayUseAdapter(const Selector& selector) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // `names` are those that the caller could have asked for.
   Status NotServed(const Selector& selector, const std::set<std::string_view>& names) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

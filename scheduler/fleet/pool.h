@@ -38,8 +38,9 @@ struct RemoteWorker {
 struct Target {
   std::string name;  // These two are what clients see.
   std::string fingerprint;
-  std::string adapter;    // Its hash. Empty for the model itself.
-  std::string base_name;  // These two are the pool's.
+  std::string adapter;      // Its hash. Empty for the model itself.
+  bool is_private = false;  // As in AdapterLedger.
+  std::string base_name;    // These two are the pool's.
   std::string base_fingerprint;
   std::shared_ptr<const ServedModel> model;
   int max_context = 0;  // As in ContextLimits.
@@ -53,10 +54,11 @@ struct Target {
   void Address(v1::WorkerGenerateRequest& request) const {
     request.set_fingerprint(base_fingerprint);
     request.set_adapter(adapter);
+    if (!adapter.empty()) request.set_adapter_name(name);
   }
 
   bool IsOpenTo(const Tenant& tenant) const {
-    if (!adapter.empty()) return tenant.MayUseAdapter(name);
+    if (!adapter.empty()) return tenant.MayUseAdapter(name, is_private);
     return tenant.Lists(name) ||
            std::ranges::any_of(aliases, [&](const auto& alias) { return tenant.Lists(alias); });
   }

@@ -76,12 +76,9 @@ void WorkerLink::PassOnAdapterOrders() {
   absl::ReleasableMutexLock lock(&mutex_);
   const WorkerId id = id_;
   lock.Release();
-  v1::OrderAdaptersRequest request;
-  for (v1::AdapterOrder& order : fleet_.TakeDueAdapterOrders(id)) {
-    *request.add_orders() = std::move(order);
-  }
-  if (request.orders().empty()) return;
-  client_->OrderAdapters(request, [&fleet = fleet_, id](const auto& answer) {
+  const std::optional<v1::OrderAdaptersRequest> request = fleet_.TakeDueAdapterOrders(id);
+  if (!request) return;
+  client_->OrderAdapters(*request, [&fleet = fleet_, id](const auto& answer) {
     if (answer.ok()) fleet.NoteAdapters(id, answer->report());
     fleet.NoteAdapterOrdersAnswered(id, answer.ok());
   });

@@ -19,8 +19,6 @@
 namespace reprise {
 namespace {
 
-constexpr size_t kMostWaitingReceiptBytes = 64 << 20;
-
 // It leaves no part of a line behind, which would spoil the next one too.
 Status AppendWholeLine(const std::filesystem::path& path, std::string_view line) {
   const UniqueFd file(
@@ -54,10 +52,12 @@ bool IsPurged(const std::string& name, const ReceiptLog::Purges& purges) {
 
 }  // namespace
 
-ReceiptLog::ReceiptLog(std::filesystem::path folder, std::function<void()> on_dropped)
+ReceiptLog::ReceiptLog(std::filesystem::path folder, std::function<void()> on_dropped,
+                       size_t waiting_bytes)
     : folder_(std::move(folder)),
       on_dropped_(std::move(on_dropped)),
-      run_(fmt::format("{:08x}", std::random_device()())) {
+      run_(fmt::format("{:08x}", std::random_device()())),
+      backlog_(waiting_bytes) {
   if (!folder_.empty()) thread_.emplace(1);
 }
 
@@ -68,14 +68,17 @@ Status ReceiptLog::Open() const {
                                                           : FileError("write in", folder_);
 }
 
-void ReceiptLog::Append(std::string_view tenant, absl::Time arrived_at, std::string receipt) {
+void ReceiptLog::Append(const Tenant& tenant, absl::Time arrived_at, std::string receipt) {
   if (!enabled()) return;
-  if (waiting_bytes_ > kMostWaitingReceiptBytes) return on_dropped_();
-  receipt += '\n';
-  waiting_bytes_ += receipt.size();
-  thread_->Post([this, tag = TagOf(tenant), arrived_at, line = std::move(receipt)] {
-    const Status written = Write(tag, arrived_at, line);
-    waiting_bytes_ -= line.size();
+  const TenantTag tag = TagOf(tenant.name);
+  const ReceiptBacklog::Outcome added =
+      backlog_.Add({tag, OwnerWeight(tenant.weight)}, std::move(receipt) + '\n');
+  for (int i = 0; i < added.dropped; ++i) on_dropped_();
+  if (!added.ticket) return;
+  thread_->Post([this, tag, arrived_at, ticket = *added.ticket] {
+    const std::optional<std::string> line = backlog_.Take(tag, ticket);
+    if (!line) return;
+    const Status written = Write(tag, arrived_at, *line);
     if (!written.ok()) on_dropped_();
     NoteOutcome(written);
   });

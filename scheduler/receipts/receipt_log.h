@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -15,6 +14,8 @@
 #include "common/base/status.h"
 #include "common/base/task_queue.h"
 #include "common/cache/tenant_share.h"
+#include "scheduler/receipts/receipt_backlog.h"
+#include "scheduler/tenants/tenant.h"
 
 namespace reprise {
 
@@ -26,15 +27,16 @@ class ReceiptLog {
   using Purges = std::map<TenantTag, int64_t>;  // In milliseconds since 1970.
 
   // With an empty `folder` it does nothing. `on_dropped` is called, on any thread, for each receipt
-  // that the disk does not take, or that piles up while it is slow.
-  ReceiptLog(std::filesystem::path folder, std::function<void()> on_dropped);
+  // that the disk does not take, or for which a ReceiptBacklog of `waiting_bytes` has no room.
+  ReceiptLog(std::filesystem::path folder, std::function<void()> on_dropped,
+             size_t waiting_bytes = 64 << 20);
 
   // Makes the folder, and fails if no file can be written there.
   Status Open() const;
   bool enabled() const { return thread_.has_value(); }
 
   // Leaves it out if the tenant has been purged since the request arrived.
-  void Append(std::string_view tenant, absl::Time arrived_at, std::string receipt);
+  void Append(const Tenant& tenant, absl::Time arrived_at, std::string receipt);
   // Removes the files that each tenant had at its purge, unless that was done already, and then
   // calls `done`, if it is set.
   void Purge(Purges purges, std::function<void(const Status&)> done = nullptr);
@@ -54,7 +56,7 @@ class ReceiptLog {
   const std::filesystem::path folder_;
   const std::function<void()> on_dropped_;
   const std::string run_;  // Tells its files from other schedulers'.
-  std::atomic<size_t> waiting_bytes_ = 0;
+  ReceiptBacklog backlog_;
 
   // These belong to the thread.
   std::map<TenantTag, OpenFile> files_;

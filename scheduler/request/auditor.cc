@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
@@ -20,7 +19,7 @@ namespace reprise {
 // What a worker made of a request.
 struct AuditRun {
   std::vector<Auditor::Pick> picks;
-  bool failed = false;  // Its logits are not finite.
+  bool failed = false;  // The model gave no result.
 
   bool Gives(const std::vector<Auditor::Pick>& expected) const {
     return !failed && picks == expected;
@@ -45,11 +44,10 @@ void RunAudit(const RemoteWorker& worker, v1::WorkerGenerateRequest request,
     for (const v1::GeneratedToken& token : message.picked().tokens()) {
       run->picks.push_back({token.id(), token.logits_hash()});
     }
+    run->failed |= message.has_no_result();
     return true;
   };
   const auto on_end = [run, then = std::move(then)](const Status& status) {
-    // The code alone is no proof: gRPC gives it too, for a stream that a proxy has reset.
-    run->failed = absl::IsInternal(status) && absl::StrContains(status.message(), "not finite");
     status.ok() || run->failed ? then(std::move(*run)) : then(status);
   };
   worker.client->Generate(request, kAuditRunTimeout, {.on_message = on_message, .on_end = on_end});
@@ -77,6 +75,8 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
       : auditor_(auditor),
         author_(reply.worker),
         prefix_source_(reply.sent.prefix_source().address()),
+        sent_at_(reply.sent_at),
+        foreign_kv_(reply.foreign_kv),
         request_(RequestToCheck(reply)),
         first_(std::move(reply.picks)) {}
   Case(const Case&) = delete;
@@ -134,15 +134,18 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
                                                  {"worker", author_->address},
                                                  {"prefix_source", prefix_source_},
                                                  {"checked_by", checker_->address}});
+    if (foreign_kv_) Recall(sent_at_);
     second_ = *second;
     Run(&Case::OnThird);
   }
 
   void OnThird(const WorkerPointer& arbiter, const StatusOr<AuditRun>& third) {
     if (third.ok() && !second_.failed && third->Gives(second_.picks)) {
+      Recall(sent_at_);
+      if (foreign_kv_) return arbiter == author_ ? void() : RunOnAuthor();
       // No other worker could make a run, so none could stand in for it.
       if (checker_ == author_ && arbiter == author_) return AskKnownAnswer(author_);
-      return Blame(author_, "two runs are against its reply, so it or its cached KV is wrong");
+      return Blame(author_, "two runs are against its reply, which used only KV of its own");
     }
     if (third.ok() && third->Gives(first_) && arbiter != author_) {
       return Blame(checker_, "two runs of three are against it");
@@ -150,6 +153,21 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
     // Each of two workers stands by its own answer, or all three answers differ.
     AskKnownAnswer(author_);
     if (checker_ != author_) AskKnownAnswer(checker_);
+  }
+
+  // Another's KV may have misled it, so it answers only for what it computes without the cache.
+  void RunOnAuthor() {
+    RunAudit(*author_, request_, [self = shared_from_this()](const auto& run) {
+      if (run.ok() && !run->Gives(self->second_.picks))
+        self->Blame(self->author_, "two runs are against its own, which used no cache");
+    });
+  }
+
+  // Does nothing if the caches have been recalled after `since`.
+  void Recall(absl::Time since) const {
+    if (!auditor_.fleet_.OrderRecall(since, absl::Now())) return;
+    LogWarning("recalling all cached KV", {{"request_id", request_.request_id()}});
+    auditor_.metrics_.CountRecall();
   }
 
   // A fault in the software could make any worker look guilty, so the last needs more proof.
@@ -186,7 +204,7 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
       LogError(
           "a faulty worker has left",
           {{"request_id", request_.request_id()}, {"worker", worker->address}, {"reason", proof}});
-      return;
+      return Recall(absl::InfiniteFuture());
     }
     LogError(
         "draining a faulty worker",
@@ -194,16 +212,21 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
     auditor_.metrics_.CountFaultyWorker();
     v1::DrainRequest request;
     request.set_faulty(true);
-    worker->client->Drain(request, [address = worker->address](const auto& response) {
-      if (response.ok()) return;
-      LogError("a faulty worker was not drained",
-               {{"worker", address}, {"error", response.status()}});
-    });
+    worker->client->Drain(
+        request, [self = shared_from_this(), address = worker->address](const auto& response) {
+          // Only now has it stopped making chunks and giving them away.
+          self->Recall(absl::InfiniteFuture());
+          if (response.ok()) return;
+          LogError("a faulty worker was not drained",
+                   {{"worker", address}, {"error", response.status()}});
+        });
   }
 
   Auditor& auditor_;
   const WorkerPointer author_;
   const std::string prefix_source_;  // The peer that it was told to fetch KV from, if any.
+  const absl::Time sent_at_;
+  const bool foreign_kv_;
   const v1::WorkerGenerateRequest request_;
   const std::vector<Pick> first_;
   std::vector<WorkerPointer> asked_;

@@ -14,8 +14,9 @@
 
 namespace reprise {
 
-// Has a share of finished replies checked again, and drains a worker that is shown to have computed
-// a wrong one. docs/reference/receipts.md states what counts as proof. Thread-safe.
+// Has a share of finished replies checked again. It drains a worker that is shown to have computed
+// a wrong one, and recalls the KV that may be wrong. docs/reference/receipts.md states what counts
+// as proof. Thread-safe.
 class Auditor {
  public:
   struct Pick {
@@ -28,7 +29,9 @@ class Auditor {
   struct Reply {
     std::shared_ptr<const RemoteWorker> worker;
     v1::WorkerGenerateRequest sent;
+    absl::Time sent_at;
     std::vector<Pick> picks;
+    bool foreign_kv = false;  // As in Picked, of any of them.
   };
 
   // The references must outlive it, and it must outlive its calls to workers.

@@ -13,7 +13,6 @@
 #include "common/base/log.h"
 #include "scheduler/fleet/capabilities.h"
 #include "scheduler/fleet/worker_client.h"
-#include "scheduler/request/answer_hint.h"
 #include "scheduler/request/random_bits.h"
 #include "scheduler/request/resolve.h"
 #include "scheduler/request/route_keys.h"
@@ -138,7 +137,6 @@ Status Generation::Prepare() {
 StatusOr<ReplyParser> Generation::Resolve() {
   const ServedModel& model = *target_.model;
   ASSIGN_OR_RETURN(date_, path_.prompts.DateOf(request_.template_date()));
-  AddAnswerHint(request_);
   Prompt prompt;
   ReplyPlan plan;
   ASSIGN_OR_RETURN(
@@ -266,6 +264,7 @@ void Generation::Run(std::optional<Fleet::Lease> lease) {
     AuditLatestPart();
     unaudited_.worker = lease_->worker;
     unaudited_.sent = resolved_;
+    unaudited_.sent_at = absl::Now();
   }
 
   const std::shared_ptr<Generation> self = shared_from_this();
@@ -321,6 +320,7 @@ void Generation::OnPicked(const v1::WorkerGenerateResponse::Picked& picked) {
     reply_->Append(token, delta);
     if (is_audited_) unaudited_.picks.push_back({token.id(), token.logits_hash()});
   }
+  unaudited_.foreign_kv |= picked.foreign_kv();
   const int tokens = delta.token_ids_size();
   if (tokens == 0 || errand_.check) return;
   stream_->Write(std::move(response));
@@ -429,11 +429,12 @@ void Generation::IssueReceipt(ReplyOutcome outcome) {
   receipt.request.set_max_tokens(max_tokens_);
   std::string text = WriteReceipt(receipt);
   if (request_.receipt()) finish_.set_receipt(text);
-  if (is_logged) path_.receipts.Append(caller_.tenant->name, arrived_at_, std::move(text));
+  if (is_logged) path_.receipts.Append(*caller_.tenant, arrived_at_, std::move(text));
 }
 
 void Generation::AuditLatestPart() {
-  if (!unaudited_.picks.empty()) path_.auditor.Audit(std::exchange(unaudited_, {}));
+  Auditor::Reply part = std::exchange(unaudited_, {});
+  if (!part.picks.empty()) path_.auditor.Audit(std::move(part));
 }
 
 void Generation::Fail(const Status& error) {

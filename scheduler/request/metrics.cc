@@ -59,6 +59,8 @@ struct Metrics::Series : MetricRegistry {
       &audits.Add({{"outcome", "skipped"}})};
   prometheus::Counter& faulty_workers =
       Count("faulty_workers_total", "Orders to drain a worker that an audit found faulty.").Add({});
+  prometheus::Counter& recalls =
+      Count("kv_recalls_total", "Orders to drop all cached KV, after an audit.").Add({});
 
   Histograms& queue_time = Times("queue_seconds", "From arrival to admission.");
   Histograms& time_to_first_token =
@@ -106,6 +108,7 @@ void Metrics::CountUnauthenticated() { series_->unauthenticated.Increment(); }
 void Metrics::CountFailover() { series_->failovers.Increment(); }
 void Metrics::CountWarmUp() { series_->warm_ups.Increment(); }
 void Metrics::CountFaultyWorker() { series_->faulty_workers.Increment(); }
+void Metrics::CountRecall() { series_->recalls.Increment(); }
 void Metrics::CountDroppedReceipt() { series_->dropped_receipts.Increment(); }
 
 void Metrics::CountAudit(Audit outcome) {

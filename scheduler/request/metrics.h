@@ -59,6 +59,7 @@ class Metrics {
   void CountWarmUp();
   void CountAudit(Audit outcome);
   void CountFaultyWorker();
+  void CountRecall();
   void CountDroppedReceipt();
   void SetTenantsFileRejected(bool rejected);
   void CountDroppedSpans(int64_t spans);

@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "common/base/fault.h"
+#include "scheduler/request/answer_hint.h"
 
 namespace reprise {
 namespace {
@@ -97,6 +98,7 @@ StatusOr<std::pair<Prompt, ReplyPlan>> PromptMaker::ForReply(v1::GenerateRequest
     return BadField("constraint", "is set, but the model has no tokenizer");
   }
   const PromptMemo memo = {.memo = &memo_, .tenant = tenant};
+  AddAnswerHint(request, memo);
   const std::optional<int> limit =
       request.truncate_prompt_tokens() == 0 ? std::optional(context) : std::nullopt;
   Prompt prompt;

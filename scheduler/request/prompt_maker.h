@@ -31,8 +31,9 @@ class PromptMaker {
                             std::string_view tenant);
   StatusOr<Prompt> FromText(std::string text, const ServedModel& model, std::string_view tenant);
 
-  // From a request's chat, ids or text, which is moved out of it. It also refuses a request that
-  // would not be honoured, and gives up early on a long text that cannot fit in `context`.
+  // From a request's chat, ids or text, which is moved out of it. A chat gains any answer hint. It
+  // also refuses a request that would not be honoured, and gives up early on a long text that
+  // cannot fit in `context`.
   StatusOr<std::pair<Prompt, ReplyPlan>> ForReply(v1::GenerateRequest& request, absl::CivilDay date,
                                                   const ServedModel& model, std::string_view tenant,
                                                   int context);

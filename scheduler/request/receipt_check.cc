@@ -30,10 +30,18 @@ StatusOr<v1::GenerateRequest> ReceiptCheck::Read() {
   return request;
 }
 
-// The same model may go by another name here. The fingerprint is what identifies it.
+// The same model or adapter may go by another name here. The fingerprint is what identifies it.
 StatusOr<Target> ReceiptCheck::Select(const RequestPath& path, Fleet::Selector selector) const {
   StatusOr<Target> target = path.Select(selector);
+  if (target.ok()) return target;
+  for (const Target& other : path.fleet.Targets()) {
+    if (other.fingerprint == receipt_.fingerprint && other.IsOpenTo(*selector.limited_by)) {
+      selector.model = other.name;
+      return path.Select(selector);
+    }
+  }
   if (!absl::IsNotFound(target.status()) || !receipt_.adapter_hash.empty()) return target;
+  // For an error that names the fingerprint, since the name would not have mattered.
   selector.model = {};
   return path.Select(selector);
 }

@@ -33,8 +33,10 @@ struct Tenant {
   bool Lists(std::string_view model) const {
     return !models || std::ranges::find(*models, model) != models->end();
   }
-  bool MayUseAdapter(std::string_view adapter) const {
+  // One that `is_private` is so whether or not any tenant lists it now.
+  bool MayUseAdapter(std::string_view adapter, bool is_private) const {
     if (adapters.contains(adapter)) return true;
+    if (is_private) return false;
     return Lists(adapter) && (private_adapters == nullptr || !private_adapters->contains(adapter));
   }
 };

@@ -11,13 +11,16 @@ Status TenantDirectory::Refresh() {
   if (file_.empty()) return OkStatus();
   // Content is compared because times say little: a mounted Secret changes by a swap of links.
   ASSIGN_OR_RETURN(std::string content, ReadFile(file_));
-  const size_t unloaded = std::erase_if(unlisted_adapters_, is_unloaded_);
-  if (content == content_ && unloaded == 0) return verdict_;
+  if (content == content_) return verdict_;
   content_ = std::move(content);
 
-  if (const auto entries = ParseTenantEntries(*content_); entries.ok())
-    NoteListedAdapters(*entries);
-  StatusOr<TenantsByKey> tenants = ParseTenants(*content_, unlisted_adapters_);
+  if (const auto entries = ParseTenantEntries(*content_); entries.ok()) {
+    listed_adapters_.clear();
+    for (const TenantEntry& entry : *entries) {
+      listed_adapters_.insert(entry.tenant.adapters.begin(), entry.tenant.adapters.end());
+    }
+  }
+  StatusOr<TenantsByKey> tenants = ParseTenants(*content_);
   verdict_ = WithContext(tenants.status(), file_.string());
   if (tenants.ok()) {
     LogInfo("read the tenants", {{"file", file_.string()}, {"keys", tenants->size()}});
@@ -35,20 +38,6 @@ Status TenantDirectory::Refresh() {
   const absl::MutexLock lock(&mutex_);
   tenants_ = *std::move(tenants);
   return verdict_;
-}
-
-void TenantDirectory::NoteListedAdapters(const std::vector<TenantEntry>& entries) {
-  const AdapterNames before = std::exchange(listed_adapters_, {});
-  for (const TenantEntry& entry : entries) {
-    listed_adapters_.insert(entry.tenant.adapters.begin(), entry.tenant.adapters.end());
-  }
-  for (const std::string& name : listed_adapters_) unlisted_adapters_.erase(name);
-  for (const std::string& name : before) {
-    if (listed_adapters_.contains(name) || is_unloaded_(name)) continue;
-    unlisted_adapters_.insert(name);
-    LogWarning("no tenant lists a private adapter: unload it, or a restart will open it to all",
-               {{"adapter", name}});
-  }
 }
 
 StatusOr<Caller> TenantDirectory::Authenticate(std::string_view authorization) const {

@@ -1,13 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
@@ -18,19 +16,15 @@ namespace reprise {
 // Says whose key a request bears. Thread-safe.
 class TenantDirectory {
  public:
-  using AdapterTest = std::function<bool(const std::string& name)>;
-
-  // With an empty path, every caller is the tenant "default", an admin. An adapter that the file
-  // ceases to list is hidden from all, until a Refresh finds that it `is_unloaded`.
-  explicit TenantDirectory(
-      std::filesystem::path file,
-      AdapterTest is_unloaded = [](const std::string&) { return false; })
-      : file_(std::move(file)), is_unloaded_(std::move(is_unloaded)) {}
+  // With an empty path, every caller is the tenant "default", an admin.
+  explicit TenantDirectory(std::filesystem::path file) : file_(std::move(file)) {}
 
   // Reads the file, if there is one and it has changed. Fails for as long as the file is
   // unreadable, which changes nothing, or rejected, which leaves what KeepStillListed does. Before
   // the first success there are no tenants. For one thread at a time.
   Status Refresh();
+  // The `adapters` of all tenants in the last file that was accepted. For the same thread.
+  const AdapterNames& listed_adapters() const { return listed_adapters_; }
 
   // `authorization` is the header's value. UNAUTHENTICATED unless it is "Bearer " and a known key.
   StatusOr<Caller> Authenticate(std::string_view authorization) const;
@@ -40,15 +34,11 @@ class TenantDirectory {
   StatusOr<Caller> Confirm(Caller caller) const;
 
  private:
-  void NoteListedAdapters(const std::vector<TenantEntry>& entries);
-
   const std::filesystem::path file_;
-  const AdapterTest is_unloaded_;
-  // These four are used by Refresh alone.
+  // These three belong to the thread that calls Refresh.
   std::optional<std::string> content_;  // As last read.
   Status verdict_;
-  AdapterNames listed_adapters_;    // In the last file that was accepted.
-  AdapterNames unlisted_adapters_;  // Only in earlier ones, and still loaded.
+  AdapterNames listed_adapters_;
   mutable absl::Mutex mutex_;
   TenantsByKey tenants_ ABSL_GUARDED_BY(mutex_);
 };

@@ -177,10 +177,10 @@ StatusOr<std::vector<TenantEntry>> ParseTenantEntries(std::string_view json) {
   return entries;
 }
 
-StatusOr<TenantsByKey> ParseTenants(std::string_view json, const AdapterNames& also_private) {
+StatusOr<TenantsByKey> ParseTenants(std::string_view json) {
   ASSIGN_OR_RETURN(std::vector<TenantEntry> entries, ParseTenantEntries(json));
   TenantsByKey tenants;
-  const auto private_adapters = std::make_shared<AdapterNames>(also_private);
+  const auto private_adapters = std::make_shared<AdapterNames>();
   for (TenantEntry& entry : entries) {
     private_adapters->insert(entry.tenant.adapters.begin(), entry.tenant.adapters.end());
     entry.tenant.private_adapters = private_adapters;

@@ -25,7 +25,7 @@ std::string KeyHash(std::string_view key);
 
 // INVALID_ARGUMENT names the entry and the field.
 StatusOr<std::vector<TenantEntry>> ParseTenantEntries(std::string_view json);
-StatusOr<TenantsByKey> ParseTenants(std::string_view json, const AdapterNames& also_private = {});
+StatusOr<TenantsByKey> ParseTenants(std::string_view json);
 
 // What is left of `tenants` under a file that was rejected, which can take rights away but grants
 // none. A key stays if the file lists it under the same name, and is an admin's only if the file

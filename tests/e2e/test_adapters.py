@@ -15,6 +15,8 @@ from support.programs import DEADLINE, freeze, reserved_port, run, wait_until
 from support.protos import admin, inference
 from support.rpc_errors import fails_with
 from support.tenants import write_tenants
+from support.worker_peer import Mirror, Peer
+from support.worker_peer import request as worker_request
 
 PROMPT = {"tokens": {"ids": list(range(3, 73))}, "ignore_eos": True}
 GREEDY = PROMPT | {"max_tokens": 3, "sampling": {"temperature": 0}}
@@ -136,7 +138,7 @@ def test_a_rejected_tenants_file_can_hide_an_adapter_and_grants_none(service, ro
     wait_until(lambda: "open" in models(other), "the file is mended")
 
 
-def test_an_adapter_that_loses_its_last_tenant_stays_hidden_until_it_is_unloaded(
+def test_an_adapter_that_loses_its_last_tenant_stays_hidden_until_it_is_loaded_anew(
     service, ops, root
 ):
     file, other = root.parent / "tenants", service.client("other-key")
@@ -144,19 +146,95 @@ def test_an_adapter_that_loses_its_last_tenant_stays_hidden_until_it_is_unloaded
     load(ops, "left", "two")
     wait_until(lambda: "left" not in models(other), "it is private")
     write_tenants(file, **TENANTS | {"limited": {}})
-    wait_until(lambda: "open" in models(service.client("limited-key")), "the file is read")
+    wait_until(lambda: "so none can use it" in service.log, "the file is read")
+    load(ops, "left", "three")
     assert "left" not in models(other)
     with fails_with("NOT_FOUND"):
         other.generate(**GREEDY, model="left")
 
-    reads = service.log.count("read the tenants")
     unload(ops, "left")
-    wait_until(lambda: service.log.count("read the tenants") > reads, "the name is given up")
     load(ops, "left", "two")
     assert "left" in models(other)
     unload(ops, "left")
     write_tenants(file, **TENANTS)
     wait_until(lambda: "open" not in models(service.client("limited-key")), "the file is as it was")
+
+
+@pytest.mark.parametrize("survivor", ["worker", "folder"])
+def test_an_adapter_without_a_tenant_is_hidden_by_a_scheduler_that_starts_later(
+    launch, tiny_model, root, tmp_path, survivor
+):
+    flags = [adapters_flag(open=root / "one", secret=root / "two")]
+    if survivor == "folder":
+        flags += [f"--adapter-root={root}"]
+    worker = launch.worker(tiny_model, *flags)
+    tenants = {"ops": {"admin": True}, "owner": {"adapters": ["secret"]}}
+    first = launch.scheduler([worker], write_tenants(tmp_path / "tenants", **tenants))
+    if survivor == "worker":
+        wait_until(
+            lambda: any(held.is_private for held in Mirror(Peer(worker)).last.adapters.held),
+            "the worker is told",
+        )
+        file = tmp_path / "elsewhere"
+    else:
+        file = tmp_path / "tenants"
+        write_tenants(file, ops=tenants["ops"])
+        unload(first.client("ops-key"), "secret")
+        wait_until(lambda: "so none can use it" in first.log, "the file is read")
+        worker.kill()
+        worker = launch.worker(tiny_model, *flags)
+    first.kill()
+
+    other = launch.scheduler([worker], write_tenants(file, other={})).client("other-key")
+    assert list(models(other)) == ["tiny", "open"]
+    with fails_with("NOT_FOUND"):
+        other.generate(**GREEDY, model="secret")
+    write_tenants(file, other={"adapters": ["secret"]})
+    wait_until(lambda: "secret" in models(other), "it has a tenant again")
+
+
+def test_a_conversation_is_reported_with_its_adapter_also_after_a_restart(
+    launch, tiny_model, root, tmp_path
+):
+    def reported(client, name):
+        found = client.inference.GetConversation(
+            inference.GetConversationRequest(conversation_id=name), timeout=DEADLINE
+        )
+        return found.model, found.fingerprint
+
+    store = [f"--kv-dir={tmp_path / 'kv'}", "--kv-disk-gb=0.1"]
+    worker = launch.worker(tiny_model, adapters_flag(tuned=root / "one"), *store)
+    scheduler = launch.scheduler([worker])
+    client, expected = scheduler.client(), {}
+    for name, model in [("a", "tuned"), ("b", "tuned"), ("b", "tiny")]:
+        start = client.generate(**GREEDY, model=model, conversation_id=name).start
+        expected[name] = (model, start.fingerprint)
+    assert {name: reported(client, name) for name in "ab"} == expected
+    scheduler.kill()
+    assert worker.stop() == 0
+    client = launch.scheduler([launch.worker(tiny_model, *store)]).client()
+    assert {name: reported(client, name) for name in "ab"} == expected
+
+
+def test_metrics_show_adapters_taking_turns_on_the_device(launch, tiny_model, root, tmp_path):
+    def shown(name):
+        return metric(worker, f"reprise_worker_{name}")
+
+    folders = {n: write_adapter(tmp_path / n, tiny_model, seed=ord(n), rank=16) for n in "ab"}
+    room = "--adapter-memory-gb=0.0002"
+    worker = launch.worker(tiny_model, adapters_flag(**folders), room, "--metrics-port=0")
+    client = launch.scheduler([worker]).client()
+    assert (shown("adapters_loaded"), shown("adapters_resident")) == (2, 0)
+    for name in "aab":
+        client.generate(**GREEDY, model=name)
+    assert (shown("adapter_page_ins_total"), shown("adapter_displacements_total")) == (2, 0)
+    assert shown("adapters_resident") == 1
+    assert 0.5 < shown("adapter_resident_bytes") / shown("adapter_capacity_bytes") <= 1
+
+    streams = [client.stream(**GREEDY | {"max_tokens": 2000}, model=name) for name in "ab"]
+    wait_until(lambda: shown("adapter_displacements_total"), "one has had its turn")
+    for stream in streams:
+        stream.cancel()
 
 
 def test_no_kv_is_shared_between_tenants_adapters_or_versions(service, ops, root):
@@ -195,6 +273,9 @@ def test_scores_and_receipts_are_of_the_adapter_and_its_version(service, ops, ro
     unload(ops, "scored")
     with fails_with("NOT_FOUND"):
         ops.replay(receipt)
+    load(ops, "renamed", "two")
+    assert ops.replay(receipt).holds
+    unload(ops, "renamed")
     offline = ["replay", "-", f"--model={tiny_model}", adapters_flag(scored=root / "two")]
     assert run("reprise", *offline, stdin=reply.finish.receipt).returncode == 0
 
@@ -302,6 +383,17 @@ def test_an_adapter_that_overflows_fails_its_own_requests_alone(ops, root, tiny_
         ops.generate(**GREEDY, model="huge")
     assert Reply.collect(neighbour).digest == ops.generate(**long).digest
     unload(ops, "huge")
+
+
+def test_a_worker_says_that_the_model_gave_no_result(launch, tiny_model, tmp_path):
+    huge = write_adapter(tmp_path, tiny_model, deviation=1e30)
+    peer = Peer(launch.worker(tiny_model, adapters_flag(huge=huge)))
+    (held,) = Mirror(peer).last.adapters.held
+    events = []
+    with fails_with("INTERNAL"):
+        for message in peer.start(worker_request(adapter=held.hash)):
+            events.append(message.WhichOneof("event"))
+    assert events == ["admitted", "no_result"]
 
 
 def test_nothing_is_read_from_outside_the_root(ops, root):

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from support.checkpoints import write_checkpoint
 from support.http_client import metric
-from support.programs import wait_until
+from support.programs import reserved_port, wait_until
 from support.protos import admin
 from support.protos import worker as pb
 from support.stand_in_worker import StandInWorker
 from support.tenants import write_tenants
+from support.worker_peer import Mirror, Peer
 
 MARK = 0x3CAB  # A weight of about 0.02, in bf16.
 REQUEST = {"tokens": {"ids": list(range(3, 103))}, "max_tokens": 12, "sampling": {"seed": 1}}
@@ -86,12 +87,13 @@ def test_a_worker_with_one_weight_bit_flipped_is_found_and_drained(launch, model
     scheduler = launch.scheduler(
         [faulty, *sound[:peers]], "--audit-rate=1", "--routing=round-robin"
     )
-    for _ in range(peers + 1):
+    # One at a time, since a reply that a verdict moves has two audits.
+    for sent in range(1, peers + 2):
         scheduler.client().generate(**REQUEST, bypass_cache=True)
-    wait_until(
-        lambda: sum(audits(scheduler, o) for o in ("held", "mismatch", "skipped")) == peers + 1,
-        "all are settled",
-    )
+        wait_until(
+            lambda n=sent: sum(audits(scheduler, o) for o in ("held", "mismatch", "skipped")) == n,
+            "it is settled",
+        )
     assert wait_until(lambda: draining(scheduler), "a worker is drained") == [faulty.address]
     assert audits(scheduler, "mismatch") and metric(
         scheduler, "reprise_scheduler_faulty_workers_total"
@@ -100,18 +102,95 @@ def test_a_worker_with_one_weight_bit_flipped_is_found_and_drained(launch, model
         assert scheduler.client().generate(**REQUEST).finish.worker != faulty.address
 
 
+RESET = (grpc.StatusCode.INTERNAL, "Received RST_STREAM with error code 2")
+NO_RESULT = (grpc.StatusCode.INTERNAL, "in any words")
+REFUSED = (grpc.StatusCode.FAILED_PRECONDITION, "this worker lacks the adapter")
+
+
+class NoResultError(Exception):
+    pass
+
+
+def fail(context, error):
+    if error is NO_RESULT:
+        raise NoResultError
+    context.abort(*error)
+
+
+class Scripted(StandInWorker):
+    def Generate(self, request, context):
+        try:
+            yield from super().Generate(request, context)
+        except NoResultError:
+            yield pb.WorkerGenerateResponse(no_result={})
+            context.abort(*NO_RESULT)
+
+
+def recalls(scheduler):
+    return metric(scheduler, "reprise_scheduler_kv_recalls_total")
+
+
+def only_on(scheduler, worker, **request):
+    """Generates while all other workers drain."""
+    client = scheduler.client()
+    others = [other.address for other in client.workers() if other.address != worker.address]
+    for address in others:
+        client.admin.DrainWorker(admin.DrainWorkerRequest(worker=address))
+    reply = client.generate(**request)
+    for address in others:
+        client.admin.UndrainWorker(admin.UndrainWorkerRequest(worker=address))
+    return reply
+
+
+def test_kv_that_a_faulty_worker_gave_away_is_recalled_and_drains_no_other(launch, model, tmp_path):
+    def start(name, *flags):
+        store = [f"--kv-dir={tmp_path / name}", "--kv-disk-gb=0.1", "--kv-host-gb=0.01"]
+        return launch.worker(model, "--threads=1", "--kv-cache-tokens=512", *store, *flags)
+
+    def stored(name):
+        return list((tmp_path / name).glob("*.kv"))
+
+    with reserved_port() as port:
+        faulty = start("faulty", f"--grpc-port={port}")
+        misled, judge = start("misled"), start("judge")
+        unaudited = launch.scheduler([faulty, misled, judge])
+        right = only_on(unaudited, judge, **REQUEST, bypass_cache=True).digest
+        flip_a_weight_bit(launch, faulty)
+        only_on(unaudited, faulty, **REQUEST)
+        fetched = only_on(unaudited, misled, **REQUEST, conversation_id="c")
+        assert fetched.start.cached_tokens == 64 and fetched.digest != right
+        wait_until(lambda: stored("faulty") and stored("misled"), "both have stored the chunk")
+        faulty.kill()
+
+        auditing = launch.scheduler([misled, judge], "--audit-rate=1")
+        assert auditing.client().generate(**REQUEST).digest != right
+        wait_until(lambda: audits(auditing, "mismatch"), "the audit is settled")
+        wait_until(lambda: not Mirror(Peer(misled)).chunks, "every tier is empty")
+        wait_until(lambda: not stored("misled"), "the files are gone")
+        assert (draining(auditing), recalls(auditing)) == ([], 1)
+        assert Mirror(Peer(misled)).records
+
+        # Its store comes back on sound hardware, to a scheduler that has only heard of the recall.
+        auditing.kill()
+        mended = start("faulty", f"--grpc-port={port}")
+        wait_until(lambda: not stored("faulty"), "it has caught up")
+        states = unaudited.client().workers
+        wait_until(lambda: {w.state for w in states()} == {admin.WORKER_STATE_READY}, "it serves")
+        for worker in (mended, misled):
+            cold, warm = (only_on(unaudited, worker, **REQUEST) for _ in range(2))
+            assert (cold.start.cached_tokens, warm.start.cached_tokens) == (0, 64)
+            assert cold.digest == warm.digest == right
+
+
 @pytest.fixture
 def stand_ins(model):
-    workers = [StandInWorker(model, capabilities=[pb.CAPABILITY_SCORING]) for _ in range(3)]
+    workers = [Scripted(model, capabilities=[pb.CAPABILITY_SCORING]) for _ in range(3)]
     yield workers
     for worker in workers:
         worker.stop()
 
 
 RIGHT, WRONG = [5] * 12, [6] * 12
-RESET = (grpc.StatusCode.INTERNAL, "Received RST_STREAM with error code 2")
-NOT_FINITE = (grpc.StatusCode.INTERNAL, "the model's logits at position 99 are not finite")
-REFUSED = (grpc.StatusCode.FAILED_PRECONDITION, "this worker lacks the adapter")
 
 
 def script_runs(workers, outcomes, before_run=lambda runs: None):
@@ -125,7 +204,7 @@ def script_runs(workers, outcomes, before_run=lambda runs: None):
                 runs.append((worker, request))
                 before_run(runs)
                 if isinstance(outcome, tuple):
-                    context.abort(*outcome)
+                    fail(context, outcome)
                 worker.script = outcome
 
         return before_token
@@ -141,7 +220,7 @@ def script_runs(workers, outcomes, before_run=lambda runs: None):
         # Of the reply, the second run and the third.
         (3, [WRONG, RIGHT, RIGHT], "author"),
         (3, [RIGHT, WRONG, RIGHT], "checker"),
-        (3, [RIGHT, NOT_FINITE, RIGHT], "checker"),
+        (3, [RIGHT, NO_RESULT, RIGHT], "checker"),
         (2, [WRONG, RIGHT, RIGHT], "author"),
         (2, [RIGHT, WRONG, RIGHT], None),  # One worker's word against another's.
         (1, [WRONG, RIGHT, RIGHT], None),  # The last is kept.
@@ -159,11 +238,36 @@ def test_only_proof_drains_a_worker(launch, stand_ins, count, outcomes, drained)
     ]
     assert len({worker for worker, _ in runs}) == count
     assert metric(scheduler, "reprise_scheduler_faulty_workers_total") == bool(drained)
-    assert ("cached KV is wrong" in scheduler.log) == (drained == "author")
+    assert ("only KV of its own" in scheduler.log) == (drained == "author")
+    assert bool(recalls(scheduler)) == (drained is not None or outcomes[0] == WRONG)
     if drained:
         guilty, _ = runs[["author", "checker"].index(drained)]
         wait_until(lambda: guilty.draining, "it is drained")
         assert sum(worker.draining for worker in stand_ins) == 1
+
+
+@pytest.mark.parametrize(
+    ("count", "outcomes", "is_faulty"),
+    [
+        (3, [WRONG, RIGHT, RIGHT, RIGHT], False),
+        (3, [WRONG, RIGHT, RIGHT, WRONG], True),
+        (3, [WRONG, RIGHT, RIGHT, RESET], False),
+        (2, [WRONG, RIGHT, RIGHT], False),
+    ],
+)
+def test_a_worker_with_foreign_kv_answers_only_for_a_run_without_the_cache(
+    launch, stand_ins, count, outcomes, is_faulty
+):
+    for worker in stand_ins:
+        worker.foreign_kv = True
+    runs = script_runs(stand_ins, outcomes)
+    scheduler = launch.scheduler(stand_ins[:count], "--audit-rate=1")
+    scheduler.client().generate(**REQUEST)
+    wait_until(lambda: audits(scheduler, "mismatch"), "the audit is settled")
+    author, _ = runs[0]
+    assert len(runs) == len(outcomes) and runs[-1][0] is author
+    assert [worker for worker in stand_ins if worker.faulty] == [author] * is_faulty
+    assert recalls(scheduler) == 1 + is_faulty
 
 
 @pytest.mark.parametrize(
@@ -186,15 +290,15 @@ def test_a_run_that_breaks_off_goes_to_another_worker_and_blames_none(
     assert metric(scheduler, "reprise_scheduler_faulty_workers_total") == 0
 
 
-@pytest.mark.parametrize(("error", "is_faulty"), [(RESET, False), (NOT_FINITE, True)])
+@pytest.mark.parametrize(("error", "is_faulty"), [(RESET, False), (NO_RESULT, True)])
 def test_a_lone_worker_fails_its_known_answer_only_by_its_logits(
     launch, model, stand_ins, error, is_faulty
 ):
-    class Lone(StandInWorker):
-        def Generate(self, request, context):
+    class Lone(Scripted):
+        def _generate(self, request, context):
             if request.score_from:
-                context.abort(*error)
-            return super().Generate(request, context)
+                fail(context, error)
+            return super()._generate(request, context)
 
     known = {"prompt": [3, 4], "logits_hashes": [1]}
     worker = Lone(model, capabilities=[pb.CAPABILITY_SCORING], known_answer=known)

@@ -74,6 +74,7 @@ class StandInWorker(worker_grpc.WorkerServicer):
         self.running = 0
         self.draining = False
         self.faulty = False
+        self.foreign_kv = False
         self.chunks = set(cached)
         self._records = {}
         self._watchers = []
@@ -137,7 +138,9 @@ class StandInWorker(worker_grpc.WorkerServicer):
         for index in range(first, request.max_tokens):
             self.before_token(request, index, context)
             token = self._pick(request, index)
-            yield pb.WorkerGenerateResponse(picked={"tokens": [token]})
+            yield pb.WorkerGenerateResponse(
+                picked={"tokens": [token], "foreign_kv": self.foreign_kv}
+            )
             if token.id in request.stop_token_ids:
                 break
         yield pb.WorkerGenerateResponse(finished={"record": self._record(request)})

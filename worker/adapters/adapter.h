@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,6 +13,14 @@
 
 namespace reprise {
 
+// How the adapters that share it fare on the device. The pager writes it, and any thread may read.
+struct AdapterMeter {
+  std::atomic<int64_t> resident = 0;
+  std::atomic<int64_t> resident_bytes = 0;  // On each rank.
+  std::atomic<int64_t> page_ins = 0;
+  std::atomic<int64_t> displacements = 0;  // Of one that a tenant's request still needed.
+};
+
 // One version of a LoRA adapter in the host's memory, ready for the ranks of one model.
 struct Adapter {
   // In hex. It covers all that decides the adapter's results, and so neither its name, nor how its
@@ -18,6 +28,7 @@ struct Adapter {
   std::string hash;
   // By rank, and all of one size. See kernels/contract/adapters.h.
   std::vector<std::vector<std::byte>> images;
+  std::shared_ptr<AdapterMeter> meter;  // May be null.
 
   int64_t bytes() const { return std::ssize(images.front()); }
 

@@ -59,8 +59,9 @@ StatusOr<AdapterLayout> AdapterLayout::Of(const Checkpoint& checkpoint, int slic
   return layout;
 }
 
-std::shared_ptr<const Adapter> AdapterLayout::Pack(const AdapterWeights& weights) const {
-  Adapter adapter = {.hash = HashOf(weights)};
+std::shared_ptr<const Adapter> AdapterLayout::Pack(const AdapterWeights& weights,
+                                                   std::shared_ptr<AdapterMeter> meter) const {
+  Adapter adapter = {.hash = HashOf(weights), .meter = std::move(meter)};
   size_t largest = 0;
   for (const std::vector<Block>& of_rank : blocks_) {
     std::vector<LowRank> cuts;

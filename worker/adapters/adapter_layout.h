@@ -24,7 +24,8 @@ class AdapterLayout {
   const std::map<std::string, TensorInfo>& matrices() const { return matrices_; }
 
   // `weights` are of those matrices, and have their shapes.
-  std::shared_ptr<const Adapter> Pack(const AdapterWeights& weights) const;
+  std::shared_ptr<const Adapter> Pack(const AdapterWeights& weights,
+                                      std::shared_ptr<AdapterMeter> meter = nullptr) const;
 
   // Seeded factors for every matrix, for checks and benchmarks.
   AdapterWeights RandomWeights(uint64_t seed, int rank) const;

@@ -62,7 +62,7 @@ StatusOr<std::shared_ptr<const Adapter>> AdapterSupply::Read(
   ASSIGN_OR_RETURN(const AdapterWeights weights,
                    ReadPeftFolder(folder, root, checkpoint_, layout_));
   RETURN_IF_ERROR(CheckHostHasRoom(weights));
-  return layout_.Pack(weights);
+  return layout_.Pack(weights, meter_);
 }
 
 StatusOr<int64_t> AdapterSupply::DeviceBytes(int64_t free_bytes) const {

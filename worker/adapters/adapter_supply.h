@@ -23,6 +23,8 @@ class AdapterSupply {
 
   const AdapterLayout& layout() const { return layout_; }
   const Named& given() const { return given_; }
+  // Of all the adapters that it reads.
+  const AdapterMeter& meter() const { return *meter_; }
   bool has_root() const { return !options_.root.empty(); }
 
   // Reads a folder under --adapter-root, of which there must be one.
@@ -42,6 +44,7 @@ class AdapterSupply {
   Checkpoint checkpoint_;
   AdapterLayout layout_;
   Named given_;
+  std::shared_ptr<AdapterMeter> meter_ = std::make_shared<AdapterMeter>();
 };
 
 }  // namespace reprise

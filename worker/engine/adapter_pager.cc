@@ -87,12 +87,11 @@ const Adapter* AdapterPager::NextToCopy(const Needs& needs) {
   } else if (begun != nullptr) {
     return begun;
   }
-  const std::optional<int64_t> offset = MakeRoom(need, needs);
+  const std::optional<int64_t> offset = FindRoom(need, needs);
   if (!offset) return nullptr;
   if (need.owner) ChargeFirstTurn(*need.owner);
   awaited_.erase(next);
-  residents_[need.adapter->hash] = {
-      .offset = *offset, .bytes = need.adapter->bytes(), .needed_at = now_};
+  MoveIn(*need.adapter, *offset, needs);
   return need.adapter;
 }
 
@@ -119,7 +118,7 @@ double AdapterPager::TurnsOf(const std::optional<Owner>& owner) const {
   return found == turns_.end() ? 0 : found->second;
 }
 
-std::optional<int64_t> AdapterPager::MakeRoom(const Need& need, const Needs& needs) {
+std::optional<int64_t> AdapterPager::FindRoom(const Need& need, const Needs& needs) const {
   const int64_t bytes = need.adapter->bytes();
   std::map<int64_t, int64_t> taken = {{bytes_, bytes_}};
   // In the order in which they go: the longest unneeded, then the tenant's with the most turns.
@@ -140,12 +139,29 @@ std::optional<int64_t> AdapterPager::MakeRoom(const Need& need, const Needs& nee
     taken.erase(start);
     offset = FirstGap(taken, bytes);
   }
-  if (!offset) return std::nullopt;
-  std::erase_if(residents_, [&](const auto& entry) {
-    const Resident& resident = entry.second;
-    return resident.offset < *offset + bytes && *offset < resident.offset + resident.bytes;
-  });
   return offset;
+}
+
+void AdapterPager::MoveIn(const Adapter& adapter, int64_t offset, const Needs& needs) {
+  const int64_t bytes = adapter.bytes();
+  int64_t taken_bytes = bytes;
+  int displaced = 0;
+  std::erase_if(residents_, [&](const auto& entry) {
+    const auto& [hash, resident] = entry;
+    if (resident.offset >= offset + bytes || offset >= resident.offset + resident.bytes) {
+      taken_bytes += resident.bytes;
+      return false;
+    }
+    const auto need = needs.find(hash);
+    displaced += need != needs.end() && need->second.owner.has_value();
+    return true;
+  });
+  residents_[adapter.hash] = {.offset = offset, .bytes = bytes, .needed_at = now_};
+  if (adapter.meter == nullptr) return;
+  adapter.meter->resident = std::ssize(residents_);
+  adapter.meter->resident_bytes = taken_bytes;
+  adapter.meter->displacements += displaced;
+  ++adapter.meter->page_ins;
 }
 
 }  // namespace reprise

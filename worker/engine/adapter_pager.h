@@ -58,8 +58,10 @@ class AdapterPager {
   // Gives another turn to each adapter that has had its own, if its tenant is behind `waiting`.
   void RenewTurns(const Owner& waiting, const Needs& needs);
   void ChargeFirstTurn(const Owner& owner);
-  // Evicts what it must. Empty if that would be an adapter with a better right to the room.
-  std::optional<int64_t> MakeRoom(const Need& need, const Needs& needs);
+  // Empty if it would have to evict an adapter with a better right to the room.
+  std::optional<int64_t> FindRoom(const Need& need, const Needs& needs) const;
+  // Gives the adapter that room, which those that lie there lose.
+  void MoveIn(const Adapter& adapter, int64_t offset, const Needs& needs);
   // Infinite for no tenant, who thus comes last.
   double TurnsOf(const std::optional<Owner>& owner) const;
   bool IsInTurn(const Resident& resident) const { return now_ - resident.turn_began_at < kTurn; }

@@ -1,5 +1,6 @@
 #include "worker/server/adapter_shelf.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/log.h"
@@ -25,11 +26,15 @@ StatusOr<std::shared_ptr<const Adapter>> AdapterShelf::Find(const std::string& h
 
 void AdapterShelf::CarryOut(v1::OrderAdaptersRequest request,
                             std::function<void(StatusOr<v1::AdapterReport>)> done) {
-  if (!supply_.has_root()) return done(FailedPrecondition("it has no --adapter-root"));
+  if (!supply_.has_root() && !request.orders().empty()) {
+    return done(FailedPrecondition("it has no --adapter-root"));
+  }
   reader_.Post([this, request = std::move(request), done = std::move(done)] {
+    for (const std::string& name : request.private_names()) MarkPrivate(name);
     Status first_failure;
     for (const v1::AdapterOrder& order : request.orders()) {
-      const Status status = CarryOut(order);
+      const Status status =
+          CarryOut(order, std::ranges::count(request.private_names(), order.name()) > 0);
       if (!status.ok()) {
         LogWarning("an adapter was not loaded", {{"adapter", order.name()}, {"error", status}});
       }
@@ -39,8 +44,18 @@ void AdapterShelf::CarryOut(v1::OrderAdaptersRequest request,
   });
 }
 
+void AdapterShelf::MarkPrivate(const std::string& name) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    const auto found = held_.find(name);
+    if (found == held_.end() || std::exchange(found->second.is_private, true)) return;
+    ++changes_;
+  }
+  on_change_(Report());
+}
+
 // Only the reader's thread changes anything, so the order is still the latest once it is read.
-Status AdapterShelf::CarryOut(v1::AdapterOrder order) {
+Status AdapterShelf::CarryOut(v1::AdapterOrder order, bool is_private) {
   if (const absl::MutexLock lock(&mutex_);
       orders_.contains(order.name()) && orders_[order.name()].unix_ns() >= order.unix_ns()) {
     return OkStatus();
@@ -54,6 +69,7 @@ Status AdapterShelf::CarryOut(v1::AdapterOrder order) {
   {
     const absl::MutexLock lock(&mutex_);
     Versions& versions = held_[order.name()];
+    versions.is_private |= is_private;
     if (adapter == nullptr) {
       held_.erase(order.name());
     } else if (versions.current == nullptr || versions.current->hash != adapter->hash) {
@@ -85,6 +101,7 @@ v1::AdapterReport AdapterShelf::Report() const {
   for (const auto& [name, versions] : held_) {
     v1::AdapterReport::Held& held = *report.add_held();
     held.set_name(name);
+    held.set_is_private(versions.is_private);
     held.set_hash(versions.current->hash);
     if (versions.replaced != nullptr) held.set_replaced_hash(versions.replaced->hash);
   }

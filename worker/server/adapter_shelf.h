@@ -35,9 +35,11 @@ class AdapterShelf {
     std::shared_ptr<const Adapter> current;
     // For requests that began with it, and are queued or on their way from another worker.
     std::shared_ptr<const Adapter> replaced;
+    bool is_private = false;
   };
 
-  Status CarryOut(v1::AdapterOrder order);
+  Status CarryOut(v1::AdapterOrder order, bool is_private);
+  void MarkPrivate(const std::string& name);
   StatusOr<std::shared_ptr<const Adapter>> Read(const v1::AdapterOrder& order) const;
   v1::AdapterReport Report() const;
 

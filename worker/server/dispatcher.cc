@@ -5,12 +5,16 @@
 
 #include "absl/time/clock.h"
 #include "common/base/log.h"
+#include "common/cache/recall.h"
 #include "worker/server/wire.h"
 
 namespace reprise {
 namespace {
 
 constexpr absl::Duration kMaxExpiryInterval = absl::Minutes(1);
+// For this long after a recall it fetches no chunks. A faulty worker that is yet to be found then
+// spoils no other's cache, and the next wrong reply is the fault of the worker that gave it.
+constexpr absl::Duration kQuarantine = absl::Hours(1);
 
 PurgeLog::Clock::time_point WhenOrdered(int64_t unix_ms) {
   return PurgeLog::Ago(absl::Now() - absl::FromUnixMillis(unix_ms));
@@ -54,9 +58,6 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
   ASSIGN_OR_RETURN(Request request, FromWire(message));
   request.id = id;
   ASSIGN_OR_RETURN(request.adapter, adapters_.Find(message.adapter()));
-  if (peers_ && message.has_prefix_source()) {
-    request.peer = peers_->Reach(message.prefix_source(), message.tenant());
-  }
   const PurgeLog::Clock::time_point began = PurgeLog::Ago(absl::Milliseconds(message.age_ms()));
   const TenantTag tenant = TagOf(message.tenant());
   const absl::MutexLock lock(&mutex_);
@@ -65,6 +66,7 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
     if (request.warm_only) return Cancelled("its tenant has been purged");
     request.bypass_cache = true;
   }
+  if (!request.bypass_cache) request.peer = PeerFor(message);
 
   const bool leaves_record = !request.warm_only && !request.bypass_cache;
   auto call = std::make_shared<Call>(
@@ -73,6 +75,9 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
            .trace_id = message.trace_id(),
            .tenant = message.tenant(),
            .conversation_id = leaves_record ? message.conversation_id() : "",
+           .adapter = {.name = message.adapter_name(), .hash = message.adapter()},
+           .uses_cache = !request.bypass_cache,
+           .foreign_kv = !request.bypass_cache && foreign_kv_,
            .with_logprobs = message.has_top_logprobs() || request.score_from > 0,
            .gives_way = request.gives_way(),
            .is_timed = request.score_from == 0 && !request.check_from,
@@ -85,27 +90,39 @@ Status Dispatcher::Submit(RequestId id, const v1::WorkerGenerateRequest& message
   return OkStatus();
 }
 
+PeerPrefix Dispatcher::PeerFor(const v1::WorkerGenerateRequest& message) {
+  if (!peers_ || !message.has_prefix_source() ||
+      purges_.PurgedSince(kRecallTag, PurgeLog::Ago(kQuarantine))) {
+    return {};
+  }
+  // A request that is running may yet exchange its own pages for equal chunks of the cache.
+  if (!std::exchange(foreign_kv_, true)) {
+    for (const auto& [id, call] : calls_) call->foreign_kv |= call->uses_cache;
+  }
+  return peers_->Reach(message.prefix_source(), message.tenant(), purges_.LatestOf(kRecallTag));
+}
+
 void Dispatcher::Deliver(const Report& report) {
   const absl::Time now = absl::Now();
-  std::vector<std::pair<std::shared_ptr<Call>, std::optional<TurnRecord>>> addressees;
+  std::vector<Delivery> deliveries;
   {
     const absl::MutexLock lock(&mutex_);
     health_ = report.health;
     std::vector<TurnRecord> records;
     for (const Update& update : report.updates) {
       const std::shared_ptr<Call>& call = calls_.at(update.id);
-      const auto& record = addressees.emplace_back(call, RecordOf(*call, update, now)).second;
-      if (record) records.push_back(*record);
+      deliveries.push_back({call, RecordOf(*call, update, now), call->foreign_kv});
+      if (const auto& record = deliveries.back().record) records.push_back(*record);
       if (update.ending) calls_.erase(update.id);
     }
     // Schedulers hear of a reply's chunks before they hear of its end, and so before the next turn.
     feed_.Publish(report.cache_changes, records, report.load);
   }
   metrics_.Observe(report);
-  for (size_t i = 0; i < addressees.size(); ++i) {
-    const auto& [call, record] = addressees[i];
-    Measure(*call, report.updates[i], now);
-    Send(*call, report.updates[i], record);
+  metrics_.ObserveAdapters(worker_.adapters.meter());
+  for (size_t i = 0; i < deliveries.size(); ++i) {
+    Measure(*deliveries[i].call, report.updates[i], now);
+    Send(deliveries[i], report.updates[i]);
   }
   if (now >= next_expiry_) Expire(now);
 }
@@ -142,24 +159,33 @@ std::optional<TurnRecord> Dispatcher::RecordOf(const Call& call, const Update& u
                     .tokens = update.ending->rows,
                     .canonical_end = update.ending->canonical_end,
                     .updated = now,
-                    .memory_only = call.memory_only};
+                    .memory_only = call.memory_only,
+                    .adapter = call.adapter};
 }
 
-void Dispatcher::Send(const Call& call, const Update& update,
-                      const std::optional<TurnRecord>& record) {
+void Dispatcher::Send(const Delivery& delivery, const Update& update) {
+  const Call& call = *delivery.call;
   if (update.cached_tokens) {
     v1::WorkerGenerateResponse message;
     message.mutable_admitted()->set_cached_tokens(*update.cached_tokens);
     call.stream->Send(std::move(message));
   }
-  if (!update.picks.empty()) call.stream->Send(PickedMessage(update.picks, call.with_logprobs));
+  if (!update.picks.empty()) {
+    v1::WorkerGenerateResponse message = PickedMessage(update.picks, call.with_logprobs);
+    message.mutable_picked()->set_foreign_kv(delivery.foreign_kv);
+    call.stream->Send(std::move(message));
+  }
   if (!update.ending) return;
 
   const Status& status = update.ending->status;
   if (status.ok()) {
     v1::WorkerGenerateResponse message;
     message.mutable_finished()->set_stopped(update.ending->stopped);
-    if (record) *message.mutable_finished()->mutable_record() = ToWire(*record);
+    if (delivery.record) *message.mutable_finished()->mutable_record() = ToWire(*delivery.record);
+    call.stream->Send(std::move(message));
+  } else if (absl::IsInternal(status)) {
+    v1::WorkerGenerateResponse message;
+    message.mutable_no_result();
     call.stream->Send(std::move(message));
   }
   call.stream->Close(status);
@@ -193,6 +219,18 @@ Purges Dispatcher::BeginPurges(const v1::WorkerPurgeTenantRequest& request, Tena
   return missed;
 }
 
+void Dispatcher::Recall() {
+  LogWarning("dropping every cached chunk, since an audit has found a wrong reply");
+  foreign_kv_ = false;
+  TenantSet running;
+  for (const auto& [id, call] : calls_) running.insert(TagOf(call->tenant));
+  engine_.Post([running](Engine& engine) {
+    engine.Expire(absl::InfiniteFuture());
+    // That spares what requests hold. The recall's own removal reports any file that is left.
+    engine.Purge(running, [](const StatusOr<int>&) {});
+  });
+}
+
 void Dispatcher::Purge(const v1::WorkerPurgeTenantRequest& request, Removed done) {
   absl::ReleasableMutexLock lock(&mutex_);
   TenantSet fresh;
@@ -222,6 +260,7 @@ void Dispatcher::Purge(const v1::WorkerPurgeTenantRequest& request, Removed done
     finish(0);
     return;
   }
+  if (fresh.contains(kRecallTag)) Recall();
   engine_.Post([fresh, finish](Engine& engine) { engine.Purge(fresh, finish); });
 }
 
@@ -252,8 +291,11 @@ void Dispatcher::DeleteConversation(const v1::WorkerDeleteConversationRequest& r
 ChunkSender* Dispatcher::FetchChunk(const v1::FetchChunkRequest& request) {
   auto* const sender = new ChunkSender(request, worker_.transfer_kind);
   if (sender->refused()) return sender;
-  if (faulty_) {
-    sender->Send(FailedPrecondition("this worker is faulty, so its chunks may be wrong"));
+  absl::ReleasableMutexLock lock(&mutex_);
+  if (faulty_ || purges_.LatestOf(kRecallTag) < request.recall_unix_ms()) {
+    lock.Release();
+    sender->Send(FailedPrecondition("this worker {}, so its chunks may be wrong",
+                                    faulty_ ? "is faulty" : "has missed a recall"));
   } else {
     engine_.Post([sender, tenant = request.tenant()](Engine& engine) {
       engine.Export(sender->key(), tenant, std::bind_front(&ChunkSender::Send, sender));

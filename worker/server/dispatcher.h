@@ -58,6 +58,9 @@ class Dispatcher {
     std::string trace_id;
     std::string tenant;
     std::string conversation_id;  // Empty if it is to leave no record. Guarded by mutex_.
+    AdapterUsed adapter;
+    bool uses_cache = false;
+    bool foreign_kv = false;  // As in Picked. Guarded by mutex_.
     bool with_logprobs = false;
     bool gives_way = false;
     bool is_timed = false;  // Its picks are all new tokens of a reply.
@@ -66,8 +69,20 @@ class Dispatcher {
     std::optional<absl::Time> last_token;
   };
 
+  // What goes to a call beside an update.
+  struct Delivery {
+    std::shared_ptr<Call> call;
+    std::optional<TurnRecord> record;
+    bool foreign_kv = false;
+  };
+
   Status Submit(RequestId id, const v1::WorkerGenerateRequest& message,
                 std::shared_ptr<ReplyStream> stream);
+  // Where the request may fetch chunks from, if anywhere.
+  PeerPrefix PeerFor(const v1::WorkerGenerateRequest& message)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Empties the engine's tiers. Open requests go on with what they hold, and cache nothing more.
+  void Recall() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Notes those of the request's purges that are still to be carried out, and returns them. Their
   // tenants go into `fresh`, unless all that remains of the purge is its work on the disk.
   Purges BeginPurges(const v1::WorkerPurgeTenantRequest& request, TenantSet& fresh)
@@ -76,7 +91,7 @@ class Dispatcher {
   void Deliver(const Report& report);
   void Measure(Call& call, const Update& update, absl::Time now);
   void Expire(absl::Time now);
-  static void Send(const Call& call, const Update& update, const std::optional<TurnRecord>& record);
+  static void Send(const Delivery& delivery, const Update& update);
   static std::optional<TurnRecord> RecordOf(const Call& call, const Update& update, absl::Time now);
 
   const WorkerParts worker_;
@@ -84,14 +99,18 @@ class Dispatcher {
   WorkerMetrics& metrics_;
   std::optional<PeerClient> peers_;
   CacheFeed feed_;
-  AdapterShelf adapters_{worker_.adapters, worker_.facts,
-                         std::bind_front(&CacheFeed::SetAdapters, &feed_)};
+  AdapterShelf adapters_{worker_.adapters, worker_.facts, [this](const v1::AdapterReport& report) {
+                           metrics_.SetAdaptersLoaded(report.held_size());
+                           feed_.SetAdapters(report);
+                         }};
   absl::Time next_expiry_;
   std::atomic<RequestId> next_id_ = 1;
   std::atomic<bool> faulty_ = false;
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<RequestId, std::shared_ptr<Call>> calls_ ABSL_GUARDED_BY(mutex_);
   PurgeLog purges_ ABSL_GUARDED_BY(mutex_);
+  // Whether the cache may have chunks that this process did not compute.
+  bool foreign_kv_ ABSL_GUARDED_BY(mutex_) = worker_.folder != nullptr;
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   Status health_ ABSL_GUARDED_BY(mutex_);
   EngineThread engine_;  // Last, so that it stops before what it calls is gone.

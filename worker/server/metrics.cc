@@ -5,6 +5,13 @@
 #include "common/metrics/registry.h"
 
 namespace reprise {
+namespace {
+
+void RaiseTo(prometheus::Counter& counter, int64_t total) {
+  counter.Increment(static_cast<double>(total) - counter.Value());
+}
+
+}  // namespace
 
 struct WorkerMetrics::Series : MetricRegistry {
   using Counter = prometheus::Counter;
@@ -42,6 +49,11 @@ struct WorkerMetrics::Series : MetricRegistry {
   Counter& write_errors = disk_errors.Add({{"operation", "write"}});
   Counter& fetch_errors =
       Count("fetch_errors_total", "Chunks that a peer did not deliver.").Add({});
+  Counter& adapter_page_ins =
+      Count("adapter_page_ins_total", "Copies of an adapter to the device.").Add({});
+  Counter& adapter_displacements =
+      Count("adapter_displacements_total", "Adapters that left the device while still needed.")
+          .Add({});
 
   prometheus::Histogram& queue_time = Time("queue_seconds", "From arrival to admission.");
   prometheus::Histogram& time_to_first_token =
@@ -57,39 +69,42 @@ struct WorkerMetrics::Series : MetricRegistry {
   Level& kv_capacity = Gauge("kv_capacity_tokens", "The device's KV.").Add({});
   std::array<Level*, kTiers> kv_stored =
       ByTier<kTiers>(Gauge("kv_stored_tokens", "Tokens in the chunks of each tier."));
+  Level& adapters_loaded = Gauge("adapters_loaded", "Adapters that the worker serves.").Add({});
+  Level& adapters_resident = Gauge("adapters_resident", "Adapters on the device.").Add({});
+  Level& adapter_bytes = Gauge("adapter_resident_bytes", "What those take of a device.").Add({});
+  Level& adapter_capacity =
+      Gauge("adapter_capacity_bytes", "A device's room for adapters.").Add({});
 };
 
 WorkerMetrics::WorkerMetrics() : series_(std::make_unique<Series>()) {}
 WorkerMetrics::~WorkerMetrics() = default;
 
-void WorkerMetrics::SetCapacity(int pages, const CacheGrid& grid) {
+void WorkerMetrics::SetCapacity(int pages, const CacheGrid& grid, int64_t adapter_bytes) {
   reported_at_ = std::chrono::steady_clock::now();
   tokens_in_page_ = static_cast<double>(grid.chunk_tokens) / grid.tables();
   series_->kv_capacity.Set(pages * tokens_in_page_);
+  series_->adapter_capacity.Set(adapter_bytes);
 }
 
 void WorkerMetrics::Observe(const Report& report) {
   reported_at_ = std::chrono::steady_clock::now();
   Series& series = *series_;
-  const auto raise = [](prometheus::Counter& counter, int64_t total) {
-    counter.Increment(static_cast<double>(total) - counter.Value());
-  };
   const EngineCounters& totals = report.counters;
-  raise(series.prompt_tokens, totals.prompt_tokens);
+  RaiseTo(series.prompt_tokens, totals.prompt_tokens);
   for (int tier = 0; tier < kChunkSources; ++tier) {
-    raise(*series.cached_tokens[tier], totals.cached_tokens[tier]);
+    RaiseTo(*series.cached_tokens[tier], totals.cached_tokens[tier]);
   }
-  raise(series.steps, totals.steps);
-  raise(series.prefill_rows, totals.prefill_rows);
-  raise(series.decode_rows, totals.decode_rows);
-  raise(series.preemptions, totals.preemptions);
-  raise(series.drafted, totals.drafted_tokens);
-  raise(series.accepted, totals.accepted_tokens);
-  raise(series.late_masks, totals.late_masks);
-  raise(series.lost_evictions, totals.tiers.lost_evictions);
-  raise(series.read_errors, totals.tiers.read_errors);
-  raise(series.write_errors, totals.tiers.write_errors);
-  raise(series.fetch_errors, totals.tiers.fetch_errors);
+  RaiseTo(series.steps, totals.steps);
+  RaiseTo(series.prefill_rows, totals.prefill_rows);
+  RaiseTo(series.decode_rows, totals.decode_rows);
+  RaiseTo(series.preemptions, totals.preemptions);
+  RaiseTo(series.drafted, totals.drafted_tokens);
+  RaiseTo(series.accepted, totals.accepted_tokens);
+  RaiseTo(series.late_masks, totals.late_masks);
+  RaiseTo(series.lost_evictions, totals.tiers.lost_evictions);
+  RaiseTo(series.read_errors, totals.tiers.read_errors);
+  RaiseTo(series.write_errors, totals.tiers.write_errors);
+  RaiseTo(series.fetch_errors, totals.tiers.fetch_errors);
 
   for (const Update& update : report.updates)
     series.completion_tokens.Increment(update.picks.size());
@@ -106,6 +121,15 @@ void WorkerMetrics::Observe(const Report& report) {
 absl::Duration WorkerMetrics::SinceLastReport() const {
   return absl::FromChrono(std::chrono::steady_clock::now() - reported_at_.load());
 }
+
+void WorkerMetrics::ObserveAdapters(const AdapterMeter& meter) {
+  RaiseTo(series_->adapter_page_ins, meter.page_ins);
+  RaiseTo(series_->adapter_displacements, meter.displacements);
+  series_->adapters_resident.Set(meter.resident);
+  series_->adapter_bytes.Set(meter.resident_bytes);
+}
+
+void WorkerMetrics::SetAdaptersLoaded(int count) { series_->adapters_loaded.Set(count); }
 
 void WorkerMetrics::SetReady(bool ready) { series_->ready.Set(ready ? 1 : 0); }
 bool WorkerMetrics::ready() const { return series_->ready.Value() != 0; }

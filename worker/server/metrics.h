@@ -12,17 +12,21 @@
 namespace reprise {
 
 // The worker's Prometheus metrics (docs/reference/metrics.md). No label's value comes from a
-// request. Thread-safe, but for SetCapacity and Observe, which are for one thread at a time.
+// request. Thread-safe, but for SetCapacity, Observe and ObserveAdapters, which are for one thread
+// at a time.
 class WorkerMetrics {
  public:
   WorkerMetrics();
   ~WorkerMetrics();
 
   // Call it before the first report.
-  void SetCapacity(int pages, const CacheGrid& grid);
+  void SetCapacity(int pages, const CacheGrid& grid, int64_t adapter_bytes);
   void Observe(const Report& report);
   // Since the later of those two.
   absl::Duration SinceLastReport() const;
+
+  void ObserveAdapters(const AdapterMeter& meter);
+  void SetAdaptersLoaded(int count);
 
   void SetReady(bool ready);
   bool ready() const;

@@ -25,7 +25,8 @@ StatusOr<std::shared_ptr<v1::Worker::Stub>> PeerClient::StubFor(const v1::Prefix
   return stubs_[name] = v1::Worker::NewStub(channel);
 }
 
-PeerPrefix PeerClient::Reach(const v1::PrefixSource& source, const std::string& tenant) {
+PeerPrefix PeerClient::Reach(const v1::PrefixSource& source, const std::string& tenant,
+                             int64_t recall_unix_ms) {
   const StatusOr<std::shared_ptr<v1::Worker::Stub>> stub = StubFor(source);
   if (!stub.ok()) {
     LogWarning("a peer cannot be dialled",
@@ -35,6 +36,7 @@ PeerPrefix PeerClient::Reach(const v1::PrefixSource& source, const std::string& 
   v1::FetchChunkRequest common;
   common.set_tenant(tenant);
   common.set_kind(kind_);
+  common.set_recall_unix_ms(recall_unix_ms);
   common.set_drafter(static_cast<uint64_t>(drafter_));
   const auto fetch = [stub = *stub, common](const ChunkKey& key, std::span<std::byte> image,
                                             std::function<void(Status)> done) {

@@ -20,8 +20,9 @@ class PeerClient {
   PeerClient(TlsFiles tls, const ChunkKind& kind)
       : tls_(std::move(tls)), kind_(kind.Hash()), drafter_(kind.image.drafter()) {}
 
-  // A source that cannot be dialled holds nothing.
-  PeerPrefix Reach(const v1::PrefixSource& source, const std::string& tenant);
+  // A source that cannot be dialled holds nothing, and nor does one that has missed that recall.
+  PeerPrefix Reach(const v1::PrefixSource& source, const std::string& tenant,
+                   int64_t recall_unix_ms);
 
  private:
   StatusOr<std::shared_ptr<v1::Worker::Stub>> StubFor(const v1::PrefixSource& source);

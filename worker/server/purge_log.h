@@ -29,6 +29,12 @@ class PurgeLog {
     return found != latest_.end() && found->second.unix_ms >= unix_ms && !found->second.failed;
   }
 
+  // The stamp of the latest that it has begun, or 0.
+  int64_t LatestOf(TenantTag tenant) const {
+    const auto found = latest_.find(tenant);
+    return found == latest_.end() ? 0 : found->second.unix_ms;
+  }
+
   // `time` is when it was ordered.
   void Begin(TenantTag tenant, int64_t unix_ms, Clock::time_point time) {
     Latest& latest = latest_[tenant];

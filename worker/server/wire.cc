@@ -18,6 +18,7 @@ Status CheckName(std::string_view field, std::string_view name) {
 StatusOr<Request> FromWire(const v1::WorkerGenerateRequest& message) {
   RETURN_IF_ERROR(CheckName("tenant", message.tenant()));
   RETURN_IF_ERROR(CheckName("conversation_id", message.conversation_id()));
+  RETURN_IF_ERROR(CheckName("adapter_name", message.adapter_name()));
   if (message.top_logprobs() < 0) {
     return InvalidArgument("top_logprobs is {}, and must be from 0 to {}", message.top_logprobs(),
                            kMaxTopLogprobs);
@@ -91,6 +92,8 @@ v1::ConversationRecord ToWire(const TurnRecord& record) {
   message.set_tokens(record.tokens);
   message.set_canonical_end(record.canonical_end);
   message.set_updated_unix_ms(absl::ToUnixMillis(record.updated));
+  message.set_adapter(record.adapter.hash);
+  message.set_adapter_name(record.adapter.name);
   return message;
 }
 

@@ -68,7 +68,8 @@ class GrpcWorkerServer final : public WorkerServer, private v1::Worker::Callback
   int metrics_port() const override { return status_page_ ? status_page_->tcp().port() : 0; }
 
   void Serve(WorkerParts worker) override {
-    metrics_.SetCapacity(worker.facts.engine.pages, worker.facts.engine.grid);
+    const EngineOptions& engine = worker.facts.engine;
+    metrics_.SetCapacity(engine.pages, engine.grid, engine.adapter_bytes);
     dispatcher_ = std::make_unique<Dispatcher>(std::move(worker), metrics_, options_);
     ready_ = true;
     SetReady(true);

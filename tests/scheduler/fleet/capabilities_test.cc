@@ -24,7 +24,7 @@ TEST(Capabilities, EveryLaterFieldIsAHintOrNeedsACapability) {
   EXPECT_THAT(LaterFields(*v1::WorkerGenerateRequest::descriptor(), 18),
               testing::ElementsAre("memory_only", "tenant_weight", "grammar", "min_tokens",
                                    "thinking_budget", "score_from", "score_top_logprobs",
-                                   "check_from", "audit", "adapter"));
+                                   "check_from", "audit", "adapter", "adapter_name"));
 
   v1::WorkerGenerateRequest request;
   request.set_tenant_weight(2);

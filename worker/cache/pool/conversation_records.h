@@ -17,6 +17,12 @@ struct RecordOrigin {
   std::string fingerprint;  // Empty if its store does not tell.
 };
 
+// Both are empty for the model itself.
+struct AdapterUsed {
+  std::string name;
+  std::string hash;
+};
+
 // What a conversation's latest turn on this worker left. Reuse never depends on it.
 struct TurnRecord {
   std::string tenant;
@@ -25,6 +31,7 @@ struct TurnRecord {
   int canonical_end = 0;
   absl::Time updated;
   bool memory_only = false;  // It is never written to a disk.
+  AdapterUsed adapter;
   // Set if it was made under another fingerprint than this worker's.
   std::optional<RecordOrigin> foreign;
 };

@@ -17,6 +17,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/file.h"
+#include "common/cache/recall.h"
 #include "common/cache/store_names.h"
 #include "worker/cache/tiers/store_file.h"
 
@@ -129,6 +130,9 @@ Status Unlink(const fs::path& path) {
   return unlink(path.c_str()) == 0 || errno == ENOENT ? OkStatus() : FileError("remove", path);
 }
 
+// The purges that would remove the file.
+std::array<TenantTag, 2> TagsOf(const ChunkFile& file) { return {file.chunk.tenant, kRecallTag}; }
+
 StatusOr<std::vector<ChunkFile>> ListChunks(const fs::path& folder,
                                             const struct stat& folder_facts) {
   std::vector<ChunkFile> files;
@@ -223,7 +227,9 @@ Status ChunkFolder::Write(const ChunkLabel& chunk, std::span<const std::byte> im
   const fs::path path = PathOf(file);
   const absl::MutexLock lock(&mutex_);
   if (rename(scratch.c_str(), path.c_str()) != 0) return WriteError("create", path);
-  if (spared_.contains(chunk.tenant)) spared_[chunk.tenant].insert(NameOf(file));
+  for (const TenantTag tag : TagsOf(file)) {
+    if (spared_.contains(tag)) spared_[tag].insert(NameOf(file));
+  }
   return OkStatus();
 }
 
@@ -251,7 +257,9 @@ Status ChunkFolder::Touch(const ChunkFile& file) const {
 
 Status ChunkFolder::Remove(const ChunkFile& file) const {
   const absl::MutexLock lock(&mutex_);
-  if (spared_.contains(file.chunk.tenant)) spared_[file.chunk.tenant].erase(NameOf(file));
+  for (const TenantTag tag : TagsOf(file)) {
+    if (spared_.contains(tag)) spared_[tag].erase(NameOf(file));
+  }
   return Unlink(PathOf(file));
 }
 
@@ -274,9 +282,10 @@ Status ChunkFolder::RemoveOldChunks(const TenantSet& tenants) const {
   ASSIGN_OR_RETURN(const std::vector<ChunkFile> files, List());
   Status status;
   for (const ChunkFile& file : files) {
-    const TenantTag tenant = file.chunk.tenant;
-    if (tenants.contains(tenant) && !spared_.at(tenant).contains(NameOf(file))) {
-      status.Update(Unlink(PathOf(file)));
+    for (const TenantTag tag : TagsOf(file)) {
+      if (tenants.contains(tag) && !spared_.at(tag).contains(NameOf(file))) {
+        status.Update(Unlink(PathOf(file)));
+      }
     }
   }
   if (fsync(descriptor_.get()) != 0) status.Update(FileError("sync", path_));
@@ -291,7 +300,7 @@ Status ChunkFolder::TakeChunksOf(const fs::path& other, const TenantSet& purged)
   ASSIGN_OR_RETURN(const std::vector<ChunkFile> files, ListChunks(other, other_facts));
   for (const ChunkFile& file : files) {
     const fs::path path = other / NameOf(file);
-    if (purged.contains(file.chunk.tenant)) {
+    if (purged.contains(file.chunk.tenant) || purged.contains(kRecallTag)) {
       if (unlink(path.c_str()) != 0) return FileError("remove", path);
     } else if (rename(path.c_str(), PathOf(file).c_str()) != 0) {
       return FileError("move", path);

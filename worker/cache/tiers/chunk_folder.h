@@ -59,6 +59,7 @@ class ChunkFolder {
   Status Touch(const ChunkFile& file) const;
   Status Remove(const ChunkFile& file) const;
   // Removes the tenants' chunks of every kind, so that not even a loss of power brings them back.
+  // Here and in the next two, kRecallTag stands for all tenants.
   Status RemoveTenants(const TenantSet& tenants) const;
   // Removes what RemoveTenants has failed to, and spares the chunks that were written since.
   Status RemoveLeftovers(const TenantSet& tenants) const;

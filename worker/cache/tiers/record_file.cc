@@ -49,6 +49,16 @@ struct OriginHead {
   std::array<char, 64> fingerprint{};
 };
 
+// Likewise: its id is an AdapterHead and an adapter's name.
+constexpr int32_t kHasAdapter = -2;
+
+// It comes just before the record that it belongs to, so a log that is cut short has both or none.
+struct AdapterHead {
+  uint64_t mark = ~uint64_t{0};
+  uint64_t record_checksum = 0;
+  std::array<char, 64> hash{};
+};
+
 // Names have up to 1,024 bytes. The bound keeps the search for an intact entry linear.
 constexpr size_t kMaxEntryBytes = sizeof(EntryHead) + sizeof(OriginHead) + 2048;
 
@@ -122,13 +132,32 @@ TurnRecord DecodeEntry(std::string_view entry) {
   return record;
 }
 
+// Fills in the sizes and the checksum of `head`.
+std::string MakeEntry(EntryHead head, std::string_view tenant, std::string_view id) {
+  head.tenant_bytes = tenant.size();
+  head.id_bytes = id.size();
+  std::string entry = std::string(StoredBytes(head)).append(tenant).append(id);
+  const uint64_t checksum = ChecksumOf(entry);
+  std::memcpy(entry.data(), &checksum, sizeof checksum);
+  return entry;
+}
+
+// `note` is the id of the last entry that stated an adapter, which may have been another record's.
+AdapterUsed AdapterOf(std::string_view entry, std::string_view note) {
+  const auto head = HeadOf<AdapterHead>(note);
+  if (note.size() < sizeof head || head.record_checksum != HeadOf<EntryHead>(entry).checksum) {
+    return {};
+  }
+  return {.name = std::string(note.substr(sizeof head)),
+          .hash = {head.hash.begin(), std::ranges::find(head.hash, '\0')}};
+}
+
 }  // namespace
 
 void RecordFile::Encode(const TurnRecord& record, std::string& entries) {
   EntryHead head{.updated_unix_ms = absl::ToUnixMillis(record.updated),
                  .tokens = record.tokens,
-                 .canonical_end = record.canonical_end,
-                 .tenant_bytes = static_cast<uint32_t>(record.tenant.size())};
+                 .canonical_end = record.canonical_end};
   std::string id = record.conversation_id;
   if (record.foreign) {
     OriginHead origin{.kind = record.foreign->kind,
@@ -137,11 +166,14 @@ void RecordFile::Encode(const TurnRecord& record, std::string& entries) {
     record.foreign->fingerprint.copy(origin.fingerprint.data(), origin.fingerprint.size());
     id.insert(0, StoredBytes(origin));
   }
-  head.id_bytes = id.size();
-  const size_t start = entries.size();
-  entries.append(StoredBytes(head)).append(record.tenant).append(id);
-  const uint64_t checksum = ChecksumOf(std::string_view(entries).substr(start));
-  std::memcpy(&entries[start], &checksum, sizeof checksum);
+  const std::string entry = MakeEntry(head, record.tenant, id);
+  if (record.tokens > 0 && !record.adapter.hash.empty()) {
+    AdapterHead adapter{.record_checksum = HeadOf<EntryHead>(entry).checksum};
+    record.adapter.hash.copy(adapter.hash.data(), adapter.hash.size());
+    entries += MakeEntry({.canonical_end = kHasAdapter}, "",
+                         std::string(StoredBytes(adapter)) + record.adapter.name);
+  }
+  entries += entry;
 }
 
 RecordFile::RecordFile(const std::filesystem::path& folder, RecordOrigin own)
@@ -157,6 +189,7 @@ Status RecordFile::Replay(ConversationRecords& records) const {
 
   std::optional<RecordOrigin> writer;
   if (kind == own_.kind) writer = own_;
+  std::string adapter_note;
   while (!entries.empty()) {
     if (!StartsIntact(entries)) {
       const size_t bytes = SizeOfDamage(entries);
@@ -166,8 +199,11 @@ Status RecordFile::Replay(ConversationRecords& records) const {
     }
     const size_t bytes = ClaimedSize(entries);
     TurnRecord record = DecodeEntry(entries.substr(0, bytes));
+    record.adapter = AdapterOf(entries, std::exchange(adapter_note, {}));
     entries.remove_prefix(bytes);
-    if (record.tokens == 0 && record.foreign) {
+    if (record.tokens == 0 && record.canonical_end == kHasAdapter) {
+      adapter_note = std::move(record.conversation_id);
+    } else if (record.tokens == 0 && record.foreign) {
       writer = std::move(record.foreign);
     } else if (record.tokens == 0) {
       records.Take(record.tenant, record.conversation_id);

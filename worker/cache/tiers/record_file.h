@@ -14,7 +14,7 @@ namespace reprise {
 // Every call blocks. For one thread at a time, in the worker that has locked the folder.
 class RecordFile {
  public:
-  // Adds an entry to `entries`. A record of no tokens says that its conversation is forgotten.
+  // Adds the record to `entries`. One of no tokens says that its conversation is forgotten.
   static void Encode(const TurnRecord& record, std::string& entries);
 
   // `own` is this worker's.

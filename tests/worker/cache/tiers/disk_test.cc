@@ -239,7 +239,8 @@ TEST_F(DiskTest, ReadsAStoreOfFormatOne) {
   std::vector<TurnRecord> records;
   store.ForEach([&](const TurnRecord& record) { records.push_back(record); });
   EXPECT_THAT(records, ElementsAre(testing::FieldsAre("a", "c", 43, 40, absl::FromUnixMillis(1234),
-                                                      false, testing::Eq(std::nullopt))));
+                                                      false, testing::FieldsAre("", ""),
+                                                      testing::Eq(std::nullopt))));
 }
 
 }  // namespace
