@@ -51,6 +51,7 @@ SERIES = {
     'scheduler_audits_total{outcome="skipped"}': ("0+1x30", "0+20x30"),
     "scheduler_receipts_dropped_total": ("2+0x30", "0+1x30"),
     "worker_preemptions_total": ("0+1x30", "0+60x30"),
+    "worker_adapter_displacements_total": ("5+0x30", "0+9x30"),
     "worker_disk_errors_total": ("3+0x30", "0+1x30"),
 }
 

@@ -99,6 +99,14 @@ groups:
           summary: "{{ $labels.instance }} keeps preempting requests, and computes them twice."
           description: Add workers, or lower --slots.
 
+      - alert: RepriseAdapterMemoryTooSmall
+        expr: rate(reprise_worker_adapter_displacements_total[5m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests on {{ $labels.instance }} keep waiting for their adapters' turns."
+          description: Add workers, or raise --adapter-memory-gb.
+
       - alert: RepriseKvDiskErrors
         expr: increase(reprise_worker_disk_errors_total[15m]) > 0
         labels: {severity: warning}
