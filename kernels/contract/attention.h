@@ -18,10 +18,16 @@ struct AttentionShape {
   int head_dim = 0;
   int window = kNoWindow;  // A query sees this many positions, its own included.
   KvFormat format = KvFormat::kBf16;
+  // These two are for drafters. No query sees a position before `first_key`, and one that lies
+  // there gets anything.
+  int first_key = 0;  // 0 or 1.
+  // If not, each query sees what the last of its sequence in the step does. So it is the one
+  // operation whose results depend on how a sequence is cut into steps.
+  bool causal = true;
 
   REPRISE_HOST_DEVICE int group() const { return heads / kv_heads; }
   REPRISE_HOST_DEVICE int FirstKey(int position) const {
-    return position < window ? 0 : position - window + 1;
+    return position - first_key < window ? first_key : position - window + 1;
   }
   // A row of the fused projection: the query heads, then the key heads, then the value heads.
   REPRISE_HOST_DEVICE int qkv_columns() const { return (heads + 2 * kv_heads) * head_dim; }

@@ -26,13 +26,17 @@ struct RmsNorm {
   bool adds_one = false;  // The gain is 1 + `gain`, in fp32.
 };
 
+// Far below any real logit, and finite under any penalty and temperature.
+inline constexpr float kAbsentLogit = -30'000;
+
 class DenseOperations {
  public:
   virtual ~DenseOperations() = default;
 
   // Looks each row's token up in `table`, whose first row is token `first_token`; a token outside
   // the table gives zeros. Also records the token in `token_log`, [pages][page_tokens], at its
-  // position's slot: a page carries its own tokens, so penalties need no other state.
+  // position's slot: a page carries its own tokens, so penalties need no other state. A placeholder
+  // past the vocabulary is recorded as id 0.
   virtual void Embed(const Weight& table, TokenId first_token, TokenId* token_log,
                      Matrix<Bf16> out) = 0;
 
@@ -72,6 +76,9 @@ class DenseOperations {
 
   // Each logit becomes SoftCapped(logit, cap), as kernels/numerics/soft_cap.h defines.
   virtual void CapLogits(Matrix<float> logits, float cap) = 0;
+
+  // Column c of `out` is column `sources[c]` of `logits`, or kAbsentLogit if that is negative.
+  virtual void SpreadLogits(Matrix<float> logits, const int32_t* sources, Matrix<float> out) = 0;
 
   // Copies the row of each of the step's outputs. `out` has outputs() rows.
   virtual void GatherOutputs(Matrix<Bf16> x, Matrix<Bf16> out) = 0;

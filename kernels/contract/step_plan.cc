@@ -102,6 +102,10 @@ Status CheckOutputs(const StepPlan& plan, const ProgramSpec& spec) {
     if (!Within(output.position - sequence.first_position, 1, sequence.rows)) {
       return Internal("an output at position {}, which the step does not run", output.position);
     }
+    if (spec.pick_log != nullptr &&
+        sequence.first_page + (output.position + 1) / spec.page_tokens >= TableStride(plan, spec)) {
+      return Internal("no page can log the pick after position {}", output.position);
+    }
     if (!Within(output.first_bias, output.bias_count, std::ssize(plan.biases)) ||
         output.top_logprobs > kMaxTopLogprobs) {
       return Internal("an output with {} biases from entry {} and {} top log-probabilities",
@@ -130,6 +134,7 @@ Status CheckPlan(const StepPlan& plan, const ProgramSpec& spec, int previous_out
         plan.biases.size());
   }
   for (const TokenId token : plan.tokens) {
+    if (token == kLoggedToken || (token >= 0 && token == spec.placeholder)) continue;
     if (token < -previous_outputs || token >= spec.vocabulary) {
       return Internal("token {} is neither in the vocabulary nor a previous pick", token);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
@@ -46,6 +47,10 @@ struct ProgramSpec {
   // The device memory in which adapters' images lie. With 0 bytes, no step has an adapter.
   int64_t adapter_bytes = 0;
   const std::byte* adapters = nullptr;
+  // For drafters. Each pick is written to this token log, if there is one, at the position after
+  // its output's. The sequence's table must cover that position.
+  TokenId* pick_log = nullptr;
+  TokenId placeholder = -1;  // An id that rows may have, even if it is past the vocabulary.
 
   int most_outputs() const { return samples_in_blocks ? max_rows : max_outputs; }
 };
@@ -59,6 +64,11 @@ struct StepSequence {
   int32_t first_page = 0;
   int32_t adapter = kNoAdapter;  // The place of the image that applies to its rows.
 };
+
+// The last position that a row of `sequence` sees. `row` counts from its first.
+inline int LastKey(const AttentionShape& shape, const StepSequence& sequence, int row) {
+  return sequence.first_position + (shape.causal ? row : sequence.rows - 1);
+}
 
 // A row from which a token is picked.
 struct StepOutput {
@@ -76,6 +86,9 @@ struct StepOutput {
 // Stands in StepPlan::tokens for the token picked at `output` of the step launched just before, so
 // that a step can be queued while the host has yet to see that token.
 constexpr TokenId PreviousPick(int output) { return -1 - output; }
+// Stands there for the token that an earlier step, of any program, has left in the token log at the
+// row's position.
+inline constexpr TokenId kLoggedToken = std::numeric_limits<TokenId>::min();
 
 struct StepPlan {
   std::vector<StepSequence> sequences;

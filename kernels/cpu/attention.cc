@@ -43,15 +43,20 @@ int64_t Attention::MakeBundles(const StepPlan& plan, int table_start, const Bf16
                             .key_dim = head_dim,
                             .value_dim = head_dim,
                             .score_scale = ScoreScale(score_dim),
-                            .window = layout_.attention.window};
+                            .window = layout_.attention.window,
+                            .first_key = layout_.attention.first_key};
       for (int begin = 0; begin < queries; begin += kBundleQueries) {
-        const int end = std::min(queries, begin + kBundleQueries);
-        const Range spans = {
-            layout_.attention.FirstKey(sequence.first_position + begin / group) / kSpanKeys,
-            (sequence.first_position + (end - 1) / group) / kSpanKeys + 1};
-        bundles_.push_back(
-            {cache, kv_head, first_row, sequence.first_position, {begin, end}, spans, entries});
-        entries += (spans.end - spans.begin) * (end - begin);
+        Bundle& bundle = bundles_.emplace_back(
+            Bundle{.cache = cache,
+                   .kv_head = kv_head,
+                   .first_row = first_row,
+                   .first_position = LastKey(layout_.attention, sequence, 0),
+                   .queries_per_position = layout_.attention.causal ? group : queries,
+                   .queries = {begin, std::min(queries, begin + kBundleQueries)},
+                   .first_stored = entries});
+        bundle.spans = {layout_.attention.FirstKey(bundle.PositionOf(0)) / kSpanKeys,
+                        bundle.PositionOf(bundle.size() - 1) / kSpanKeys + 1};
+        entries += (bundle.spans.end - bundle.spans.begin) * bundle.size();
       }
     }
     first_row += sequence.rows;
@@ -71,7 +76,7 @@ Bf16* Attention::HeadOf(const Bundle& bundle, int query, Matrix<Bf16> matrix) co
 
 Range Attention::QueriesOf(const Bundle& bundle, int span) const {
   const auto first_from = [&](int64_t position) {
-    const int64_t number = (position - bundle.first_position) * layout_.attention.group();
+    const int64_t number = (position - bundle.first_position) * bundle.queries_per_position;
     return static_cast<int>(std::clamp<int64_t>(number - bundle.queries.begin, 0, bundle.size()));
   };
   const int64_t first_key = span * kSpanKeys;
@@ -82,7 +87,7 @@ void Attention::Gather(const Bundle& bundle, Matrix<Bf16> qkv, GatheredQueries& 
   const AttentionShape& shape = layout_.attention;
   for (int i = 0; i < bundle.size(); ++i) {
     std::copy_n(HeadOf(bundle, i, qkv), shape.head_dim, &gathered.values[i * shape.head_dim]);
-    gathered.positions[i] = bundle.first_position + (bundle.queries.begin + i) / shape.group();
+    gathered.positions[i] = bundle.PositionOf(i);
   }
 }
 
@@ -103,7 +108,9 @@ void Attention::AttendFp8Span(const Bf16* queries, std::span<const int> position
   std::vector<int> in_span(positions.begin(), positions.end());
   for (int& position : in_span) position -= first_key;
   const int keys = std::min(kSpanKeys, in_span.back() + 1);
-  GatheredSpan gathered(cache, keys);
+  HeadCache of_span = cache;
+  of_span.first_key = std::max(cache.first_key - first_key, 0);
+  GatheredSpan gathered(of_span, keys);
   const PagedRows rows = {layout_.attention.key_and_value(), KvFormat::kFp8, cache.page_tokens};
   std::vector<Bf16> buffer;
   for (int key = first_key; key < first_key + keys; ++key) {

@@ -29,13 +29,17 @@ class Attention {
   struct Bundle {
     HeadCache cache;
     int kv_head = 0;
-    int first_row = 0;       // Of the sequence, in the step.
-    int first_position = 0;  // Of that row.
+    int first_row = 0;             // Of the sequence, in the step.
+    int first_position = 0;        // The last that this row sees.
+    int queries_per_position = 0;  // So many in a row see the same keys.
     Range queries;
     Range spans;               // Those in which any of its queries sees a key.
     int64_t first_stored = 0;  // In `stored_`, where it has [spans][queries].
 
     int size() const { return queries.end - queries.begin; }
+    int PositionOf(int query) const {
+      return first_position + (queries.begin + query) / queries_per_position;
+    }
     int64_t Stored(int span) const { return first_stored + (span - spans.begin) * size(); }
   };
 

@@ -232,7 +232,9 @@ class CpuOperations final : public HostOperations {
 
   void TransformHeads(const AttentionShape& shape, Bf16* row, const HeadTransform& transform,
                       int position) const {
-    const auto [heads, kv_heads, head_dim, window, format] = shape;
+    const int heads = shape.heads;
+    const int kv_heads = shape.kv_heads;
+    const int head_dim = shape.head_dim;
     const float* rotation = transform.rotary_table + int64_t{position} * head_dim;
     for (int index = 0; index < heads + 2 * kv_heads; ++index) {
       const Bf16* bias = transform.bias != nullptr ? transform.bias + index * head_dim : nullptr;
@@ -248,7 +250,10 @@ class CpuOperations final : public HostOperations {
 
   void StoreKv(const Bf16* transformed, const StepRow& row, const KvCache& cache) const {
     const KvLayout& layout = cache.layout;
-    const auto [heads, kv_heads, head_dim, window, format] = layout.attention;
+    const int heads = layout.attention.heads;
+    const int kv_heads = layout.attention.kv_heads;
+    const int head_dim = layout.attention.head_dim;
+    const KvFormat format = layout.attention.format;
     const auto [page, slot] = Locate(row, row.position, cache.table);
     for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
       Bf16* block = cache.blocks + layout.BlockOffset(page, kv_head);

@@ -94,6 +94,7 @@ struct HeadCache {
   int value_dim = 0;
   float score_scale = 0;  // From ScoreScale.
   int window = kNoWindow;
+  int first_key = 0;
 };
 
 // Each counts from the start of the block's values, or of its keys.

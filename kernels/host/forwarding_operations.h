@@ -52,6 +52,9 @@ class ForwardingOperations : public Operations {
   void CapLogits(Matrix<float> logits, float cap) override {
     Forward(__func__, [&] { inner_.CapLogits(logits, cap); });
   }
+  void SpreadLogits(Matrix<float> logits, const int32_t* sources, Matrix<float> out) override {
+    Forward(__func__, [&] { inner_.SpreadLogits(logits, sources, out); });
+  }
   void Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) override {
     Forward(__func__, [&] { inner_.Route(logits, terms, choices); });
   }

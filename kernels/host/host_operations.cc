@@ -47,7 +47,8 @@ void HostOperations::Begin(const StepPlan& plan) {
   for (const StepSequence& sequence : plan.sequences) {
     for (int i = 0; i < sequence.rows; ++i) {
       TokenId token = plan.tokens[rows_.size()];
-      if (token < 0) token = picks_[PreviousPick(token)].token;  // PreviousPick undoes itself.
+      // PreviousPick undoes itself.
+      if (token < 0 && token != kLoggedToken) token = picks_[PreviousPick(token)].token;
       rows_.push_back({token, sequence.first_position + i, &plan.pages[sequence.first_page]});
     }
   }
@@ -56,12 +57,21 @@ void HostOperations::Begin(const StepPlan& plan) {
   picks_.assign(plan.outputs.size(), Pick{});
 }
 
+void HostOperations::LogPicks(TokenId* token_log) const {
+  for (int i = 0; i < outputs(); ++i) {
+    const StepRow& row = rows_[output_rows_[i]];
+    token_log[SlotOf(row, row.position + 1)] = picks_[i].token;
+  }
+}
+
 void HostOperations::Embed(const Weight& table, TokenId first_token, TokenId* token_log,
                            Matrix<Bf16> out) {
   for (int i = 0; i < rows(); ++i) {
     const StepRow& row = rows_[i];
-    token_log[SlotOf(row, row.position)] = row.token;
-    const int index = row.token - first_token;
+    TokenId& logged = token_log[SlotOf(row, row.position)];
+    const TokenId token = row.token == kLoggedToken ? logged : row.token;
+    logged = token < spec_.vocabulary ? token : 0;
+    const int index = token - first_token;
     if (index >= 0 && index < table.spec().outputs) {
       static_cast<const HostWeight&>(table).ReadRow(index, out.Row(i));
     } else {
@@ -92,6 +102,14 @@ void HostOperations::CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf
 
 void HostOperations::CapLogits(Matrix<float> logits, float cap) {
   for (float& logit : std::span(logits.data, logits.size())) logit = SoftCapped(logit, cap);
+}
+
+void HostOperations::SpreadLogits(Matrix<float> logits, const int32_t* sources, Matrix<float> out) {
+  for (int row = 0; row < out.rows; ++row) {
+    std::transform(sources, sources + out.columns, out.Row(row), [&](int32_t source) {
+      return source < 0 ? kAbsentLogit : logits.Row(row)[source];
+    });
+  }
 }
 
 void HostOperations::Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) {

@@ -29,6 +29,8 @@ class HostOperations : public Operations {
   void SetMasks(std::span<const uint32_t> masks) { masks_ = masks; }
   // Of the step last begun.
   const std::vector<Pick>& picks() const { return picks_; }
+  // As ProgramSpec::pick_log says.
+  void LogPicks(TokenId* token_log) const;
 
   int rows() const final { return static_cast<int>(rows_.size()); }
   int outputs() const final { return static_cast<int>(picks_.size()); }
@@ -37,6 +39,7 @@ class HostOperations : public Operations {
   void AddParts(Parts parts, Matrix<Bf16> out) final;
   void CopyColumns(Matrix<Bf16> x, int first, int count, Matrix<Bf16> out, int out_first) final;
   void CapLogits(Matrix<float> logits, float cap) final;
+  void SpreadLogits(Matrix<float> logits, const int32_t* sources, Matrix<float> out) final;
   void Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) final;
   void StoreLatent(Matrix<Bf16> x, const LatentTransform& transform, Matrix<Bf16> query,
                    Bf16* latent_cache, Bf16* index_cache) final;

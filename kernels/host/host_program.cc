@@ -85,6 +85,7 @@ class HostProgram final : public Program {
 
   void Finish() {
     if (sample_.logits.rows > 0) Watched().Sample(sample_.logits, 0, sample_.token_log);
+    if (TokenId* const log = operations_->spec().pick_log) operations_->LogPicks(log);
     unawaited_.push_back({operations_->picks(), launched_times_});
   }
 

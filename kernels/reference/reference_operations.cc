@@ -271,7 +271,9 @@ class ReferenceOperations final : public HostOperations {
   void RotateAndStore(Matrix<Bf16> qkv, const HeadTransform& transform,
                       const KvCache& cache) override {
     const AttentionShape& shape = cache.layout.attention;
-    const auto [heads, kv_heads, head_dim, window, format] = shape;
+    const int heads = shape.heads;
+    const int kv_heads = shape.kv_heads;
+    const int head_dim = shape.head_dim;
     for (int row = 0; row < qkv.rows; ++row) {
       const StepRow& at = step_row(row);
       const std::vector<Bf16> values = Transformed(shape, qkv.Row(row), transform, at.position);
@@ -289,11 +291,15 @@ class ReferenceOperations final : public HostOperations {
   void Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_dim, const Bf16* sinks,
               Matrix<Bf16> out) override {
     const AttentionShape& shape = cache.layout.attention;
-    for (int row = 0; row < qkv.rows; ++row) {
-      for (int head = 0; head < shape.heads; ++head) {
-        AttendOne(qkv.Row(row) + head * shape.head_dim, step_row(row), head / shape.group(), cache,
-                  score_dim, sinks != nullptr ? ToFloat(sinks[head]) : -INFINITY,
-                  out.Row(row) + head * shape.head_dim);
+    for (int row = 0; const StepSequence& sequence : plan().sequences) {
+      for (int own = 0; own < sequence.rows; ++own, ++row) {
+        StepRow last_seen = step_row(row);
+        last_seen.position = LastKey(shape, sequence, own);
+        for (int head = 0; head < shape.heads; ++head) {
+          AttendOne(qkv.Row(row) + head * shape.head_dim, last_seen, head / shape.group(), cache,
+                    score_dim, sinks != nullptr ? ToFloat(sinks[head]) : -INFINITY,
+                    out.Row(row) + head * shape.head_dim);
+        }
       }
     }
   }
@@ -440,7 +446,8 @@ class ReferenceOperations final : public HostOperations {
     std::vector<float> scores;
     std::vector<const Bf16*> values;
     std::deque<std::vector<Bf16>> buffers;
-    for (int i = cache.layout.attention.FirstKey(row.position); i <= row.position; ++i) {
+    const int first = std::min(cache.layout.attention.FirstKey(row.position), row.position);
+    for (int i = first; i <= row.position; ++i) {
       const auto [page, slot] = Locate(row, i, cache.table);
       const Bf16* block = cache.blocks + cache.layout.BlockOffset(page, kv_head);
       const auto [key, value] = Cached(cache.layout, block, slot, buffers.emplace_back());

@@ -161,6 +161,16 @@ def test_every_rank_gets_its_models_number_formats():
     assert flags["model-small"] == flags["model-small-rank"] == ["--kv-dtype=fp8"]
 
 
+def test_every_rank_of_one_model_gets_its_drafter():
+    drafter = settings("model.drafter=owner/eagle,worker.hosts=2,worker.gpus=1")
+    drafting = {
+        component
+        for component, pod in pods(render(*PROFILES["models"], *drafter)).items()
+        if "--draft-model=owner/eagle" in container(pod)["args"]
+    }
+    assert drafting == {"worker", "rank"}
+
+
 def test_numbers_in_a_values_file_keep_their_meaning(api, tmp_path):
     words = {"extraArgs": ["--max-unread-bytes", 8388608]}
     values = {"scheduler": words, "worker": words | {"kvDiskGb": "0"}}

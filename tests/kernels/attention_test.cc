@@ -435,6 +435,51 @@ TEST_P(KernelTest, AnFp8CacheKeepsItsAccuracyInALongContext) {
   }
 }
 
+TEST_P(KernelTest, AttentionFromKeyOneIsThatOfTheSequenceWithoutItsFirstRow) {
+  const int length = gpu() ? 1100 : 270;
+  const int head_dim = gpu() ? 128 : 8;
+  for (AttentionShape shape : {AttentionShape{4, 1, head_dim}, InFp8({2, 2, head_dim}),
+                               AttentionShape{2, 1, head_dim, /*window=*/130}}) {
+    const AttentionShape from_zero = shape;
+    shape.first_key = 1;
+    AttentionRig rig(backend(), shape, 64, length, RowCounts().back());
+    const Sequence sequence = rig.Prefilled(length);
+    const std::vector<Bf16> stored = rig.AsStored(sequence.qkv);
+    const std::span rest = std::span(stored).subspan(shape.qkv_columns());
+    for (const int position : {1, 2, 127, 128, 129, 130, 131, 256, length - 1}) {
+      ASSERT_TRUE(Near(RowsOf(sequence.attended, rig.out_columns(), position),
+                       ExactAttention(from_zero, rest, position - 1)))
+          << "position " << position;
+      ASSERT_TRUE(rig.EqualsPrefill({{&sequence, position, 1}}));
+    }
+  }
+}
+
+TEST_P(KernelTest, ARowThatIsNotCausalGetsWhatItsQueryWouldInItsStepsLastRow) {
+  const int length = gpu() ? 4200 : 270;
+  const int head_dim = gpu() ? 128 : 8;
+  for (const AttentionShape& causal : {AttentionShape{8, 2, head_dim}, InFp8({7, 1, head_dim}),
+                                       AttentionShape{2, 1, head_dim, /*window=*/100}}) {
+    AttentionShape shape = causal;
+    shape.causal = false;
+    AttentionRig rig(backend(), shape, 16, length, RowCounts().back());
+    AttentionRig judge(backend(), causal, 64, length, RowCounts().back());
+    const Sequence sequence = rig.Prefilled(length);
+    Sequence judged = judge.Prefilled(sequence.qkv);
+    const int width = rig.out_columns();
+    for (const auto& [first, rows] : {std::pair{1, 2}, {125, 8}, {250, 16}, {length - 7, 7}}) {
+      const std::vector<Bf16> out = rig.Run({{&sequence, first, rows}});
+      const int last = first + rows - 1;
+      for (int row = 0; row < rows; ++row) {
+        std::copy_n(&sequence.qkv[(first + row) * shape.qkv_columns()], width,
+                    &judged.qkv[last * shape.qkv_columns()]);
+        ASSERT_TRUE(SameBits(RowsOf(out, width, row), judge.Run({{&judged, last, 1}}), width))
+            << "row " << row << " of " << rows << " from position " << first;
+      }
+    }
+  }
+}
+
 // A rank that holds some of the heads must get what one that holds them all does, also where it
 // has only part of a KV head's group.
 TEST_P(KernelTest, AHeadDoesNotDependOnTheOtherHeads) {

@@ -1,6 +1,7 @@
 // The operations that take one row at a time: norms, and the way into the KV cache.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "kernels/numerics/soft_cap.h"
 #include "tests/kernels/kernel_test.h"
@@ -119,6 +120,29 @@ TEST_P(KernelTest, CappedLogitsAreAccurateAndTheSameEverywhere) {
   }
 }
 
+TEST_P(KernelTest, SpreadLogitsTakeTheirColumnsAndLeaveTheRestAbsent) {
+  constexpr int kRows = 3;
+  constexpr int kFew = 100;
+  constexpr int kAll = 700;
+  std::vector<int32_t> sources = Random(25).Shuffled(kAll);
+  for (int32_t& source : sources) source = source < kFew ? source : -1;
+  std::vector<float> values(kRows * kFew);
+  std::iota(values.begin(), values.end(), -50.0F);
+  const DeviceMatrix<int32_t> device_sources(backend(), sources);
+  DeviceMatrix<float> few(backend(), kRows, kFew);
+  DeviceMatrix<float> all(backend(), kRows, kAll);
+  const auto program = Must(backend().Compile(SpecForRows(kRows), [&](Operations& ops) {
+    ops.SpreadLogits(few.Top(kRows), device_sources.data(), all.Top(kRows));
+  }));
+  few.Upload(values);
+  RunStep(*program, PlanOfRows(kRows));
+  for (int i = 0; const float logit : all.Download(kRows)) {
+    const int source = sources[i % kAll];
+    ASSERT_EQ(logit, source < 0 ? kAbsentLogit : values[i / kAll * kFew + source]) << i;
+    ++i;
+  }
+}
+
 TEST_P(KernelTest, AddingPartsScalingAndCopyingColumnsAreExact) {
   constexpr int kRows = 8;
   constexpr int kWidth = 2120;
@@ -226,7 +250,9 @@ class RotationRig {
   // Returns the rows transformed: queries from the matrix, keys and values from the cache. Checks
   // that nothing else in the cache changed.
   std::vector<Bf16> Run(std::span<const Bf16> rows, int first_position) {
-    const auto [heads, kv_heads, head_dim, window, format] = layout_.attention;
+    const int heads = layout_.attention.heads;
+    const int kv_heads = layout_.attention.kv_heads;
+    const int head_dim = layout_.attention.head_dim;
     const int columns = layout_.attention.qkv_columns();
     const int count = std::ssize(rows) / columns;
     cache_.Upload(garbage_);
@@ -255,7 +281,9 @@ class RotationRig {
   }
 
   ExactRow Expected(std::span<const Bf16> row, int position) const {
-    const auto [heads, kv_heads, head_dim, window, format] = layout_.attention;
+    const int heads = layout_.attention.heads;
+    const int kv_heads = layout_.attention.kv_heads;
+    const int head_dim = layout_.attention.head_dim;
     ExactRow all = bias_.empty() ? Exactly(row) : ExactSum(Exactly(row), Exactly(bias_));
     for (int index = 0; index < heads + 2 * kv_heads; ++index) {
       const auto begin = all.begin() + index * head_dim;

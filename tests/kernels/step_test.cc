@@ -50,6 +50,51 @@ TEST_P(KernelTest, KvIndexGivesEachElementOfABlockItsOwnPlace) {
   }
 }
 
+TEST_P(KernelTest, ALoggedPickReachesAnotherProgramAndAPlaceholderIsNeverLogged) {
+  constexpr int kIds = 200;
+  constexpr int kWidth = 8;
+  constexpr TokenId kPlaceholder = kIds + 3;
+  const RandomTensor source{.key = 11, .deviation = 1, .row_stride = kWidth};
+  const auto table = Must(backend().MakeWeight({WeightUse::kVocabulary, kIds + 8, kWidth}));
+  ASSERT_OK(table->Randomize(0, kIds + 8, source));
+  DeviceMatrix<TokenId> log(backend(), 4, 16);
+  DeviceMatrix<Bf16> out(backend(), 16, kWidth);
+  DeviceMatrix<float> logits(backend(), 8, kIds);
+  const auto embed = [&](Operations& ops) {
+    ops.Embed(*table, 0, log.data(), out.Top(ops.rows()));
+  };
+  ProgramSpec spec{16, 4, kIds, 32, 16, 2, 8};
+  const auto model = Must(backend().Compile(spec, embed));
+  spec.pick_log = log.data();
+  spec.placeholder = kPlaceholder;
+  const auto drafter = Must(backend().Compile(spec, [&](Operations& ops) {
+    embed(ops);
+    if (ops.outputs() > 0) ops.Sample(logits.Top(ops.outputs()), 0, log.data());
+  }));
+  const auto expect_rows = [&](const std::vector<TokenId>& tokens) {
+    std::vector<Bf16> rows;
+    for (const TokenId token : tokens) {
+      for (int i = 0; i < kWidth; ++i) rows.push_back(source.At(token, i));
+    }
+    EXPECT_TRUE(SameBits(out.Download(std::ssize(tokens)), rows, kWidth));
+  };
+  std::vector<float> values(logits.size());
+  values[17] = values[kIds + 42] = 1;
+  logits.Upload(values);
+  log.Poison();
+
+  StepPlan plan{.outputs = {{.position = 14}, {.position = 15}}};
+  AddSequence(plan, 14, std::vector{5, kPlaceholder, kPlaceholder, kPlaceholder},
+              std::vector{3, 1});
+  RunStep(*drafter, plan);
+  expect_rows(plan.tokens);
+  plan.outputs.clear();
+  EXPECT_FALSE(model->Launch(plan).ok());
+  plan.tokens.assign(4, kLoggedToken);
+  RunStep(*model, plan);
+  expect_rows({5, 17, 42, 0});
+}
+
 TEST_P(KernelTest, EmbedLooksRowsUpAndLogsTokens) {
   constexpr int kWidth = 72;
   constexpr int kFirstToken = 100;

@@ -14,5 +14,6 @@ set_target_properties(engine_test PROPERTIES UNITY_BUILD ON)
 reprise_test(worker_test
   SOURCES startup_test.cc verify/adapter_paging_test.cc
           verify/exactness_test.cc verify/mtp_test.cc verify/split_fault.cc
+          verify/trained_drafter_test.cc
   DEPS reprise_tiny_model reprise_worker)
 set_target_properties(worker_test PROPERTIES UNITY_BUILD ON)

@@ -18,11 +18,13 @@
 namespace reprise {
 namespace {
 
+ModelParts PartsFor(const ModelOptions& options) {
+  return options.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
+}
+
 StatusOr<Checkpoint> OpenCheckpoint(const ModelOptions& options, DraftHeadUse draft_head) {
-  const ModelParts parts =
-      options.random_weights ? ModelParts::kTextFiles : ModelParts::kEverything;
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
-                   ResolveModel(options.source, parts, CheckModelSpec));
+                   ResolveModel(options.source, PartsFor(options), CheckModelSpec));
   ASSIGN_OR_RETURN(ModelFiles files, ReadWithChatTemplate(folder, options.chat_template));
   if (!options.random_weights) return Checkpoint::Open(folder, std::move(files), draft_head);
   return Checkpoint::WithRandomWeights(std::move(files), draft_head);
@@ -85,8 +87,8 @@ StatusOr<LoadedModel> Prepare(const WorkerOptions& options, const Placement& pla
                    OpenCheckpoint(options.model, ChooseDraftHeadUse(options.sizing)));
   checkpoint.ExtendContextTo(options.sizing.max_context);
   if (options.model.activations == "fp8") RETURN_IF_ERROR(checkpoint.UseFp8Activations());
+  RETURN_IF_ERROR(PrepareDrafts(options.sizing, PartsFor(options.model), checkpoint));
   if (options.model.kv_dtype == "fp8") checkpoint.UseFp8Kv();
-  RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));
   std::unique_ptr<Backend> first = std::move(backends.front());
   backends.erase(backends.begin());
   return LoadedModel{.name = ServedName(options.model),

@@ -139,12 +139,15 @@ StatusOr<std::unique_ptr<LowerTiers>> Worker::OpenTiers() {
   }
   ASSIGN_OR_RETURN(std::vector<PageRegion> regions, runner_->PageRegions());
   ASSIGN_OR_RETURN(PageMover mover, PageMover::Make(std::move(regions)));
-  const LayerShapes shapes = loaded_.model->traits().shapes;
-  const ChunkKind kind{
-      .fingerprint = fingerprint_,
-      .chunk_tokens = options_.sizing.chunk_tokens,
-      .image = mover.image(),
-      .layout = HashBlockOrders(*loaded_.backend, shapes.attention, options_.sizing.chunk_tokens)};
+  const ModelTraits traits = loaded_.model->traits();
+  ChunkKind kind{.fingerprint = fingerprint_,
+                 .chunk_tokens = options_.sizing.chunk_tokens,
+                 .image = mover.image(),
+                 .layout = HashBlockOrders(*loaded_.backend, traits.shapes.attention,
+                                           options_.sizing.chunk_tokens)};
+  if (traits.draft_head && traits.draft_head->hash) {
+    kind.image.tag = DrafterTag{*traits.draft_head->hash};
+  }
   if (options_.store.kv_transfer) transfer_kind_ = kind;
   int64_t lower_chunks = tiers.host_bytes / kind.image.bytes();
   if (!options_.store.kv_dir.empty()) {

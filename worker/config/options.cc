@@ -91,8 +91,10 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.Add("max-waiting", &options->sizing.max_waiting,
             "Requests that a worker queues beyond its slots");
   flags.Add("draft", &options->sizing.draft, "Drafted decoding: off, ngram, mtp or auto");
+  flags.Add("draft-model", &options->sizing.draft_model,
+            "An EAGLE-3 or DFlash drafter for the model: a folder, or a name on the hub");
   flags.Add("draft-tokens", &options->sizing.draft_tokens,
-            "The most drafts for a sequence in one step");
+            "The most drafts for a sequence in one step (default: 4, or 7 with DFlash)");
 
   flags.StartSection("Cache");
   flags.Add("kv-cache-tokens", &options->sizing.kv_cache_tokens,
@@ -205,6 +207,10 @@ Status Validate(const WorkerOptions& options) {
   }
   Status status = CheckOneOf("device", options.placement.device, {"auto", "cpu", "cuda"});
   status.Update(CheckOneOf("draft", options.sizing.draft, {"off", "ngram", "mtp", "auto"}));
+  if (!options.sizing.draft_model.empty() && options.sizing.draft != "auto") {
+    status.Update(InvalidArgument("--draft is {}, and must be auto with --draft-model",
+                                  options.sizing.draft));
+  }
   status.Update(CheckOneOf("activations", options.model.activations, {"bf16", "fp8"}));
   status.Update(CheckOneOf("kv-dtype", options.model.kv_dtype, {"bf16", "fp8"}));
   status.Update(CheckPowerOfTwo("slices", options.model.slices, 1, kMaxSlices));

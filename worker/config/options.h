@@ -63,7 +63,8 @@ struct SizingOptions {
   std::optional<int> mixed_step_tokens;
   int max_waiting = 1024;
   std::string draft = "auto";
-  int draft_tokens = 4;
+  std::string draft_model;
+  std::optional<int> draft_tokens;
 
   std::optional<int64_t> kv_cache_tokens;
   double memory_fraction = 1;

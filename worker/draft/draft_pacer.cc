@@ -1,19 +1,16 @@
 #include "worker/draft/draft_pacer.h"
 
 namespace reprise {
-namespace {
 
-constexpr float kLeastChance = 0.4F;  // That a draft is kept, for it to be worth a row.
-
-}  // namespace
-
-DraftPacer::DraftPacer(const Drafter& drafter)
-    : temper_(drafter.runs_on_device() ? kOnDevice : kOnHost), hit_rate_(temper_.first_hit_rate) {}
+DraftPacer::DraftPacer(const Drafter& drafter, float least_chance)
+    : temper_(drafter.runs_on_device() ? kOnDevice : kOnHost),
+      least_chance_(least_chance),
+      hit_rate_(temper_.first_hit_rate) {}
 
 int DraftPacer::Worthwhile(int most) const {
   int drafts = 0;
   float chance = hit_rate_;
-  while (drafts < most && chance >= kLeastChance) {
+  while (drafts < most && chance >= least_chance_) {
     ++drafts;
     chance *= hit_rate_;
   }

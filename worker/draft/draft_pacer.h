@@ -8,7 +8,8 @@ namespace reprise {
 // Guesses are scored whether or not they are run, so a drafter that never hits soon costs no rows.
 class DraftPacer {
  public:
-  explicit DraftPacer(const Drafter& drafter);
+  // `least_chance` is that of being kept, at which a draft is worth a row.
+  DraftPacer(const Drafter& drafter, float least_chance);
 
   // How many drafts, up to `most`, are each likely enough to be kept.
   int Worthwhile(int most) const;
@@ -31,6 +32,7 @@ class DraftPacer {
   static constexpr Temper kOnDevice = {0.7F, 0.125F, 8};
 
   Temper temper_;
+  float least_chance_;
   float hit_rate_;  // A moving average over guessed tokens.
   Guess unscored_;  // What is left of the latest guess, in reverse.
   int tokens_since_guess_ = 0;

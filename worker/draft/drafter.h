@@ -17,7 +17,8 @@ struct DraftRequest {
   int count = 0;                    // At least 1.
 
   // The rest is for a drafter that runs on the device. The pages hold the rows of all but the last
-  // token, and the `count` slots after those may be overwritten.
+  // token. That token's slot may be overwritten, and so may the `room` after it.
+  int room = 0;  // At least `count`.
   std::span<const int32_t> pages;
   // How the model will pick, as in StepOutput.
   int reply_start = 0;
@@ -37,8 +38,13 @@ class Drafter {
   // If so it is called only while no step is in flight, and only as often as its guesses pay.
   virtual bool runs_on_device() const { return false; }
 
-  // One guess for each request. Fails only if the device does.
+  // One guess for each request. Fails only if the device does. A drafter on the device need not
+  // wait for it, and may give kLoggedToken for each token.
   virtual StatusOr<std::vector<Guess>> Propose(std::span<const DraftRequest> requests) = 0;
+
+  // For such a drafter, once after each Propose and before the runner is awaited: waits for those
+  // tokens, and writes them into what Propose returned.
+  virtual Status Complete(std::span<Guess> /*guesses*/) { return OkStatus(); }
 
   // The sequence has ended.
   virtual void Forget(uint64_t /*sequence*/) {}

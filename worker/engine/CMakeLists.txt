@@ -7,4 +7,4 @@ set_target_properties(reprise_engine PROPERTIES UNITY_BUILD ON)
 
 reprise_library(reprise_sizing
   SOURCES sizing.cc
-  DEPS reprise_draft reprise_model reprise_worker_options)
+  DEPS reprise_draft reprise_hub reprise_model reprise_worker_options)

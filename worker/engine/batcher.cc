@@ -146,7 +146,8 @@ Status Batcher::PlanDecodes(Step& step) {
   std::ranges::copy_if(order_, std::back_inserter(decoders), Decodes);
   std::vector<DraftRequest> requests;
   for (Sequence* sequence : decoders) {
-    if (sequence->WantsGuess(most_drafts)) requests.push_back(sequence->RequestGuess(most_drafts));
+    if (!sequence->WantsGuess(most_drafts)) continue;
+    if (const auto request = sequence->RequestGuess(most_drafts)) requests.push_back(*request);
   }
   std::vector<Guess> guesses;
   if (!requests.empty()) {
@@ -154,8 +155,11 @@ Status Batcher::PlanDecodes(Step& step) {
   }
   for (size_t next = 0; Sequence* sequence : decoders) {
     const bool asked = next < requests.size() && requests[next].sequence == sequence->request().id;
+    if (asked && drafter_->runs_on_device())
+      step.guessed_entries.push_back(std::ssize(step.entries));
     sequence->PlanDecode(most_drafts, asked ? &guesses[next++] : nullptr, step);
   }
+  if (!step.guessed_entries.empty()) step.guesses = std::move(guesses);
   report_.counters.decode_rows += step.plan.tokens.size();
   return OkStatus();
 }
@@ -192,6 +196,18 @@ void Batcher::PlanPrefills(Step& step) {
     prefill_turns_.Charge(prompts[i]->owner(), rows);
     report_.counters.prefill_rows += rows;
   }
+}
+
+Status Batcher::CompleteDrafts(Step& step) {
+  if (step.guesses.empty()) return OkStatus();
+  RETURN_IF_ERROR(drafter_->Complete(step.guesses));
+  for (size_t i = 0; const Guess& guess : std::exchange(step.guesses, {})) {
+    StepEntry& entry = step.entries[step.guessed_entries[i++]];
+    std::copy_n(guess.begin(), entry.drafts.size(), entry.drafts.begin());
+    const auto found = sequences_.find(entry.id);
+    if (found != sequences_.end()) found->second->NoteGuess(guess);
+  }
+  return OkStatus();
 }
 
 void Batcher::MakeMasks(Step& step, std::span<uint32_t> masks) {

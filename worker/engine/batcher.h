@@ -42,6 +42,9 @@ class Batcher {
   // then nobody is preempted, and a step that needs a preemption, or the device for its drafts, is
   // put off. Fails only if the drafter does.
   StatusOr<std::optional<Step>> Plan(bool step_in_flight);
+  // Learns which drafts a step runs, if a drafter on the device makes them. It comes straight after
+  // the step's launch, so that the device does not wait for it.
+  Status CompleteDrafts(Step& step);
   // Writes the masks of a step, once all before it are settled and before another is planned.
   void MakeMasks(Step& step, std::span<uint32_t> masks);
   // Steps are settled in the order in which they were planned.

@@ -35,7 +35,8 @@ Engine::Engine(Runner& runner, const ModelTraits& traits, std::string fingerprin
   REPRISE_CHECK(options_.grid.states.tables == 0 || options_.draft_tokens <= kMostDraftsWithState);
   REPRISE_CHECK(options_.pages >= options_.PagesFor(options_.max_context));
   REPRISE_CHECK(options_.pipeline_depth >= 1 && options_.pipeline_depth <= kMaxStepsInFlight);
-  REPRISE_CHECK(!traits.draft_head || options_.draft_tokens <= traits.draft_head->most_drafts);
+  REPRISE_CHECK(!drafter_ || !traits.draft_head ||
+                options_.draft_tokens <= traits.draft_head->most_drafts);
   if (tiers_) tiers_->Attach(pool_);
 }
 
@@ -135,9 +136,10 @@ Status Engine::PumpTiers() { return tiers_ ? tiers_->Pump(absl::Now()) : OkStatu
 
 Status Engine::Launch() {
   if (in_flight_.empty()) oldest_began_ = absl::Now();
-  const Step& step = in_flight_.emplace_back(*std::exchange(planned_, std::nullopt));
+  Step& step = in_flight_.emplace_back(*std::exchange(planned_, std::nullopt));
   if (tracer_) tracer_->NoteLaunch(step);
-  return runner_.Launch(step.plan);
+  RETURN_IF_ERROR(runner_.Launch(step.plan));
+  return batcher_.CompleteDrafts(step);
 }
 
 Status Engine::SupplyMasks() {

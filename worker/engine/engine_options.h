@@ -34,9 +34,10 @@ struct EngineOptions {
   // Steps launched before the first is awaited: 1 or kMaxStepsInFlight.
   int pipeline_depth = 1;
 
-  DrafterFactory make_drafter;  // Empty: no drafts.
-  int draft_tokens = 4;         // The most for one sequence in one step.
-  int draft_step_tokens = 16;   // Drafts fill a step up to this many rows, which cost little.
+  DrafterFactory make_drafter;      // Empty: no drafts.
+  int draft_tokens = 4;             // The most for one sequence in one step.
+  int draft_step_tokens = 16;       // Drafts fill a step up to this many rows, which cost little.
+  float least_draft_chance = 0.4F;  // Of being kept, for a draft to be worth a row.
 
   std::shared_ptr<Lazy<Vocabulary>> vocabulary;  // Null: no grammars, and no thinking budgets.
   int mask_threads = 1;

@@ -18,6 +18,7 @@ Sequence::Sequence(Request request, std::shared_ptr<Guide> guide, const EngineOp
     : options_(options),
       request_(std::move(request)),
       only_prefills_(request_.only_prefills()),
+      drafts_on_device_(drafter != nullptr && drafter->runs_on_device()),
       transcript_(request_, options.max_context),
       residence_(request_, SharedLength(request_, transcript_.prompt_length()), options, pool,
                  tiers),
@@ -28,7 +29,7 @@ Sequence::Sequence(Request request, std::shared_ptr<Guide> guide, const EngineOp
         pages().caching() ? transcript_.prompt_length() / chunk_tokens * chunk_tokens : 0,
         options.max_context);
   } else if (drafter != nullptr && !only_prefills_) {
-    pacer_.emplace(*drafter);
+    pacer_.emplace(*drafter, options.least_draft_chance);
   }
   prefill_end_ = transcript_.length();
   const int prompt_length = transcript_.prompt_length();
@@ -176,29 +177,39 @@ bool Sequence::WantsGuess(int most_drafts) const {
   return pacer_ && std::min(most_drafts, drafts_to_limit()) > 0 && pacer_->WantsGuess();
 }
 
-// Returns how many drafts are worthwhile and have room.
-int Sequence::MakeRoomForDrafts(int most_drafts) {
-  const int rows = 1 + pacer_->Worthwhile(std::min(most_drafts, drafts_to_limit()));
+int Sequence::WorthwhileDrafts(int most_drafts) const {
+  return pacer_->Worthwhile(std::min(most_drafts, drafts_to_limit()));
+}
+
+// Returns how many of them have room.
+int Sequence::MakeRoomForDrafts(int drafts) {
+  const int rows = 1 + drafts;
   return residence_.Cover(launched_ + rows) ? residence_.WritableRows(launched_, rows) - 1 : 0;
 }
 
-DraftRequest Sequence::RequestGuess(int most_drafts) {
-  const int drafts = MakeRoomForDrafts(most_drafts);
-  return {.sequence = request_.id,
-          .tokens = tokens(),
-          .count = std::max(unseen_picks_ + drafts, 1),
-          .pages = pages().Covering(launched_ + 1 + drafts),
-          .reply_start = transcript_.prompt_length(),
-          .sampling = request_.sampling,
-          .biases = request_.biases};
+std::optional<DraftRequest> Sequence::RequestGuess(int most_drafts) {
+  const int worthwhile = WorthwhileDrafts(most_drafts);
+  // On the device even a guess that is only scored needs a slot.
+  const int room =
+      MakeRoomForDrafts(drafts_on_device_ ? std::min(most_drafts, drafts_to_limit()) : worthwhile);
+  if (drafts_on_device_ && room == 0) return std::nullopt;
+  return DraftRequest{.sequence = request_.id,
+                      .tokens = tokens(),
+                      .count = std::max(unseen_picks_ + std::min(worthwhile, room), 1),
+                      .room = room,
+                      .pages = pages().Covering(launched_ + 1 + room),
+                      .reply_start = transcript_.prompt_length(),
+                      .sampling = request_.sampling,
+                      .biases = request_.biases};
 }
 
 void Sequence::PlanDecode(int most_drafts, const Guess* guess, Step& step) {
   std::vector<TokenId> drafts;
   if (guess != nullptr) {
-    pacer_->NoteGuess(*guess);
+    if (!drafts_on_device_) NoteGuess(*guess);
     // It begins with the tokens that steps in flight are picking.
-    const int end = std::min<int>(guess->size(), unseen_picks_ + MakeRoomForDrafts(most_drafts));
+    const int room = MakeRoomForDrafts(WorthwhileDrafts(most_drafts));
+    const int end = std::min<int>(guess->size(), unseen_picks_ + room);
     drafts.assign(guess->begin() + std::min(unseen_picks_, end), guess->begin() + end);
   }
   Plan(1, std::move(drafts), step);

@@ -70,10 +70,13 @@ class Sequence {
 
   // These three are for a sequence that decodes in the next step, with up to `most_drafts` drafts.
   bool WantsGuess(int most_drafts) const;
-  // Takes pages for the drafts that it would run, if they are to be had.
-  DraftRequest RequestGuess(int most_drafts);
-  // `guess` answers that request. Null if it wanted none.
+  // Takes pages for the drafts that it would run, if they are to be had. Empty if the drafter needs
+  // those and they are not.
+  std::optional<DraftRequest> RequestGuess(int most_drafts);
+  // `guess` answers that request. Null if it made none.
   void PlanDecode(int most_drafts, const Guess* guess, Step& step);
+  // That guess, once a drafter on the device has completed it.
+  void NoteGuess(const Guess& guess) { pacer_->NoteGuess(guess); }
 
   // The masks of a reply that is checked are made before their rows run, so that none runs twice.
   // Returns whether its guide should work ahead on more. Ends the sequence if the guide has failed.
@@ -101,7 +104,8 @@ class Sequence {
   int rows_to_cover() const;
   // The last row must leave room for its own pick.
   int drafts_to_limit() const { return transcript_.max_length() - launched_ - 2; }
-  int MakeRoomForDrafts(int most_drafts);
+  int WorthwhileDrafts(int most_drafts) const;
+  int MakeRoomForDrafts(int drafts);
   void ReportAdmission(std::span<const Tier> sources, Report& report) const;
   void Plan(int rows, std::vector<TokenId> drafts, Step& step);
   bool foresees_masks() const { return guide_ && request_.check_from; }
@@ -115,6 +119,7 @@ class Sequence {
   const EngineOptions& options_;
   Request request_;
   const bool only_prefills_;
+  const bool drafts_on_device_;
   Transcript transcript_;
   Residence residence_;
   std::optional<DraftPacer> pacer_;

@@ -29,7 +29,15 @@ constexpr int kCpuPoolTokens = 32768;
 
 DrafterFactory ChooseDrafter(std::string_view draft, const ModelTraits& traits) {
   if (draft == "off") return nullptr;
-  return traits.draft_head ? MakeHeadDrafter : MakeNgramDrafter;
+  return traits.draft_head ? HeadDrafters(*traits.draft_head) : MakeNgramDrafter;
+}
+
+int ChooseDraftTokens(const SizingOptions& options, const ModelTraits& traits) {
+  // A block's further guesses cost next to nothing, as long as a GPU's graphs can check them.
+  const bool in_blocks = traits.draft_head && traits.draft_head->block;
+  int tokens = options.draft_tokens.value_or(in_blocks ? 7 : 4);
+  if (traits.draft_head) tokens = std::min(tokens, traits.draft_head->most_drafts);
+  return traits.states.parts > 0 ? std::min(tokens, kMostDraftsWithState) : tokens;
 }
 
 StatusOr<int> CountPages(const SizingOptions& options, const Model& model,
@@ -70,11 +78,17 @@ StatusOr<int> CountPages(const SizingOptions& options, const Model& model,
 }  // namespace
 
 DraftHeadUse ChooseDraftHeadUse(const SizingOptions& options) {
-  return options.draft == "mtp" || options.draft == "auto" ? DraftHeadUse::kLoad
-                                                           : DraftHeadUse::kSkip;
+  const bool wanted =
+      options.draft == "mtp" || (options.draft == "auto" && options.draft_model.empty());
+  return wanted ? DraftHeadUse::kLoad : DraftHeadUse::kSkip;
 }
 
-Status CheckDraft(const SizingOptions& options, const Checkpoint& checkpoint) {
+Status PrepareDrafts(const SizingOptions& options, ModelParts parts, Checkpoint& checkpoint) {
+  if (!options.draft_model.empty()) {
+    const StatusOr<std::filesystem::path> folder = ResolveDrafter(options.draft_model, parts);
+    return WithContext(folder.ok() ? checkpoint.UseDrafter(*folder) : folder.status(),
+                       "--draft-model " + options.draft_model);
+  }
   if (options.draft != "mtp" || checkpoint.spec().draft_head != nullptr) return OkStatus();
   return InvalidArgument("--draft is mtp, and this model has no MTP layer");
 }
@@ -98,9 +112,7 @@ StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& mo
   }
   const int step_tokens =
       std::max(options.step_tokens.value_or(defaults.step_tokens) / chunk_tokens, 1) * chunk_tokens;
-  int draft_tokens = options.draft_tokens;
-  if (traits.draft_head) draft_tokens = std::min(draft_tokens, traits.draft_head->most_drafts);
-  if (traits.states.parts > 0) draft_tokens = std::min(draft_tokens, kMostDraftsWithState);
+  const int draft_tokens = ChooseDraftTokens(options, traits);
   CacheGrid grid = traits.Grid(chunk_tokens);
   grid.keep_min = options.keep_min.value_or(chunk_tokens);
   EngineOptions engine{
@@ -119,6 +131,10 @@ StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& mo
       .draft_step_tokens = std::max(defaults.draft_step_tokens, draft_tokens + 1),
       .adapter_bytes = device.adapter_bytes,
   };
+  // There a draft costs little more than its guess: a twentieth of a step, which gives about three
+  // tokens. With experts, each row reads more weights.
+  if (device.is_gpu && traits.draft_head && !traits.shapes.experts)
+    engine.least_draft_chance = 0.15F;
   ASSIGN_OR_RETURN(engine.pages, CountPages(options, model, device, engine));
 
   const int64_t pool_tokens = engine.LongestSequence();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "common/hub/hub.h"
 #include "worker/config/options.h"
 #include "worker/engine/engine_options.h"
 #include "worker/model/checkpoint.h"
@@ -15,10 +16,11 @@ struct DeviceFacts {
   int64_t adapter_bytes = 0;  // How many of those are for adapters, on each rank.
 };
 
-// Whether --draft has a use for a draft head.
+// Whether --draft has a use for the checkpoint's own draft head.
 DraftHeadUse ChooseDraftHeadUse(const SizingOptions& options);
-// INVALID_ARGUMENT if it needs one that the checkpoint lacks.
-Status CheckDraft(const SizingOptions& options, const Checkpoint& checkpoint);
+// Fetches `parts` of any --draft-model, and has the checkpoint use it. INVALID_ARGUMENT if --draft
+// needs a head that the checkpoint lacks.
+Status PrepareDrafts(const SizingOptions& options, ModelParts parts, Checkpoint& checkpoint);
 
 // --tp, or its default. `gpus` is how many this process sees, and 0 for a worker on the CPU.
 // FAILED_PRECONDITION if they are too few for the ranks that it is to run.

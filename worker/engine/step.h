@@ -7,6 +7,7 @@
 #include "common/base/range.h"
 #include "kernels/contract/step_plan.h"
 #include "worker/cache/pool/window_pages.h"
+#include "worker/draft/drafter.h"
 #include "worker/engine/request.h"
 
 namespace reprise {
@@ -47,7 +48,10 @@ struct SequenceRows {
 
 struct Step {
   StepPlan plan;
-  std::vector<StepEntry> entries;                   // One for each of plan.sequences.
+  std::vector<StepEntry> entries;  // One for each of plan.sequences.
+  // Of a drafter on the device, until Batcher::CompleteDrafts: its guesses, and the entry of each.
+  std::vector<Guess> guesses;
+  std::vector<int> guessed_entries;
   int masks_owed = 0;                               // To the runner.
   std::vector<std::vector<int32_t>> window_tables;  // Until Seal.
   std::vector<StepOutput> unmasked_given;  // Until Seal, which puts them past all that have masks.

@@ -1,6 +1,7 @@
 #include "worker/model/checkpoint.h"
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -9,8 +10,10 @@
 #include "common/checkpoint/generation_defaults.h"
 #include "common/checkpoint/support_check.h"
 #include "common/checkpoint/token_settings.h"
+#include "worker/model/families/drafter_config.h"
 #include "worker/model/families/families.h"
 #include "worker/model/families/quantization_config.h"
+#include "worker/model/trained_drafter.h"
 #include "worker/model/weights/parallel.h"
 #include "worker/model/weights/quantised_tensors.h"
 #include "worker/model/weights/stacked_experts.h"
@@ -122,7 +125,7 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder, Model
     RETURN_IF_ERROR(WithContext(Unstack(stack, weight_files), folder.string()));
   }
   checkpoint->DropDraftHeadUnless(draft_head == DraftHeadUse::kLoad);
-  auto stored = std::make_shared<const StoredTensors>(std::move(weight_files));
+  auto stored = std::make_shared<StoredTensors>(std::move(weight_files));
   RETURN_IF_ERROR(WithContext(CheckTensors(spec, listed, *stored, head_prefix), folder.string()));
   ASSIGN_OR_RETURN(spec.tied_head, IsHeadTied(spec, *stored));
 
@@ -130,7 +133,7 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder, Model
   hash.Add(std::as_bytes(std::span(checkpoint->content_hash_))).AddField("stored weights");
   RETURN_IF_ERROR(HashWeights(stored->files(), hash));
   checkpoint->content_hash_ = hash.Finish();
-  checkpoint->weight_files_ = &stored->files();
+  checkpoint->stored_ = stored.get();
   checkpoint->tensors_ = std::move(stored);
   return checkpoint;
 }
@@ -172,6 +175,25 @@ Status Checkpoint::UseFp8Activations() {
   return OkStatus();
 }
 
+Status Checkpoint::UseDrafter(const std::filesystem::path& folder) {
+  ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Read(folder, std::array{kConfigFile}));
+  if (files.Find(kConfigFile) == nullptr) return NotFound("it has no {}", kConfigFile);
+  ASSIGN_OR_RETURN(const Json config, files.ParseObject(kConfigFile));
+  RETURN_IF_ERROR(ReadNamedFormat(files).status());
+  ASSIGN_OR_RETURN(const Sha256Digest of_config, files.Hash());
+  Sha256 hash;
+  hash.Add(std::as_bytes(std::span(of_config)));
+  if (stored_ != nullptr) {
+    ASSIGN_OR_RETURN(Safetensors weight_files, Safetensors::OpenDrafter(folder));
+    RETURN_IF_ERROR(HashWeights(weight_files, hash));
+    stored_->Adopt(std::move(weight_files), kDrafterPrefix);
+  }
+  RETURN_IF_ERROR(AttachTrainedDrafter(config, stored_, spec_));
+  std::memcpy(&drafter_hash_.emplace(), hash.Finish().data(), sizeof(uint64_t));
+  *drafter_hash_ |= 2;
+  return OkStatus();
+}
+
 void Checkpoint::UseFp8Kv() {
   for (LayerSpec& layer : spec_.layers) layer.CacheIn(KvFormat::kFp8);
   if (spec_.draft_head != nullptr) spec_.draft_head = spec_.draft_head->Caching(KvFormat::kFp8);
@@ -195,7 +217,9 @@ ModelTraits Checkpoint::Traits() const {
                      .max_context = spec_.max_context,
                      .shapes = spec_.DeclareNeeds(whole).shapes};
   if (spec_.draft_head != nullptr) {
-    traits.draft_head = {layout.layers() - traits.layers, spec_.draft_head->facts().most_drafts};
+    const DraftHeadSpec::Facts facts = spec_.draft_head->facts();
+    traits.draft_head = {layout.layers() - traits.layers, facts.most_drafts, facts.block,
+                         drafter_hash_};
   }
   traits.windows = layout.windows();
   traits.states = layout.states();
@@ -236,7 +260,7 @@ void Checkpoint::AddToHash(std::string_view input) {
 }
 
 Status Checkpoint::CheckUnchanged() const {
-  return weight_files_ == nullptr ? OkStatus() : weight_files_->CheckUnchanged();
+  return stored_ == nullptr ? OkStatus() : stored_->files().CheckUnchanged();
 }
 
 }  // namespace reprise

@@ -36,6 +36,10 @@ class Checkpoint {
   // INVALID_ARGUMENT if there are no such weights.
   Status UseFp8Activations();
   bool fp8_activations() const { return fp8_activations_; }
+  // Makes the EAGLE-3 or DFlash checkpoint in `folder` the draft head, which leaves content_hash as
+  // it is. With random weights, the drafter's are random too. It comes between the two calls around
+  // it.
+  Status UseDrafter(const std::filesystem::path& folder);
   // Has attention cache its rows in FP8. That changes content_hash().
   void UseFp8Kv();
 
@@ -76,7 +80,8 @@ class Checkpoint {
   ModelFiles files_;
   ModelSpec spec_;
   std::shared_ptr<const TensorSource> tensors_;
-  const Safetensors* weight_files_ = nullptr;  // Of `tensors_`. Null for random weights.
+  StoredTensors* stored_ = nullptr;  // The same, or null for random weights.
+  std::optional<uint64_t> drafter_hash_;
   int vocabulary_ = 0;
   bool fp8_activations_ = false;
   Sha256Digest content_hash_{};

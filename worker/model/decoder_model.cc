@@ -38,6 +38,9 @@ class DecoderModel::DecoderRunner final : public Runner {
       ASSIGN_OR_RETURN(logit_shards_, backend_.Allocate(model_.LogitBytes(limits)));
       ASSIGN_OR_RETURN(inbox_, backend_.Allocate(model_.InboxBytes(limits)));
     }
+    if (const int64_t bytes = model_.DraftLogitBytes(limits); bytes > 0) {
+      ASSIGN_OR_RETURN(draft_logits_, backend_.Allocate(bytes));
+    }
     logit_rows_ = limits.max_outputs;
     const Decoder* const decoder = &model_.decoder_;
     const Decoder::Memory memory{.workspace = workspace_,
@@ -46,7 +49,8 @@ class DecoderModel::DecoderRunner final : public Runner {
                                  .inbox = DataOf<Bf16>(inbox_),
                                  .logit_rows = limits.max_outputs,
                                  .logits = DataOf<float>(logits_),
-                                 .logit_shards = DataOf<float>(logit_shards_)};
+                                 .logit_shards = DataOf<float>(logit_shards_),
+                                 .draft_logits = DataOf<float>(draft_logits_)};
     ProgramSpec spec = model_.SpecFor(limits);
     adapter_bytes_ = limits.adapter_bytes;
     if (adapter_bytes_ > 0) {
@@ -56,9 +60,11 @@ class DecoderModel::DecoderRunner final : public Runner {
     ASSIGN_OR_RETURN(program_,
                      backend_.Compile(spec, [=](Operations& ops) { decoder->Run(memory, ops); }));
     if (!model_.traits_.draft_head) return OkStatus();
-    ASSIGN_OR_RETURN(draft_program_,
-                     backend_.Compile(model_.DraftSpecFor(limits),
-                                      [=](Operations& ops) { decoder->RunDraft(memory, ops); }));
+    ProgramSpec draft_spec = model_.DraftSpecFor(limits);
+    draft_spec.pick_log = cache_.token_log();
+    ASSIGN_OR_RETURN(draft_program_, backend_.Compile(draft_spec, [=](Operations& ops) {
+      decoder->RunDraft(memory, ops);
+    }));
     return OkStatus();
   }
 
@@ -66,7 +72,7 @@ class DecoderModel::DecoderRunner final : public Runner {
 
   Status LaunchDraft(const StepPlan& plan) override {
     if (draft_program_ == nullptr) return Runner::LaunchDraft(plan);
-    if (plan.tokens.size() != plan.sequences.size()) {
+    if (!model_.traits_.draft_head->block && plan.tokens.size() != plan.sequences.size()) {
       return Internal("a draft head's step has {} rows of {} sequences", plan.tokens.size(),
                       plan.sequences.size());
     }
@@ -135,6 +141,7 @@ class DecoderModel::DecoderRunner final : public Runner {
   DeviceCache cache_;
   Buffer logits_;
   Buffer logit_shards_;
+  Buffer draft_logits_;
   Buffer inbox_;
   Buffer adapters_;
   int64_t adapter_bytes_ = 0;
@@ -155,9 +162,6 @@ DecoderModel::DecoderModel(Backend& backend, Communicator* communicator,
       layout_(checkpoint.spec().DeclareCache(share)),
       needs_(checkpoint.spec().DeclareNeeds(share)) {
   decoder_.DeclareNeeds(needs_);
-  if (const auto& head = checkpoint.spec().draft_head) {
-    first_drafted_position_ = head->facts().first_position;
-  }
 }
 
 int64_t DecoderModel::FixedBytes(const RunnerLimits& limits) const {
@@ -165,7 +169,8 @@ int64_t DecoderModel::FixedBytes(const RunnerLimits& limits) const {
                   DeviceCache::PaddingBytes(layout_) + LogitBytes(limits) +
                   backend_.ProgramBytes(SpecFor(limits)) + limits.adapter_bytes;
   if (communicator_ != nullptr) bytes += LogitBytes(limits) + InboxBytes(limits);
-  if (traits_.draft_head) bytes += backend_.ProgramBytes(DraftSpecFor(limits));
+  if (traits_.draft_head)
+    bytes += backend_.ProgramBytes(DraftSpecFor(limits)) + DraftLogitBytes(limits);
   return bytes;
 }
 
@@ -194,6 +199,10 @@ int64_t DecoderModel::LogitBytes(const RunnerLimits& limits) const {
   return int64_t{sizeof(float)} * limits.max_outputs * decoder_.logit_columns();
 }
 
+int64_t DecoderModel::DraftLogitBytes(const RunnerLimits& limits) const {
+  return int64_t{sizeof(float)} * limits.max_outputs * decoder_.draft_logit_columns();
+}
+
 ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
   const StateTables states = layout_.states().Tables(limits.page_tokens);
   return {.page_tokens = limits.page_tokens,
@@ -215,13 +224,15 @@ ProgramSpec DecoderModel::SpecFor(const RunnerLimits& limits) const {
 ProgramSpec DecoderModel::DraftSpecFor(const RunnerLimits& limits) const {
   ProgramSpec spec = SpecFor(limits);
   spec.adapter_bytes = 0;
-  spec.max_rows = spec.max_sequences = spec.max_outputs =
-      std::min(limits.max_sequences, limits.max_outputs);
+  spec.samples_in_blocks = false;
+  spec.max_sequences = std::min(limits.max_sequences, limits.max_outputs);
+  const std::optional<DraftBlock>& block = traits_.draft_head->block;
+  spec.max_rows = spec.max_outputs = block ? limits.max_outputs : spec.max_sequences;
+  if (block) spec.placeholder = block->placeholder;
   // The head has only rows, which are in the first table.
   spec.tables = 1;
   spec.state_pages = spec.recent_pages = 0;
-  spec.shapes.delta.reset();
-  if (spec.shapes.latent) spec.shapes.latent->first_key = first_drafted_position_;
+  spec.shapes = needs_.draft_shapes;
   return spec;
 }
 

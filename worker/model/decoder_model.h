@@ -26,6 +26,7 @@ class DecoderModel final : public Model {
   int WorkspaceRows(const RunnerLimits& limits) const;
   int64_t InboxBytes(const RunnerLimits& limits) const;
   int64_t LogitBytes(const RunnerLimits& limits) const;
+  int64_t DraftLogitBytes(const RunnerLimits& limits) const;
   ProgramSpec SpecFor(const RunnerLimits& limits) const;
   ProgramSpec DraftSpecFor(const RunnerLimits& limits) const;
 
@@ -36,7 +37,6 @@ class DecoderModel final : public Model {
   const ModelTraits traits_;
   const CacheLayout layout_;
   Needs needs_;
-  int first_drafted_position_ = 0;
 };
 
 }  // namespace reprise

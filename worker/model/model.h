@@ -11,6 +11,7 @@
 #include "kernels/contract/backend.h"
 #include "worker/cache/layout/page_region.h"
 #include "worker/cache/layout/state_sizes.h"
+#include "worker/model/layers/draft_block.h"
 
 namespace reprise {
 
@@ -30,8 +31,9 @@ struct RunnerLimits {
 class Runner : public Program {
  public:
   // Like Launch, but runs the draft head alone, whose picks are guesses at the model's. A sequence
-  // has one row, past position 0, and its row before came from a step of either kind. A
-  // PreviousPick is of the last step of this kind. The pages' slots for these rows hold anything
+  // has one row or a DraftBlock, past position 0, and its row before came from a step of either
+  // kind. A PreviousPick is of the last step of this kind. Each pick is left as the kLoggedToken of
+  // the position after its output's. Otherwise the pages' slots for these rows hold anything
   // afterwards.
   virtual Status LaunchDraft(const StepPlan& /*plan*/) {
     return Unimplemented("the model has no draft head");
@@ -61,6 +63,9 @@ class Runner : public Program {
 struct DraftHeadTraits {
   int layers = 0;
   int most_drafts = 0;  // Of one sequence in a step.
+  std::optional<DraftBlock> block;
+  // Of its files, if it has a checkpoint of its own. Then it is above 1.
+  std::optional<uint64_t> hash;
 };
 
 // Of the whole model, however it is divided between ranks.

@@ -60,6 +60,7 @@ Status RunPlan(std::span<const std::string> arguments) {
             "Fit only if the cache holds so many tokens");
   flags.Add("slices", &options.model.slices, "As for a worker; raised where --tp needs more");
   flags.Add("draft", &options.sizing.draft, "As for a worker; off and ngram load no MTP layer");
+  flags.Add("draft-model", &options.sizing.draft_model, "As for a worker");
   flags.Add("kv-dtype", &options.model.kv_dtype, "As for a worker");
   flags.Add("slots", &options.sizing.slots, "As for a worker");
   flags.Add("step-tokens", &options.sizing.step_tokens, "As for a worker");
@@ -78,8 +79,8 @@ Status RunPlan(std::span<const std::string> arguments) {
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    OpenConfig(options.model.source, ChooseDraftHeadUse(options.sizing)));
   checkpoint.ExtendContextTo(options.sizing.max_context);
+  RETURN_IF_ERROR(PrepareDrafts(options.sizing, ModelParts::kTextFiles, checkpoint));
   if (options.model.kv_dtype == "fp8") checkpoint.UseFp8Kv();
-  RETURN_IF_ERROR(CheckDraft(options.sizing, checkpoint));
   const auto gpu_bytes = static_cast<int64_t>(*gpu_memory * kGibibyte);
   std::string rows;
   for (int ranks = 1; ranks <= kMaxSlices; ranks *= 2) {

@@ -15,7 +15,7 @@ namespace reprise::ranks {
 
 // Goes up with any change to the greeting, the commands, their answers, or a struct that they
 // carry.
-inline constexpr int kProtocolVersion = 8;
+inline constexpr int kProtocolVersion = 9;
 
 // Each is a method of Model or Runner. Beside it stands what the answer packs.
 enum class Verb : int32_t {

@@ -22,6 +22,12 @@ bool IsOverdue(Clock::time_point last_heard, const GroupOptions& options) {
   return absl::FromChrono(Clock::now() - last_heard) > options.start_timeout();
 }
 
+std::string DescribeDraftHead(const std::optional<DraftHeadTraits>& head) {
+  if (!head) return "a --draft that loads no MTP layer";
+  if (!head->hash) return "a --draft that loads the MTP layer";
+  return fmt::format("a --draft-model with the hash {:016x}", *head->hash);
+}
+
 Settings SettingsOf(const Backend& backend, const Checkpoint& checkpoint,
                     const GroupOptions& options) {
   return {fmt::format("protocol version {}", kProtocolVersion),
@@ -29,8 +35,7 @@ Settings SettingsOf(const Backend& backend, const Checkpoint& checkpoint,
           fmt::format("--slices {}", options.slices),
           fmt::format("the arithmetic of {}", backend.arithmetic()),
           fmt::format("a checkpoint with the hash {}", ToHex(checkpoint.content_hash())),
-          checkpoint.spec().draft_head ? "a --draft that loads the MTP layer"
-                                       : "a --draft that loads no MTP layer"};
+          DescribeDraftHead(checkpoint.Traits().draft_head)};
 }
 
 Status CheckFit(int rank, Settings theirs, const Group& group, const Settings& settings) {

@@ -40,10 +40,11 @@ class ErringDrafter final : public Drafter {
   }
 
   Status LogHeadDrafts(std::span<const DraftRequest> requests) {
-    ASSIGN_OR_RETURN(const auto picks, PickWithHead(runner_, requests));
+    ASSIGN_OR_RETURN(const auto picks, PickWithHead(runner_, log_->head(), requests));
     for (size_t i = 0; i < requests.size(); ++i) {
       for (int depth = 0; const Pick& pick : picks[i]) {
-        log_->Note(TextOf(requests[i]), std::ssize(requests[i].tokens), depth++, pick.logits_hash);
+        log_->Note(TextOf(requests[i]), std::ssize(requests[i].tokens), depth++, pick.logits_hash,
+                   requests[i].room);
       }
     }
     return OkStatus();
@@ -57,8 +58,9 @@ class ErringDrafter final : public Drafter {
 
 }  // namespace
 
-void DraftLog::Note(int text, int length, int depth, uint64_t logits_hash) {
-  const auto [entry, is_new] = hashes_.emplace(std::tuple(text, length, depth), logits_hash);
+void DraftLog::Note(int text, int length, int depth, uint64_t logits_hash, int room) {
+  const auto [entry, is_new] =
+      hashes_.emplace(std::tuple(text, length, depth, head_.block ? room : 0), logits_hash);
   if (is_new) return;
   ++repeats_;
   if (entry->second == logits_hash) return;

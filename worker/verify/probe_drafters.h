@@ -12,8 +12,13 @@ namespace reprise {
 // The hashes of the logits of every draft that a draft head has made.
 class DraftLog {
  public:
-  // `depth` counts the drafts before this one, from the first `length` tokens of a text.
-  void Note(int text, int length, int depth, uint64_t logits_hash);
+  explicit DraftLog(const DraftHeadTraits& head = {}) : head_(head) {}
+
+  const DraftHeadTraits& head() const { return head_; }
+
+  // `depth` counts the drafts before this one, from the first `length` tokens of a text. In a block
+  // they also depend on their `room`.
+  void Note(int text, int length, int depth, uint64_t logits_hash, int room = 0);
 
   // How many drafts have been made again.
   int repeats() const { return repeats_; }
@@ -21,7 +26,8 @@ class DraftLog {
   const Status& status() const { return status_; }
 
  private:
-  std::map<std::tuple<int, int, int>, uint64_t> hashes_;
+  DraftHeadTraits head_;
+  std::map<std::tuple<int, int, int, int>, uint64_t> hashes_;
   int repeats_ = 0;
   Status status_;
 };

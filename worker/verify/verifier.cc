@@ -8,6 +8,7 @@
 
 #include "common/base/ceil_div.h"
 #include "common/base/file.h"
+#include "worker/draft/head_drafter.h"
 #include "worker/verify/probe_constraint.h"
 
 namespace reprise {
@@ -52,7 +53,8 @@ Verifier::Verifier(Model& model, VerifyOptions options)
     : model_(model),
       traits_(model.traits()),
       options_(std::move(options)),
-      vocabulary_(ProbeVocabulary(traits_.vocabulary)) {
+      vocabulary_(ProbeVocabulary(traits_.vocabulary)),
+      draft_log_(traits_.draft_head.value_or(DraftHeadTraits{})) {
   engine_ = SoloOptions(kChunk);
   engine_.slots = kBatch;
   const int chunks = (options_.batch_prompt_tokens + 2 * options_.reply_tokens) / kChunk + 2;
@@ -106,6 +108,9 @@ EngineOptions Verifier::SoloOptions(int chunk_tokens) const {
                      .mixed_step_tokens = chunk_tokens,
                      .pipeline_depth = kMaxStepsInFlight,
                      .vocabulary = vocabulary_};
+  if (const auto& head = traits_.draft_head) {
+    solo.draft_tokens = std::min(solo.draft_tokens, head->most_drafts);
+  }
   solo.pages = 2 * ((context / chunk_tokens + 1) * solo.grid.tables() + solo.state_span());
   return solo;
 }
@@ -160,7 +165,10 @@ void Verifier::RunChecks(const std::function<void(const CheckResult&)>& on_resul
   on_result(RunCheck("host tier", [&] { return CheckHostTier(); }));
   on_result(RunCheck("constraints", [&] { return CheckConstraints(); }));
   if (!adapted_runs_.empty()) on_result(RunCheck("adapters", [&] { return CheckAdapters(); }));
-  if (traits_.draft_head) on_result(RunCheck("MTP drafts", [&] { return CheckHeadDrafts(); }));
+  if (const auto& head = traits_.draft_head) {
+    on_result(
+        RunCheck(head->hash ? "trained drafts" : "MTP drafts", [&] { return CheckHeadDrafts(); }));
+  }
 }
 
 Verifier::Outcome Verifier::CheckResumeOffsets() {
@@ -411,6 +419,15 @@ Verifier::Outcome Verifier::CheckHeadDrafts() {
     }
     const EngineCounters& counters = trial.counters();
     RETURN_IF_ERROR(RequireKeptAndRejected(counters.accepted_tokens, counters.drafted_tokens));
+  }
+
+  // Here the head's own guesses are run, which reach the model's step without the host.
+  EngineOptions unaided = engine_;
+  unaided.make_drafter = HeadDrafters(*traits_.draft_head);
+  for (const Reference& cold : drafted_runs_) {
+    Trial trial(*runner_, traits_, unaided);
+    RETURN_IF_ERROR(RunAndCompare(trial, cold.request, 0, cold.answer));
+    RETURN_IF_ERROR(Require(trial.counters().drafted_tokens > 0, "drafts of the head's own"));
   }
 
   // Between a run and its repeat, two other requests together write every page.

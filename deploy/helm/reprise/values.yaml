@@ -9,6 +9,8 @@ model:
   # bf16 or fp8. Each is in the fingerprint, and fp8 activations need FP8 weights.
   kvDtype: bf16
   activations: bf16
+  # An EAGLE-3 or DFlash drafter, named as `name` is.
+  drafter: ""
   # LoRA adapters, each as NAME=SOURCE, where the source is as for `name`.
   adapters: []
   # A folder that all workers share, such as /models/lora, from which admins may load more.
@@ -22,8 +24,8 @@ model:
   readOnly: false
 
 # More models behind the same schedulers, each with workers of its own. An entry overrides `model`
-# and `worker`, and takes from them what it does not set, apart from its names, its adapters
-# and `activations`:
+# and `worker`, and takes from them what it does not set, apart from its names, its adapters,
+# its drafter and `activations`:
 #
 #   extraModels:
 #     small:

@@ -124,8 +124,8 @@ inline void AttendSpan(const Bf16* queries, std::span<const int> positions, cons
     for (int row = 0; row < rows; ++row) {
       const int seen = std::min(kSpanKeys, positions[first + row] + 1 - first_key);
       // Keys before the window get odds of 0, so each sum keeps its order.
-      std::fill_n(scores[row], std::max(0, positions[first + row] + 1 - first_key - cache.window),
-                  -INFINITY);
+      const int first_seen = std::max(cache.first_key, positions[first + row] + 1 - cache.window);
+      std::fill_n(scores[row], std::max(0, first_seen - first_key), -INFINITY);
       WeighKeys(scores[row], seen, tile.keys, cache.score_scale, odds + FactorIndex(row, 0),
                 out[first + row]);
     }

@@ -77,7 +77,7 @@ void CudaOperations::Embed(const Weight& table, TokenId first_token, TokenId* to
     const Matrix<const Bf16> rows = {static_cast<const Bf16*>(CudaWeight::Of(table).data()),
                                      table.spec().outputs, table.spec().inputs};
     return LaunchEmbed(queue_, {context_.step(), context_.picks, rows, first_token, token_log,
-                                context_.spec.page_tokens, out});
+                                context_.spec.page_tokens, context_.spec.vocabulary, out});
   });
 }
 
@@ -134,6 +134,10 @@ void CudaOperations::MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix
 
 void CudaOperations::CapLogits(Matrix<float> logits, float cap) {
   Run("CapLogits", [&] { return LaunchCapLogits(queue_, logits, cap); });
+}
+
+void CudaOperations::SpreadLogits(Matrix<float> logits, const int32_t* sources, Matrix<float> out) {
+  Run("SpreadLogits", [&] { return LaunchSpreadLogits(queue_, logits, sources, out); });
 }
 
 void CudaOperations::Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) {
@@ -274,6 +278,11 @@ void CudaOperations::Sample(Matrix<float> logits, int first_output, const TokenI
     return LaunchSampler(
         queue_, {context_.step(), logits, first_output, context_.spec.vocabulary, token_log,
                  context_.spec.page_tokens, context_.scores, context_.picks});
+  });
+  if (first_output > 0 || context_.spec.pick_log == nullptr) return;
+  Run("LogPicks", [&] {
+    return LaunchLogPicks(queue_, context_.step(), context_.picks, context_.spec.pick_log,
+                          context_.spec.page_tokens);
   });
 }
 

@@ -48,6 +48,7 @@ class CudaOperations final : public Operations {
   Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) override;
   void MultiplyLogits(Matrix<Bf16> x, const Weight& weight, Matrix<float> out) override;
   void CapLogits(Matrix<float> logits, float cap) override;
+  void SpreadLogits(Matrix<float> logits, const int32_t* sources, Matrix<float> out) override;
   void Route(Matrix<float> logits, RouterTerms terms, Matrix<ExpertChoice> choices) override;
   Parts MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choices, const Experts& experts,
                         Parts shared, bool may_add, Bf16* out) override;

@@ -14,7 +14,7 @@ struct DeviceSpan {
 };
 
 struct RowView {
-  TokenId token = 0;  // Or a PreviousPick.
+  TokenId token = 0;  // Or a PreviousPick, or kLoggedToken.
   int32_t position = 0;
   int32_t page = 0;        // In the first table.
   int32_t first_page = 0;  // Of its sequence's table, in StepView::pages.
@@ -35,7 +35,7 @@ struct OutputView {
 struct AttentionTask {
   int32_t first_row = 0;
   int32_t tokens = 0;
-  int32_t first_position = 0;
+  int32_t first_position = 0;  // The last that its first token sees.
   int32_t first_page = 0;
   int32_t key_begin = 0;
   int32_t key_end = 0;

@@ -8,6 +8,9 @@
 // With "mtp" the rows are the MTP layer's, one for each token but the first. The model itself stops
 // short of the last few tokens, so there the layer goes on from its own states.
 //
+// With "drafter=FOLDER" they are that drafter's. For EAGLE-3 they are as with "mtp". For DFlash
+// each token but the first starts a whole block, and there is a row for each of its guesses.
+//
 // With "fp8" the activations are in FP8, in one slice, which cuts no model's blocks. With
 // "fp8-kv" the cache is, and with "fp8-both" both are.
 //
@@ -82,6 +85,21 @@ Status DumpMtp(Runner& runner, const CacheGrid& grid, std::span<const TokenId> p
   return OkStatus();
 }
 
+Status DumpBlocks(Runner& runner, const CacheGrid& grid, const DraftHeadTraits& head,
+                  std::span<const TokenId> prompt, std::ostream& out) {
+  std::vector<TokenId> block(head.block->RowsFor(head.most_drafts), head.block->placeholder);
+  for (int position = 1; position < std::ssize(prompt); ++position) {
+    RETURN_IF_ERROR(runner.Launch(PlanRows(prompt.subspan(position - 1, 1), position - 1, grid)));
+    RETURN_IF_ERROR(runner.Await().status());
+    block.front() = prompt[position];
+    StepPlan plan = PlanRows(block, position, {});
+    plan.outputs.resize(head.most_drafts);
+    RETURN_IF_ERROR(runner.LaunchDraft(plan));
+    RETURN_IF_ERROR(AwaitAndDump(runner, out));
+  }
+  return OkStatus();
+}
+
 Status DumpLogits(const char* folder, const char* device, const char* output,
                   std::string_view mode) {
   const bool mtp = mode == "mtp";
@@ -90,6 +108,9 @@ Status DumpLogits(const char* folder, const char* device, const char* output,
                    Checkpoint::Open(folder, mtp ? DraftHeadUse::kLoad : DraftHeadUse::kSkip));
   checkpoint.ExtendContextTo(kLimits.max_context);
   if (fp8) RETURN_IF_ERROR(checkpoint.UseFp8Activations());
+  if (constexpr std::string_view kDrafter = "drafter="; mode.starts_with(kDrafter)) {
+    RETURN_IF_ERROR(checkpoint.UseDrafter(mode.substr(kDrafter.size())));
+  }
   if (mode == "fp8-kv" || mode == "fp8-both") checkpoint.UseFp8Kv();
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend(device));
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
@@ -113,8 +134,12 @@ Status DumpLogits(const char* folder, const char* device, const char* output,
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream ids(line);
     const std::vector<TokenId> prompt(std::istream_iterator<TokenId>(ids), {});
-    RETURN_IF_ERROR(mtp ? DumpMtp(*runner, grid, prompt, out)
-                        : DumpModel(*runner, grid, !image.empty(), prompt, out));
+    if (const std::optional<DraftHeadTraits> head = model->traits().draft_head) {
+      RETURN_IF_ERROR(head->block ? DumpBlocks(*runner, grid, *head, prompt, out)
+                                  : DumpMtp(*runner, grid, prompt, out));
+    } else {
+      RETURN_IF_ERROR(DumpModel(*runner, grid, !image.empty(), prompt, out));
+    }
   }
   return out.flush() ? OkStatus() : DataLoss("cannot write {}", output);
 }

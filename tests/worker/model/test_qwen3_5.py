@@ -80,27 +80,12 @@ class WithMtp(torch.nn.Module):
 
     @torch.no_grad()
     def drafted_logits(self, tokens):
-        """For each token but the first, which is paired with a state of zeros."""
-        states = self.main.model(tokens, use_cache=False).last_hidden_state
-        before = torch.nn.functional.pad(states[:, :-1], (0, 0, 1, 0))
-        embedded = self.pre_fc_norm_embedding(self.main.model.embed_tokens(tokens))
+        """For each token but the first."""
+        before = self.main.model(tokens[:, :-1], use_cache=False).last_hidden_state
+        embedded = self.pre_fc_norm_embedding(self.main.model.embed_tokens(tokens[:, 1:]))
         joined = self.fc(torch.cat([embedded, self.pre_fc_norm_hidden(before)], dim=-1))
         drafted = self.block.model(inputs_embeds=joined, use_cache=False).last_hidden_state
-        return self.main.lm_head(drafted)[:, 1:, : checkpoints.TOKENIZER_SIZE].float().numpy()
-
-    def write(self, folder):
-        self.block.save_pretrained(folder)
-        mtp = {
-            "mtp." + name.removeprefix("model.").removeprefix("language_model."): tensor.clone()
-            for name, tensor in load_file(folder / "model.safetensors").items()
-            if "embed_tokens" not in name and "lm_head" not in name
-        }
-        for name in ("fc", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
-            mtp[f"mtp.{name}.weight"] = getattr(self, name).weight.data
-        self.main.save_pretrained(folder)
-        save_file(load_file(folder / "model.safetensors") | mtp, folder / "model.safetensors")
-        checkpoints.write_text_files(folder)
-        return folder
+        return self.main.lm_head(drafted)[..., : checkpoints.TOKENIZER_SIZE].float().numpy()
 
 
 @pytest.fixture(scope="module")

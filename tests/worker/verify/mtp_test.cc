@@ -119,7 +119,7 @@ TEST_P(MtpTest, CachesAndDraftsAreTheColdOnesUnderPreemption) {
                         .step_tokens = 32,
                         .mixed_step_tokens = 32,
                         .pipeline_depth = 2,
-                        .make_drafter = MakeHeadDrafter,
+                        .make_drafter = HeadDrafters(*traits.draft_head),
                         .draft_tokens = kMostHeadDrafts,
                         .draft_step_tokens = 32};
   ASSERT_OK_AND_ASSIGN(const auto runner, model_->MakeRunner(options.runner_limits()));
@@ -160,10 +160,12 @@ TEST_P(MtpTest, AllDraftsOfAStepMayBeRejected) {
     EXPECT_OK(runner->Await().status());
   };
   const auto draft = [&](int length) {
-    const DraftRequest request = {
-        .tokens = std::span(text).first(length), .count = kMostHeadDrafts, .pages = pages};
+    const DraftRequest request = {.tokens = std::span(text).first(length),
+                                  .count = kMostHeadDrafts,
+                                  .room = kMostHeadDrafts,
+                                  .pages = pages};
     std::vector<uint64_t> hashes;
-    const auto picks = PickWithHead(*runner, {&request, 1}).value();
+    const auto picks = PickWithHead(*runner, {}, {&request, 1}).value();
     for (const Pick& pick : picks.front()) hashes.push_back(pick.logits_hash);
     return hashes;
   };

@@ -9,7 +9,7 @@ namespace reprise {
 // Of the folder that docs/reference/kv-format.md defines.
 inline constexpr uint32_t kStoreFormat = 1;
 
-// Whose state an image carries after the model's. Files and peers may name others than these.
+// Whose state an image carries after the model's. Any other value is the hash of a trained drafter.
 enum class DrafterTag : uint64_t {
   kNone = 0,
   kOwnHead = 1,  // The draft head in the model's checkpoint.
@@ -19,11 +19,10 @@ enum class DrafterTag : uint64_t {
 struct ImageShape {
   int64_t model_bytes = 0;
   int64_t drafter_bytes = 0;
+  DrafterTag tag = DrafterTag::kOwnHead;  // If there are any.
 
   int64_t bytes() const { return model_bytes + drafter_bytes; }
-  DrafterTag drafter() const {
-    return drafter_bytes > 0 ? DrafterTag::kOwnHead : DrafterTag::kNone;
-  }
+  DrafterTag drafter() const { return drafter_bytes > 0 ? tag : DrafterTag::kNone; }
 };
 
 // Whether an image with the state of `held` will do for a worker that drafts with `needed`. One

@@ -195,7 +195,8 @@ LayerSpec HybridLayer(const Hybrid& hybrid, const LayerNames& names, bool linear
   return layer;
 }
 
-std::shared_ptr<const DraftHeadSpec> HybridMtpHead(const Hybrid& hybrid, WeightFormat format) {
+std::shared_ptr<const DraftHeadSpec> HybridMtpHead(Hybrid hybrid, WeightFormat format) {
+  hybrid.heads.first_key = 1;
   const int hidden = hybrid.decoder.hidden_size;
   const LayerNames names(hybrid.decoder, "mtp.", format);
   const auto norm = [&](std::string_view module) {

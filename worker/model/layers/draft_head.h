@@ -1,27 +1,41 @@
-// Layers of a checkpoint that guess the model's next picks. They run on the ranks, share the
-// model's embedding and head, and keep all their state in the sequences' pages. When to ask them,
-// and for how many guesses, is worker/draft's business.
+// Layers that guess the model's next picks, from its checkpoint or from one of their own. They run
+// on the ranks, and keep all their state in the sequences' pages. When to ask them, and for how
+// many guesses, is worker/draft's business.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "worker/model/layers/draft_block.h"
 #include "worker/model/layers/layer.h"
 
 namespace reprise {
 
-// Both begin with the stream as the caller left it, and start it afresh.
 class DraftHead {
  public:
   virtual ~DraftHead() = default;
 
-  // Brings the head's cache up to a step of the model, whose final states are in stream.normed().
+  // The model's stream has been through `layers` layers. It must be left as it is.
+  virtual void Observe(const Pass& /*pass*/, int /*layers*/) const {}
+
+  // Brings the head's cache up to a step of the model. It may start the stream afresh. If it reads
+  // the last layer, the model's final states are in stream.normed().
   virtual void Follow(const Pass& pass) const = 0;
 
-  // Runs the head on one row of each sequence, and leaves states for the model's head in
-  // stream.normed(). What it caches stands in for that position until Follow comes to it.
-  virtual void Draft(const Pass& pass) const = 0;
+  // Runs the head on a row or a DraftBlock of each sequence. Returns for each row the state from
+  // which the token after it is guessed. What it caches stands in for those positions until Follow
+  // comes to them.
+  virtual Matrix<Bf16> Draft(const Pass& pass) const = 0;
+};
+
+// Where a draft head does not read and pick tokens as the model does.
+struct DraftVocabulary {
+  std::optional<TensorInfo> embedding;
+  bool ignores_embedding_scale = false;
+  std::optional<TensorInfo> head;
+  std::vector<TokenId> ids;  // One for each row of `head`.
 };
 
 class DraftHeadSpec {
@@ -32,6 +46,9 @@ class DraftHeadSpec {
     std::string prefix;      // How the names of all its tensors begin.
     int most_drafts = 0;     // Of one sequence in a step.
     int first_position = 0;  // It has no rows before this.
+    // Otherwise the model's last layer may skip the rows that have no output.
+    bool reads_last_layer = true;
+    std::optional<DraftBlock> block;
   };
 
   virtual ~DraftHeadSpec() = default;

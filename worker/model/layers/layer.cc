@@ -56,8 +56,8 @@ StatusOr<Layer> Layer::Load(WeightLoader& loader, const LayerSpec& spec, const R
   return layer;
 }
 
-void Layer::Store(const Pass& pass) const {
-  if (mixer_ != nullptr) mixer_->Store(pass, pass.cache.Of(index_), pass.stream.normed());
+void Layer::Store(const Pass& pass, Matrix<Bf16> x) const {
+  if (mixer_ != nullptr) mixer_->Store(pass, pass.cache.Of(index_), x);
 }
 
 Matrix<Bf16> Layer::Mix(const Pass& pass) const {

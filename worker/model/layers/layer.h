@@ -86,7 +86,9 @@ class Layer {
   const RmsNorm& input_norm() const { return *mixer_norm_; }
 
   // The three stages. Before Finish the stream may drop rows, if the same are dropped from `mixed`.
-  void Store(const Pass& pass) const;
+  void Store(const Pass& pass) const { Store(pass, pass.stream.normed()); }
+  // With `x` in place of the stream, for a mixer that reads its input only to store it.
+  void Store(const Pass& pass, Matrix<Bf16> x) const;
   Matrix<Bf16> Mix(const Pass& pass) const;
   // Leaves the stream normalised with `next_norm`.
   void Finish(const Pass& pass, Matrix<Bf16> mixed, const RmsNorm& next_norm) const;

@@ -22,6 +22,7 @@ struct ModelSpec {
   // The head that checkpoints of this family may have, or null, and whether the config says so.
   std::shared_ptr<const DraftHeadSpec> draft_head;
   bool announces_draft_head = false;
+  DraftVocabulary draft_vocabulary;
 
   // The checkpoint has a tower for images too, and holds this model under other names.
   bool has_towers = false;

@@ -2,42 +2,37 @@
 
 #include <utility>
 
+#include "worker/model/layers/handed_state.h"
+
 namespace reprise {
 namespace {
-
-constexpr Scratch<Bf16> kPreviousStates = {"previous states"};
 
 // Every rank holds all but its layer whole.
 struct MtpHead final : DraftHead {
   // The cache needs neither the layer's attention nor its feed-forward network.
   void Follow(const Pass& pass) const override {
-    pass.ops.RecallStates(pass.stream.normed(), States(pass), Previous(pass));
-    pass.ops.KeepStates(pass.stream.normed(), States(pass));
-    Store(pass);
+    const Matrix<Bf16> previous = state.Recall(pass, pass.stream.normed());
+    state.Keep(pass, pass.stream.normed());
+    Store(pass, previous);
   }
 
-  void Draft(const Pass& pass) const override {
-    pass.ops.RecallStates(pass.stream.normed(), States(pass), Previous(pass));
-    Store(pass);
+  Matrix<Bf16> Draft(const Pass& pass) const override {
+    Store(pass, state.Recall(pass, pass.stream.normed()));
     layer.Finish(pass, layer.Mix(pass), *final_norm);
-    pass.ops.KeepStates(pass.stream.normed(), States(pass));
+    state.Keep(pass, pass.stream.normed());
+    return pass.stream.normed();
   }
 
-  // Starts the stream again from the tokens and Previous(), which it overwrites.
-  void Store(const Pass& pass) const {
-    pass.ops.Normalize(Previous(pass), *state_norm, pass.stream.normed());
-    pass.ops.Multiply(pass.stream.normed(), *from_state, Previous(pass));
+  // Starts the stream again from the tokens and `previous`, which it overwrites.
+  void Store(const Pass& pass, Matrix<Bf16> previous) const {
+    pass.ops.Normalize(previous, *state_norm, pass.stream.normed());
+    pass.ops.Multiply(pass.stream.normed(), *from_state, previous);
     pass.stream.Start(*embedding_norm);
-    pass.stream.Restart(*from_embedding, Previous(pass), layer.input_norm());
+    pass.stream.Restart(*from_embedding, previous, layer.input_norm());
     layer.Store(pass);
   }
 
-  Bf16* States(const Pass& pass) const { return pass.cache.Of(index).components.back(); }
-  Matrix<Bf16> Previous(const Pass& pass) const {
-    return pass.Rows(kPreviousStates, from_state->spec().inputs);
-  }
-
-  int index = 0;  // Of its layer, in the CacheLayout.
+  HandedState state;
   Layer layer;
   Norm embedding_norm;
   Norm state_norm;
@@ -50,11 +45,10 @@ class MtpHeadSpec final : public DraftHeadSpec {
  public:
   explicit MtpHeadSpec(MtpHeadConfig config) : config_(std::move(config)) {}
 
-  // One more draft would displace the state of a row that the sequence may have to go on from.
   Facts facts() const override {
     return {.marker = config_.input.name,
             .prefix = config_.prefix,
-            .most_drafts = kStatesPerPage - 1,
+            .most_drafts = HandedState::kMostDrafts,
             .first_position = 1};
   }
 
@@ -71,17 +65,12 @@ class MtpHeadSpec final : public DraftHeadSpec {
   }
 
   void DeclareCache(const RankShare& share, CacheLayout& layout) const override {
-    std::vector<CacheComponent> components = config_.layer.mixer->DeclareCache(share);
-    components.push_back({.name = "final state",
-                          .kind = BoundaryState{kStatesPerPage},
-                          .part_bytes = hidden_size() * int{sizeof(Bf16)},
-                          .held = {0, 1}});
-    layout.AddLayer(CacheSection::kDrafter, components);
+    HandedState::DeclareCache(config_.layer, share, layout);
   }
 
   void DeclareNeeds(const RankShare& share, Needs& needs) const override {
     config_.layer.DeclareNeeds(share, needs);
-    needs.AddScratch(kPreviousStates, hidden_size());
+    HandedState::DeclareNeeds(config_.layer, needs);
   }
 
   StatusOr<std::unique_ptr<DraftHead>> Load(WeightLoader& loader, const RankShare& share,
@@ -91,7 +80,7 @@ class MtpHeadSpec final : public DraftHeadSpec {
                           {ColumnsOf(config_.input, half.Scaled(hidden_size()))});
     };
     auto head = std::make_unique<MtpHead>();
-    head->index = first_layer;
+    head->state = HandedState(first_layer);
     ASSIGN_OR_RETURN(head->layer, Layer::Load(loader, config_.layer, share, first_layer));
     ASSIGN_OR_RETURN(head->from_embedding, load_half({0, 1}));
     ASSIGN_OR_RETURN(head->from_state, load_half({1, 2}));

@@ -1,6 +1,5 @@
 // Multi-token prediction (MTP): one more layer, which pairs a token with the model's final state at
-// the position before. Its row lies at the token's position, so a page's bytes depend on no later
-// token, and position 0 has no row.
+// the position before.
 #pragma once
 
 #include <memory>

@@ -39,6 +39,7 @@ struct Needs {
   std::map<std::string_view, int64_t> scratch_row_bytes;  // By name.
   std::vector<Rotary> rotaries;                           // Each distinct one.
   LayerShapes shapes;
+  LayerShapes draft_shapes;  // Of a draft head, which attends only in steps of its own.
 
   template <typename T>
   void AddScratch(Scratch<T> scratch, int columns) {

@@ -86,10 +86,14 @@ Parts ResidualStream::Collect(Parts own) {
   return all;
 }
 
-void ResidualStream::KeepOutputRows() {
+Matrix<Bf16> ResidualStream::WholeResidual() {
   if (IsSpread()) ShareBlocks(residual_);
+  return residual_;
+}
+
+void ResidualStream::KeepOutputRows() {
   normed_.rows = ops_.outputs();
-  ops_.GatherOutputs(residual_, normed_);
+  ops_.GatherOutputs(WholeResidual(), normed_);
   residual_.rows = normed_.rows;
   std::swap(residual_, normed_);
 }

@@ -49,6 +49,11 @@ class ResidualStream {
   // Starts afresh from `weight` times normed(), plus `more`. Every rank has the whole of both.
   void Restart(const Weight& weight, Matrix<Bf16> more, const RmsNorm& norm);
 
+  // The residual itself, which this makes whole on every rank.
+  Matrix<Bf16> WholeResidual();
+  // Puts `x`, which is whole, in its place, and leaves normed() as it is.
+  void Replace(Matrix<Bf16> x) { ops_.CopyColumns(x, 0, x.columns, residual_, 0); }
+
   // Adds the parts of all ranks, in the order of the ranks, and normalises. With `sum_norm`, their
   // sum is normalised before it joins the residual, and with `scale` the residual is then scaled.
   // Overwrites `own`. If that has no parts, the branches since the last call take their place.

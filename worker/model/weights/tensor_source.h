@@ -43,6 +43,8 @@ class StoredTensors final : public TensorSource {
   explicit StoredTensors(Safetensors files) : files_(std::move(files)) {}
 
   const Safetensors& files() const { return files_; }
+  // As Safetensors::Adopt. Not thread-safe.
+  void Adopt(Safetensors other, std::string_view prefix) { files_.Adopt(std::move(other), prefix); }
 
   bool Has(const TensorInfo& tensor) const;
   // Whether the tensor is there, with its shape and in a type that can be read.

@@ -42,6 +42,11 @@ StatusOr<Buffer> WeightLoader::FloatVector(const TensorInfo& tensor) {
   return Upload(std::as_bytes(std::span(values)));
 }
 
+StatusOr<Buffer> WeightLoader::Integers(std::span<const int32_t> values) {
+  if (backend_ == nullptr) return nullptr;
+  return Upload(std::as_bytes(values));
+}
+
 StatusOr<Buffer> WeightLoader::Zeros(int count) {
   if (backend_ == nullptr) return nullptr;
   return backend_->Allocate(count * int64_t{sizeof(Bf16)});

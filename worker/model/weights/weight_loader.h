@@ -34,6 +34,7 @@ class WeightLoader {
   StatusOr<Buffer> Vector(const TensorInfo& tensor) { return Vector(std::vector{Whole(tensor)}); }
   // The same, not rounded to bf16.
   StatusOr<Buffer> FloatVector(const TensorInfo& tensor);
+  StatusOr<Buffer> Integers(std::span<const int32_t> values);
   StatusOr<Buffer> Zeros(int count);  // In bf16.
   // A vector of one element, for the host.
   StatusOr<float> Scalar(const TensorInfo& tensor);

@@ -5,7 +5,7 @@ that apply to it, and the component labels of the pods that serve schedulers and
 {{- define "reprise.pools" -}}
 {{- $pools := list (dict "component" "worker" "rankComponent" "rank" "model" .Values.model "worker" .Values.worker) }}
 {{- range $key, $extra := .Values.extraModels }}
-{{- $shared := mergeOverwrite (deepCopy $.Values.model) (dict "servedName" "" "aliases" list "adapters" list "activations" "bf16") }}
+{{- $shared := mergeOverwrite (deepCopy $.Values.model) (dict "servedName" "" "aliases" list "adapters" list "drafter" "" "activations" "bf16") }}
 {{- $model := mergeOverwrite $shared $extra.model }}
 {{- $worker := mergeOverwrite (deepCopy $.Values.worker) ($extra.worker | default dict) }}
 {{- $component := printf "model-%s" $key }}

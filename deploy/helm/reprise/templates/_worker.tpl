@@ -34,6 +34,9 @@ spec:
         {{- if eq $model.activations "fp8" }}
         - --activations=fp8
         {{- end }}
+        {{- with $model.drafter }}
+        - {{ printf "--draft-model=%s" . | quote }}
+        {{- end }}
         {{- if $spans }}
         - --rank=$(RANK)
         - "--leader={{ if $serves }}[::]{{ else }}$(LWS_LEADER_ADDRESS){{ end }}:50053"

@@ -50,7 +50,9 @@ class AttentionJob {
   template <int kScores>
   __device__ void Hide(float (&scores)[kScores], int half, int row, int key) const {
     if (HidesLateKeys(key)) HideKeys(scores, half, PositionOf(row) - key);
-    if (HidesEarlyKeys(key)) HideEarlyKeys(scores, half, PositionOf(row) - window() + 1 - key);
+    if (HidesEarlyKeys(key)) {
+      HideEarlyKeys(scores, half, max(PositionOf(row) - window() + 1, shape().first_key) - key);
+    }
   }
 
   __device__ bool shared() const { return task.first_merge >= 0; }
@@ -142,18 +144,22 @@ class AttentionJob {
   }
 
  private:
-  __device__ int heads() const { return attention_.kv.attention.heads; }
+  __device__ const AttentionShape& shape() const { return attention_.kv.attention; }
+  __device__ int heads() const { return shape().heads; }
   __device__ int page_tokens() const { return attention_.kv.page_tokens; }
   __device__ int SlotOf(int key) const { return key & (page_tokens() - 1); }
   __device__ int PageOf(int key) const {
     return __ldg(pages_ + (min(key, task.key_end - 1) >> (__ffs(page_tokens()) - 1)));
   }
-  __device__ int window() const { return attention_.kv.attention.window; }
+  __device__ int window() const { return shape().window; }
   __device__ bool HidesLateKeys(int key) const { return key + kKeyTile - 1 > task.first_position; }
   __device__ bool HidesEarlyKeys(int key) const {
-    return key < task.first_position + task.tokens - window();
+    return key < max(task.first_position + task.tokens - window(), shape().first_key);
   }
-  __device__ int PositionOf(int row) const { return task.first_position + row / group_; }
+  // The last position that a row sees.
+  __device__ int PositionOf(int row) const {
+    return task.first_position + (shape().causal ? row / group_ : 0);
+  }
   __device__ int HeadOf(int row) const { return kv_head * group_ + row % group_; }
   __device__ const SpanMerge& MergeOf(int token) const {
     return attention_.tasks().merges.data[task.first_merge + token];

@@ -83,12 +83,13 @@ std::vector<AttentionTask> TaskPlanner::WholeTasks(const StepSequence& sequence,
   const int task_tokens = (IsLong(sequence) ? kPrefillRows : kDecodeRows) / shape_.group();
   for (int done = 0; done < sequence.rows; done += task_tokens) {
     const int tokens = std::min(task_tokens, sequence.rows - done);
+    const int first_position = LastKey(shape_, sequence, done);
     tasks.push_back({.first_row = first_row + done,
                      .tokens = tokens,
-                     .first_position = sequence.first_position + done,
+                     .first_position = first_position,
                      .first_page = sequence.first_page,
-                     .key_begin = shape_.FirstKey(sequence.first_position + done) / tile * tile,
-                     .key_end = sequence.first_position + done + tokens,
+                     .key_begin = shape_.FirstKey(first_position) / tile * tile,
+                     .key_end = LastKey(shape_, sequence, done + tokens - 1) + 1,
                      .old_keys = sequence.first_position});
   }
   return tasks;

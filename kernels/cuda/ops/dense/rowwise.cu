@@ -23,12 +23,15 @@ __global__ void Embed(const Embedding embedding) {
   const Bf16* source = nullptr;
   if (blockIdx.x < embedding.step->rows.size) {
     const RowView row = embedding.step->rows.data[blockIdx.x];
-    // PreviousPick is its own inverse.
-    const TokenId token =
-        row.token >= 0 ? row.token : embedding.previous_picks[PreviousPick(row.token)].token;
-    if (threadIdx.x == 0) {
-      embedding.token_log[row.page * embedding.page_tokens + row.position % embedding.page_tokens] =
-          token;
+    TokenId* const logged = embedding.token_log + row.page * embedding.page_tokens +
+                            row.position % embedding.page_tokens;
+    TokenId token = row.token;
+    if (token == kLoggedToken) {
+      token = *logged;
+    } else {
+      // PreviousPick is its own inverse.
+      if (token < 0) token = embedding.previous_picks[PreviousPick(token)].token;
+      if (threadIdx.x == 0) *logged = token < embedding.vocabulary ? token : 0;
     }
     if (const int index = token - embedding.first_token;
         index >= 0 && index < embedding.table.rows) {
@@ -106,6 +109,18 @@ __global__ void CapLogits(float* logits, int64_t count, float cap) {
   AwaitEarlierKernels();
   const int64_t index = int64_t{blockIdx.x} * kCopyThreads + threadIdx.x;
   if (index < count) logits[index] = SoftCapped(logits[index], cap);
+}
+
+// The grid is [columns of `out`][rows].
+__global__ void SpreadLogits(Matrix<float> logits, const int32_t* sources, Matrix<float> out) {
+  AllowNextKernel();
+  const int column = blockIdx.x * kCopyThreads + threadIdx.x;
+  const int source = column < out.columns ? sources[column] : -1;
+  AwaitEarlierKernels();
+  if (column >= out.columns) return;
+  const int64_t row = blockIdx.y;
+  out.data[row * out.columns + column] =
+      source < 0 ? kAbsentLogit : logits.data[row * logits.columns + source];
 }
 
 // The sum of the parts, for the vector at `column` of the row that starts at `row_start`.
@@ -260,6 +275,12 @@ cudaError_t LaunchCopyColumns(const Queue& queue, Matrix<Bf16> x, int count, Mat
 cudaError_t LaunchCapLogits(const Queue& queue, Matrix<float> logits, float cap) {
   const dim3 grid((logits.size() + kCopyThreads - 1) / kCopyThreads);
   return Launch<CapLogits>(queue, {grid, kCopyThreads}, logits.data, logits.size(), cap);
+}
+
+cudaError_t LaunchSpreadLogits(const Queue& queue, Matrix<float> logits, const int32_t* sources,
+                               Matrix<float> out) {
+  const dim3 grid(CeilDiv(out.columns, kCopyThreads), out.rows);
+  return Launch<SpreadLogits>(queue, {grid, kCopyThreads}, logits, sources, out);
 }
 
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,

@@ -16,6 +16,7 @@ struct Embedding {
   TokenId first_token = 0;
   TokenId* token_log = nullptr;
   int page_tokens = 0;
+  int vocabulary = 0;
   Matrix<Bf16> out;
 };
 cudaError_t LaunchEmbed(const Queue& queue, const Embedding& embedding);
@@ -31,6 +32,8 @@ cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> 
                                   const RmsNorm& norm, Matrix<Bf16> out);
 
 cudaError_t LaunchCapLogits(const Queue& queue, Matrix<float> logits, float cap);
+cudaError_t LaunchSpreadLogits(const Queue& queue, Matrix<float> logits, const int32_t* sources,
+                               Matrix<float> out);
 
 cudaError_t LaunchGatherOutputs(const Queue& queue, const StepView* step, Matrix<Bf16> x,
                                 Matrix<Bf16> out);

@@ -221,7 +221,23 @@ __global__ void __launch_bounds__(kThreads) Sample(const __grid_constant__ Sampl
   }
 }
 
+__global__ void LogPicks(const StepView* step, const Pick* picks, TokenId* token_log,
+                         int page_tokens) {
+  AwaitEarlierKernels();
+  for (int index = threadIdx.x; index < step->outputs.size; index += blockDim.x) {
+    const OutputView& output = step->outputs.data[index];
+    const int position = output.request.position + 1;
+    const int page = step->pages.data[output.first_page + position / page_tokens];
+    token_log[page * page_tokens + position % page_tokens] = picks[index].token;
+  }
+}
+
 }  // namespace
+
+cudaError_t LaunchLogPicks(const Queue& queue, const StepView* step, const Pick* picks,
+                           TokenId* token_log, int page_tokens) {
+  return Launch<LogPicks>(queue, {dim3(1), 4 * kWarpSize}, step, picks, token_log, page_tokens);
+}
 
 cudaError_t LaunchSampler(const Queue& queue, const Sampling& sampling) {
   return Launch<Sample>(queue, {dim3(sampling.logits.rows), kThreads}, sampling);

@@ -20,4 +20,8 @@ struct Sampling {
 // Picks as kernels/numerics/sampling.h defines, with the same bits as the host.
 cudaError_t LaunchSampler(const Queue& queue, const Sampling& sampling);
 
+// As ProgramSpec::pick_log says. It is a kernel of its own because penalties read that log.
+cudaError_t LaunchLogPicks(const Queue& queue, const StepView* step, const Pick* picks,
+                           TokenId* token_log, int page_tokens);
+
 }  // namespace reprise::cuda

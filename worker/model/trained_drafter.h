@@ -1,0 +1,14 @@
+#pragma once
+
+#include "common/base/json.h"
+#include "worker/model/layers/model_spec.h"
+#include "worker/model/weights/tensor_source.h"
+
+namespace reprise {
+
+// Makes the drafter of `config` the draft head of `model`. `stored` has the tensors of both, the
+// drafter's under kDrafterPrefix, and is null for random weights. A tensor that is missing,
+// misshapen or of no known use is an error that names it.
+Status AttachTrainedDrafter(const Json& config, const StoredTensors* stored, ModelSpec& model);
+
+}  // namespace reprise
