@@ -14,6 +14,7 @@ import contextlib
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,12 +65,16 @@ class Run:
     hashes: list[int]  # Of the reply's logits.
 
 
-def decode(peer: Peer, prompt: list[int], temperature: float, cpu_time: bool) -> Run:
+def decode(
+    peer: Peer, prompt: list[int], temperature: float, cpu_time: bool, stops: Sequence[int] = ()
+) -> Run:
     clock = peer.server.cpu_seconds if cpu_time else time.perf_counter
     sampling = pb.ResolvedSampling(temperature=temperature, top_p=1, repetition_penalty=1)
     before = peer.metrics()
     call = peer.start(
-        pb.WorkerGenerateRequest(prompt=prompt, sampling=sampling, max_tokens=REPLY_TOKENS)
+        pb.WorkerGenerateRequest(
+            prompt=prompt, sampling=sampling, max_tokens=REPLY_TOKENS, stop_token_ids=stops
+        )
     )
     first = next(message for message in call if message.HasField("picked"))
     start = clock()
