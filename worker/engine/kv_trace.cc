@@ -59,7 +59,6 @@ void KvTracer::NoteRestore(int32_t page) {
 
 Status KvTracer::Hash(const Sequence& sequence, int first_chunk, int end) {
   const int layers = traits_.cached_layers();
-  const size_t width = traits_.kv_row_elements;
   const WindowPages& windows = sequence.window_pages();
   std::vector<uint64_t>& hashes = hashes_[sequence.request().id];
   hashes.resize(int64_t{end} * layers, KvTrace::kNeverHeld);
@@ -71,6 +70,7 @@ Status KvTracer::Hash(const Sequence& sequence, int first_chunk, int end) {
       ASSIGN_OR_RETURN(const std::vector<Bf16> page,
                        runner_.ReadKv(layer, table > 0 ? windows.PageOf(chunk, table)
                                                        : sequence.pages().pages()[chunk]));
+      const size_t width = page.size() / page_tokens_;
       for (int slot = 0; slot < std::min(page_tokens_, end - first); ++slot) {
         hashes[(first + slot) * layers + layer] =
             XXH3_64bits(&page[slot * width], width * sizeof(Bf16));

@@ -131,10 +131,9 @@ StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& mo
       .draft_step_tokens = std::max(defaults.draft_step_tokens, draft_tokens + 1),
       .adapter_bytes = device.adapter_bytes,
   };
-  // There a draft costs little more than its guess: a twentieth of a step, which gives about three
-  // tokens. With experts, each row reads more weights.
-  if (device.is_gpu && traits.draft_head && !traits.shapes.experts)
-    engine.least_draft_chance = 0.15F;
+  // A draft and its row take up to a tenth of a step, which gives about two tokens. With experts,
+  // each row reads more weights.
+  if (traits.draft_head && !traits.shapes.experts) engine.least_draft_chance = 0.2F;
   ASSIGN_OR_RETURN(engine.pages, CountPages(options, model, device, engine));
 
   const int64_t pool_tokens = engine.LongestSequence();

@@ -212,7 +212,6 @@ ModelTraits Checkpoint::Traits() const {
   const RankShare whole;
   const CacheLayout layout = spec_.DeclareCache(whole);
   ModelTraits traits{.layers = static_cast<int>(spec_.layers.size()),
-                     .kv_row_elements = layout.WidestRow(),
                      .vocabulary = vocabulary_,
                      .max_context = spec_.max_context,
                      .shapes = spec_.DeclareNeeds(whole).shapes};

@@ -46,7 +46,7 @@ class Runner : public Program {
     return Unimplemented("the model takes no adapters");
   }
 
-  // One layer's rows of one page, as [page_tokens][ModelTraits::kv_row_elements], in an order that
+  // One layer's rows of one page, as [page_tokens][CacheLayout::WidestRow], in an order that
   // is the same on every backend. A token's row is that of each of the layer's components in turn,
   // and then zeros; keys come head by head, and then values. A draft head's layers come after the
   // model's. The page is one of the layer's own table. No step may be in flight.
@@ -71,9 +71,8 @@ struct DraftHeadTraits {
 // Of the whole model, however it is divided between ranks.
 struct ModelTraits {
   int layers = 0;
-  int kv_row_elements = 0;  // The most that one token adds to one layer's cache.
-  int vocabulary = 0;       // The ids that may be read and picked; the tokenizer knows each.
-  int max_context = 0;      // The longest sequence that the model was made for.
+  int vocabulary = 0;   // The ids that may be read and picked; the tokenizer knows each.
+  int max_context = 0;  // The longest sequence that the model was made for.
   LayerShapes shapes;
   std::optional<DraftHeadTraits> draft_head;  // If one is loaded. Then pages hold its cache too.
   WindowTables windows;

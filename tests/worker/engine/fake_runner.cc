@@ -206,7 +206,7 @@ StatusOr<std::vector<Pick>> FakeRunner::Await() {
 
 StatusOr<std::vector<Bf16>> FakeRunner::ReadKv(int, int page) {
   if (!results_.empty()) return Internal("a step is in flight");
-  std::vector<Bf16> rows(spec_.page_tokens * kTraits.kv_row_elements);
+  std::vector<Bf16> rows(spec_.page_tokens * sizeof(uint64_t) / sizeof(Bf16));
   std::memcpy(rows.data(), &cache_[page * spec_.page_tokens], rows.size() * sizeof(Bf16));
   return rows;
 }

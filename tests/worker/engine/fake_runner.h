@@ -15,7 +15,7 @@ namespace reprise {
 class FakeRunner final : public Runner, private Copier {
  public:
   static inline const ModelTraits kTraits = {
-      .layers = 1, .kv_row_elements = 4, .vocabulary = 1000, .max_context = 1 << 20};
+      .layers = 1, .vocabulary = 1000, .max_context = 1 << 20};
   // The logits of a row with this token are not finite. It is never picked.
   static constexpr TokenId kPoison = 999;
   // With this choice index, the reply mostly repeats a short cycle of tokens.

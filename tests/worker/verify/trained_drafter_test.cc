@@ -23,10 +23,11 @@ constexpr std::string_view kDflashMembers = R"("architectures": ["DFlashDraftMod
   "num_hidden_layers": 2, "block_size": 4, "layer_types": ["sliding_attention", "full_attention"],
   "sliding_window": 30, "dflash_config": {"mask_token_id": 499, "target_layer_ids": [0, 1]})";
 
+// The drafter's rows of KV are wider than the model's.
 StatusOr<Checkpoint> WithDrafter(std::string_view members, const TinyModelSpec& model = {}) {
   const TempDir folder;
   std::ofstream(folder.path() / "config.json") << R"({"hidden_size": 64, "intermediate_size": 128,
-    "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "vocab_size": 500, )"
+    "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64, "vocab_size": 500, )"
                                                << members << "}";
   ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::WithRandomWeights(TinyModelFiles(model)));
   RETURN_IF_ERROR(checkpoint.UseDrafter(folder.path()));

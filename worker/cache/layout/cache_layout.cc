@@ -179,12 +179,13 @@ int64_t CacheLayout::PageBytes(int page_tokens) const {
   return bytes;
 }
 
-int CacheLayout::WidestRow() const {
+int CacheLayout::WidestRow(CacheSection section) const {
   int widest = 0;
   for (const std::vector<Place>& places : places_) {
     int bytes = 0;
     for (const Place& place : places) {
       const CacheComponent& component = groups_[place.group].component;
+      if (groups_[place.group].section != section) continue;
       if (component.has_rows()) bytes += component.parts * component.part_bytes;
     }
     widest = std::max(widest, bytes);

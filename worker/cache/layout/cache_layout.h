@@ -80,8 +80,8 @@ class CacheLayout {
   // What a page takes on this rank's device, and how much of that all tables share.
   int64_t PageBytes(int page_tokens) const;
   int64_t SharedPageBytes(int page_tokens) const;
-  // The most bf16 elements that a token adds to one layer's rows, over all ranks.
-  int WidestRow() const;
+  // The most bf16 elements that a token adds to the rows of one layer of `section`, over all ranks.
+  int WidestRow(CacheSection section = CacheSection::kModel) const;
 
  private:
   void SizeStates();

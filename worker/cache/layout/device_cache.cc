@@ -157,10 +157,13 @@ StatusOr<std::vector<Bf16>> DeviceCache::ReadRows(int layer, int page) {
   if (layer < 0 || layer >= layout_->layers() || page < 0 || page >= pages_) {
     return InvalidArgument("there is no page {} of layer {}", page, layer);
   }
-  const int width = layout_->WidestRow();
+  const std::span<const CacheLayout::Place> places = layout_->PlacesOf(layer);
+  // The fingerprint has the model's rows as they are padded here, so a drafter must not widen them.
+  const int width = layout_->WidestRow(
+      places.empty() ? CacheSection::kModel : layout_->groups()[places.front().group].section);
   std::vector<Bf16> rows(int64_t{page_tokens_} * width);
   int first_column = 0;
-  for (const CacheLayout::Place place : layout_->PlacesOf(layer)) {
+  for (const CacheLayout::Place place : places) {
     const CacheLayout::Group& group = layout_->groups()[place.group];
     const CacheComponent& component = group.component;
     if (!component.has_rows()) continue;
