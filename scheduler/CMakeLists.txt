@@ -23,7 +23,7 @@ set(request
   request/resolve.cc request/route_keys.cc request/warmer.cc)
 set(checks
   receipts/judge.cc receipts/receipt.cc receipts/receipt_backlog.cc receipts/receipt_log.cc
-  request/auditor.cc request/prompt_scores.cc request/receipt_check.cc)
+  request/auditor.cc request/fault_ledger.cc request/prompt_scores.cc request/receipt_check.cc)
 set(accounts request/otlp.cc request/request_log.cc request/span_exporter.cc)
 set(tenants
   tenants/fair_executor.cc tenants/private_adapter_file.cc tenants/quota_reports.cc tenants/quotas.cc

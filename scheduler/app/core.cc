@@ -122,8 +122,11 @@ void Core::RefreshTenants() {
 
 void Core::NotePrivateAdapters() {
   fleet_.SetListedAdapters(tenants_.listed_adapters());
-  AdapterNames names = fleet_.PrivateAdapters();
-  private_adapters_.Update(names);
+  private_adapters_.Update(fleet_.PrivateAdapters());
+  AdapterNames names;
+  for (const Target& target : fleet_.Targets()) {
+    if (target.is_private) names.insert(target.name);
+  }
   for (const std::string& listed : tenants_.listed_adapters()) names.erase(listed);
   for (const std::string& name : names) {
     if (unlisted_adapters_.contains(name)) continue;

@@ -38,12 +38,6 @@ void AdapterLedger::KeepPrivate(const AdapterNames& names) {
   for (const std::string& name : names) MakePrivate(name);
 }
 
-AdapterNames AdapterLedger::PrivateNames() const {
-  AdapterNames names = private_;
-  names.insert(listed_.begin(), listed_.end());
-  return names;
-}
-
 void AdapterLedger::MakePrivate(const std::string& name) {
   if (private_.insert(name).second) ReviewDebts();
 }

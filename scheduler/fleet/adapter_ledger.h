@@ -42,8 +42,7 @@ class AdapterLedger {
   // Whether a tenant has listed it while it was loaded. That lasts until the name is unloaded and
   // then loaded anew.
   bool IsPrivate(std::string_view name) const { return private_.contains(name); }
-  // Those, and the names that are listed and not loaded.
-  AdapterNames PrivateNames() const;
+  const AdapterNames& private_names() const { return private_; }
 
   // What to pass on to the worker now. If there is any, nothing more is due until Answered.
   std::optional<v1::OrderAdaptersRequest> TakeDue(WorkerId worker, absl::Time now);

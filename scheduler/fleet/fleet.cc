@@ -16,8 +16,14 @@ const v1::ConversationRecord& RecordIn(const v1::CacheEvent& event) {
   return event.has_inherited() ? event.inherited().record() : event.recorded();
 }
 
-Fleet::Lease LeaseOf(const std::shared_ptr<Pool>& pool, SlotQueue::Assignment assignment) {
+Fleet::Lease LeaseOf(const std::shared_ptr<Pool>& pool, SlotQueue::Assignment assignment,
+                     const PurgeLedger& purges) {
   const auto& members = pool->members();
+  // A worker without a purge log hears of no recall, so it would hand the recalled chunks back.
+  if (assignment.source && purges.latest().contains(kRecallTag) &&
+      !members.at(assignment.source->worker).worker->Has(v1::CAPABILITY_PURGE_LOG)) {
+    assignment.source.reset();
+  }
   return {.worker = members.at(assignment.placement.worker).worker,
           .source = assignment.source ? members.at(assignment.source->worker).worker : nullptr,
           .pool = pool,
@@ -107,6 +113,8 @@ bool Fleet::ApplyEvent(WorkerId id, const v1::CacheEvent& event) {
     const TenantTag tenant{event.purged().tenant_tag()};
     const bool is_old = seats_.at(id).in_snapshot;
     purges_.Report(id, tenant, event.purged().unix_ms(), is_old, clock_());
+    if (tenant == kRecallTag)
+      seats_.at(id).member().worker->recall_unix_ms = event.purged().unix_ms();
     if (!is_old) just_purged_.insert(tenant);
     HoldBackIfBehind(id);
   } else if (event.has_recorded() || event.has_inherited()) {
@@ -307,7 +315,7 @@ Fleet::Ticket Fleet::Submit(const Target& target, LeaseRequest request) {
                       std::optional<SlotQueue::Assignment> assignment) {
     mutex_.AssertHeld();
     std::optional<Lease> lease;
-    if (assignment) lease = LeaseOf(weak_pool.lock(), *std::move(assignment));
+    if (assignment) lease = LeaseOf(weak_pool.lock(), *std::move(assignment), purges_);
     due_.emplace_back(
         [on_lease, lease = std::move(lease)]() mutable { on_lease(std::move(lease)); });
   };
@@ -443,7 +451,7 @@ void Fleet::KeepAdaptersPrivate(const AdapterNames& names) {
 
 AdapterNames Fleet::PrivateAdapters() const {
   absl::MutexLock lock(&mutex_);
-  return adapters_.PrivateNames();
+  return adapters_.private_names();
 }
 
 StatusOr<Fleet::AdapterErrand> Fleet::PrepareAdapterOrder(v1::AdapterOrder order,

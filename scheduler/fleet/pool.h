@@ -27,6 +27,7 @@ struct RemoteWorker {
   v1::WorkerDescription description;
   std::shared_ptr<WorkerClient> client;
   std::atomic<bool> draining = false;
+  std::atomic<int64_t> recall_unix_ms = 0;  // The latest recall that it has reported.
 
   bool Has(v1::Capability capability) const {
     return std::ranges::count(description.capabilities(), capability) > 0;

@@ -76,6 +76,7 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
         author_(reply.worker),
         prefix_source_(reply.sent.prefix_source().address()),
         sent_at_(reply.sent_at),
+        recall_unix_ms_(reply.recall_unix_ms),
         foreign_kv_(reply.foreign_kv),
         request_(RequestToCheck(reply)),
         first_(std::move(reply.picks)) {}
@@ -134,18 +135,21 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
                                                  {"worker", author_->address},
                                                  {"prefix_source", prefix_source_},
                                                  {"checked_by", checker_->address}});
-    if (foreign_kv_) Recall(sent_at_);
+    if (foreign_kv_) RecallUnlessRecent();
     second_ = *second;
     Run(&Case::OnThird);
   }
 
   void OnThird(const WorkerPointer& arbiter, const StatusOr<AuditRun>& third) {
     if (third.ok() && !second_.failed && third->Gives(second_.picks)) {
-      Recall(sent_at_);
-      if (foreign_kv_) return arbiter == author_ ? void() : RunOnAuthor();
+      RecallUnlessRecent();
+      const bool is_repeated = NoteWrongReply();
+      if (foreign_kv_ && !is_repeated) return arbiter == author_ ? void() : RunOnAuthor();
       // No other worker could make a run, so none could stand in for it.
       if (checker_ == author_ && arbiter == author_) return AskKnownAnswer(author_);
-      return Blame(author_, "two runs are against its reply, which used only KV of its own");
+      return Blame(author_, foreign_kv_
+                                ? "it has given wrong replies before and after a recall"
+                                : "two runs are against its reply, which used only KV of its own");
     }
     if (third.ok() && third->Gives(first_) && arbiter != author_) {
       return Blame(checker_, "two runs of three are against it");
@@ -163,11 +167,33 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
     });
   }
 
-  // Does nothing if the caches have been recalled after `since`.
-  void Recall(absl::Time since) const {
-    if (!auditor_.fleet_.OrderRecall(since, absl::Now())) return;
+  // A run without the cache is a prefill, so it clears a worker whose fault is in decode or a tier.
+  bool NoteWrongReply() const {
+    absl::MutexLock lock(&auditor_.mutex_);
+    return auditor_.faults_.NoteWrongReply(author_->id, recall_unix_ms_, sent_at_);
+  }
+
+  // The cause may stay in service and be found again, so these recalls grow ever rarer.
+  void RecallUnlessRecent() const {
+    absl::MutexLock lock(&auditor_.mutex_);
+    const absl::Time now = absl::Now();
+    if (Recall(std::min(sent_at_, now - auditor_.faults_.RecallPause(now)))) {
+      auditor_.faults_.NoteRecall(now);
+    }
+  }
+
+  // Many open audits may blame one worker, which has made no chunk since the first did.
+  void RecallOnceFor(WorkerId faulty) const {
+    absl::MutexLock lock(&auditor_.mutex_);
+    if (auditor_.faults_.NoteOut(faulty, sent_at_, absl::Now())) Recall(absl::InfiniteFuture());
+  }
+
+  // Does nothing, and returns false, if the caches have been recalled after `since`.
+  bool Recall(absl::Time since) const {
+    if (!auditor_.fleet_.OrderRecall(since, absl::Now())) return false;
     LogWarning("recalling all cached KV", {{"request_id", request_.request_id()}});
     auditor_.metrics_.CountRecall();
+    return true;
   }
 
   // A fault in the software could make any worker look guilty, so the last needs more proof.
@@ -204,7 +230,7 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
       LogError(
           "a faulty worker has left",
           {{"request_id", request_.request_id()}, {"worker", worker->address}, {"reason", proof}});
-      return Recall(absl::InfiniteFuture());
+      return RecallOnceFor(worker->id);
     }
     LogError(
         "draining a faulty worker",
@@ -212,20 +238,21 @@ class Auditor::Case : public std::enable_shared_from_this<Case> {
     auditor_.metrics_.CountFaultyWorker();
     v1::DrainRequest request;
     request.set_faulty(true);
-    worker->client->Drain(
-        request, [self = shared_from_this(), address = worker->address](const auto& response) {
-          // Only now has it stopped making chunks and giving them away.
-          self->Recall(absl::InfiniteFuture());
-          if (response.ok()) return;
-          LogError("a faulty worker was not drained",
-                   {{"worker", address}, {"error", response.status()}});
-        });
+    worker->client->Drain(request, [self = shared_from_this(), id = worker->id,
+                                    address = worker->address](const auto& response) {
+      // Only now has it stopped making chunks and giving them away.
+      if (response.ok()) return self->RecallOnceFor(id);
+      self->RecallUnlessRecent();
+      LogError("a faulty worker was not drained",
+               {{"worker", address}, {"error", response.status()}});
+    });
   }
 
   Auditor& auditor_;
   const WorkerPointer author_;
   const std::string prefix_source_;  // The peer that it was told to fetch KV from, if any.
   const absl::Time sent_at_;
+  const int64_t recall_unix_ms_;
   const bool foreign_kv_;
   const v1::WorkerGenerateRequest request_;
   const std::vector<Pick> first_;

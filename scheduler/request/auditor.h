@@ -10,6 +10,7 @@
 #include "common/base/token.h"
 #include "reprise/v1/worker.pb.h"
 #include "scheduler/fleet/fleet.h"
+#include "scheduler/request/fault_ledger.h"
 #include "scheduler/request/metrics.h"
 
 namespace reprise {
@@ -30,6 +31,7 @@ class Auditor {
     std::shared_ptr<const RemoteWorker> worker;
     v1::WorkerGenerateRequest sent;
     absl::Time sent_at;
+    int64_t recall_unix_ms = 0;  // The worker's, at that time.
     std::vector<Pick> picks;
     bool foreign_kv = false;  // As in Picked, of any of them.
   };
@@ -55,6 +57,7 @@ class Auditor {
   std::atomic<int> open_cases_ = 0;
   absl::Mutex mutex_;
   absl::Time last_spared_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  FaultLedger faults_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace reprise

@@ -265,6 +265,7 @@ void Generation::Run(std::optional<Fleet::Lease> lease) {
     unaudited_.worker = lease_->worker;
     unaudited_.sent = resolved_;
     unaudited_.sent_at = absl::Now();
+    unaudited_.recall_unix_ms = lease_->worker->recall_unix_ms;
   }
 
   const std::shared_ptr<Generation> self = shared_from_this();

@@ -1,13 +1,38 @@
 #include "scheduler/tenants/private_adapter_file.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
 #include <sstream>
 #include <string>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/unique_fd.h"
 
 namespace reprise {
+namespace {
+
+Status SyncPath(const std::filesystem::path& path) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && fsync(file.get()) == 0 ? OkStatus() : FileError("sync", path);
+}
+
+// After a loss of power the file has its old content or the new, and the new once this has
+// returned.
+Status ReplaceDurably(const std::filesystem::path& path, std::string_view content) {
+  const std::filesystem::path draft = fmt::format("{}.{}.new", path.string(), gettid());
+  RETURN_IF_ERROR(WriteFileAtomically(draft, content));
+  const absl::Cleanup tidy = [&] { std::remove(draft.c_str()); };
+  RETURN_IF_ERROR(SyncPath(draft));
+  if (std::rename(draft.c_str(), path.c_str()) != 0) return FileError("write", path);
+  return SyncPath(path.has_parent_path() ? path.parent_path() : ".");
+}
+
+}  // namespace
 
 PrivateAdapterFile::PrivateAdapterFile(const std::filesystem::path& tenants_file) {
   if (!tenants_file.empty()) path_ = tenants_file.string() + ".private-adapters";
@@ -44,7 +69,7 @@ Status PrivateAdapterFile::Write(const AdapterNames& names) const {
   all.insert(names.begin(), names.end());
   std::string content;
   for (const std::string& name : all) content += name + '\n';
-  return WriteFileAtomically(path_, content);
+  return ReplaceDurably(path_, content);
 }
 
 }  // namespace reprise

@@ -179,8 +179,8 @@ def test_an_adapter_without_a_tenant_is_hidden_by_a_scheduler_that_starts_later(
     else:
         file = tmp_path / "tenants"
         write_tenants(file, ops=tenants["ops"])
-        unload(first.client("ops-key"), "secret")
         wait_until(lambda: "so none can use it" in first.log, "the file is read")
+        unload(first.client("ops-key"), "secret")
         worker.kill()
         worker = launch.worker(tiny_model, *flags)
     first.kill()
@@ -191,6 +191,27 @@ def test_an_adapter_without_a_tenant_is_hidden_by_a_scheduler_that_starts_later(
         other.generate(**GREEDY, model="secret")
     write_tenants(file, other={"adapters": ["secret"]})
     wait_until(lambda: "secret" in models(other), "it has a tenant again")
+
+
+def test_only_names_that_were_loaded_are_kept_and_only_loaded_ones_are_warned_of(
+    launch, tiny_model, root, tmp_path
+):
+    worker = launch.worker(tiny_model, f"--adapter-root={root}")
+    file, kept = tmp_path / "tenants", tmp_path / "tenants.private-adapters"
+    listing = {"admin": True, "adapters": ["planned", "retired", "served"]}
+    first = launch.scheduler([worker], write_tenants(file, ops=listing))
+    for name in ("retired", "served"):
+        load(first.client("ops-key"), name, "one")
+    unload(first.client("ops-key"), "retired")
+    wait_until(lambda: kept.exists() and "served" in kept.read_text(), "the names are written")
+    first.kill()
+    assert kept.read_text() == "retired\nserved\n"
+
+    later = launch.scheduler([worker], write_tenants(file, ops={"admin": True}))
+    wait_until(lambda: "served" in later.log.partition("so none can use it")[2], "it warns")
+    assert later.log.count("so none can use it") == 1
+    load(later.client("ops-key"), "planned", "one")
+    assert list(models(later.client("ops-key"))) == ["tiny", "planned"]
 
 
 def test_a_conversation_is_reported_with_its_adapter_also_after_a_restart(

@@ -1,14 +1,17 @@
 """--audit-rate, against real workers in whose memory one bit of a weight is flipped."""
 
 import re
+import threading
+import time
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
+from support import stand_in_worker
 from support.checkpoints import write_checkpoint
 from support.http_client import metric
-from support.programs import reserved_port, wait_until
+from support.programs import DEADLINE, reserved_port, wait_until
 from support.protos import admin
 from support.protos import worker as pb
 from support.stand_in_worker import StandInWorker
@@ -268,6 +271,110 @@ def test_a_worker_with_foreign_kv_answers_only_for_a_run_without_the_cache(
     assert len(runs) == len(outcomes) and runs[-1][0] is author
     assert [worker for worker in stand_ins if worker.faulty] == [author] * is_faulty
     assert recalls(scheduler) == 1 + is_faulty
+
+
+def announce_a_recall(worker):
+    """As if it had carried out another scheduler's order."""
+    recall = {"tenant_tag": 2**64 - 1, "unix_ms": int(time.time() * 1000)}
+    worker.publish(pb.CacheEvent(purged=recall))
+
+
+def publish_and_wait(scheduler, worker, tokens):
+    """Has it store the chunks of `tokens`. What it published before has then been heard too."""
+
+    def cached():
+        return {w.address: w.kv_cached_tokens for w in scheduler.client().workers()}[worker.address]
+
+    before = cached()
+    worker.publish(stand_in_worker.stored(stand_in_worker.chunk_keys(tokens)))
+    wait_until(lambda: cached() > before, "the scheduler hears")
+
+
+def audit_mismatches(scheduler, count, **request):
+    for _ in range(count):
+        before = audits(scheduler, "mismatch")
+        scheduler.client().generate(**REQUEST, **request)
+        wait_until(lambda n=before: audits(scheduler, "mismatch") > n, "the audit is settled")
+
+
+@pytest.mark.parametrize(
+    ("count", "outcomes"), [(1, [WRONG, RIGHT, RIGHT]), (2, [WRONG, RIGHT, WRONG])]
+)
+def test_a_fault_that_drains_nobody_does_not_recall_again_at_once(
+    launch, stand_ins, count, outcomes
+):
+    for worker in stand_ins:
+        worker.foreign_kv = count == 2
+    script_runs(stand_ins, 3 * outcomes)
+    scheduler = launch.scheduler(stand_ins[:count], "--audit-rate=1")
+    audit_mismatches(scheduler, 3)
+    assert (recalls(scheduler), draining(scheduler)) == (1, [])
+
+
+def test_foreign_kv_excuses_no_second_wrong_reply_after_a_recall(launch, stand_ins):
+    for worker in stand_ins:
+        worker.foreign_kv = True
+    runs = script_runs(stand_ins, 3 * [WRONG, RIGHT, RIGHT, RIGHT])
+    scheduler = launch.scheduler(stand_ins, "--audit-rate=1", "--routing=longest-prefix")
+    author = stand_ins[0]
+    publish_and_wait(scheduler, author, REQUEST["tokens"]["ids"] + 200 * [3])
+
+    # It has yet to carry out the recall, so the same KV may have misled it both times.
+    audit_mismatches(scheduler, 2, conversation_id="c")
+    assert not author.faulty
+    announce_a_recall(author)
+    publish_and_wait(scheduler, author, 100 * [4])
+    audit_mismatches(scheduler, 1, conversation_id="c")
+    assert [worker for worker, request in runs if not request.audit] == 3 * [author]
+    assert [worker for worker in stand_ins if worker.faulty] == [author]
+
+
+@pytest.mark.parametrize("obeys", [True, False])
+def test_many_audits_of_one_faulty_worker_make_one_last_recall(launch, model, stand_ins, obeys):
+    class Faulty(StandInWorker):
+        def Drain(self, request, context):
+            if not obeys:
+                context.abort(grpc.StatusCode.UNAVAILABLE, "lost")
+            return super().Drain(request, context)
+
+    faulty, verdicts = Faulty(model, capabilities=[pb.CAPABILITY_SCORING]), threading.Event()
+    judges = stand_ins[:2]
+    stand_ins.append(faulty)
+    faulty.script = WRONG
+    for judge in judges:
+        judge.script = RIGHT
+        judge.before_token = lambda request, index, context: verdicts.wait(DEADLINE)
+    scheduler = launch.scheduler([faulty, *judges], "--audit-rate=1", "--routing=longest-prefix")
+    publish_and_wait(scheduler, faulty, REQUEST["tokens"]["ids"])
+    for _ in range(4):
+        assert scheduler.client().generate(**REQUEST).token_ids == WRONG
+    faulty.draining = True
+    wait_until(lambda: draining(scheduler), "every audit will blame it")
+    verdicts.set()
+    wait_until(lambda: audits(scheduler, "mismatch") == 4, "all are settled")
+    assert scheduler.log.count("draining a faulty worker") == 4
+    assert recalls(scheduler) == 1 + obeys
+
+
+@pytest.mark.parametrize("hears_of_recalls", [False, True])
+def test_after_a_recall_no_kv_is_fetched_from_a_worker_that_hears_of_none(
+    launch, model, stand_ins, hears_of_recalls
+):
+    holder = StandInWorker(model, capabilities=[pb.CAPABILITY_PURGE_LOG] * hears_of_recalls)
+    stand_ins.append(holder)
+    other = stand_ins[0]
+    scheduler = launch.scheduler([holder, other])
+    scheduler.client().admin.DrainWorker(admin.DrainWorkerRequest(worker=holder.address))
+
+    def source_of(tokens):
+        publish_and_wait(scheduler, holder, tokens)
+        scheduler.client().generate(tokens={"ids": tokens}, max_tokens=1)
+        return other.requests[-1].prefix_source.address
+
+    assert source_of(100 * [3]) == holder.address
+    announce_a_recall(other)
+    publish_and_wait(scheduler, other, 100 * [4])
+    assert source_of(100 * [5]) == (holder.address if hears_of_recalls else "")
 
 
 @pytest.mark.parametrize(
