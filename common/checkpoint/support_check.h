@@ -15,4 +15,7 @@ Status RefuseAdapter(const std::filesystem::path& folder);
 // that asks for nothing, such as one beam, passes.
 Status RefuseOtherGenerationSettings(const ModelFiles& files);
 
+// Some DFlash drafters keep their placeholder's embedding in this file, which is not supported.
+inline constexpr std::string_view kMaskEmbeddingFile = "mask_embedding.pt";
+
 }  // namespace reprise

@@ -207,7 +207,7 @@ class Pull {
   StatusOr<std::filesystem::path> FetchDrafter(ModelParts parts) {
     if (listing_.is_private) RETURN_IF_ERROR(cache_.MakePrivate());
     RETURN_IF_ERROR(Require(kConfigFile));
-    RETURN_IF_ERROR(FetchFile(kConfigFile));
+    RETURN_IF_ERROR(FetchThoseListed(std::array{kMaskEmbeddingFile, kConfigFile}));
     if (parts == ModelParts::kEverything) RETURN_IF_ERROR(FetchDrafterWeights());
     return Finish();
   }

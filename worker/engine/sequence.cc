@@ -189,9 +189,10 @@ int Sequence::MakeRoomForDrafts(int drafts) {
 
 std::optional<DraftRequest> Sequence::RequestGuess(int most_drafts) {
   const int worthwhile = WorthwhileDrafts(most_drafts);
-  // On the device even a guess that is only scored needs a slot.
-  const int room =
-      MakeRoomForDrafts(drafts_on_device_ ? std::min(most_drafts, drafts_to_limit()) : worthwhile);
+  // On the device even a guess that is only scored needs a slot, and a block is best at full
+  // length.
+  int room = drafts_on_device_ ? MakeRoomForDrafts(std::min(most_drafts, drafts_to_limit())) : 0;
+  if (room == 0) room = MakeRoomForDrafts(worthwhile);
   if (drafts_on_device_ && room == 0) return std::nullopt;
   return DraftRequest{.sequence = request_.id,
                       .tokens = tokens(),

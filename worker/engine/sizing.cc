@@ -6,6 +6,7 @@
 
 #include "worker/draft/head_drafter.h"
 #include "worker/draft/ngram_drafter.h"
+#include "worker/model/trained_drafter.h"
 
 namespace reprise {
 namespace {
@@ -30,6 +31,14 @@ constexpr int kCpuPoolTokens = 32768;
 DrafterFactory ChooseDrafter(std::string_view draft, const ModelTraits& traits) {
   if (draft == "off") return nullptr;
   return traits.draft_head ? HeadDrafters(*traits.draft_head) : MakeNgramDrafter;
+}
+
+Status FetchAndUseDrafter(std::string_view name, ModelParts parts, Checkpoint& checkpoint) {
+  // No weights are fetched for what its config shows to be no drafter of this model.
+  ASSIGN_OR_RETURN(std::filesystem::path folder, ResolveDrafter(name, ModelParts::kTextFiles));
+  RETURN_IF_ERROR(CheckDrafterConfig(folder, checkpoint.spec()));
+  ASSIGN_OR_RETURN(folder, ResolveDrafter(name, parts));
+  return checkpoint.UseDrafter(folder);
 }
 
 int ChooseDraftTokens(const SizingOptions& options, const ModelTraits& traits) {
@@ -85,8 +94,7 @@ DraftHeadUse ChooseDraftHeadUse(const SizingOptions& options) {
 
 Status PrepareDrafts(const SizingOptions& options, ModelParts parts, Checkpoint& checkpoint) {
   if (!options.draft_model.empty()) {
-    const StatusOr<std::filesystem::path> folder = ResolveDrafter(options.draft_model, parts);
-    return WithContext(folder.ok() ? checkpoint.UseDrafter(*folder) : folder.status(),
+    return WithContext(FetchAndUseDrafter(options.draft_model, parts, checkpoint),
                        "--draft-model " + options.draft_model);
   }
   if (options.draft != "mtp" || checkpoint.spec().draft_head != nullptr) return OkStatus();

@@ -176,10 +176,8 @@ Status Checkpoint::UseFp8Activations() {
 }
 
 Status Checkpoint::UseDrafter(const std::filesystem::path& folder) {
-  ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Read(folder, std::array{kConfigFile}));
-  if (files.Find(kConfigFile) == nullptr) return NotFound("it has no {}", kConfigFile);
+  ASSIGN_OR_RETURN(const ModelFiles files, ReadDrafterFiles(folder));
   ASSIGN_OR_RETURN(const Json config, files.ParseObject(kConfigFile));
-  RETURN_IF_ERROR(ReadNamedFormat(files).status());
   ASSIGN_OR_RETURN(const Sha256Digest of_config, files.Hash());
   Sha256 hash;
   hash.Add(std::as_bytes(std::span(of_config)));

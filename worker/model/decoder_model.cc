@@ -57,14 +57,16 @@ class DecoderModel::DecoderRunner final : public Runner {
       ASSIGN_OR_RETURN(adapters_, backend_.Allocate(adapter_bytes_));
       spec.adapters = adapters_.get();
     }
+    // First, since only its spec has the head's shapes, which the backend may lack.
+    if (model_.traits_.draft_head) {
+      ProgramSpec draft_spec = model_.DraftSpecFor(limits);
+      draft_spec.pick_log = cache_.token_log();
+      ASSIGN_OR_RETURN(draft_program_, backend_.Compile(draft_spec, [=](Operations& ops) {
+        decoder->RunDraft(memory, ops);
+      }));
+    }
     ASSIGN_OR_RETURN(program_,
                      backend_.Compile(spec, [=](Operations& ops) { decoder->Run(memory, ops); }));
-    if (!model_.traits_.draft_head) return OkStatus();
-    ProgramSpec draft_spec = model_.DraftSpecFor(limits);
-    draft_spec.pick_log = cache_.token_log();
-    ASSIGN_OR_RETURN(draft_program_, backend_.Compile(draft_spec, [=](Operations& ops) {
-      decoder->RunDraft(memory, ops);
-    }));
     return OkStatus();
   }
 

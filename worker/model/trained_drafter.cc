@@ -1,11 +1,14 @@
 #include "worker/model/trained_drafter.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 
-#include "common/checkpoint/model_files.h"
+#include "common/checkpoint/presence.h"
+#include "common/checkpoint/support_check.h"
 #include "worker/model/families/drafter_config.h"
+#include "worker/model/families/quantization_config.h"
 #include "worker/model/weights/quantised_tensors.h"
 #include "worker/model/weights/stored_rows.h"
 
@@ -66,6 +69,21 @@ Status CheckDrafterTensors(const ModelSpec& model, const StoredTensors& stored) 
 }
 
 }  // namespace
+
+StatusOr<ModelFiles> ReadDrafterFiles(const std::filesystem::path& folder) {
+  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(folder, std::array{kConfigFile}));
+  if (files.Find(kConfigFile) == nullptr) return NotFound("it has no {}", kConfigFile);
+  ASSIGN_OR_RETURN(const bool has_own_mask, IsPresent(folder / kMaskEmbeddingFile));
+  if (has_own_mask) return Unimplemented("{} is not supported", kMaskEmbeddingFile);
+  RETURN_IF_ERROR(ReadNamedFormat(files).status());
+  return files;
+}
+
+Status CheckDrafterConfig(const std::filesystem::path& folder, ModelSpec model) {
+  ASSIGN_OR_RETURN(const ModelFiles files, ReadDrafterFiles(folder));
+  ASSIGN_OR_RETURN(const Json config, files.ParseObject(kConfigFile));
+  return AttachTrainedDrafter(config, nullptr, model);
+}
 
 Status AttachTrainedDrafter(const Json& config, const StoredTensors* stored, ModelSpec& model) {
   const StatusOr<DrafterConfig> drafter =

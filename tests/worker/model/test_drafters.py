@@ -299,6 +299,13 @@ def test_a_tensor_that_does_not_fit_is_refused(judge_of, case, name, change, tmp
     assert name in refusal(judge, folder)
 
 
+def test_a_separate_embedding_for_the_mask_is_refused(judge_of, tmp_path):
+    judge = judge_of("dflash published")
+    folder = altered(judge.folder, tmp_path, {})
+    (folder / "mask_embedding.pt").touch()
+    assert "mask_embedding.pt is not supported" in refusal(judge, folder)
+
+
 def test_a_model_is_not_taken_for_a_drafter(judge_of):
     judge = judge_of("dflash published")
     assert "EAGLE-3" in refusal(judge, judge.model_folder)

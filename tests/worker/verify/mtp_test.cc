@@ -5,6 +5,7 @@
 #include "tests/support/tiny_model.h"
 #include "worker/app/backends.h"
 #include "worker/draft/head_drafter.h"
+#include "worker/model/layers/handed_state.h"
 #include "worker/ranks/parallel_model.h"
 #include "worker/verify/fingerprint.h"
 #include "worker/verify/self_check.h"
@@ -13,7 +14,7 @@
 namespace reprise {
 namespace {
 
-constexpr int kMostHeadDrafts = kStatesPerPage - 1;
+constexpr int kMostHeadDrafts = HandedState::kMostDrafts;
 
 // On four ranks, one has no heads.
 constexpr TinyModelSpec kWithMtp = {.family = kGlmFamily, .heads = 3, .mtp = true};
@@ -178,6 +179,8 @@ TEST_P(MtpTest, AllDraftsOfAStepMayBeRejected) {
     std::vector<TokenId> rows(1 + kMostHeadDrafts, 7);
     rows.front() = text[length - 1];
     run(length - 1, rows);
+    EXPECT_EQ(draft(length + 1), expected) << length;
+    run(length - 1, rows);  // As after a late mask.
     EXPECT_EQ(draft(length + 1), expected) << length;
   }
 }

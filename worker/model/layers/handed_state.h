@@ -10,8 +10,9 @@ namespace reprise {
 
 class HandedState {
  public:
-  // One more draft would displace the state of a row that the sequence may have to go on from.
-  static constexpr int kMostDrafts = kStatesPerPage - 1;
+  // One more draft would displace the state before the step's first row, which runs again if its
+  // mask comes too late.
+  static constexpr int kMostDrafts = kStatesPerPage - 2;
 
   // Adds the head's one layer.
   static void DeclareCache(const LayerSpec& layer, const RankShare& share, CacheLayout& layout) {
