@@ -57,9 +57,10 @@ def main() -> None:
     flags += [f"--model={options.shape}", "--random-weights", "--grpc-port=0", "--metrics-port=0"]
     ways = {"None": "--draft=off"} | {d.name: f"--draft-model={d}" for d in options.drafters}
 
-    print(
-        "| Drafter | Streams | A round, ms | Its tokens | In plain steps |\n|---|--:|--:|--:|--:|"
-    )
+    rows = [
+        "| Drafter | Streams | A round, ms | Its tokens | In plain steps |",
+        "|---|--:|--:|--:|--:|",
+    ]
     plain: dict[int, float] = {}
     with ProcessPoolExecutor(CLIENT_PROCESSES, multiprocessing.get_context("spawn")) as pool:
         for name, way in ways.items():
@@ -74,7 +75,8 @@ def main() -> None:
                 for streams in options.streams:
                     ms, tokens = time_rounds(pool, address, Peer(worker), streams, options.context)
                     cost = ms / plain.setdefault(streams, ms)
-                    print(f"| {name} | {streams} | {ms:.2f} | {tokens:.2f} | {cost:.2f} |")
+                    rows.append(f"| {name} | {streams} | {ms:.2f} | {tokens:.2f} | {cost:.2f} |")
+    print(*rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -87,6 +87,20 @@ class WithMtp(torch.nn.Module):
         drafted = self.block.model(inputs_embeds=joined, use_cache=False).last_hidden_state
         return self.main.lm_head(drafted)[..., : checkpoints.TOKENIZER_SIZE].float().numpy()
 
+    def write(self, folder):
+        self.block.save_pretrained(folder)
+        mtp = {
+            "mtp." + name.removeprefix("model.").removeprefix("language_model."): tensor.clone()
+            for name, tensor in load_file(folder / "model.safetensors").items()
+            if "embed_tokens" not in name and "lm_head" not in name
+        }
+        for name in ("fc", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+            mtp[f"mtp.{name}.weight"] = getattr(self, name).weight.data
+        self.main.save_pretrained(folder)
+        save_file(load_file(folder / "model.safetensors") | mtp, folder / "model.safetensors")
+        checkpoints.write_text_files(folder)
+        return folder
+
 
 @pytest.fixture(scope="module")
 def judge_of(tmp_path_factory):

@@ -206,10 +206,17 @@ __global__ void CopyColumns(Matrix<Bf16> x, int count, Matrix<Bf16> out) {
 constexpr int kMaxNormThreads = 1024;
 static_assert(kMaxNormColumns == 2 * kMaxNormThreads * kVectorElements);
 
+// Only the data centres' GPUs hold 2,048 threads on a multiprocessor.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int kMostNormBlocks = 2;
+#else
+constexpr int kMostNormBlocks = 1;
+#endif
+
 // With at most one part, as in a long prefill, it needs half the registers. Twice the rows are then
 // in flight, which is what its speed depends on.
 template <int kNormVectors, bool kOnePart>
-__global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? 2 : 1)
+__global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? kMostNormBlocks : 1)
     AddAndNormalize(const Parts parts, Matrix<Bf16> residual, RmsNorm norm, Bf16* out) {
   AllowNextKernel();
   const int64_t row_start = int64_t{blockIdx.x} * residual.columns;
