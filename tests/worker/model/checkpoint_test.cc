@@ -1,6 +1,7 @@
 // Checkpoints on disk: what is refused, what is hashed, and which numbers reach the backend.
 #include <cmath>
 
+#include "common/base/log_queue.h"
 #include "kernels/reference/reference_backend.h"
 #include "tests/support/safetensors_file.h"
 #include "tests/support/status_matchers.h"
@@ -79,6 +80,7 @@ TEST_F(CheckpointTest, ATiedConfigStillUsesAHeadThatDiffers) {
   spec_.tied_head = true;
   ::testing::internal::CaptureStderr();
   EXPECT_EQ(*Predict(*Open()), untied);
+  FlushLogs();
   EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("lm_head.weight"));
 }
 

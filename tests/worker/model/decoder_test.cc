@@ -122,7 +122,8 @@ TEST_P(RunnerTest, WhichRowsAreOutputsChangesNeitherLogitsNorKv) {
   EXPECT_EQ(*pieces->ReadLogits(0), *whole->ReadLogits(39));
   EXPECT_NE(*pieces->ReadLogits(0), *whole->ReadLogits(38));
 
-  const std::vector<Bf16> zeros(16 * 2 * TinyModelSpec().kv_heads * TinyModelSpec().head_dim);
+  const AttentionShape shape = model_->traits().shapes.attention.front();
+  const std::vector<Bf16> zeros(16 * 2 * shape.kv_heads * shape.head_dim);
   for (int layer = 0; layer < 2; ++layer) {
     for (int page = 0; page < 4; ++page) {
       EXPECT_EQ(*pieces->ReadKv(layer, page), *whole->ReadKv(layer, page));
