@@ -70,7 +70,8 @@ def main() -> None:
             ):
                 worker = launch.start(program("reprise-worker"), way, *flags)
                 address = launch.scheduler([worker], "--log-level=warning").address
-                idle = [(address, [], 0.0)] * CLIENT_PROCESSES  # Starts the pool's processes.
+                # This starts the pool's processes.
+                idle: list[tuple[str, list[Fields], float]] = [(address, [], 0)] * CLIENT_PROCESSES
                 list(pool.map(run_streams, *zip(*idle, strict=True)))
                 for streams in options.streams:
                     ms, tokens = time_rounds(pool, address, Peer(worker), streams, options.context)
