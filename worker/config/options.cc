@@ -94,7 +94,7 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.Add("draft-model", &options->sizing.draft_model,
             "An EAGLE-3 or DFlash drafter for the model: a folder, or a name on the hub");
   flags.Add("draft-tokens", &options->sizing.draft_tokens,
-            "The most drafts for a sequence in one step (default: 4, or 7 with DFlash)");
+            "The most drafts for a sequence in one step");
 
   flags.StartSection("Cache");
   flags.Add("kv-cache-tokens", &options->sizing.kv_cache_tokens,

@@ -64,7 +64,7 @@ struct SizingOptions {
   int max_waiting = 1024;
   std::string draft = "auto";
   std::string draft_model;
-  std::optional<int> draft_tokens;
+  int draft_tokens = 4;
 
   std::optional<int64_t> kv_cache_tokens;
   double memory_fraction = 1;

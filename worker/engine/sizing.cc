@@ -42,9 +42,7 @@ Status FetchAndUseDrafter(std::string_view name, ModelParts parts, Checkpoint& c
 }
 
 int ChooseDraftTokens(const SizingOptions& options, const ModelTraits& traits) {
-  // A block's further guesses cost next to nothing, as long as a GPU's graphs can check them.
-  const bool in_blocks = traits.draft_head && traits.draft_head->block;
-  int tokens = options.draft_tokens.value_or(in_blocks ? 7 : 4);
+  int tokens = options.draft_tokens;
   if (traits.draft_head) tokens = std::min(tokens, traits.draft_head->most_drafts);
   return traits.states.parts > 0 ? std::min(tokens, kMostDraftsWithState) : tokens;
 }
