@@ -28,6 +28,13 @@ StatusOr<ChatOptions> ChatOptionsOf(const SchedulerOptions& options) {
   return chats;
 }
 
+std::filesystem::path PrivateAdaptersPath(const AccessOptions& access) {
+  if (!access.private_adapters_file.empty() || access.tenants_file.empty()) {
+    return access.private_adapters_file;
+  }
+  return access.tenants_file.string() + ".private-adapters";
+}
+
 // Unlike the time of day, it never goes back.
 absl::Time SteadyNow() {
   return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
@@ -40,7 +47,7 @@ Core::Core(const SchedulerOptions& options, TemplateDate date, const ChatOptions
     : spans_(options.otlp_endpoint, metrics_),
       log_(metrics_, spans_),
       tenants_(options.access.tenants_file),
-      private_adapters_(options.access.tenants_file),
+      private_adapters_(PrivateAdaptersPath(options.access)),
       quotas_(options.queue.max_requests, options.queue.max_bytes(), SecureRandomBits()),
       executor_(PromptThreads(options.prompts)),
       prompts_(options.limits, date, options.prompts.memo_mb * kMebibyte),

@@ -68,6 +68,8 @@ void AddRequestFlags(FlagSet& flags, SchedulerOptions* options) {
   flags.StartSection("Tenants");
   flags.Add("tenants", &options->access.tenants_file,
             "A JSON file of tenants and the hashes of their keys, read again when it changes");
+  flags.Add("private-adapters-file", &options->access.private_adapters_file,
+            "Keep the names of private adapters here, and not beside the tenants file");
   flags.Add("allow-unauthenticated", &options->access.allow_unauthenticated,
             "Listen beyond loopback even though callers need no credentials");
   flags.Add("max-queued", &options->queue.max_requests, "How many requests of one tenant may wait");

@@ -37,6 +37,7 @@ struct ListenOptions {
 // Who may call.
 struct AccessOptions {
   std::filesystem::path tenants_file;
+  std::filesystem::path private_adapters_file;  // If empty, it lies beside the tenants file.
   bool allow_unauthenticated = false;
   std::vector<std::string> cors_origins;
 };

@@ -34,10 +34,6 @@ Status ReplaceDurably(const std::filesystem::path& path, std::string_view conten
 
 }  // namespace
 
-PrivateAdapterFile::PrivateAdapterFile(const std::filesystem::path& tenants_file) {
-  if (!tenants_file.empty()) path_ = tenants_file.string() + ".private-adapters";
-}
-
 StatusOr<AdapterNames> PrivateAdapterFile::Open() {
   if (!path_.empty()) {
     ASSIGN_OR_RETURN(kept_, Read());

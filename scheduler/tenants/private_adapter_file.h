@@ -1,19 +1,19 @@
 #pragma once
 
 #include <filesystem>
+#include <utility>
 
 #include "common/base/status.h"
 #include "scheduler/tenants/tenant.h"
 
 namespace reprise {
 
-// The names of private adapters, one a line, in a file beside the tenants file. It keeps an adapter
-// private that no tenant lists any more, when the workers that knew so have restarted too. Calls
-// block. Not thread-safe.
+// The names of private adapters, one a line. It keeps an adapter private that no tenant lists any
+// more, when the workers that knew so have restarted too. Calls block. Not thread-safe.
 class PrivateAdapterFile {
  public:
   // With an empty path it keeps nothing.
-  explicit PrivateAdapterFile(const std::filesystem::path& tenants_file);
+  explicit PrivateAdapterFile(std::filesystem::path path) : path_(std::move(path)) {}
 
   // Call it first. A missing file has no names.
   StatusOr<AdapterNames> Open();

@@ -5,10 +5,14 @@ import re
 import shutil
 import subprocess
 import sys
+from string import Template
 
 import pytest
+from support.adapters import adapters_flag, write_adapter
 from support.client import chat
-from support.programs import BUILD, DEADLINE, ROOT
+from support.programs import BUILD, DEADLINE, ROOT, wait_until
+from support.rpc_errors import fails_with
+from support.tenants import write_tenants
 
 UNIT = "lib/systemd/system/reprise.service"
 QUESTIONS = ["Tell me a short story about a river. " * 8, "Go on."]
@@ -33,13 +37,20 @@ def prefix(package, tmp_path_factory):
     return root / "usr"
 
 
-@pytest.fixture(scope="module")
-def service(launch_for_module, prefix, tiny_model):
-    """Started by the command in the package's systemd unit."""
+def start_unit(launch, prefix, state, *flags):
+    """Runs the command in the package's systemd unit, with `state` as its StateDirectory."""
     command = re.search(r"^ExecStart=(.*)", (prefix / UNIT).read_text(), re.M)[1]
-    flags = f"--model={tiny_model} --device=cpu --grpc-port=0 --http-port=0"
-    words = command.replace("$REPRISE_FLAGS", flags).split()
-    return launch_for_module.start("env", "--chdir=/", f"PATH={prefix}/bin", *words)
+    words = Template(command).substitute(
+        STATE_DIRECTORY=state,
+        REPRISE_FLAGS=" ".join([*flags, "--device=cpu", "--grpc-port=0", "--http-port=0"]),
+    )
+    return launch.start("env", "--chdir=/", f"PATH={prefix}/bin", *words.split())
+
+
+@pytest.fixture(scope="module")
+def service(launch_for_module, prefix, tiny_model, tmp_path_factory):
+    state = tmp_path_factory.mktemp("state")
+    return start_unit(launch_for_module, prefix, state, f"--model={tiny_model}")
 
 
 def test_the_package_names_the_libraries_that_it_needs(package):
@@ -77,6 +88,27 @@ def test_the_installed_command_runs_the_installed_servers(service, prefix):
     pids = re.findall(r'"pid":(\d+)', service.log)
     running = {os.readlink(f"/proc/{pid}/exe") for pid in pids}
     assert running == {f"{prefix}/bin/reprise-worker", f"{prefix}/bin/reprise-scheduler"}
+
+
+def test_the_unit_keeps_an_adapter_private_without_writing_beside_the_tenants_file(
+    launch, prefix, tiny_model, tmp_path
+):
+    state, etc = tmp_path / "state", tmp_path / "etc"
+    state.mkdir()
+    etc.mkdir()
+    adapter = write_adapter(tmp_path / "adapter", tiny_model)
+    flags = [f"--model={tiny_model}", adapters_flag(secret=adapter, open=adapter)]
+    tenants = write_tenants(etc / "tenants", owner={"adapters": ["secret"]}, other={})
+    first = start_unit(launch, prefix, state, *flags, tenants)
+    wait_until((state / "private-adapters").exists, "the name is kept")
+    assert first.stop() == 0
+    assert os.listdir(etc) == ["tenants"]
+
+    write_tenants(etc / "tenants", other={})
+    other = start_unit(launch, prefix, state, *flags, tenants).client("other-key")
+    other.generate(chat=chat("Hello"), max_tokens=1, model="open")
+    with fails_with("NOT_FOUND"):
+        other.generate(chat=chat("Hello"), max_tokens=1, model="secret")
 
 
 def python_example(prefix, _):

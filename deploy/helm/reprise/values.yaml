@@ -70,7 +70,7 @@ scheduler:
   # The share of replies that are checked again, to find a worker with faulty hardware.
   auditRate: 0
   # A volume claim that every scheduler can mount. Each reply's receipt, which holds its prompt, is
-  # appended to files in its folder `receipts`.
+  # appended to files in its folder `receipts`. The names of private adapters are kept there too.
   receiptsClaim: ""
   extraArgs: []
   extraEnv: []

@@ -27,14 +27,14 @@ namespace {
 
 TEST(PrivateAdapterFile, SyncsTheContentBeforeItHasItsNameAndTheFolderAfter) {
   const TempDir folder;
-  PrivateAdapterFile file(folder.path() / "tenants");
+  PrivateAdapterFile file(folder.path() / "names");
   ASSERT_OK(file.Open().status());
   std::vector<std::pair<std::string, bool>> syncs;
   on_fsync = [&](int fd) {
     const std::string synced = fmt::format("/proc/self/fd/{}", fd);
     syncs.emplace_back(
         std::filesystem::equivalent(synced, folder.path()) ? "the folder" : *ReadFile(synced),
-        std::filesystem::exists(folder.path() / "tenants.private-adapters"));
+        std::filesystem::exists(folder.path() / "names"));
   };
   file.Update({"secret"});
   on_fsync = nullptr;

@@ -52,6 +52,7 @@ spec:
             {{- end }}
             {{- if .Values.scheduler.receiptsClaim }}
             - --receipts=/var/lib/reprise/receipts
+            - --private-adapters-file=/var/lib/reprise/private-adapters
             {{- end }}
             {{- if $secrets.tenants }}
             - --tenants=/etc/reprise/tenants/tenants.json
