@@ -1,9 +1,11 @@
 """Each published format gives the bits of the bf16 checkpoint that it unpacks to.
 
-compressed-tensors packs and unpacks its own formats, and unpacks AWQ.
+compressed-tensors packs and unpacks its own formats, and unpacks AWQ. For GPTQ and Model
+Optimizer, record_makers_tiles.py has recorded what their libraries make of a small matrix.
 """
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,6 +120,21 @@ def to_mixed(weight):
     return (fp8_by(0, 1) if weight.shape[0] == PHI["hidden_size"] else to_nvfp4)(weight)
 
 
+def makers_tile(kind):
+    """Repeats a recorded matrix until it has the weight's shape."""
+
+    def quantise(weight):
+        tiles = load_file(Path(__file__).with_name("makers_tiles.safetensors"))
+        parts = {name.partition(".")[2]: t for name, t in tiles.items() if name.startswith(kind)}
+        meant = parts.pop("meant")
+        times = [whole // part for whole, part in zip(weight.shape, meant.shape, strict=True)]
+        as_stored = times[::-1] if kind == "gptq" else times
+        stored = {name: t.repeat(as_stored) if t.ndim else t.clone() for name, t in parts.items()}
+        return stored, meant.repeat(times)
+
+    return quantise
+
+
 FP8 = {"num_bits": 8, "type": "float"}
 MIXED = {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"model": {"quant_algo": "FP8"}}}
 FORMATS = {
@@ -137,6 +154,9 @@ FORMATS = {
     "int4-row": compressed("pack-quantized", num_bits=4, strategy="channel"),
     "int4-awq": (to_awq, {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm"}),
     "int4-gptq": (to_gptq, {"quant_method": "gptq", "bits": 4, "group_size": 32}),
+    "makers-gptq": (makers_tile("gptq"), {"quant_method": "gptq", "bits": 4, "group_size": 32}),
+    "makers-fp8": (makers_tile("fp8"), {"quant_method": "modelopt", "quant_algo": "FP8"}),
+    "makers-nvfp4": (makers_tile("nvfp4"), {"quant_method": "modelopt", "quant_algo": "NVFP4"}),
 }
 
 
