@@ -111,7 +111,10 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder, Model
 
   ASSIGN_OR_RETURN(Safetensors weight_files, Safetensors::Open(folder));
   ModelSpec& spec = checkpoint->spec_;
-  if (spec.has_towers) KeepTextModel(weight_files);
+  // A text model that transformers has taken out of such a checkpoint is saved under the old names.
+  if (spec.has_towers || !weight_files.tensors().contains(spec.embedding.name)) {
+    KeepTextModel(weight_files);
+  }
   // transformers drops a draft head and keeps the field that announces it.
   std::optional<std::string> head_prefix;
   if (spec.draft_head && weight_files.tensors().contains(spec.draft_head->facts().marker)) {

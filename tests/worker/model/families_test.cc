@@ -111,6 +111,16 @@ TEST(FamiliesTest, ReadsBothSpellingsOfRope) {
   }
 }
 
+TEST(FamiliesTest, TwoOriginalContextsMustAgree) {
+  const auto with_outer = [](int outer) {
+    return ConfigWith(fmt::format(R"({{"original_max_position_embeddings": {}, "rope_scaling":
+      {{"type": "yarn", "factor": 4, "original_max_position_embeddings": 500}}}})",
+                                  outer));
+  };
+  EXPECT_OK(with_outer(500).status());
+  EXPECT_THAT(with_outer(250), FailsWith(kInvalidArgument, "differs from rope_scaling.original"));
+}
+
 TEST(FamiliesTest, RefusesWhatItCannotRunByName) {
   for (const auto& [changes, name] : std::vector<std::pair<const char*, const char*>>{
            {R"({"model_type": "mixtral"})", "mixtral"},
@@ -147,6 +157,16 @@ TEST(FamiliesTest, RefusesWhatItCannotRunByName) {
            {R"({"quantization_config": {"quant_algo": "MIXED_PRECISION",
                 "quantized_layers": {"lm_head": {"quant_algo": "MXFP8"}}}})",
             "lm_head: quant_algo"},
+           {R"({"model_type": "qwen3_5", "text_config": {"quantization_config":
+                {"quant_method": "gptq", "bits": 4, "checkpoint_format": "gptq_v2"}}})",
+            "gptq_v2"},
+           {R"({"model_type": "gemma3_text", "num_key_value_heads": 2,
+                "rope_scaling": {"type": "yarn", "factor": 4}})",
+            "yarn"},
+           {R"({"model_type": "gemma4_text", "hidden_size_per_layer_input": 0,
+                "num_key_value_heads": 2, "rope_parameters":
+                {"sliding_attention": {"rope_type": "yarn", "factor": 4, "rope_theta": 9}}})",
+            "yarn"},
            {R"({"attention_bias": true})", "attention_bias"},
            {R"({"mlp_bias": true})", "mlp_bias"},
            {R"({"use_sliding_window": true})", "use_sliding_window"},

@@ -196,6 +196,14 @@ def test_a_checkpoint_with_a_tower_serves_its_text_model(judge_of, tmp_path):
     logits = judge.our_logits("cpu", tmp_path, whole)
     assert logits.tobytes() == judge.our_logits("cpu", tmp_path).tobytes()
 
+    # As a fine-tune of its text alone is saved.
+    tuned = tmp_path / "tuned"
+    transformers.AutoModelForCausalLM.from_pretrained(whole).save_pretrained(tuned)
+    checkpoints.write_text_files(tuned)
+    assert json.loads((tuned / "config.json").read_bytes())["model_type"] == DENSE
+    assert "model.language_model.norm.weight" in load_file(tuned / "model.safetensors")
+    assert judge.our_logits("cpu", tmp_path, tuned).tobytes() == logits.tobytes()
+
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_bit_is_the_same_cached_batched_drafted_restored_and_on_four_ranks(family, tmp_path):

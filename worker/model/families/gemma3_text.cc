@@ -54,8 +54,7 @@ StatusOr<RopeConfig> ReadGemmaRope(const Json& config, std::string_view type,
   JsonFields fields(config);
   const double theta = fields.RequiredNumber(theta_key, 2, 1e15);
   RETURN_IF_ERROR(fields.status());
-  return ReadRopeParameters(parameters, fmt::format("rope_parameters.{}", type), Json::object(),
-                            theta, max_context);
+  return ReadRopeOfLayerType(parameters, type, theta, max_context);
 }
 
 LayerSpec GemmaLayer(const LayerNames& names, const DecoderConfig& decoder,

@@ -46,7 +46,7 @@ StatusOr<RopeConfig> ReadGemma4Rope(const Json& config, bool slides, int max_con
     rope.scaling = ProportionalScaling{fields.Number("partial_rotary_factor", 0, 1).value_or(1),
                                        fields.Number("factor", 1, 1e6).value_or(1)};
   } else {
-    ASSIGN_OR_RETURN(rope, ReadRopeParameters(*own, name, Json::object(), rope.theta, max_context));
+    ASSIGN_OR_RETURN(rope, ReadRopeOfLayerType(*own, type, rope.theta, max_context));
   }
   RETURN_IF_ERROR(fields.status());
   return rope;

@@ -159,7 +159,9 @@ StatusOr<NamedFormat> ReadQuantizationConfig(const Json& settings) {
 
 StatusOr<NamedFormat> ReadNamedFormat(const ModelFiles& files) {
   ASSIGN_OR_RETURN(const Json config, files.ParseObject(kConfigFile));
-  if (const Json* settings = Member(config, "quantization_config")) {
+  for (const Json* holder : {&config, Member(config, "text_config")}) {
+    const Json* settings = holder != nullptr ? Member(*holder, "quantization_config") : nullptr;
+    if (settings == nullptr) continue;
     StatusOr<NamedFormat> named = ReadQuantizationConfig(*settings);
     RETURN_IF_ERROR(
         WithContext(named.status(), fmt::format("{}: quantization_config", kConfigFile)));

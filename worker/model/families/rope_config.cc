@@ -91,10 +91,17 @@ StatusOr<RopeConfig> ReadRopeParameters(const Json& parameters, std::string_view
   if (const double share = number("partial_rotary_factor", 0, 1, 1); share != 1) {
     return Unimplemented("partial_rotary_factor {} is not supported", share);
   }
-  const auto original_context =
-      static_cast<int>(number("original_max_position_embeddings", 1, kMostContext, max_context));
+  constexpr std::string_view kOriginal = "original_max_position_embeddings";
+  const double original = number(kOriginal, 1, kMostContext, max_context);
+  const auto original_context = static_cast<int>(original);
   const std::string type =
       inner.String("rope_type").value_or(inner.String("type").value_or("default"));
+  // transformers 5 takes the outer value, and transformers 4 the inner.
+  if ((type == "llama3" || type == "yarn") &&
+      outer.Number(kOriginal, 1, kMostContext).value_or(original) != original) {
+    return InvalidArgument("{0} differs from {1}.{0}: remove the one that is wrong", kOriginal,
+                           name);
+  }
   if (type == "linear") {
     rope.scaling = LinearScaling{inner.RequiredNumber("factor", 1, kMostFactor)};
   } else if (type == "llama3") {
@@ -108,6 +115,15 @@ StatusOr<RopeConfig> ReadRopeParameters(const Json& parameters, std::string_view
   RETURN_IF_ERROR(outer.status());
   RETURN_IF_ERROR(inner.status());
   return rope;
+}
+
+StatusOr<RopeConfig> ReadRopeOfLayerType(const Json& parameters, std::string_view type,
+                                         double default_theta, int max_context) {
+  const std::string name = fmt::format("rope_parameters.{}", type);
+  ASSIGN_OR_RETURN(RopeConfig rope, ReadRopeParameters(parameters, name, Json::object(),
+                                                       default_theta, max_context));
+  if (!std::holds_alternative<YarnScaling>(rope.scaling)) return rope;
+  return Unimplemented("the RoPE type \"yarn\" is not supported for this model_type");
 }
 
 int ContextWith(const RopeConfig& rope, int max_context) {

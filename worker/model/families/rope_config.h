@@ -27,6 +27,11 @@ StatusOr<RopeConfig> ReadPartialRope(const Json& config, int head_dim, int max_c
 StatusOr<RopeConfig> ReadRopeParameters(const Json& parameters, std::string_view name,
                                         const Json& config, double default_theta, int max_context);
 
+// For a model with parameters for each type of layer. YaRN is refused, since transformers passes
+// over some of its settings there.
+StatusOr<RopeConfig> ReadRopeOfLayerType(const Json& parameters, std::string_view type,
+                                         double default_theta, int max_context);
+
 // Qwen's instructions for long contexts add YaRN and leave max_position_embeddings as it was.
 int ContextWith(const RopeConfig& rope, int max_context);
 
