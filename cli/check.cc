@@ -102,29 +102,56 @@ StatusOr<std::string> DescribeChat(const ModelFiles& files) {
                      format.reasoning != nullptr ? "with" : "without");
 }
 
+struct Edit {
+  Json::json_pointer key;
+  bool sets_zero = false;  // Otherwise the key is removed. Some keys' defaults are refused too.
+};
+
+// The edits of `object` that might get past `refusal`.
+std::vector<Edit> EditsToTry(const Json& object, const Status& refusal) {
+  constexpr size_t kMostEdits = 256;
+  std::vector<Edit> edits;
+  for (const Json::json_pointer& place :
+       {Json::json_pointer(), Json::json_pointer("/text_config")}) {
+    if (!object.contains(place) || !object[place].is_object()) continue;
+    for (const auto& [key, value] : object[place].items()) {
+      if (edits.size() >= kMostEdits) return edits;
+      edits.push_back({place / key});
+      if (value.is_number() && MessageOf(refusal).find(key) != std::string::npos) {
+        edits.push_back({place / key, true});
+      }
+    }
+  }
+  return edits;
+}
+
 // A reader stops at the first thing that it lacks. To find the next, this takes out of `file` the
 // key that caused it, for as long as there is one.
 std::vector<Status> FurtherRefusals(Describer describe, const ModelFiles& files,
                                     std::string_view file, Status last) {
-  constexpr size_t kMostKeys = 256;  // Each is tried in turn.
   std::vector<Status> refusals;
   Json object = files.ParseObject(file).value_or(Json::object());
   ModelFiles::Contents contents = files.contents();
   if (const auto large = contents.find(kTokenizerFile); large != contents.end())
     contents.erase(large);
-  for (size_t index = 0;
-       index < std::min(object.size(), kMostKeys) && absl::IsUnimplemented(last);) {
-    const std::string key = std::next(object.begin(), static_cast<int>(index++)).key();
-    Json without = object;
-    without.erase(key);
-    contents[std::string(file)] = DumpJson(without);
+  std::vector<Edit> edits = EditsToTry(object, last);
+  for (size_t index = 0; index < edits.size() && absl::IsUnimplemented(last);) {
+    const auto [key, sets_zero] = edits[index++];
+    Json edited = object;
+    if (sets_zero) {
+      edited[key] = 0;
+    } else {
+      edited[key.parent_pointer()].erase(key.back());
+    }
+    contents[std::string(file)] = DumpJson(edited);
     const Status next = describe(ModelFiles(contents)).status();
     if (next.ok()) break;
     if (next == last || !absl::IsUnimplemented(next) ||
-        MessageOf(next).find(key) != std::string::npos)
+        MessageOf(next).find(key.back()) != std::string::npos)
       continue;
     refusals.push_back(last = next);
-    object = std::move(without);
+    object = std::move(edited);
+    edits = EditsToTry(object, last);
     index = 0;
   }
   return refusals;

@@ -47,6 +47,16 @@ def test_it_names_all_that_cannot_run(tmp_path):
     assert len(output.partition("\n\n")[2].splitlines()) == len(names.split())
 
 
+def test_it_names_all_that_cannot_run_in_a_model_with_a_tower(tmp_path):
+    asked = {"attention_bias": True, "hidden_size_per_layer_input": 256, "num_kv_shared_layers": 20}
+    config = {"model_type": "gemma4", "text_config": {"num_hidden_layers": 30} | asked}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    status, output = check(tmp_path)
+    assert status == 1
+    assert [output.count(name) for name in asked] == [1, 1, 1]
+    assert output.count("text_config") == len(asked)
+
+
 def test_parts_that_do_not_fit_together_are_named(tmp_path):
     status, output = check(write(tmp_path, vocab_size=300))
     assert status == 1
