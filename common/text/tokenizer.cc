@@ -94,15 +94,18 @@ struct Tokenizer::Pipeline {
     std::span<const ByteRange> message_ranges = options.message_ranges;
     const bool starts_text = gap.begin == 0;
     if (normalizer.changes_text()) {
-      text = normalizer.Apply(Slice(text, gap), storage);
+      Normalizer of_gap = normalizer;
+      of_gap.starts_with_mark &= !(starts_text && options.continues_text);
+      text = of_gap.Apply(Slice(text, gap), storage);
       gap = {0, text.size()};
       message_ranges = {};  // With a normalizer, no normalized token is special.
     }
     const auto encode = [&](ByteRange plain) {
       if (!metaspace) return EncodePlain(Slice(text, plain), options, ids);
       std::string marked = MarkSpaces(Slice(text, plain));
-      const bool leads = metaspace == Metaspace::kAlways ||
-                         (metaspace == Metaspace::kFirst && starts_text && plain.begin == 0);
+      const bool leads = starts_text && plain.begin == 0
+                             ? metaspace != Metaspace::kNever && !options.continues_text
+                             : metaspace == Metaspace::kAlways;
       if (leads && !marked.empty() && !marked.starts_with(kSpaceMark)) marked.insert(0, kSpaceMark);
       return EncodePlain(marked, options, ids);
     };

@@ -28,6 +28,9 @@ struct EncodeOptions {
   // wrong for a rendered chat, whose template has placed it already.
   bool post_process = false;
 
+  // The text goes on from another, so no space is put at its start, as SentencePiece would.
+  bool continues_text = false;
+
   // Spares the work of encoding text that `tenant` has sent before. It never changes the ids.
   SegmentMemo* memo = nullptr;
   std::string_view tenant;

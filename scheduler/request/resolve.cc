@@ -234,8 +234,9 @@ StatusOr<std::vector<TokenId>> IdsOf(const v1::Continuation& continuation, const
   if (continuation.has_text()) {
     if (model.tokenizer() == nullptr)
       return BadField("text", "is set, but the model has no tokenizer");
-    auto encoded = model.tokenizer()->Encode(continuation.text(),
-                                             {.max_tokens = static_cast<size_t>(max_context)});
+    auto encoded = model.tokenizer()->Encode(
+        continuation.text(),
+        {.continues_text = true, .max_tokens = static_cast<size_t>(max_context)});
     if (absl::IsResourceExhausted(encoded.status())) {
       return BadField("text", "has more tokens than the context of {} holds", max_context);
     }
