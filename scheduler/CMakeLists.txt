@@ -26,10 +26,10 @@ set(checks
   request/auditor.cc request/fault_ledger.cc request/prompt_scores.cc request/receipt_check.cc)
 set(accounts request/otlp.cc request/request_log.cc request/span_exporter.cc)
 set(tenants
-  tenants/fair_executor.cc tenants/private_adapter_file.cc tenants/quota_reports.cc tenants/quotas.cc
-  tenants/tenant_directory.cc)
+  tenants/buffer_budget.cc tenants/fair_executor.cc tenants/private_adapter_file.cc
+  tenants/quota_reports.cc tenants/quotas.cc tenants/tenant_directory.cc)
 set(service
-  api/buffer_budget.cc api/gate.cc service/administration.cc service/frontend.cc service/monitor.cc
+  api/gate.cc service/administration.cc service/frontend.cc service/monitor.cc
   service/score_call.cc)
 set(grpc api/grpc/read_message.cc fleet/worker_client.cc)
 reprise_library(reprise_scheduler

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "scheduler/api/buffer_budget.h"
+#include "scheduler/tenants/buffer_budget.h"
 #include "scheduler/tenants/retry_delay.h"
 #include "scheduler/tenants/tenant.h"
 
@@ -26,12 +26,8 @@ class Gate {
  public:
   // The references must outlive it.
   Gate(const TenantDirectory& tenants, Quotas& quotas, FairExecutor& executor, RequestLog& log,
-       size_t buffer_bytes_per_tenant)
-      : tenants_(tenants),
-        quotas_(quotas),
-        executor_(executor),
-        log_(log),
-        buffers_(std::make_shared<BufferBudget>(buffer_bytes_per_tenant)) {}
+       BufferBudget& buffers)
+      : tenants_(tenants), quotas_(quotas), executor_(executor), log_(log), buffers_(buffers) {}
 
   // Takes the values of those headers, empty where absent. It accounts for its own refusals.
   StatusOr<Caller> Authenticate(std::string_view authorization, std::string_view traceparent,
@@ -47,7 +43,7 @@ class Gate {
   StatusOr<std::shared_ptr<BufferBudget::Share>> Admit(const Caller& caller,
                                                        Connection& connection) const {
     RETURN_IF_ERROR(RetrySoon(connection.Claim(caller.tenant->name)));
-    return buffers_->Open(caller.tenant->name);
+    return buffers_.Open(caller.tenant->name);
   }
 
   // Call it once the request is whole, which its client may have put off until its key was revoked.
@@ -62,7 +58,7 @@ class Gate {
   Quotas& quotas_;
   FairExecutor& executor_;
   RequestLog& log_;
-  const std::shared_ptr<BufferBudget> buffers_;
+  BufferBudget& buffers_;
 };
 
 }  // namespace reprise

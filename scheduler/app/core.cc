@@ -49,6 +49,8 @@ Core::Core(const SchedulerOptions& options, TemplateDate date, const ChatOptions
       tenants_(options.access.tenants_file),
       private_adapters_(PrivateAdaptersPath(options.access)),
       quotas_(options.queue.max_requests, options.queue.max_bytes(), SecureRandomBits()),
+      buffers_(std::make_shared<BufferBudget>(
+          std::max<size_t>(options.queue.max_bytes(), options.limits.max_request_bytes))),
       executor_(PromptThreads(options.prompts)),
       prompts_(options.limits, date, options.prompts.memo_mb * kMebibyte),
       warmer_(prompts_, executor_, metrics_),
@@ -59,10 +61,9 @@ Core::Core(const SchedulerOptions& options, TemplateDate date, const ChatOptions
       discovery_(options.workers, std::move(resolver), fleet_, catalog_,
                  [this](const v1::UsageReport& report) { quotas_.Hear(report, absl::Now()); }),
       roll_call_(fleet_, options.lifecycle.await_workers),
-      path_{options.limits, options.replies, streams_,  quotas_,  executor_, roll_call_, prompts_,
-            fleet_,         warmer_,         receipts_, auditor_, metrics_,  log_},
-      gate_(tenants_, quotas_, executor_, log_,
-            std::max<size_t>(options.queue.max_bytes(), options.limits.max_request_bytes)),
+      path_{options.limits, options.replies, streams_, quotas_,   *buffers_, executor_, roll_call_,
+            prompts_,       fleet_,          warmer_,  receipts_, auditor_,  metrics_,  log_},
+      gate_(tenants_, quotas_, executor_, log_, *buffers_),
       frontend_(path_, discovery_),
       administration_(discovery_, fleet_, prompts_, receipts_, log_),
       monitor_({discovery_, fleet_, roll_call_, streams_, quotas_, metrics_}, SteadyNow) {}

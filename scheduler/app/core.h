@@ -53,6 +53,7 @@ class Core {
   TenantDirectory tenants_;
   PrivateAdapterFile private_adapters_;
   Quotas quotas_;
+  const std::shared_ptr<BufferBudget> buffers_;
   OpenStreams streams_;
   FairExecutor executor_;
   PromptMaker prompts_;

@@ -29,30 +29,36 @@ void ReplyStream::Read(Reader reader) {
 void ReplyStream::Write(v1::GenerateResponse message) {
   // Half of the 4 MiB at which clients refuse a message by default.
   constexpr size_t kMostMergedBytes = 2 << 20;
-  // Scores and a receipt come faster than a client could be asked to read, and the prompt's length
-  // bounds them.
-  const size_t bytes = message.has_scores() || message.has_finish() ? 0 : message.ByteSizeLong();
-  bool overflows = false;
+  // Scores and a receipt come faster than a client could be asked to read, so only the tenant's
+  // memory bounds them.
+  const bool is_bulk = message.has_scores() || !message.finish().receipt().empty();
+  const size_t bytes = is_bulk || message.has_finish() ? 0 : message.ByteSizeLong();
+  const size_t charged = is_bulk ? message.SpaceUsedLong() : 0;
+  Status room;
   {
     absl::MutexLock lock(&mutex_);
     if (!error_.ok()) return;
     queue_timeout_ = absl::InfiniteDuration();
-    overflows = !unread_.empty() && unread_bytes_ + bytes > max_unread_bytes_;
+    room = SetCharged(charged_ + charged);
+    if (!unread_.empty() && unread_bytes_ + bytes > max_unread_bytes_) {
+      room = ResourceExhausted("the client left more than {} bytes of the reply unread",
+                               max_unread_bytes_);
+    }
     unread_bytes_ += bytes;
     if (message.has_delta() && !unread_.empty() && unread_.back().message.has_delta() &&
         unread_.back().bytes + bytes <= kMostMergedBytes) {
       MergeDelta(message.delta(), *unread_.back().message.mutable_delta());
       unread_.back().bytes += bytes;
     } else {
-      unread_.push_back({.message = std::move(message), .bytes = bytes});
+      unread_.push_back({.message = std::move(message), .bytes = bytes, .charged = charged});
     }
   }
-  if (overflows) {
-    Abort(ResourceExhausted("the client left more than {} bytes of the reply unread",
-                            max_unread_bytes_));
-  } else {
-    Deliver();
-  }
+  room.ok() ? Deliver() : Abort(std::move(room));
+}
+
+Status ReplyStream::SetCharged(size_t bytes) {
+  const bool has_changed = std::exchange(charged_, bytes) != bytes;
+  return has_changed && charge_ != nullptr ? charge_(bytes) : OkStatus();
 }
 
 void ReplyStream::Fail(Status error) {
@@ -72,6 +78,7 @@ void ReplyStream::Abort(Status error) {
     if (std::exchange(aborted_, true)) return;
     error_ = std::move(error);
     unread_.clear();
+    SetCharged(0).IgnoreError();
     stop_work.swap(stop_work_);
   }
   for (const auto& stop : stop_work) stop();
@@ -100,6 +107,7 @@ void ReplyStream::Deliver() {
   } else {
     next = std::move(unread_.front().message);
     unread_bytes_ -= unread_.front().bytes;
+    SetCharged(charged_ - unread_.front().charged).IgnoreError();
     unread_.pop_front();
   }
   if (!next.ok() || next->has_finish()) read_to_end_ = true;

@@ -20,9 +20,15 @@ class ReplyStream {
  public:
   using Reader = std::function<void(StatusOr<v1::GenerateResponse>)>;
 
-  // `on_stalled` is as in Frontend::Generate.
-  ReplyStream(size_t max_unread_bytes, std::function<void()> on_stalled)
-      : max_unread_bytes_(max_unread_bytes), on_stalled_(std::move(on_stalled)) {}
+  // Is told, under the stream's lock, the memory that unread scores and receipts now take. An error
+  // ends the stream.
+  using Charge = std::function<Status(size_t bytes)>;
+
+  // `on_stalled` is as in Frontend::Generate. A reader that never falls behind needs no `charge`.
+  ReplyStream(size_t max_unread_bytes, std::function<void()> on_stalled, Charge charge = nullptr)
+      : max_unread_bytes_(max_unread_bytes),
+        on_stalled_(std::move(on_stalled)),
+        charge_(std::move(charge)) {}
 
   // The transport's side.
 
@@ -54,20 +60,24 @@ class ReplyStream {
  private:
   struct Unread {
     v1::GenerateResponse message;
-    size_t bytes = 0;
+    size_t bytes = 0;    // Of `max_unread_bytes_`.
+    size_t charged = 0;  // Of `charged_`.
   };
 
+  Status SetCharged(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WatchQueueTime(absl::Time now) ABSL_LOCKS_EXCLUDED(mutex_);
   // Answers the pending read, if there is one and something to answer it with.
   void Deliver() ABSL_LOCKS_EXCLUDED(mutex_);
 
   const size_t max_unread_bytes_;
   const std::function<void()> on_stalled_;
+  const Charge charge_;
 
   mutable absl::Mutex mutex_;
   Reader reader_ ABSL_GUARDED_BY(mutex_);
   std::deque<Unread> unread_ ABSL_GUARDED_BY(mutex_);
   size_t unread_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t charged_ ABSL_GUARDED_BY(mutex_) = 0;
   Status error_ ABSL_GUARDED_BY(mutex_);  // Follows `unread_`.
   bool aborted_ ABSL_GUARDED_BY(mutex_) = false;
   bool read_to_end_ ABSL_GUARDED_BY(mutex_) = false;

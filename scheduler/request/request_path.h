@@ -11,6 +11,7 @@
 #include "scheduler/request/prompt_maker.h"
 #include "scheduler/request/request_log.h"
 #include "scheduler/request/warmer.h"
+#include "scheduler/tenants/buffer_budget.h"
 #include "scheduler/tenants/fair_executor.h"
 #include "scheduler/tenants/quotas.h"
 
@@ -25,6 +26,7 @@ struct RequestPath {
   ReplyOptions options;
   OpenStreams& streams;
   Quotas& quotas;
+  BufferBudget& buffers;
   FairExecutor& executor;
   const RollCall& roll_call;
   PromptMaker& prompts;

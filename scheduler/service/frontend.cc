@@ -106,6 +106,21 @@ void AnswerInTurn(const RequestPath& path, const Caller& caller, Request request
   path.quotas.WhenCurrent(*caller.tenant, absl::Now(), {}, std::move(admit));
 }
 
+// Most replies have nothing to charge, so a share is open only while one has.
+ReplyStream::Charge ChargeTo(BufferBudget& buffers, std::string tenant) {
+  return [budget = buffers.shared_from_this(), tenant = std::move(tenant),
+          share = std::shared_ptr<BufferBudget::Share>()](size_t bytes) mutable -> Status {
+    if (bytes == 0) {
+      share.reset();
+      return OkStatus();
+    }
+    if (share == nullptr) {
+      ASSIGN_OR_RETURN(share, budget->Open(tenant));
+    }
+    return share->Resize(bytes);
+  };
+}
+
 Status CheckConversationId(std::string_view id) {
   return id.empty() ? BadField("conversation_id", "is empty") : CheckName("conversation_id", id);
 }
@@ -122,7 +137,8 @@ Status NoSuchConversation(std::string_view id) {
 
 std::shared_ptr<ReplyStream> Frontend::Generate(const Caller& caller, v1::GenerateRequest request,
                                                 std::function<void()> on_stalled) {
-  auto stream = std::make_shared<ReplyStream>(path_.limits.max_unread_bytes, std::move(on_stalled));
+  auto stream = std::make_shared<ReplyStream>(path_.limits.max_unread_bytes, std::move(on_stalled),
+                                              ChargeTo(path_.buffers, caller.tenant->name));
   std::make_shared<Generation>(path_, caller, std::move(request), stream)->Start();
   return stream;
 }

@@ -3,9 +3,11 @@
 import random
 
 import pytest
+from support import byte_fallback
 from support.checkpoints import write_checkpoint
 from support.client import Reply, chat
-from support.http_client import CHAT, COMPLETIONS, fetch, metric
+from support.http_client import CHAT, COMPLETIONS, Answer, connect, fetch, metric, request_bytes
+from support.programs import wait_until
 from support.rpc_errors import fails_with
 from support.scripted_service import refused_field
 from support.tenants import write_tenants
@@ -89,6 +91,30 @@ def test_scores_do_not_count_as_output_that_is_left_unread(launch, worker):
     client = launch.scheduler([worker], "--max-unread-bytes=1024").client()
     reply = client.generate(tokens={"ids": ids(3, 600)}, prompt_logprobs=20, max_tokens=1)
     assert len(reply.prompt_scores) == 600
+
+
+def test_unread_scores_count_towards_the_tenants_memory_until_they_are_dropped(launch, worker):
+    scheduler = launch.scheduler([worker], "--max-queued-mb=4", "--max-request-bytes=1000000")
+    body = {"prompt": ids(4, 1500), "max_tokens": 0, "echo": True, "logprobs": 20, "stream": True}
+    with connect(scheduler, request_bytes(COMPLETIONS, body | {"n": 32})) as connection:
+        wait_until(lambda: "unread answers are over" in scheduler.log, "the call is cut off")
+        assert "unread answers are over" in Answer(connection).text
+    # More than the limit in all, so each must have been given back.
+    for _ in range(8):
+        assert fetch(scheduler, COMPLETIONS, body | {"prompt": ids(4, 500)}).events[-1] == "[DONE]"
+
+
+@pytest.mark.parametrize("form", byte_fallback.FORMS)
+def test_a_continuation_gains_no_space(launch, tmp_path, form):
+    model = write_checkpoint(tmp_path / "model")
+    tokenizer = byte_fallback.train(form, ["The sky is blue, and A is a letter."], 300)
+    tokenizer.save(str(model / "tokenizer.json"))
+    (model / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    texts = ["ue", "A", " A", "  is blue"]
+    client = launch.scheduler([launch.worker(model)]).client()
+    scored = client.score(text="The sky is bl", continuations=[{"text": text} for text in texts])
+    spelt = ["".join(tokenizer.id_to_token(t.token_id) for t in s.tokens) for s in scored.scores]
+    assert spelt == [text.replace(" ", byte_fallback.MARK) for text in texts]
 
 
 def test_echo_repeats_the_prompt_with_its_log_probabilities(service):

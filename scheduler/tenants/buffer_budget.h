@@ -11,7 +11,7 @@
 
 namespace reprise {
 
-// Bounds what the transports hold for each tenant, which the request path's queue cannot see: its
+// Bounds what is held for each tenant outside the request path's queue: its
 // open calls, requests that are arriving or waiting to be parsed, and answers waiting to be read.
 // Thread-safe.
 class BufferBudget : public std::enable_shared_from_this<BufferBudget> {

@@ -1,4 +1,4 @@
-#include "scheduler/api/buffer_budget.h"
+#include "scheduler/tenants/buffer_budget.h"
 
 #include "scheduler/tenants/retry_delay.h"
 
