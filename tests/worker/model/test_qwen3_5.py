@@ -205,12 +205,19 @@ def test_a_checkpoint_with_a_tower_serves_its_text_model(judge_of, tmp_path):
     assert judge.our_logits("cpu", tmp_path, tuned).tobytes() == logits.tobytes()
 
 
+@on_every_device
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_bit_is_the_same_cached_batched_drafted_restored_and_on_four_ranks(family, tmp_path):
+def test_every_bit_is_the_same_cached_batched_drafted_restored_and_on_four_ranks(
+    family, device, tmp_path
+):
+    # CUDA needs the published sizes of heads, which are slow on a CPU.
     small = {"head_dim": 16, "linear_key_head_dim": 16, "linear_value_head_dim": 24}
-    config = checkpoints.tiny_config(family, **FAMILIES[family] | small)
+    sizes = FAMILIES[family] | (small if device == "cpu" else {})
+    config = checkpoints.tiny_config(family, **sizes)
     (tmp_path / "config.json").write_text(json.dumps(config))
-    flags = (f"--model={tmp_path}", "--random-weights", "--device=cpu", "--tp=4")
+    flags = [f"--model={tmp_path}", "--random-weights", f"--device={device}", "--tp=4"]
+    if device == "cuda":
+        flags.append("--share-gpu")
     result = run("reprise", "verify", *flags)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1 against 4" in result.stdout
