@@ -16,4 +16,4 @@ reprise_test_program(scheduler_bench
 add_dependencies(scheduler_bench reprise-scheduler)
 
 reprise_test_program(tiers_bench SOURCES raw_rates.cc tiers_bench.cc DEPS reprise_worker)
-reprise_test_program(load_bench SOURCES load_bench.cc raw_rates.cc DEPS reprise_worker)
+reprise_test_program(load_bench SOURCES load_bench.cc raw_rates.cc DEPS reprise_plan reprise_worker)
