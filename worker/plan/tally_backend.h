@@ -8,7 +8,7 @@ namespace reprise {
 
 // Stands in for a GPU that holds nothing and runs nothing. It counts what a model asks of it, so a
 // plan follows from the real loader, for whatever model and format that supports.
-class TallyBackend final : public Backend {
+class TallyBackend : public Backend {
  public:
   int64_t taken_bytes() const { return taken_bytes_; }
 

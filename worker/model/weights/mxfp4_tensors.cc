@@ -1,8 +1,6 @@
 // An MXFP4 matrix of N rows and K columns has codes, X.weight_blocks, U8 [N, K / 2], and the
 // exponents of its blocks' scales, X.weight_scales, U8 [N, K / 32]. Checkpoints hold them in stacks
 // of experts: see stacked_experts.h.
-#include <algorithm>
-
 #include "worker/model/weights/quantised_tensors.h"
 #include "worker/model/weights/stored_rows.h"
 
@@ -54,9 +52,7 @@ class Mxfp4TensorReader final : public QuantisedReader {
     RETURN_IF_ERROR(ReadRows(files, NameOfPart(window.tensor, "weight_scales"), window.rows,
                              BlocksOf(window.columns, kMxfp4Block), read.scales));
     // The format's NaN is the highest exponent.
-    uint8_t highest = 0;
-    for (const PowerOfTwo scale : read.scales) highest = std::max(highest, scale.bits);
-    const float largest = PowerToFloat({highest});
+    const float largest = PowerToFloat({HighestByte(std::as_bytes(std::span(read.scales)))});
     RETURN_IF_ERROR(CheckNumbers(window.tensor, {}, {&largest, 1}));
     return &read;
   }

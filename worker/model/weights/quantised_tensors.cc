@@ -1,6 +1,7 @@
 #include "worker/model/weights/quantised_tensors.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "common/base/ceil_div.h"
@@ -35,12 +36,26 @@ std::string NameOfPart(const TensorInfo& tensor, std::string_view part) {
 
 Range BlocksOf(Range range, int block) { return {range.begin / block, CeilDiv(range.end, block)}; }
 
+uint8_t HighestByte(std::span<const std::byte> bytes, uint8_t mask) {
+  // At -O2, GCC makes vector instructions only of a loop whose length it knows.
+  constexpr size_t kLanes = 16;
+  std::array<uint8_t, kLanes> highest{};
+  const auto note = [&](size_t lane) {
+    highest[lane] = std::max<uint8_t>(highest[lane], std::to_integer<uint8_t>(bytes[lane]) & mask);
+  };
+  for (; bytes.size() >= kLanes; bytes = bytes.subspan(kLanes)) {
+    for (size_t lane = 0; lane < kLanes; ++lane) note(lane);
+  }
+  for (size_t lane = 0; lane < bytes.size(); ++lane) note(lane);
+  return std::ranges::max(highest);
+}
+
 Status CheckNumbers(const TensorInfo& tensor, std::span<const Fp8> codes,
                     std::span<const float> scales) {
   const auto usable = [](float scale) { return std::abs(scale) < kFp8ScaleLimit; };
-  // Unlike a search, counting is done many bytes at a time.
-  const auto nans = std::ranges::count_if(codes, [](Fp8 code) { return IsFp8NaN(code); });
-  if (nans == 0 && std::ranges::all_of(scales, usable)) return OkStatus();
+  // Without its sign, NaN is the highest code.
+  const bool has_nan = IsFp8NaN({HighestByte(std::as_bytes(codes), 0x7F)});
+  if (!has_nan && std::ranges::all_of(scales, usable)) return OkStatus();
   return DataLoss("{} or its scales hold NaN, or a scale of {} or more", tensor.name,
                   kFp8ScaleLimit);
 }

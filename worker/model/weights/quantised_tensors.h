@@ -50,6 +50,8 @@ bool IsPartOfQuantised(std::string_view name);
 std::string NameOfPart(const TensorInfo& tensor, std::string_view part);
 // The blocks that `range` touches.
 Range BlocksOf(Range range, int block);
+// The highest of the bytes, counting only the bits of `mask`. 0 if there are none.
+uint8_t HighestByte(std::span<const std::byte> bytes, uint8_t mask = 0xFF);
 Status CheckNumbers(const TensorInfo& tensor, std::span<const Fp8> codes,
                     std::span<const float> scales);
 

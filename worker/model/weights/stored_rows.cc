@@ -36,6 +36,35 @@ Status CheckStored(const Safetensors& files, const std::string& name,
   return OkStatus();
 }
 
+Status GatherRuns(const Safetensors& files, const StoredTensor& stored, int64_t first, int64_t step,
+                  int64_t run_bytes, std::span<std::byte> out) {
+  // Passing over more than this costs more than another read.
+  constexpr int64_t kMostSkippedBytes = 4096;
+  // Runs that are read with their gaps must still be in the core's cache when they are picked out.
+  constexpr int64_t kBatchBytes = 256 << 10;
+  if (out.empty()) return OkStatus();
+  if (step == run_bytes) return files.Read(stored, first, out);
+  const int64_t runs = std::ssize(out) / run_bytes;
+  const int64_t batch = kBatchBytes / step;
+  if (step - run_bytes > kMostSkippedBytes || batch <= 1) {
+    for (int64_t run = 0; run < runs; ++run) {
+      RETURN_IF_ERROR(
+          files.Read(stored, first + run * step, out.subspan(run * run_bytes, run_bytes)));
+    }
+    return OkStatus();
+  }
+  thread_local std::vector<std::byte> with_gaps(kBatchBytes);
+  for (int64_t begin = 0; begin < runs; begin += batch) {
+    const int64_t count = std::min(batch, runs - begin);
+    const std::span read = std::span(with_gaps).first((count - 1) * step + run_bytes);
+    RETURN_IF_ERROR(files.Read(stored, first + begin * step, read));
+    for (int64_t run = 0; run < count; ++run) {
+      std::memcpy(&out[(begin + run) * run_bytes], &read[run * step], run_bytes);
+    }
+  }
+  return OkStatus();
+}
+
 Status ReadFloatRows(const Safetensors& files, const std::string& name, Range rows, Range columns,
                      std::vector<float>& out) {
   const std::string& type = files.tensors().at(name).dtype;

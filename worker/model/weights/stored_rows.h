@@ -30,30 +30,21 @@ void KeepColumns(std::vector<T>& values, int64_t width, Range columns) {
   values.resize(rows * count);
 }
 
-// These fill `out`, whose memory they reuse.
+// Fills `out` with equal runs of the tensor's bytes, which start `step` apart from `first` on.
+Status GatherRuns(const Safetensors& files, const StoredTensor& stored, int64_t first, int64_t step,
+                  int64_t run_bytes, std::span<std::byte> out);
+
+// These fill `out`, whose memory they reuse. Growing it costs more than reading does, so successive
+// calls should be of one size.
 
 // `columns` of each of `runs`, which start `step` elements apart in the tensor.
 template <typename T>
 Status ReadRuns(const Safetensors& files, const StoredTensor& stored, int64_t step, Range runs,
                 Range columns, std::vector<T>& out) {
-  // Passing over more than this costs more than another read.
-  constexpr int64_t kMostSkippedBytes = 4096;
-  const int64_t count = columns.size();
-  const auto read = [&](int64_t first, std::span<T> to) {
-    return files.Read(stored, first * int64_t{sizeof(T)}, std::as_writable_bytes(to));
-  };
-  if ((step - count) * int64_t{sizeof(T)} > kMostSkippedBytes || runs.size() <= 1) {
-    out.resize(runs.size() * count);
-    for (int run = 0; run < runs.size(); ++run) {
-      RETURN_IF_ERROR(read((runs.begin + run) * step + columns.begin,
-                           std::span(out).subspan(run * count, count)));
-    }
-    return OkStatus();
-  }
-  out.resize(runs.size() * step);
-  RETURN_IF_ERROR(read(runs.begin * step, std::span(out).first(out.size() - step + columns.end)));
-  KeepColumns(out, step, columns);
-  return OkStatus();
+  constexpr int64_t kBytes = sizeof(T);
+  out.resize(int64_t{runs.size()} * columns.size());
+  return GatherRuns(files, stored, (runs.begin * step + columns.begin) * kBytes, step * kBytes,
+                    columns.size() * kBytes, std::as_writable_bytes(std::span(out)));
 }
 
 template <typename T>

@@ -5,20 +5,16 @@
 
 #include "common/base/sha256.h"
 #include "worker/model/weights/quantised_tensors.h"
+#include "worker/model/weights/split_rows.h"
 #include "worker/model/weights/stored_rows.h"
 
 namespace reprise {
 namespace {
 
-// The window's rows in runs that are small enough to hold in `format`.
-std::vector<Range> PiecesOf(const TensorWindow& window, WeightFormat format = WeightFormat::kBf16) {
+// Runs of `rows` that are small enough to hold in `format`.
+std::vector<Range> PiecesOf(Range rows, int width, WeightFormat format = WeightFormat::kBf16) {
   constexpr int kPieceBits = 1 << 24;
-  const int step = std::max(1, kPieceBits / BitsOfElement(format) / window.tensor.columns);
-  std::vector<Range> pieces;
-  for (int row = window.rows.begin; row < window.rows.end; row += step) {
-    pieces.push_back({row, std::min(row + step, window.rows.end)});
-  }
-  return pieces;
+  return SplitRows(rows, width, kPieceBits / BitsOfElement(format));
 }
 
 // What Weight::Randomize stores in a weight of `format`, widened.
@@ -41,7 +37,10 @@ Bf16 RandomElement(const RandomTensor& source, WeightFormat format, int row, int
 
 Status TensorSource::FillWithBf16(const TensorWindow& window, Weight& weight, int first_row) const {
   thread_local std::vector<Bf16> values;
-  for (const Range rows : PiecesOf(window)) {
+  // Quantised rows are widened whole, and only then cut.
+  const bool widens = FormatOf(window.tensor) != WeightFormat::kBf16;
+  const int width = widens ? window.tensor.columns : window.columns.size();
+  for (const Range rows : PiecesOf(window.rows, width)) {
     RETURN_IF_ERROR(Read({window.tensor, rows, window.columns}, values));
     RETURN_IF_ERROR(weight.Write(first_row + rows.begin - window.rows.begin, values));
   }
@@ -65,7 +64,7 @@ StatusOr<bool> StoredTensors::AreEqual(const TensorInfo& first, const TensorInfo
   const Range columns = {0, first.columns};
   std::vector<Bf16> of_first;
   std::vector<Bf16> of_second;
-  for (const Range rows : PiecesOf({first, {0, first.rows}, columns})) {
+  for (const Range rows : PiecesOf({0, first.rows}, first.columns)) {
     RETURN_IF_ERROR(Read({first, rows, columns}, of_first));
     RETURN_IF_ERROR(Read({second, rows, columns}, of_second));
     if (of_first != of_second) return false;
@@ -108,7 +107,7 @@ StatusOr<std::vector<float>> StoredTensors::ReadFloats(const TensorInfo& tensor)
 Status StoredTensors::Fill(const TensorWindow& window, Weight& weight, int first_row) const {
   if (weight.spec().format == WeightFormat::kBf16) return FillWithBf16(window, weight, first_row);
   const QuantisedReader& reader = *FindReader(files_, window.tensor);
-  for (const Range rows : PiecesOf(window, reader.format())) {
+  for (const Range rows : PiecesOf(window.rows, window.columns.size(), reader.format())) {
     RETURN_IF_ERROR(reader.Write(files_, {window.tensor, rows, window.columns}, weight,
                                  first_row + rows.begin - window.rows.begin));
   }

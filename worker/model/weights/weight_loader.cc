@@ -5,12 +5,15 @@
 #include <thread>
 
 #include "worker/model/weights/parallel.h"
+#include "worker/model/weights/split_rows.h"
 
 namespace reprise {
 namespace {
 
-// Enough to keep a fast disk busy.
-constexpr unsigned kMostLoadingThreads = 8;
+// A core copies a few GB/s out of the page cache, and a bus carries about 50.
+constexpr unsigned kMostLoadingThreads = 16;
+// Threads share a larger window, or all would wait for the one that has the vocabulary.
+constexpr int kMostFillElements = 1 << 24;
 
 }  // namespace
 
@@ -156,12 +159,20 @@ StatusOr<std::unique_ptr<Weight>> WeightLoader::Make(const WeightSpec& spec,
   StatusOr<std::unique_ptr<Weight>> weight = backend_->MakeWeight(spec);
   if (!weight.ok()) return WithContext(weight.status(), windows.front().tensor.name);
   for (int row = 0; const TensorWindow& window : windows) {
-    if (window.rows.size() > 0 && spec.inputs > 0) {
-      fills_.push_back({window, weight->get(), row, orientation});
-    }
+    if (window.rows.size() > 0 && spec.inputs > 0) Plan({window, weight->get(), row, orientation});
     row += (orientation == Orientation::kTransposed ? window.columns : window.rows).size();
   }
   return weight;
+}
+
+void WeightLoader::Plan(const Fill& fill) {
+  if (fill.orientation == Orientation::kTransposed) return fills_.push_back(fill);
+  const TensorWindow& window = fill.window;
+  for (const Range rows : SplitRows(window.rows, window.columns.size(), kMostFillElements)) {
+    Fill& part = fills_.emplace_back(fill);
+    part.window.rows = rows;
+    part.first_row += rows.begin - window.rows.begin;
+  }
 }
 
 Status WeightLoader::FillAll() const {
@@ -180,8 +191,11 @@ Status WeightLoader::Run(const Fill& fill) const {
   const size_t rows = fill.window.rows.size();
   const size_t columns = fill.window.columns.size();
   transposed.resize(stored.size());
-  for (size_t i = 0; i < stored.size(); ++i)
-    transposed[i % columns * rows + i / columns] = stored[i];
+  for (size_t column = 0; column < columns; ++column) {
+    for (size_t row = 0; row < rows; ++row) {
+      transposed[column * rows + row] = stored[row * columns + column];
+    }
+  }
   return fill.weight->Write(fill.first_row, transposed);
 }
 

@@ -77,6 +77,7 @@ class WeightLoader {
   StatusOr<std::unique_ptr<Weight>> Make(const WeightSpec& spec,
                                          const std::vector<TensorWindow>& windows,
                                          Orientation orientation = Orientation::kAsStored);
+  void Plan(const Fill& fill);
   Status Run(const Fill& fill) const;
 
   Backend* const backend_;
