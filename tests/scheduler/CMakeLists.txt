@@ -5,3 +5,5 @@ reprise_test(scheduler_test
           tenants/quota_reports_test.cc tenants/tenants_test.cc
   DEPS reprise_rpc reprise_scheduler reprise_simulator)
 set_target_properties(scheduler_test PROPERTIES UNITY_BUILD ON)
+
+reprise_test(json_text_test SOURCES api/http/json_text_test.cc DEPS reprise_http)

@@ -57,7 +57,7 @@ std::string CompletionWriter::WriteChunk(int index) {
   if (is_first) ++opened_;
   http::JsonObject written = choice.writer.Write(choice.finish.reason());
   if (is_last && count() > 1) written.Add("reprise", Extension(choice));
-  http::JsonObject chunk = Envelope(http::JsonList().Add(written.text()));
+  http::JsonObject chunk = Envelope(http::JsonList().Add(written));
   if (index == 0) choice.writer.WritePrompt(chunk);
   if (shape_.continuous_usage) {
     chunk.Add("usage", Usage(index, 1));
@@ -75,7 +75,7 @@ std::string CompletionWriter::WriteWhole() {
   for (Choice& choice : choices_) {
     http::JsonObject written = choice.writer.Write(choice.finish.reason());
     if (count() > 1) written.Add("reprise", Extension(choice));
-    choices.Add(written.text());
+    choices.Add(written);
   }
   http::JsonObject whole = Envelope(choices);
   choices_[0].writer.WritePrompt(whole);

@@ -134,7 +134,9 @@ class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
       const Status others = replies_ > 1 ? GenerateOthers(read->start()) : OkStatus();
       if (!others.ok()) return Fail(others);
     }
-    output_ += writer_->Add(index, *read);
+    std::string text = writer_->Add(index, *read);
+    // A whole answer may be megabytes long.
+    output_ = output_.empty() ? std::move(text) : std::move(output_) + text;
     if (read->has_finish() && ++finished_ == replies_) return Succeed();
     if (!read->has_finish()) to_read_.push_back(index);
     if (stream_) return SendSoon();
