@@ -1,5 +1,9 @@
 #include "common/base/json_digits.h"
 
+#include <fmt/compile.h>
+
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -105,11 +109,20 @@ void RoundNumerals(Json& value) {
   }
 }
 
-// fmt picks the same digits and the same notation as Python, but leaves out a trailing ".0".
 std::string DoubleText(double number) {
-  std::string digits = fmt::format("{}", number);
-  if (digits.find_first_not_of("-0123456789") == std::string::npos) digits += ".0";
-  return digits;
+  std::string text;
+  AppendDoubleText(number, text);
+  return text;
+}
+
+// fmt picks the same digits and the same notation as Python, but leaves out a trailing ".0".
+void AppendDoubleText(double number, std::string& text) {
+  std::array<char, sizeof "-1.2345678901234567e-308"> buffer;
+  const std::string_view digits(buffer.data(),
+                                fmt::format_to(buffer.data(), FMT_COMPILE("{}"), number));
+  text += digits;
+  const auto is_of_integer = [](char c) { return c == '-' || absl::ascii_isdigit(c); };
+  if (std::ranges::all_of(digits, is_of_integer)) text += ".0";
 }
 
 }  // namespace reprise

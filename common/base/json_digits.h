@@ -39,5 +39,6 @@ void RoundNumerals(Json& value);
 
 // The fewest digits that give `number` back, as Python prints them.
 std::string DoubleText(double number);
+void AppendDoubleText(double number, std::string& text);
 
 }  // namespace reprise

@@ -20,10 +20,7 @@ void ChoiceWriter::Add(const v1::Start& start) {
 
 void ChoiceWriter::Add(const v1::PromptScores& scores) {
   if (shape_.echo && shape_.logprobs) logprobs_.Add(scores);
-  if (!shape_.prompt_logprobs) return;
-  for (const v1::TokenLogprobs& token : scores.tokens()) {
-    prompt_logprobs_.Add(PromptLogprobsEntry(token, *shape_.prompt_logprobs));
-  }
+  if (shape_.prompt_logprobs) AddPromptLogprobs(scores, *shape_.prompt_logprobs, prompt_logprobs_);
 }
 
 void ChoiceWriter::Add(const v1::Delta& delta) {
@@ -72,8 +69,9 @@ http::JsonObject ChoiceWriter::Write(const std::string& finish_reason) {
     WritePrompt(choice);
   }
   if (shape_.token_ids) choice.Add("token_ids", unwritten_.token_ids);
-  choice.Add("logprobs", logprobs_.Write(/*is_last=*/!finish_reason.empty()))
-      .Add("finish_reason", finish_reason.empty() ? "null" : http::Quote(finish_reason));
+  const auto logprobs = logprobs_.Write(/*is_last=*/!finish_reason.empty());
+  logprobs ? choice.Add("logprobs", *logprobs) : choice.Add("logprobs", "null");
+  choice.Add("finish_reason", finish_reason.empty() ? "null" : http::Quote(finish_reason));
   unwritten_ = {};
   is_first_write_ = false;
   return choice;

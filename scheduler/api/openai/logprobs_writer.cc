@@ -1,8 +1,10 @@
 #include "scheduler/api/openai/logprobs_writer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <limits>
 #include <string_view>
 #include <utility>
 
@@ -13,75 +15,79 @@ namespace reprise::openai {
 namespace {
 
 // Widened first, so that a reader gets the same value whether it parses a float or a double.
-std::string LogprobText(float logprob) {
+void AppendLogprob(float logprob, std::string& json) {
   // JSON has no infinity; this is OpenAI's stand-in.
-  return std::isfinite(logprob) ? DoubleText(double{logprob}) : "-9999.0";
+  AppendDoubleText(std::isfinite(logprob) ? double{logprob} : -9999.0, json);
+}
+
+void AppendInteger(int number, std::string& json) {
+  const fmt::format_int digits(number);
+  json.append(digits.data(), digits.size());
 }
 
 template <typename Token>
 http::JsonObject DescribeToken(const Token& token) {
   http::JsonList bytes;
   for (const char byte : token.token_bytes()) bytes.Add(std::to_string(static_cast<uint8_t>(byte)));
-  return http::JsonObject()
-      .AddString("token", token.token_bytes())
-      .Add("logprob", LogprobText(token.logprob()))
-      .Add("bytes", bytes);
-}
-
-std::string NameOfId(int32_t id) { return fmt::format("token_id:{}", id); }
-
-// Completions use a token's text as a key, so tokens that are not UTF-8 must stay distinct.
-template <typename Token>
-std::string TokenName(const Token& token) {
-  const std::string& bytes = token.token_bytes();
-  if (bytes.empty()) return NameOfId(token.token_id());
-  if (ValidUtf8Prefix(bytes) == bytes.size()) return bytes;
-  std::string name = "bytes:";
-  for (const char byte : bytes) name += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
-  return name;
+  std::string logprob;
+  AppendLogprob(token.logprob(), logprob);
+  http::JsonObject described;
+  described.AddString("token", token.token_bytes()).Add("logprob", logprob).Add("bytes", bytes);
+  return described;
 }
 
 std::string ChatDetails(const v1::TokenLogprobs& token) {
   http::JsonList top;
-  for (const auto& candidate : token.top()) top.Add(DescribeToken(candidate).text());
+  for (const auto& candidate : token.top()) top.Add(DescribeToken(candidate));
   return DescribeToken(token).Add("top_logprobs", top).text();
 }
 
-// The likeliest tokens and the picked one. Two ids may have one text: the picked one keeps that
-// name, or else the likelier, and the other goes by its id.
-std::string CompletionDetails(const v1::TokenLogprobs& token, int listed) {
-  const std::string picked_name = TokenName(token);
-  std::set<std::string> names = {picked_name};
-  http::JsonObject top;
-  bool has_picked = false;
-  for (int i = 0; i < std::min(listed, token.top_size()); ++i) {
-    const auto& candidate = token.top(i);
-    const bool is_picked = candidate.token_id() == token.token_id();
-    has_picked = has_picked || is_picked;
-    std::string name = TokenName(candidate);
-    if (!is_picked && !names.insert(name).second) name = NameOfId(candidate.token_id());
-    top.Add(name, LogprobText(candidate.logprob()));
-  }
-  if (!has_picked) top.Add(picked_name, LogprobText(token.logprob()));
-  return top.text();
+std::string QuotedNameOfId(int32_t id) { return fmt::format(R"("token_id:{}")", id); }
+
+// Completions use a token's text as a key, so tokens that are not UTF-8 must stay distinct.
+template <typename Token>
+std::string QuotedName(const Token& token) {
+  const std::string& bytes = token.token_bytes();
+  if (bytes.empty()) return QuotedNameOfId(token.token_id());
+  if (ValidUtf8Prefix(bytes) == bytes.size()) return http::Quote(bytes);
+  std::string name = R"("bytes:)";
+  for (const char byte : bytes) name += fmt::format(R"(\\x{:02x})", static_cast<uint8_t>(byte));
+  return name + '"';
+}
+
+// A member of an entry of `prompt_logprobs`.
+template <typename Token>
+void AppendRanked(const Token& token, int rank, std::string& json) {
+  json += '"';
+  AppendInteger(token.token_id(), json);
+  json += R"(":{"logprob":)";
+  AppendLogprob(token.logprob(), json);
+  json += R"(,"rank":)";
+  AppendInteger(rank, json);
+  json += R"(,"decoded_token":)";
+  http::AppendQuoted(token.token_bytes(), json);
+  json += '}';
 }
 
 }  // namespace
 
-std::string PromptLogprobsEntry(const v1::TokenLogprobs& token, int listed) {
-  if (token.rank() == 0) return "null";
-  http::JsonObject entry;
-  const auto add = [&](const auto& each, int rank) {
-    entry.Add(std::to_string(each.token_id()), http::JsonObject()
-                                                   .Add("logprob", LogprobText(each.logprob()))
-                                                   .Add("rank", rank)
-                                                   .AddString("decoded_token", each.token_bytes()));
-  };
-  add(token, token.rank());
-  for (int i = 0; i < std::min(listed, token.top_size()); ++i) {
-    if (token.top(i).token_id() != token.token_id()) add(token.top(i), i + 1);
+void AddPromptLogprobs(const v1::PromptScores& scores, int listed, http::JsonList& entries) {
+  std::string entry;
+  for (const v1::TokenLogprobs& token : scores.tokens()) {
+    if (token.rank() == 0) {
+      entries.Add("null");
+      continue;
+    }
+    entry = '{';
+    AppendRanked(token, token.rank(), entry);
+    for (int i = 0; i < std::min(listed, token.top_size()); ++i) {
+      if (token.top(i).token_id() == token.token_id()) continue;
+      entry += ',';
+      AppendRanked(token.top(i), i + 1, entry);
+    }
+    entry += '}';
+    entries.Add(entry);
   }
-  return entry.text();
 }
 
 void LogprobsWriter::Echo(std::string prompt) {
@@ -89,25 +95,30 @@ void LogprobsWriter::Echo(std::string prompt) {
   text_size_ = spelt_size_ = CountCodePoints(prompt_);
 }
 
+// No stop string cuts a prompt, so its tokens never wait.
 void LogprobsWriter::Add(const v1::PromptScores& scores) {
+  Entry entry;
   for (const v1::TokenLogprobs& token : scores.tokens()) {
-    Entry entry = CompletionEntry(token, PlaceInPrompt(token));
+    DescribeForCompletion(token, entry);
+    entry.offset = PlaceInPrompt(token);
     if (token.rank() == 0) entry.details = entry.logprob = "null";
-    Keep(std::move(entry));
+    MakeReady(entry);
   }
 }
 
 void LogprobsWriter::Add(const v1::Delta& delta) {
   text_size_ += CountCodePoints(delta.text());
   for (const v1::TokenLogprobs& token : delta.logprobs()) {
-    Keep(endpoint_ == Endpoint::kChat ? Entry{.details = ChatDetails(token)}
-                                      : CompletionEntry(token, PlaceInReply(token)));
+    Entry& entry = waiting_.emplace_back();
+    if (endpoint_ == Endpoint::kChat) {
+      entry.details = ChatDetails(token);
+    } else {
+      DescribeForCompletion(token, entry);
+      entry.offset = PlaceInReply(token);
+    }
+    waiting_bytes_ += entry.bytes();
   }
-}
-
-void LogprobsWriter::Keep(Entry entry) {
-  unwritten_bytes_ += sizeof(Entry) + entry.details.size();
-  unwritten_.push_back(std::move(entry));
+  ReleaseWaiting(text_size_);
 }
 
 // The tokenizer may have added special tokens that the text lacks, and a space before a word.
@@ -133,38 +144,69 @@ int64_t LogprobsWriter::PlaceInReply(const v1::TokenLogprobs& token) {
   return offset;
 }
 
-LogprobsWriter::Entry LogprobsWriter::CompletionEntry(const v1::TokenLogprobs& token,
-                                                      int64_t offset) const {
-  return {.details = CompletionDetails(token, listed_),
-          .token = http::Quote(TokenName(token)),
-          .logprob = LogprobText(token.logprob()),
-          .offset = offset};
+// The details are the likeliest tokens and the picked one. Two ids may have one text: the picked
+// one keeps that name, or else the likelier, and the other goes by its id.
+void LogprobsWriter::DescribeForCompletion(const v1::TokenLogprobs& token, Entry& entry) {
+  entry.token = QuotedName(token);
+  entry.logprob.clear();
+  AppendLogprob(token.logprob(), entry.logprob);
+
+  std::string& details = entry.details = '{';
+  names_.clear();
+  bool has_picked = false;
+  for (int i = 0; i < std::min(listed_, token.top_size()); ++i) {
+    const auto& candidate = token.top(i);
+    if (candidate.token_id() == token.token_id()) {
+      has_picked = true;
+      details += entry.token;
+    } else if (std::string name = QuotedName(candidate);
+               name == entry.token || std::ranges::count(names_, name) > 0) {
+      details += QuotedNameOfId(candidate.token_id());
+    } else {
+      details += names_.emplace_back(std::move(name));
+    }
+    details += ':';
+    AppendLogprob(candidate.logprob(), details);
+    details += ',';
+  }
+  if (has_picked) {
+    details.pop_back();
+  } else {
+    details.append(entry.token).append(":").append(entry.logprob);
+  }
+  details += '}';
 }
 
-std::string LogprobsWriter::Write(bool is_last) {
-  http::JsonList details;
-  http::JsonList tokens;
-  http::JsonList logprobs;
-  http::JsonList offsets;
-  for (; is_last ? !unwritten_.empty() : has_news(); unwritten_.pop_front()) {
-    const Entry& entry = unwritten_.front();
-    unwritten_bytes_ -= sizeof(Entry) + entry.details.size();
-    details.Add(entry.details);
-    if (endpoint_ == Endpoint::kChat) continue;
-    tokens.Add(entry.token);
-    logprobs.Add(entry.logprob);
-    offsets.Add(std::to_string(std::min(entry.offset, text_size_)));
+void LogprobsWriter::MakeReady(const Entry& entry) {
+  ready_.bytes += entry.bytes();
+  ready_.details.Add(entry.details);
+  if (endpoint_ == Endpoint::kChat) return;
+  ready_.tokens.Add(entry.token);
+  ready_.logprobs.Add(entry.logprob);
+  ready_.offsets.Add(std::to_string(std::min(entry.offset, text_size_)));
+}
+
+void LogprobsWriter::ReleaseWaiting(int64_t last_offset) {
+  for (; !waiting_.empty() && waiting_.front().offset <= last_offset; waiting_.pop_front()) {
+    waiting_bytes_ -= waiting_.front().bytes();
+    MakeReady(waiting_.front());
   }
-  if (details.empty()) return "null";
+}
+
+std::optional<http::JsonObject> LogprobsWriter::Write(bool is_last) {
+  if (is_last) ReleaseWaiting(std::numeric_limits<int64_t>::max());
+  if (!has_news()) return std::nullopt;
+  const Columns columns = std::exchange(ready_, {});
+  http::JsonObject written;
   if (endpoint_ == Endpoint::kChat) {
-    return http::JsonObject().Add("content", details).Add("refusal", "null").text();
+    written.Add("content", columns.details).Add("refusal", "null");
+  } else {
+    written.Add("tokens", columns.tokens)
+        .Add("token_logprobs", columns.logprobs)
+        .Add("top_logprobs", columns.details)
+        .Add("text_offset", columns.offsets);
   }
-  return http::JsonObject()
-      .Add("tokens", tokens)
-      .Add("token_logprobs", logprobs)
-      .Add("top_logprobs", details)
-      .Add("text_offset", offsets)
-      .text();
+  return written;
 }
 
 }  // namespace reprise::openai

@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "reprise/v1/inference.pb.h"
 #include "scheduler/api/http/json_text.h"
@@ -24,13 +26,13 @@ class LogprobsWriter {
   void Add(const v1::Delta& delta);
 
   // Whether Write would give a token.
-  bool has_news() const { return !unwritten_.empty() && unwritten_.front().offset <= text_size_; }
+  bool has_news() const { return !ready_.details.empty(); }
   // Roughly, of all that has not been written.
-  size_t unwritten_bytes() const { return unwritten_bytes_; }
+  size_t unwritten_bytes() const { return ready_.bytes + waiting_bytes_; }
 
-  // JSON for the tokens since the last call, or null. A stop string may yet cut a completion's text
+  // The tokens since the last call, if there are any. A stop string may yet cut a completion's text
   // before a token, so until `is_last` a token waits for the text to reach its offset.
-  std::string Write(bool is_last);
+  std::optional<http::JsonObject> Write(bool is_last);
 
  private:
   // JSON texts. A chat has `details` alone.
@@ -39,28 +41,43 @@ class LogprobsWriter {
     std::string token;
     std::string logprob;
     int64_t offset = 0;
+
+    size_t bytes() const { return sizeof(Entry) + details.size(); }
+  };
+
+  // Entries, as the lists that the answer has them in.
+  struct Columns {
+    http::JsonList details;
+    http::JsonList tokens;
+    http::JsonList logprobs;
+    http::JsonList offsets;
+    size_t bytes = 0;
   };
 
   // Each returns the token's offset, and moves past it.
   int64_t PlaceInPrompt(const v1::TokenLogprobs& token);
   int64_t PlaceInReply(const v1::TokenLogprobs& token);
-  Entry CompletionEntry(const v1::TokenLogprobs& token, int64_t offset) const;
-  void Keep(Entry entry);
+  // Overwrites the texts of `entry`, whose memory one token after another can thus use.
+  void DescribeForCompletion(const v1::TokenLogprobs& token, Entry& entry);
+  void MakeReady(const Entry& entry);
+  void ReleaseWaiting(int64_t last_offset);
 
   Endpoint endpoint_;
   int listed_;  // Of a completion's likeliest tokens.
   std::string prompt_;
   size_t prompt_bytes_placed_ = 0;
   int64_t prompt_size_placed_ = 0;
-  std::deque<Entry> unwritten_;
-  size_t unwritten_bytes_ = 0;
-  int64_t text_size_ = 0;  // In characters, as are offsets.
+  Columns ready_;
+  std::deque<Entry> waiting_;  // They follow `ready_`, and the text has not reached them.
+  size_t waiting_bytes_ = 0;
+  std::vector<std::string> names_;  // Quoted. Those taken among one token's likeliest.
+  int64_t text_size_ = 0;           // In characters, as are offsets.
   // What the tokens spell, before any is cut: whole characters, and the bytes that begin another.
   int64_t spelt_size_ = 0;
   std::string unfinished_;
 };
 
-// An entry of vLLM's `prompt_logprobs`: the token, and the `listed` likeliest.
-std::string PromptLogprobsEntry(const v1::TokenLogprobs& token, int listed);
+// Adds to vLLM's `prompt_logprobs` an entry for each token: it, and the `listed` likeliest.
+void AddPromptLogprobs(const v1::PromptScores& scores, int listed, http::JsonList& entries);
 
 }  // namespace reprise::openai
