@@ -33,7 +33,7 @@ void ReplyStream::Write(v1::GenerateResponse message) {
   // memory bounds them.
   const bool is_bulk = message.has_scores() || !message.finish().receipt().empty();
   const size_t bytes = is_bulk || message.has_finish() ? 0 : message.ByteSizeLong();
-  const size_t charged = is_bulk ? message.SpaceUsedLong() : 0;
+  const size_t charged = is_bulk && charge_ != nullptr ? message.SpaceUsedLong() : 0;
   Status room;
   {
     absl::MutexLock lock(&mutex_);
