@@ -4,7 +4,8 @@ set(any_gpu_sources
   ops/attention/rotation.cu ops/attention/span_merge.cu ops/attention/widen_pages.cu
   ops/dense/fill.cu ops/dense/gate.cu
   ops/dense/product_sm80.cu ops/dense/rowwise.cu ops/experts/route.cu ops/experts/traffic.cu
-  ops/latent/attend.cu ops/latent/indexer.cu ops/latent/store.cu ops/sampling/sampler.cu
+  ops/latent/attend.cu ops/latent/best_keys.cu ops/latent/indexer.cu ops/latent/store.cu
+  ops/sampling/sampler.cu
   ops/recurrent/prepare.cu ops/recurrent/scan.cu runtime/loaded_code.cu)
 set(hopper_sources
   ops/attention/prefill_sm90.cu ops/dense/fp8_inputs.cu ops/dense/fp8_sm90.cu

@@ -2,8 +2,8 @@
 // its row and key alone, and the selection is exact, so neither depends on how work is divided.
 #include <algorithm>
 
-#include "kernels/cuda/device/selection.cuh"
 #include "kernels/cuda/device/sm80.cuh"
+#include "kernels/cuda/ops/latent/best_keys.h"
 #include "kernels/cuda/ops/latent/cache_row.cuh"
 
 namespace reprise::cuda {
@@ -16,12 +16,6 @@ constexpr int kTileKeys = 16 * kWarps;
 constexpr int kTileBytes = kTileKeys * KeyTile::kRowBytes;
 constexpr int kBuffers = 3;
 constexpr int kSteps = kIndexDim / 16;
-
-// Rows [first, end) of the step. Row `first` has the first row of the scores.
-struct Wave {
-  int first;
-  int end;
-};
 
 // One row's index heads from `first_head` on, held by a warp as right operands.
 class RowScorer {
@@ -102,7 +96,7 @@ __device__ void ScoreRun(const LatentContext& context, const KeySelection& selec
   const int own = WarpIndex() / sharers;
   const int row = first_row + min(own, count - 1);
   const RowScorer scorer(context.shape, select, row, first_head);
-  float* scores = context.scores + int64_t{row - wave.first} * context.max_context;
+  float* scores = context.scores + int64_t{row - wave.first} * context.score_columns;
   for (int turn = 0, tile_key = first_key; tile_key < keys; ++turn, tile_key += key_stride) {
     AwaitCopyGroups<1>();
     __syncthreads();
@@ -142,60 +136,6 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-// Writes the keys whose scores `threshold` keeps, ascending; ties go to the lowest. The scores
-// start at `first_key`. Each warp takes one stretch of them, first to count and then to write.
-__device__ void WriteKept(Values scores, int first_key, Threshold threshold, int32_t* selection) {
-  const int stretch = CeilDiv(scores.size, kSelectionThreads) * kWarpSize;
-  const int begin = WarpIndex() * stretch;
-  const auto walk = [&](const auto& visit) {
-#pragma unroll 8
-    for (int index = begin + LaneIndex(); index < begin + stretch + LaneIndex();
-         index += kWarpSize) {
-      const uint32_t order = OrderOf(scores.data[min(index, scores.size - 1)]);
-      visit(index, __ballot_sync(kAllLanes, index < scores.size && order > threshold.order),
-            __ballot_sync(kAllLanes, index < scores.size && order == threshold.order));
-    }
-  };
-  int above = 0;
-  int equal = 0;
-  walk(
-      [&](int, unsigned higher, unsigned same) { above += __popc(higher), equal += __popc(same); });
-  // Counted in each warp's last lane, so that all its lanes get the sum of the warps before.
-  const bool counts = LaneIndex() == kWarpSize - 1;
-  above = SumOfLowerThreads(counts ? above : 0);
-  equal = SumOfLowerThreads(counts ? equal : 0);
-  const unsigned lane = 1U << LaneIndex();
-  walk([&](int index, unsigned higher, unsigned same) {
-    const int equal_before = equal + __popc(same & (lane - 1));
-    if ((higher & lane) != 0 || ((same & lane) != 0 && equal_before < threshold.ties)) {
-      selection[above + __popc(higher & (lane - 1)) + min(equal_before, threshold.ties)] =
-          first_key + index;
-    }
-    above += __popc(higher), equal += __popc(same);
-  });
-}
-
-__global__ void __launch_bounds__(kSelectionThreads)
-    SelectBest(const LatentContext context, int32_t* selections, Wave wave) {
-  AllowNextKernel();
-  const int row = wave.first + blockIdx.x;
-  const DeviceSpan<RowView> rows = context.step->rows;
-  const int keys = row < rows.size ? context.shape.CandidateKeys(rows.data[row].position) : 0;
-  const int first_key = context.shape.first_key;
-  const int wanted = context.shape.index_topk;
-  int32_t* selection = selections + int64_t{row} * wanted;
-  AwaitEarlierKernels();
-  if (keys <= wanted) {
-    for (int key = threadIdx.x; key < keys; key += kSelectionThreads) {
-      selection[key] = first_key + key;
-    }
-    return;
-  }
-  const Values scores = {context.scores + int64_t{blockIdx.x} * context.max_context + first_key,
-                         keys};
-  WriteKept(scores, first_key, KthHighest(scores, wanted), selection);
-}
-
 }  // namespace
 
 cudaError_t LaunchSelectKeys(const Queue& queue, const LatentContext& context,
@@ -209,8 +149,7 @@ cudaError_t LaunchSelectKeys(const Queue& queue, const LatentContext& context,
     if (const cudaError_t error = Launch<ScoreKeys>(queue, scoring, context, select, wave)) {
       return error;
     }
-    if (const cudaError_t error = Launch<SelectBest>(
-            queue, {dim3(wave.end - first), kSelectionThreads}, context, select.selection, wave)) {
+    if (const cudaError_t error = LaunchSelectBest(queue, context, select.selection, wave)) {
       return error;
     }
   }

@@ -28,6 +28,8 @@ REPRISE_HOST_DEVICE inline int SelectionSpan(const LatentShape& shape) {
 }
 // The indexer adds up this many heads at a time, and then those sums in order.
 inline constexpr int kIndexHeadsAtOnce = 32;
+// Scores are read this many at a time.
+inline constexpr int kScoreVector = 4;
 
 // A block of attention takes one or two groups of this many heads.
 inline constexpr int kHeadGroup = 16;
@@ -40,7 +42,8 @@ struct LatentContext {
   LatentShape shape;
   int page_tokens = 0;
   int max_context = 0;
-  float* scores = nullptr;  // [scored_rows][max_context]
+  float* scores = nullptr;  // [scored_rows][score_columns]
+  int score_columns = 0;    // max_context, rounded up to whole vectors.
   int scored_rows = 0;      // The indexer takes a step's rows in waves of this many.
   int most_spans = 0;       // Of a row.
   float* partials = nullptr;
