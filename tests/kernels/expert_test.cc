@@ -62,6 +62,8 @@ TEST_P(KernelTest, RoutingTakesTheBestScoresAndBreaksTiesById) {
                                  {6, 6, false},
                                  {128, 8, true},
                                  {250, 3, false},
+                                 {1000, 32, true},
+                                 {70, 33, true, Scoring::kSigmoid},
                                  {256, 8, true, Scoring::kSigmoid, 2.5F},
                                  {20, 2, false, Scoring::kSigmoid}}) {
     Random random(13);
