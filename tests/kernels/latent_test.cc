@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
 #include "kernels/host/paged_rows.h"
+#include "kernels/numerics/ranking.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace reprise {
@@ -434,6 +436,84 @@ TEST_P(KernelTest, TiedKeysAreSelectedFromTheLowestPosition) {
     EXPECT_TRUE(std::ranges::equal(
         RowsOf(sequence.prefilled.selection, shape.index_topk, kLength - 1), lowest))
         << weight;
+  }
+}
+
+// Selects from a long cache without prefilling it. A key has two small integers, a and b, and the
+// query makes its score a + b / 256 times the row's weight. That is exact, and often tied.
+TEST_P(KernelTest, TheBestKeysOfALongContextAreSelectedExactly) {
+  constexpr int kPageTokens = 64;
+  constexpr int kPages = 64;  // The sequence goes through them many times.
+  const int context = gpu() ? 150001 : 1501;
+  const int max_rows = gpu() ? 300 : 20;
+  const LatentShape shape = {1, 64, 512, 64, 64, 2, 128, gpu() ? 2048 : 100, /*first_key=*/1};
+  const int query_columns = shape.query_dim() + shape.index_heads * shape.index_dim;
+  const int topk = shape.index_topk;
+
+  Random random(22);
+  std::vector<Bf16> keys(kPages * kPageTokens * shape.index_dim);
+  std::vector<float> slot_scores;
+  for (size_t key = 0; key < keys.size(); key += shape.index_dim) {
+    const float a = random.Below(256);
+    const float b = random.Below(256);
+    keys[key] = ToBf16(a), keys[key + 1] = ToBf16(b);
+    slot_scores.push_back(a + b / 256);
+  }
+  std::vector<int32_t> pages((context - 1) / kPageTokens + 1);
+  for (int32_t& page : pages) page = random.Below(kPages);
+  std::vector<Bf16> queries(max_rows * query_columns);
+  std::vector<float> weights(max_rows * shape.index_heads);
+  for (int row = 0; row < max_rows; ++row) {
+    Bf16* head = &queries[row * query_columns + shape.query_dim()];
+    head[0] = ToBf16(1.0F), head[1] = ToBf16(1.0F / 256);
+    weights[row * shape.index_heads] = std::array{1.0F, -0.5F, 0.0F, NAN}[row % 4];
+  }
+
+  const DeviceMatrix<Bf16> device_keys(backend(), keys);
+  DeviceMatrix<Bf16> device_queries(backend(), max_rows, query_columns);
+  DeviceMatrix<float> device_weights(backend(), max_rows, shape.index_heads);
+  DeviceMatrix<int32_t> selection(backend(), max_rows, topk);
+  device_queries.Upload(queries);
+  device_weights.Upload(weights);
+  const ProgramSpec spec = {.page_tokens = kPageTokens,
+                            .pages = std::max<int>(kPages, pages.size()),
+                            .vocabulary = 8,
+                            .max_context = context,
+                            .max_rows = max_rows,
+                            .max_sequences = 1,
+                            .max_outputs = 1,
+                            .shapes = {.latent = shape}};
+  const auto program = Must(backend().Compile(spec, [&](Operations& ops) {
+    ops.SelectKeys(device_queries.Top(ops.rows()), device_weights.Top(ops.rows()),
+                   device_keys.data(), selection.Top(ops.rows()));
+  }));
+
+  const auto best_keys = [&](int position, float weight) {
+    std::vector<uint64_t> ranks;
+    for (int key = shape.first_key; key <= position; ++key) {
+      const int slot = pages[key / kPageTokens] * kPageTokens + key % kPageTokens;
+      ranks.push_back(RankOf(weight * slot_scores[slot], key));
+    }
+    std::ranges::nth_element(ranks, ranks.begin() + topk - 1, std::greater());
+    std::vector<int32_t> best(topk);
+    std::ranges::transform(std::span(ranks).first(topk), best.begin(), IdOfRank);
+    std::ranges::sort(best);
+    return best;
+  };
+  // On a GPU, the numbers of rows give each row eight blocks, four, two and one.
+  for (const int rows : {1, 4, max_rows / 6, max_rows / 3, max_rows * 2 / 3, max_rows}) {
+    for (const int first : {topk, context / 5, context - rows}) {
+      StepPlan plan;
+      AddSequence(plan, first, std::vector<TokenId>(rows), pages);
+      selection.Poison(rows);
+      RunStep(*program, plan);
+      const std::vector<int32_t> selected = selection.Download(rows);
+      for (int row = rows - 1; row >= 0; row -= row < 4 ? 1 : 1 + row / 2) {
+        ASSERT_TRUE(std::ranges::equal(RowsOf(selected, topk, row),
+                                       best_keys(first + row, weights[row * shape.index_heads])))
+            << "row " << row << " of " << rows << " from position " << first;
+      }
+    }
   }
 }
 
