@@ -1,7 +1,7 @@
 // Attention over a row's selected latents. A group of four warps holds 16 heads as its query rows.
 // Each warp scores a tile's keys over a quarter of the 576 dimensions, the quarters are added in
 // order, and each warp then weighs a quarter of the latent. The keys are also the values, so a tile
-// is gathered once, and two groups may share it.
+// is gathered once.
 #include <algorithm>
 
 #include "kernels/cuda/ops/attention/results.cuh"
@@ -13,6 +13,7 @@ namespace {
 using Tile = SwizzledTile<kCachedDim>;
 constexpr int kTileBytes = kSelectionTile * Tile::kRowBytes;
 static_assert(kScoreQuarters == kGroupWarps);
+constexpr int kThreads = kGroupThreads;
 constexpr int kQuarterDims = kLatentDim / kScoreQuarters;
 constexpr int kScores = kSelectionTile / 2;  // In one thread.
 
@@ -26,14 +27,7 @@ struct Division {
   int buffers;      // 2 where shared memory allows.
 };
 
-__device__ float* PartialOf(const LatentContext& context, const Division& division, int row,
-                            int head, int span) {
-  const int64_t index = (int64_t{row} * context.shape.heads + head) * division.span_blocks + span;
-  return context.partials + index * PartialFloats(kLatentDim);
-}
-
 // One warp's part of the entries [begin, end) of one row's selection.
-template <int kGroups>
 class LatentJob {
  public:
   __device__ LatentJob(const LatentContext& context, const LatentAttention& attention,
@@ -42,9 +36,8 @@ class LatentJob {
         attention_(attention),
         division_(division),
         row_(row),
-        group_(WarpIndex() / kScoreQuarters),
-        quarter_(WarpIndex() % kScoreQuarters),
-        first_head_((head_block * kGroups + group_) * kHeadGroup) {}
+        quarter_(WarpIndex()),
+        first_head_(head_block * kHeadGroup) {}
 
   __device__ void Run(const RowView& view, int begin, int end, SharedAddress memory) {
     __shared__ int32_t cache_rows[kMaxSelected];
@@ -75,7 +68,7 @@ class LatentJob {
       AwaitCopyGroups<0>();
       __syncthreads();
       if (division_.buffers == 2) gather(first + kSelectionTile);
-      if (first_head_ < context_.shape.heads) AddTile(buffer(first), end - first, exchange[group_]);
+      AddTile(buffer(first), end - first, *exchange);
       if (division_.buffers == 1) {
         __syncthreads();
         gather(first + kSelectionTile);
@@ -86,8 +79,6 @@ class LatentJob {
   }
 
  private:
-  static constexpr int kThreads = kGroups * kGroupThreads;
-
   template <typename CacheRow>
   __device__ void Gather(const CacheRow& cache_row, int entries, Tile tile) const {
 #pragma unroll
@@ -133,7 +124,7 @@ class LatentJob {
       exchange.of_quarter[quarter_][i / 4][lane] = {scores[i], scores[i + 1], scores[i + 2],
                                                     scores[i + 3]};
     }
-    SynchronizeWarpgroup(group_);
+    __syncthreads();
     // Each warp adds up a quarter of the scores, which is less traffic than each adding them all.
 #pragma unroll
     for (int i = 0; i < kScores / 4; i += kScoreQuarters) {
@@ -145,7 +136,7 @@ class LatentJob {
       }
       exchange.of_quarter[0][i + quarter_][lane] = sum;
     }
-    SynchronizeWarpgroup(group_);
+    __syncthreads();
 #pragma unroll
     for (int i = 0; i < kScores; i += 4) {
       const float4 four = exchange.of_quarter[0][i / 4][lane];
@@ -185,7 +176,7 @@ class LatentJob {
             attention_.out + (int64_t{row_} * context_.shape.heads + head) * kLatentDim);
       } else {
         StorePartial<kLatentDim>(heads_.merged, half, heads_.total[half], quarter_ * kQuarterDims,
-                                 PartialOf(context_, division_, row_, head, span));
+                                 PartialOf(context_, row_, head, span));
       }
     }
   }
@@ -194,15 +185,13 @@ class LatentJob {
   const LatentAttention& attention_;
   const Division division_;
   const int row_;
-  const int group_;
   const int quarter_;
   const int first_head_;
   Fragments queries_[kQuarterSteps];
   RowPair<kQuarterDims / 2> heads_;
 };
 
-template <int kGroups>
-__global__ void __launch_bounds__(kGroups* kGroupThreads, 1)
+__global__ void __launch_bounds__(kThreads, 1)
     AttendLatent(const __grid_constant__ LatentContext context,
                  const __grid_constant__ LatentAttention attention, const Division division) {
   extern __shared__ uint4 dynamic_shared[];
@@ -219,13 +208,13 @@ __global__ void __launch_bounds__(kGroups* kGroupThreads, 1)
     int end = SelectedCount(context, view);
     if (division.span_blocks > 1) end = min(end, begin + SelectionSpan(context.shape));
     if (begin >= end) continue;
-    LatentJob<kGroups>(context, attention, division, row, job % division.head_blocks)
+    LatentJob(context, attention, division, row, job % division.head_blocks)
         .Run(view, begin, end, AddressOf(dynamic_shared));
   }
 }
 
 // A block takes one head of one row.
-__global__ void MergeLatentSpans(const LatentContext context, const Division division, Bf16* out) {
+__global__ void MergeLatentSpans(const LatentContext context, Bf16* out) {
   AllowNextKernel();
   const int row = blockIdx.x;
   const DeviceSpan<RowView> rows = context.step->rows;
@@ -234,46 +223,48 @@ __global__ void MergeLatentSpans(const LatentContext context, const Division div
   if (selected == 0) return;
   Bf16* head = out + (int64_t{row} * context.shape.heads + blockIdx.y) * kLatentDim;
   reinterpret_cast<Bf16Pair*>(head)[threadIdx.x] =
-      MergePartials(PartialOf(context, division, row, blockIdx.y, 0), PartialFloats(kLatentDim),
+      MergePartials(PartialOf(context, row, blockIdx.y, 0), PartialFloats(kLatentDim),
                     CeilDiv(selected, SelectionSpan(context.shape)), kLatentDim, 2 * threadIdx.x);
 }
 
-template <int kGroups>
-cudaError_t LaunchGroups(const Queue& queue, const LatentContext& context,
-                         const LatentAttention& attention) {
-  const int rows = attention.queries.rows;
-  constexpr int kLeastBytes = kTileBytes + kGroups * sizeof(GroupScores);
+cudaError_t LaunchSm80AttendLatent(const Queue& queue, const LatentContext& context,
+                                   const LatentAttention& attention, bool spans_apart) {
+  constexpr int kLeastBytes = kTileBytes + sizeof(GroupScores);
   constexpr int kListBytes = kMaxSelected * sizeof(int32_t);
-  Division division = {
-      .head_blocks = CeilDiv(context.shape.heads, kGroups * kHeadGroup),
-      .span_blocks = 1,
+  const Division division = {
+      .head_blocks = CeilDiv(context.shape.heads, kHeadGroup),
+      .span_blocks = spans_apart ? context.most_spans : 1,
       .buffers = kLeastBytes + kTileBytes + kListBytes <= queue.max_shared_bytes ? 2 : 1};
-  if (rows * division.head_blocks < queue.multiprocessors &&
-      rows * context.shape.heads * context.most_spans <= context.partial_slots) {
-    division.span_blocks = context.most_spans;
-  } else if (queue.hopper) {
-    return LaunchSm90AttendLatent(queue, context, attention);
-  }
-  const dim3 grid(
-      std::min(queue.multiprocessors, rows * division.head_blocks * division.span_blocks));
-  // Only Hopper runs two groups.
-  const SharedBytes shared = SharedBytes(kTileBytes + sizeof(GroupScores), kListBytes)
+  const dim3 grid(std::min(queue.multiprocessors,
+                           attention.queries.rows * division.head_blocks * division.span_blocks));
+  const SharedBytes shared = SharedBytes(kLeastBytes, kListBytes)
                                  .RaisedTo(kLeastBytes + (division.buffers - 1) * kTileBytes);
-  const cudaError_t error = Launch<AttendLatent<kGroups>>(
-      queue, {grid, kGroups * kGroupThreads, shared}, context, attention, division);
-  if (error != cudaSuccess || division.span_blocks == 1) return error;
-  return Launch<MergeLatentSpans>(queue, {dim3(rows, context.shape.heads), kLatentDim / 2}, context,
-                                  division, attention.out);
+  return Launch<AttendLatent>(queue, {grid, kThreads, shared}, context, attention, division);
+}
+
+LatentJobs DivideIntoJobs(const Queue& queue, const LatentContext& context, int rows) {
+  const int heads = context.shape.heads;
+  // Sharing a tile halves the gathering, once there are rows enough to fill the GPU anyway.
+  const int most_heads = queue.hopper && heads > kHeadGroup ? 2 * kHeadGroup : kHeadGroup;
+  const int job_heads = rows > 8 ? most_heads : kHeadGroup;
+  const bool apart = context.most_spans > 1 &&
+                     rows * CeilDiv(heads, job_heads) < queue.multiprocessors &&
+                     rows * heads * context.most_spans <= context.partial_slots;
+  return {apart ? job_heads : most_heads, apart};
 }
 
 }  // namespace
 
 cudaError_t LaunchAttendLatent(const Queue& queue, const LatentContext& context,
                                const LatentAttention& attention) {
-  // Sharing a tile halves the gathering, once there are rows enough to fill the GPU anyway.
-  const bool share = queue.hopper && context.shape.heads > kHeadGroup && attention.queries.rows > 8;
-  return share ? LaunchGroups<2>(queue, context, attention)
-               : LaunchGroups<1>(queue, context, attention);
+  const int rows = attention.queries.rows;
+  const LatentJobs jobs = DivideIntoJobs(queue, context, rows);
+  const cudaError_t error =
+      queue.hopper ? LaunchSm90AttendLatent(queue, context, attention, jobs)
+                   : LaunchSm80AttendLatent(queue, context, attention, jobs.spans_apart);
+  if (error != cudaSuccess || !jobs.spans_apart) return error;
+  return Launch<MergeLatentSpans>(queue, {dim3(rows, context.shape.heads), kLatentDim / 2}, context,
+                                  attention.out);
 }
 
 }  // namespace reprise::cuda

@@ -1,4 +1,4 @@
-// Latent attention for many rows on Hopper, with the bits of attend.cu. A rank has too few heads to
+// Latent attention on Hopper, with the bits of attend.cu. A rank has too few heads to
 // be the left operand, so the latents are: as they lie to score them, and transposed to weigh them.
 // Each product then reads a tile once for all its heads, and the gathering sets the pace.
 //
@@ -50,32 +50,45 @@ struct Rings {
   RingCursor weights;
 };
 
-// Some heads of one row.
+// Some heads of one row, over the entries [begin, end) of its selection.
 struct Job {
   int row;
   int first_head;
   RowView view;
-  int selected;
+  int begin;
+  int end;
   int span;
 
-  __device__ bool IsLastTile(int first) const { return first + kSelectionTile >= selected; }
+  __device__ bool IsLastTile(int first) const { return first + kSelectionTile >= end; }
   __device__ bool EndsSpan(int first) const {
     return IsLastTile(first) || ((first + kSelectionTile) & (span - 1)) == 0;
   }
 };
 
-template <int kHeads, typename Run>
+template <int kHeads, bool kSpansApart>
+REPRISE_HOST_DEVICE int JobsOfRow(const LatentContext& context) {
+  return CeilDiv(context.shape.heads, kHeads) * (kSpansApart ? context.most_spans : 1);
+}
+
+// Runs nothing, and does not return, before the earlier kernels have finished.
+template <int kHeads, bool kSpansApart, typename Run>
 __device__ void ForEachJob(const LatentContext& context, const Run& run) {
   const DeviceSpan<RowView> rows = context.step->rows;
-  const int row_jobs = CeilDiv(context.shape.heads, kHeads);
+  const int head_blocks = CeilDiv(context.shape.heads, kHeads);
+  const int row_jobs = JobsOfRow<kHeads, kSpansApart>(context);
+  const int span = SelectionSpan(context.shape);
   // Through shuffles, from which the compiler learns that the loops do not diverge.
   const int jobs = __shfl_sync(kAllLanes, rows.size * row_jobs, 0);
   for (int job = blockIdx.x; job < jobs; job += gridDim.x) {
     const RowView view = rows.data[job / row_jobs];
     const int selected = __shfl_sync(kAllLanes, SelectedCount(context, view), 0);
-    if (selected <= 0) continue;
-    run(Job{job / row_jobs, job % row_jobs * kHeads, view, selected, SelectionSpan(context.shape)});
+    const int begin = kSpansApart ? job % row_jobs / head_blocks * span : 0;
+    const int end = kSpansApart ? min(selected, begin + span) : selected;
+    if (begin >= end) continue;
+    AwaitEarlierKernels();
+    run(Job{job / row_jobs, job % head_blocks * kHeads, view, begin, end, span});
   }
+  AwaitEarlierKernels();
 }
 
 // Eight threads copy a row of each panel.
@@ -91,7 +104,7 @@ __device__ void Gather(const LatentContext& context, const LatentAttention& atte
     int cache_rows[kSelectionTile / kRowsAtOnce];
 #pragma unroll
     for (int i = 0; i < kSelectionTile / kRowsAtOnce; ++i) {
-      const int entry = min(first + i * kRowsAtOnce + own_row, job.selected - 1);
+      const int entry = min(first + i * kRowsAtOnce + own_row, job.end - 1);
       cache_rows[i] = CacheRowOf(context, job.view, SelectedKey(shape, attention, job.row, entry));
     }
     rings.latents.AwaitReleased();
@@ -99,7 +112,7 @@ __device__ void Gather(const LatentContext& context, const LatentAttention& atte
     for (int i = 0; i < kSelectionTile / kRowsAtOnce; ++i) {
       const int row = i * kRowsAtOnce + own_row;
       FetchRow<kLatentDim, kRotaryDim>(
-          context, attention.cache, cache_rows[i], first + row < job.selected, [&](int panel) {
+          context, attention.cache, cache_rows[i], first + row < job.end, [&](int panel) {
             return BoxTile{rings.latents.memory()}.At(row, vector) + panel * kPanelBytes;
           });
     }
@@ -107,7 +120,7 @@ __device__ void Gather(const LatentContext& context, const LatentAttention& atte
     rings.latents.Advance();
   };
 
-  gather_latents(0);
+  gather_latents(job.begin);
   rings.queries.AwaitReleased();
 #pragma unroll
   for (int row = own_row; row < own_row + kHeads; row += kRowsAtOnce) {
@@ -126,7 +139,7 @@ __device__ void Gather(const LatentContext& context, const LatentAttention& atte
   rings.queries.FillOnceCopied();
   rings.queries.Advance();
 #pragma unroll 1
-  for (int first = kSelectionTile; first < job.selected; first += kSelectionTile) {
+  for (int first = job.begin + kSelectionTile; first < job.end; first += kSelectionTile) {
     gather_latents(first);
   }
 }
@@ -143,7 +156,7 @@ class Scorer {
   __device__ void Run(const Job& job) {
     rings_.queries.AwaitFilled();
 #pragma unroll 1
-    for (int first = 0; first < job.selected; first += kSelectionTile) {
+    for (int first = job.begin; first < job.end; first += kSelectionTile) {
       Score();
       if (job.IsLastTile(first)) rings_.queries.Release();
       rings_.weights.AwaitReleased();
@@ -202,7 +215,7 @@ class Scorer {
     for (int i = 0; i < kSelectionTile / 4; ++i) {
       scores[InHalf(0, i)] = shared_.scores[head_][ColumnOf(i) + 2 * t];
     }
-    if (job.IsLastTile(first)) HideKeys(scores, 0, job.selected - first - 1);
+    if (job.IsLastTile(first)) HideKeys(scores, 0, job.end - first - 1);
 
     auto& out = *PointerTo<TileWeights<kHeads>>(rings_.weights.memory());
     const float rescale = WeighTile(scores, 0, log2_scale_, span_);
@@ -227,15 +240,15 @@ class Scorer {
   Softmax total_;
 };
 
-template <int kHeads>
+template <int kHeads, bool kSpansApart>
 class Weigher {
  public:
   __device__ Weigher(Rings& rings, int group)
       : rings_(rings), first_panel_(group * kWeigherPanels) {}
 
-  __device__ void Run(const Job& job, int heads, Bf16* out) {
+  __device__ void Run(const LatentContext& context, const Job& job, Bf16* out) {
 #pragma unroll 1
-    for (int first = 0; first < job.selected; first += kSelectionTile) {
+    for (int first = job.begin; first < job.end; first += kSelectionTile) {
       rings_.weights.AwaitFilled();
       const auto& tile = *PointerTo<TileWeights<kHeads>>(rings_.weights.memory());
       ForEachSum([&](int panel, int i) { of_span_[panel][i] *= tile.rescale[HeadOf(i)]; });
@@ -246,7 +259,10 @@ class Weigher {
           of_span_[panel][i] = 0;
         });
       }
-      if (job.IsLastTile(first)) Store(job, tile.total, heads, out);
+      if (job.IsLastTile(first)) {
+        kSpansApart ? StoreSpan(context, job, tile.total)
+                    : Store(job, tile.total, context.shape.heads, out);
+      }
       __syncwarp();
       rings_.weights.Release();
       rings_.weights.Advance();
@@ -302,17 +318,41 @@ class Weigher {
     });
   }
 
+  // As results.cuh lays a partial out.
+  __device__ void StoreSpan(const LatentContext& context, const Job& job,
+                            const Softmax* total) const {
+    const int first_dim =
+        first_panel_ * kBoxColumns + 16 * (WarpIndex() % kGroupWarps) + LaneIndex() / 4;
+    const int span = job.begin / job.span;
+    ForEachSum([&](int panel, int i) {
+      const int head = job.first_head + HeadOf(i);
+      if (head >= context.shape.heads) return;
+      float* partial = PartialOf(context, job.row, head, span);
+      partial[first_dim + panel * kBoxColumns + 8 * HalfOf(i)] = merged_[panel][i];
+      if (panel == 0 && HalfOf(i) == 0 && first_dim == 0) {
+        const Softmax softmax = total[HeadOf(i)];
+        *reinterpret_cast<float2*>(partial + kLatentDim) = {softmax.peak, softmax.sum};
+      }
+    });
+  }
+
   Rings& rings_;
   const int first_panel_;
   float of_span_[kWeigherPanels][kHeads / 2] = {};
   float merged_[kWeigherPanels][kHeads / 2] = {};
 };
 
-template <int kHeads>
+template <int kHeads, bool kSpansApart>
 __global__ void __launch_bounds__(kThreads, 1)
     Sm90AttendLatent(const __grid_constant__ LatentContext context,
                      const __grid_constant__ LatentAttention attention) {
   __shared__ RingBarriers<kStages> barriers[3];
+  if constexpr (kSpansApart) {
+    // Few rows leave multiprocessors idle, where the next kernels can get ready.
+    AllowNextKernel();
+    const int jobs = context.step->rows.size * JobsOfRow<kHeads, kSpansApart>(context);
+    if (blockIdx.x > 0 && blockIdx.x >= __shfl_sync(kAllLanes, jobs, 0)) return;
+  }
   if (threadIdx.x == 0) {
     barriers[0].Initialize(kWeighers * kGroupWarps, /*writers=*/kGroupThreads);
     barriers[1].Initialize(kGroupWarps, /*writers=*/kGroupThreads);
@@ -324,45 +364,48 @@ __global__ void __launch_bounds__(kThreads, 1)
                  {barriers[1], 1, AddressOf(shared.queries), 0},
                  {barriers[2], kStages, AddressOf(shared.weights), sizeof(TileWeights<kHeads>)}};
   const int group = WarpIndex() / kGroupWarps;
-  AwaitEarlierKernels();
 
   if (group < kWeighers) {
     GrowRegisters<176>();
-    ForEachJob<kHeads>(context, [&](const Job& job) {
-      Weigher<kHeads>(rings, group).Run(job, context.shape.heads, attention.out);
+    ForEachJob<kHeads, kSpansApart>(context, [&](const Job& job) {
+      Weigher<kHeads, kSpansApart>(rings, group).Run(context, job, attention.out);
     });
   } else if (group == kScorer) {
     ShrinkRegisters<104>();
-    ForEachJob<kHeads>(context, [&](const Job& job) {
+    ForEachJob<kHeads, kSpansApart>(context, [&](const Job& job) {
       Scorer<kHeads>(shared, rings, attention.log2_scale).Run(job);
     });
   } else {
     ShrinkRegisters<56>();
-    ForEachJob<kHeads>(context,
-                       [&](const Job& job) { Gather<kHeads>(context, attention, job, rings); });
+    ForEachJob<kHeads, kSpansApart>(
+        context, [&](const Job& job) { Gather<kHeads>(context, attention, job, rings); });
     AllowNextKernel();
     EndCopyGroup();
     AwaitCopyGroups<0>();
   }
 }
 
-template <int kHeads>
-cudaError_t LaunchForHeads(const Queue& queue, const LatentContext& context,
-                           const LatentAttention& attention) {
-  const int jobs = attention.queries.rows * CeilDiv(context.shape.heads, kHeads);
-  return Launch<Sm90AttendLatent<kHeads>>(queue,
-                                          {dim3(std::min(jobs, queue.multiprocessors)), kThreads,
-                                           sizeof(SharedMemory<kHeads>) + kTileAlignment},
-                                          context, attention);
+template <int kHeads, bool kSpansApart>
+cudaError_t LaunchJobs(const Queue& queue, const LatentContext& context,
+                       const LatentAttention& attention) {
+  const int jobs = attention.queries.rows * JobsOfRow<kHeads, kSpansApart>(context);
+  return Launch<Sm90AttendLatent<kHeads, kSpansApart>>(
+      queue,
+      {dim3(std::min(jobs, queue.multiprocessors)), kThreads,
+       sizeof(SharedMemory<kHeads>) + kTileAlignment},
+      context, attention);
 }
 
 }  // namespace
 
 cudaError_t LaunchSm90AttendLatent(const Queue& queue, const LatentContext& context,
-                                   const LatentAttention& attention) {
-  return context.shape.heads <= kHeadGroup
-             ? LaunchForHeads<kHeadGroup>(queue, context, attention)
-             : LaunchForHeads<2 * kHeadGroup>(queue, context, attention);
+                                   const LatentAttention& attention, LatentJobs jobs) {
+  if (jobs.heads == kHeadGroup) {
+    return jobs.spans_apart ? LaunchJobs<kHeadGroup, true>(queue, context, attention)
+                            : LaunchJobs<kHeadGroup, false>(queue, context, attention);
+  }
+  return jobs.spans_apart ? LaunchJobs<2 * kHeadGroup, true>(queue, context, attention)
+                          : LaunchJobs<2 * kHeadGroup, false>(queue, context, attention);
 }
 
 }  // namespace reprise::cuda

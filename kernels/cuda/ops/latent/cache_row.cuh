@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/device/fp8_cache.cuh"
+#include "kernels/cuda/ops/attention/spans.h"
 #include "kernels/cuda/ops/latent/latent.h"
 
 namespace reprise::cuda {
@@ -23,6 +24,12 @@ __device__ inline int SelectedKey(const LatentShape& shape, const LatentAttentio
                                   int row, int entry) {
   if (!shape.selects_keys()) return shape.first_key + entry;
   return attention.selection[int64_t{row} * shape.index_topk + entry];
+}
+
+// Where one span of one head leaves its result, if spans run apart.
+__device__ inline float* PartialOf(const LatentContext& context, int row, int head, int span) {
+  const int64_t index = (int64_t{row} * context.shape.heads + head) * context.most_spans + span;
+  return context.partials + index * PartialFloats(kLatentDim);
 }
 
 // Where a row of an FP8 cache has its groups, in bytes from the cache's start.

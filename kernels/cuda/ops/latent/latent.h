@@ -31,7 +31,7 @@ inline constexpr int kIndexHeadsAtOnce = 32;
 // Scores are read this many at a time.
 inline constexpr int kScoreVector = 4;
 
-// A block of attention takes one or two groups of this many heads.
+// A block of attention takes a group of this many heads, or on Hopper up to two groups.
 inline constexpr int kHeadGroup = 16;
 
 // What the kernels of one program share.
@@ -83,8 +83,14 @@ struct LatentAttention {
 cudaError_t LaunchAttendLatent(const Queue& queue, const LatentContext& context,
                                const LatentAttention& attention);
 
-// What LaunchAttendLatent calls on Hopper, for rows enough to fill the GPU.
+// How attention's work is divided into jobs.
+struct LatentJobs {
+  int heads = kHeadGroup;    // Of one job.
+  bool spans_apart = false;  // A job takes one span, and leaves a partial that is yet to be merged.
+};
+
+// What LaunchAttendLatent calls on Hopper.
 cudaError_t LaunchSm90AttendLatent(const Queue& queue, const LatentContext& context,
-                                   const LatentAttention& attention);
+                                   const LatentAttention& attention, LatentJobs jobs);
 
 }  // namespace reprise::cuda
