@@ -1,4 +1,5 @@
 // The norms and rotations before latent attention. A thread takes adjacent pairs of elements.
+#include "kernels/cuda/device/prefetch.cuh"
 #include "kernels/cuda/ops/latent/cache_row.cuh"
 
 namespace reprise::cuda {
@@ -100,12 +101,29 @@ __device__ void StoreIndexKey(const Bf16* x, const LatentTransform& transform, i
   cached.Store<kWarpSize>(value, pair / kRotaryPairs);
 }
 
+// A step's weights have long since pushed these out of L2, and each is read at the end of a chain.
+__device__ void PrefetchConstants(const LatentShape& shape, const LatentStore& store,
+                                  int position) {
+  const LatentTransform& transform = store.transform;
+  const auto prefetch = [](const auto* data, int count) {
+    PrefetchToL2(data, count * sizeof(*data), threadIdx.x, kThreads);
+  };
+  prefetch(transform.rotary_table + int64_t{position} * kRotaryDim, kRotaryDim);
+  if (blockIdx.x > 0) return;  // The rest serve every row.
+  prefetch(transform.query_norm.gain, shape.query_rank);
+  prefetch(transform.latent_norm.gain, kLatentDim);
+  if (store.index_cache == nullptr) return;
+  prefetch(transform.index_gain, kIndexDim);
+  prefetch(transform.index_bias, kIndexDim);
+}
+
 // Column y of the grid takes the query, the cached row or the index key.
 __global__ void __launch_bounds__(kThreads)
     StoreLatent(const __grid_constant__ LatentContext context, const LatentStore store) {
   AllowNextKernel();
   const bool real = blockIdx.x < context.step->rows.size;
   const RowView row = real ? context.step->rows.data[blockIdx.x] : RowView{};
+  if (real && blockIdx.y == 0) PrefetchConstants(context.shape, store, row.position);
   AwaitEarlierKernels();
   if (!real) return;
   const LatentTransform& transform = store.transform;
