@@ -2,6 +2,7 @@
 // its row and key alone, and the selection is exact, so neither depends on how work is divided.
 #include <algorithm>
 
+#include "kernels/cuda/device/prefetch.cuh"
 #include "kernels/cuda/device/sm80.cuh"
 #include "kernels/cuda/ops/latent/best_keys.h"
 #include "kernels/cuda/ops/latent/cache_row.cuh"
@@ -113,6 +114,19 @@ __device__ void ScoreRun(const LatentContext& context, const KeySelection& selec
   }
 }
 
+// Asks for this block's first tile of a row's keys, which in decoding may be its only one.
+__device__ void PrefetchFirstTile(const LatentContext& context, const KeySelection& select,
+                                  const RowView& row) {
+  constexpr int kSharers = kThreads / kTileKeys;
+  const int key = blockIdx.y * kTileKeys + threadIdx.x / kSharers;
+  if (context.shape.format != KvFormat::kBf16 || row.position < context.shape.index_topk ||
+      key > row.position) {
+    return;
+  }
+  PrefetchToL2(select.index_cache + int64_t{CacheRowOf(context, row, key)} * kIndexDim,
+               KeyTile::kRowBytes, threadIdx.x % kSharers, kSharers);
+}
+
 // A block takes up to eight rows, and every gridDim.y-th tile of their keys.
 __global__ void __launch_bounds__(kThreads, 2)
     ScoreKeys(const __grid_constant__ LatentContext context,
@@ -122,6 +136,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const DeviceSpan<RowView> rows = context.step->rows;
   const int begin = wave.first + blockIdx.x * kWarps;
   const int end = min(min(begin + kWarps, wave.end), rows.size);
+  if (blockIdx.x == 0 && begin < end) PrefetchFirstTile(context, select, rows.data[begin]);
   AwaitEarlierKernels();
   for (int first = begin, next = begin + 1; first < end; ++next) {
     if (next < end && rows.data[next].first_page == rows.data[first].first_page &&
