@@ -6,6 +6,7 @@
 // and two each weigh half of the latent's dimensions.
 #include <algorithm>
 
+#include "kernels/cuda/device/prefetch.cuh"
 #include "kernels/cuda/device/wgmma.cuh"
 #include "kernels/cuda/ops/attention/softmax.cuh"
 #include "kernels/cuda/ops/latent/cache_row.cuh"
@@ -142,6 +143,21 @@ __device__ void Gather(const LatentContext& context, const LatentAttention& atte
   for (int first = job.begin + kSelectionTile; first < job.end; first += kSelectionTile) {
     gather_latents(first);
   }
+}
+
+// For the weighers, while they wait for a span's first tile. Its later tiles then come from L2. The
+// jobs for a row's heads need the same latents, so each asks for a share.
+template <int kHeads>
+__device__ void PrefetchLaterTiles(const LatentContext& context, const LatentAttention& attention,
+                                   const Job& job) {
+  const int entry = job.begin + kSelectionTile + threadIdx.x;
+  if (context.shape.format == KvFormat::kBf16 && entry < job.end) {
+    const int key = SelectedKey(context.shape, attention, job.row, entry);
+    PrefetchToL2(attention.cache + int64_t{CacheRowOf(context, job.view, key)} * kCachedDim,
+                 kCachedDim * sizeof(Bf16), job.first_head / kHeads,
+                 CeilDiv(context.shape.heads, kHeads));
+  }
+  __syncwarp();
 }
 
 // Of a thread's sums for 64 rows by the heads: the head of sum `i`.
@@ -368,6 +384,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (group < kWeighers) {
     GrowRegisters<176>();
     ForEachJob<kHeads, kSpansApart>(context, [&](const Job& job) {
+      if constexpr (kSpansApart) PrefetchLaterTiles<kHeads>(context, attention, job);
       Weigher<kHeads, kSpansApart>(rings, group).Run(context, job, attention.out);
     });
   } else if (group == kScorer) {
