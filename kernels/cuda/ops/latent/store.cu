@@ -151,23 +151,40 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// A warp takes one head, of attention or of the indexer.
+constexpr int kWarpHeads = 4;  // Loaded together, since one is too few bytes to keep memory busy.
+
+// A warp takes consecutive heads, of attention or of the indexer.
 __global__ void __launch_bounds__(kThreads)
-    RotateQueries(const LatentContext context, Matrix<Bf16> queries, const float* rotary_table) {
+    RotateQueries(const LatentContext context, Matrix<Bf16> queries, int heads,
+                  const float* rotary_table) {
   AllowNextKernel();
   const LatentShape& shape = context.shape;
-  const int head = (blockIdx.y * kThreads + threadIdx.x) / kWarpSize;
-  const int column = head < shape.heads
-                         ? head * shape.query_dim() + shape.plain_dim
-                         : shape.heads * shape.query_dim() + (head - shape.heads) * kIndexDim;
-  const bool real = blockIdx.x < context.step->rows.size && column < queries.columns;
+  const int first_head = (blockIdx.y * kThreads / kWarpSize + WarpIndex()) * kWarpHeads;
+  const bool real = blockIdx.x < context.step->rows.size && first_head < heads;
   const int position = real ? context.step->rows.data[blockIdx.x].position : 0;
   AwaitEarlierKernels();
   if (!real) return;
-  Bf16* part = queries.data + int64_t{blockIdx.x} * queries.columns + column;
-  const float2 value = Rotated(LoadPair(part, LaneIndex()), rotary_table, position,
-                               head >= shape.heads && shape.index_turns_halves);
-  StorePair(RoundToPair(value.x, value.y), part, LaneIndex());
+  const auto part = [&](int head) {
+    const int column = head < shape.heads
+                           ? head * shape.query_dim() + shape.plain_dim
+                           : shape.heads * shape.query_dim() + (head - shape.heads) * kIndexDim;
+    return queries.data + int64_t{blockIdx.x} * queries.columns + column;
+  };
+  float2 values[kWarpHeads];
+#pragma unroll
+  for (int i = 0; i < kWarpHeads; ++i) {
+    values[i] = LoadPair(part(min(first_head + i, heads - 1)), LaneIndex());
+  }
+#pragma unroll
+  for (int i = 0; i < kWarpHeads; ++i) {
+    values[i] = Rotated(values[i], rotary_table, position,
+                        first_head + i >= shape.heads && shape.index_turns_halves);
+  }
+#pragma unroll
+  for (int i = 0; i < kWarpHeads; ++i) {
+    if (first_head + i >= heads) return;
+    StorePair(RoundToPair(values[i].x, values[i].y), part(first_head + i), LaneIndex());
+  }
 }
 
 }  // namespace
@@ -182,8 +199,8 @@ cudaError_t LaunchRotateLatentQueries(const Queue& queue, const LatentContext& c
                                       Matrix<Bf16> queries, const float* rotary_table) {
   const LatentShape& shape = context.shape;
   const int heads = shape.heads + (queries.columns - shape.heads * shape.query_dim()) / kIndexDim;
-  const dim3 grid(queries.rows, CeilDiv(heads * kWarpSize, kThreads));
-  return Launch<RotateQueries>(queue, {grid, kThreads}, context, queries, rotary_table);
+  const dim3 grid(queries.rows, CeilDiv(heads, kThreads / kWarpSize * kWarpHeads));
+  return Launch<RotateQueries>(queue, {grid, kThreads}, context, queries, heads, rotary_table);
 }
 
 }  // namespace reprise::cuda
