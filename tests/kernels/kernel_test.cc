@@ -36,7 +36,7 @@ void KernelTest::TearDown() {
 
 std::vector<int> KernelTest::RowCounts() {
   std::vector<int> counts = {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, 33, 64, 65, 128, 129, 300};
-  if (gpu()) counts.insert(counts.end(), {513, 1024, 1100});
+  if (gpu()) counts.insert(counts.end(), {385, 513, 1024, 1100});
   return counts;
 }
 

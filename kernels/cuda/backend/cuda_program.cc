@@ -16,7 +16,7 @@ namespace {
 // Steps are padded to these row counts, since each is tuned and checked at start-up. They follow
 // the products' row tiles, so the padding costs next to nothing.
 int Bucket(int rows, int limit) {
-  for (const int bucket : {0, 8, 16, 32, 64, 96, 128, 192}) {
+  for (const int bucket : {0, 8, 16, 32, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448}) {
     if (rows <= bucket) return std::min(bucket, limit);
   }
   const int multiple = rows <= 4096 ? 128 : 512;

@@ -30,6 +30,25 @@ __device__ inline void SynchronizeWarpgroup(int group) {
   asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kGroupThreads) : "memory");
 }
 
+// A block that was launched in no cluster is one by itself, as is each before Hopper.
+__device__ inline int ClusterBlocks() {
+#if __CUDA_ARCH__ >= 900
+  return static_cast<int>(__clusterSizeInBlocks());
+#else
+  return 1;
+#endif
+}
+__device__ inline int PlaceInCluster() { return blockIdx.x & (ClusterBlocks() - 1); }
+
+// For all threads of a cluster. Each then sees what the others wrote.
+__device__ inline void SynchronizeCluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+#else
+  __syncthreads();
+#endif
+}
+
 __device__ inline void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -80,7 +99,7 @@ struct LaunchShape {
   dim3 grid;
   int threads = 0;
   SharedBytes shared;
-  int cluster = 1;
+  int cluster = 1;  // Blocks along x, a power of two.
 };
 
 // Lets `kernel` have all the shared memory. Every kernel asks for the same division between shared

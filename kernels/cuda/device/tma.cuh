@@ -41,6 +41,9 @@ struct RingBarriers {
   }
 };
 
+// Stands for a number of blocks in a cluster that is chosen at the launch.
+inline constexpr int kAnyCluster = 0;
+
 // One thread's place in a ring.
 class RingCursor {
  public:
@@ -95,8 +98,9 @@ class RingCursor {
   // For a whole warp, which counts as one reader in each block of its cluster.
   template <int kClusterBlocks = 1>
   __device__ void Release() const {
-    if (LaneIndex() >= kClusterBlocks) return;
-    if constexpr (kClusterBlocks == 1) {
+    const int blocks = kClusterBlocks == kAnyCluster ? ClusterBlocks() : kClusterBlocks;
+    if (LaneIndex() >= blocks) return;
+    if (blocks == 1) {
       asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(released_barrier()) : "memory");
     } else {
       asm volatile(
@@ -106,6 +110,11 @@ class RingCursor {
           "r"(LaneIndex())
           : "memory");
     }
+  }
+
+  // For a writer after its last stage: a block's barriers must outlast its partners' last releases.
+  __device__ void AwaitAllReleased() {
+    for (int stage = 0; stage < stages_; ++stage, Advance()) AwaitReleased();
   }
 
  private:
@@ -146,15 +155,15 @@ __device__ inline void LoadBox(const CUtensorMap& map, BoxCorner corner, const R
       : "memory");
 }
 
-// The same, into both blocks of a cluster of two.
-__device__ inline void LoadBoxIntoPair(const CUtensorMap& map, BoxCorner corner,
-                                       const RingCursor& ring, int offset, uint64_t policy) {
+// The same, into every block of the cluster.
+__device__ inline void LoadBoxIntoCluster(const CUtensorMap& map, BoxCorner corner,
+                                          const RingCursor& ring, int offset, uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster.L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6, %7;" ::"r"(
           ring.memory() + offset),
       "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.plane), "r"(ring.filled_barrier()),
-      "h"(uint16_t{0b11}), "l"(policy)
+      "h"(static_cast<uint16_t>((1 << ClusterBlocks()) - 1)), "l"(policy)
       : "memory");
 }
 
@@ -201,10 +210,6 @@ __device__ inline void StoreMatricesTransposed(const Fragments& f, SharedAddress
   asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),
                "r"(f.matrix[0]), "r"(f.matrix[1]), "r"(f.matrix[2]), "r"(f.matrix[3])
                : "memory");
-}
-
-__device__ inline void SynchronizeCluster() {
-  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
 }  // namespace reprise::cuda

@@ -1,6 +1,7 @@
 #include "kernels/cuda/ops/dense/kernel_choice.h"
 
 #include "kernels/cuda/ops/dense/fp8_product.h"
+#include "kernels/cuda/ops/dense/weight_layout.h"
 #include "kernels/cuda/runtime/gpu.h"
 
 namespace reprise::cuda {
@@ -39,6 +40,25 @@ std::vector<ProductKernel> Fp8Kernels(const Queue& queue, const ProductShape& sh
   return kernels;
 }
 
+// The likeliest to win come first.
+std::vector<ProductKernel> NarrowKernels(const Queue& queue, const ProductShape& shape) {
+  const bool many_rows = shape.rows >= kLeastClusterRows;
+  std::vector<int> groups = {many_rows ? 2 : 1, many_rows ? 1 : 2};
+  if (shape.format == WeightFormat::kMxfp4) groups = {kMxfp4Warpgroups};
+  std::vector<ProductKernel> kernels;
+  for (const int warpgroups : groups) {
+    for (const int cluster : {4, 2, 1}) {
+      const int outputs = cluster * warpgroups * kWeightTile;
+      if (shape.head_outputs % outputs != 0) continue;
+      if (cluster > 1 && (!many_rows || shape.outputs % outputs != 0)) continue;
+      kernels.push_back(Bind(fmt::format("narrow {} x {}", cluster, outputs / cluster),
+                             Unsummed(shape.result), queue, LaunchNarrowProduct, warpgroups,
+                             cluster));
+    }
+  }
+  return kernels;
+}
+
 }  // namespace
 
 ProductKernel DefiningKernel(const Queue& queue, const ProductShape& shape) {
@@ -50,20 +70,10 @@ std::vector<ProductKernel> HopperKernels(const Queue& queue, const ProductShape&
   std::vector<ProductKernel> kernels;
   if (!queue.hopper || shape.inputs == 0) return kernels;
   if (shape.fp8_inputs) return Fp8Kernels(queue, shape);
-  const auto fits_heads = [&](int tile_outputs) { return shape.head_outputs % tile_outputs == 0; };
-  const bool wide =
-      shape.result != ProductResult::kFloat && fits_heads(kWideOutputs) && !shape.shares_gpu;
+  const bool wide = shape.result != ProductResult::kFloat &&
+                    shape.head_outputs % kWideOutputs == 0 && !shape.shares_gpu;
   const bool quantised = shape.format != WeightFormat::kBf16;
-  const bool narrow = shape.rows <= kMostNarrowRows || !wide;
-  if (narrow && shape.format == WeightFormat::kMxfp4) {
-    kernels.push_back(
-        Bind("narrow 192", Unsummed(shape.result), queue, LaunchNarrowProduct, kMxfp4Warpgroups));
-  } else if (narrow) {
-    kernels.push_back(Bind("narrow 64", Unsummed(shape.result), queue, LaunchNarrowProduct, 1));
-    if (fits_heads(128)) {
-      kernels.push_back(Bind("narrow 128", Unsummed(shape.result), queue, LaunchNarrowProduct, 2));
-    }
-  }
+  if (shape.rows <= kMostNarrowRows || !wide) kernels = NarrowKernels(queue, shape);
   if (shape.rows >= kLeastWideRows && wide && !quantised) {
     kernels.push_back(Bind("wide paired", shape.result, queue, LaunchWideProduct, true));
     kernels.push_back(Bind("wide", shape.result, queue, LaunchWideProduct, false));

@@ -50,9 +50,9 @@ __device__ void LoadTiles(const RoutedMaps& maps, const Product& product, RingCu
       Weights<kFormat>::Load(maps.weight, product, place, block, ring,
                              CachePolicy(/*read_once=*/true));
       for (int step = blockIdx.x % kCluster; step < steps; step += kCluster) {
-        LoadBoxIntoPair(maps.x, {block * kProductBlock, place.rows.first_row + step * kRowStep},
-                        ring, Weights<kFormat>::kBytes + step * kStepBytes,
-                        CachePolicy(/*read_once=*/false));
+        LoadBoxIntoCluster(maps.x, {block * kProductBlock, place.rows.first_row + step * kRowStep},
+                           ring, Weights<kFormat>::kBytes + step * kStepBytes,
+                           CachePolicy(/*read_once=*/false));
       }
     }
   });

@@ -35,17 +35,18 @@ struct TilePlace {
   int blocks;
 };
 
-// Tiles of up to `kRows` rows by `kOutputs` outputs of one slice.
+// Tiles of up to `kRows` rows by `kOutputs` outputs of one slice. Where blocks run in a `cluster`,
+// each so many tiles have the same rows and slice, and neighbouring outputs.
 template <int kRows, int kOutputs>
 class ProductTiles {
  public:
-  static int Blocks(const Product& product, int resident) {
-    return PersistentBlocks(product, MostRowTiles(product, kRows) * WeightTiles(product.shape),
-                            resident);
+  static int Blocks(const Product& product, int resident, int cluster = 1) {
+    const int tiles = MostRowTiles(product, kRows) * WeightTiles(product.shape);
+    return cluster * PersistentBlocks(product, tiles / cluster, resident / cluster);
   }
 
-  __device__ explicit ProductTiles(const Product& product)
-      : product_(product), row_tiles_(RowTileCount(product, kRows)) {}
+  __device__ explicit ProductTiles(const Product& product, int cluster = 1)
+      : product_(product), row_tiles_(RowTileCount(product, kRows)), cluster_(cluster) {}
 
   __device__ int count() const { return row_tiles_ * WeightTiles(product_.shape); }
 
@@ -53,10 +54,13 @@ class ProductTiles {
   // each row tile has weights of its own, the rows.
   __device__ TilePlace At(int tile) const {
     const ProductShape& shape = product_.shape;
+    const int in_cluster = tile % cluster_;
+    tile /= cluster_;
     const int row_tile = product_.routed() ? tile / WeightTiles(shape) : tile % row_tiles_;
     const int weight_tile = product_.routed() ? tile % WeightTiles(shape) : tile / row_tiles_;
     const int slice = weight_tile % shape.slices;
-    return {RowTileAt(product_, kRows, row_tile), weight_tile / shape.slices * kOutputs, slice,
+    return {RowTileAt(product_, kRows, row_tile),
+            (weight_tile / shape.slices * cluster_ + in_cluster) * kOutputs, slice,
             shape.SliceBegin(slice), shape.SliceBlocks(slice)};
   }
 
@@ -67,6 +71,7 @@ class ProductTiles {
 
   const Product& product_;
   const int row_tiles_;
+  const int cluster_;
 };
 
 }  // namespace reprise::cuda

@@ -15,6 +15,8 @@ constexpr int kFewRows = 256;
 // A later kernel must win by this factor. Earlier ones overlap better with their neighbours in a
 // real step, which timing them alone does not show.
 constexpr double kWinningRatio = 0.96;
+// What a real step loses around a kernel that overlaps neither neighbour, as cuBLASLt's do not.
+constexpr double kLibraryGapSeconds = 3e-6;
 // What reading a part costs the norm that follows, for comparing a kSum kernel with the others.
 constexpr double kPartBytesPerSecond = 2.5e12;
 
@@ -154,6 +156,7 @@ StatusOr<ProductKernel> Choose(const Trial& trial, const ProductShape& shape, co
     }
   }
   if (exact.empty() || shape.format != WeightFormat::kBf16) exact.push_back(definition);
+  const size_t own_count = exact.size();
   if (library != nullptr && !shape.shares_gpu) {
     for (ProductKernel& kernel : library->Kernels(shape, shape.rows <= kFewRows ? 6 : 2)) {
       const StatusOr<Trial::Bits> bits = trial.BitsOf(kernel);
@@ -164,8 +167,9 @@ StatusOr<ProductKernel> Choose(const Trial& trial, const ProductShape& shape, co
   const ProductKernel* best = nullptr;
   double best_seconds = std::numeric_limits<double>::infinity();
   std::string times;
-  for (const ProductKernel& kernel : exact) {
-    ASSIGN_OR_RETURN(const double seconds, trial.SecondsOf(kernel));
+  for (size_t index = 0; const ProductKernel& kernel : exact) {
+    ASSIGN_OR_RETURN(double seconds, trial.SecondsOf(kernel));
+    if (index++ >= own_count) seconds += kLibraryGapSeconds;
     times += fmt::format("{}{} {:.1f}", times.empty() ? "" : ", ", kernel.name, seconds * 1e6);
     if (seconds < best_seconds * kWinningRatio) best = &kernel, best_seconds = seconds;
   }

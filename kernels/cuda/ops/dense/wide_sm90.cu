@@ -56,8 +56,8 @@ __device__ void LoadTiles(const WideMaps& maps, const Product& product, RingCurs
         LoadBox(maps.weight, {column, first_output}, ring, kXBytes, weight_policy);
       } else {
         const int share = blockIdx.x % kCluster * (kWideOutputs / kCluster);
-        LoadBoxIntoPair(maps.weight, {column, first_output + share}, ring,
-                        kXBytes + share * BoxTile::kRowBytes, weight_policy);
+        LoadBoxIntoCluster(maps.weight, {column, first_output + share}, ring,
+                           kXBytes + share * BoxTile::kRowBytes, weight_policy);
       }
     }
   });

@@ -52,7 +52,8 @@ cudaError_t LaunchRoutedProduct(const Queue& queue, const Product& product) {
   }
   if (product.expert_tiles.tile_rows == kRoutedRows) return LaunchTallRoutedProduct(queue, product);
   return LaunchNarrowProduct(queue, product,
-                             product.shape.format == WeightFormat::kMxfp4 ? kMxfp4Warpgroups : 2);
+                             product.shape.format == WeightFormat::kMxfp4 ? kMxfp4Warpgroups : 2,
+                             /*cluster=*/1);
 }
 
 }  // namespace reprise::cuda

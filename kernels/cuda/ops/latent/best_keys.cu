@@ -26,12 +26,7 @@ struct Team {
 
   __device__ int rank() const { return blockIdx.x & (blocks - 1); }
 
-  __device__ void Synchronize() const {
-#if __CUDA_ARCH__ >= 900
-    if (blocks > 1) return cooperative_groups::cluster_group::sync();
-#endif
-    __syncthreads();
-  }
+  __device__ void Synchronize() const { blocks > 1 ? SynchronizeCluster() : __syncthreads(); }
 
   // Another block's copy of a shared variable.
   template <typename T>
