@@ -1,6 +1,10 @@
-// A block takes one output and makes a few passes over its logits. Nothing is
-// sorted. Every reduction is over integers, so its order cannot matter.
+// A cluster takes one output and makes a few passes over its logits, each block over a run of ids.
+// Nothing is sorted. Every reduction is over integers, so its order cannot matter.
+#include <algorithm>
+#include <bit>
+
 #include "kernels/contract/token_mask.h"
+#include "kernels/cuda/device/cluster_reducer.cuh"
 #include "kernels/cuda/device/selection.cuh"
 #include "kernels/cuda/ops/sampling/sampler.h"
 
@@ -9,13 +13,40 @@ namespace {
 
 constexpr int kThreads = kSelectionThreads;
 
+// A value for each id, and the run of ids that is this block's.
+class Row {
+ public:
+  __device__ Row(const float* data, int size)
+      : whole_{data, size},
+        begin_(PlaceInCluster() * CeilDiv(size, ClusterBlocks())),
+        end_(min(size, begin_ + CeilDiv(size, ClusterBlocks()))) {}
+
+  // Another block's values may be read only after a reduction that follows their writing.
+  __device__ Values whole() const { return whole_; }
+  __device__ float operator[](TokenId id) const { return whole_.data[id]; }
+  __device__ int size() const { return whole_.size; }
+  __device__ bool Owns(TokenId id) const { return id >= begin_ && id < end_; }
+
+  // Calls `visit(id, value)` for this thread's share of the run.
+  template <typename Visit>
+  __device__ void ForEach(const Visit& visit) const {
+    Values{whole_.data + begin_, end_ - begin_}.ForEach(
+        [&](int index, float value) { visit(begin_ + index, value); });
+  }
+
+ private:
+  Values whole_;
+  int begin_;
+  int end_;
+};
+
 struct Survey {
   TokenId best;
   bool finite;
   uint64_t hash;
 };
 
-__device__ Survey SurveyOf(Values values) {
+__device__ Survey SurveyOf(Row values, ClusterReducer& reduce) {
   float best_value = -INFINITY;
   TokenId best_id = 0;
   bool finite = true;
@@ -25,42 +56,47 @@ __device__ Survey SurveyOf(Values values) {
     finite &= IsFinite(value);
     hash += LogitHashTerm(id, value);
   });
-  return {IdOfRank(ReduceBlock(RankOf(best_value, best_id), Greater{})),
-          __syncthreads_and(finite) != 0, ReduceBlock(hash, Plus{})};
+  // A row that is not finite has no best id, so a rank above all others stands for that.
+  constexpr uint64_t kNotFinite = ~uint64_t{0};
+  const uint64_t best = reduce(finite ? RankOf(best_value, best_id) : kNotFinite, Greater{});
+  return {IdOfRank(best), best != kNotFinite, reduce(hash, Plus{})};
 }
 
 // Applies penalties and biases into `scores`, which first serves to count each id's occurrences.
-__device__ void Adjust(const Sampling& sampling, const OutputView& output, Values logits,
+__device__ void Adjust(const Sampling& sampling, const OutputView& output, Row logits,
                        float* scores) {
   constexpr uint32_t kInPrompt = 1U << 31;
   const StepOutput& request = output.request;
   auto* counts = reinterpret_cast<uint32_t*>(scores);
-  for (int id = threadIdx.x; id < logits.size; id += kThreads) counts[id] = 0;
-  __syncthreads();
-  if (request.sampling.HasPenalties()) {
+  const bool penalises = request.sampling.HasPenalties();
+  if (penalises) {
+    logits.ForEach([&](TokenId id, float) { counts[id] = 0; });
+    __syncthreads();
     const int32_t* pages = sampling.step->pages.data + output.first_page;
     for (int position = threadIdx.x; position <= request.position; position += kThreads) {
       const TokenId id =
           sampling.token_log[pages[position / sampling.page_tokens] * sampling.page_tokens +
                              position % sampling.page_tokens];
+      if (!logits.Owns(id)) continue;
       position < request.reply_start ? atomicOr(counts + id, kInPrompt) : atomicAdd(counts + id, 1);
     }
+    __syncthreads();
   }
-  __syncthreads();
   logits.ForEach([&](TokenId id, float logit) {
-    const uint32_t count = __ldcg(counts + id);
+    const uint32_t count = penalises ? __ldcg(counts + id) : 0;
     scores[id] = Penalised(logit, count != 0, count & ~kInPrompt, request.sampling);
   });
   __syncthreads();
   for (int i = threadIdx.x; i < request.bias_count; i += kThreads) {
     const LogitBias bias = sampling.step->biases.data[request.first_bias + i];
-    scores[bias.id] += bias.bias;
+    if (logits.Owns(bias.id)) scores[bias.id] += bias.bias;
   }
   __syncthreads();
 }
 
 // Writes the scores with the mask applied to `masked`, where they may be already. Returns the best.
-__device__ TokenId ApplyMask(Values scores, const uint32_t* mask, float* masked) {
+__device__ TokenId ApplyMask(Row scores, const uint32_t* mask, float* masked,
+                             ClusterReducer& reduce) {
   float best_score = -INFINITY;
   TokenId best_id = 0;
   scores.ForEach([&](TokenId id, float score) {
@@ -68,16 +104,17 @@ __device__ TokenId ApplyMask(Values scores, const uint32_t* mask, float* masked)
     if (score > best_score) best_score = score, best_id = id;
     masked[id] = score;
   });
-  __syncthreads();
-  return IdOfRank(ReduceBlock(RankOf(best_score, best_id), Greater{}));
+  return IdOfRank(reduce(RankOf(best_score, best_id), Greater{}));
 }
 
 // Sampling at a temperature above 0.
 class NoisyPicker {
  public:
-  __device__ NoisyPicker(Values scores, TokenId best, const StepOutput& request)
-      : scores_(scores),
-        best_score_(scores.data[best]),
+  __device__ NoisyPicker(Row scores, TokenId best, const StepOutput& request,
+                         ClusterReducer& reduce)
+      : reduce_(reduce),
+        scores_(scores),
+        best_score_(scores[best]),
         params_(request.sampling),
         noise_key_(NoiseKey(request.sampling, request.position + 1)) {}
 
@@ -85,13 +122,13 @@ class NoisyPicker {
   // keeps, if it is kept. If it is not, then neither is any id at or below it, so the race is run
   // again above it. That happens with probability 1 - p.
   __device__ TokenId Pick() const {
-    const bool has_top_k = params_.top_k > 0 && params_.top_k < scores_.size;
+    const bool has_top_k = params_.top_k > 0 && params_.top_k < scores_.size();
     const float top_k_floor =
-        has_top_k ? Z(FloatOfOrder(KthHighest(scores_, params_.top_k).order)) : -INFINITY;
+        has_top_k ? Z(FloatOfOrder(KthHighest(scores_.whole(), params_.top_k).order)) : -INFINITY;
     float floor = params_.min_p > 0 ? fmaxf(top_k_floor, MinPFloor(params_.min_p)) : top_k_floor;
     while (true) {
       const TokenId winner = Race(floor);
-      const float z = Z(scores_.data[winner]);
+      const float z = Z(scores_[winner]);
       if (params_.top_p >= 1 || z == 0 || TopPKeeps(z, top_k_floor)) return winner;
       floor = FloatOfOrder(OrderOf(z) + 1);
     }
@@ -120,7 +157,7 @@ class NoisyPicker {
       best = max(best, RankOf(value, id));
       atomicMax(&leader, OrderOf(value));
     });
-    return IdOfRank(ReduceBlock(best, Greater{}));
+    return IdOfRank(reduce_(best, Greater{}));
   }
 
   __device__ bool TopPKeeps(float z_of_id, float top_k_floor) const {
@@ -132,18 +169,21 @@ class NoisyPicker {
       total += mass;
       above += z > z_of_id ? mass : 0;
     });
-    total = ReduceBlock(total, Plus{});
-    return ReduceBlock(above, Plus{}) < TopPMass(params_.top_p, total);
+    total = reduce_(total, Plus{});
+    return reduce_(above, Plus{}) < TopPMass(params_.top_p, total);
   }
 
-  const Values scores_;
+  ClusterReducer& reduce_;
+  const Row scores_;
   const float best_score_;
   const SamplingParams params_;
   const uint64_t noise_key_;
 };
 
+__device__ bool WritesPick() { return threadIdx.x == 0 && PlaceInCluster() == 0; }
+
 // The highest rank below `limit` in this thread's share. 0 if there is none.
-__device__ uint64_t OwnHighestBelow(Values logits, uint64_t limit) {
+__device__ uint64_t OwnHighestBelow(Row logits, uint64_t limit) {
   uint64_t highest = 0;
   logits.ForEach([&](TokenId id, float logit) {
     if (const uint64_t rank = RankOf(logit, id); rank < limit) highest = max(highest, rank);
@@ -151,20 +191,20 @@ __device__ uint64_t OwnHighestBelow(Values logits, uint64_t limit) {
   return highest;
 }
 
-__device__ void ReportLogprobs(Values logits, TokenId best, TokenId picked,
-                               const StepOutput& request, Pick& pick) {
-  const float best_logit = logits.data[best];
-  const float picked_logit = logits.data[picked];
-  const int top_count = min(request.top_logprobs, logits.size);
+__device__ void ReportLogprobs(Row logits, TokenId best, TokenId picked, const StepOutput& request,
+                               ClusterReducer& reduce, Pick& pick) {
+  const float best_logit = logits[best];
+  const float picked_logit = logits[picked];
+  const int top_count = min(request.top_logprobs, logits.size());
   uint64_t total = 0;
   uint32_t place = 0;
   logits.ForEach([&](TokenId id, float logit) {
     total += Mass(logit - best_logit);
     place += logit > picked_logit || (logit == picked_logit && id <= picked);
   });
-  total = ReduceBlock(total, Plus{});
-  if (request.given >= 0) place = ReduceBlock(uint64_t{place}, Plus{});
-  if (threadIdx.x == 0) {
+  total = reduce(total, Plus{});
+  if (request.given >= 0) place = reduce(place, Plus{});
+  if (WritesPick()) {
     pick.logprob = LogProbability(picked_logit, best_logit, total);
     pick.top_count = top_count;
     if (request.given >= 0) pick.rank = place;
@@ -175,49 +215,50 @@ __device__ void ReportLogprobs(Values logits, TokenId best, TokenId picked,
   for (int index = 0; index < top_count; ++index) {
     if (index > 0) {
       if (offer == taken) offer = OwnHighestBelow(logits, taken);
-      taken = ReduceBlock(offer, Greater{});
+      taken = reduce(offer, Greater{});
     }
-    if (const TokenId id = IdOfRank(taken); threadIdx.x == 0) {
-      pick.top[index] = {id, LogProbability(logits.data[id], best_logit, total)};
+    if (const TokenId id = IdOfRank(taken); WritesPick()) {
+      pick.top[index] = {id, LogProbability(logits[id], best_logit, total)};
     }
   }
 }
 
 __global__ void __launch_bounds__(kThreads) Sample(const __grid_constant__ Sampling sampling) {
+  ClusterReducer reduce;
   AwaitEarlierKernels();
-  const int index = sampling.first_output + blockIdx.x;
+  const int64_t row = blockIdx.x / ClusterBlocks();
+  const int index = sampling.first_output + row;
   if (index >= sampling.step->outputs.size) return;
   const OutputView& output = sampling.step->outputs.data[index];
   const StepOutput& request = output.request;
-  const Values logits = {sampling.logits.data + int64_t{blockIdx.x} * sampling.logits.columns,
-                         sampling.vocabulary};
-  const Survey raw = SurveyOf(logits);
+  const Row logits(sampling.logits.data + row * sampling.logits.columns, sampling.vocabulary);
+  const Survey raw = SurveyOf(logits, reduce);
 
-  Values scores = logits;
+  Row scores = logits;
   Survey adjusted = raw;
-  float* const scratch = sampling.scores + int64_t{blockIdx.x} * sampling.vocabulary;
+  float* const scratch = sampling.scores + row * sampling.vocabulary;
   if (raw.finite && (request.sampling.HasPenalties() || request.bias_count > 0)) {
     Adjust(sampling, output, logits, scratch);
-    scores.data = scratch;
-    adjusted = SurveyOf(scores);
+    scores = {scratch, sampling.vocabulary};
+    adjusted = SurveyOf(scores, reduce);
   }
   if (adjusted.finite && request.mask >= 0) {
     const uint32_t* mask =
         sampling.step->masks.data + int64_t{request.mask} * MaskWords(sampling.vocabulary);
-    adjusted.best = ApplyMask(scores, mask, scratch);
-    scores.data = scratch;
+    adjusted.best = ApplyMask(scores, mask, scratch, reduce);
+    scores = {scratch, sampling.vocabulary};
   }
 
   TokenId token = adjusted.finite ? adjusted.best : 0;
   if (adjusted.finite && request.given >= 0) {
     token = request.given;
   } else if (adjusted.finite && request.sampling.temperature > 0) {
-    token = NoisyPicker(scores, adjusted.best, request).Pick();
+    token = NoisyPicker(scores, adjusted.best, request, reduce).Pick();
   }
   Pick& pick = sampling.picks[index];
-  if (threadIdx.x == 0) pick = {.logits_hash = raw.hash, .token = token, .finite = adjusted.finite};
+  if (WritesPick()) pick = {.logits_hash = raw.hash, .token = token, .finite = adjusted.finite};
   if (adjusted.finite && request.top_logprobs >= 0) {
-    ReportLogprobs(logits, raw.best, token, request, pick);
+    ReportLogprobs(logits, raw.best, token, request, reduce, pick);
   }
 }
 
@@ -240,7 +281,10 @@ cudaError_t LaunchLogPicks(const Queue& queue, const StepView* step, const Pick*
 }
 
 cudaError_t LaunchSampler(const Queue& queue, const Sampling& sampling) {
-  return Launch<Sample>(queue, {dim3(sampling.logits.rows), kThreads}, sampling);
+  const int rows = sampling.logits.rows;
+  const int spare = std::bit_floor<unsigned>(queue.multiprocessors / rows);
+  const int cluster = queue.hopper ? std::clamp(spare, 1, kMostClusterBlocks) : 1;
+  return Launch<Sample>(queue, {dim3(rows * cluster), kThreads, {}, cluster}, sampling);
 }
 
 }  // namespace reprise::cuda
