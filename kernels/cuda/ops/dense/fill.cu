@@ -98,22 +98,6 @@ __device__ void PackFp8(const TargetRow& to, const Source& source) {
   }
 }
 
-template <typename Source>
-__device__ void PackNvfp4(const TargetRow& to, const Source& source) {
-  for (int byte = threadIdx.x; byte < to.layout.inputs / 2; byte += kThreads) {
-    const int input = byte / 8 * 16 + byte % 8;
-    const int column = input % kProductBlock;
-    to.Codes(input)[WeightReader<WeightFormat::kNvfp4>::CodeByte(to.row, column)] =
-        FourBitCode(source, input) | FourBitCode(source, input + 8) << 4;
-    if (input % kNvfp4Block == 0) {
-      to.Entry(input)[4 * to.row + column / kNvfp4Block] = source.ByteScale(input / kNvfp4Block);
-    }
-  }
-  if (threadIdx.x == 0) {
-    *reinterpret_cast<float*>(to.weight + to.layout.TensorScale(to.stored)) = source.TensorScale();
-  }
-}
-
 template <WeightFormat kFormat, typename Source>
 __device__ void PackWords(const TargetRow& to, const Source& source) {
   const int inputs = to.layout.inputs;
@@ -127,6 +111,18 @@ __device__ void PackWords(const TargetRow& to, const Source& source) {
     }
     auto* words = reinterpret_cast<uint32_t*>(to.Codes(run * kWordInputs));
     words[WordPlace(to.row, run % 2, index % 4)] = word;
+  }
+}
+
+template <typename Source>
+__device__ void PackNvfp4(const TargetRow& to, const Source& source) {
+  PackWords<WeightFormat::kNvfp4>(to, source);
+  for (int step = threadIdx.x; step < to.layout.inputs / kNvfp4Block; step += kThreads) {
+    const int byte = WeightReader<WeightFormat::kNvfp4>::ScaleByte(to.row, step % kBlockSteps);
+    to.Entry(step * kNvfp4Block)[byte] = source.ByteScale(step);
+  }
+  if (threadIdx.x == 0) {
+    *reinterpret_cast<float*>(to.weight + to.layout.TensorScale(to.stored)) = source.TensorScale();
   }
 }
 

@@ -172,58 +172,8 @@ class WeightReader<WeightFormat::kFp8> : public QuantisedReader<WeightFormat::kF
   }
 };
 
-template <>
-class WeightReader<WeightFormat::kNvfp4> : public QuantisedReader<WeightFormat::kNvfp4> {
- public:
-  using QuantisedReader::QuantisedReader;
-
-  // Where a block keeps the codes of `row` and of `column` (low) and `column + 8` (high), for the
-  // first 8 columns of each step.
-  static constexpr int CodeByte(int row, int column) {
-    const int lane = row % 8 * 4 + column % 8 / 2;
-    return (row / 16 * kWarpSize + lane) * 16 + column / 16 * 4 + column % 2 * 2 + row / 8 % 2;
-  }
-
-  __device__ static float2 RowFactors(const float* tensor_scales, int warp) {
-    // A code's bits, placed in an fp16 number, read 2^14 times too small.
-    constexpr float kShrink = 0x1p14F * kFp8Shrink;
-    return {tensor_scales[RowOf(warp, 0)] * kShrink, tensor_scales[RowOf(warp, 1)] * kShrink};
-  }
-
-  template <typename Use>
-  __device__ static void Widen(const WeightLayout&, SharedAddress codes, SharedAddress scales,
-                               float2 factors, int warp, const Use& use) {
-    float scale[2][kBlockSteps];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const uint32_t word = PointerTo<uint32_t>(scales)[RowOf(warp, half)];
-      const float factor = half == 0 ? factors.x : factors.y;
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const uint32_t halves = Fp8Halves(word, i);
-        const float2 two = __half22float2(reinterpret_cast<const __half2&>(halves));
-        scale[half][2 * i] = two.x * factor;
-        scale[half][2 * i + 1] = two.y * factor;
-      }
-    }
-    const uint4 loaded = PointerTo<uint4>(codes)[warp * kWarpSize + LaneIndex()];
-    const uint32_t words[kBlockSteps] = {loaded.x, loaded.y, loaded.z, loaded.w};
-#pragma unroll
-    for (int step = 0; step < kBlockSteps; ++step) {
-      Fragments left;
-#pragma unroll
-      for (int nibble = 0; nibble < 4; ++nibble) {
-        const uint32_t top = words[step] << (12 - 4 * nibble);
-        left.matrix[nibble % 2 * 2 + nibble / 2] =
-            ScaledPair((top & 0x80008000U) | (top >> 3 & 0x0E000E00U), scale[nibble / 2][step]);
-      }
-      use(step, left);
-    }
-  }
-};
-
-// In kInt4 and kMxfp4, a 32-bit word holds the four pairs of codes that one thread has of one row's
-// run of 32 inputs: pair p is the inputs 8p + 2t and the next, for the thread t of its four.
+// In the four-bit formats, a 32-bit word holds the four pairs of codes that one thread has of one
+// row's run of 32 inputs: pair p is the inputs 8p + 2t and the next, for the thread t of its four.
 inline constexpr int kWordInputs = 32;
 
 // Where a block keeps that word.
@@ -286,19 +236,36 @@ class WeightReader<WeightFormat::kInt4> : public QuantisedReader<WeightFormat::k
   }
 };
 
-// A code's sign and three other bits, placed as bits 15 and 8 to 6 of a bf16 number, read 2^126
-// times too small. Three pairs lie in their word so that one shift places them, and the fourth
-// has the bits between.
-template <>
-class WeightReader<WeightFormat::kMxfp4> : public QuantisedReader<WeightFormat::kMxfp4> {
- public:
-  using QuantisedReader::QuantisedReader;
+__device__ inline __nv_bfloat162 AsNumbers(Bf16Pair pair) {
+  return reinterpret_cast<const __nv_bfloat162&>(pair);
+}
+__device__ inline Bf16Pair AsPair(__nv_bfloat162 numbers) {
+  return reinterpret_cast<const Bf16Pair&>(numbers);
+}
 
+// An E2M1 code's sign and three other bits, placed as bits 15 and 8 to 6 of a bf16 number, read
+// 2^126 times too small. Three pairs lie in their word so that one shift places them, and the
+// fourth has the bits between.
+struct Fp4Words {
   // The bits that a pair's first code has in its word. The second's are 16 higher.
   static constexpr uint32_t CodeBits(uint32_t code, int pair) {
     if (pair < 3) return ((code & 8) << 12 | (code & 7) << 6) >> 3 * pair;
     return (code & 8) << 11 | (code & 6) << 9 | (code & 1) << 13;
   }
+
+  __device__ static __nv_bfloat162 ValuesOf(uint32_t word, int pair) {
+    const uint32_t placed = pair < 3 ? word << 3 * pair & 0x81C081C0U
+                                     : (word << 1 & 0x80008000U) | (word >> 3 & 0x01800180U) |
+                                           (word >> 7 & 0x00400040U);
+    return __hmul2_rn(AsNumbers(placed), AsNumbers(0x7E807E80U));
+  }
+};
+
+template <>
+class WeightReader<WeightFormat::kMxfp4> : public QuantisedReader<WeightFormat::kMxfp4>,
+                                           public Fp4Words {
+ public:
+  using QuantisedReader::QuantisedReader;
 
   template <typename Use>
   __device__ static void Widen(const WeightLayout&, SharedAddress codes, SharedAddress scales,
@@ -307,21 +274,57 @@ class WeightReader<WeightFormat::kMxfp4> : public QuantisedReader<WeightFormat::
     const uint32_t powers = PointerTo<uint32_t>(scales)[8 * warp + LaneIndex() / 4];
     const uint32_t of_run[] = {powers << 7 & 0x7F807F80U, powers >> 1 & 0x7F807F80U};
     const auto widen = [&](uint32_t word, int step, int half, int pair) {
-      const uint32_t placed = pair < 3 ? word << 3 * pair & 0x81C081C0U
-                                       : (word << 1 & 0x80008000U) | (word >> 3 & 0x01800180U) |
-                                             (word >> 7 & 0x00400040U);
       const __nv_bfloat162 both = AsNumbers(of_run[step / 2]);
-      const __nv_bfloat162 widened =
-          __hmul2_rn(__hmul2_rn(AsNumbers(placed), AsNumbers(0x7E807E80U)),
-                     half == 0 ? __low2bfloat162(both) : __high2bfloat162(both));
-      return reinterpret_cast<const Bf16Pair&>(widened);
+      return AsPair(__hmul2_rn(ValuesOf(word, pair),
+                               half == 0 ? __low2bfloat162(both) : __high2bfloat162(both)));
+    };
+    WidenWords(codes, warp, widen, use);
+  }
+};
+
+// A code c is p or 1.5p, where p is 0 or a power of two. So only two products with a scale need
+// rounding: a for the code 1, and b for 1.5. The weight is then c (2b - 2a) + p (3a - 2b), which
+// takes no fp32. Both terms and their sum are exact in bf16, for weights above 2^-120.
+template <>
+class WeightReader<WeightFormat::kNvfp4> : public QuantisedReader<WeightFormat::kNvfp4>,
+                                           public Fp4Words {
+ public:
+  using QuantisedReader::QuantisedReader;
+
+  // Where an entry keeps the scale of `row` for a step. The thread t of each four works on step t.
+  static constexpr int ScaleByte(int row, int step) {
+    return (row / 16 * kWarpSize + row % 8 * 4 + step) * 2 + row / 8 % 2;
+  }
+
+  __device__ static float2 RowFactors(const float* tensor_scales, int warp) {
+    return {tensor_scales[RowOf(warp, 0)] * kFp8Shrink, tensor_scales[RowOf(warp, 1)] * kFp8Shrink};
+  }
+
+  template <typename Use>
+  __device__ static void Widen(const WeightLayout&, SharedAddress codes, SharedAddress scales,
+                               float2 factors, int warp, const Use& use) {
+    const uint32_t halves =
+        Fp8Halves(PointerTo<uint16_t>(scales)[warp * kWarpSize + LaneIndex()], 0);
+    const float2 own = __half22float2(reinterpret_cast<const __half2&>(halves));
+    const Bf16Pair own_terms[] = {TermsOf(own.x * factors.x), TermsOf(own.y * factors.y)};
+    Bf16Pair terms[2];
+    const auto widen = [&](uint32_t word, int step, int half, int pair) {
+      if (pair % 2 == 0) terms[half] = __shfl_sync(kAllLanes, own_terms[half], step, kBlockSteps);
+      const __nv_bfloat162 both = AsNumbers(terms[half]);
+      const __nv_bfloat162 code = ValuesOf(word, pair);
+      const __nv_bfloat162 power = AsNumbers(AsPair(code) & 0xFF80FF80U);
+      return AsPair(
+          __hfma2(code, __low2bfloat162(both), __hmul2_rn(power, __high2bfloat162(both))));
     };
     WidenWords(codes, warp, widen, use);
   }
 
  private:
-  __device__ static __nv_bfloat162 AsNumbers(Bf16Pair pair) {
-    return reinterpret_cast<const __nv_bfloat162&>(pair);
+  // 2b - 2a and 3a - 2b.
+  __device__ static Bf16Pair TermsOf(float scale) {
+    const __nv_bfloat162 rounded = AsNumbers(RoundToPair(scale, 1.5F * scale));
+    const __nv_bfloat162 of_b = __hmul2_rn(__high2bfloat162(rounded), __floats2bfloat162_rn(2, -2));
+    return AsPair(__hfma2(__low2bfloat162(rounded), __floats2bfloat162_rn(-2, 3), of_b));
   }
 };
 
