@@ -12,7 +12,7 @@ namespace {
 constexpr float kEpsilon = 1e-5F;
 
 std::vector<int> NormWidths(bool gpu) {
-  return gpu ? std::vector{8, 576, 4104, 8192} : std::vector{1, 37, 576};
+  return gpu ? std::vector{8, 576, 4104, 8192, 18432} : std::vector{1, 37, 576};
 }
 
 TEST_P(KernelTest, NormalizeIsAccurateAndRowInvariant) {

@@ -123,24 +123,28 @@ __global__ void SpreadLogits(Matrix<float> logits, const int32_t* sources, Matri
       source < 0 ? kAbsentLogit : logits.data[row * logits.columns + source];
 }
 
+constexpr int kPartsAtOnce = 4;  // Loaded together, to pay memory's latency once.
+
 // The sum of the parts, for the vector at `column` of the row that starts at `row_start`.
+template <int kMostParts = kMaxSlices>
 __device__ Bf16Vector SumOfParts(const Parts& parts, int64_t row_start, int column) {
   const int64_t index = row_start + column;
   const Bf16Vector bias = parts.bias != nullptr ? LoadVector(parts.bias + column) : Bf16Vector{};
   const int64_t part_elements = int64_t{parts.first.rows} * parts.first.columns;
-  constexpr int kPartsAtOnce = 4;  // Loaded together, to pay memory's latency once.
+  const int count = kMostParts == 1 ? 1 : parts.count;
   float sum[kVectorElements];
-  for (int first = 0; first < parts.count; first += kPartsAtOnce) {
+  for (int first = 0; first == 0 || (kMostParts > kPartsAtOnce && first < count);
+       first += kPartsAtOnce) {
     Bf16Vector loaded[kPartsAtOnce];
 #pragma unroll
     for (int p = 0; p < kPartsAtOnce; ++p) {
-      if (first + p < parts.count) {
+      if (first + p == 0 || first + p < count) {
         loaded[p] = LoadVector(parts.first.data + (first + p) * part_elements + index);
       }
     }
 #pragma unroll
     for (int p = 0; p < kPartsAtOnce; ++p) {
-      if (first + p >= parts.count) continue;
+      if (first + p > 0 && first + p >= count) continue;
 #pragma unroll
       for (int i = 0; i < kVectorElements; ++i) {
         sum[i] = first + p == 0 ? loaded[p][i] : sum[i] + loaded[p][i];
@@ -204,19 +208,17 @@ __global__ void CopyColumns(Matrix<Bf16> x, int count, Matrix<Bf16> out) {
 // A block takes a row. Its size, which fixes the order of the sum of squares, follows from the
 // row's width alone.
 constexpr int kMaxNormThreads = 1024;
-static_assert(kMaxNormColumns == 2 * kMaxNormThreads * kVectorElements);
+static_assert(kMaxNormColumns == 4 * kMaxNormThreads * kVectorElements);
 
-// Only the data centres' GPUs hold 2,048 threads on a multiprocessor.
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-constexpr int kMostNormBlocks = 2;
-#else
-constexpr int kMostNormBlocks = 1;
-#endif
+// Fewer parts need fewer registers. In a prefill more rows are then in flight, which is what its
+// speed depends on, and in a decode step it finds room beside the kernels before and after it.
+constexpr int NormRegisters(int vectors, int most_parts) {
+  if (vectors > 1 || most_parts > kPartsAtOnce) return 64;
+  return most_parts == 1 ? 32 : 40;
+}
 
-// With at most one part, as in a long prefill, it needs half the registers. Twice the rows are then
-// in flight, which is what its speed depends on.
-template <int kNormVectors, bool kOnePart>
-__global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? kMostNormBlocks : 1)
+template <int kNormVectors, int kMostParts>
+__global__ void __maxnreg__(NormRegisters(kNormVectors, kMostParts))
     AddAndNormalize(const Parts parts, Matrix<Bf16> residual, RmsNorm norm, Bf16* out) {
   AllowNextKernel();
   const int64_t row_start = int64_t{blockIdx.x} * residual.columns;
@@ -238,8 +240,7 @@ __global__ void __launch_bounds__(kMaxNormThreads, kOnePart ? kMostNormBlocks : 
   for_each_vector([&](int v, int column) {
     x[v] = LoadVector(residual.data + row_start + column);
     if (parts.count > 0) {
-      const Bf16Vector sum =
-          SumOfParts({parts.first, kOnePart ? 1 : parts.count, parts.bias}, row_start, column);
+      const Bf16Vector sum = SumOfParts<kMostParts>(parts, row_start, column);
       x[v] = RoundToVector([&](int i) { return x[v][i] + sum[i]; });
       StoreVector(x[v], residual.data + row_start + column);
     }
@@ -315,12 +316,15 @@ cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> 
   const int threads =
       std::min(kMaxNormThreads, CeilDiv(residual.columns, kVectorElements * kWarpSize) * kWarpSize);
   const LaunchShape shape = {dim3(residual.rows), threads};
-  if (residual.columns > threads * kVectorElements) {
-    return Launch<AddAndNormalize<2, false>>(queue, shape, parts, residual, norm, out.data);
-  }
-  return parts.count > 1
-             ? Launch<AddAndNormalize<1, false>>(queue, shape, parts, residual, norm, out.data)
-             : Launch<AddAndNormalize<1, true>>(queue, shape, parts, residual, norm, out.data);
+  const auto launch = [&]<int kNormVectors, int kMostParts>() {
+    return Launch<AddAndNormalize<kNormVectors, kMostParts>>(queue, shape, parts, residual, norm,
+                                                             out.data);
+  };
+  const int vectors = CeilDiv(residual.columns, threads * kVectorElements);
+  if (vectors > 2) return launch.operator()<4, kMaxSlices>();
+  if (vectors > 1) return launch.operator()<2, kMaxSlices>();
+  if (parts.count > kPartsAtOnce) return launch.operator()<1, kMaxSlices>();
+  return parts.count > 1 ? launch.operator()<1, kPartsAtOnce>() : launch.operator()<1, 1>();
 }
 
 }  // namespace reprise::cuda

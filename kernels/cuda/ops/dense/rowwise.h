@@ -7,7 +7,7 @@
 
 namespace reprise::cuda {
 
-inline constexpr int kMaxNormColumns = 16384;
+inline constexpr int kMaxNormColumns = 32768;
 
 struct Embedding {
   const StepView* step = nullptr;
