@@ -100,13 +100,17 @@ void TaskPlanner::PlanSharers(const StepPlan& step, std::span<const Sharer> shar
   const int task_tokens = kPrefillRows / shape_.group();
   std::vector<int> first_merges = {0};
   double task_keys = 0;
+  int longest_span = 0;
   for (const Sharer& sharer : sharers) {
     const int rows = step.sequences[sharer.sequence].rows;
     first_merges.push_back(first_merges.back() + rows);
     task_keys += static_cast<double>(rows) * sharer.keys / task_tokens;
+    longest_span = std::max(longest_span, SpanLength(sharer.keys - 1));
   }
-  // A long leading run spares slots, but past half a block's share it unbalances the blocks.
-  const auto leading_keys = static_cast<int>(0.55 * task_keys * shape_.kv_heads / multiprocessors_);
+  // A long leading run spares slots, but past half a block's share it unbalances the blocks,
+  // unless some other task is as long.
+  const int leading_keys = std::max(
+      longest_span, static_cast<int>(0.55 * task_keys * shape_.kv_heads / multiprocessors_));
 
   std::vector<int> finished_slots(sharers.size());
   for (const SharedRun& run : CoverWithRuns(sharers, leading_keys)) {
