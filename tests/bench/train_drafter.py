@@ -25,9 +25,8 @@ import torch
 import transformers
 from support import checkpoints
 from support.drafter_reference import DFlash, Eagle3, run_model
-from support.protos import worker as pb
+from support.http_client import COMPLETIONS, fetch
 from support.servers import Launcher
-from support.worker_peer import Peer, read
 
 STREAMS = {"cpu": 48, "cuda": 256}
 Chat = tuple[list[int], list[int]]  # A prompt and its reply.
@@ -46,21 +45,19 @@ def write_chats(folder: Path, options: argparse.Namespace) -> list[Chat]:
     flags = [f"--device={options.device}", f"--threads={options.threads}", "--draft=off"]
     flags += [f"--slots={streams}", f"--kv-cache-tokens={room}", "--chunk-tokens=16"]
     with tempfile.TemporaryDirectory() as logs, contextlib.closing(Launcher(Path(logs))) as launch:
-        peer = Peer(launch.worker(folder, *flags, "--log-level=warning"))
+        service = launch.serve(folder, *flags, "--log-level=warning")
 
+        # Whole replies, since Python could not read a GPU's streams as fast as they come.
         def answer(index: int) -> Chat:
-            request = pb.WorkerGenerateRequest(
-                prompt=prompts[index],
-                sampling={"temperature": 0.7, "top_p": 1, "repetition_penalty": 1, "seed": index},
-                max_tokens=options.reply_tokens,
-                stop_token_ids=[tokenizer.eos_token_id],
-            )
-            return prompts[index], read(peer.start(request, timeout=None)).ids
+            body = {"prompt": prompts[index], "max_tokens": options.reply_tokens}
+            reply = fetch(service, COMPLETIONS, body | {"temperature": 0.7, "seed": index})
+            if reply.status != 200:
+                raise RuntimeError(reply.text)
+            return prompts[index], reply.json["reprise"]["token_ids"]
 
         with ThreadPoolExecutor(streams) as pool:
             chats = list(pool.map(answer, range(len(prompts))))
-        tokens = sum(len(reply) for _, reply in chats)
-        print(f"{tokens} tokens of replies, in {peer.server.cpu_seconds():.0f} s of CPU time")
+    print(f"{sum(len(reply) for _, reply in chats)} tokens of replies", flush=True)
     return chats
 
 
@@ -174,6 +171,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     torch.set_num_threads(options.threads)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would plan anew for each length of chat.
     torch.manual_seed(0)
     random.seed(0)
     folder = options.model or checkpoints.real_model()
