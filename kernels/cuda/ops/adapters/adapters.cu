@@ -3,6 +3,7 @@
 //
 // The factors are the left operand and a tile's rows the right, whose short side suits the few rows
 // that an adapter has in a decode step.
+#include "kernels/cuda/device/prefetch.cuh"
 #include "kernels/cuda/device/sm80.cuh"
 #include "kernels/cuda/ops/adapters/adapters.h"
 
@@ -13,16 +14,9 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kRunInputs = 256;
 constexpr int kLoadInputs = 4 * kVectorElements;  // What four lanes load of a row at once.
-constexpr int kLineElements = 128 / sizeof(Bf16);
 // Beyond this, a step has more work than the GPU has room for, and nothing is fetched ahead.
 constexpr int kFewRows = 256;
 static_assert(kAdapterTileRows == 8 && kRankGroup == 8 && kGateRun == 8 && kAdapterPanel == 32);
-
-__device__ void Prefetch(const Bf16* start, int elements, int thread, int threads) {
-  for (int i = thread * kLineElements; i < elements; i += threads * kLineElements) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(start + i));
-  }
-}
 
 // Without AwaitEarlierKernels, L1 may still hold what an earlier kernel read there.
 __device__ Bf16Vector LoadPastL1(const Bf16* source) {
@@ -118,8 +112,8 @@ class ShrinkJobs {
     ForEachGroup(job, [&](const AdapterTile&, const BlockFactors& factors, int vector, int rank) {
       const int slice = vector % shape.slices;
       const int begin = shape.SliceBegin(slice);
-      Prefetch(factors.a + int64_t{rank + WarpIndex()} * shape.inputs + begin,
-               shape.slice_ends[slice] - begin, LaneIndex(), kWarpSize);
+      PrefetchToL2(factors.a + int64_t{rank + WarpIndex()} * shape.inputs + begin,
+                   (shape.slice_ends[slice] - begin) * sizeof(Bf16), LaneIndex(), kWarpSize);
     });
   }
 
@@ -212,7 +206,7 @@ class Expansion {
       const PanelPair pair = PairAt(index);
 #pragma unroll
       for (const Panel& panel : pair.panels) {
-        Prefetch(panel.b, panel.rank * kAdapterPanel, LaneIndex(), kWarpSize);
+        PrefetchToL2(panel.b, panel.rank * kAdapterPanel * sizeof(Bf16), LaneIndex(), kWarpSize);
       }
     }
   }
@@ -395,6 +389,7 @@ __global__ void __maxnreg__(72) ShrinkAndExpand(const __grid_constant__ AdaptedP
   ShrinkProgress& progress = *adapted.progress;
   const AdapterTiles tiles = *adapted.tiles;
   const ShrinkJobs jobs(adapted, tiles);
+  Expansion<kGated>(adapted, tiles).FetchFactors();
   for (int job = TakeJob(progress); job < jobs.count(); job = TakeJob(progress)) {
     jobs.FetchFactors(job);
     jobs.Do(job);
@@ -406,7 +401,6 @@ __global__ void __maxnreg__(72) ShrinkAndExpand(const __grid_constant__ AdaptedP
   }
 
   Expansion<kGated> expansion(adapted, tiles);
-  expansion.FetchFactors();
   bool is_last = false;
   if (threadIdx.x == 0) {
     const volatile int32_t& finished = progress.finished;
