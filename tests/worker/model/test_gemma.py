@@ -71,7 +71,9 @@ def test_a_planted_fault_exceeds_the_bound(judge, plant, tmp_path):
     assert judge.ratio("cpu", tmp_path, faulty) > 2 * ALLOWED_RATIO
 
 
-def test_every_bit_is_the_same_cached_batched_restored_and_on_four_ranks(judge):
-    result = run("reprise", "verify", f"--model={judge.folder}", "--device=cpu", "--tp=4")
+@on_every_device
+def test_every_bit_is_the_same_cached_batched_restored_and_on_four_ranks(judge, device):
+    ranks = ["--tp=4", "--share-gpu"] if device == "cuda" else ["--tp=4"]
+    result = run("reprise", "verify", f"--model={judge.folder}", f"--device={device}", *ranks)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1 against 4" in result.stdout
