@@ -177,6 +177,13 @@ __device__ inline void LoadBytes(const void* source, int bytes, const RingCursor
       : "memory");
 }
 
+// Starts bringing a box into L2.
+__device__ inline void PrefetchBox(const CUtensorMap& map, BoxCorner corner) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map),
+               "r"(corner.column), "r"(corner.row), "r"(corner.plane)
+               : "memory");
+}
+
 __device__ inline void PrefetchMap(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }

@@ -16,6 +16,10 @@ namespace {
 // Leaves room for the small kernels before a product, which are still running when it starts.
 constexpr int kRingBytes = 221 << 10;
 constexpr int kMostStages = 32;
+// Beside an adapters' kernel, whose loads queue behind these, fewer bytes of bf16 weights are in
+// flight. The gap that it leaves between two products is longer, so more are fetched ahead.
+constexpr int kSharingBytesInFlight = 64 << 10;
+constexpr int kSharingBytesAhead = 128 << 10;
 
 // A ring for tiles of `kTileRows` by `kGroups` warpgroups, with `kStageBlocks` blocks in a stage.
 template <WeightFormat kFormat, int kTileRows, int kGroups, int kStageBlocks>
@@ -31,6 +35,10 @@ struct Ring {
   static constexpr int kXBytes = kBlocks * kRows * BoxTile::kRowBytes;
   static constexpr int kStageBytes = Weights::kBytes + kXBytes;
   static constexpr int kStages = std::min(kRingBytes / kStageBytes, kMostStages);
+  static constexpr bool kYields = kFormat == WeightFormat::kBf16;
+  static constexpr int kSharingStages =
+      std::clamp(kSharingBytesInFlight / Weights::kBytes, 2, kStages);
+  static constexpr int kStagesAhead = kSharingBytesAhead / Weights::kBytes;
   static constexpr int kCluster = kRows >= kLeastClusterRows ? kAnyCluster : 1;
 
   __device__ static int Cluster() { return kCluster == kAnyCluster ? ClusterBlocks() : kCluster; }
@@ -41,6 +49,7 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
                           RingCursor ring) {
   const ProductShape& shape = product.shape;
   const int cluster = R::Cluster();
+  const bool yields = R::kYields && shape.shares_gpu;
   const uint64_t policy = CachePolicy(/*read_once=*/shape.rows <= R::kRows || product.routed());
   const auto load_weights = [&](const RingCursor& target, const TilePlace& place, int stage) {
     target.Claim(R::Weights::CopiedBytes(shape) + R::kXBytes);
@@ -55,16 +64,28 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
     for (RingCursor ahead = ring; loaded_early < stages; ahead.Advance()) {
       load_weights(ahead, first, loaded_early++);
     }
+    const int end = yields ? min(stages + R::kStagesAhead, first.blocks / R::kBlocks) : 0;
+    for (int stage = stages; stage < end; ++stage) {
+      PrefetchBox(weight, R::Boxes::Corner(first.first_output, first.first_column, stage));
+    }
   }
   AwaitEarlierKernels();
   if (shape.shares_gpu) AllowNextKernel();
 
   const typename R::Tiles tiles(product, cluster);
+  RingCursor oldest = ring;
+  int in_flight = 0;
   for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x, loaded_early = 0) {
     const TilePlace place = tiles.At(tile);
     const int x_column = shape.FirstXColumn(place.first_output) + place.first_column;
     for (int stage = 0; stage < place.blocks / R::kBlocks; ++stage, ring.Advance()) {
-      if (stage >= loaded_early) load_weights(ring, place, stage);
+      if (stage >= loaded_early) {
+        for (; yields && in_flight >= R::kSharingStages; --in_flight, oldest.Advance()) {
+          oldest.AwaitFilled();
+        }
+        load_weights(ring, place, stage);
+      }
+      ++in_flight;
       const BoxCorner corner = R::Boxes::Corner(place.rows.first_row, x_column, stage);
       if (cluster == 1) {
         LoadBox(x, corner, ring, R::Weights::kBytes);
