@@ -4,8 +4,6 @@
 
 namespace reprise::cuda {
 
-inline constexpr int kMostClusterBlocks = 8;
-
 // ReduceBlock for a whole cluster, all of whose threads make one of these and make the same calls.
 // After a call, each sees what the others wrote before it.
 class ClusterReducer {
@@ -19,19 +17,13 @@ class ClusterReducer {
   template <typename Combine>
   __device__ uint64_t operator()(uint64_t value, const Combine& combine) {
     value = ReduceBlock(value, combine);
-#if __CUDA_ARCH__ >= 900
     if (ClusterBlocks() == 1) return value;
     // Calls take two arrays in turn, for a block may be one call ahead of another.
     uint64_t* const of_block = Arrays() + (calls_++ % 2) * kMostClusterBlocks;
-    if (threadIdx.x < ClusterBlocks()) {
-      static_cast<uint64_t*>(__cluster_map_shared_rank(of_block, threadIdx.x))[PlaceInCluster()] =
-          value;
-    }
+    if (threadIdx.x < ClusterBlocks()) InBlock(threadIdx.x, of_block)[PlaceInCluster()] = value;
     SynchronizeCluster();
     const int block = LaneIndex() % kMostClusterBlocks;
-    value = ReduceLanes<kMostClusterBlocks>(block < ClusterBlocks() ? of_block[block] : 0, combine);
-#endif
-    return value;
+    return ReduceLanes<kMostClusterBlocks>(block < ClusterBlocks() ? of_block[block] : 0, combine);
   }
 
  private:

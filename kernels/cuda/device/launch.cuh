@@ -30,6 +30,8 @@ __device__ inline void SynchronizeWarpgroup(int group) {
   asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kGroupThreads) : "memory");
 }
 
+inline constexpr int kMostClusterBlocks = 8;  // The largest portable cluster.
+
 // A block that was launched in no cluster is one by itself, as is each before Hopper.
 __device__ inline int ClusterBlocks() {
 #if __CUDA_ARCH__ >= 900
@@ -39,6 +41,16 @@ __device__ inline int ClusterBlocks() {
 #endif
 }
 __device__ inline int PlaceInCluster() { return blockIdx.x & (ClusterBlocks() - 1); }
+
+// A shared variable's copy in a block of this cluster, which must have started.
+template <typename T>
+__device__ T* InBlock(int block, T* shared) {
+#if __CUDA_ARCH__ >= 900
+  return static_cast<T*>(__cluster_map_shared_rank(shared, block));
+#else
+  return shared;
+#endif
+}
 
 // For all threads of a cluster. Each then sees what the others wrote.
 __device__ inline void SynchronizeCluster() {

@@ -114,8 +114,9 @@ cudaError_t LaunchSm80Product(const Queue& queue, const Product& product);
 // For few rows on Hopper: streams the weights once, at the speed of memory. Any format,
 // and any result but kSum. A block has 1 or 2 warpgroups, each for 64 outputs. For kMxfp4 it has 3,
 // with which gpt-oss's experts for one row fill the multiprocessors in whole rounds.
-// The blocks of a `cluster` share each load of x. With more than one, the product needs
-// kLeastClusterRows that are not routed, and outputs and heads in whole multiples of the cluster's.
+// The blocks of a `cluster` share each load of x. With more than one, the product must have at
+// least kLeastClusterRows rows, not routed, and outputs and heads in whole multiples of the
+// cluster's.
 inline constexpr int kLeastClusterRows = 32;
 inline constexpr int kMxfp4Warpgroups = 3;
 cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int warpgroups,

@@ -15,7 +15,7 @@ constexpr int kFewRows = 256;
 // A later kernel must win by this factor. Earlier ones overlap better with their neighbours in a
 // real step, which timing them alone does not show.
 constexpr double kWinningRatio = 0.96;
-// What a real step loses around a kernel that overlaps neither neighbour, as cuBLASLt's do not.
+// What a real step loses around a cuBLASLt kernel, which overlaps neither neighbour.
 constexpr double kLibraryGapSeconds = 3e-6;
 // What reading a part costs the norm that follows, for comparing a kSum kernel with the others.
 constexpr double kPartBytesPerSecond = 2.5e12;

@@ -2,7 +2,8 @@
 //
 // A block of 128 threads copies a block of inputs into shared memory with StartCopy. Each warp then
 // calls Read, which hands it its 16 rows as bf16 left operands, one for each step of 16 inputs.
-// Quantised values are widened to exactly the bits that kernels/numerics defines.
+// Quantised values are widened to exactly the bits that kernels/numerics defines, except for the
+// sign of an NVFP4 zero, which no sum shows, and for NVFP4 weights below 2^-120.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -284,7 +285,7 @@ class WeightReader<WeightFormat::kMxfp4> : public QuantisedReader<WeightFormat::
 
 // A code c is p or 1.5p, where p is 0 or a power of two. So only two products with a scale need
 // rounding: a for the code 1, and b for 1.5. The weight is then c (2b - 2a) + p (3a - 2b), which
-// takes no fp32. Both terms and their sum are exact in bf16, for weights above 2^-120.
+// takes no fp32. Both terms and their sum are exact in bf16.
 template <>
 class WeightReader<WeightFormat::kNvfp4> : public QuantisedReader<WeightFormat::kNvfp4>,
                                            public Fp4Words {

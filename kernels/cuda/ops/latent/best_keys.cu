@@ -1,11 +1,8 @@
 // A radix selection. The order of the last key kept is found a byte at a time from the top, and
 // then the keys are written. Each warp has one stretch of the row throughout. Where rows are few, a
 // cluster of blocks shares each. Only integers are added, so the division cannot change the result.
-#include <cooperative_groups.h>
-
 #include <algorithm>
 #include <bit>
-#include <cub/warp/warp_scan.cuh>
 
 #include "kernels/cuda/device/selection.cuh"
 #include "kernels/cuda/ops/latent/best_keys.h"
@@ -16,8 +13,7 @@ namespace {
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
 constexpr int kPasses = 32 / kDigitBits;
-constexpr int kMostTeamBlocks = 8;  // The largest portable cluster.
-constexpr int kHeldKeys = 8192;     // In a block's shared memory. Each pass reads any others anew.
+constexpr int kHeldKeys = 8192;  // In a block's shared memory. Each pass reads any others anew.
 constexpr int kRoundKeys = kWarpSize * kScoreVector;  // What a warp takes at once.
 
 // The blocks that share a row. More than one must be a cluster.
@@ -28,21 +24,11 @@ struct Team {
 
   __device__ void Synchronize() const { blocks > 1 ? SynchronizeCluster() : __syncthreads(); }
 
-  // Another block's copy of a shared variable.
   template <typename T>
   __device__ T* InBlock(int block, T* shared) const {
-#if __CUDA_ARCH__ >= 900
-    if (blocks > 1) return cooperative_groups::cluster_group::map_shared_rank(shared, block);
-#endif
-    return shared;
+    return blocks > 1 ? cuda::InBlock(block, shared) : shared;
   }
 };
-
-__device__ int SumUpToLane(int value) {
-  cub::WarpScan<int>::TempStorage unused;  // A whole warp scans by shuffles.
-  cub::WarpScan<int>(unused).InclusiveSum(value, value);
-  return value;
-}
 
 // Of consecutive keys. A place that has no candidate gets 0, below even NaN, and so is never kept.
 struct alignas(16) Orders {
@@ -136,7 +122,7 @@ __device__ Threshold WithNextDigit(Threshold so_far, const int* counts) {
   int sum = 0;
 #pragma unroll
   for (int i = 0; i < kLaneDigits; ++i) sum += own[i] = counts[top - i];
-  int reached = SumUpToLane(sum) - sum;
+  int reached = SumOfLowerLanes(sum);
   // The digits that are kept whole come first, and the next one is the threshold's.
   int whole_digits = 0;
   int whole_keys = 0;
@@ -178,7 +164,7 @@ __device__ Threshold FindThreshold(const Stretch<kThreads>& stretch, Team team, 
       if (threadIdx.x < kDigits) {
         int sum = 0;
 #pragma unroll
-        for (int block = 0; block < kMostTeamBlocks; ++block) {
+        for (int block = 0; block < kMostClusterBlocks; ++block) {
           const int count = *team.InBlock(min(block, team.blocks - 1), &own[threadIdx.x]);
           sum += block < team.blocks ? count : 0;
         }
@@ -213,7 +199,7 @@ struct alignas(8) Tally {
 template <int kThreads>
 __device__ Tally TallyEarlierStretches(const Stretch<kThreads>& stretch, Team team,
                                        Threshold threshold) {
-  __shared__ int2 tallies[kMostTeamBlocks * Stretch<kThreads>::kWarps];
+  __shared__ int2 tallies[kMostClusterBlocks * Stretch<kThreads>::kWarps];
   Tally own;
   stretch.ForEach([&](int, const Orders& orders) { own.Add(orders, threshold); });
   own = own.OfWarp();
@@ -242,7 +228,7 @@ __device__ void WriteKept(const Stretch<kThreads>& stretch, Threshold threshold,
     Tally own;
     own.Add(orders, threshold);
     const int both = own.above << kHalfBits | own.equal;
-    const int up_to_lane = SumUpToLane(both);
+    const int up_to_lane = SumOfLowerLanes(both) + both;
     const Tally before = advanced(up_to_lane - both);
     earlier = advanced(__shfl_sync(kAllLanes, up_to_lane, kWarpSize - 1));
 
@@ -308,7 +294,7 @@ cudaError_t LaunchSelectBest(const Queue& queue, const LatentContext& context, i
   if (blocks_for_row == 0) return LaunchTeams<256>(queue, context, selections, wave, {1});
   // A row that one block can hold is not worth a cluster's barriers.
   const bool share = queue.hopper && context.max_context > kHeldKeys;
-  const Team team = {share ? std::min<int>(std::bit_floor(blocks_for_row), kMostTeamBlocks) : 1};
+  const Team team = {share ? std::min<int>(std::bit_floor(blocks_for_row), kMostClusterBlocks) : 1};
   return LaunchTeams<512>(queue, context, selections, wave, team);
 }
 

@@ -1,5 +1,6 @@
 // A cluster takes one output and makes a few passes over its logits, each block over a run of ids.
-// Nothing is sorted. Every reduction is over integers, so its order cannot matter.
+// Only top-k's threshold is found by each block for itself. Nothing is sorted. Every reduction is
+// over integers, so its order cannot matter.
 #include <algorithm>
 #include <bit>
 
