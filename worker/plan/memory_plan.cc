@@ -10,8 +10,9 @@
 namespace reprise {
 namespace {
 
-// What is gone before a worker looks: a CUDA context, and NCCL's buffers. Both are estimates.
-constexpr int64_t kContextBytes = 640 << 20;
+// What is gone before a worker looks: a CUDA context with the slots that weights load through, and
+// NCCL's buffers. Both are estimates.
+constexpr int64_t kContextBytes = 704 << 20;
 constexpr int64_t kNcclBytes = 512 << 20;
 
 class PlannedCommunicator final : public Communicator {
