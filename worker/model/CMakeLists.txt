@@ -3,7 +3,7 @@ reprise_library(reprise_weights
           weights/nvfp4_tensors.cc
           weights/quantised_tensors.cc weights/stacked_experts.cc weights/stored_rows.cc
           weights/tensor_source.cc weights/towers.cc weights/weight_loader.cc
-  DEPS reprise_checkpoint reprise_kernel_contract)
+  DEPS reprise_checkpoint reprise_host_kernels)
 
 reprise_library(reprise_layers
   SOURCES layers/attention.cc layers/expert_mixture.cc layers/gated_network.cc

@@ -1,6 +1,7 @@
 """What loading costs the host, and how a worker refuses a damaged checkpoint."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -11,7 +12,13 @@ from support.worker_peer import Peer, request
 
 
 def test_the_cpu_holds_little_more_than_the_weights(launch, real_model):
-    worker = launch.worker(real_model, "--kv-cache-tokens=256", "--slots=1")
+    # Each core adds a loading thread, whose buffers would count for much beside so small a model.
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    try:
+        worker = launch.worker(real_model, "--kv-cache-tokens=256", "--slots=1")
+    finally:
+        os.sched_setaffinity(0, cores)
     status = Path(f"/proc/{worker.process.pid}/status").read_text()
     peak = 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", status)[1])
     assert peak < 1.25 * (real_model / "model.safetensors").stat().st_size

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
-#include <thread>
 
+#include "kernels/host/machine.h"
 #include "worker/model/weights/parallel.h"
 #include "worker/model/weights/split_rows.h"
 
@@ -11,7 +11,7 @@ namespace reprise {
 namespace {
 
 // A core copies a few GB/s out of the page cache, and a bus carries about 50.
-constexpr unsigned kMostLoadingThreads = 16;
+constexpr int kMostLoadingThreads = 16;
 // Threads share a larger window, or all would wait for the one that has the vocabulary.
 constexpr int kMostFillElements = 1 << 24;
 
@@ -176,8 +176,7 @@ void WeightLoader::Plan(const Fill& fill) {
 }
 
 Status WeightLoader::FillAll() const {
-  const auto threads = std::clamp(std::thread::hardware_concurrency(), 1U, kMostLoadingThreads);
-  return RunInParallel(std::ssize(fills_), static_cast<int>(threads),
+  return RunInParallel(std::ssize(fills_), std::min(UsableCores(), kMostLoadingThreads),
                        [this](int index) { return Run(fills_[index]); });
 }
 
