@@ -73,7 +73,7 @@ def test_given_a_config_alone_it_says_which_files_it_did_not_see(tmp_path):
 @pytest.mark.skipif(not DATA.exists(), reason=f"{DATA} is absent")
 def test_published_configs(tmp_path):
     paths = [path for path in DATA.glob("configs/*_config.json") if "hf_quant" not in path.name]
-    assert paths
+    assert len(paths) >= 29
     for path in paths:
         folder = tmp_path / path.stem
         folder.mkdir()
@@ -84,3 +84,5 @@ def test_published_configs(tmp_path):
         status, output = check(folder)
         assert status == 0, output
         assert family in output
+        plan = run("reprise", "plan", f"--model={folder}", "--gpu-memory=1000")
+        assert plan.returncode == 0, plan.stdout + plan.stderr

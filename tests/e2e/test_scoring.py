@@ -69,6 +69,18 @@ def test_so_it_has_with_a_window_and_at_every_tp(launch, tmp_path):
     assert len({assert_scores_are_what_generating_gave(client) for client in clients}) == 1
 
 
+def test_scoring_never_holds_the_logits_of_a_whole_prompt(launch, tmp_path):
+    vocabulary, tokens = 50_000, 2000
+    worker = launch.worker(write_checkpoint(tmp_path, vocab_size=vocabulary))
+    client = launch.scheduler([worker]).client()
+    peaks = []
+    for count in (300, 300 + tokens):
+        reply = client.generate(tokens={"ids": ids(count, count)}, prompt_logprobs=1, max_tokens=0)
+        assert len(reply.prompt_scores) == count
+        peaks.append(worker.resident_bytes(peak=True))
+    assert peaks[1] - peaks[0] < 4 * vocabulary * tokens / 10
+
+
 def test_scores_survive_the_loss_of_a_worker(launch, tiny_model, worker, service):
     requests = [
         {"tokens": {"ids": ids(seed, 1500)}, "prompt_logprobs": 2, "max_tokens": 20, **SAMPLED}

@@ -301,5 +301,6 @@ def test_a_bad_setting_stops_start_up_by_name(model, flag, words):
 def test_verify_passes_on_the_real_model(real_model):
     result = run("reprise-worker", "verify", f"--model={real_model}")
     assert result.returncode == 0, result.stdout + result.stderr
-    for check in ("resume offsets", "chunk sizes", "batch", "preemption", "decoded rows", "drafts"):
+    checks = ("resume offsets", "chunk sizes", "batch", "preemption", "decoded rows", "drafts")
+    for check in (*checks, "adapters"):
         assert f"ok    {check}" in result.stdout

@@ -186,6 +186,26 @@ def test_a_format_gives_the_bits_of_what_it_unpacks_to(source, name, tmp_path):
     assert run("dump_logits", narrow, "cpu", tmp_path / "none").stderr == ""
 
 
+@pytest.fixture(scope="module")
+def large_source(tmp_path_factory):
+    """Its FFN loads in several runs of rows, which start inside words and blocks."""
+    folder = tmp_path_factory.mktemp("large")
+    sizes = {"hidden_size": 1536, "intermediate_size": 11392, "num_hidden_layers": 1}
+    fields = PHI | sizes | {"partial_rotary_factor": 0.625}
+    write_with_transformers(folder, "phi3", "bfloat16", "1GB", fields)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["int4-awq", "compressed-fp8-block"])
+def test_so_does_a_tensor_that_loads_in_pieces(large_source, name, tmp_path):
+    narrow, wide = (
+        logits_of(folder, [[3, 4, 5]], "cpu", tmp_path)
+        for folder in write(large_source, tmp_path, name)
+    )
+    assert narrow.tobytes() == wide.tobytes()
+    assert np.isfinite(narrow).all()
+
+
 def test_integers_have_the_same_bits_on_four_ranks(source, tmp_path):
     narrow, _ = write(source, tmp_path, "int4-awq")
     result = run("reprise", "verify", f"--model={narrow}", "--device=cpu", "--tp=4")
