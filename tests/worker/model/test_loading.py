@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -19,8 +18,7 @@ def test_the_cpu_holds_little_more_than_the_weights(launch, real_model):
         worker = launch.worker(real_model, "--kv-cache-tokens=256", "--slots=1")
     finally:
         os.sched_setaffinity(0, cores)
-    status = Path(f"/proc/{worker.process.pid}/status").read_text()
-    peak = 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", status)[1])
+    peak = worker.resident_bytes(peak=True)
     assert peak < 1.25 * (real_model / "model.safetensors").stat().st_size
 
 
