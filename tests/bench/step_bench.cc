@@ -113,12 +113,14 @@ StatusOr<Subject> Load(const Options& options) {
 }
 
 // `sequences` each run `tokens` more tokens after `cached` of them, of which the first `shared` are
-// the same for all.
+// the same for all. With a `turn`, the first runs that many instead, up to the same position.
 struct Case {
+  std::string name;
   int sequences = 0;
   int tokens = 0;
   int cached = 0;
   int shared = 0;
+  int turn = 0;
   int tables = 1;
   StateTables states;
   int first_state_page = 0;
@@ -132,13 +134,16 @@ struct Case {
 };
 
 StatusOr<Case> ParseCase(const std::string& text) {
-  std::vector<std::string> parts = absl::StrSplit(text, absl::ByAnyChar("x@/"));
+  const std::pair<std::string, std::string> sides = absl::StrSplit(text, absl::MaxSplits('+', 1));
+  std::vector<std::string> parts = absl::StrSplit(sides.first, absl::ByAnyChar("x@/"));
   if (parts.size() == 3) parts.emplace_back("0");
-  Case parsed;
+  Case parsed = {.name = text};
   if (parts.size() != 4 || !absl::SimpleAtoi(parts[0], &parsed.sequences) ||
       !absl::SimpleAtoi(parts[1], &parsed.tokens) || !absl::SimpleAtoi(parts[2], &parsed.cached) ||
-      !absl::SimpleAtoi(parts[3], &parsed.shared)) {
-    return InvalidArgument("case '{}' is not SEQUENCESxTOKENS@CACHED[/SHARED]", text);
+      !absl::SimpleAtoi(parts[3], &parsed.shared) ||
+      (!sides.second.empty() && !absl::SimpleAtoi(sides.second, &parsed.turn)) ||
+      parsed.turn > parsed.cached + parsed.tokens) {
+    return InvalidArgument("case '{}' is not SEQUENCESxTOKENS@CACHED[/SHARED][+TURN]", text);
   }
   return parsed;
 }
@@ -147,14 +152,17 @@ StatusOr<Case> ParseCase(const std::string& text) {
 std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Options& options) {
   std::vector<StepPlan> steps;
   for (int sequence = 0; sequence < test.sequences; ++sequence) {
-    const int first = sequence == 0 ? begin : std::max(begin, test.shared_pages() * kPageTokens);
+    int first = sequence == 0 ? begin : std::max(begin, test.shared_pages() * kPageTokens);
+    const bool takes_turn = sequence == 0 && test.turn > 0 && end > test.cached;
+    if (takes_turn) first = end - test.turn;
     for (int position = first; position < end; position += options.step_tokens) {
       const int rows = std::min(options.step_tokens, end - position);
       if (steps.empty() || std::ssize(steps.back().tokens) + rows > options.step_tokens) {
         steps.emplace_back();
       }
       StepPlan& step = steps.back();
-      const int outputs = end - begin <= kDecodeTokens ? rows : position + rows == end;
+      const bool decodes = !takes_turn && end - begin <= kDecodeTokens;
+      const int outputs = decodes ? rows : position + rows == end;
       for (int output = position + rows - outputs; output < position + rows; ++output) {
         step.outputs.push_back({.sequence = static_cast<int>(step.sequences.size()),
                                 .position = output,
@@ -194,6 +202,17 @@ StatusOr<double> TimeSteps(Runner& runner, const std::vector<StepPlan>& steps, i
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count() / repeats;
 }
 
+// Of the logits that the steps give, for seeing that a faster kernel has kept the bits.
+StatusOr<uint32_t> HashOfLogits(Runner& runner, const std::vector<StepPlan>& steps) {
+  uint64_t hash = 0;
+  for (const StepPlan& step : steps) {
+    RETURN_IF_ERROR(runner.Launch(step));
+    ASSIGN_OR_RETURN(const std::vector<Pick> picks, runner.Await());
+    for (const Pick& pick : picks) hash += pick.logits_hash;
+  }
+  return static_cast<uint32_t>(hash);
+}
+
 void PrintProfileSince(const std::vector<OperationTime>& before, const Runner& runner) {
   for (OperationTime time : runner.Profile()) {
     const auto earlier = std::ranges::find(before, time.name, &OperationTime::name);
@@ -222,6 +241,7 @@ Status RunCase(Runner& runner, RoutingWatch* routing, const Case& test, const Op
   RETURN_IF_ERROR(TimeSteps(runner, PlanSteps(test, 0, test.cached, options), 1).status());
   const std::vector<StepPlan> steps =
       PlanSteps(test, test.cached, test.cached + test.tokens, options);
+  ASSIGN_OR_RETURN(const uint32_t hash, HashOfLogits(runner, steps));
   const std::vector<OperationTime> before = runner.Profile();
   std::vector<double> times;
   for (int round = 0; round < (test.tokens > 8192 ? 3 : 7); ++round) {
@@ -229,9 +249,8 @@ Status RunCase(Runner& runner, RoutingWatch* routing, const Case& test, const Op
                      TimeSteps(runner, steps, test.tokens <= kDecodeTokens ? 10 : 1));
   }
   std::ranges::sort(times);
-  fmt::print("{:>4} x {:>5} tokens after {:>5}, {:>5} shared: {:>9.3f} ms (least {:.3f}){}\n",
-             test.sequences, test.tokens, test.cached, test.shared, times[times.size() / 2],
-             times[0], test.adapters[0] == kNoAdapter ? "" : " with adapters");
+  fmt::print("{:<24}{:>9.3f} ms (least {:.3f}), logits {:08x}{}\n", test.name,
+             times[times.size() / 2], times[0], hash, test.adapters[0] == kNoAdapter ? "" : " with adapters");
   PrintProfileSince(before, runner);
   return routing != nullptr ? PrintExpertLoad(*routing, steps.back()) : OkStatus();
 }
@@ -305,7 +324,7 @@ int main(int argc, char** argv) {
   reprise::Options options;
   reprise::FlagSet flags("step_bench", "Times a model's steps on the GPU, with random weights.");
   flags.Add("model", &options.model, "A folder with config.json.");
-  flags.Add("cases", &options.cases, "Each is SEQUENCESxTOKENS@CACHED[/SHARED].");
+  flags.Add("cases", &options.cases, "Each is SEQUENCESxTOKENS@CACHED[/SHARED][+TURN].");
   flags.Add("step-tokens", &options.step_tokens, "The most rows in a step.");
   flags.Add("temperature", &options.temperature, "For sampling.");
   flags.Add("top-p", &options.top_p, "For sampling.");
