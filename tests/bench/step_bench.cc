@@ -31,6 +31,7 @@ struct Options {
   int step_tokens = 4096;
   float temperature = 0;
   float top_p = 1;
+  int top_k = 0;
   bool fp8_activations = false;
   bool fp8_kv = false;
   bool profile = false;
@@ -167,6 +168,7 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
         step.outputs.push_back({.sequence = static_cast<int>(step.sequences.size()),
                                 .position = output,
                                 .sampling = {.temperature = options.temperature,
+                                             .top_k = options.top_k,
                                              .top_p = options.top_p,
                                              .seed = static_cast<uint64_t>(sequence)}});
       }
@@ -250,7 +252,8 @@ Status RunCase(Runner& runner, RoutingWatch* routing, const Case& test, const Op
   }
   std::ranges::sort(times);
   fmt::print("{:<24}{:>9.3f} ms (least {:.3f}), logits {:08x}{}\n", test.name,
-             times[times.size() / 2], times[0], hash, test.adapters[0] == kNoAdapter ? "" : " with adapters");
+             times[times.size() / 2], times[0], hash,
+             test.adapters[0] == kNoAdapter ? "" : " with adapters");
   PrintProfileSince(before, runner);
   return routing != nullptr ? PrintExpertLoad(*routing, steps.back()) : OkStatus();
 }
@@ -328,6 +331,7 @@ int main(int argc, char** argv) {
   flags.Add("step-tokens", &options.step_tokens, "The most rows in a step.");
   flags.Add("temperature", &options.temperature, "For sampling.");
   flags.Add("top-p", &options.top_p, "For sampling.");
+  flags.Add("top-k", &options.top_k, "For sampling.");
   flags.Add("fp8-kv", &options.fp8_kv, "As a worker's --kv-dtype fp8.");
   flags.Add("fp8-activations", &options.fp8_activations, "As a worker's --activations fp8.");
   flags.Add("profile", &options.profile, "Time each operation too.");

@@ -4,7 +4,7 @@
 // AwaitEarlierKernels it may read only what no kernel of this step writes (weights, the step's
 // inputs, older KV rows) and may write nothing. At least one block of every kernel must make that
 // call, so that a kernel's end implies the end of all before it.
-// ProductShape::shares_gpu describes the one exception.
+// ProductShape::shares_gpu and Attention::side_by_side describe the two exceptions.
 #pragma once
 
 #include <atomic>
@@ -59,6 +59,11 @@ __device__ inline void SynchronizeCluster() {
 #else
   __syncthreads();
 #endif
+}
+
+// The same, and quicker for a block that is by itself.
+__device__ inline void SynchronizeBlockOrCluster() {
+  ClusterBlocks() == 1 ? __syncthreads() : SynchronizeCluster();
 }
 
 __device__ inline void AwaitEarlierKernels() {

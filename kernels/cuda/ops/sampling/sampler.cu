@@ -1,42 +1,50 @@
 // A cluster takes one output and makes a few passes over its logits, each block over a run of ids.
-// Only top-k's threshold is found by each block for itself. Nothing is sorted. Every reduction is
-// over integers, so its order cannot matter.
+// Nothing is sorted. Every reduction is over integers, so its order cannot matter.
 #include <algorithm>
 #include <bit>
 
 #include "kernels/contract/token_mask.h"
 #include "kernels/cuda/device/cluster_reducer.cuh"
-#include "kernels/cuda/device/selection.cuh"
+#include "kernels/cuda/device/threshold.cuh"
 #include "kernels/cuda/ops/sampling/sampler.h"
 
 namespace reprise::cuda {
 namespace {
 
-constexpr int kThreads = kSelectionThreads;
+constexpr int kThreads = 1024;
 
 // A value for each id, and the run of ids that is this block's.
 class Row {
  public:
   __device__ Row(const float* data, int size)
-      : whole_{data, size},
+      : data_(data),
+        size_(size),
         begin_(PlaceInCluster() * CeilDiv(size, ClusterBlocks())),
         end_(min(size, begin_ + CeilDiv(size, ClusterBlocks()))) {}
 
   // Another block's values may be read only after a reduction that follows their writing.
-  __device__ Values whole() const { return whole_; }
-  __device__ float operator[](TokenId id) const { return whole_.data[id]; }
-  __device__ int size() const { return whole_.size; }
+  __device__ float operator[](TokenId id) const { return data_[id]; }
+  __device__ int size() const { return size_; }
   __device__ bool Owns(TokenId id) const { return id >= begin_ && id < end_; }
 
   // Calls `visit(id, value)` for this thread's share of the run.
   template <typename Visit>
   __device__ void ForEach(const Visit& visit) const {
-    Values{whole_.data + begin_, end_ - begin_}.ForEach(
-        [&](int index, float value) { visit(begin_ + index, value); });
+    constexpr int kAtOnce = 8;  // Loads in flight, to cover L2's latency.
+    for (int first = begin_ + threadIdx.x; first < end_; first += kAtOnce * kThreads) {
+      float value[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) value[i] = data_[min(first + i * kThreads, end_ - 1)];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i * kThreads < end_) visit(first + i * kThreads, value[i]);
+      }
+    }
   }
 
  private:
-  Values whole_;
+  const float* data_;
+  int size_;
   int begin_;
   int end_;
 };
@@ -124,8 +132,7 @@ class NoisyPicker {
   // again above it. That happens with probability 1 - p.
   __device__ TokenId Pick() const {
     const bool has_top_k = params_.top_k > 0 && params_.top_k < scores_.size();
-    const float top_k_floor =
-        has_top_k ? Z(FloatOfOrder(KthHighest(scores_.whole(), params_.top_k).order)) : -INFINITY;
+    const float top_k_floor = has_top_k ? Z(KthHighest()) : -INFINITY;
     float floor = params_.min_p > 0 ? fmaxf(top_k_floor, MinPFloor(params_.min_p)) : top_k_floor;
     while (true) {
       const TokenId winner = Race(floor);
@@ -138,6 +145,13 @@ class NoisyPicker {
  private:
   __device__ float Z(float score) const {
     return Tempered(score, best_score_, params_.temperature);
+  }
+
+  __device__ float KthHighest() const {
+    const Threshold threshold = ThresholdFinder().Find(params_.top_k, [&](const auto& visit) {
+      scores_.ForEach([&](TokenId, float score) { visit(OrderOf(score)); });
+    });
+    return FloatOfOrder(threshold.order);
   }
 
   // The id with the highest z + noise, among those whose z is at least `floor`.
