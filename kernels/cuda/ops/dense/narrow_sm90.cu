@@ -193,6 +193,9 @@ cudaError_t LaunchNarrowProduct(const Queue& queue, const Product& product, int 
     if constexpr (kFormat == WeightFormat::kMxfp4) {
       return LaunchForGroups<kFormat, kMxfp4Warpgroups>(queue, product, cluster);
     } else {
+      if constexpr (kFormat == WeightFormat::kNvfp4) {
+        if (warpgroups == 4) return LaunchTiled<kFormat, 8, 4>(queue, product, cluster);
+      }
       return warpgroups == 1 ? LaunchForGroups<kFormat, 1>(queue, product, cluster)
                              : LaunchForGroups<kFormat, 2>(queue, product, cluster);
     }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "kernels/cuda/ops/dense/fp8_product.h"
+#include "kernels/cuda/ops/dense/weight_layout.h"
 
 namespace reprise::cuda {
 
@@ -12,6 +13,16 @@ namespace {
 constexpr int kMostShortRows = 64;
 
 bool TakesHopperKernels(const Queue& queue, int inputs) { return queue.hopper && inputs > 0; }
+
+int RoutedWarpgroups(const Queue& queue, const Product& product) {
+  if (product.shape.format == WeightFormat::kMxfp4) return kMxfp4Warpgroups;
+  // Widening NVFP4 is faster with more warps, as long as their tiles leave few blocks idle.
+  const int wide_tiles = product.expert_tiles.most * (product.shape.outputs / (4 * kWeightTile));
+  const bool takes_four = product.shape.format == WeightFormat::kNvfp4 &&
+                          product.expert_tiles.tile_rows == 8 &&
+                          10 * wide_tiles >= 9 * queue.multiprocessors;
+  return takes_four ? 4 : 2;
+}
 
 }  // namespace
 
@@ -51,9 +62,7 @@ cudaError_t LaunchRoutedProduct(const Queue& queue, const Product& product) {
     return LaunchSm80Product(queue, product);
   }
   if (product.expert_tiles.tile_rows == kRoutedRows) return LaunchTallRoutedProduct(queue, product);
-  return LaunchNarrowProduct(queue, product,
-                             product.shape.format == WeightFormat::kMxfp4 ? kMxfp4Warpgroups : 2,
-                             /*cluster=*/1);
+  return LaunchNarrowProduct(queue, product, RoutedWarpgroups(queue, product), /*cluster=*/1);
 }
 
 }  // namespace reprise::cuda
