@@ -37,10 +37,12 @@ __device__ void AwaitProducts() {
 
 // The compiler does not know that products finish late. This keeps it from moving a use of `sums`
 // across a neighbouring BeginProducts or AwaitProducts.
+__device__ inline void Pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+
 template <int kCount>
 __device__ void Pin(float (&sums)[kCount]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (float& sum : sums) Pin(sum);
 }
 
 __device__ inline void Pin(Fragments& fragments) {
@@ -92,11 +94,11 @@ enum class Terms { kAlongRows, kDownColumns };
 // What becomes of the sums' earlier values.
 enum class Earlier { kDiscard, kKeep };
 
-// The right operand is in shared memory, and the left one there or in registers. `a` to `f` are the
+// The right operand is in shared memory, and the left one there or in registers. `a` to `g` are the
 // numbers of the statement's operands that follow the sums.
 #define REPRISE_INSTRUCTION(n, count) \
   "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" REPRISE_NAMES_##count "}, "
-#define REPRISE_GROUP_MULTIPLY_ADD(n, count, a, b, c, d, e, f)                                    \
+#define REPRISE_GROUP_MULTIPLY_ADD(n, count, a, b, c, d, e, f, g)                                 \
   template <Earlier kEarlier = Earlier::kKeep, Terms kLeft = Terms::kAlongRows>                   \
   __device__ void GroupMultiplyAdd(uint64_t left, uint64_t right, float (&sums)[count]) {         \
     asm volatile(REPRISE_INSTRUCTION(n, count) "%" #a ", %" #b ", %" #c ", 1, 1, %" #d ", 0;"     \
@@ -104,24 +106,25 @@ enum class Earlier { kDiscard, kKeep };
                  : "l"(left), "l"(right), "n"(static_cast<int>(kEarlier)),                        \
                    "n"(static_cast<int>(kLeft)));                                                 \
   }                                                                                               \
-  template <Terms kRight = Terms::kAlongRows>                                                     \
+  template <Terms kRight = Terms::kAlongRows, Earlier kEarlier = Earlier::kKeep>                  \
   __device__ void GroupMultiplyAdd(const Fragments& left, uint64_t right, float (&sums)[count]) { \
     asm volatile(REPRISE_INSTRUCTION(n, count) "{%" #a ", %" #b ", %" #c ", %" #d "}, %" #e       \
-                                               ", 1, 1, 1, %" #f ";"                              \
+                                               ", %" #g ", 1, 1, %" #f ";"                        \
                  : REPRISE_SUMS_##count(0)                                                        \
                  : "r"(left.matrix[0]), "r"(left.matrix[1]), "r"(left.matrix[2]),                 \
-                   "r"(left.matrix[3]), "l"(right), "n"(static_cast<int>(kRight)));               \
+                   "r"(left.matrix[3]), "l"(right), "n"(static_cast<int>(kRight)),                \
+                   "n"(static_cast<int>(kEarlier)));                                              \
   }
-REPRISE_GROUP_MULTIPLY_ADD(8, 4, 4, 5, 6, 7, 8, 9)
-REPRISE_GROUP_MULTIPLY_ADD(16, 8, 8, 9, 10, 11, 12, 13)
-REPRISE_GROUP_MULTIPLY_ADD(32, 16, 16, 17, 18, 19, 20, 21)
-REPRISE_GROUP_MULTIPLY_ADD(64, 32, 32, 33, 34, 35, 36, 37)
-REPRISE_GROUP_MULTIPLY_ADD(96, 48, 48, 49, 50, 51, 52, 53)
-REPRISE_GROUP_MULTIPLY_ADD(128, 64, 64, 65, 66, 67, 68, 69)
-REPRISE_GROUP_MULTIPLY_ADD(160, 80, 80, 81, 82, 83, 84, 85)
-REPRISE_GROUP_MULTIPLY_ADD(192, 96, 96, 97, 98, 99, 100, 101)
-REPRISE_GROUP_MULTIPLY_ADD(224, 112, 112, 113, 114, 115, 116, 117)
-REPRISE_GROUP_MULTIPLY_ADD(256, 128, 128, 129, 130, 131, 132, 133)
+REPRISE_GROUP_MULTIPLY_ADD(8, 4, 4, 5, 6, 7, 8, 9, 10)
+REPRISE_GROUP_MULTIPLY_ADD(16, 8, 8, 9, 10, 11, 12, 13, 14)
+REPRISE_GROUP_MULTIPLY_ADD(32, 16, 16, 17, 18, 19, 20, 21, 22)
+REPRISE_GROUP_MULTIPLY_ADD(64, 32, 32, 33, 34, 35, 36, 37, 38)
+REPRISE_GROUP_MULTIPLY_ADD(96, 48, 48, 49, 50, 51, 52, 53, 54)
+REPRISE_GROUP_MULTIPLY_ADD(128, 64, 64, 65, 66, 67, 68, 69, 70)
+REPRISE_GROUP_MULTIPLY_ADD(160, 80, 80, 81, 82, 83, 84, 85, 86)
+REPRISE_GROUP_MULTIPLY_ADD(192, 96, 96, 97, 98, 99, 100, 101, 102)
+REPRISE_GROUP_MULTIPLY_ADD(224, 112, 112, 113, 114, 115, 116, 117, 118)
+REPRISE_GROUP_MULTIPLY_ADD(256, 128, 128, 129, 130, 131, 132, 133, 134)
 
 // The same for 32 terms in FP8. The tensor cores add these with fewer bits than fp32 has.
 #define REPRISE_GROUP_MULTIPLY_ADD_FP8(n, count, a, b, c)                                          \

@@ -67,7 +67,7 @@ struct WideningWave {
 
 inline constexpr int kMaxAttentionShapes = 4;
 
-// For all layers of one shape. Both lists of tasks have the longest first.
+// For all layers of one shape. Tasks that resume a span come last, and otherwise the longest first.
 struct AttentionTasks {
   DeviceSpan<AttentionTask> decode;
   DeviceSpan<AttentionTask> prefill;

@@ -69,6 +69,10 @@ struct Attention {
   float* partials = nullptr;  // [slots][heads][PartialFloats]
   float* merged = nullptr;    // [multiprocessors][kPrefillRows][head_dim]
   int wave = -1;              // Unless it is -1, `cache` holds the widened pages of that wave.
+  // The decode kernel follows Hopper's prefill kernel, which lets it start as soon as all kernels
+  // before the two have ended. One is bound by memory and the other by the tensor cores, so they
+  // run side by side, and only a task that resumes a span waits.
+  bool side_by_side = false;
 
   // The same attention, for one wave whose pages are in `widened`.
   Attention OfWave(int index, const KvLayout& layout, const Bf16* widened) const {

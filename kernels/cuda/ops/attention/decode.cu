@@ -1,8 +1,9 @@
 // Attention for a few query rows, which is a race to read the cache. A block's four warps all hold
-// the same rows: they divide a tile's keys to score them, exchange the scores, and divide the
-// dimensions to weigh the values. Keys and values take turns in three buffers, so that two copies
-// are always in flight. One block with six buffers, in place of two with three, makes a step 1%
-// faster at batch 16 and 5% to 7% slower from batch 64.
+// the same rows: they divide a tile's keys to score and weigh them, exchange the weights, and
+// divide the dimensions to add the values. Keys and values take turns in three buffers, so that two
+// copies are always in flight. One block with six buffers, in place of two with three, makes a step
+// 1% faster at batch 16 and 5% to 7% slower from batch 64. Loading page numbers ahead gains
+// nothing.
 #include <algorithm>
 
 #include "kernels/cuda/device/fp8_cache.cuh"
@@ -38,7 +39,7 @@ class DecodeJob {
     __syncthreads();  // The last job's values have been read.
 #pragma unroll
     for (int turn = 0; turn < kBuffers; ++turn) StartCopy(turn);
-    AwaitEarlierKernels();
+    job_.AwaitNewRows();
     LoadQueries();
     job_.Resume(0, warp_ * kWarpDims, rows_);
     for (int tile = 0; tile < job_.tiles(); ++tile) {
@@ -48,16 +49,15 @@ class DecodeJob {
       tile == 0 ? AwaitCopyGroups<kBuffers - 1>() : AwaitCopyGroups<kBuffers - 2>();
       __syncthreads();
       if (tile > 0) StartCopy(2 * tile + kBuffers - 1);
-      float scores[kTileScores];
-      Score(Buffer(2 * tile), scores);
+      Weights weights;
+      WeighKeys(key, Buffer(2 * tile), weights);
       AwaitCopyGroups<kBuffers - 2>();
       __syncthreads();
       StartCopy(2 * tile + kBuffers);
-      Weigh(key, scores);
       if constexpr (kFp8) {
-        AddFp8Values(Buffer(2 * tile + 1), scores);
+        AddFp8Values(Buffer(2 * tile + 1), weights);
       } else {
-        AddValues(Buffer(2 * tile + 1), scores);
+        AddValues(Buffer(2 * tile + 1), weights);
       }
     }
     rows_.EndSpan();
@@ -69,6 +69,8 @@ class DecodeJob {
   static constexpr int kScoringWarps = Tiles::kKeys / kWarpKeys;
   static constexpr int kWarpDims = Tiles::kWidth / kWarps;
 
+  using Weights = Fragments[Tiles::kKeySteps];
+
   // Turn 2i is tile i's keys, and turn 2i + 1 its values.
   __device__ Tile Buffer(int turn) const { return {memory_ + turn % kBuffers * kBufferBytes}; }
   __device__ static SharedAddress ExponentsOf(Tile tile, int key) {
@@ -77,7 +79,7 @@ class DecodeJob {
 
   __device__ void StartCopy(int turn) const {
     if (const int key = job_.FirstKey(turn / 2); key < job_.task.key_end) {
-      if (key + Tiles::kKeys > job_.task.old_keys) AwaitEarlierKernels();
+      if (key + Tiles::kKeys > job_.task.old_keys) job_.AwaitNewRows();
       const KvPart part = turn % 2 == 0 ? KvPart::kKey : KvPart::kValue;
       if constexpr (kFp8) {
         CopyCodes(part, key, Buffer(turn));
@@ -96,8 +98,9 @@ class DecodeJob {
     const unsigned own = threadIdx.x % kPageThreads;
     const unsigned row = own / Tile::kVectors;
     const unsigned vector = own % Tile::kVectors;
-    const bool present = first_key + static_cast<int>(first_row) < job_.task.key_end;
-    const auto [codes, exponents] = job_.Fp8RowOf(part, first_key + first_row);
+    const int key = first_key + static_cast<int>(first_row);
+    const bool present = key < job_.task.key_end;
+    const auto [codes, exponents] = job_.Fp8RowOf(part, key);
     if (own < 2) {
       CopyVectorAsync(exponents + own * sizeof(uint4), present,
                       ExponentsOf(tile, first_row) + own * sizeof(uint4));
@@ -111,14 +114,15 @@ class DecodeJob {
     }
   }
 
+  // Not through L1, which only AwaitEarlierKernels is sure to have rid of an earlier layer's.
   __device__ Fragments ReadQueries(int step) const {
     Fragments queries;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = LaneIndex() / 4 + 8 * half;
       const auto* pairs = reinterpret_cast<const Bf16Pair*>(job_.Query(row)) + LaneIndex() % 4;
-      queries.matrix[half] = row < job_.rows() ? pairs[8 * step] : 0;
-      queries.matrix[2 + half] = row < job_.rows() ? pairs[8 * step + 4] : 0;
+      queries.matrix[half] = row < job_.rows() ? __ldcg(pairs + 8 * step) : 0;
+      queries.matrix[2 + half] = row < job_.rows() ? __ldcg(pairs + 8 * step + 4) : 0;
     }
     return queries;
   }
@@ -164,59 +168,83 @@ class DecodeJob {
     }
   }
 
-  // Each warp scores its keys and leaves the scores where those keys were, for all to read.
-  __device__ void Score(Tile keys, float (&scores)[kTileScores]) const {
-    constexpr int kOwn = kTileScores / kScoringWarps;
-    const auto exchange = [&](int warp, int i) {
-      const SharedAddress start = keys.At(warp * kWarpKeys, 0);
-      return PointerTo<float4>(start) + i / 4 * kWarpSize + LaneIndex();
-    };
-    if (kScoringWarps == kWarps || warp_ < kScoringWarps) {
-      float own[kOwn] = {};
-      MultiplyKeys(keys, own);
-      __syncwarp();
-#pragma unroll
-      for (int i = 0; i < kOwn; i += 4) {
-        *exchange(warp_, i) = {own[i], own[i + 1], own[i + 2], own[i + 3]};
-      }
-    }
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kTileScores; i += 4) {
-      const float4 four = *exchange(i / kOwn, i % kOwn);
-      scores[i] = four.x, scores[i + 1] = four.y, scores[i + 2] = four.z, scores[i + 3] = four.w;
-    }
+  __device__ bool ScoresKeys() const { return kScoringWarps == kWarps || warp_ < kScoringWarps; }
+
+  // Calls `visit(half, row)` for this thread's rows, but for a half that no thread has.
+  template <typename Visit>
+  __device__ void ForEachRow(const Visit& visit) const {
+    visit(0, LaneIndex() / 4);
+    if (job_.rows() > 8) visit(1, LaneIndex() / 4 + 8);
   }
 
-  __device__ void Weigh(int key, float (&scores)[kTileScores]) {
-    float rescale[2] = {1, 1};
+  // Each warp scores and weighs its own keys. The weights go where the keys were, for all to read.
+  __device__ void WeighKeys(int key, Tile keys, Weights& weights) {
+    __shared__ __align__(16) float tops[kDecodeRows][kWarps];
+    float own[kTileScores / kScoringWarps] = {};
+    if (ScoresKeys()) MultiplyKeys(keys, own);
+    ForEachRow([&](int half, int row) {
+      job_.Hide(own, half, row, key + warp_ * kWarpKeys);
+      tops[row][warp_] = ScoresKeys() ? TopScore(own, half) : -INFINITY;
+    });
+    __syncthreads();
+
+    const auto softmax_of = [&](int half, int row) {
+      const float4 top = *reinterpret_cast<const float4*>(tops[row]);
+      return TileSoftmax(rows_.span[half], fmaxf(fmaxf(top.x, top.y), fmaxf(top.z, top.w)),
+                         log2_scale_);
+    };
+    // A row's weights for one step of keys.
+    const auto exchange = [&](int half, int step) {
+      return PointerTo<float4>(keys.base) + (2 * step + half) * kWarpSize + LaneIndex();
+    };
+    ForEachRow([&](int half, int row) {
+      if (!ScoresKeys()) return;
+      const TileSoftmax softmax = softmax_of(half, row);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (8 * half >= job_.rows()) continue;
-      job_.Hide(scores, half, LaneIndex() / 4 + 8 * half, key);
-      rescale[half] = WeighTile(scores, half, log2_scale_, rows_.span[half]);
-    }
+      for (int step = 0; step < kWarpKeys / 16; ++step) {
+        const auto weight = [&](int i) {
+          return softmax.WeightOf(own[InHalf(half, 4 * step + i)]);
+        };
+        *exchange(half, warp_ * kWarpKeys / 16 + step) = {weight(0), weight(1), weight(2),
+                                                          weight(3)};
+      }
+    });
+    __syncthreads();
+
+#pragma unroll
+    for (Fragments& of_step : weights) of_step = {};
+    float rescale[2] = {1, 1};
+    ForEachRow([&](int half, int row) {
+      TileSoftmax softmax = softmax_of(half, row);
+#pragma unroll
+      for (int step = 0; step < Tiles::kKeySteps; ++step) {
+        const float4 loaded = *exchange(half, step);
+        const float four[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+        for (int i = 0; i < 4; ++i) softmax.Add(4 * step + i, four[i]);
+        weights[step].matrix[half] = RoundToPair(four[0], four[1]);
+        weights[step].matrix[2 + half] = RoundToPair(four[2], four[3]);
+      }
+      rescale[half] = softmax.Join(rows_.span[half]);
+    });
     Rescale(rows_.of_span, rescale);
   }
 
-  __device__ void AddValues(Tile values, const float (&weights)[kTileScores]) {
+  __device__ void AddValues(Tile values, const Weights& weights) {
 #pragma unroll
     for (int step = 0; step < Tiles::kKeySteps; ++step) {
-      const Fragments left = RoundToFragments(weights + 8 * step);
 #pragma unroll
       for (int dim = 0; dim < kWarpDims; dim += 16) {
-        MultiplyAdd(left, LoadRightColumns(values, step, warp_ * kWarpDims + dim),
+        MultiplyAdd(weights[step], LoadRightColumns(values, step, warp_ * kWarpDims + dim),
                     rows_.of_span + dim / 2);
       }
     }
   }
 
   // One load has sixteen dimensions of two steps of keys.
-  __device__ void AddFp8Values(Tile values, const float (&weights)[kTileScores]) {
+  __device__ void AddFp8Values(Tile values, const Weights& weights) {
 #pragma unroll
     for (int key = 0; key < Tiles::kKeys; key += 32) {
-      const Fragments left[2] = {RoundToFragments(weights + key / 2),
-                                 RoundToFragments(weights + key / 2 + 8)};
       Bf16Pair factors[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -231,7 +259,7 @@ class DecodeJob {
         for (int i = 0; i < 4; i += 2) {
           const uint32_t early = loaded.matrix[i];
           const uint32_t late = loaded.matrix[i + 1];
-          MultiplyAdd(left[i / 2],
+          MultiplyAdd(weights[key / 16 + i / 2],
                       {{WidenEven(early, factors[i]), WidenEven(late, factors[i + 1]),
                         WidenOdd(early, factors[i]), WidenOdd(late, factors[i + 1])}},
                       rows_.of_span + dim / 2);

@@ -58,6 +58,11 @@ class AttentionJob {
   __device__ bool shared() const { return task.first_merge >= 0; }
   __device__ bool LeavesSpanOpen() const { return shared() && !StartsSpan(task.key_end); }
 
+  // For the decode kernel: waits until the step's queries, keys and values may be read.
+  __device__ void AwaitNewRows() const {
+    if (!attention_.side_by_side) AwaitEarlierKernels();
+  }
+
   // The step's row of one of the task's tokens.
   __device__ int StepRow(int token) const {
     return shared() ? MergeOf(token).row : task.first_row + token;
@@ -131,10 +136,12 @@ class AttentionJob {
     }
   }
 
-  // Takes up the span that a shared task left open, if there is one.
+  // Takes up the span that a shared task left open, if there is one. A warp that has no dimensions
+  // gets the softmax too, since it weighs keys for the others.
   template <int kCount>
   __device__ void Resume(int first_row, int first_dim, RowPair<kCount>& pair) const {
-    if (!task.resumes || first_dim >= kHeadDim) return;
+    if (!task.resumes) return;
+    AwaitEarlierKernels();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_row + LaneIndex() / 4 + 8 * half;

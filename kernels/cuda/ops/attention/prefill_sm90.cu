@@ -24,6 +24,9 @@ constexpr int kKeyPanelBytes = KeyTile(kHeadDim) * BoxTile::kRowBytes;
 // Registers hold the values of so many dimensions. A wider head takes several passes.
 template <int kHeadDim>
 constexpr int kPassDims = std::min(kHeadDim, 256);
+// Where there is room, they hold the queries too, which spares reading those for each tile.
+template <int kHeadDim>
+constexpr bool kHoldsQueries = kHeadDim <= 128;
 template <int kHeadDim>
 constexpr int kValueBytes = CeilDiv(kPassDims<kHeadDim>, kBoxColumns) * kKeyPanelBytes<kHeadDim>;
 template <int kHeadDim>
@@ -128,11 +131,12 @@ class PrefillJob {
     const int end = job_.task.key_end;
     float rescale[2];
     rings_.queries.AwaitFilled();
+    if constexpr (kHoldsQueries<kHeadDim>) HoldQueries();
     rings_.keys.AwaitFilled();
     AwaitTurn(warpgroup);
     StartScores();
     PassTurn(warpgroup);
-    AwaitScores<0>(/*last=*/job_.task.key_begin + kKeyTile >= end);
+    AwaitScores<0>(/*last=*/kHoldsQueries<kHeadDim> || job_.task.key_begin + kKeyTile >= end);
     Weigh(job_.task.key_begin, rescale);
     RoundWeights();
 
@@ -142,7 +146,7 @@ class PrefillJob {
       StartScores();
       StartValues();
       PassTurn(warpgroup);
-      AwaitScores<1>(/*last=*/key + kKeyTile >= end);
+      AwaitScores<1>(/*last=*/!kHoldsQueries<kHeadDim> && key + kKeyTile >= end);
       const Softmax ended[2] = {span_[0], span_[1]};
       if (StartsSpan(key)) span_[0] = span_[1] = {};
       Weigh(key, rescale);
@@ -170,20 +174,36 @@ class PrefillJob {
   static constexpr int kKeyTile = Tiles::kKeys;
   static constexpr int kValues = kPassDims<kHeadDim> / 2;
 
+  __device__ void HoldQueries() {
+#pragma unroll
+    for (int dim = 0; dim < kHeadDim; dim += 16) {
+      const BoxTile panel = {rings_.queries.memory() + dim / kBoxColumns * kQueryPanelBytes};
+      Pin(queries_[dim / 16] = LoadLeft(panel, 16 * warp_, dim % kBoxColumns / 16));
+    }
+  }
+
+  template <Earlier kEarlier>
+  __device__ void MultiplyStep(int dim, uint64_t queries, uint64_t keys) {
+    const int panel = dim / kBoxColumns;
+    const int along = dim % kBoxColumns * sizeof(Bf16);
+    const uint64_t right = Advanced(keys, panel * kKeyPanelBytes<kHeadDim> + along);
+    if constexpr (kHoldsQueries<kHeadDim>) {
+      GroupMultiplyAdd<Terms::kAlongRows, kEarlier>(queries_[dim / 16], right, scores_);
+    } else {
+      GroupMultiplyAdd<kEarlier>(Advanced(queries, panel * kQueryPanelBytes + along), right,
+                                 scores_);
+    }
+  }
+
   __device__ void StartScores() {
     const SharedAddress queries =
         rings_.queries.memory() + warp_ / kGroupWarps * kGroupRows * BoxTile::kRowBytes;
     const uint64_t left = Operand(queries);
     const uint64_t right = Operand(rings_.keys.memory());
     BeginProducts();
-    GroupMultiplyAdd<Earlier::kDiscard>(left, right, scores_);
+    MultiplyStep<Earlier::kDiscard>(0, left, right);
 #pragma unroll
-    for (int dim = 16; dim < kHeadDim; dim += 16) {
-      const int panel = dim / kBoxColumns;
-      const int along = dim % kBoxColumns * sizeof(Bf16);
-      GroupMultiplyAdd(Advanced(left, panel * kQueryPanelBytes + along),
-                       Advanced(right, panel * kKeyPanelBytes<kHeadDim> + along), scores_);
-    }
+    for (int dim = 16; dim < kHeadDim; dim += 16) MultiplyStep<Earlier::kKeep>(dim, left, right);
     EndProducts();
   }
 
@@ -210,6 +230,7 @@ class PrefillJob {
     // The wait for the next keys is a loop, which also keeps the assembler from moving the wait
     // for the values above the exponentials that it should overlap.
     Pin(scores_);
+    Pin(span_[0].sum), Pin(span_[1].sum);
     if (key + kKeyTile < job_.task.key_end) rings_.keys.AwaitFilled();
   }
 
@@ -289,6 +310,7 @@ class PrefillJob {
   bool has_merged_ = false;
   Softmax span_[2];
   Softmax total_[2];
+  Fragments queries_[kHeadDim / 16];
   float scores_[Tiles::kScores];
   Fragments weights_[Tiles::kKeySteps];
   float values_[kValues] = {};
@@ -301,6 +323,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   constexpr int kQueryBytes = HeadTiles<kHeadDim>::kQueryBytes;
   constexpr int kKeyBytes = HeadTiles<kHeadDim>::kKeyBytes;
   __shared__ RingBarriers<kStages> barriers[3];
+  // A block with no job makes room at once, but for one that awaits the earlier kernels.
+  const int jobs = attention.PrefillTasks().size * attention.kv.attention.kv_heads;
+  if (blockIdx.x > 0 && blockIdx.x >= __shfl_sync(kAllLanes, jobs, 0)) return;
   if (threadIdx.x < 3) barriers[threadIdx.x].Initialize(kReaders);
   __syncthreads();
   const SharedAddress memory = AlignedDynamicShared();
@@ -310,16 +335,17 @@ __global__ void __launch_bounds__(kThreads, 1)
       {barriers[2], kStages, memory + kQueryBytes + kStages * kKeyBytes, kValueBytes<kHeadDim>}};
   const int warp = WarpIndex();
   AwaitEarlierKernels();
+  if (attention.side_by_side) AllowNextKernel();
 
   if (warp >= kReaders) {
-    ShrinkRegisters<56>();
+    ShrinkRegisters<kHoldsQueries<kHeadDim> ? 40 : 56>();
     if (warp > kReaders) return;
     ForEachPass<kHeadDim>(attention, [&](const auto& job, int first_dim) {
       LoadJob(job, first_dim, attention, maps, rings);
     });
     AllowNextKernel();
   } else {
-    GrowRegisters<224>();
+    GrowRegisters<kHoldsQueries<kHeadDim> ? 232 : 224>();
     auto* merged =
         MergesInDeviceMemory(kHeadDim)
             ? reinterpret_cast<float4*>(attention.merged + blockIdx.x * kPrefillRows * kHeadDim)

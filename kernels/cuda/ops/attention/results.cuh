@@ -40,13 +40,14 @@ __device__ void StoreOpenSpan(const float (&values)[kCount], int half, Softmax s
 template <int kHeadDim, int kCount>
 __device__ void LoadOpenSpan(const float* partial, int half, int first_dim, Softmax& span,
                              float (&values)[kCount]) {
+  span = {partial[kHeadDim], partial[kHeadDim + kOpenSums + LaneIndex() % 4]};
+  if (first_dim >= kHeadDim) return;
   const int dim = first_dim + 2 * (LaneIndex() % 4);
 #pragma unroll
   for (int i = 0; i < kCount / 2; i += 2) {
     const float2 pair = *reinterpret_cast<const float2*>(partial + dim + ColumnOf(i));
     values[InHalf(half, i)] = pair.x, values[InHalf(half, i + 1)] = pair.y;
   }
-  span = {partial[kHeadDim], partial[kHeadDim + kOpenSums + LaneIndex() % 4]};
 }
 
 // Dimensions `dim` and `dim + 1` of a head whose `spans` partials lie `stride` floats apart.

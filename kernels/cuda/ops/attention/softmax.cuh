@@ -41,25 +41,56 @@ __device__ void HideEarlyKeys(float (&scores)[kScores], int half, int first_visi
   }
 }
 
-// Turns one row's scores into weights. Returns the factor for what the span has summed before.
+// The highest of one row's scores, among those of its quad.
 template <int kScores>
-__device__ float WeighTile(float (&scores)[kScores], int half, float log2_scale, Softmax& span) {
-  // Two chains, even and odd columns, halve the latency of each reduction.
+__device__ float TopScore(const float (&scores)[kScores], int half) {
+  // Two chains, even and odd columns, halve the latency.
   float top[2] = {scores[InHalf(half, 0)], scores[InHalf(half, 1)]};
 #pragma unroll
   for (int i = 2; i < kScores / 2; ++i) top[i % 2] = fmaxf(top[i % 2], scores[InHalf(half, i)]);
-  const float peak =
-      fmaxf(span.peak, ReduceLanes<4>(fmaxf(top[0], top[1]), Greater{}) * log2_scale);
-  const float rescale = HardwareExp2(span.peak - peak);
-  float sum[2];
+  return ReduceLanes<4>(fmaxf(top[0], top[1]), Greater{});
+}
+
+// What one tile of keys adds to a row's span.
+class TileSoftmax {
+ public:
+  // `top` is the row's highest score in the tile.
+  __device__ TileSoftmax(Softmax span, float top, float log2_scale)
+      : log2_scale_(log2_scale), peak_(fmaxf(span.peak, top * log2_scale)) {}
+
+  __device__ float WeightOf(float score) const {
+    return HardwareExp2(fmaf(score, log2_scale_, -peak_));
+  }
+
+  // For each of this thread's weights in turn. The even and the odd ones are summed apart.
+  __device__ void Add(int i, float weight) {
+    sums_[i % 2] = i < 2 ? weight : sums_[i % 2] + weight;
+  }
+
+  // Returns the factor for what the span has summed before.
+  __device__ float Join(Softmax& span) const {
+    const float rescale = HardwareExp2(span.peak - peak_);
+    span = {peak_, fmaf(span.sum, rescale, sums_[0] + sums_[1])};
+    return rescale;
+  }
+
+ private:
+  float log2_scale_;
+  float peak_;
+  float sums_[2];
+};
+
+// Turns one row's scores into weights. Returns TileSoftmax::Join's factor.
+template <int kScores>
+__device__ float WeighTile(float (&scores)[kScores], int half, float log2_scale, Softmax& span) {
+  TileSoftmax tile(span, TopScore(scores, half), log2_scale);
 #pragma unroll
   for (int i = 0; i < kScores / 2; ++i) {
     float& score = scores[InHalf(half, i)];
-    score = HardwareExp2(fmaf(score, log2_scale, -peak));
-    sum[i % 2] = i < 2 ? score : sum[i % 2] + score;
+    score = tile.WeightOf(score);
+    tile.Add(i, score);
   }
-  span = {peak, fmaf(span.sum, rescale, sum[0] + sum[1])};
-  return rescale;
+  return tile.Join(span);
 }
 
 template <int kCount>

@@ -14,9 +14,10 @@ int SpansOf(const AttentionTask& task) {
   return SpanCount(task.key_end) - SpanCount(task.key_begin + 1) + 1;
 }
 
+// Tasks that resume a span come last, since they wait for the prefill kernel.
 void SortLongestFirst(std::vector<AttentionTask>& tasks) {
   std::ranges::sort(tasks, std::greater{}, [](const AttentionTask& task) {
-    return std::tuple(task.key_end - task.key_begin, task.key_begin, task.first_row,
+    return std::tuple(!task.resumes, task.key_end - task.key_begin, task.key_begin, task.first_row,
                       task.first_merge);
   });
 }
@@ -27,6 +28,7 @@ class TaskPlanner {
       : shape_(shape),
         multiprocessors_(queue.multiprocessors),
         decode_blocks_(ResidentDecodeBlocks(queue, shape)),
+        side_by_side_(queue.hopper && queue.overlaps),
         slots_(slots) {}
 
   TaskLists Plan(const StepPlan& step, std::span<const Sharer> sharers) &&;
@@ -45,8 +47,10 @@ class TaskPlanner {
   }
   // The tasks that give a sequence's rows all their keys.
   std::vector<AttentionTask> WholeTasks(const StepSequence& sequence, int first_row) const;
+  // The tiles that a prefill task can take at no cost, while the decode kernel runs beside it.
+  int HiddenTiles(const StepPlan& step, std::span<const Sharer> sharers) const;
   void PlanSharers(const StepPlan& step, std::span<const Sharer> sharers,
-                   std::span<const int> first_rows);
+                   std::span<const int> first_rows, int hidden_tiles);
   void Spread(std::vector<AttentionTask>& tasks, const Balance& balance);
   // Adds a task for each span of `whole`, and merges that put `earlier_slots` before their results.
   void CutIntoSpans(AttentionTask whole, int earlier_slots, std::vector<AttentionTask>& tasks);
@@ -54,6 +58,7 @@ class TaskPlanner {
   const AttentionShape shape_;
   const int multiprocessors_;
   const int decode_blocks_;
+  const bool side_by_side_;
   const int slots_;
   int used_slots_ = 0;
   TaskLists lists_;
@@ -70,10 +75,25 @@ TaskLists TaskPlanner::Plan(const StepPlan& step, std::span<const Sharer> sharer
     std::ranges::copy(WholeTasks(sequence, first_rows[i]),
                       std::back_inserter(IsLong(sequence) ? lists_.prefill : lists_.decode));
   }
-  PlanSharers(step, sharers, first_rows);
+  const int hidden_tiles = HiddenTiles(step, sharers);
+  PlanSharers(step, sharers, first_rows, hidden_tiles);
   Spread(lists_.decode, {.blocks = decode_blocks_, .share = 1, .margin = 5});
-  Spread(lists_.prefill, {.blocks = multiprocessors_, .share = 1.25, .margin = 6});
+  Spread(lists_.prefill,
+         {.blocks = multiprocessors_, .share = 1.25, .margin = std::max(6, hidden_tiles)});
   return std::move(lists_);
+}
+
+int TaskPlanner::HiddenTiles(const StepPlan& step, std::span<const Sharer> sharers) const {
+  if (!side_by_side_) return 0;
+  double tiles = 0;
+  for (const AttentionTask& task : lists_.decode) tiles += TilesOf(task);
+  for (const Sharer& sharer : sharers) {
+    const int own_keys = step.sequences[sharer.sequence].first_position - SpanEnd(sharer.keys - 1);
+    tiles += CeilDiv(std::max(own_keys, 0), KeyTile(shape_.head_dim));
+  }
+  // A multiprocessor's share of memory's bandwidth brings a tile of bf16 in the time that the
+  // prefill kernel takes for two. Half of that time is left for the decode blocks that start late.
+  return static_cast<int>(tiles * shape_.kv_heads / multiprocessors_);
 }
 
 std::vector<AttentionTask> TaskPlanner::WholeTasks(const StepSequence& sequence,
@@ -96,7 +116,7 @@ std::vector<AttentionTask> TaskPlanner::WholeTasks(const StepSequence& sequence,
 }
 
 void TaskPlanner::PlanSharers(const StepPlan& step, std::span<const Sharer> sharers,
-                              std::span<const int> first_rows) {
+                              std::span<const int> first_rows, int hidden_tiles) {
   const int task_tokens = kPrefillRows / shape_.group();
   std::vector<int> first_merges = {0};
   double task_keys = 0;
@@ -109,8 +129,9 @@ void TaskPlanner::PlanSharers(const StepPlan& step, std::span<const Sharer> shar
   }
   // A long leading run spares slots, but past half a block's share it unbalances the blocks,
   // unless some other task is as long.
-  const int leading_keys = std::max(
-      longest_span, static_cast<int>(0.55 * task_keys * shape_.kv_heads / multiprocessors_));
+  const int leading_keys =
+      std::max({longest_span, hidden_tiles * KeyTile(shape_.head_dim),
+                static_cast<int>(0.55 * task_keys * shape_.kv_heads / multiprocessors_)});
 
   std::vector<int> finished_slots(sharers.size());
   for (const SharedRun& run : CoverWithRuns(sharers, leading_keys)) {
