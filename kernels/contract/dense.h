@@ -68,7 +68,8 @@ class DenseOperations {
 
   // One part for each slice: bf16(the slice's columns of W times the same columns of x). `out`
   // has room for them all. With `may_add`, which says that no other rank holds a slice, the backend
-  // may instead return the single part that AddAndNormalize would have made of them.
+  // may instead return the single part that AddAndNormalize would have made of them. If the next
+  // operation is AddAndNormalize of the parts, nothing else may read them.
   virtual Parts MultiplySliced(Matrix<Bf16> x, const Weight& weight, bool may_add, Bf16* out) = 0;
 
   // out = W x, not rounded.

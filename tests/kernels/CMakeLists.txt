@@ -6,7 +6,7 @@ reprise_library(kernels_test_support
 reprise_test(kernels_test
   SOURCES adapter_test.cc
           attention_test.cc backends.cc delta_test.cc expert_test.cc fp8_inputs_test.cc
-          kernel_test.cc latent_test.cc numerics_test.cc product_test.cc
+          fusion_test.cc kernel_test.cc latent_test.cc numerics_test.cc product_test.cc
           quantised_test.cc row_test.cc sampling_test.cc state_test.cc step_test.cc
   DEPS kernels_test_support reprise_cpu_backend reprise_reference_backend)
 if(REPRISE_HAS_CUDA)

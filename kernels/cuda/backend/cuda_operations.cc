@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "kernels/cuda/backend/cuda_weight.h"
 #include "kernels/cuda/ops/adapters/adapters.h"
 #include "kernels/cuda/ops/attention/attention.h"
-#include "kernels/cuda/ops/dense/rowwise.h"
 #include "kernels/cuda/ops/sampling/sampler.h"
 
 namespace reprise::cuda {
@@ -23,6 +23,7 @@ float Log2Scale(float score_dim) { return kLog2OfE / std::sqrt(score_dim); }
 
 template <typename Launcher>
 void CudaOperations::Run(std::string_view name, const Launcher& launch) {
+  LaunchHeld();
   if (survey_ != nullptr || !status_.ok()) return;
   if (timer_ != nullptr) status_.Update(timer_->Begin(std::string(name)));
   if constexpr (std::is_same_v<decltype(launch()), cudaError_t>) {
@@ -37,11 +38,39 @@ int CudaOperations::RunProduct(std::string_view name, Product product) {
   if (product.shape.result_bytes() == 0) return product.shape.result_parts();
   product.fp8_x = context_.fp8_x;
   if (survey_ != nullptr) survey_->push_back(product);
-  Run(fmt::format("{} {}x{}", name, product.shape.outputs, product.shape.inputs), [&]() -> Status {
-    ASSIGN_OR_RETURN(product.shape.result, context_.products->Launch(product));
-    return OkStatus();
-  });
-  return product.shape.result_parts();
+  if (survey_ != nullptr || !status_.ok()) return product.shape.result_parts();
+  const StatusOr<const ProductKernel*> chosen = context_.products->Chosen(product.shape);
+  status_ = chosen.status();
+  if (!status_.ok()) return product.shape.result_parts();
+  const ProductKernel& kernel = **chosen;
+  const ProductShape& shape = product.shape;
+  product.shape.result = kernel.result;
+
+  if (held_norm_ && kernel.fp8_tile_rows > 0 && held_norm_->MayRound() &&
+      held_norm_->out == product.x && held_norm_->residual.rows == shape.rows &&
+      held_norm_->residual.columns == shape.inputs) {
+    held_norm_->fp8_out = product.fp8_x;
+    held_norm_->fp8_tile_rows = kernel.fp8_tile_rows;
+    product.x_is_rounded = true;
+  }
+  LaunchHeld();
+  held_sum_ = {fmt::format("{} {}x{}", name, shape.outputs, shape.inputs), product, &kernel};
+  if (shape.result != ProductResult::kSum) LaunchHeld();
+  return shape.result_parts();
+}
+
+void CudaOperations::LaunchHeld() {
+  if (const std::optional<HeldSum> sum = std::exchange(held_sum_, {})) {
+    Run(sum->name, [&] { return sum->kernel->launch(sum->product); });
+  }
+  if (const std::optional<Normalization> norm = std::exchange(held_norm_, {})) {
+    Run("Normalize", [&] { return LaunchAddAndNormalize(queue_, *norm); });
+  }
+}
+
+Status CudaOperations::Finish() {
+  LaunchHeld();
+  return status_;
 }
 
 int CudaOperations::RunAdapted(std::string_view name, const Weight& weight, Product product) {
@@ -106,7 +135,15 @@ void CudaOperations::AddAndNormalize(Parts parts, Matrix<Bf16> residual, const R
     status_.Update(Unimplemented("the CUDA backend normalises rows of up to {} values, not {}",
                                  kMaxNormColumns, residual.columns));
   }
-  Run("Normalize", [&] { return LaunchAddAndNormalize(queue_, parts, residual, norm, out); });
+  if (held_sum_ && parts.count == 1 && parts.bias == nullptr &&
+      held_sum_->product.out == parts.first.data &&
+      held_sum_->product.shape.rows == residual.rows) {
+    held_sum_->product.out = residual.data;
+    held_sum_->product.adds_to_out = true;
+    parts.count = 0;
+  }
+  LaunchHeld();
+  held_norm_ = {parts, residual, norm, out.data};
 }
 
 void CudaOperations::Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) {
@@ -197,18 +234,20 @@ void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_
   const std::vector<AttentionShape>& shapes = context_.spec.shapes.attention;
   const int shape = std::ranges::find(shapes, cache.layout.attention) - shapes.begin();
   REPRISE_CHECK(shape < std::ssize(shapes));
-  const Attention attention = {.step = context_.step(),
-                               .shape = shape,
-                               .kv = cache.layout,
-                               .log2_scale = Log2Scale(score_dim),
-                               .rows = qkv.rows,
-                               .qkv = qkv.data,
-                               .sinks = sinks,
-                               .cache = cache.blocks,
-                               .table = cache.table,
-                               .out = out.data,
-                               .partials = context_.partials,
-                               .merged = context_.merged};
+  const Attention attention = {
+      .step = context_.step(),
+      .shape = shape,
+      .kv = cache.layout,
+      .log2_scale = Log2Scale(score_dim),
+      .rows = qkv.rows,
+      .qkv = qkv.data,
+      .sinks = sinks,
+      .cache = cache.blocks,
+      .table = cache.table,
+      .out = out.data,
+      .partials = context_.partials,
+      .merged = context_.merged,
+      .side_by_side = queue_.hopper && shape_.has_prefill_tasks && shape_.has_decode_tasks};
   if (shape_.has_prefill_tasks && cache.layout.attention.format == KvFormat::kFp8) {
     const KvLayout layout = WidenedLayout(context_.spec, cache.layout.attention);
     for (int wave = 0; wave < std::max(shape_.waves[shape], 1); ++wave) {

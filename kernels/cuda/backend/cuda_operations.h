@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -7,6 +8,7 @@
 #include "kernels/cuda/backend/program_context.h"
 #include "kernels/cuda/backend/step_timer.h"
 #include "kernels/cuda/ops/attention/attention.h"
+#include "kernels/cuda/ops/dense/rowwise.h"
 
 namespace reprise::cuda {
 
@@ -21,7 +23,8 @@ struct StepShape {
   bool has_adapters = false;
 };
 
-// Puts one step's kernels on the stream.
+// Puts one step's kernels on the stream. Two kinds of operation are held back until the next is
+// known: a sum of slices can add itself to the residual, and a norm can round its result to FP8.
 class CudaOperations final : public Operations {
  public:
   // `timer` may be null. If `survey` is not, nothing is launched and the products are listed there.
@@ -29,8 +32,8 @@ class CudaOperations final : public Operations {
                  std::vector<Product>* survey)
       : context_(context), queue_(context.queue), shape_(shape), timer_(timer), survey_(survey) {}
 
-  // The first failure. No operation after it is launched.
-  const Status& status() const { return status_; }
+  // Comes after the last operation. Returns the first failure, after which nothing was launched.
+  Status Finish();
 
   int rows() const override { return shape_.rows; }
   int outputs() const override { return shape_.outputs; }
@@ -75,9 +78,16 @@ class CudaOperations final : public Operations {
                     const Bf16* latent_cache, Matrix<Bf16> out) override;
 
  private:
-  // `launch` returns a Status or a cudaError_t.
+  struct HeldSum {
+    std::string name;
+    Product product;
+    const ProductKernel* kernel;
+  };
+
   void AttendPrefill(const Attention& attention);
 
+  void LaunchHeld();
+  // `launch` returns a Status or a cudaError_t.
   template <typename Launcher>
   void Run(std::string_view name, const Launcher& launch);
   // Returns the number of parts written.
@@ -90,6 +100,8 @@ class CudaOperations final : public Operations {
   const StepShape shape_;
   StepTimer* const timer_;
   std::vector<Product>* const survey_;
+  std::optional<HeldSum> held_sum_;
+  std::optional<Normalization> held_norm_;
   bool gathered_ = false;  // From GatherOutputs on, the rows of a matrix are the outputs.
   Status status_;
 };

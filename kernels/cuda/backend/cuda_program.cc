@@ -162,7 +162,7 @@ class CudaProgram final : public Program {
     WithoutSampling pass(operations);
     forward_(pass);
     sample_calls_[{shape.rows, shape.outputs}] = pass.call();
-    return operations.status();
+    return operations.Finish();
   }
 
   // `shape` has been run.
@@ -170,7 +170,7 @@ class CudaProgram final : public Program {
     const SampleCall& call = sample_calls_[{shape.rows, shape.outputs}];
     CudaOperations operations(context_, shape, timer, nullptr);
     if (call.logits.rows > 0) operations.Sample(call.logits, 0, call.token_log);
-    return operations.status();
+    return operations.Finish();
   }
 
   Status Send(const StepPlan& plan, const AttentionPlan& attention, Flight& flight) const {

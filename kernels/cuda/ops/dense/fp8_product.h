@@ -17,6 +17,11 @@ inline constexpr int kFp8RowStep = 16;
 // The rounded x is [row tiles][blocks] of these: a tile's codes as a BoxTile, and then its scales.
 constexpr int Fp8InputBlockBytes(int tile_rows) { return tile_rows * (kFp8Block + sizeof(float)); }
 
+// Where one of them lies, if a row has `blocks`.
+constexpr int64_t Fp8InputBlockAt(int tile_rows, int blocks, int64_t row_tile, int block) {
+  return (row_tile * blocks + block) * Fp8InputBlockBytes(tile_rows);
+}
+
 // Where a code lies among rows of 128, as a BoxTile has them.
 constexpr int SwizzledByte(int row, int column) {
   return row * kFp8Block + (column ^ row % 8 * 16);
@@ -33,7 +38,7 @@ constexpr int64_t Fp8InputBytes(int64_t rows, int groups, int inputs) {
          Fp8InputBlockBytes(1);
 }
 
-// Rounds x into `fp8_x`, in tiles of `tile_rows`.
+// Rounds x into `fp8_x`, in tiles of `tile_rows`, unless it is there already.
 cudaError_t LaunchRoundInputs(const Queue& queue, const Product& product, int tile_rows);
 
 // How many outputs a block takes at a time.
@@ -42,6 +47,9 @@ enum class Fp8Tile {
   k128,
   k256,  // Always with kFp8TileRows rows.
 };
+
+// The height of the tiles in which a product reads `fp8_x`.
+int Fp8TileRows(const Product& product, Fp8Tile tile);
 
 // Rounds x and multiplies it. For kParts and kGated, with routed tiles of up to kFp8TileRows rows.
 cudaError_t LaunchFp8Product(const Queue& queue, const Product& product, Fp8Tile tile);

@@ -119,9 +119,8 @@ __device__ void LoadTiles(const Product& product, RingCursor ring) {
        tile += gridDim.x, loaded_early = 0) {
     const StagedPlace place = PlaceOf<T>(product, row_tiles, tile);
     const WeightFeed<T> weights(product, place);
-    const std::byte* x =
-        product.fp8_x +
-        (int64_t{place.row_tile} * CeilDiv(shape.inputs, kFp8Block) + place.first_block) * kXBytes;
+    const std::byte* x = product.fp8_x + Fp8InputBlockAt(T::kRows, CeilDiv(shape.inputs, kFp8Block),
+                                                         place.row_tile, place.first_block);
     for (int stage = 0; stage < place.stages; ++stage, ring.Advance()) {
       if (stage >= loaded_early) weights.Load(ring, stage);
       LoadBytes(x + stage * kXBytes, kXBytes, ring, T::kX, x_policy);

@@ -108,15 +108,21 @@ cudaError_t LaunchTiling(const Queue& queue, const Product& product) {
 
 template <int kGroups>
 cudaError_t LaunchForGroups(const Queue& queue, const Product& product) {
-  const int rows = product.TileRows(kFp8TileRows);
-  if (rows <= 16) return LaunchTiling<Tiling<16, kGroups, 1>>(queue, product);
-  if (rows <= 32) return LaunchTiling<Tiling<32, kGroups, 1>>(queue, product);
-  if (rows <= 64) return LaunchTiling<Tiling<64, kGroups, 1>>(queue, product);
-  if (rows <= 96) return LaunchTiling<Tiling<96, kGroups, 1>>(queue, product);
+  const int rows = Fp8TileRows(product, Fp8Tile::k128);
+  if (rows == 16) return LaunchTiling<Tiling<16, kGroups, 1>>(queue, product);
+  if (rows == 32) return LaunchTiling<Tiling<32, kGroups, 1>>(queue, product);
+  if (rows == 64) return LaunchTiling<Tiling<64, kGroups, 1>>(queue, product);
+  if (rows == 96) return LaunchTiling<Tiling<96, kGroups, 1>>(queue, product);
   return LaunchTiling<Tiling<kFp8TileRows, kGroups, 1>>(queue, product);
 }
 
 }  // namespace
+
+int Fp8TileRows(const Product& product, Fp8Tile tile) {
+  if (tile == Fp8Tile::k256) return kFp8TileRows;
+  const int rows = product.TileRows(kFp8TileRows);
+  return rows <= 16 ? 16 : AlignUp(rows, 32);
+}
 
 cudaError_t LaunchFp8Product(const Queue& queue, const Product& product, Fp8Tile tile) {
   switch (tile) {

@@ -24,7 +24,10 @@ ProductKernel Bind(std::string name, ProductResult result, const Queue& queue,
 
 ProductKernel BindFp8(std::string name, const Queue& queue, const ProductShape& shape,
                       Fp8Tile tile) {
-  return Bind(std::move(name), Unsummed(shape.result), queue, LaunchFp8Product, tile);
+  ProductKernel kernel =
+      Bind(std::move(name), Unsummed(shape.result), queue, LaunchFp8Product, tile);
+  kernel.fp8_tile_rows = Fp8TileRows({.shape = shape}, tile);
+  return kernel;
 }
 
 std::vector<ProductKernel> Fp8Kernels(const Queue& queue, const ProductShape& shape) {
@@ -34,6 +37,7 @@ std::vector<ProductKernel> Fp8Kernels(const Queue& queue, const ProductShape& sh
   if (shape.rows < kLeastWideRows) return kernels;
   if (shape.scales_by_tile) {
     kernels.push_back(Bind("fp8 wide", Unsummed(shape.result), queue, LaunchWideFp8Product));
+    kernels.back().fp8_tile_rows = kFp8TileRows;
   } else {
     kernels.push_back(BindFp8("fp8 256", queue, shape, Fp8Tile::k256));
   }
@@ -50,6 +54,8 @@ std::vector<ProductKernel> NarrowKernels(const Queue& queue, const ProductShape&
     for (const int cluster : {4, 2, 1}) {
       const int outputs = cluster * warpgroups * kWeightTile;
       if (shape.head_outputs % outputs != 0) continue;
+      // With so many rows, clusters of four win when timed alone but lose in a step.
+      if (shape.rows > 192 && cluster > 2) continue;
       if (cluster > 1 && (!many_rows || shape.outputs % outputs != 0)) continue;
       kernels.push_back(Bind(fmt::format("narrow {} x {}", cluster, outputs / cluster),
                              Unsummed(shape.result), queue, LaunchNarrowProduct, warpgroups,

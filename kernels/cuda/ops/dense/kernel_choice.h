@@ -15,6 +15,7 @@ struct ProductKernel {
   // The shape's own result, or kParts in place of kSum.
   ProductResult result = ProductResult::kParts;
   std::function<Status(const Product&)> launch;
+  int fp8_tile_rows = 0;  // Its Fp8TileRows, if its inputs are in FP8.
 };
 
 // The kernel whose bits all others must give.

@@ -96,9 +96,11 @@ struct Product {
   void* out = nullptr;
   Bf16* scratch = nullptr;          // For kGated: room for [rows][outputs].
   std::byte* fp8_x = nullptr;       // For fp8_inputs: room for Fp8InputBytes.
+  bool x_is_rounded = false;        // `fp8_x` holds it already, in tiles of Fp8TileRows.
   ExpertTiles expert_tiles;         // If there are none, all rows go through the first weight.
   bool weight_is_new = false;       // The kernel before wrote it, so it may not be loaded early.
   const Bf16* gate_bias = nullptr;  // For a routed kGated product: Experts::gate_and_up_bias.
+  bool adds_to_out = false;         // For kSum: out = bf16(out + the result).
 
   constexpr bool routed() const { return expert_tiles.tiles != nullptr; }
   constexpr bool may_load_early() const { return !routed() && !weight_is_new; }
@@ -113,7 +115,8 @@ cudaError_t LaunchSm80Product(const Queue& queue, const Product& product);
 
 // For few rows on Hopper: streams the weights once, at the speed of memory. Any format,
 // and any result but kSum. A block has 1 or 2 warpgroups, each for 64 outputs. For kMxfp4 it has 3,
-// with which gpt-oss's experts for one row fill the multiprocessors in whole rounds.
+// with which gpt-oss's experts for one row fill the multiprocessors in whole rounds. For kNvfp4 in
+// tiles of 8 rows it may have 4.
 // The blocks of a `cluster` share each load of x. With more than one, the product must have at
 // least kLeastClusterRows rows, not routed, and outputs and heads in whole multiples of the
 // cluster's.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/ops/dense/fp8_rounding.cuh"
 #include "kernels/cuda/ops/dense/rowwise.h"
 #include "kernels/numerics/soft_cap.h"
 
@@ -217,11 +218,15 @@ constexpr int NormRegisters(int vectors, int most_parts) {
   return most_parts == 1 ? 32 : 40;
 }
 
-template <int kNormVectors, int kMostParts>
+template <int kNormVectors, int kMostParts, bool kRounds>
 __global__ void __maxnreg__(NormRegisters(kNormVectors, kMostParts))
-    AddAndNormalize(const Parts parts, Matrix<Bf16> residual, RmsNorm norm, Bf16* out) {
+    AddAndNormalize(const __grid_constant__ Normalization job) {
   AllowNextKernel();
-  const int64_t row_start = int64_t{blockIdx.x} * residual.columns;
+  const Parts& parts = job.parts;
+  const Matrix<Bf16>& residual = job.residual;
+  const RmsNorm& norm = job.norm;
+  const int row = blockIdx.x;
+  const int64_t row_start = int64_t{row} * residual.columns;
   const auto for_each_vector = [&](const auto& visit) {
 #pragma unroll
     for (int v = 0; v < kNormVectors; ++v) {
@@ -248,13 +253,20 @@ __global__ void __maxnreg__(NormRegisters(kNormVectors, kMostParts))
     for (int i = 0; i < kVectorElements; ++i) squares = fmaf(x[v][i], x[v][i], squares);
   });
   if (norm.gain == nullptr) {
-    return for_each_vector([&](int v, int column) { StoreVector(x[v], out + row_start + column); });
+    return for_each_vector(
+        [&](int v, int column) { StoreVector(x[v], job.out + row_start + column); });
   }
   const float scale = InverseRms(ReduceBlock(squares, Plus{}), residual.columns, norm.epsilon);
   for_each_vector([&](int v, int column) {
-    StoreVector(
-        RoundToVector([&](int i) { return x[v][i] * scale * Gain(gain[v][i], norm.adds_one); }),
-        out + row_start + column);
+    const Bf16Vector normed =
+        RoundToVector([&](int i) { return x[v][i] * scale * Gain(gain[v][i], norm.adds_one); });
+    StoreVector(normed, job.out + row_start + column);
+    if (!kRounds) return;
+    const int tile_rows = job.fp8_tile_rows;
+    RoundedVector(normed).Store(
+        job.fp8_out + Fp8InputBlockAt(tile_rows, residual.columns / kFp8Block, row / tile_rows,
+                                      column / kFp8Block),
+        tile_rows, row % tile_rows);
   });
 }
 
@@ -311,14 +323,18 @@ cudaError_t LaunchJoinColumns(const Queue& queue, Matrix<float> first, Matrix<fl
   return Launch<JoinColumns>(queue, {grid, kCopyThreads}, first, out);
 }
 
-cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> residual,
-                                  const RmsNorm& norm, Matrix<Bf16> out) {
+cudaError_t LaunchAddAndNormalize(const Queue& queue, const Normalization& normalization) {
+  const Parts& parts = normalization.parts;
+  const Matrix<Bf16>& residual = normalization.residual;
   const int threads =
       std::min(kMaxNormThreads, CeilDiv(residual.columns, kVectorElements * kWarpSize) * kWarpSize);
   const LaunchShape shape = {dim3(residual.rows), threads};
   const auto launch = [&]<int kNormVectors, int kMostParts>() {
-    return Launch<AddAndNormalize<kNormVectors, kMostParts>>(queue, shape, parts, residual, norm,
-                                                             out.data);
+    return normalization.fp8_out != nullptr
+               ? Launch<AddAndNormalize<kNormVectors, kMostParts, true>>(queue, shape,
+                                                                         normalization)
+               : Launch<AddAndNormalize<kNormVectors, kMostParts, false>>(queue, shape,
+                                                                          normalization);
   };
   const int vectors = CeilDiv(residual.columns, threads * kVectorElements);
   if (vectors > 2) return launch.operator()<4, kMaxSlices>();

@@ -27,9 +27,19 @@ cudaError_t LaunchAddParts(const Queue& queue, Parts parts, Matrix<Bf16> out);
 // Copies the first `count` columns. They and both matrices start on multiples of eight.
 cudaError_t LaunchCopyColumns(const Queue& queue, Matrix<Bf16> x, int count, Matrix<Bf16> out);
 
-// With no parts, `residual` is only read.
-cudaError_t LaunchAddAndNormalize(const Queue& queue, Parts parts, Matrix<Bf16> residual,
-                                  const RmsNorm& norm, Matrix<Bf16> out);
+struct Normalization {
+  Parts parts;  // With none, `residual` is only read.
+  Matrix<Bf16> residual;
+  RmsNorm norm;
+  Bf16* out = nullptr;
+  // If not null, it gets `out` too, as LaunchRoundInputs would write it. Only if MayRound.
+  std::byte* fp8_out = nullptr;
+  int fp8_tile_rows = 0;
+
+  // Rounding takes whole warps, of 32 vectors.
+  bool MayRound() const { return norm.gain != nullptr && residual.columns % 256 == 0; }
+};
+cudaError_t LaunchAddAndNormalize(const Queue& queue, const Normalization& normalization);
 
 cudaError_t LaunchCapLogits(const Queue& queue, Matrix<float> logits, float cap);
 cudaError_t LaunchSpreadLogits(const Queue& queue, Matrix<float> logits, const int32_t* sources,

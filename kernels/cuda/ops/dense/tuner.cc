@@ -232,11 +232,10 @@ Status ProductTuner::TuneShape(std::span<const Product> products, Bf16* spare_we
   return OkStatus();
 }
 
-StatusOr<ProductResult> ProductTuner::Launch(const Product& product) const {
-  const auto choice = chosen_.find(product.shape);
-  if (choice == chosen_.end()) return Internal("no kernel for {}", Describe(product.shape));
-  RETURN_IF_ERROR(Run(choice->second, product));
-  return choice->second.result;
+StatusOr<const ProductKernel*> ProductTuner::Chosen(const ProductShape& shape) const {
+  const auto choice = chosen_.find(shape);
+  if (choice == chosen_.end()) return Internal("no kernel for {}", Describe(shape));
+  return &choice->second;
 }
 
 }  // namespace reprise::cuda

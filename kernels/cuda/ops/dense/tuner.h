@@ -24,8 +24,8 @@ class ProductTuner {
   // of cuBLASLt's is just passed over.
   Status Tune(std::span<const Product> products);
 
-  // Returns what was written: a kSum product may come back as kParts.
-  StatusOr<ProductResult> Launch(const Product& product) const;
+  // INTERNAL if the shape has not been tuned.
+  StatusOr<const ProductKernel*> Chosen(const ProductShape& shape) const;
 
  private:
   Status TuneShape(std::span<const Product> products, Bf16* spare_weight);

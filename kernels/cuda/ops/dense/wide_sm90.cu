@@ -14,6 +14,9 @@ constexpr int kThreads = 3 * kGroupThreads;
 constexpr int kWideRows = 2 * kGroupRows;
 constexpr int kXBytes = kWideRows * BoxTile::kRowBytes;
 constexpr int kStageBytes = kXBytes + kWideOutputs * BoxTile::kRowBytes;
+// What a tile is added to follows its inputs through the ring, so that nobody waits for it.
+constexpr int kAddendColumns = 2 * kBoxColumns;
+constexpr int kAddendStages = kWideOutputs / kAddendColumns;
 // Tiles go down a band of this many rows before the next outputs, so the band's rows stay in L2.
 constexpr int kBandRows = 2048;
 
@@ -24,6 +27,7 @@ struct WideMaps {
   CUtensorMap x;
   CUtensorMap weight;
   CUtensorMap out;
+  CUtensorMap addend;  // For Product::adds_to_out: `out` again, in boxes like those of x.
 };
 
 // Calls `visit(first_row, first_output)` for each tile of this block. A tile has all the slices.
@@ -58,6 +62,13 @@ __device__ void LoadTiles(const WideMaps& maps, const Product& product, RingCurs
         const int share = blockIdx.x % kCluster * (kWideOutputs / kCluster);
         LoadBoxIntoCluster(maps.weight, {column, first_output + share}, ring,
                            kXBytes + share * BoxTile::kRowBytes, weight_policy);
+      }
+    }
+    for (int stage = 0; product.adds_to_out && stage < kAddendStages; ++stage, ring.Advance()) {
+      ring.Claim(kAddendColumns / kBoxColumns * kXBytes);
+      for (int column = 0; column < kAddendColumns; column += kBoxColumns) {
+        LoadBox(maps.addend, {first_output + stage * kAddendColumns + column, first_row}, ring,
+                column / kBoxColumns * kXBytes);
       }
     }
   });
@@ -95,6 +106,30 @@ class SliceTotal {
     }
   }
 
+  // Adds the ring's next stages to the rounded total, and rounds again.
+  template <int kCluster>
+  __device__ void AddAddend(RingCursor& ring, int warp) {
+    constexpr int kSteps = kAddendColumns / 16;
+#pragma unroll
+    for (int stage = 0; stage < kAddendStages; ++stage, ring.Advance()) {
+      ring.AwaitFilled();
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const BoxTile box = {ring.memory() + step * 16 / kBoxColumns * kXBytes};
+        const Fragments addend = LoadLeft(box, warp * kWarpRows, step % (kBoxColumns / 16));
+#pragma unroll
+        for (int m = 0; m < 4; ++m) {
+          Bf16Pair& own = upper_[stage * kSteps + step].matrix[m];
+          own = RoundToPair(LowOf(addend.matrix[m]) + LowOf(own),
+                            HighOf(addend.matrix[m]) + HighOf(own));
+        }
+        Pin(upper_[stage * kSteps + step]);
+      }
+      __syncwarp();
+      ring.Release<kCluster>();
+    }
+  }
+
   __device__ const Fragments& Rounded(int i) const { return upper_[i]; }
 
  private:
@@ -111,7 +146,8 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, Ri
   const ProductShape& shape = product.shape;
   ForEachTile<kCluster>(product, [&](int first_row, int first_output) {
     if (first_row + warp / kGroupWarps * kGroupRows >= shape.rows) {
-      SkipStages<kCluster>(ring, CeilDiv(shape.inputs, kProductBlock));
+      SkipStages<kCluster>(
+          ring, CeilDiv(shape.inputs, kProductBlock) + (product.adds_to_out ? kAddendStages : 0));
       return;
     }
     const int row = first_row + warp * kWarpRows;
@@ -131,6 +167,7 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, Ri
         multiply(slice);
         total.Add(sums, slice == 1, slice == shape.slices - 1);
       }
+      if (product.adds_to_out) total.AddAddend<kCluster>(ring, warp);
       StoreRows<kWideOutputs>([&](int i) { return total.Rounded(i); }, staging, out,
                               {first_output, row});
     } else {
@@ -171,12 +208,15 @@ __global__ void __launch_bounds__(kThreads, 1)
 template <ProductResult kResult, int kCluster>
 cudaError_t LaunchClusters(const Queue& queue, const Product& product) {
   const ProductShape& shape = product.shape;
-  WideMaps maps;
+  WideMaps maps = {};
   for (const cudaError_t error :
        {MakeTensorMap({product.x, shape.x_columns, shape.rows, kWideRows}, maps.x),
         MakeTensorMap({product.weight, shape.inputs, shape.outputs, kWideOutputs / kCluster},
                       maps.weight),
-        MakeResultMap(product, maps.out)}) {
+        MakeResultMap(product, maps.out),
+        product.adds_to_out
+            ? MakeTensorMap({product.out, shape.outputs, shape.rows, kWideRows}, maps.addend)
+            : cudaSuccess}) {
     if (error != cudaSuccess) return error;
   }
   const int tiles =
