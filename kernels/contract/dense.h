@@ -62,7 +62,7 @@ class DenseOperations {
   virtual void Multiply(Matrix<Bf16> x, const Weight& weight, Matrix<Bf16> out) = 0;
 
   // out = bf16(f(bf16(gate x)) * bf16(up x)), where f is the weight's activation. `scratch` holds
-  // twice as much as `out`.
+  // twice as much as `out`. If the next operation is a product of `out`, nothing else may read it.
   virtual void MultiplyGated(Matrix<Bf16> x, const Weight& weight, Bf16* scratch,
                              Matrix<Bf16> out) = 0;
 

@@ -37,6 +37,7 @@ void CudaOperations::Run(std::string_view name, const Launcher& launch) {
 int CudaOperations::RunProduct(std::string_view name, Product product) {
   if (product.shape.result_bytes() == 0) return product.shape.result_parts();
   product.fp8_x = context_.fp8_x;
+  product.fp8_sums = context_.fp8_sums;
   if (survey_ != nullptr) survey_->push_back(product);
   if (survey_ != nullptr || !status_.ok()) return product.shape.result_parts();
   const StatusOr<const ProductKernel*> chosen = context_.products->Chosen(product.shape);
@@ -45,23 +46,35 @@ int CudaOperations::RunProduct(std::string_view name, Product product) {
   const ProductKernel& kernel = **chosen;
   const ProductShape& shape = product.shape;
   product.shape.result = kernel.result;
-
-  if (held_norm_ && kernel.fp8_tile_rows > 0 && held_norm_->MayRound() &&
-      held_norm_->out == product.x && held_norm_->residual.rows == shape.rows &&
-      held_norm_->residual.columns == shape.inputs) {
-    held_norm_->fp8_out = product.fp8_x;
-    held_norm_->fp8_tile_rows = kernel.fp8_tile_rows;
-    product.x_is_rounded = true;
-  }
+  if (kernel.fp8_tile_rows > 0) RoundInHeld(product, kernel.fp8_tile_rows);
   LaunchHeld();
-  held_sum_ = {fmt::format("{} {}x{}", name, shape.outputs, shape.inputs), product, &kernel};
-  if (shape.result != ProductResult::kSum) LaunchHeld();
+  held_product_ = {fmt::format("{} {}x{}", name, shape.outputs, shape.inputs), product, &kernel};
+  if (shape.result != ProductResult::kSum && !kernel.may_round_out) LaunchHeld();
   return shape.result_parts();
 }
 
+void CudaOperations::RoundInHeld(Product& product, int tile_rows) {
+  const auto is_x = [&](const void* data, int rows, int columns) {
+    return data == product.x && rows == product.shape.rows && columns == product.shape.inputs;
+  };
+  if (held_norm_ && held_norm_->MayRound() &&
+      is_x(held_norm_->out, held_norm_->residual.rows, held_norm_->residual.columns)) {
+    held_norm_->fp8_out = product.fp8_x;
+    held_norm_->fp8_tile_rows = tile_rows;
+    product.x_is_rounded = true;
+  } else if (held_product_ && held_product_->kernel->may_round_out &&
+             held_product_->kernel->fp8_tile_rows == tile_rows) {
+    Product& gated = held_product_->product;
+    if (!is_x(gated.out, gated.shape.rows, gated.shape.result_columns())) return;
+    gated.rounds_out = true;
+    product.fp8_x = static_cast<std::byte*>(gated.out);
+    product.x_is_rounded = true;
+  }
+}
+
 void CudaOperations::LaunchHeld() {
-  if (const std::optional<HeldSum> sum = std::exchange(held_sum_, {})) {
-    Run(sum->name, [&] { return sum->kernel->launch(sum->product); });
+  if (const std::optional<HeldProduct> held = std::exchange(held_product_, {})) {
+    Run(held->name, [&] { return held->kernel->launch(held->product); });
   }
   if (const std::optional<Normalization> norm = std::exchange(held_norm_, {})) {
     Run("Normalize", [&] { return LaunchAddAndNormalize(queue_, *norm); });
@@ -135,11 +148,11 @@ void CudaOperations::AddAndNormalize(Parts parts, Matrix<Bf16> residual, const R
     status_.Update(Unimplemented("the CUDA backend normalises rows of up to {} values, not {}",
                                  kMaxNormColumns, residual.columns));
   }
-  if (held_sum_ && parts.count == 1 && parts.bias == nullptr &&
-      held_sum_->product.out == parts.first.data &&
-      held_sum_->product.shape.rows == residual.rows) {
-    held_sum_->product.out = residual.data;
-    held_sum_->product.adds_to_out = true;
+  Product* const sum = held_product_ ? &held_product_->product : nullptr;
+  if (sum != nullptr && sum->shape.result == ProductResult::kSum && sum->out == parts.first.data &&
+      sum->shape.rows == residual.rows && parts.bias == nullptr) {
+    sum->out = residual.data;
+    sum->adds_to_out = true;
     parts.count = 0;
   }
   LaunchHeld();
@@ -247,7 +260,8 @@ void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_
       .out = out.data,
       .partials = context_.partials,
       .merged = context_.merged,
-      .side_by_side = queue_.hopper && shape_.has_prefill_tasks && shape_.has_decode_tasks};
+      .side_by_side = queue_.hopper && shape_.has_prefill_tasks && shape_.has_decode_tasks,
+      .paired = queue_.hopper && shape_.pairs_prefill_tasks};
   if (shape_.has_prefill_tasks && cache.layout.attention.format == KvFormat::kFp8) {
     const KvLayout layout = WidenedLayout(context_.spec, cache.layout.attention);
     for (int wave = 0; wave < std::max(shape_.waves[shape], 1); ++wave) {

@@ -21,10 +21,12 @@ struct StepShape {
   bool has_merges = true;
   std::array<int, kMaxAttentionShapes> waves = {};  // Of the prefill tasks. 0 stands for 1.
   bool has_adapters = false;
+  bool pairs_prefill_tasks = false;
 };
 
-// Puts one step's kernels on the stream. Two kinds of operation are held back until the next is
-// known: a sum of slices can add itself to the residual, and a norm can round its result to FP8.
+// Puts one step's kernels on the stream. Three kinds of operation are held back until the next
+// is known: a sum of slices can add itself to the residual, and a norm or a gated product
+// can round its result for an FP8 product.
 class CudaOperations final : public Operations {
  public:
   // `timer` may be null. If `survey` is not, nothing is launched and the products are listed there.
@@ -78,7 +80,7 @@ class CudaOperations final : public Operations {
                     const Bf16* latent_cache, Matrix<Bf16> out) override;
 
  private:
-  struct HeldSum {
+  struct HeldProduct {
     std::string name;
     Product product;
     const ProductKernel* kernel;
@@ -86,6 +88,8 @@ class CudaOperations final : public Operations {
 
   void AttendPrefill(const Attention& attention);
 
+  // If the held operation makes `product`'s x and is able to round it too, arranges that.
+  void RoundInHeld(Product& product, int tile_rows);
   void LaunchHeld();
   // `launch` returns a Status or a cudaError_t.
   template <typename Launcher>
@@ -100,7 +104,7 @@ class CudaOperations final : public Operations {
   const StepShape shape_;
   StepTimer* const timer_;
   std::vector<Product>* const survey_;
-  std::optional<HeldSum> held_sum_;
+  std::optional<HeldProduct> held_product_;
   std::optional<Normalization> held_norm_;
   bool gathered_ = false;  // From GatherOutputs on, the rows of a matrix are the outputs.
   Status status_;

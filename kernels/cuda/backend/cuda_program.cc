@@ -195,7 +195,8 @@ class CudaProgram final : public Program {
         .has_prefill_tasks = attention.has_long_sequences || attention.shares_keys,
         .has_merges = attention.has_merges(),
         .waves = attention.waves(),
-        .has_adapters = HasAdapters(plan)};
+        .has_adapters = HasAdapters(plan),
+        .pairs_prefill_tasks = attention.pairs_prefill_tasks};
     const auto graph = graphs_.find({shape.rows, attention.shares_keys, shape.has_adapters});
     if (graph != graphs_.end() && !attention.has_long_sequences && shape.outputs > 0 &&
         is_one_block) {

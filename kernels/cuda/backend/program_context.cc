@@ -95,6 +95,7 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
   layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
   layout.Place(picks, spec.most_outputs());
   layout.Place(fp8_x, Fp8ScratchBytes(spec, widest_fp8_inputs));
+  layout.Place(fp8_sums, widest_fp8_inputs > 0 ? queue.multiprocessors * kFp8SumBytes : 0);
   if (spec.adapter_bytes > 0) {
     layout.Place(shrunk, int64_t{spec.max_rows} * kShrunkVectors * kMaxAdapterRank);
     layout.Place(shrink_progress, 1);

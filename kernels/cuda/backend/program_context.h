@@ -29,6 +29,7 @@ struct ProgramContext {
   Bf16* widened = nullptr;    // Attention's.
   float* scores = nullptr;    // The sampler's.
   std::byte* fp8_x = nullptr;
+  std::byte* fp8_sums = nullptr;
   Bf16* shrunk = nullptr;  // The adapters'.
   ShrinkProgress* shrink_progress = nullptr;
   Pick* picks = nullptr;

@@ -202,7 +202,16 @@ __device__ inline void StoreBox(SharedAddress source, const CUtensorMap& map, Bo
       : "memory");
 }
 
-// Waits until this thread's StoreBox calls have read their sources.
+// As StoreBox, but each element becomes bf16(what it was + the box's), with subnormal numbers kept.
+__device__ inline void AddBox(SharedAddress source, const CUtensorMap& map, BoxCorner corner) {
+  asm volatile(
+      "cp.reduce.async.bulk.tensor.3d.global.shared::cta.add.bulk_group [%0, {%1,%2,%3}], [%4];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(corner.column), "r"(corner.row), "r"(corner.plane), "r"(source)
+      : "memory");
+}
+
+// Waits until this thread's StoreBox and AddBox calls have read their sources.
 __device__ inline void AwaitStoreSources() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }

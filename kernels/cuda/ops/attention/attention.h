@@ -73,6 +73,8 @@ struct Attention {
   // before the two have ended. One is bound by memory and the other by the tensor cores, so they
   // run side by side, and only a task that resumes a span waits.
   bool side_by_side = false;
+  // Prefill tasks 2i and 2i + 1 read the same tiles, so Hopper's blocks share each load in pairs.
+  bool paired = false;
 
   // The same attention, for one wave whose pages are in `widened`.
   Attention OfWave(int index, const KvLayout& layout, const Bf16* widened) const {

@@ -185,15 +185,18 @@ class AttentionJob {
 };
 
 // Calls `run` with each job of this block. Jobs come longest first and are dealt to the blocks
-// forwards and backwards in turn, which evens their loads with no counter to reset.
+// forwards and backwards in turn, which evens their loads with no counter to reset. The
+// two blocks of a `pair` take the same head of neighbouring tasks.
 template <int kHeadDim, typename Run>
 __device__ void ForEachJob(const Attention& attention, DeviceSpan<AttentionTask> tasks,
-                           const Run& run) {
+                           const Run& run, bool pair = false) {
   const int kv_heads = attention.kv.attention.kv_heads;
   for (int round = 0;; ++round) {
     const int job = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
     if (job >= tasks.size * kv_heads) return;
-    run(AttentionJob<kHeadDim>(attention, tasks.data[job / kv_heads], job % kv_heads));
+    const int of_pair = pair ? job / 2 : job;
+    const int task = pair ? of_pair / kv_heads * 2 + job % 2 : job / kv_heads;
+    run(AttentionJob<kHeadDim>(attention, tasks.data[task], of_pair % kv_heads));
   }
 }
 

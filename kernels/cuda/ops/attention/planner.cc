@@ -13,6 +13,17 @@ constexpr int kMostSlots = 17 << 10;
 // The tiles of keys that sharing must spare. Fewer take less time than the two further kernels.
 constexpr int kLeastSparedTiles = 96;
 
+// For the tasks of one sequence. Those that end in the same run of `keys` load the same.
+bool ComeInPairs(std::span<const AttentionTask> tasks, int keys) {
+  const auto loads = [&](size_t i) {
+    return std::pair(tasks[i].key_begin, CeilDiv(tasks[i].key_end, keys));
+  };
+  for (size_t i = 0; i < tasks.size(); i += 2) {
+    if (i + 1 == tasks.size() || loads(i) != loads(i + 1)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool AttentionPlan::has_decode_tasks() const {
@@ -63,6 +74,12 @@ AttentionPlan AttentionPlanner::Plan(const StepPlan& step) const {
     TaskLists& lists = plan.by_shape.emplace_back(
         PlanTasks(step, SharersOfOneWave(sharers, widened), shape, queue_, slots_));
     lists.widening = PlanWidening(step, widened, lists.prefill);
+  }
+  plan.pairs_prefill_tasks = plan.has_long_sequences && step.sequences.size() == 1;
+  for (size_t i = 0; i < plan.by_shape.size(); ++i) {
+    const int tile = KeyTile(spec_.shapes.attention[i].head_dim);
+    plan.pairs_prefill_tasks &=
+        ComeInPairs(plan.by_shape[i].prefill, std::min(tile, spec_.page_tokens));
   }
   return plan;
 }

@@ -13,6 +13,8 @@ struct AttentionPlan {
   bool has_long_sequences = false;
   bool shares_keys = false;
 
+  bool pairs_prefill_tasks = false;  // As Attention::paired, for every shape.
+
   std::vector<TaskLists> by_shape;  // As in LayerShapes::attention.
 
   bool has_decode_tasks() const;

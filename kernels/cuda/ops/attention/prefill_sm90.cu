@@ -53,10 +53,13 @@ struct Rings {
 // Calls `run(job, first_dim)` for each pass of each of this block's jobs.
 template <int kHeadDim, typename Run>
 __device__ void ForEachPass(const Attention& attention, const Run& run) {
-  ForEachJob<kHeadDim>(attention, attention.PrefillTasks(), [&](const auto& job) {
+  ForEachJob<kHeadDim>(
+      attention, attention.PrefillTasks(),
+      [&](const auto& job) {
 #pragma unroll 1
-    for (int dim = 0; dim < kHeadDim; dim += kPassDims<kHeadDim>) run(job, dim);
-  });
+        for (int dim = 0; dim < kHeadDim; dim += kPassDims<kHeadDim>) run(job, dim);
+      },
+      attention.paired);
 }
 
 // For a whole warp.
@@ -94,8 +97,13 @@ __device__ void LoadJob(const AttentionJob<kHeadDim>& job, int first_dim,
     if (lane == 0) ring.Claim(bytes);
     __syncwarp();
     if (first_row < Tiles::kKeys) {
-      LoadBox(maps.cache, {(keys ? 0 : first_dim) + lane % panels * kBoxColumns, cache_row}, ring,
-              lane % panels * kKeyPanelBytes<kHeadDim> + first_row * BoxTile::kRowBytes);
+      const BoxCorner corner = {(keys ? 0 : first_dim) + lane % panels * kBoxColumns, cache_row};
+      const int offset = lane % panels * kKeyPanelBytes<kHeadDim> + first_row * BoxTile::kRowBytes;
+      if (!attention.paired) {
+        LoadBox(maps.cache, corner, ring, offset);
+      } else if (lane % 2 == PlaceInCluster()) {
+        LoadBoxIntoCluster(maps.cache, corner, ring, offset, CachePolicy(/*read_once=*/false));
+      }
     }
     ring.Advance();
   };
@@ -211,7 +219,7 @@ class PrefillJob {
   __device__ void AwaitScores(bool last) {
     AwaitProducts<kPending>();
     Pin(scores_);
-    rings_.keys.Release();
+    rings_.keys.Release<kAnyCluster>();
     rings_.keys.Advance();
     if (last) {
       rings_.queries.Release();
@@ -278,7 +286,7 @@ class PrefillJob {
   __device__ void AwaitValues() {
     AwaitProducts<0>();
     Pin(values_);
-    rings_.values.Release();
+    rings_.values.Release<kAnyCluster>();
     rings_.values.Advance();
   }
 
@@ -323,11 +331,12 @@ __global__ void __launch_bounds__(kThreads, 1)
   constexpr int kQueryBytes = HeadTiles<kHeadDim>::kQueryBytes;
   constexpr int kKeyBytes = HeadTiles<kHeadDim>::kKeyBytes;
   __shared__ RingBarriers<kStages> barriers[3];
-  // A block with no job makes room at once, but for one that awaits the earlier kernels.
+  // A block with no job makes room at once, but for a cluster that awaits the earlier kernels.
   const int jobs = attention.PrefillTasks().size * attention.kv.attention.kv_heads;
-  if (blockIdx.x > 0 && blockIdx.x >= __shfl_sync(kAllLanes, jobs, 0)) return;
-  if (threadIdx.x < 3) barriers[threadIdx.x].Initialize(kReaders);
-  __syncthreads();
+  if (blockIdx.x >= ClusterBlocks() && blockIdx.x >= __shfl_sync(kAllLanes, jobs, 0)) return;
+  if (threadIdx.x < 3)
+    barriers[threadIdx.x].Initialize(kReaders * (threadIdx.x == 0 ? 1 : ClusterBlocks()));
+  SynchronizeBlockOrCluster();
   const SharedAddress memory = AlignedDynamicShared();
   Rings rings = {
       {barriers[0], 1, memory, kQueryBytes},
@@ -344,6 +353,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       LoadJob(job, first_dim, attention, maps, rings);
     });
     AllowNextKernel();
+    if (attention.paired) rings.keys.AwaitAllReleased(), rings.values.AwaitAllReleased();
   } else {
     GrowRegisters<kHoldsQueries<kHeadDim> ? 232 : 224>();
     auto* merged =
@@ -376,8 +386,10 @@ cudaError_t LaunchForHeadDim(const Queue& queue, const Attention& attention) {
                       maps.cache)}) {
     if (error != cudaSuccess) return error;
   }
+  const int cluster = attention.paired ? 2 : 1;
+  const dim3 grid(queue.multiprocessors / cluster * cluster);
   return Launch<Sm90PrefillAttention<kHeadDim>>(
-      queue, {dim3(queue.multiprocessors), kThreads, kSharedBytes<kHeadDim>}, attention, maps);
+      queue, {grid, kThreads, kSharedBytes<kHeadDim>, cluster}, attention, maps);
 }
 
 }  // namespace

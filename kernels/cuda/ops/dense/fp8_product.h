@@ -54,7 +54,18 @@ int Fp8TileRows(const Product& product, Fp8Tile tile);
 // Rounds x and multiplies it. For kParts and kGated, with routed tiles of up to kFp8TileRows rows.
 cudaError_t LaunchFp8Product(const Queue& queue, const Product& product, Fp8Tile tile);
 
-// The same for many rows that are not routed, and a weight with ProductShape::scales_by_tile.
+// The same for many rows that are not routed, and a weight with ProductShape::scales_by_tile. It
+// takes kSum too, for which each multiprocessor needs kFp8SumBytes of Product::fp8_sums.
+inline constexpr int kFp8SumBytes = kFp8TileRows * kWideOutputs * sizeof(Bf16);
 cudaError_t LaunchWideFp8Product(const Queue& queue, const Product& product);
+
+// Whether that kernel can heed Product::rounds_out: the result is whole blocks, and has room for
+// whole tiles of them.
+constexpr bool MayRoundOut(const ProductShape& shape) {
+  const int64_t bytes = Fp8InputBlockAt(kFp8TileRows, shape.outputs / kWideOutputs,
+                                        CeilDiv(shape.rows, kFp8TileRows), 0);
+  return shape.result == ProductResult::kGated && shape.outputs % kWideOutputs == 0 &&
+         bytes <= shape.result_bytes();
+}
 
 }  // namespace reprise::cuda

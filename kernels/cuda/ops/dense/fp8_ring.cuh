@@ -35,7 +35,7 @@ struct Fp8Ring {
   static constexpr int kSharedBytes = kRingBytes + kStaging + kTileAlignment;
 
   static constexpr int Count(const Product& product, int row_tiles) {
-    return row_tiles * CeilDiv(product.shape.outputs, kOutputs) * product.shape.slices;
+    return row_tiles * CeilDiv(product.shape.outputs, kOutputs) * product.shape.result_parts();
   }
 
   static LaunchShape Grid(const Queue& queue, const Product& product, int threads) {
@@ -51,7 +51,8 @@ struct StagedPlace : TilePlace {
 };
 
 // Neighbours run at the same time, so they share what L2 should serve. A slice ends before the next
-// starts, which keeps its part of x there. Where row tiles have weights of their own, x is shared.
+// starts, which keeps its part of x there, but a kSum tile has all the slices. Where row tiles have
+// weights of their own, x is shared.
 template <typename T>
 __device__ StagedPlace PlaceOf(const Product& product, int row_tiles, int tile) {
   const ProductShape& shape = product.shape;
@@ -59,10 +60,11 @@ __device__ StagedPlace PlaceOf(const Product& product, int row_tiles, int tile) 
   const int row_tile = product.routed() ? tile / (across * shape.slices) : tile % row_tiles;
   const int weight_tile = product.routed() ? tile % (across * shape.slices) : tile / row_tiles;
   const int slice = weight_tile / across;
+  const int end = shape.result == ProductResult::kSum ? shape.inputs : shape.slice_ends[slice];
   return {{RowTileAt(product, T::kRows, row_tile), weight_tile % across * T::kOutputs, slice},
           row_tile,
           shape.SliceBegin(slice) / kFp8Block,
-          CeilDiv(shape.slice_ends[slice] - shape.SliceBegin(slice), kFp8Block)};
+          CeilDiv(end - shape.SliceBegin(slice), kFp8Block)};
 }
 
 // Starts the copies of a tile's weights, a stage at a time.

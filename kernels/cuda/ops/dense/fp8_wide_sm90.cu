@@ -3,6 +3,7 @@
 // shared memory, which the tensor cores need all of: a quarter faster than the kernel for any
 // scales.
 #include "kernels/cuda/ops/dense/fp8_ring.cuh"
+#include "kernels/cuda/ops/dense/fp8_rounding.cuh"
 #include "kernels/cuda/ops/dense/wide_result.cuh"
 
 namespace reprise::cuda {
@@ -46,22 +47,95 @@ __device__ void AddBlock(RingCursor& ring, int warp, float (&block)[kPassTiles *
   }
 }
 
+template <typename R>
+__device__ void MultiplyBlocks(RingCursor& ring, int blocks, int warp, float (&sums)[kSums]) {
+  float block[kPassTiles * kTileSums] = {};
+#pragma unroll
+  for (float& sum : sums) sum = 0;
+#pragma unroll 1
+  for (int stage = 0; stage < blocks; ++stage, ring.Advance()) {
+    ring.AwaitFilled();
+    AddBlock<R>(ring, warp, block, sums);
+  }
+}
+
+// Stages the sum of a tile's rounded slices. No registers are left for the running sum, so the idle
+// staging area keeps its upper halves and L2 the lower ones.
+template <typename R>
+__device__ void StageSumOfSlices(const Product& product, RingCursor& ring, int warp,
+                                 SharedAddress staging) {
+  constexpr int kSteps = kSums / 8;
+  const ProductShape& shape = product.shape;
+  StoredFragments* upper = PointerTo<StoredFragments>(staging) + LaneIndex();
+  StoredFragments* lower =
+      reinterpret_cast<StoredFragments*>(product.fp8_sums + blockIdx.x * kFp8SumBytes) +
+      warp * kSteps * kWarpSize + LaneIndex();
+  static_assert(kReaders * kSteps * kWarpSize * sizeof(StoredFragments) == kFp8SumBytes);
+#pragma unroll 1
+  for (int slice = 0; slice < shape.slices; ++slice) {
+    float sums[kSums];
+    MultiplyBlocks<R>(ring, CeilDiv(shape.slice_ends[slice] - shape.SliceBegin(slice), kFp8Block),
+                      warp, sums);
+    if (slice == 0) {
+      AwaitStagingFree();
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) upper[i * kWarpSize] = {RoundToFragments(sums + 8 * i)};
+      continue;
+    }
+    const bool last = slice == shape.slices - 1;
+    SplitSums totals[kSteps];
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i)
+      totals[i].lower = slice > 1 ? lower[i * kWarpSize] : StoredFragments{};
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) {
+      totals[i].upper = upper[i * kWarpSize];
+      totals[i].Add(RoundToFragments(sums + 8 * i), last);
+      if (!last) upper[i * kWarpSize] = totals[i].upper, lower[i * kWarpSize] = totals[i].lower;
+    }
+    if (last) StageRows<kWideOutputs>([&](int i) -> Fragments { return totals[i].upper; }, staging);
+  }
+}
+
+// For Product::rounds_out. A tile's gated results are one block of the next product's inputs.
+__device__ void RoundStaged(const Product& product, const StagedPlace& place, int warp,
+                            SharedAddress staging) {
+  static_assert(ResultColumns(ProductResult::kGated) == kFp8Block);
+  std::byte* block = static_cast<std::byte*>(product.out) +
+                     Fp8InputBlockAt(kFp8TileRows, product.shape.outputs / kWideOutputs,
+                                     place.row_tile, place.first_output / kWideOutputs);
+  const int vector = LaneIndex() % kFp8BlockLanes;
+  const BoxTile box = StagedBox(staging, vector / BoxTile::kVectors);
+  __syncwarp();
+#pragma unroll
+  for (int first = 0; first < kWarpRows; first += kWarpSize / kFp8BlockLanes) {
+    const int row = first + LaneIndex() / kFp8BlockLanes;
+    RoundedVector(LoadVector(PointerTo<Bf16>(box.At(row, vector % BoxTile::kVectors))))
+        .Store(block, kFp8TileRows, warp * kWarpRows + row);
+  }
+}
+
 template <ProductResult kResult, typename R>
 __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, RingCursor ring,
                               int warp, SharedAddress staging) {
   AwaitEarlierKernels();
   const int row_tiles = MostRowTiles(product, R::kRows);
-  float block[kPassTiles * kTileSums] = {};
   for (int tile = blockIdx.x; tile < R::Count(product, row_tiles); tile += gridDim.x) {
     const StagedPlace place = PlaceOf<R>(product, row_tiles, tile);
-    float sums[kSums] = {};
-#pragma unroll 1
-    for (int stage = 0; stage < place.stages; ++stage, ring.Advance()) {
-      ring.AwaitFilled();
-      AddBlock<R>(ring, warp, block, sums);
+    if constexpr (kResult == ProductResult::kSum) {
+      StageSumOfSlices<R>(product, ring, warp, staging);
+    } else {
+      float sums[kSums];
+      MultiplyBlocks<R>(ring, place.stages, warp, sums);
+      StageSums<kResult>(sums, product.shape.activation, staging);
     }
-    StoreSums<kResult>(sums, product.shape.activation, staging, out,
-                       {place.first_output, place.rows.first_row + warp * kWarpRows, place.slice});
+    if (kResult == ProductResult::kGated && product.rounds_out) {
+      RoundStaged(product, place, warp, staging);
+    } else {
+      StoreStaged<kResult>(
+          product, staging, out,
+          {place.first_output, place.rows.first_row + warp * kWarpRows, place.slice});
+    }
   }
   AwaitStagingFree();
 }
@@ -97,9 +171,17 @@ cudaError_t LaunchForResult(const Queue& queue, const Product& product) {
 }  // namespace
 
 cudaError_t LaunchWideFp8Product(const Queue& queue, const Product& product) {
-  return product.shape.result == ProductResult::kGated
-             ? LaunchForResult<ProductResult::kGated>(queue, product)
-             : LaunchForResult<ProductResult::kParts>(queue, product);
+  switch (product.shape.result) {
+    case ProductResult::kParts:
+      return LaunchForResult<ProductResult::kParts>(queue, product);
+    case ProductResult::kSum:
+      return LaunchForResult<ProductResult::kSum>(queue, product);
+    case ProductResult::kGated:
+      return LaunchForResult<ProductResult::kGated>(queue, product);
+    case ProductResult::kFloat:
+      break;
+  }
+  return cudaErrorNotSupported;
 }
 
 }  // namespace reprise::cuda

@@ -30,14 +30,24 @@ ProductKernel BindFp8(std::string name, const Queue& queue, const ProductShape& 
   return kernel;
 }
 
+ProductKernel BindWideFp8(std::string name, const Queue& queue, const ProductShape& shape,
+                          ProductResult result) {
+  ProductKernel kernel = Bind(std::move(name), result, queue, LaunchWideFp8Product);
+  kernel.fp8_tile_rows = kFp8TileRows;
+  kernel.may_round_out = MayRoundOut(shape);
+  return kernel;
+}
+
 std::vector<ProductKernel> Fp8Kernels(const Queue& queue, const ProductShape& shape) {
   std::vector<ProductKernel> kernels;
   if (shape.rows <= kMostNarrowRows)
     kernels.push_back(BindFp8("fp8 64", queue, shape, Fp8Tile::k64));
   if (shape.rows < kLeastWideRows) return kernels;
   if (shape.scales_by_tile) {
-    kernels.push_back(Bind("fp8 wide", Unsummed(shape.result), queue, LaunchWideFp8Product));
-    kernels.back().fp8_tile_rows = kFp8TileRows;
+    if (shape.result == ProductResult::kSum) {
+      kernels.push_back(BindWideFp8("fp8 wide summed", queue, shape, shape.result));
+    }
+    kernels.push_back(BindWideFp8("fp8 wide", queue, shape, Unsummed(shape.result)));
   } else {
     kernels.push_back(BindFp8("fp8 256", queue, shape, Fp8Tile::k256));
   }

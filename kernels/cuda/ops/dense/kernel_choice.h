@@ -15,7 +15,8 @@ struct ProductKernel {
   // The shape's own result, or kParts in place of kSum.
   ProductResult result = ProductResult::kParts;
   std::function<Status(const Product&)> launch;
-  int fp8_tile_rows = 0;  // Its Fp8TileRows, if its inputs are in FP8.
+  int fp8_tile_rows = 0;       // Its Fp8TileRows, if its inputs are in FP8.
+  bool may_round_out = false;  // It heeds Product::rounds_out, in tiles of `fp8_tile_rows`.
 };
 
 // The kernel whose bits all others must give.

@@ -96,11 +96,13 @@ struct Product {
   void* out = nullptr;
   Bf16* scratch = nullptr;          // For kGated: room for [rows][outputs].
   std::byte* fp8_x = nullptr;       // For fp8_inputs: room for Fp8InputBytes.
+  std::byte* fp8_sums = nullptr;    // For fp8_inputs: see kFp8SumBytes.
   bool x_is_rounded = false;        // `fp8_x` holds it already, in tiles of Fp8TileRows.
   ExpertTiles expert_tiles;         // If there are none, all rows go through the first weight.
   bool weight_is_new = false;       // The kernel before wrote it, so it may not be loaded early.
   const Bf16* gate_bias = nullptr;  // For a routed kGated product: Experts::gate_and_up_bias.
   bool adds_to_out = false;         // For kSum: out = bf16(out + the result).
+  bool rounds_out = false;          // `out` is written as a later product's `fp8_x`.
 
   constexpr bool routed() const { return expert_tiles.tiles != nullptr; }
   constexpr bool may_load_early() const { return !routed() && !weight_is_new; }

@@ -17,10 +17,37 @@ constexpr int StagingBytes(ProductResult result) {
   return kWarpRows * ResultColumns(result) * sizeof(Bf16);
 }
 
+struct alignas(16) StoredFragments : Fragments {};
+
+// Eight running fp32 sums of rounded slices, as two halves that can be kept in different places.
+struct SplitSums {
+  StoredFragments upper;
+  StoredFragments lower;
+
+  // After the last part, `upper` has the rounded sums.
+  __device__ void Add(const Fragments& part, bool last) {
+    const auto lows = [](uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x5410); };
+    const auto highs = [](uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x7632); };
+#pragma unroll
+    for (int m = 0; m < 4; ++m) {
+      const float a =
+          __uint_as_float(lows(lower.matrix[m], upper.matrix[m])) + LowOf(part.matrix[m]);
+      const float b =
+          __uint_as_float(highs(lower.matrix[m], upper.matrix[m])) + HighOf(part.matrix[m]);
+      upper.matrix[m] = last ? RoundToPair(a, b) : highs(__float_as_uint(a), __float_as_uint(b));
+      lower.matrix[m] = lows(__float_as_uint(a), __float_as_uint(b));
+    }
+  }
+};
+
 inline cudaError_t MakeResultMap(const Product& product, CUtensorMap& map) {
   const ProductShape& shape = product.shape;
   return MakeTensorMap(
       {product.out, shape.result_columns(), shape.rows, kWarpRows, shape.result_parts()}, map);
+}
+
+__device__ inline BoxTile StagedBox(SharedAddress staging, int box) {
+  return {staging + box * kWarpRows * BoxTile::kRowBytes};
 }
 
 __device__ inline void AwaitStagingFree() {
@@ -28,33 +55,24 @@ __device__ inline void AwaitStagingFree() {
   __syncwarp();
 }
 
-// Stores a warp's 16 rows; `fragments(i)` gives their columns 16i to 16i + 15.
+// Puts a warp's 16 rows in its staging area. `fragments(i)` gives their columns 16i to 16i + 15.
 template <int kColumns, typename MakeFragments>
-__device__ void StoreRows(const MakeFragments& fragments, SharedAddress staging,
-                          const CUtensorMap& out, BoxCorner corner) {
+__device__ void StageRows(const MakeFragments& fragments, SharedAddress staging) {
   constexpr int kStepsInBox = kBoxColumns / 16;
   AwaitStagingFree();
 #pragma unroll
   for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    const BoxTile tile{staging + box * kWarpRows * BoxTile::kRowBytes};
+    const BoxTile tile = StagedBox(staging, box);
 #pragma unroll
     for (int step = 0; step < kStepsInBox; ++step) {
       StoreMatrices(fragments(box * kStepsInBox + step),
                     tile.At(LaneIndex() % 16, 2 * step + LaneIndex() / 16));
     }
   }
-  PublishToCopyEngine();
-  __syncwarp();
-  if (LaneIndex() != 0) return;
-  for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    StoreBox(staging + box * kWarpRows * BoxTile::kRowBytes, out,
-             {corner.column + box * kBoxColumns, corner.row, corner.plane});
-  }
 }
 
 template <Activation kActivation>
-__device__ void StoreGated(const float (&sums)[kSums], SharedAddress staging,
-                           const CUtensorMap& out, BoxCorner corner) {
+__device__ void StageGated(const float (&sums)[kSums], SharedAddress staging) {
   const auto gated = [&](int i) {
     const Fragments a = RoundToFragments(sums + 16 * i);
     const Fragments b = RoundToFragments(sums + 16 * i + 8);
@@ -63,22 +81,39 @@ __device__ void StoreGated(const float (&sums)[kSums], SharedAddress staging,
                       Gated(b.matrix[0], b.matrix[2], kActivation),
                       Gated(b.matrix[1], b.matrix[3], kActivation)}};
   };
-  StoreRows<kWideOutputs / 2>(gated, staging, out, {corner.column / 2, corner.row});
+  StageRows<kWideOutputs / 2>(gated, staging);
 }
 
-// Stores one slice's sums, for a kGated or kParts result. `corner` counts in the product's outputs.
 template <ProductResult kResult>
-__device__ void StoreSums(const float (&sums)[kSums], Activation activation, SharedAddress staging,
-                          const CUtensorMap& out, BoxCorner corner) {
-  if constexpr (kResult == ProductResult::kParts) {
-    StoreRows<kWideOutputs>([&](int i) { return RoundToFragments(sums + 8 * i); }, staging, out,
-                            corner);
+__device__ void StageSums(const float (&sums)[kSums], Activation activation,
+                          SharedAddress staging) {
+  if constexpr (kResult != ProductResult::kGated) {
+    StageRows<kWideOutputs>([&](int i) { return RoundToFragments(sums + 8 * i); }, staging);
   } else if (activation == Activation::kSilu) {
-    StoreGated<Activation::kSilu>(sums, staging, out, corner);
+    StageGated<Activation::kSilu>(sums, staging);
   } else if (activation == Activation::kGeluTanh) {
-    StoreGated<Activation::kGeluTanh>(sums, staging, out, corner);
+    StageGated<Activation::kGeluTanh>(sums, staging);
   } else {
-    StoreGated<Activation::kClampedSwish>(sums, staging, out, corner);
+    StageGated<Activation::kClampedSwish>(sums, staging);
+  }
+}
+
+// Starts the staged rows on their way to `out`. `corner` counts in the product's outputs.
+template <ProductResult kResult>
+__device__ void StoreStaged(const Product& product, SharedAddress staging, const CUtensorMap& out,
+                            BoxCorner corner) {
+  PublishToCopyEngine();
+  __syncwarp();
+  if (LaneIndex() != 0) return;
+  if (kResult == ProductResult::kGated) corner.column /= 2;
+  for (int box = 0; box < ResultColumns(kResult) / kBoxColumns; ++box) {
+    // One tile has each element, so there is no order in which adding could vary.
+    if (kResult == ProductResult::kSum && product.adds_to_out) {
+      AddBox(StagedBox(staging, box).base, out, corner);
+    } else {
+      StoreBox(StagedBox(staging, box).base, out, corner);
+    }
+    corner.column += kBoxColumns;
   }
 }
 

@@ -14,9 +14,6 @@ constexpr int kThreads = 3 * kGroupThreads;
 constexpr int kWideRows = 2 * kGroupRows;
 constexpr int kXBytes = kWideRows * BoxTile::kRowBytes;
 constexpr int kStageBytes = kXBytes + kWideOutputs * BoxTile::kRowBytes;
-// What a tile is added to follows its inputs through the ring, so that nobody waits for it.
-constexpr int kAddendColumns = 2 * kBoxColumns;
-constexpr int kAddendStages = kWideOutputs / kAddendColumns;
 // Tiles go down a band of this many rows before the next outputs, so the band's rows stay in L2.
 constexpr int kBandRows = 2048;
 
@@ -27,7 +24,6 @@ struct WideMaps {
   CUtensorMap x;
   CUtensorMap weight;
   CUtensorMap out;
-  CUtensorMap addend;  // For Product::adds_to_out: `out` again, in boxes like those of x.
 };
 
 // Calls `visit(first_row, first_output)` for each tile of this block. A tile has all the slices.
@@ -64,13 +60,6 @@ __device__ void LoadTiles(const WideMaps& maps, const Product& product, RingCurs
                            kXBytes + share * BoxTile::kRowBytes, weight_policy);
       }
     }
-    for (int stage = 0; product.adds_to_out && stage < kAddendStages; ++stage, ring.Advance()) {
-      ring.Claim(kAddendColumns / kBoxColumns * kXBytes);
-      for (int column = 0; column < kAddendColumns; column += kBoxColumns) {
-        LoadBox(maps.addend, {first_output + stage * kAddendColumns + column, first_row}, ring,
-                column / kBoxColumns * kXBytes);
-      }
-    }
   });
 }
 
@@ -79,7 +68,7 @@ __device__ void LoadTiles(const WideMaps& maps, const Product& product, RingCurs
 class SliceTotal {
  public:
   __device__ explicit SliceTotal(SharedAddress staging)
-      : lower_(PointerTo<uint4>(staging) + LaneIndex()) {}
+      : lower_(PointerTo<StoredFragments>(staging) + LaneIndex()) {}
 
   __device__ void Start(const float (&sums)[kSums]) {
 #pragma unroll
@@ -91,53 +80,18 @@ class SliceTotal {
     if (after_first) AwaitStagingFree();
 #pragma unroll
     for (int i = 0; i < kSums / 8; ++i) {
-      const Fragments part = RoundToFragments(sums + 8 * i);
-      const uint4 stored = after_first ? uint4{} : lower_[i * kWarpSize];
-      uint32_t lower[4] = {stored.x, stored.y, stored.z, stored.w};
-#pragma unroll
-      for (int m = 0; m < 4; ++m) {
-        uint32_t& upper = upper_[i].matrix[m];
-        const float a = __uint_as_float(Lows(lower[m], upper)) + LowOf(part.matrix[m]);
-        const float b = __uint_as_float(Highs(lower[m], upper)) + HighOf(part.matrix[m]);
-        upper = last ? RoundToPair(a, b) : Highs(__float_as_uint(a), __float_as_uint(b));
-        lower[m] = Lows(__float_as_uint(a), __float_as_uint(b));
-      }
-      if (!last) lower_[i * kWarpSize] = {lower[0], lower[1], lower[2], lower[3]};
-    }
-  }
-
-  // Adds the ring's next stages to the rounded total, and rounds again.
-  template <int kCluster>
-  __device__ void AddAddend(RingCursor& ring, int warp) {
-    constexpr int kSteps = kAddendColumns / 16;
-#pragma unroll
-    for (int stage = 0; stage < kAddendStages; ++stage, ring.Advance()) {
-      ring.AwaitFilled();
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        const BoxTile box = {ring.memory() + step * 16 / kBoxColumns * kXBytes};
-        const Fragments addend = LoadLeft(box, warp * kWarpRows, step % (kBoxColumns / 16));
-#pragma unroll
-        for (int m = 0; m < 4; ++m) {
-          Bf16Pair& own = upper_[stage * kSteps + step].matrix[m];
-          own = RoundToPair(LowOf(addend.matrix[m]) + LowOf(own),
-                            HighOf(addend.matrix[m]) + HighOf(own));
-        }
-        Pin(upper_[stage * kSteps + step]);
-      }
-      __syncwarp();
-      ring.Release<kCluster>();
+      SplitSums total = {{upper_[i]}, after_first ? StoredFragments{} : lower_[i * kWarpSize]};
+      total.Add(RoundToFragments(sums + 8 * i), last);
+      upper_[i] = total.upper;
+      if (!last) lower_[i * kWarpSize] = total.lower;
     }
   }
 
   __device__ const Fragments& Rounded(int i) const { return upper_[i]; }
 
  private:
-  __device__ static uint32_t Lows(uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x5410); }
-  __device__ static uint32_t Highs(uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x7632); }
-
   Fragments upper_[kSums / 8];
-  uint4* lower_;
+  StoredFragments* lower_;
 };
 
 template <ProductResult kResult, int kCluster>
@@ -146,8 +100,7 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, Ri
   const ProductShape& shape = product.shape;
   ForEachTile<kCluster>(product, [&](int first_row, int first_output) {
     if (first_row + warp / kGroupWarps * kGroupRows >= shape.rows) {
-      SkipStages<kCluster>(
-          ring, CeilDiv(shape.inputs, kProductBlock) + (product.adds_to_out ? kAddendStages : 0));
+      SkipStages<kCluster>(ring, CeilDiv(shape.inputs, kProductBlock));
       return;
     }
     const int row = first_row + warp * kWarpRows;
@@ -158,7 +111,8 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, Ri
     };
     if constexpr (kResult == ProductResult::kGated) {
       multiply(0);
-      StoreSums<kResult>(sums, shape.activation, staging, out, {first_output, row});
+      StageSums<kResult>(sums, shape.activation, staging);
+      StoreStaged<kResult>(product, staging, out, {first_output, row});
     } else if constexpr (kResult == ProductResult::kSum) {
       SliceTotal total(staging);
       multiply(0);
@@ -167,13 +121,13 @@ __device__ void MultiplyTiles(const CUtensorMap& out, const Product& product, Ri
         multiply(slice);
         total.Add(sums, slice == 1, slice == shape.slices - 1);
       }
-      if (product.adds_to_out) total.AddAddend<kCluster>(ring, warp);
-      StoreRows<kWideOutputs>([&](int i) { return total.Rounded(i); }, staging, out,
-                              {first_output, row});
+      StageRows<kWideOutputs>([&](int i) { return total.Rounded(i); }, staging);
+      StoreStaged<kResult>(product, staging, out, {first_output, row});
     } else {
       for (int slice = 0; slice < shape.slices; ++slice) {
         multiply(slice);
-        StoreSums<kResult>(sums, shape.activation, staging, out, {first_output, row, slice});
+        StageSums<kResult>(sums, shape.activation, staging);
+        StoreStaged<kResult>(product, staging, out, {first_output, row, slice});
       }
     }
   });
@@ -208,15 +162,12 @@ __global__ void __launch_bounds__(kThreads, 1)
 template <ProductResult kResult, int kCluster>
 cudaError_t LaunchClusters(const Queue& queue, const Product& product) {
   const ProductShape& shape = product.shape;
-  WideMaps maps = {};
+  WideMaps maps;
   for (const cudaError_t error :
        {MakeTensorMap({product.x, shape.x_columns, shape.rows, kWideRows}, maps.x),
         MakeTensorMap({product.weight, shape.inputs, shape.outputs, kWideOutputs / kCluster},
                       maps.weight),
-        MakeResultMap(product, maps.out),
-        product.adds_to_out
-            ? MakeTensorMap({product.out, shape.outputs, shape.rows, kWideRows}, maps.addend)
-            : cudaSuccess}) {
+        MakeResultMap(product, maps.out)}) {
     if (error != cudaSuccess) return error;
   }
   const int tiles =
