@@ -67,7 +67,7 @@ class Chain {
   std::unique_ptr<Program> program_;
 };
 
-// Its last row is so small that the sum and the residual are subnormal there.
+// The last row is for a subnormal residual, and in bf16 a subnormal sum. FP8 rounds it to zeros.
 std::vector<Bf16> RowsWithATinyOne(Random& random, int rows, int columns, float tiny) {
   std::vector<Bf16> all = random.Normal(int64_t{rows} * columns);
   if (rows > 1) std::ranges::copy(random.Normal(columns, tiny), all.end() - columns);
