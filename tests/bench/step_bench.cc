@@ -149,6 +149,14 @@ StatusOr<Case> ParseCase(const std::string& text) {
   return parsed;
 }
 
+// Makes the step's one page table into so many, each with pages of its own.
+void RepeatPageTable(int tables, StepPlan& step) {
+  const std::vector<int32_t> first_table = std::exchange(step.pages, {});
+  for (int table = 0; table < tables; ++table) {
+    for (const int32_t page : first_table) step.pages.push_back(page * tables + table);
+  }
+}
+
 // The steps that take every sequence from position `begin` to `end`, and pick a token there.
 std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Options& options) {
   std::vector<StepPlan> steps;
@@ -181,12 +189,7 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
       for (int i = 0; i < test.pages_each(); ++i) step.pages.push_back(test.Page(sequence, i));
     }
   }
-  for (StepPlan& step : steps) {
-    const std::vector<int32_t> first_table = std::exchange(step.pages, {});
-    for (int table = 0; table < test.tables; ++table) {
-      for (const int32_t page : first_table) step.pages.push_back(page * test.tables + table);
-    }
-  }
+  for (StepPlan& step : steps) RepeatPageTable(test.tables, step);
   return steps;
 }
 
