@@ -76,9 +76,9 @@ AttentionPlan AttentionPlanner::Plan(const StepPlan& step) const {
     lists.widening = PlanWidening(step, widened, lists.prefill);
   }
   plan.pairs_prefill_tasks = plan.has_long_sequences && step.sequences.size() == 1;
-  for (size_t i = 0; i < plan.by_shape.size(); ++i) {
+  for (size_t i = 0; plan.pairs_prefill_tasks && i < plan.by_shape.size(); ++i) {
     const int tile = KeyTile(spec_.shapes.attention[i].head_dim);
-    plan.pairs_prefill_tasks &=
+    plan.pairs_prefill_tasks =
         ComeInPairs(plan.by_shape[i].prefill, std::min(tile, spec_.page_tokens));
   }
   return plan;
