@@ -12,9 +12,12 @@ struct Threshold {
   int ties;
 };
 
-// All threads of the cluster make one, and call Find once. A block has at least 256 threads.
+// All threads of the cluster make one, and call Find once.
 class ThresholdFinder {
  public:
+  // Whether a block of so many threads has one for each digit, as it must.
+  static constexpr bool Suits(int threads) { return threads >= kDigits; }
+
   __device__ ThresholdFinder() {
     for (auto& of_pass : Counts().of_block) {
       if (threadIdx.x < kDigits) of_pass[threadIdx.x] = 0;

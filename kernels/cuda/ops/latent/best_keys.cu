@@ -182,6 +182,7 @@ __global__ void __launch_bounds__(kThreads)
     for (int key = threadIdx.x; key < keys; key += kThreads) selection[key] = first_key + key;
     return;
   }
+  static_assert(ThresholdFinder::Suits(kThreads));
   const ThresholdFinder finder;
   const Stretch<kThreads> stretch(context.scores + int64_t{scored_row} * context.score_columns,
                                   first_key, first_key + keys, held);

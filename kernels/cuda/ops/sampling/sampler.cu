@@ -12,6 +12,7 @@ namespace reprise::cuda {
 namespace {
 
 constexpr int kThreads = 1024;
+static_assert(ThresholdFinder::Suits(kThreads));
 
 // A value for each id, and the run of ids that is this block's.
 class Row {
