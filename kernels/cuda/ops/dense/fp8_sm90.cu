@@ -2,18 +2,15 @@
 // thread has two outputs. A warpgroup scales one block's sums while the other's are on the tensor
 // cores; making them take turns gains nothing, and nor does sharing loads between two blocks.
 #include "kernels/cuda/ops/dense/fp8_ring.cuh"
-#include "kernels/cuda/ops/dense/staged_part.cuh"
-#include "kernels/cuda/ops/dense/transposed_result.cuh"
+#include "kernels/cuda/ops/dense/staged_result.cuh"
 
 namespace reprise::cuda {
 namespace {
 
-constexpr bool StagesParts(int rows) { return rows >= 2 * kStagedRows; }
-
 // Each of `kGroupCount` warpgroups takes `kPassCount` times 64 outputs.
 template <int kTileRows, int kGroupCount, int kPassCount>
-struct Tiling : Fp8Ring<kTileRows, kGroupCount * kPassCount,
-                        StagesParts(kTileRows) ? kGroupCount * kPartStagingBytes : 0> {
+struct Tiling
+    : Fp8Ring<kTileRows, kGroupCount * kPassCount, StagingBytesFor(kTileRows, kGroupCount)> {
   static constexpr int kGroups = kGroupCount;
   static constexpr int kPasses = kPassCount;
   static constexpr int kReaders = kGroups * kGroupWarps;
@@ -67,13 +64,7 @@ __device__ void MultiplyTiles(const Product& product, RingCursor ring, int warp,
     TilePlace place = PlaceOf<T>(product, row_tiles, tile);
 #pragma unroll
     for (int pass = 0; pass < T::kPasses; ++pass, place.first_output += T::kGroups * kWeightTile) {
-      if constexpr (StagesParts(T::kRows)) {
-        if (product.shape.result == ProductResult::kParts) {
-          StorePart(sums[pass], product, place, warp, staging);
-          continue;
-        }
-      }
-      StoreTransposedResult(sums[pass], product, place, warp);
+      StoreResult(sums[pass], product, place, warp, staging);
     }
   }
 }

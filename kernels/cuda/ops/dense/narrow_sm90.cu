@@ -7,7 +7,7 @@
 // step), and prefetching past the ring into L2 (3% to 9%). Four warpgroups gain nothing.
 #include <algorithm>
 
-#include "kernels/cuda/ops/dense/transposed_result.cuh"
+#include "kernels/cuda/ops/dense/staged_result.cuh"
 #include "kernels/cuda/ops/dense/weight_stage.cuh"
 
 namespace reprise::cuda {
@@ -34,7 +34,9 @@ struct Ring {
   static constexpr int kThreads = (kReaders + 1) * kWarpSize;
   static constexpr int kXBytes = kBlocks * kRows * BoxTile::kRowBytes;
   static constexpr int kStageBytes = Weights::kBytes + kXBytes;
-  static constexpr int kStages = std::min(kRingBytes / kStageBytes, kMostStages);
+  static constexpr int kStagingBytes = StagingBytesFor(kRows, kGroups);
+  static constexpr int kStages = std::min((kRingBytes - kStagingBytes) / kStageBytes, kMostStages);
+  static constexpr int kSharedBytes = kStages * kStageBytes + kStagingBytes + kTileAlignment;
   static constexpr bool kYields = kFormat == WeightFormat::kBf16;
   static constexpr int kSharingStages =
       std::clamp(kSharingBytesInFlight / Weights::kBytes, 2, kStages);
@@ -75,7 +77,7 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
   const typename R::Tiles tiles(product, cluster);
   RingCursor oldest = ring;
   int in_flight = 0;
-  for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x, loaded_early = 0) {
+  for (int tile = tiles.First(); tile < tiles.count(); tile = tiles.Next(tile), loaded_early = 0) {
     const TilePlace place = tiles.At(tile);
     const int x_column = shape.FirstXColumn(place.first_output) + place.first_column;
     for (int stage = 0; stage < place.blocks / R::kBlocks; ++stage, ring.Advance()) {
@@ -106,7 +108,8 @@ __global__ void __launch_bounds__(R::kThreads)
   __shared__ RingBarriers<R::kStages> barriers;
   if (threadIdx.x == 0) barriers.Initialize(R::kReaders * R::Cluster());
   R::Cluster() == 1 ? __syncthreads() : SynchronizeCluster();
-  RingCursor ring(barriers, R::kStages, AlignedDynamicShared(), R::kStageBytes);
+  const SharedAddress memory = AlignedDynamicShared();
+  RingCursor ring(barriers, R::kStages, memory, R::kStageBytes);
   const int warp = WarpIndex();
 
   if (warp == R::kReaders) {
@@ -116,12 +119,12 @@ __global__ void __launch_bounds__(R::kThreads)
   AwaitEarlierKernels();
   if (product.shape.shares_gpu) AllowNextKernel();
   const typename R::Tiles tiles(product, R::Cluster());
-  for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
+  for (int tile = tiles.First(); tile < tiles.count(); tile = tiles.Next(tile)) {
     const TilePlace place = tiles.At(tile);
     float sums[R::kRows / 2];
     R::Weights::template Multiply<R::kCluster>(product.shape, ring, place.blocks / R::kBlocks, warp,
                                                sums);
-    StoreTransposedResult(sums, product, place, warp);
+    StoreResult(sums, product, place, warp, memory + R::kStages * R::kStageBytes);
   }
 }
 
@@ -136,9 +139,8 @@ cudaError_t LaunchRing(const Queue& queue, const Product& product, int cluster) 
     if (error != cudaSuccess) return error;
   }
   const dim3 grid(R::Tiles::Blocks(product, queue.multiprocessors, cluster));
-  return Launch<NarrowProduct<R>>(
-      queue, {grid, R::kThreads, R::kStages * R::kStageBytes + kTileAlignment, cluster}, weight, x,
-      product);
+  return Launch<NarrowProduct<R>>(queue, {grid, R::kThreads, R::kSharedBytes, cluster}, weight, x,
+                                  product);
 }
 
 bool DividesIntoStages(const ProductShape& shape, int blocks) {

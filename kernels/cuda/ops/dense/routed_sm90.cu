@@ -4,8 +4,7 @@
 // of a cluster take neighbouring outputs, and share each load of rows.
 #include <algorithm>
 
-#include "kernels/cuda/ops/dense/staged_part.cuh"
-#include "kernels/cuda/ops/dense/transposed_result.cuh"
+#include "kernels/cuda/ops/dense/staged_result.cuh"
 #include "kernels/cuda/ops/dense/weight_stage.cuh"
 
 namespace reprise::cuda {
@@ -76,7 +75,7 @@ __device__ void MultiplyTile(const Product& product, TilePlace place, RingCursor
     Weights<kFormat>::template Multiply<kCluster>(
         product.shape, ring, product.shape.SliceBlocks(place.slice), warp, sums);
     if constexpr (kResult == ProductResult::kGated) {
-      StoreTransposedResult(sums, product, place, warp);
+      StoreGated(sums, product, place, warp, staging);
     } else {
       StorePart(sums, product, place, warp, staging);
     }
@@ -122,7 +121,7 @@ cudaError_t LaunchForResult(const Queue& queue, const Product& product) {
   const int tiles = product.expert_tiles.most * CeilDiv(shape.outputs, kCluster * kOutputs);
   const dim3 grid(std::min(tiles, queue.multiprocessors / kCluster) * kCluster);
   constexpr int kSharedBytes =
-      kStages * kStageBytes<kFormat> + 2 * kPartStagingBytes + kTileAlignment;
+      kStages * kStageBytes<kFormat> + StagingBytesFor(kRoutedRows, /*groups=*/2) + kTileAlignment;
   return Launch<RoutedProduct<kFormat, kResult>>(queue, {grid, kThreads, kSharedBytes, kCluster},
                                                  maps, product);
 }

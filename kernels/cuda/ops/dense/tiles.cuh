@@ -50,6 +50,12 @@ class ProductTiles {
 
   __device__ int count() const { return row_tiles_ * WeightTiles(product_.shape); }
 
+  // This block's tiles, until one is not below count().
+  __device__ int First() const { return blockIdx.x * run_; }
+  __device__ int Next(int tile) const {
+    return ++tile % run_ != 0 ? tile : tile + (gridDim.x - 1) * run_;
+  }
+
   // Neighbours run at the same time, so they share what L2 should serve: the weights, or, where
   // each row tile has weights of its own, the rows.
   __device__ TilePlace At(int tile) const {
@@ -72,6 +78,9 @@ class ProductTiles {
   const Product& product_;
   const int row_tiles_;
   const int cluster_;
+  // With so many rows all experts are busy, and tiles are plenty. A block then takes all the slices
+  // of the same outputs in a run, since their weights lie together.
+  const int run_ = kRows >= 64 && product_.routed() ? product_.shape.slices : 1;
 };
 
 }  // namespace reprise::cuda
