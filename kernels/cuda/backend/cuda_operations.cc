@@ -260,6 +260,7 @@ void CudaOperations::Attend(Matrix<Bf16> qkv, const KvCache& cache, float score_
       .out = out.data,
       .partials = context_.partials,
       .merged = context_.merged,
+      .jobs_taken = context_.jobs_taken,
       .side_by_side = queue_.hopper && shape_.has_prefill_tasks && shape_.has_decode_tasks,
       .paired = queue_.hopper && shape_.pairs_prefill_tasks};
   if (shape_.has_prefill_tasks && cache.layout.attention.format == KvFormat::kFp8) {

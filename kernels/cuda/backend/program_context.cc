@@ -91,6 +91,7 @@ int64_t ProgramContext::LayOut(const AttentionPlanner& planner, std::byte* base)
   layout.Place(packed_step, PackedStepBytes(spec, planner));
   layout.Place(partials, planner.slots() * slot_floats);
   layout.Place(merged, queue.multiprocessors * kPrefillRows * merged_row_floats);
+  layout.Place(jobs_taken, 1);
   layout.Place(widened, widened_elements);
   layout.Place(scores, int64_t{spec.max_outputs} * spec.vocabulary);
   layout.Place(picks, spec.most_outputs());

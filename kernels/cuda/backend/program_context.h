@@ -24,10 +24,11 @@ struct ProgramContext {
   int widest_fp8_inputs = 0;  // Of the weights with WeightSpec::fp8_inputs.
   const ProductTuner* products = nullptr;
   std::byte* packed_step = nullptr;
-  float* partials = nullptr;  // Attention's.
-  float* merged = nullptr;    // Attention's.
-  Bf16* widened = nullptr;    // Attention's.
-  float* scores = nullptr;    // The sampler's.
+  float* partials = nullptr;       // Attention's.
+  float* merged = nullptr;         // Attention's.
+  Bf16* widened = nullptr;         // Attention's.
+  uint32_t* jobs_taken = nullptr;  // Attention's.
+  float* scores = nullptr;         // The sampler's.
   std::byte* fp8_x = nullptr;
   std::byte* fp8_sums = nullptr;
   Bf16* shrunk = nullptr;  // The adapters'.

@@ -66,9 +66,10 @@ struct Attention {
   const Bf16* cache = nullptr;
   int table = 0;
   Bf16* out = nullptr;
-  float* partials = nullptr;  // [slots][heads][PartialFloats]
-  float* merged = nullptr;    // [multiprocessors][kPrefillRows][head_dim]
-  int wave = -1;              // Unless it is -1, `cache` holds the widened pages of that wave.
+  float* partials = nullptr;       // [slots][heads][PartialFloats]
+  float* merged = nullptr;         // [multiprocessors][kPrefillRows][head_dim]
+  uint32_t* jobs_taken = nullptr;  // Counts for the decode kernel, which leaves it at 0.
+  int wave = -1;                   // Unless it is -1, `cache` holds the widened pages of that wave.
   // The decode kernel follows Hopper's prefill kernel, which lets it start as soon as all kernels
   // before the two have ended. One is bound by memory and the other by the tensor cores, so they
   // run side by side, and only a task that resumes a span waits.

@@ -36,7 +36,6 @@ class DecodeJob {
       : job_(job), memory_(memory), log2_scale_(log2_scale), warp_(WarpIndex()) {}
 
   __device__ void Run() {
-    __syncthreads();  // The last job's values have been read.
 #pragma unroll
     for (int turn = 0; turn < kBuffers; ++turn) StartCopy(turn);
     job_.AwaitNewRows();
@@ -55,7 +54,7 @@ class DecodeJob {
       __syncthreads();
       StartCopy(2 * tile + kBuffers);
       if constexpr (kFp8) {
-        AddFp8Values(Buffer(2 * tile + 1), weights);
+        AddFp8Values(Buffer(2 * tile + 1), KeysFrom(key), weights);
       } else {
         AddValues(Buffer(2 * tile + 1), weights);
       }
@@ -168,6 +167,9 @@ class DecodeJob {
     }
   }
 
+  // Keys past the task's end weigh nothing, so they need not be widened.
+  __device__ int KeysFrom(int key) const { return job_.task.key_end - key; }
+
   __device__ bool ScoresKeys() const { return kScoringWarps == kWarps || warp_ < kScoringWarps; }
 
   // Calls `visit(half, row)` for this thread's rows, but for a half that no thread has.
@@ -181,7 +183,7 @@ class DecodeJob {
   __device__ void WeighKeys(int key, Tile keys, Weights& weights) {
     __shared__ __align__(16) float tops[kDecodeRows][kWarps];
     float own[kTileScores / kScoringWarps] = {};
-    if (ScoresKeys()) MultiplyKeys(keys, own);
+    if (ScoresKeys() && (!kFp8 || warp_ * kWarpKeys < KeysFrom(key))) MultiplyKeys(keys, own);
     ForEachRow([&](int half, int row) {
       job_.Hide(own, half, row, key + warp_ * kWarpKeys);
       tops[row][warp_] = ScoresKeys() ? TopScore(own, half) : -INFINITY;
@@ -242,9 +244,10 @@ class DecodeJob {
   }
 
   // One load has sixteen dimensions of two steps of keys.
-  __device__ void AddFp8Values(Tile values, const Weights& weights) {
+  __device__ void AddFp8Values(Tile values, int keys, const Weights& weights) {
 #pragma unroll
     for (int key = 0; key < Tiles::kKeys; key += 32) {
+      if (key > 0 && key >= keys) break;
       Bf16Pair factors[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -276,15 +279,31 @@ class DecodeJob {
   RowPair<kWarpDims / 2> rows_;
 };
 
+// For a whole block, after each of its jobs: returns the next that no block has, or `jobs` or more.
+// Blocks that start late, behind the prefill kernel, thus take fewer. There is one call for each
+// job, so the count wraps to 0 at the last.
+__device__ int TakeJob(uint32_t* jobs_taken, int jobs) {
+  __shared__ int next;
+  if (jobs <= gridDim.x) return jobs;
+  if (threadIdx.x == 0) next = gridDim.x + atomicInc(jobs_taken, jobs - 1);
+  __syncthreads();  // And the last job's values have been read.
+  return __shfl_sync(kAllLanes, next, 0);
+}
+
 template <int kHeadDim, KvFormat kFormat>
 __global__ void __launch_bounds__(kThreads, MostDecodeBlocks(kHeadDim, kFormat))
     DecodeAttention(const __grid_constant__ Attention attention) {
-  extern __shared__ uint4 dynamic_shared[];
+  // Copies into rows that straddle lines of 128 bytes make this kernel 7% slower.
+  extern __shared__ __align__(128) uint4 dynamic_shared[];
   AllowNextKernel();
-  ForEachJob<kHeadDim>(attention, attention.tasks().decode, [&](const auto& job) {
+  const DeviceSpan<AttentionTask> tasks = attention.tasks().decode;
+  const int kv_heads = attention.kv.attention.kv_heads;
+  const int jobs = tasks.size * kv_heads;
+  for (int index = blockIdx.x; index < jobs; index = TakeJob(attention.jobs_taken, jobs)) {
+    const AttentionJob<kHeadDim> job(attention, tasks.data[index / kv_heads], index % kv_heads);
     __builtin_assume(!job.shared());
     DecodeJob<kHeadDim, kFormat>(job, AddressOf(dynamic_shared), attention.log2_scale).Run();
-  });
+  }
   // Blocks with no job leave at once, to make room for the next product's early loads.
   if (blockIdx.x == 0) AwaitEarlierKernels();
 }

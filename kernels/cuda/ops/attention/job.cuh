@@ -184,12 +184,13 @@ class AttentionJob {
   const int32_t* const pages_;
 };
 
-// Calls `run` with each job of this block. Jobs come longest first and are dealt to the blocks
-// forwards and backwards in turn, which evens their loads with no counter to reset. The
-// two blocks of a `pair` take the same head of neighbouring tasks.
+// Calls `run` with each prefill job of this block. Jobs come longest first and are dealt to the
+// blocks forwards and backwards in turn, which evens their loads with no counter to wait for. The
+// two blocks of a pair take the same head of neighbouring tasks.
 template <int kHeadDim, typename Run>
-__device__ void ForEachJob(const Attention& attention, DeviceSpan<AttentionTask> tasks,
-                           const Run& run, bool pair = false) {
+__device__ void ForEachPrefillJob(const Attention& attention, const Run& run) {
+  const DeviceSpan<AttentionTask> tasks = attention.PrefillTasks();
+  const bool pair = attention.paired;
   const int kv_heads = attention.kv.attention.kv_heads;
   for (int round = 0;; ++round) {
     const int job = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);

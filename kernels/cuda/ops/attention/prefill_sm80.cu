@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     Sm80PrefillAttention(const __grid_constant__ Attention attention) {
   extern __shared__ uint4 dynamic_shared[];
   AwaitEarlierKernels();
-  ForEachJob<kHeadDim>(attention, attention.PrefillTasks(), [&](const auto& job) {
+  ForEachPrefillJob<kHeadDim>(attention, [&](const auto& job) {
 #pragma unroll 1
     for (int row = 0; row < job.rows(); row += kPassRows<kHeadDim>) {
       RunPass<kHeadDim>(job, row, AddressOf(dynamic_shared), attention.log2_scale);

@@ -53,13 +53,10 @@ struct Rings {
 // Calls `run(job, first_dim)` for each pass of each of this block's jobs.
 template <int kHeadDim, typename Run>
 __device__ void ForEachPass(const Attention& attention, const Run& run) {
-  ForEachJob<kHeadDim>(
-      attention, attention.PrefillTasks(),
-      [&](const auto& job) {
+  ForEachPrefillJob<kHeadDim>(attention, [&](const auto& job) {
 #pragma unroll 1
-        for (int dim = 0; dim < kHeadDim; dim += kPassDims<kHeadDim>) run(job, dim);
-      },
-      attention.paired);
+    for (int dim = 0; dim < kHeadDim; dim += kPassDims<kHeadDim>) run(job, dim);
+  });
 }
 
 // For a whole warp.
