@@ -32,6 +32,7 @@ struct Options {
   float temperature = 0;
   float top_p = 1;
   int top_k = 0;
+  bool random_weights = true;
   bool fp8_activations = false;
   bool fp8_kv = false;
   bool profile = false;
@@ -73,12 +74,17 @@ struct Subject {
   std::shared_ptr<const Adapter> adapter;  // Each of --adapters is a copy of it.
 };
 
+StatusOr<Checkpoint> OpenCheckpoint(const Options& options) {
+  if (!options.random_weights) return Checkpoint::Open(options.model);
+  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(options.model));
+  return Checkpoint::WithRandomWeights(std::move(files));
+}
+
 StatusOr<Subject> Load(const Options& options) {
   if (options.tp > 1 && (options.cpu || options.expert_load)) {
     return InvalidArgument("--cpu and --expert-load are for --tp 1");
   }
-  ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Read(options.model));
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::WithRandomWeights(std::move(files)));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options));
   if (options.fp8_activations) RETURN_IF_ERROR(checkpoint.UseFp8Activations());
   if (options.fp8_kv) checkpoint.UseFp8Kv();
   const int slices = std::max(options.tp, kDefaultSlices);
@@ -122,6 +128,7 @@ struct Case {
   int cached = 0;
   int shared = 0;
   int turn = 0;
+  int token_ids = 999;
   int tables = 1;
   StateTables states;
   int first_state_page = 0;
@@ -185,7 +192,7 @@ std::vector<StepPlan> PlanSteps(const Case& test, int begin, int end, const Opti
       AddRunningState(test.states, test.first_state_page + sequence * test.states.running_pages(),
                       step);
       for (int i = 0; i < rows; ++i)
-        step.tokens.push_back(RandomBits(sequence, position + i) % 999);
+        step.tokens.push_back(RandomBits(sequence, position + i) % test.token_ids);
       for (int i = 0; i < test.pages_each(); ++i) step.pages.push_back(test.Page(sequence, i));
     }
   }
@@ -289,8 +296,10 @@ Status RunCases(const Options& options) {
   }
   ASSIGN_OR_RETURN(const Subject subject, Load(options));
   const CacheGrid grid = subject.model->traits().Grid(kPageTokens);
+  const int vocabulary = subject.model->traits().vocabulary;
   const int row_pages = limits.pages * grid.tables();
   for (Case& test : cases) {
+    test.token_ids = options.random_weights ? std::min(test.token_ids, vocabulary) : vocabulary;
     test.tables = grid.tables();
     test.states = grid.states;
     test.first_state_page = row_pages;
@@ -328,8 +337,11 @@ Status RunCases(const Options& options) {
 
 int main(int argc, char** argv) {
   reprise::Options options;
-  reprise::FlagSet flags("step_bench", "Times a model's steps on the GPU, with random weights.");
+  reprise::FlagSet flags("step_bench", "Times a model's steps on the GPU.");
   flags.Add("model", &options.model, "A folder with config.json.");
+  flags.Add(
+      "random-weights", &options.random_weights,
+      "False loads the folder's, and draws on all its tokens. Both decide the experts' load.");
   flags.Add("cases", &options.cases, "Each is SEQUENCESxTOKENS@CACHED[/SHARED][+TURN].");
   flags.Add("step-tokens", &options.step_tokens, "The most rows in a step.");
   flags.Add("temperature", &options.temperature, "For sampling.");
