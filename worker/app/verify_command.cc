@@ -31,7 +31,7 @@ VerifyOptions ChooseSizes(const WorkerOptions& options, const LoadedModel& loade
     sizes.long_prompt_tokens = 2100;
     sizes.batch_prompt_tokens = 600;
     sizes.reply_tokens = 8;
-    sizes.step_tokens = 4096;
+    sizes.step_tokens = 4224;  // As a worker has by default.
   }
   if (std::ranges::count(sizes.chunk_sizes, options.sizing.chunk_tokens) == 0) {
     sizes.chunk_sizes.push_back(options.sizing.chunk_tokens);

@@ -50,14 +50,16 @@ class ProductTiles {
 
   __device__ int count() const { return row_tiles_ * WeightTiles(product_.shape); }
 
-  // This block's tiles, until one is not below count().
+  // An order in which a block may take its tiles, until one is not below count(). Where experts
+  // have many rows, tiles are plenty, so it has all the slices of the same outputs in a run: their
+  // weights lie together.
   __device__ int First() const { return blockIdx.x * run_; }
   __device__ int Next(int tile) const {
     return ++tile % run_ != 0 ? tile : tile + (gridDim.x - 1) * run_;
   }
 
-  // Neighbours run at the same time, so they share what L2 should serve: the weights, or, where
-  // each row tile has weights of its own, the rows.
+  // Neighbours run at about the same time, so they share what L2 should serve: the weights, or,
+  // where each row tile has weights of its own, the rows.
   __device__ TilePlace At(int tile) const {
     const ProductShape& shape = product_.shape;
     const int in_cluster = tile % cluster_;
@@ -78,8 +80,6 @@ class ProductTiles {
   const Product& product_;
   const int row_tiles_;
   const int cluster_;
-  // With so many rows all experts are busy, and tiles are plenty. A block then takes all the slices
-  // of the same outputs in a run, since their weights lie together.
   const int run_ = kRows >= 64 && product_.routed() ? product_.shape.slices : 1;
 };
 
