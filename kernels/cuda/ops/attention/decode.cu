@@ -293,7 +293,7 @@ __device__ int TakeJob(uint32_t* jobs_taken, int jobs) {
 template <int kHeadDim, KvFormat kFormat>
 __global__ void __launch_bounds__(kThreads, MostDecodeBlocks(kHeadDim, kFormat))
     DecodeAttention(const __grid_constant__ Attention attention) {
-  // Copies into rows that straddle lines of 128 bytes make this kernel 7% slower.
+  // Rows that straddle lines of 128 bytes cost a step of batch 256 about 3% on an H100.
   extern __shared__ __align__(128) uint4 dynamic_shared[];
   AllowNextKernel();
   const DeviceSpan<AttentionTask> tasks = attention.tasks().decode;
