@@ -13,6 +13,7 @@
 #include "tests/support/running_state.h"
 #include "worker/adapters/adapter_layout.h"
 #include "worker/app/backends.h"
+#include "worker/engine/sizing.h"
 #include "worker/model/load_model.h"
 #include "worker/ranks/parallel_model.h"
 
@@ -28,7 +29,7 @@ struct Options {
   std::vector<std::string> cases = {"1x1@1023",  "1x1@32767",  "16x1@1023",
                                     "64x1@1023", "128x1@1023", "1x2048@0",
                                     "1x8192@0",  "1x32768@0",  "1x128@32768"};
-  int step_tokens = 4224;
+  int step_tokens = kGpuStepTokens;
   float temperature = 0;
   float top_p = 1;
   int top_k = 0;

@@ -6,6 +6,7 @@
 #include "common/base/escape.h"
 #include "kernels/host/machine.h"
 #include "worker/app/loaded_model.h"
+#include "worker/engine/sizing.h"
 #include "worker/verify/attention_check.h"
 #include "worker/verify/verifier.h"
 
@@ -31,7 +32,7 @@ VerifyOptions ChooseSizes(const WorkerOptions& options, const LoadedModel& loade
     sizes.long_prompt_tokens = 2100;
     sizes.batch_prompt_tokens = 600;
     sizes.reply_tokens = 8;
-    sizes.step_tokens = 4224;  // As a worker has by default.
+    sizes.step_tokens = kGpuStepTokens;
   }
   if (std::ranges::count(sizes.chunk_sizes, options.sizing.chunk_tokens) == 0) {
     sizes.chunk_sizes.push_back(options.sizing.chunk_tokens);

@@ -17,9 +17,7 @@ struct DeviceDefaults {
   int mixed_step_tokens;
   int draft_step_tokens;  // About as many rows as take no longer than reading the weights does.
 };
-// A step of 33 tiles of 128 rows lets attention and most products fill the 132 multiprocessors of
-// an H100 or H200 in whole rounds.
-constexpr DeviceDefaults kGpuDefaults = {256, 4224, 1024, 128};
+constexpr DeviceDefaults kGpuDefaults = {256, kGpuStepTokens, 1024, 128};
 constexpr DeviceDefaults kCpuDefaults = {32, 256, 128, 16};
 
 constexpr int64_t kMebibyte = 1 << 20;

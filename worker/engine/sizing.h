@@ -9,6 +9,10 @@
 
 namespace reprise {
 
+// The default on a GPU. Its 33 tiles of 128 rows let attention and most products fill the 132
+// multiprocessors of an H100 or H200 in whole rounds.
+inline constexpr int kGpuStepTokens = 4224;
+
 struct DeviceFacts {
   bool is_gpu = false;
   bool asynchronous = false;
