@@ -72,6 +72,17 @@ def test_latent_attention_needs_more_working_memory_for_a_long_context(tmp_path,
     assert (tokens - long[4]) * cache * GIB / tokens == pytest.approx(4 * floats, rel=0.15)
 
 
+def test_experts_need_working_memory_for_each_choice(tmp_path):
+    """Eight more choices have their gated values, and a result for each of four slices."""
+    config = json.loads((SHAPES / "qwen3-30b-a3b-24-layers/config.json").read_bytes())
+    working = []
+    for chosen in (8, 16):
+        (tmp_path / "config.json").write_text(json.dumps(config | {"num_experts_per_tok": chosen}))
+        working.append(plan(tmp_path, 79, "--step-tokens=16384")[1][2])
+    expected = 16384 * 8 * (768 + 4 * 2048) * 2 / GIB
+    assert working[1] - working[0] == pytest.approx(expected, abs=0.11)
+
+
 def test_gpt_oss_has_its_experts_in_four_bits_and_a_quarter():
     experts = 24 * 32 * 3 * 2880 * 2880
     in_bf16 = 2 * 201088 * 2880 + 24 * 2880 * (2 * 4096 + 2 * 512)

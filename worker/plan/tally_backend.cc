@@ -68,9 +68,13 @@ int64_t TallyBackend::ProgramBytes(const ProgramSpec& spec) const {
   const int64_t delta_rows = spec.max_rows + 3 * kStateBlock * spec.max_sequences;
   const DeltaShape delta = spec.shapes.delta.value_or(DeltaShape{});
   const int64_t delta_bytes = delta_rows * delta.key_heads * delta.recorded_bytes();
+  // Each of a row's chosen experts has its own gated values, and its own result for each slice.
+  const ExpertShape experts = spec.shapes.experts.value_or(ExpertShape{});
+  const int64_t expert_bytes = int64_t{spec.max_rows} * experts.routing.chosen *
+                               (experts.ffn + experts.slices * experts.hidden) * int{sizeof(Bf16)};
   // Tuning borrows a copy of one weight.
-  return kDriverBytes + floats * int64_t{sizeof(float)} + delta_bytes + widened_bytes +
-         largest_product_bytes_;
+  return kDriverBytes + floats * int64_t{sizeof(float)} + delta_bytes + expert_bytes +
+         widened_bytes + largest_product_bytes_;
 }
 
 StatusOr<Buffer> TallyBackend::Allocate(int64_t bytes) {
