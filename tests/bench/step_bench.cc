@@ -29,7 +29,7 @@ struct Options {
   std::vector<std::string> cases = {"1x1@1023",  "1x1@32767",  "16x1@1023",
                                     "64x1@1023", "128x1@1023", "1x2048@0",
                                     "1x8192@0",  "1x32768@0",  "1x128@32768"};
-  int step_tokens = kGpuStepTokens;
+  int step_tokens = kLongGpuStepTokens;
   float temperature = 0;
   float top_p = 1;
   int top_k = 0;

@@ -153,6 +153,34 @@ TEST(SizingTest, AStepIsWholeChunks) {
   EXPECT_EQ(Size({.step_tokens = 1}, true, 60)->step_tokens, 64);
 }
 
+TEST(SizingTest, AGpuTakesLongStepsWhereTheyCostThePoolLittle) {
+  struct ModelWithScratch : LargeModel {  // A long step takes 528 MiB more.
+    int64_t FixedBytes(const RunnerLimits& limits) const override {
+      return int64_t{limits.max_rows} << 17;
+    }
+  };
+  const auto step = [](const SizingOptions& options, int64_t free_mib) {
+    return SizeEngine(options, ModelWithScratch(), {true, true, free_mib << 20})->step_tokens;
+  };
+  EXPECT_EQ(step({}, 60000), 8448);
+  EXPECT_EQ(step({.step_tokens = 4224}, 60000), 4224);
+  EXPECT_EQ(step({.max_context = 4096}, 17000), 8448);
+  EXPECT_EQ(step({.max_context = 4096}, 16000), 4224) << "too large a share";
+  EXPECT_EQ(step({}, 17500), 4224) << "a shorter context";
+  const SizingOptions fixed_pool = {.kv_cache_tokens = 8 * 58000};
+  EXPECT_EQ(step(fixed_pool, 60000), 8448);
+  EXPECT_EQ(step(fixed_pool, 59200), 4224) << "no room for the driver";
+  EXPECT_EQ(step(fixed_pool, 58800), 4224) << "no room at all";
+  EXPECT_EQ(Size({}, false, 500)->step_tokens, 256);
+
+  struct ModelWithWindows : LargeModel {
+    ModelTraits traits() const override {
+      return {.max_context = 131072, .windows = {.tables = 1, .window = 128}};
+    }
+  };
+  EXPECT_EQ(SizeEngine({}, ModelWithWindows(), {true, true, int64_t{60} << 30})->step_tokens, 4224);
+}
+
 TEST(SizingTest, WhatCannotFitIsRefusedWithItsSizes) {
   EXPECT_THAT(Size({.kv_cache_tokens = 1 << 20}, true, 9),
               FailsWith(StatusCode::kResourceExhausted, "9216 MiB free, enough for 65536 tokens"));

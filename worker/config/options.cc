@@ -85,7 +85,7 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions* options) {
   flags.Add("slots", &options->sizing.slots,
             "Sequences running at once (default: 256 on CUDA, 32 on CPU)");
   flags.Add("step-tokens", &options->sizing.step_tokens,
-            "Rows in a step while nothing decodes (default: 4224 on CUDA, 256 on CPU)");
+            "Rows in a step while nothing decodes (default: 4224 or 8448 on CUDA, 256 on CPU)");
   flags.Add("mixed-step-tokens", &options->sizing.mixed_step_tokens,
             "Rows in a step while something decodes (default: 1024 on CUDA, 128 on CPU)");
   flags.Add("max-waiting", &options->sizing.max_waiting,

@@ -82,32 +82,8 @@ StatusOr<int> CountPages(const SizingOptions& options, const Model& model,
       device.free_bytes / kMebibyte, tokens_in(room / page_bytes));
 }
 
-}  // namespace
-
-DraftHeadUse ChooseDraftHeadUse(const SizingOptions& options) {
-  const bool wanted =
-      options.draft == "mtp" || (options.draft == "auto" && options.draft_model.empty());
-  return wanted ? DraftHeadUse::kLoad : DraftHeadUse::kSkip;
-}
-
-Status PrepareDrafts(const SizingOptions& options, ModelParts parts, Checkpoint& checkpoint) {
-  if (!options.draft_model.empty()) {
-    return WithContext(FetchAndUseDrafter(options.draft_model, parts, checkpoint),
-                       "--draft-model " + options.draft_model);
-  }
-  if (options.draft != "mtp" || checkpoint.spec().draft_head != nullptr) return OkStatus();
-  return InvalidArgument("--draft is mtp, and this model has no MTP layer");
-}
-
-StatusOr<int> ChooseRanks(const PlacementOptions& options, int slices, int gpus) {
-  const int ranks =
-      options.tp.value_or(static_cast<int>(std::bit_floor<unsigned>(std::clamp(gpus, 1, slices))));
-  if (gpus == 0 || gpus >= ranks || options.share_gpu || !options.leader.empty()) return ranks;
-  return FailedPrecondition("--tp {0} needs {0} GPUs, and this worker sees {1}", ranks, gpus);
-}
-
-StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& model,
-                                   const DeviceFacts& device) {
+StatusOr<EngineOptions> SizeWithDefaults(const SizingOptions& options, const Model& model,
+                                         const DeviceFacts& device) {
   const DeviceDefaults& defaults = device.is_gpu ? kGpuDefaults : kCpuDefaults;
   const int chunk_tokens = options.chunk_tokens;
   const ModelTraits traits = model.traits();
@@ -149,6 +125,56 @@ StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& mo
   }
   engine.max_context = std::min<int64_t>(engine.max_context, pool_tokens);
   return engine;
+}
+
+// Whether an engine with longer steps leaves as long a context as the usual one, the driver its
+// room, and the KV pool nearly all of its memory. With sliding windows it does not, since a
+// sequence then holds pages for a whole step.
+bool CostsLittle(const EngineOptions& longer, const EngineOptions& usual, const Model& model,
+                 const DeviceFacts& device) {
+  constexpr int kShareOfFreeMemory = 32;
+  const int64_t fixed_bytes = model.FixedBytes(longer.runner_limits());
+  const int64_t pool_bytes = longer.pages * model.PageBytes(longer.grid.chunk_tokens);
+  return longer.max_context == usual.max_context &&
+         longer.PagesFor(usual.max_context) == usual.PagesFor(usual.max_context) &&
+         fixed_bytes + pool_bytes + kGpuHeadroomBytes <= device.free_bytes &&
+         fixed_bytes - model.FixedBytes(usual.runner_limits()) <=
+             device.free_bytes / kShareOfFreeMemory;
+}
+
+}  // namespace
+
+DraftHeadUse ChooseDraftHeadUse(const SizingOptions& options) {
+  const bool wanted =
+      options.draft == "mtp" || (options.draft == "auto" && options.draft_model.empty());
+  return wanted ? DraftHeadUse::kLoad : DraftHeadUse::kSkip;
+}
+
+Status PrepareDrafts(const SizingOptions& options, ModelParts parts, Checkpoint& checkpoint) {
+  if (!options.draft_model.empty()) {
+    return WithContext(FetchAndUseDrafter(options.draft_model, parts, checkpoint),
+                       "--draft-model " + options.draft_model);
+  }
+  if (options.draft != "mtp" || checkpoint.spec().draft_head != nullptr) return OkStatus();
+  return InvalidArgument("--draft is mtp, and this model has no MTP layer");
+}
+
+StatusOr<int> ChooseRanks(const PlacementOptions& options, int slices, int gpus) {
+  const int ranks =
+      options.tp.value_or(static_cast<int>(std::bit_floor<unsigned>(std::clamp(gpus, 1, slices))));
+  if (gpus == 0 || gpus >= ranks || options.share_gpu || !options.leader.empty()) return ranks;
+  return FailedPrecondition("--tp {0} needs {0} GPUs, and this worker sees {1}", ranks, gpus);
+}
+
+StatusOr<EngineOptions> SizeEngine(const SizingOptions& options, const Model& model,
+                                   const DeviceFacts& device) {
+  ASSIGN_OR_RETURN(EngineOptions usual, SizeWithDefaults(options, model, device));
+  if (!device.is_gpu || options.step_tokens) return usual;
+  SizingOptions lengthened = options;
+  lengthened.step_tokens = kLongGpuStepTokens;
+  StatusOr<EngineOptions> longer = SizeWithDefaults(lengthened, model, device);
+  if (longer.ok() && CostsLittle(*longer, usual, model, device)) return longer;
+  return usual;
 }
 
 }  // namespace reprise

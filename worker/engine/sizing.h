@@ -9,9 +9,11 @@
 
 namespace reprise {
 
-// The default on a GPU. Its 33 tiles of 128 rows let attention and most products fill the 132
-// multiprocessors of an H100 or H200 in whole rounds.
+// The defaults on a GPU. 33 tiles of 128 rows let attention and most products fill the 132
+// multiprocessors of an H100 or H200 in whole rounds. The long step makes long prefills a few
+// percent faster, and is taken where its memory costs the KV pool little.
 inline constexpr int kGpuStepTokens = 4224;
+inline constexpr int kLongGpuStepTokens = 2 * kGpuStepTokens;
 
 struct DeviceFacts {
   bool is_gpu = false;

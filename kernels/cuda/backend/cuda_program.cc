@@ -19,7 +19,7 @@ int Bucket(int rows, int limit) {
   for (const int bucket : {0, 8, 16, 32, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448}) {
     if (rows <= bucket) return std::min(bucket, limit);
   }
-  const int multiple = rows <= 4096 ? 128 : 512;
+  const int multiple = rows <= 4096 ? 128 : rows <= 8192 ? 256 : 512;
   return std::min(CeilDiv(rows, multiple) * multiple, limit);
 }
 
