@@ -1,6 +1,8 @@
 // Operations on rows that need nothing of their sequence: embeddings, norms and products.
 #pragma once
 
+#include <array>
+
 #include "common/base/token.h"
 #include "kernels/contract/tensor.h"
 #include "kernels/contract/weight.h"
@@ -13,6 +15,10 @@ struct Parts {
   Matrix<Bf16> first;
   int count = 1;
   const Bf16* bias = nullptr;  // One row for all. Only AddParts and AddAndNormalize take it.
+  // Nothing will read the parts after AddAndNormalize, nor the scratch that they were made from. It
+  // may then leave anything in both.
+  bool disposable = false;
+  std::array<Matrix<Bf16>, 2> made_from = {};
 
   Matrix<Bf16> operator[](int part) const {
     return {first.data + part * first.size(), first.rows, first.columns};

@@ -212,6 +212,53 @@ TEST_P(KernelTest, AddAndNormalizeAddsInOrderThenNormalizes) {
   }
 }
 
+// A GPU discards whole lines of its cache. These matrices start and end within lines, between
+// values that a kernel has just written, which would be lost with them.
+TEST_P(KernelTest, DisposingOfPartsChangesNoResultAndNoNeighbour) {
+  constexpr int kRows = 64;
+  constexpr int kCount = 3;
+  constexpr int kGap = 8;
+  for (const int width : {200, 1024}) {
+    SCOPED_TRACE(fmt::format("width {}", width));
+    Random random(width);
+    const int size = kRows * width;
+    // A gap, the parts, a gap, what they were made from, and a gap.
+    const std::vector<Bf16> values = random.Normal((kCount + 1) * size + 3 * kGap);
+    const int total = static_cast<int>(values.size());
+    const DeviceMatrix<Bf16> original(backend(), values);
+    const DeviceMatrix<Bf16> gain(backend(), random.Normal(width));
+    const std::vector<Bf16> start = random.Normal(size);
+    const auto run = [&](bool disposable) {
+      DeviceMatrix<Bf16> memory(backend(), 1, total);
+      DeviceMatrix<Bf16> residual(backend(), kRows, width);
+      const DeviceMatrix<Bf16> normed(backend(), kRows, width);
+      const auto program = Must(backend().Compile(SpecForRows(kRows), [&](Operations& ops) {
+        const int rows = ops.rows();
+        ops.CopyColumns({original.data(), 1, total}, 0, total, memory.Top(1), 0);
+        const Matrix<Bf16> source = {memory.data() + kCount * size + 2 * kGap, rows, width};
+        const Parts parts = {.first = {memory.data() + kGap, rows, width},
+                             .count = kCount,
+                             .disposable = disposable,
+                             .made_from = {source}};
+        ops.AddAndNormalize(parts, residual.Top(rows), {gain.data(), kEpsilon}, normed.Top(rows));
+      }));
+      memory.Poison();
+      residual.Upload(start);
+      RunStep(*program, PlanOfRows(kRows));
+      return std::array{residual.Download(kRows), normed.Download(kRows), memory.Download(1)};
+    };
+    const auto [kept_residual, kept_normed, kept_memory] = run(false);
+    const auto [residual, normed, memory] = run(true);
+    EXPECT_TRUE(SameBits(kept_memory, values, total));
+    EXPECT_TRUE(SameBits(residual, kept_residual, width));
+    EXPECT_TRUE(SameBits(normed, kept_normed, width));
+    for (const int gap : {0, kGap + kCount * size, total - kGap}) {
+      EXPECT_TRUE(SameBits(RowsOf(memory, 1, gap, kGap), RowsOf(values, 1, gap, kGap), kGap))
+          << gap;
+    }
+  }
+}
+
 // RotateAndStore for one sequence, whose pages are shuffled in a cache full of garbage.
 class RotationRig {
  public:

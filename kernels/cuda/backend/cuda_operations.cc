@@ -156,6 +156,8 @@ void CudaOperations::AddAndNormalize(Parts parts, Matrix<Bf16> residual, const R
     parts.count = 0;
   }
   LaunchHeld();
+  // With fewer rows there is little to write back, and with more it has left L2 already.
+  parts.disposable &= residual.rows >= 64 && residual.rows <= 512;
   held_norm_ = {parts, residual, norm, out.data};
 }
 
@@ -202,30 +204,36 @@ Parts CudaOperations::MultiplyExperts(Matrix<Bf16> x, Matrix<ExpertChoice> choic
                                       Bf16* out) {
   const ExpertShape& shape = *context_.spec.shapes.experts;
   const ExpertScratch& scratch = context_.experts;
-  const SlotShape slots(
-      queue_, shape, x.rows,
+  const bool fp8_inputs =
       experts.down->spec().fp8_inputs ||
-          (experts.gate_and_up != nullptr && experts.gate_and_up->spec().fp8_inputs));
+      (experts.gate_and_up != nullptr && experts.gate_and_up->spec().fp8_inputs);
+  const SlotShape slots(queue_, shape, x.rows, fp8_inputs);
   const StepView* step = context_.step();
   const int* real_rows = gathered_ ? &step->outputs.size : &step->rows.size;
-  const ExpertTraffic traffic = {shape.routing,    slots, scratch, real_rows, x, choices.data,
-                                 experts.down_bias};
-  const auto multiply = [&](ProductResult result, Bf16* in, const Weight& weight, Bf16* to) {
+  ExpertTraffic traffic = {shape.routing, shape.ffn, slots,        scratch,
+                           real_rows,     x,         choices.data, experts.down_bias};
+  const auto product_of = [&](ProductResult result, Bf16* in, const Weight& weight, Bf16* to) {
     Product product = ProductOf(result, {in, slots.most_slots, weight.spec().inputs}, weight, to);
     product.fp8_x = context_.fp8_x;
-    product.expert_tiles = {scratch.tiles, scratch.tile_count, slots.most_tiles, slots.tile_rows};
-    if (result == ProductResult::kGated) product.gate_bias = experts.gate_and_up_bias;
-    return LaunchRoutedProduct(queue_, product);
+    product.expert_tiles = {scratch.tiles, scratch.tile_count, slots.most_tiles, slots.tile_rows,
+                            scratch.tiles_drawn};
+    product.out_stays_in_l2 = slots.stay_in_l2;
+    return product;
   };
+  Product down = product_of(ProductResult::kParts, scratch.gated, *experts.down, scratch.rows);
+  std::optional<Product> gated;
+  if (experts.gate_and_up != nullptr) {
+    gated = product_of(ProductResult::kGated, scratch.rows, *experts.gate_and_up, scratch.gated);
+    gated->gate_bias = experts.gate_and_up_bias;
+    if (shared.count == 0) traffic.early_weights = EarlyWeights(queue_, *gated);
+    // Only a narrow product reads the list early. The gated one is then narrow too, and allows the
+    // next kernel only after waiting for the dispatch.
+    down.expert_tiles.settled = !fp8_inputs;
+  }
 
   Run("Experts dispatch", [&] { return LaunchDispatch(queue_, traffic); });
-  if (experts.gate_and_up != nullptr) {
-    Run("Experts gated", [&] {
-      return multiply(ProductResult::kGated, scratch.rows, *experts.gate_and_up, scratch.gated);
-    });
-  }
-  Run("Experts down",
-      [&] { return multiply(ProductResult::kParts, scratch.gated, *experts.down, scratch.rows); });
+  if (gated) Run("Experts gated", [&] { return LaunchRoutedProduct(queue_, *gated); });
+  Run("Experts down", [&] { return LaunchRoutedProduct(queue_, down); });
   // Adding here saves traffic, but with few rows the slices are better worked on side by side.
   constexpr int kFewRows = 128;
   const bool add = may_add && x.rows > kFewRows;

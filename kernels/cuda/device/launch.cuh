@@ -4,7 +4,7 @@
 // AwaitEarlierKernels it may read only what no kernel of this step writes (weights, the step's
 // inputs, older KV rows) and may write nothing. At least one block of every kernel must make that
 // call, so that a kernel's end implies the end of all before it.
-// ProductShape::shares_gpu and Attention::side_by_side describe the two exceptions.
+// ProductShape::shares_gpu, ExpertTiles::settled and Attention::side_by_side are the exceptions.
 #pragma once
 
 #include <atomic>

@@ -177,6 +177,19 @@ __device__ inline void LoadBytes(const void* source, int bytes, const RingCursor
       : "memory");
 }
 
+// Starts writing `words` to the cursor's stage in a block of this cluster, where they count as 16
+// bytes from the copy engine.
+__device__ inline void StoreIntoBlock(int block, int4 words, const RingCursor& ring) {
+  asm volatile(
+      "{ .reg .b32 stage, filled;\n"
+      "mapa.shared::cluster.u32 stage, %0, %2;\n"
+      "mapa.shared::cluster.u32 filled, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+      "[stage], {%3,%4,%5,%6}, [filled]; }" ::"r"(ring.memory()),
+      "r"(ring.filled_barrier()), "r"(block), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+      : "memory");
+}
+
 // Starts bringing a box into L2.
 __device__ inline void PrefetchBox(const CUtensorMap& map, BoxCorner corner) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map),

@@ -39,6 +39,7 @@ StatusOr<std::unique_ptr<Gpu>> Gpu::Open(int device, bool hopper_kernels) {
   gpu->queue_ = {.device = device,
                  .multiprocessors = properties.multiProcessorCount,
                  .max_shared_bytes = hopper_kernels ? shared_bytes : kLeastSharedBytes,
+                 .l2_bytes = properties.l2CacheSize,
                  // Code for older GPUs lacks the waits that make overlapping safe.
                  .overlaps = compiled >= 90,
                  .hopper = hopper_kernels && gpu->architecture_ == 90 && compiled == 90};

@@ -15,8 +15,9 @@ struct Queue {
   int device = 0;
   int multiprocessors = 0;
   int max_shared_bytes = 0;  // For one block.
-  bool overlaps = false;     // Each kernel may start while the one before it ends.
-  bool hopper = false;       // Use Hopper's instructions, which later GPUs lack.
+  int l2_bytes = 0;
+  bool overlaps = false;  // Each kernel may start while the one before it ends.
+  bool hopper = false;    // Use Hopper's instructions, which later GPUs lack.
 
   // How many blocks with that much shared memory a multiprocessor holds.
   int BlocksThatFit(int shared_bytes) const {

@@ -54,7 +54,7 @@ struct Attention final : Mixer {
     pass.ops.ScaleBySigmoid(gates, Gating::kByColumn, {out});
   }
 
-  Matrix<Bf16> Projected(const Pass& pass) const {
+  Matrix<Bf16> Projected(const Pass& pass) const override {
     return pass.Rows(kMixerInput, shape.qkv_columns());
   }
   KvCache Blocks(const Pass& pass, LayerCache cache) const {

@@ -17,7 +17,10 @@ class GatedNetwork final : public FeedForward {
     if (gated.columns > 0) {
       pass.ops.MultiplyGated(x, *weights_.gate_and_up, pass.workspace.Of(kGateAndUp), gated);
     }
-    return pass.ops.MultiplySliced(gated, *weights_.down, pass.alone, pass.workspace.Of(kParts));
+    Parts parts =
+        pass.ops.MultiplySliced(gated, *weights_.down, pass.alone, pass.workspace.Of(kParts));
+    parts.made_from = {gated};
+    return parts;
   }
 
  private:

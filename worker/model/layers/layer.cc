@@ -70,6 +70,10 @@ void Layer::Finish(const Pass& pass, Matrix<Bf16> mixed, const RmsNorm& next_nor
   const auto if_any = [](const std::optional<Norm>& norm) { return norm ? &**norm : nullptr; };
   Parts projected = pass.ops.MultiplySliced(mixed, *output_, pass.alone, pass.workspace.Of(kParts));
   projected.bias = DataOf<Bf16>(output_bias_);
+  projected.made_from = {mixed};
+  if (mixer_ != nullptr && mixed.rows == pass.ops.rows()) {
+    projected.made_from[1] = mixer_->Projected(pass);
+  }
   pass.stream.Add(projected, *feed_forward_norm_, if_any(mixer_result_norm_));
   pass.stream.Add(feed_forward_->Run(pass, pass.stream.normed()), next_norm,
                   if_any(feed_forward_result_norm_), stream_scale_);

@@ -24,6 +24,8 @@ class Mixer {
   virtual void Store(const Pass& pass, LayerCache cache, Matrix<Bf16> x) const = 0;
   // Fills `out`, which is the input of the layer's output projection.
   virtual void Mix(const Pass& pass, LayerCache cache, Matrix<Bf16> x, Matrix<Bf16> out) const = 0;
+  // Scratch that Store fills for Mix alone, if it is worth naming in Parts::made_from.
+  virtual Matrix<Bf16> Projected(const Pass& /*pass*/) const { return {}; }
 };
 
 class MixerSpec {

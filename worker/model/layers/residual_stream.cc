@@ -49,6 +49,8 @@ void ResidualStream::Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm
     ops_.Normalize(normed, *sum_norm, all.first);
     all = {all.first};
   }
+  all.disposable = true;
+  all.made_from = own.made_from;
   ops_.AddAndNormalize(all, residual, scale ? RmsNorm() : norm, normed);
   if (scale) {
     ops_.Scale(residual, *scale);

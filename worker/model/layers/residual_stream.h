@@ -56,7 +56,8 @@ class ResidualStream {
 
   // Adds the parts of all ranks, in the order of the ranks, and normalises. With `sum_norm`, their
   // sum is normalised before it joins the residual, and with `scale` the residual is then scaled.
-  // Overwrites `own`. If that has no parts, the branches since the last call take their place.
+  // Overwrites `own` and what it was made from. If it has no parts, the branches since the last
+  // call take their place.
   void Add(Parts own, const RmsNorm& norm, const RmsNorm* sum_norm = nullptr,
            std::optional<float> scale = std::nullopt);
 

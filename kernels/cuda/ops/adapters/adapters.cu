@@ -3,7 +3,7 @@
 //
 // The factors are the left operand and a tile's rows the right, whose short side suits the few rows
 // that an adapter has in a decode step.
-#include "kernels/cuda/device/prefetch.cuh"
+#include "kernels/cuda/device/l2.cuh"
 #include "kernels/cuda/device/sm80.cuh"
 #include "kernels/cuda/ops/adapters/adapters.h"
 

@@ -60,8 +60,9 @@ __device__ void LoadTiles(const CUtensorMap& weight, const CUtensorMap& x, const
 
   PrefetchMap(x);
   int loaded_early = 0;
-  if (product.may_load_early()) {
-    const TilePlace first = typename R::Tiles(product, cluster).At(blockIdx.x);
+  if (product.may_load_early() || product.expert_tiles.settled) {
+    const typename R::Tiles tiles(product, cluster);
+    const TilePlace first = tiles.First() < tiles.count() ? tiles.At(tiles.First()) : TilePlace{};
     const int stages = min(R::kStages, first.blocks / R::kBlocks);
     for (RingCursor ahead = ring; loaded_early < stages; ahead.Advance()) {
       load_weights(ahead, first, loaded_early++);

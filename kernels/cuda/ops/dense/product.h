@@ -85,8 +85,12 @@ struct RowTile {
 struct ExpertTiles {
   const RowTile* tiles = nullptr;
   const int32_t* count = nullptr;
-  int most = 0;       // A bound on the count.
-  int tile_rows = 0;  // A bound on each tile's rows: 8, 16, 32, 64, 128 or kRoutedRows.
+  int most = 0;               // A bound on the count.
+  int tile_rows = 0;          // A bound on each tile's rows: 8, 16, 32, 64, 128 or kRoutedRows.
+  uint32_t* drawn = nullptr;  // For TileDealer: 0 before and after each product.
+  // The list was whole before the last kernel let this one start, so it may be read early. Only
+  // LaunchNarrowProduct does so.
+  bool settled = false;
 };
 
 struct Product {
@@ -103,6 +107,7 @@ struct Product {
   const Bf16* gate_bias = nullptr;  // For a routed kGated product: Experts::gate_and_up_bias.
   bool adds_to_out = false;         // For kSum: out = bf16(out + the result).
   bool rounds_out = false;          // `out` is written as a later product's `fp8_x`.
+  bool out_stays_in_l2 = false;     // A hint: see StoreVectorInL2.
 
   constexpr bool routed() const { return expert_tiles.tiles != nullptr; }
   constexpr bool may_load_early() const { return !routed() && !weight_is_new; }
@@ -134,6 +139,7 @@ cudaError_t LaunchWideProduct(const Queue& queue, const Product& product, bool p
 
 // For routed tiles of up to kRoutedRows rows on Hopper. Any format, and kGated or kParts.
 inline constexpr int kRoutedRows = 288;
+inline constexpr int kRoutedRowStep = 32;  // Rows are loaded and multiplied in multiples of this.
 cudaError_t LaunchTallRoutedProduct(const Queue& queue, const Product& product);
 
 // Writes the quantised weight of a product that is not routed as the kBf16 one with equal results.

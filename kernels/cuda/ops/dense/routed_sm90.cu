@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/ops/dense/staged_result.cuh"
+#include "kernels/cuda/ops/dense/tile_dealer.cuh"
 #include "kernels/cuda/ops/dense/weight_stage.cuh"
 
 namespace reprise::cuda {
@@ -14,10 +15,10 @@ constexpr int kCluster = 2;
 constexpr int kReaders = 2 * kGroupWarps;
 constexpr int kThreads = 3 * kGroupThreads;
 constexpr int kOutputs = 2 * kGroupRows;
-constexpr int kRowStep = 32;  // Rows are loaded, multiplied and stored in multiples of this.
-constexpr int kStepBytes = kRowStep * BoxTile::kRowBytes;
+constexpr int kStepBytes = kRoutedRowStep * BoxTile::kRowBytes;
 constexpr int kStages = 4;
 
+using Dealer = TileDealer<kCluster, kOutputs>;
 template <WeightFormat kFormat>
 using Weights = WeightStage<kFormat, kOutputs / kGroupRows, /*kBlocks=*/1>;
 template <WeightFormat kFormat>
@@ -28,41 +29,25 @@ struct RoutedMaps {
   CUtensorMap weight;
 };
 
-// Calls `visit` with the place of each tile of this block. A tile has all the slices.
-template <typename Visit>
-__device__ void ForEachTile(const Product& product, const Visit& visit) {
-  const int across = CeilDiv(product.shape.outputs, kCluster * kOutputs);
-  const int tiles = *product.expert_tiles.count * across;
-  for (int tile = blockIdx.x / kCluster; tile < tiles; tile += gridDim.x / kCluster) {
-    const int first_output = (tile % across * kCluster + blockIdx.x % kCluster) * kOutputs;
-    visit(TilePlace{product.expert_tiles.tiles[tile / across], first_output});
-  }
-}
-
 template <WeightFormat kFormat>
-__device__ void LoadTiles(const RoutedMaps& maps, const Product& product, RingCursor ring) {
-  const int blocks = CeilDiv(product.shape.inputs, kProductBlock);
-  ForEachTile(product, [&](const TilePlace& place) {
-    const int steps = CeilDiv(place.rows.rows, kRowStep);
-    for (int block = 0; block < blocks; ++block, ring.Advance()) {
-      ring.Claim(Weights<kFormat>::CopiedBytes(product.shape) + steps * kStepBytes);
-      Weights<kFormat>::Load(maps.weight, product, place, block, ring,
-                             CachePolicy(/*read_once=*/true));
-      for (int step = blockIdx.x % kCluster; step < steps; step += kCluster) {
-        LoadBoxIntoCluster(maps.x, {block * kProductBlock, place.rows.first_row + step * kRowStep},
-                           ring, Weights<kFormat>::kBytes + step * kStepBytes,
-                           CachePolicy(/*read_once=*/false));
-      }
-    }
-  });
+__device__ void LoadStage(const RoutedMaps& maps, const Product& product, const TilePlace& place,
+                          int block, const RingCursor& ring) {
+  const int steps = CeilDiv(place.rows.rows, kRoutedRowStep);
+  ring.Claim(Weights<kFormat>::CopiedBytes(product.shape) + steps * kStepBytes);
+  Weights<kFormat>::Load(maps.weight, product, place, block, ring, CachePolicy(/*read_once=*/true));
+  for (int step = blockIdx.x % kCluster; step < steps; step += kCluster) {
+    LoadBoxIntoCluster(
+        maps.x, {block * kProductBlock, place.rows.first_row + step * kRoutedRowStep}, ring,
+        Weights<kFormat>::kBytes + step * kStepBytes, CachePolicy(/*read_once=*/false));
+  }
 }
 
 // Instructions name their number of rows, so each height has code of its own. Quantised weights get
 // every other one: with them all, the assembler runs out of registers and serialises the products.
-template <WeightFormat kFormat, ProductResult kResult, int kRows = kRowStep>
+template <WeightFormat kFormat, ProductResult kResult, int kRows = kRoutedRowStep>
 __device__ void MultiplyTile(const Product& product, TilePlace place, RingCursor& ring, int warp,
                              SharedAddress staging) {
-  constexpr int kNextRows = kRows + (kFormat == WeightFormat::kBf16 ? 1 : 2) * kRowStep;
+  constexpr int kNextRows = kRows + (kFormat == WeightFormat::kBf16 ? 1 : 2) * kRoutedRowStep;
   static_assert(kRows <= kRoutedRows);
   if constexpr (kRows < kRoutedRows) {
     if (place.rows.rows > kRows) {
@@ -87,7 +72,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     RoutedProduct(const __grid_constant__ RoutedMaps maps,
                   const __grid_constant__ Product product) {
   __shared__ RingBarriers<kStages> barriers;
+  __shared__ Dealer::Shared tickets;
   if (threadIdx.x == 0) {
+    tickets.Initialize(kReaders);
     barriers.Initialize(kReaders * kCluster);
     PrefetchMap(maps.x);
   }
@@ -97,11 +84,16 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warp = WarpIndex();
   AwaitEarlierKernels();
 
-  const auto load = [&] { LoadTiles<kFormat>(maps, product, ring); };
+  Dealer dealer(product, tickets);
+  const auto load = [&] {
+    dealer.LoadEach(CeilDiv(product.shape.inputs, kProductBlock),
+                    [&](const TilePlace& place, int block) {
+                      LoadStage<kFormat>(maps, product, place, block, ring);
+                      ring.Advance();
+                    });
+  };
   LoadOrMultiply</*kLoaderRegisters=*/56>(warp, load, [&] {
-    ForEachTile(product, [&](TilePlace place) {
-      // Through a shuffle, from which the compiler learns that the choice of code does not diverge.
-      place.rows.rows = __shfl_sync(kAllLanes, place.rows.rows, 0);
+    dealer.MultiplyEach([&](const TilePlace& place) {
       MultiplyTile<kFormat, kResult>(product, place, ring, warp,
                                      memory + kStages * kStageBytes<kFormat>);
     });
@@ -114,7 +106,7 @@ cudaError_t LaunchForResult(const Queue& queue, const Product& product) {
   const ProductShape& shape = product.shape;
   RoutedMaps maps = {};
   for (const cudaError_t error :
-       {MakeTensorMap({product.x, shape.x_columns, shape.rows, kRowStep}, maps.x),
+       {MakeTensorMap({product.x, shape.x_columns, shape.rows, kRoutedRowStep}, maps.x),
         Weights<kFormat>::MakeMap(product, maps.weight)}) {
     if (error != cudaSuccess) return error;
   }

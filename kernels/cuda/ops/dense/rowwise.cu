@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/device/l2.cuh"
 #include "kernels/cuda/device/math.cuh"
 #include "kernels/cuda/ops/dense/fp8_rounding.cuh"
 #include "kernels/cuda/ops/dense/rowwise.h"
@@ -218,6 +219,21 @@ constexpr int NormRegisters(int vectors, int most_parts) {
   return most_parts == 1 ? 32 : 40;
 }
 
+// For a whole block, which has read its row of the parts and synchronised.
+__device__ void DiscardRow(const Parts& parts) {
+  const auto discard = [](Matrix<Bf16> matrix, int64_t row) {
+    DiscardFromL2(matrix.data + row * matrix.columns, matrix.columns, threadIdx.x, blockDim.x);
+  };
+#pragma unroll 1
+  for (int part = 0; part < parts.count; ++part) {
+    discard(parts.first, part * parts.first.rows + blockIdx.x);
+  }
+  for (const Matrix<Bf16>& source : parts.made_from) {
+#pragma unroll 1
+    for (int row = blockIdx.x; row < source.rows; row += gridDim.x) discard(source, row);
+  }
+}
+
 template <int kNormVectors, int kMostParts, bool kRounds>
 __global__ void __maxnreg__(NormRegisters(kNormVectors, kMostParts))
     AddAndNormalize(const __grid_constant__ Normalization job) {
@@ -257,6 +273,7 @@ __global__ void __maxnreg__(NormRegisters(kNormVectors, kMostParts))
         [&](int v, int column) { StoreVector(x[v], job.out + row_start + column); });
   }
   const float scale = InverseRms(ReduceBlock(squares, Plus{}), residual.columns, norm.epsilon);
+  if (parts.disposable) DiscardRow(parts);
   for_each_vector([&](int v, int column) {
     const Bf16Vector normed =
         RoundToVector([&](int i) { return x[v][i] * scale * Gain(gain[v][i], norm.adds_one); });

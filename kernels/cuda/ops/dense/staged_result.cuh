@@ -2,6 +2,7 @@
 // is slow, so results pass through shared memory and leave in runs of 64 or 128 bytes.
 #pragma once
 
+#include "kernels/cuda/device/l2.cuh"
 #include "kernels/cuda/device/wgmma.cuh"
 #include "kernels/cuda/ops/dense/transposed_result.cuh"
 
@@ -44,7 +45,9 @@ __device__ void StoreInRuns(const Stage& stage, const Product& product, const Ti
 #pragma unroll
     for (int row = 0; row < kStagedRows; row += kRowsAtOnce) {
       const Bf16Vector vector = LoadVector(PointerTo<Bf16>(tile.At(row + own_row, own_vector)));
-      if (first + row + own_row < rows) StoreVector(vector, out + (first + row) * columns);
+      if (first + row + own_row < rows) {
+        StoreVectorInL2(vector, out + (first + row) * columns, product.out_stays_in_l2);
+      }
     }
   }
 }

@@ -1,5 +1,5 @@
 // How a product is cut into tiles for blocks to take. A routed product's row tiles come from an
-// earlier kernel, so they may be read only after AwaitEarlierKernels.
+// earlier kernel, so unless they are settled they may be read only after AwaitEarlierKernels.
 #pragma once
 
 #include <algorithm>

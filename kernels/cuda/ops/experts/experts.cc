@@ -40,6 +40,9 @@ SlotShape::SlotShape(const Queue& queue, const ExpertShape& shape, int rows, boo
   }
   const int busy_experts = std::min(most_slots, experts);
   most_tiles = busy_experts + (most_slots - busy_experts) / tile_rows;
+  const int64_t result_bytes = int64_t{most_slots} * shape.slices * shape.hidden * sizeof(Bf16);
+  // With less, discarding takes longer than the writes that it saves.
+  stay_in_l2 = result_bytes >= queue.l2_bytes / 16 && result_bytes <= queue.l2_bytes / 4 * 3;
 }
 
 void ExpertScratch::LayOut(const ProgramSpec& spec, ScratchLayout& layout) {
@@ -48,8 +51,16 @@ void ExpertScratch::LayOut(const ProgramSpec& spec, ScratchLayout& layout) {
   layout.Place(slot_of_pair, slots);
   layout.Place(tiles, slots);
   layout.Place(tile_count, 1);
+  layout.Place(tiles_drawn, 1);
   layout.Place(gated, slots * shape.ffn);
   layout.Place(rows, slots * shape.hidden * shape.slices);
+}
+
+std::span<const std::byte> EarlyWeights(const Queue& queue, const Product& gated) {
+  const ProductShape& shape = gated.shape;
+  if (shape.format != WeightFormat::kBf16 || shape.rows < 2 * shape.experts) return {};
+  const int64_t bytes = std::min<int64_t>(WeightLayout::Of(shape).bytes(), queue.l2_bytes / 4);
+  return {static_cast<const std::byte*>(gated.weight), static_cast<size_t>(bytes)};
 }
 
 // The rows are not known at start-up, so the kernel follows a rule and not a timing.

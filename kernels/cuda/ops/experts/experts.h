@@ -5,6 +5,8 @@
 // Which slot a pair gets may vary from run to run; products are row-invariant, so no bit does.
 #pragma once
 
+#include <span>
+
 #include "kernels/contract/operations.h"
 #include "kernels/cuda/ops/dense/product.h"
 #include "kernels/cuda/runtime/scratch_layout.h"
@@ -28,6 +30,9 @@ struct SlotShape {
   int most_slots;
   int tile_rows;
   int most_tiles;
+  // What the slots hold is asked to stay in L2 until it is combined, and is then discarded. None of
+  // it need reach memory, whose time is better spent on weights.
+  bool stay_in_l2;
 };
 
 // A program's device memory for its layers of experts, which use it one after another.
@@ -37,6 +42,7 @@ struct ExpertScratch {
   int32_t* slot_of_pair = nullptr;
   RowTile* tiles = nullptr;
   int32_t* tile_count = nullptr;
+  uint32_t* tiles_drawn = nullptr;
   Bf16* gated = nullptr;  // [slots][ffn]
   // First the slots' inputs, [slots][hidden]. Then their results, [slices][slots][hidden].
   Bf16* rows = nullptr;
@@ -44,6 +50,7 @@ struct ExpertScratch {
 
 struct ExpertTraffic {
   Routing routing;
+  int ffn = 0;
   SlotShape slots;
   ExpertScratch scratch;
   // On the device: how many rows are real. Padding must choose nothing, or it would read weights.
@@ -51,7 +58,12 @@ struct ExpertTraffic {
   Matrix<Bf16> x;
   const ExpertChoice* choices = nullptr;
   const Bf16* down_bias = nullptr;
+  std::span<const std::byte> early_weights;  // For L2 to fetch during the dispatch.
 };
+
+// Memory is idle while rows are routed and dispatched, unless a shared network runs meanwhile. If
+// most experts will be chosen, this is the start of their first product's bf16 weight.
+std::span<const std::byte> EarlyWeights(const Queue& queue, const Product& gated);
 
 // Assigns the slots, lists their tiles and copies each pair's row to its slot.
 cudaError_t LaunchDispatch(const Queue& queue, const ExpertTraffic& traffic);

@@ -1,3 +1,4 @@
+#include "kernels/cuda/device/l2.cuh"
 #include "kernels/cuda/device/selection.cuh"
 #include "kernels/cuda/ops/experts/experts.h"
 
@@ -27,12 +28,19 @@ __global__ void __launch_bounds__(kMaxExperts)
   const int tiles = CeilDiv(rows, shape.tile_rows);
   const int first_slot = SumOfLowerThreads(rows);
   const int first_tile = SumOfLowerThreads(tiles);
+  // Tall tiles get even shares: a few rows left over would have the tensor cores wait for weights.
+  const int height = shape.tile_rows == kRoutedRows && tiles > 1
+                         ? CeilDiv(rows, tiles * kRoutedRowStep) * kRoutedRowStep
+                         : shape.tile_rows;
   for (int tile = 0; tile < tiles; ++tile) {
-    const int done = tile * shape.tile_rows;
-    traffic.scratch.tiles[first_tile + tile] = {first_slot + done,
-                                                min(shape.tile_rows, rows - done), expert};
+    const int done = tile * height;
+    traffic.scratch.tiles[first_tile + tile] = {first_slot + done, min(height, rows - done),
+                                                expert};
   }
-  if (expert == kMaxExperts - 1) *traffic.scratch.tile_count = first_tile + tiles;
+  if (expert == kMaxExperts - 1) {
+    *traffic.scratch.tile_count = first_tile + tiles;
+    *traffic.scratch.tiles_drawn = 0;
+  }
   cursor[expert] = first_slot;
   __syncthreads();
 #pragma unroll 4
@@ -56,6 +64,12 @@ dim3 RowGrid(const ExpertTraffic& traffic, int planes = 1) {
 }
 
 __global__ void FillSlots(const __grid_constant__ ExpertTraffic traffic) {
+  constexpr int kMostFetchers = 1024;  // Later blocks are unlikely to start early.
+  const int fetchers = min(gridDim.x, kMostFetchers);
+  if (blockIdx.y == 0 && blockIdx.x < fetchers) {
+    PrefetchToL2(traffic.early_weights.data(), traffic.early_weights.size(),
+                 blockIdx.x * kRowThreads + threadIdx.x, fetchers * kRowThreads);
+  }
   const int column = AwaitColumn(traffic);
   if (column < 0) return;
   const int64_t width = traffic.x.columns;
@@ -63,7 +77,8 @@ __global__ void FillSlots(const __grid_constant__ ExpertTraffic traffic) {
   const int32_t* slots = traffic.scratch.slot_of_pair + blockIdx.x * traffic.routing.chosen;
 #pragma unroll 8
   for (int i = 0; i < traffic.routing.chosen; ++i) {
-    StoreVector(vector, traffic.scratch.rows + slots[i] * width + column);
+    StoreVectorInL2(vector, traffic.scratch.rows + slots[i] * width + column,
+                    traffic.slots.stay_in_l2);
   }
 }
 
@@ -106,11 +121,29 @@ __device__ Bf16Vector CombinedPart(const ExpertTraffic& traffic, const Parts& sh
   return RoundToVector([&](int e) { return total[e]; });
 }
 
-// Plane z of the grid writes the sum of `slices` parts, from part z on.
-__global__ void Combine(const __grid_constant__ ExpertTraffic traffic, const Parts shared,
-                        int slices, Bf16* out) {
-  const int column = AwaitColumn(traffic);
-  if (column < 0) return;
+// For a whole block of Combine: discards the results that it has read, and its share of what the
+// second product read.
+__device__ void DiscardSlots(const ExpertTraffic& traffic, int slices) {
+  constexpr int kBlockColumns = kRowThreads * kVectorElements;
+  constexpr int kSharers = 16;  // One for each line of a result.
+  const int chosen = traffic.routing.chosen;
+  const int first_column = blockIdx.y * kBlockColumns;
+  __syncthreads();
+  for (int i = threadIdx.x / kSharers; i < slices * chosen; i += kRowThreads / kSharers) {
+    const int64_t result = (blockIdx.z + i / chosen) * traffic.slots.most_slots +
+                           traffic.scratch.slot_of_pair[blockIdx.x * chosen + i % chosen];
+    DiscardFromL2(traffic.scratch.rows + result * traffic.x.columns + first_column,
+                  min(kBlockColumns, traffic.x.columns - first_column), threadIdx.x % kSharers,
+                  kSharers);
+  }
+  if (blockIdx.y > 0 || blockIdx.z > 0) return;
+  const int count = chosen * traffic.ffn;
+  DiscardFromL2(traffic.scratch.gated + int64_t{blockIdx.x} * count, count, threadIdx.x,
+                kRowThreads);
+}
+
+__device__ void CombineVector(const ExpertTraffic& traffic, const Parts& shared, int slices,
+                              int column, Bf16* out) {
   float sum[kVectorElements];
   for (int i = 0; i < slices; ++i) {
     const int slice = blockIdx.z + i;
@@ -122,6 +155,15 @@ __global__ void Combine(const __grid_constant__ ExpertTraffic traffic, const Par
   }
   const int64_t row = blockIdx.z * traffic.x.rows + blockIdx.x;
   StoreVector(RoundToVector([&](int e) { return sum[e]; }), out + row * traffic.x.columns + column);
+}
+
+// Plane z of the grid writes the sum of `slices` parts, from part z on.
+__global__ void Combine(const __grid_constant__ ExpertTraffic traffic,
+                        const __grid_constant__ Parts shared, int slices, Bf16* out) {
+  const bool discards = traffic.slots.stay_in_l2 && blockIdx.x < *traffic.real_rows;
+  const int column = AwaitColumn(traffic);
+  if (column >= 0) CombineVector(traffic, shared, slices, column, out);
+  if (discards) DiscardSlots(traffic, slices);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 // and two each weigh half of the latent's dimensions.
 #include <algorithm>
 
-#include "kernels/cuda/device/prefetch.cuh"
+#include "kernels/cuda/device/l2.cuh"
 #include "kernels/cuda/device/wgmma.cuh"
 #include "kernels/cuda/ops/attention/softmax.cuh"
 #include "kernels/cuda/ops/latent/cache_row.cuh"

@@ -2,7 +2,7 @@
 // its row and key alone, and the selection is exact, so neither depends on how work is divided.
 #include <algorithm>
 
-#include "kernels/cuda/device/prefetch.cuh"
+#include "kernels/cuda/device/l2.cuh"
 #include "kernels/cuda/device/sm80.cuh"
 #include "kernels/cuda/ops/latent/best_keys.h"
 #include "kernels/cuda/ops/latent/cache_row.cuh"

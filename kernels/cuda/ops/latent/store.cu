@@ -1,5 +1,5 @@
 // The norms and rotations before latent attention. A thread takes adjacent pairs of elements.
-#include "kernels/cuda/device/prefetch.cuh"
+#include "kernels/cuda/device/l2.cuh"
 #include "kernels/cuda/ops/latent/cache_row.cuh"
 
 namespace reprise::cuda {
