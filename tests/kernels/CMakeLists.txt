@@ -8,6 +8,7 @@ reprise_test(kernels_test
           attention_test.cc backends.cc delta_test.cc expert_test.cc fp8_inputs_test.cc
           fusion_test.cc kernel_test.cc latent_test.cc numerics_test.cc product_test.cc
           quantised_test.cc row_test.cc sampling_test.cc state_test.cc step_test.cc
+          tile_bands_test.cc
   DEPS kernels_test_support reprise_cpu_backend reprise_reference_backend)
 if(REPRISE_HAS_CUDA)
   target_link_libraries(kernels_test PRIVATE reprise_cuda)

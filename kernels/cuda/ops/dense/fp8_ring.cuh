@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/ops/dense/fp8_product.h"
 #include "kernels/cuda/ops/dense/ring_product.cuh"
+#include "kernels/cuda/ops/dense/tile_bands.h"
 #include "kernels/cuda/ops/dense/tiles.cuh"
 #include "kernels/cuda/ops/dense/weight_layout.h"
 
@@ -57,8 +58,10 @@ template <typename T>
 __device__ StagedPlace PlaceOf(const Product& product, int row_tiles, int tile) {
   const ProductShape& shape = product.shape;
   const int across = CeilDiv(shape.outputs, T::kOutputs);
-  const int row_tile = product.routed() ? tile / (across * shape.slices) : tile % row_tiles;
-  const int weight_tile = product.routed() ? tile % (across * shape.slices) : tile / row_tiles;
+  constexpr int kBand = 33;  // A quarter of an H100's multiprocessors.
+  const int weight_tiles = across * shape.result_parts();
+  const auto [row_tile, weight_tile] =
+      InBands(tile, row_tiles, weight_tiles, product.routed() ? 1 : kBand);
   const int slice = weight_tile / across;
   const int end = shape.result == ProductResult::kSum ? shape.inputs : shape.slice_ends[slice];
   return {{RowTileAt(product, T::kRows, row_tile), weight_tile % across * T::kOutputs, slice},

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/ops/dense/ring_product.cuh"
+#include "kernels/cuda/ops/dense/tile_bands.h"
 #include "kernels/cuda/ops/dense/wide_result.cuh"
 
 namespace reprise::cuda {
@@ -14,7 +15,6 @@ constexpr int kThreads = 3 * kGroupThreads;
 constexpr int kWideRows = 2 * kGroupRows;
 constexpr int kXBytes = kWideRows * BoxTile::kRowBytes;
 constexpr int kStageBytes = kXBytes + kWideOutputs * BoxTile::kRowBytes;
-// Tiles go down a band of this many rows before the next outputs, so the band's rows stay in L2.
 constexpr int kBandRows = 2048;
 
 // Gated results are half as wide, which leaves room for a fourth stage.
@@ -34,11 +34,8 @@ __device__ void ForEachTile(const Product& product, const Visit& visit) {
   const int down = CeilDiv(product.shape.rows, kClusterRows);
   const int across = CeilDiv(product.shape.outputs, kWideOutputs);
   for (int tile = blockIdx.x / kCluster; tile < down * across; tile += gridDim.x / kCluster) {
-    const int band_top = tile / (kBand * across) * kBand;
-    const int band_height = min(kBand, down - band_top);
-    const int in_band = tile - band_top * across;
-    const int row_tile = (band_top + in_band % band_height) * kCluster + blockIdx.x % kCluster;
-    visit(row_tile * kWideRows, in_band / band_height * kWideOutputs);
+    const TileIndex index = InBands(tile, down, across, kBand);
+    visit((index.down * kCluster + blockIdx.x % kCluster) * kWideRows, index.across * kWideOutputs);
   }
 }
 
