@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/device/fp8_cache.cuh"
+#include "kernels/cuda/device/job_counter.cuh"
 #include "kernels/cuda/ops/attention/job.cuh"
 
 namespace reprise::cuda {
@@ -280,12 +281,11 @@ class DecodeJob {
 };
 
 // For a whole block, after each of its jobs: returns the next that no block has, or `jobs` or more.
-// Blocks that start late, behind the prefill kernel, thus take fewer. There is one call for each
-// job, so the count wraps to 0 at the last.
+// Blocks that start late, behind the prefill kernel, thus take fewer.
 __device__ int TakeJob(uint32_t* jobs_taken, int jobs) {
   __shared__ int next;
   if (jobs <= gridDim.x) return jobs;
-  if (threadIdx.x == 0) next = gridDim.x + atomicInc(jobs_taken, jobs - 1);
+  if (threadIdx.x == 0) next = DrawJob(jobs_taken, gridDim.x, jobs);
   __syncthreads();  // And the last job's values have been read.
   return __shfl_sync(kAllLanes, next, 0);
 }

@@ -2,6 +2,7 @@
 // with fixed shares some clusters would finish long after the others.
 #pragma once
 
+#include "kernels/cuda/device/job_counter.cuh"
 #include "kernels/cuda/device/tma.cuh"
 #include "kernels/cuda/ops/dense/tiles.cuh"
 
@@ -50,10 +51,9 @@ class TileDealer {
       const TilePlace place = Await();
       if (place.rows.rows == 0) return;
       for (int stage = 0; stage < stages; ++stage) {
-        // As late as still hides both trips to L2. Each tile leads to one draw, so the count wraps
-        // to 0 at the last.
+        // As late as still hides both trips to L2.
         if (draws && stage == max(stages - 2, 0)) {
-          tile = gridDim.x / kCluster + atomicInc(product_.expert_tiles.drawn, tiles - 1);
+          tile = DrawJob(product_.expert_tiles.drawn, gridDim.x / kCluster, tiles);
         }
         if (draws && stage == stages - 1) ticket = ticket_of(tile);
         load(place, stage);

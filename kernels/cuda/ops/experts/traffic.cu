@@ -37,10 +37,7 @@ __global__ void __launch_bounds__(kMaxExperts)
     traffic.scratch.tiles[first_tile + tile] = {first_slot + done, min(height, rows - done),
                                                 expert};
   }
-  if (expert == kMaxExperts - 1) {
-    *traffic.scratch.tile_count = first_tile + tiles;
-    *traffic.scratch.tiles_drawn = 0;
-  }
+  if (expert == kMaxExperts - 1) *traffic.scratch.tile_count = first_tile + tiles;
   cursor[expert] = first_slot;
   __syncthreads();
 #pragma unroll 4
