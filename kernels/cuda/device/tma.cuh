@@ -76,6 +76,16 @@ class RingCursor {
                  : "memory");
   }
 
+  // As Claim, for the same stage in a block of this cluster, and without the wait.
+  __device__ void ExpectInBlock(int block, int bytes) const {
+    asm volatile(
+        "{ .reg .b32 remote;\n"
+        "mapa.shared::cluster.u32 remote, %0, %1;\n"
+        "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [remote], %2; }" ::"r"(filled_barrier()),
+        "r"(block), "r"(bytes)
+        : "memory");
+  }
+
   // For a whole warp, which counts as one writer.
   __device__ void Fill() const {
     __syncwarp();
@@ -177,16 +187,29 @@ __device__ inline void LoadBytes(const void* source, int bytes, const RingCursor
       : "memory");
 }
 
-// Starts writing `words` to the cursor's stage in a block of this cluster, where they count as 16
-// bytes from the copy engine.
-__device__ inline void StoreIntoBlock(int block, int4 words, const RingCursor& ring) {
+// Starts writing `words` to `offset` in the cursor's stage in a block of this cluster, where they
+// count as 16 bytes from the copy engine.
+__device__ inline void StoreIntoBlock(int block, int4 words, const RingCursor& ring,
+                                      int offset = 0) {
   asm volatile(
       "{ .reg .b32 stage, filled;\n"
       "mapa.shared::cluster.u32 stage, %0, %2;\n"
       "mapa.shared::cluster.u32 filled, %1, %2;\n"
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
-      "[stage], {%3,%4,%5,%6}, [filled]; }" ::"r"(ring.memory()),
+      "[stage], {%3,%4,%5,%6}, [filled]; }" ::"r"(ring.memory() + offset),
       "r"(ring.filled_barrier()), "r"(block), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+      : "memory");
+}
+
+// As LoadBytes, from the cursor's stage to the same one in another block of this cluster.
+__device__ inline void CopyIntoBlock(int block, const RingCursor& ring, int bytes) {
+  asm volatile(
+      "{ .reg .b32 target, filled;\n"
+      "mapa.shared::cluster.u32 target, %0, %2;\n"
+      "mapa.shared::cluster.u32 filled, %1, %2;\n"
+      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes "
+      "[target], [%0], %3, [filled]; }" ::"r"(ring.memory()),
+      "r"(ring.filled_barrier()), "r"(block), "r"(bytes)
       : "memory");
 }
 

@@ -99,12 +99,14 @@ enum class Earlier { kDiscard, kKeep };
 #define REPRISE_INSTRUCTION(n, count) \
   "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" REPRISE_NAMES_##count "}, "
 #define REPRISE_GROUP_MULTIPLY_ADD(n, count, a, b, c, d, e, f, g)                                 \
-  template <Earlier kEarlier = Earlier::kKeep, Terms kLeft = Terms::kAlongRows>                   \
+  template <Earlier kEarlier = Earlier::kKeep, Terms kLeft = Terms::kAlongRows,                   \
+            Terms kRight = Terms::kAlongRows>                                                     \
   __device__ void GroupMultiplyAdd(uint64_t left, uint64_t right, float (&sums)[count]) {         \
-    asm volatile(REPRISE_INSTRUCTION(n, count) "%" #a ", %" #b ", %" #c ", 1, 1, %" #d ", 0;"     \
+    asm volatile(REPRISE_INSTRUCTION(n, count) "%" #a ", %" #b ", %" #c ", 1, 1, %" #d ", %" #e   \
+                                               ";"                                                \
                  : REPRISE_SUMS_##count(0)                                                        \
                  : "l"(left), "l"(right), "n"(static_cast<int>(kEarlier)),                        \
-                   "n"(static_cast<int>(kLeft)));                                                 \
+                   "n"(static_cast<int>(kLeft)), "n"(static_cast<int>(kRight)));                  \
   }                                                                                               \
   template <Terms kRight = Terms::kAlongRows, Earlier kEarlier = Earlier::kKeep>                  \
   __device__ void GroupMultiplyAdd(const Fragments& left, uint64_t right, float (&sums)[count]) { \

@@ -259,6 +259,10 @@ cudaError_t LaunchAttendLatent(const Queue& queue, const LatentContext& context,
                                const LatentAttention& attention) {
   const int rows = attention.queries.rows;
   const LatentJobs jobs = DivideIntoJobs(queue, context, rows);
+  if (queue.hopper && !jobs.spans_apart && context.shape.heads > jobs.heads &&
+      context.shape.format == KvFormat::kBf16) {
+    return LaunchPairedAttendLatent(queue, context, attention);
+  }
   const cudaError_t error =
       queue.hopper ? LaunchSm90AttendLatent(queue, context, attention, jobs)
                    : LaunchSm80AttendLatent(queue, context, attention, jobs.spans_apart);

@@ -1,28 +1,18 @@
-// Latent attention on Hopper, with the bits of attend.cu. A rank has too few heads to
-// be the left operand, so the latents are: as they lie to score them, and transposed to weigh them.
-// Each product then reads a tile once for all its heads, and the gathering sets the pace.
-//
-// A block's four warpgroups form a line. One gathers tiles, one scores them and takes the softmax,
-// and two each weigh half of the latent's dimensions.
+// Latent attention on Hopper, with the bits of attend.cu, for heads that are too few to be the left
+// operand. The latents are instead: as they lie to score them, and transposed to weigh them. Each
+// product then reads a tile once for all its heads, and the gathering sets the pace.
 #include <algorithm>
 
 #include "kernels/cuda/device/l2.cuh"
-#include "kernels/cuda/device/wgmma.cuh"
 #include "kernels/cuda/ops/attention/softmax.cuh"
-#include "kernels/cuda/ops/latent/cache_row.cuh"
+#include "kernels/cuda/ops/latent/sm90_job.cuh"
 
 namespace reprise::cuda {
+namespace latent_sm90 {
 namespace {
 
-constexpr int kWeighers = 2;  // Warpgroups.
-constexpr int kScorer = kWeighers;
-constexpr int kThreads = (kWeighers + 2) * kGroupThreads;
 constexpr int kStages = 2;
-static_assert(kSelectionTile == kGroupRows && kSelectionTile == kBoxColumns);
-
-// A tile of latents or of queries is a row of panels, each 64 dimensions wide.
 constexpr int kPanels = kCachedDim / kBoxColumns;
-constexpr int kPanelBytes = kSelectionTile * BoxTile::kRowBytes;
 constexpr int kTileBytes = kPanels * kPanelBytes;
 constexpr int kWeigherPanels = kLatentDim / kBoxColumns / kWeighers;
 
@@ -50,47 +40,6 @@ struct Rings {
   RingCursor queries;
   RingCursor weights;
 };
-
-// Some heads of one row, over the entries [begin, end) of its selection.
-struct Job {
-  int row;
-  int first_head;
-  RowView view;
-  int begin;
-  int end;
-  int span;
-
-  __device__ bool IsLastTile(int first) const { return first + kSelectionTile >= end; }
-  __device__ bool EndsSpan(int first) const {
-    return IsLastTile(first) || ((first + kSelectionTile) & (span - 1)) == 0;
-  }
-};
-
-template <int kHeads, bool kSpansApart>
-REPRISE_HOST_DEVICE int JobsOfRow(const LatentContext& context) {
-  return CeilDiv(context.shape.heads, kHeads) * (kSpansApart ? context.most_spans : 1);
-}
-
-// Runs nothing, and does not return, before the earlier kernels have finished.
-template <int kHeads, bool kSpansApart, typename Run>
-__device__ void ForEachJob(const LatentContext& context, const Run& run) {
-  const DeviceSpan<RowView> rows = context.step->rows;
-  const int head_blocks = CeilDiv(context.shape.heads, kHeads);
-  const int row_jobs = JobsOfRow<kHeads, kSpansApart>(context);
-  const int span = SelectionSpan(context.shape);
-  // Through shuffles, from which the compiler learns that the loops do not diverge.
-  const int jobs = __shfl_sync(kAllLanes, rows.size * row_jobs, 0);
-  for (int job = blockIdx.x; job < jobs; job += gridDim.x) {
-    const RowView view = rows.data[job / row_jobs];
-    const int selected = __shfl_sync(kAllLanes, SelectedCount(context, view), 0);
-    const int begin = kSpansApart ? job % row_jobs / head_blocks * span : 0;
-    const int end = kSpansApart ? min(selected, begin + span) : selected;
-    if (begin >= end) continue;
-    AwaitEarlierKernels();
-    run(Job{job / row_jobs, job % head_blocks * kHeads, view, begin, end, span});
-  }
-  AwaitEarlierKernels();
-}
 
 // Eight threads copy a row of each panel.
 template <int kHeads>
@@ -414,9 +363,11 @@ cudaError_t LaunchJobs(const Queue& queue, const LatentContext& context,
 }
 
 }  // namespace
+}  // namespace latent_sm90
 
 cudaError_t LaunchSm90AttendLatent(const Queue& queue, const LatentContext& context,
                                    const LatentAttention& attention, LatentJobs jobs) {
+  using latent_sm90::LaunchJobs;
   if (jobs.heads == kHeadGroup) {
     return jobs.spans_apart ? LaunchJobs<kHeadGroup, true>(queue, context, attention)
                             : LaunchJobs<kHeadGroup, false>(queue, context, attention);
