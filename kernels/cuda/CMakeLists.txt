@@ -10,7 +10,8 @@ set(any_gpu_sources
 set(hopper_sources
   ops/attention/prefill_sm90.cu ops/dense/fp8_inputs.cu ops/dense/fp8_sm90.cu
   ops/dense/fp8_wide_sm90.cu ops/dense/narrow_sm90.cu ops/dense/routed_sm90.cu
-  ops/dense/wide_sm90.cu ops/latent/attend_paired_sm90.cu ops/latent/attend_sm90.cu)
+  ops/dense/wide_sm90.cu ops/latent/attend_paired_sm90.cu ops/latent/attend_sm90.cu
+  ops/latent/indexer_sm90.cu)
 set_source_files_properties(${any_gpu_sources} collectives/device_copy.cu PROPERTIES
   COMPILE_OPTIONS "${REPRISE_CUDA_ANY_GPU}")
 set_source_files_properties(${hopper_sources} PROPERTIES

@@ -345,6 +345,10 @@ void CheckInterleavedSteps(LatentRig& rig, LatentSequence& longer, LatentSequenc
     first += rows;
   }
   rig.ExpectEqualsPrefill({{&longer, longer.length - 1, 1}});
+  // A full step, whose second sequence starts inside a block's rows.
+  constexpr int kOtherRows = 59;
+  const int rows = rig.max_rows() - kOtherRows;
+  rig.ExpectEqualsPrefill({{&shorter, 0, kOtherRows}, {&longer, longer.length - rows, rows}});
 }
 
 TEST_P(KernelTest, LatentAttentionIsAccurateAndEqualHoweverItIsRun) {
@@ -446,7 +450,7 @@ TEST_P(KernelTest, TheBestKeysOfALongContextAreSelectedExactly) {
   constexpr int kPageTokens = 64;
   constexpr int kPages = 64;  // The sequence goes through them many times.
   const int context = gpu() ? 150001 : 1501;
-  const int max_rows = gpu() ? 300 : 20;
+  const int max_rows = gpu() ? 600 : 20;
   const LatentShape shape = {1, 64, 512, 64, 64, 2, 128, gpu() ? 2048 : 100, /*first_key=*/1};
   const int query_columns = shape.query_dim() + shape.index_heads * shape.index_dim;
   const int topk = shape.index_topk;
@@ -501,8 +505,9 @@ TEST_P(KernelTest, TheBestKeysOfALongContextAreSelectedExactly) {
     std::ranges::sort(best);
     return best;
   };
-  // On a GPU, the numbers of rows give each row eight blocks, four, two and one.
-  for (const int rows : {1, 4, max_rows / 6, max_rows / 3, max_rows * 2 / 3, max_rows}) {
+  // On a GPU, the numbers of rows give each row eight blocks, four, two and one, and the last takes
+  // two waves.
+  for (const int rows : {1, 4, max_rows / 12, max_rows / 6, max_rows / 3, max_rows / 2, max_rows}) {
     for (const int first : {topk, context / 5, context - rows}) {
       StepPlan plan;
       AddSequence(plan, first, std::vector<TokenId>(rows), pages);

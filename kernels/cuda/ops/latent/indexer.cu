@@ -4,19 +4,17 @@
 
 #include "kernels/cuda/device/l2.cuh"
 #include "kernels/cuda/device/sm80.cuh"
-#include "kernels/cuda/ops/latent/best_keys.h"
-#include "kernels/cuda/ops/latent/cache_row.cuh"
+#include "kernels/cuda/ops/latent/key_scores.cuh"
 
 namespace reprise::cuda {
 namespace {
 
 using KeyTile = SwizzledTile<kIndexDim>;
-constexpr int kWarps = 8;
+constexpr int kWarps = kBlockRows;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kTileKeys = 16 * kWarps;
 constexpr int kTileBytes = kTileKeys * KeyTile::kRowBytes;
 constexpr int kBuffers = 3;
-constexpr int kSteps = kIndexDim / 16;
 
 // One row's index heads from `first_head` on, held by a warp as right operands.
 class RowScorer {
@@ -26,53 +24,40 @@ class RowScorer {
     const int heads = shape.index_heads - first_head;
     const int g = LaneIndex() / 4;
     const int t = LaneIndex() % 4;
-    const auto* queries = reinterpret_cast<const Bf16Pair*>(
-        select.queries.data + int64_t{row} * select.queries.columns +
-        shape.heads * shape.query_dim() + first_head * kIndexDim);
-    const float* weights =
-        select.head_weights.data + int64_t{row} * select.head_weights.columns + first_head;
+    const auto* queries =
+        reinterpret_cast<const Bf16Pair*>(IndexQuery(shape, select, row, first_head));
 #pragma unroll
     for (int j = 0; j < kIndexHeadsAtOnce / 8; ++j) {
 #pragma unroll
-      for (int i = 0; i < 2 * kSteps; ++i) {
+      for (int i = 0; i < 2 * kIndexSteps; ++i) {
         heads_[j / 2][i / 2].matrix[j % 2 * 2 + i % 2] =
             8 * j + g < heads ? queries[(8 * j + g) * (kIndexDim / 2) + 4 * i + t] : 0;
       }
-#pragma unroll
-      for (int c = 0; c < 2; ++c) {
-        weights_[2 * j + c] = 8 * j + 2 * t + c < heads ? weights[8 * j + 2 * t + c] : 0;
-      }
     }
+    weights_.Load(shape, select, row, first_head);
   }
 
   // The scores of keys `first + g` and `first + g + 8` of the tile.
   __device__ float2 Score(KeyTile tile, int first) const {
     float dots[kIndexHeadsAtOnce / 2] = {};
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
+    for (int step = 0; step < kIndexSteps; ++step) {
       const Fragments keys = LoadLeft(tile, first, step);
       MultiplyAdd(keys, heads_[0][step], dots);
       MultiplyAdd(keys, heads_[1][step], dots + 8);
     }
-    float2 score = {};
-#pragma unroll
-    for (int i = 0; i < kIndexHeadsAtOnce / 4; ++i) {
-      score.x = fmaf(weights_[i], fmaxf(dots[i / 2 * 4 + i % 2], 0.0F), score.x);
-      score.y = fmaf(weights_[i], fmaxf(dots[i / 2 * 4 + 2 + i % 2], 0.0F), score.y);
-    }
-    return {ReduceLanes<4>(score.x, Plus{}), ReduceLanes<4>(score.y, Plus{})};
+    return weights_.Score(dots);
   }
 
  private:
-  Fragments heads_[kIndexHeadsAtOnce / 16][kSteps];
-  float weights_[kIndexHeadsAtOnce / 4];
+  Fragments heads_[kIndexHeadsAtOnce / 16][kIndexSteps];
+  HeadWeights weights_;
 };
 
-// Scores this block's tiles of keys for `count` consecutive rows of one sequence. Warps divide the
-// rows, and any left over divide each tile's keys.
+// Warps divide the run's rows, and any left over divide each tile's keys.
 __device__ void ScoreRun(const LatentContext& context, const KeySelection& select, Wave wave,
-                         int first_row, int count, int first_head, SharedAddress memory) {
-  const RowView last = context.step->rows.data[first_row + count - 1];
+                         const RowRun& run, SharedAddress memory) {
+  const RowView last = context.step->rows.data[run.first_row + run.rows - 1];
   const int keys = last.position + 1;
   const int first_key = blockIdx.y * kTileKeys;
   const int key_stride = gridDim.y * kTileKeys;
@@ -93,23 +78,18 @@ __device__ void ScoreRun(const LatentContext& context, const KeySelection& selec
   __syncthreads();  // The last run's keys have been read.
   start_copy(0);
   start_copy(1);
-  const int sharers = kWarps / count;
+  const int sharers = kWarps / run.rows;
   const int own = WarpIndex() / sharers;
-  const int row = first_row + min(own, count - 1);
-  const RowScorer scorer(context.shape, select, row, first_head);
+  const int row = run.first_row + min(own, run.rows - 1);
+  const RowScorer scorer(context.shape, select, row, run.first_head);
   float* scores = context.scores + int64_t{row - wave.first} * context.score_columns;
   for (int turn = 0, tile_key = first_key; tile_key < keys; ++turn, tile_key += key_stride) {
     AwaitCopyGroups<1>();
     __syncthreads();
     start_copy(turn + 2);
-    if (own >= count) continue;
+    if (own >= run.rows) continue;
     for (int first = WarpIndex() % sharers * 16; first < kTileKeys; first += sharers * 16) {
-      const float2 score = scorer.Score(buffer(turn), first);
-      const int t = LaneIndex() % 4;
-      const int key = tile_key + first + LaneIndex() / 4 + 8 * t;
-      if (t >= 2 || key >= keys) continue;
-      const float own_score = t == 0 ? score.x : score.y;
-      scores[key] = first_head == 0 ? own_score : scores[key] + own_score;
+      AddScores(scorer.Score(buffer(turn), first), run, tile_key + first, keys, scores);
     }
   }
 }
@@ -127,28 +107,33 @@ __device__ void PrefetchFirstTile(const LatentContext& context, const KeySelecti
                KeyTile::kRowBytes, threadIdx.x % kSharers, kSharers);
 }
 
-// A block takes up to eight rows, and every gridDim.y-th tile of their keys.
 __global__ void __launch_bounds__(kThreads, 2)
     ScoreKeys(const __grid_constant__ LatentContext context,
               const __grid_constant__ KeySelection select, Wave wave) {
   extern __shared__ uint4 dynamic_shared[];
   AllowNextKernel();
   const DeviceSpan<RowView> rows = context.step->rows;
-  const int begin = wave.first + blockIdx.x * kWarps;
-  const int end = min(min(begin + kWarps, wave.end), rows.size);
+  const int begin = wave.first + blockIdx.x * kBlockRows;
+  const int end = min(min(begin + kBlockRows, wave.end), rows.size);
   if (blockIdx.x == 0 && begin < end) PrefetchFirstTile(context, select, rows.data[begin]);
   AwaitEarlierKernels();
-  for (int first = begin, next = begin + 1; first < end; ++next) {
-    if (next < end && rows.data[next].first_page == rows.data[first].first_page &&
-        rows.data[next].position == rows.data[next - 1].position + 1) {
-      continue;
-    }
-#pragma unroll 1
-    for (int head = 0; head < context.shape.index_heads; head += kIndexHeadsAtOnce) {
-      ScoreRun(context, select, wave, first, next - first, head, AddressOf(dynamic_shared));
-    }
-    first = next;
+  ForEachRun(context, begin, end, [&](const RowRun& run) {
+    ScoreRun(context, select, wave, run, AddressOf(dynamic_shared));
+  });
+}
+
+cudaError_t LaunchScoreKeys(const Queue& queue, const LatentContext& context,
+                            const KeySelection& select, Wave wave) {
+  // A step of fewer may be mostly rows that decode, whose keys this file's kernel reads faster.
+  constexpr int kLeastPrefillRows = 512;
+  if (queue.hopper && select.queries.rows >= kLeastPrefillRows) {
+    return LaunchSm90ScoreKeys(queue, context, select, wave);
   }
+  const int row_blocks = CeilDiv(wave.end - wave.first, kBlockRows);
+  const int key_blocks = std::min(CeilDiv(4 * queue.multiprocessors, row_blocks + 1),
+                                  CeilDiv(context.max_context, kTileKeys));
+  return Launch<ScoreKeys>(queue, {dim3(row_blocks, key_blocks), kThreads, kBuffers * kTileBytes},
+                           context, select, wave);
 }
 
 }  // namespace
@@ -157,13 +142,7 @@ cudaError_t LaunchSelectKeys(const Queue& queue, const LatentContext& context,
                              const KeySelection& select) {
   for (int first = 0; first < select.queries.rows; first += context.scored_rows) {
     const Wave wave = {first, std::min(first + context.scored_rows, select.queries.rows)};
-    const int row_blocks = CeilDiv(wave.end - first, kWarps);
-    const int key_blocks = std::min(CeilDiv(4 * queue.multiprocessors, row_blocks + 1),
-                                    CeilDiv(context.max_context, kTileKeys));
-    const LaunchShape scoring = {dim3(row_blocks, key_blocks), kThreads, kBuffers * kTileBytes};
-    if (const cudaError_t error = Launch<ScoreKeys>(queue, scoring, context, select, wave)) {
-      return error;
-    }
+    if (const cudaError_t error = LaunchScoreKeys(queue, context, select, wave)) return error;
     if (const cudaError_t error = LaunchSelectBest(queue, context, select.selection, wave)) {
       return error;
     }
