@@ -29,6 +29,18 @@ struct RoutedMaps {
   CUtensorMap weight;
 };
 
+// A short tile goes through the ring faster than memory answers. So its bf16 weights are brought
+// into L2 a lap ahead, unless all tiles are so short that memory has no bandwidth to spare.
+__device__ void PrefetchNextLap(const CUtensorMap& weight, const ProductShape& shape,
+                                const TilePlace& place, int block) {
+  if (block % kStages != 0 || shape.rows < shape.experts * (kRoutedRows / 2)) return;
+  const int row = place.rows.expert * shape.outputs + place.first_output;
+  const int end = min(block + 2 * kStages, shape.inputs / kProductBlock);
+  for (int later = block + kStages; later < end; ++later) {
+    PrefetchBox(weight, {later * kProductBlock, row});
+  }
+}
+
 template <WeightFormat kFormat>
 __device__ void LoadStage(const RoutedMaps& maps, const Product& product, const TilePlace& place,
                           int block, const RingCursor& ring) {
@@ -40,6 +52,7 @@ __device__ void LoadStage(const RoutedMaps& maps, const Product& product, const 
         maps.x, {block * kProductBlock, place.rows.first_row + step * kRoutedRowStep}, ring,
         Weights<kFormat>::kBytes + step * kStepBytes, CachePolicy(/*read_once=*/false));
   }
+  if (kFormat == WeightFormat::kBf16) PrefetchNextLap(maps.weight, product.shape, place, block);
 }
 
 // Instructions name their number of rows, so each height has code of its own. Quantised weights get
