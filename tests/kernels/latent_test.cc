@@ -412,6 +412,75 @@ TEST_P(KernelTest, AnFp8LatentCacheHoldsTheRoundedRowsAndIsEqualHoweverItIsRun) 
   }
 }
 
+// Sums that keep too few bits lose the many light keys of a long context, or the one that matters.
+TEST_P(KernelTest, AnFp8LatentCacheKeepsItsAccuracyInALongContext) {
+  constexpr int kPageTokens = 64;
+  const int length = gpu() ? 128 << 10 : 1 << 10;
+  LatentShape shape = {2, 64, 512, 64, 64};
+  shape.format = KvFormat::kFp8;
+  const int dim = shape.latent_dim;
+  const int cached_dim = shape.cached_dim();
+
+  // The latents have a mean, so their sums grow. The second head asks for an early one.
+  Random random(23);
+  std::vector<Bf16> latents = random.Normal(int64_t{length} * cached_dim);
+  std::vector<Bf16> absorbed = random.Normal(shape.heads * dim, 0.5F);
+  std::ranges::transform(RowsOf(latents, cached_dim, 70).first(dim), absorbed.begin() + dim,
+                         [](Bf16 latent) { return ToBf16(ToFloat(latent) / 2); });
+  for (Bf16& latent : latents) latent = ToBf16(ToFloat(latent) + 1);
+  const std::vector<Bf16> queries(shape.heads * shape.query_dim());
+
+  const PagedRows pages = {shape.latent_row(), shape.format, kPageTokens};
+  std::vector<Bf16> cache(int64_t{length} * pages.groups.RowElements(shape.format));
+  std::vector<Bf16> stored;
+  std::vector<Bf16> buffer;
+  for (int position = 0; position < length; ++position) {
+    const PageSlot slot = {position / kPageTokens, position % kPageTokens};
+    const Bf16* row = RowsOf(latents, cached_dim, position).data();
+    pages.Write(row, cache.data(), slot, 0);
+    pages.Write(row + dim, cache.data(), slot, 1);
+    std::copy_n(pages.Read(cache.data(), slot, buffer), cached_dim, std::back_inserter(stored));
+  }
+
+  const DeviceMatrix<Bf16> device_cache(backend(), cache);
+  DeviceMatrix<Bf16> device_absorbed(backend(), 1, absorbed.size());
+  DeviceMatrix<Bf16> device_queries(backend(), 1, queries.size());
+  DeviceMatrix<Bf16> out(backend(), 1, absorbed.size());
+  device_absorbed.Upload(absorbed);
+  device_queries.Upload(queries);
+  const ProgramSpec spec = {.page_tokens = kPageTokens,
+                            .pages = length / kPageTokens,
+                            .vocabulary = 8,
+                            .max_context = length,
+                            .max_rows = 1,
+                            .max_sequences = 1,
+                            .max_outputs = 1,
+                            .shapes = {.latent = shape}};
+  const auto program = Must(backend().Compile(spec, [&](Operations& ops) {
+    ops.AttendLatent(device_absorbed.Top(1), device_queries.Top(1), {}, device_cache.data(),
+                     out.Top(1));
+  }));
+  std::vector<int32_t> ascending(length);
+  std::iota(ascending.begin(), ascending.end(), 0);
+  StepPlan plan;
+  AddSequence(plan, length - 1, std::vector<TokenId>(1),
+              std::vector(ascending.begin(), ascending.begin() + spec.pages));
+  RunStep(*program, plan);
+  const std::vector<Bf16> attended = out.Download(1);
+
+  const auto expect_within = [&](double bound, std::span<const Bf16> rows) {
+    std::vector<Bf16> exact;
+    for (const Exact& each : ExactLatentAttention(shape, absorbed, queries, ascending, rows)) {
+      exact.push_back(ToBf16(static_cast<float>(each.value)));
+    }
+    for (const int head : {0, 1}) {
+      EXPECT_LT(RelativeDistance(RowsOf(attended, dim, head), RowsOf(exact, dim, head)), bound);
+    }
+  };
+  expect_within(0x1p-8, stored);   // bf16's own rounding.
+  expect_within(0x1p-4, latents);  // FP8's own rounding.
+}
+
 // Its slot holds huge numbers, which would win the selection and swamp the attention.
 TEST_P(KernelTest, APositionBelowTheFirstKeyIsNeitherSelectedNorAttendedTo) {
   LatentShape shape = LatentShapes(gpu()).front();

@@ -51,9 +51,9 @@ struct StagedPlace : TilePlace {
   int stages;
 };
 
-// Neighbours run at the same time, so they share what L2 should serve. A slice ends before the next
-// starts, which keeps its part of x there, but a kSum tile has all the slices. Where row tiles have
-// weights of their own, x is shared.
+// Neighbours run at the same time, so they share what L2 should serve. In a band, a slice ends
+// before the next starts, which keeps its part of x there, but a kSum tile has all the slices.
+// Where row tiles have weights of their own, x is shared.
 template <typename T>
 __device__ StagedPlace PlaceOf(const Product& product, int row_tiles, int tile) {
   const ProductShape& shape = product.shape;

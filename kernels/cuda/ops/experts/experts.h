@@ -42,8 +42,8 @@ struct ExpertScratch {
   int32_t* slot_of_pair = nullptr;
   RowTile* tiles = nullptr;
   int32_t* tile_count = nullptr;
-  uint32_t* tiles_drawn = nullptr;
-  Bf16* gated = nullptr;  // [slots][ffn]
+  uint32_t* tiles_drawn = nullptr;  // Must start as 0. See DrawJob.
+  Bf16* gated = nullptr;            // [slots][ffn]
   // First the slots' inputs, [slots][hidden]. Then their results, [slices][slots][hidden].
   Bf16* rows = nullptr;
 };

@@ -90,6 +90,7 @@ __device__ void CopyTile(RingCursor& tiles, const SourceOf& source_of) {
     for (int panel = 0; panel < kWeighedPanels; ++panel) {
       CopyVectorAsync(latent + panel * kBoxColumns, source.present, target + panel * kPanelBytes);
     }
+    // The low block scores only half of its last panel.
     if (block == kHigh || kBlockDims + dim < kScoreSteps * 16) {
       CopyVectorAsync(block == kHigh ? source.rotary + dim : latent + kBlockDims, source.present,
                       target + kWeighedPanels * kPanelBytes);
@@ -154,6 +155,7 @@ class Scorer {
   }
 
  private:
+  // In a tile. The high block holds the dimensions from 256 on, but scores those from 288 on.
   static constexpr int kFirstStep = kBlock * (kScoreSteps - kBlockDims / 16);
 
   __device__ void LoadQueries() {
@@ -277,7 +279,7 @@ class Weigher {
     rings_.tiles.Advance();
 #pragma unroll 1
     for (int first = job.begin; first < job.end; first += kSelectionTile) {
-      AwaitWeights();
+      AwaitAndForwardWeights();
       const HeadUpdate* updates =
           PointerTo<TileWeights>(rings_.weights.memory())->heads + OwnHead();
       Rescale(of_span_, {updates[0].rescale, updates[8].rescale});
@@ -298,8 +300,7 @@ class Weigher {
   }
 
  private:
-  // The high block passes them on.
-  __device__ void AwaitWeights() const {
+  __device__ void AwaitAndForwardWeights() const {
     constexpr int kBytes = offsetof(TileWeights, heads) + sizeof(TileWeights::heads);
     rings_.weights.AwaitFilled();
     if (blockIdx.x % kBlocks == kLow) return;

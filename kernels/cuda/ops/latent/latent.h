@@ -1,5 +1,5 @@
 // Latent attention and its indexer. See Operations for what each call computes. Prefill and decode
-// run the same kernels, and none needs a plan from the host.
+// sum in the same order, and no kernel needs a plan from the host.
 #pragma once
 
 #include "kernels/contract/operations.h"
