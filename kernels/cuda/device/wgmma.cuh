@@ -9,6 +9,7 @@
 namespace reprise::cuda {
 
 inline constexpr int kGroupRows = 64;
+inline constexpr int kWarpRows = kGroupRows / kGroupWarps;
 
 // Names an operand that starts at `address` in a BoxTile. `next_tile_bytes` leads to the tile with
 // the next 64 columns, for a right operand whose N runs along a row.
@@ -21,6 +22,12 @@ __device__ inline uint64_t Operand(SharedAddress address, int next_tile_bytes = 
 // The operand `bytes` further on. Only the low word changes, which spares a 64-bit addition.
 __device__ inline uint64_t Advanced(uint64_t operand, int bytes) {
   return (operand & ~uint64_t{0xFFFFFFFF}) | (static_cast<uint32_t>(operand) + bytes / 16);
+}
+
+// The operand whose terms start at `column`, where each 64 columns are a BoxTile of `panel_bytes`.
+__device__ inline uint64_t AtColumn(uint64_t operand, int column, int panel_bytes) {
+  return Advanced(operand,
+                  column / kBoxColumns * panel_bytes + column % kBoxColumns * sizeof(Bf16));
 }
 
 // Comes between any other use of the registers and the products that name them.

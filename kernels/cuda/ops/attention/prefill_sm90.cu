@@ -189,14 +189,11 @@ class PrefillJob {
 
   template <Earlier kEarlier>
   __device__ void MultiplyStep(int dim, uint64_t queries, uint64_t keys) {
-    const int panel = dim / kBoxColumns;
-    const int along = dim % kBoxColumns * sizeof(Bf16);
-    const uint64_t right = Advanced(keys, panel * kKeyPanelBytes<kHeadDim> + along);
+    const uint64_t right = AtColumn(keys, dim, kKeyPanelBytes<kHeadDim>);
     if constexpr (kHoldsQueries<kHeadDim>) {
       GroupMultiplyAdd<Terms::kAlongRows, kEarlier>(queries_[dim / 16], right, scores_);
     } else {
-      GroupMultiplyAdd<kEarlier>(Advanced(queries, panel * kQueryPanelBytes + along), right,
-                                 scores_);
+      GroupMultiplyAdd<kEarlier>(AtColumn(queries, dim, kQueryPanelBytes), right, scores_);
     }
   }
 

@@ -26,10 +26,8 @@ __device__ void MultiplyStages(RingCursor& ring, int stages, int left_offset, in
     BeginProducts();
 #pragma unroll
     for (int step = 0; step < kBlocks * kSteps; ++step) {
-      const int along = step % kSteps * 16 * sizeof(Bf16);
-      const int down = step / kSteps * BoxTile::kRowBytes;
-      GroupMultiplyAdd(Advanced(left, down * kLeftRows + along),
-                       Advanced(right, down * 2 * kCount + along), sums);
+      GroupMultiplyAdd(AtColumn(left, 16 * step, kLeftRows * BoxTile::kRowBytes),
+                       AtColumn(right, 16 * step, 2 * kCount * BoxTile::kRowBytes), sums);
     }
     EndProducts();
     AwaitProducts<1>();

@@ -92,9 +92,7 @@ class WeightStage {
         BeginProducts();
 #pragma unroll
         for (int i = step + 1 - kHalfSteps; i <= step; ++i) {
-          const int bytes = i / kBlockSteps * 2 * kCount * BoxTile::kRowBytes +
-                            i % kBlockSteps * 16 * sizeof(Bf16);
-          GroupMultiplyAdd(left[i], Advanced(right, bytes), sums);
+          GroupMultiplyAdd(left[i], AtColumn(right, 16 * i, 2 * kCount * BoxTile::kRowBytes), sums);
         }
         EndProducts();
         AwaitProducts<1>();

@@ -2,12 +2,11 @@
 // from which the copy engine takes them while the warp goes on.
 #pragma once
 
-#include "kernels/cuda/device/tma.cuh"
+#include "kernels/cuda/device/wgmma.cuh"
 #include "kernels/cuda/ops/dense/product.h"
 
 namespace reprise::cuda {
 
-inline constexpr int kWarpRows = 16;
 inline constexpr int kSums = kWideOutputs / 2;  // In one thread.
 
 constexpr int ResultColumns(ProductResult result) {

@@ -15,9 +15,7 @@ namespace {
 
 enum Block { kLow, kHigh, kBlocks };
 
-constexpr int kHeads = kPairedHeads;
-static_assert(kHeads == kGroupRows);
-constexpr int kWarpRows = kGroupRows / kGroupWarps;
+constexpr int kHeads = kGroupRows;
 constexpr int kScores = kSelectionTile / 2;  // In one thread.
 using Scores = float[kScores];
 static_assert(kScoreQuarters == 2 * kBlocks);
@@ -183,9 +181,7 @@ class Scorer {
     BeginProducts();
 #pragma unroll
     for (int i = kQuarter * kQuarterSteps; i < (kQuarter + 1) * kQuarterSteps; ++i) {
-      const int step = kFirstStep + i;
-      const uint64_t right = Advanced(
-          latents, step / kPanelSteps * kPanelBytes + step % kPanelSteps * 16 * sizeof(Bf16));
+      const uint64_t right = AtColumn(latents, 16 * (kFirstStep + i), kPanelBytes);
       i % kQuarterSteps == 0
           ? GroupMultiplyAdd<Terms::kAlongRows, Earlier::kDiscard>(queries_[i], right, sums)
           : GroupMultiplyAdd(queries_[i], right, sums);

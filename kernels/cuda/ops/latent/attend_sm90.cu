@@ -147,10 +147,8 @@ class Scorer {
 #pragma unroll
       for (int quarter = 0; quarter < kScoreQuarters; ++quarter) {
         const int dim = (quarter * kQuarterSteps + step) * 16;
-        const int along = dim % kBoxColumns * sizeof(Bf16);
-        const uint64_t left = Advanced(latents, dim / kBoxColumns * kPanelBytes + along);
-        const uint64_t right =
-            Advanced(queries, dim / kBoxColumns * SharedMemory<kHeads>::kQueryPanelBytes + along);
+        const uint64_t left = AtColumn(latents, dim, kPanelBytes);
+        const uint64_t right = AtColumn(queries, dim, SharedMemory<kHeads>::kQueryPanelBytes);
         step == 0 ? GroupMultiplyAdd<Earlier::kDiscard>(left, right, sums[quarter])
                   : GroupMultiplyAdd(left, right, sums[quarter]);
       }

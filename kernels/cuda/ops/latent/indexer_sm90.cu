@@ -18,7 +18,6 @@ constexpr int kBuffers = 3;
 
 // Keys and queries lie in panels of 64 dimensions.
 constexpr int kPanels = kIndexDim / kBoxColumns;
-constexpr int kPanelSteps = kIndexSteps / kPanels;
 constexpr int kKeyPanelBytes = kTileKeys * BoxTile::kRowBytes;
 constexpr int kQueryPanelBytes = kBlockRows * kIndexHeadsAtOnce * BoxTile::kRowBytes;
 constexpr int kTileBytes = kPanels * kKeyPanelBytes;
@@ -55,10 +54,9 @@ __device__ void StartProducts(SharedAddress keys, SharedAddress queries, Dots& d
   BeginProducts();
   GroupMultiplyAdd<Earlier::kDiscard>(left, right, dots);
 #pragma unroll
-  for (int step = 1; step < kIndexSteps; ++step) {
-    const int along = step % kPanelSteps * 16 * sizeof(Bf16);
-    GroupMultiplyAdd(Advanced(left, step / kPanelSteps * kKeyPanelBytes + along),
-                     Advanced(right, step / kPanelSteps * kQueryPanelBytes + along), dots);
+  for (int dim = 16; dim < kIndexDim; dim += 16) {
+    GroupMultiplyAdd(AtColumn(left, dim, kKeyPanelBytes), AtColumn(right, dim, kQueryPanelBytes),
+                     dots);
   }
   EndProducts();
 }

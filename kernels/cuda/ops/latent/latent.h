@@ -33,8 +33,6 @@ inline constexpr int kScoreVector = 4;
 
 // A block of attention takes a group of this many heads, or on Hopper up to two groups.
 inline constexpr int kHeadGroup = 16;
-// On Hopper a pair of blocks can take this many, for whole rows of a bf16 cache.
-inline constexpr int kPairedHeads = 64;
 
 // What the kernels of one program share.
 struct LatentContext {
@@ -94,6 +92,7 @@ struct LatentJobs {
 // What LaunchAttendLatent calls on Hopper.
 cudaError_t LaunchSm90AttendLatent(const Queue& queue, const LatentContext& context,
                                    const LatentAttention& attention, LatentJobs jobs);
+// For 64 heads at a time, over whole rows of a bf16 cache.
 cudaError_t LaunchPairedAttendLatent(const Queue& queue, const LatentContext& context,
                                      const LatentAttention& attention);
 
