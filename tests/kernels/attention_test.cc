@@ -422,10 +422,7 @@ TEST_P(KernelTest, AnFp8CacheKeepsItsAccuracyInALongContext) {
   ASSERT_TRUE(rig.EqualsPrefill({{&sequence, length - 1, 1}}));
 
   const auto error_against = [&](std::span<const Bf16> rows, int head) {
-    std::vector<Bf16> exact;
-    for (const Exact& each : ExactAttention(shape, rows, length - 1)) {
-      exact.push_back(ToBf16(static_cast<float>(each.value)));
-    }
+    const std::vector<Bf16> exact = NearestBf16(ExactAttention(shape, rows, length - 1));
     return RelativeDistance(RowsOf(sequence.attended, dim, 2 * (length - 1) + head),
                             RowsOf(exact, dim, head));
   };

@@ -93,6 +93,12 @@ ExactRow Exactly(std::span<const Bf16> values) {
   return row;
 }
 
+std::vector<Bf16> NearestBf16(const ExactRow& row) {
+  std::vector<Bf16> nearest;
+  for (const Exact& each : row) nearest.push_back(ToBf16(static_cast<float>(each.value)));
+  return nearest;
+}
+
 ExactRow Rounded(ExactRow row) {
   for (Exact& each : row) each.error += kBf16Rounding * (std::abs(each.value) + each.error);
   return row;

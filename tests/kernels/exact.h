@@ -19,6 +19,8 @@ struct Exact {
 using ExactRow = std::vector<Exact>;
 
 ExactRow Exactly(std::span<const Bf16> values);
+// Each value, rounded.
+std::vector<Bf16> NearestBf16(const ExactRow& row);
 // Allows each value to be rounded to bf16.
 ExactRow Rounded(ExactRow row);
 

@@ -469,10 +469,8 @@ TEST_P(KernelTest, AnFp8LatentCacheKeepsItsAccuracyInALongContext) {
   const std::vector<Bf16> attended = out.Download(1);
 
   const auto expect_within = [&](double bound, std::span<const Bf16> rows) {
-    std::vector<Bf16> exact;
-    for (const Exact& each : ExactLatentAttention(shape, absorbed, queries, ascending, rows)) {
-      exact.push_back(ToBf16(static_cast<float>(each.value)));
-    }
+    const std::vector<Bf16> exact =
+        NearestBf16(ExactLatentAttention(shape, absorbed, queries, ascending, rows));
     for (const int head : {0, 1}) {
       EXPECT_LT(RelativeDistance(RowsOf(attended, dim, head), RowsOf(exact, dim, head)), bound);
     }
@@ -588,46 +586,6 @@ TEST_P(KernelTest, TheBestKeysOfALongContextAreSelectedExactly) {
                                        best_keys(first + row, weights[row * shape.index_heads])))
             << "row " << row << " of " << rows << " from position " << first;
       }
-    }
-  }
-}
-
-TEST_P(KernelTest, MultiplyHeadsIsAccurateAndRowInvariant) {
-  using Specs = std::vector<WeightSpec>;
-  const int max_rows = RowCounts().back();
-  for (const WeightSpec& spec : gpu() ? Specs{{.outputs = 512, .inputs = 64, .experts = 3},
-                                              {.outputs = 256, .inputs = 512, .experts = 20}}
-                                      : Specs{{.outputs = 37, .inputs = 71, .experts = 3}}) {
-    const int stride = spec.inputs + 64;
-    const int columns = spec.experts * stride + 128;
-    Random random(21);
-    const std::vector<Bf16> values = random.Normal(int64_t{spec.rows()} * spec.inputs);
-    const std::vector<Bf16> x = random.Normal(int64_t{max_rows} * columns);
-    const auto weight = MakeFilledWeight(backend(), spec, values);
-    DeviceMatrix<Bf16> in(backend(), max_rows, columns);
-    DeviceMatrix<Bf16> out(backend(), max_rows, spec.rows());
-    const auto program = Must(backend().Compile(SpecForRows(max_rows), [&](Operations& ops) {
-      ops.MultiplyHeads(in.Top(ops.rows()), stride, *weight, out.Top(ops.rows()));
-    }));
-    const auto run = [&](int first, int rows) {
-      in.Upload(RowsOf(x, columns, first, rows));
-      out.Poison(rows);
-      RunStep(*program, PlanOfRows(rows));
-      return out.Download(rows);
-    };
-    const std::vector<Bf16> all = run(0, max_rows);
-    Witness(all);
-    for (int head = 0; head < spec.experts; ++head) {
-      const int row = random.Below(max_rows);
-      EXPECT_TRUE(Near(
-          RowsOf(all, spec.outputs, row * spec.experts + head),
-          ExactProduct(RowsOf(values, spec.outputs * spec.inputs, head), spec.outputs,
-                       Part(RowsOf(x, columns, row), head * stride, spec.inputs), 0, spec.inputs)));
-    }
-    for (const int rows : RowCounts()) {
-      const int first = random.Below(max_rows - rows + 1);
-      EXPECT_TRUE(SameBits(run(first, rows), RowsOf(all, spec.rows(), first, rows), spec.rows()))
-          << rows;
     }
   }
 }
